@@ -1,0 +1,84 @@
+# `make test` and `make demo` set up all that they need, in .venv and build/.
+
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(abspath $(VENV))/bin
+BUILD := build/$(notdir $(VENV))
+export PATH := $(BIN):$(PATH)
+
+# The Python that has CuPy, PyTorch and JAX, for test-gpu and benchmark.
+GPU_PYTHON ?= $(PYTHON)
+GPU_SITE := $(abspath build/gpu-site)
+ON_GPU := cd build && PYTHONPATH=$(GPU_SITE):$(CURDIR)/build/gpu-tools PYTHONUNBUFFERED=1
+
+CPP_FILES = $(shell find csrc pynvmlx tests benchmarks -name '*.cpp' -o -name '*.h')
+CYTHON_FILES = $(shell find pynvmlx -name '*.pyx' -o -name '*.pxd')
+
+.PHONY: test demo compile lint format sanitize gpu-site test-gpu benchmark clean
+
+test: compile
+	$(BIN)/python -m pytest $(PYTEST_FLAGS)
+
+demo: compile $(VENV)/.cupti-12
+	@$(BIN)/python -m pynvmlx demo
+
+$(VENV)/.ready: requirements-dev.txt pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet -r requirements-dev.txt
+	touch $@
+
+# The header wheels bring CUPTI 13; an older driver or GPU needs 12.
+$(VENV)/.cupti-12: $(VENV)/.ready
+	$(BIN)/python -m pip install --quiet 'nvidia-cuda-cupti-cu12>=12.6'
+	touch $@
+
+CONFIGURE = flags=$$($(BIN)/python -m build_tools.cmake) && eval cmake -S . -G Ninja \
+	--log-level=WARNING -DPython_EXECUTABLE=$(BIN)/python "$$flags"
+
+$(BUILD)/build.ninja: $(VENV)/.ready pynvmlx/__init__.py
+	$(CONFIGURE) -B $(BUILD) -DCMAKE_BUILD_TYPE=Release -DCMAKE_INSTALL_MESSAGE=NEVER
+
+# Compiles what has changed, and puts it beside the sources.
+compile: $(BUILD)/build.ninja
+	cmake --build $(BUILD) && cmake --install $(BUILD) --prefix $(CURDIR)
+
+lint: compile
+	ruff check .
+	ruff format --check .
+	mypy
+	$(BIN)/python -m mypy.stubtest --mypy-config-file pyproject.toml \
+		--allowlist tests/stubtest-allowlist.txt pynvmlx
+	cython-lint $(CYTHON_FILES)
+	@clang-format --dry-run --Werror $(CPP_FILES)
+
+format: $(VENV)/.ready
+	ruff check --fix-only .
+	ruff format .
+	@clang-format -i $(CPP_FILES)
+
+# ThreadSanitizer cannot cope with the address randomisation of recent kernels.
+sanitize: $(VENV)/.ready
+	set -e; for tool in thread address,undefined; do \
+		folder=build/sanitize-$${tool%,*}; \
+		$(CONFIGURE) -B $$folder -DPYNVMLX_SANITIZER=$$tool; \
+		cmake --build $$folder; \
+		LD_LIBRARY_PATH=$(CURDIR)/$$folder/simulated TSAN_OPTIONS=halt_on_error=1 \
+			setarch -R $$folder/stress; \
+	done
+
+# The GPU checks run on an installed wheel: WHEEL if it is given, or else one built from here.
+gpu-site:
+	rm -rf $(GPU_SITE)
+	$(GPU_PYTHON) -m pip install --quiet --no-deps --target $(GPU_SITE) $(or $(WHEEL),.)
+	$(GPU_PYTHON) -c 'import numpy, pandas, pytest, pytest_timeout, rich' || $(GPU_PYTHON) -m pip \
+		install --quiet --upgrade --target build/gpu-tools pandas pytest pytest-timeout rich
+
+test-gpu: gpu-site
+	$(ON_GPU) $(GPU_PYTHON) -m pytest --gpu ../tests $(PYTEST_FLAGS)
+
+benchmark: gpu-site
+	$(ON_GPU) $(GPU_PYTHON) ../benchmarks/run.py $(BENCHMARKS)
+
+clean:
+	rm -rf build dist *.egg-info
+	find pynvmlx \( -name '*.so' -o -name '*.so.*' \) -delete

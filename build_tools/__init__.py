@@ -1,0 +1,1 @@
+"""What the build needs to know before CMake runs."""

@@ -1,0 +1,53 @@
+# The core, which needs no Python, and the simulated NVIDIA libraries.
+
+set(generated "${CMAKE_CURRENT_BINARY_DIR}/generated")
+file(MAKE_DIRECTORY "${generated}")
+string(REPLACE "\\" "\\\\" PYNVMLX_LIBRARY_HINTS "${PYNVMLX_LIBRARY_HINTS}")
+string(REPLACE "\"" "\\\"" PYNVMLX_LIBRARY_HINTS "${PYNVMLX_LIBRARY_HINTS}")
+configure_file(build_config.h.in "${generated}/build_config.h" @ONLY)
+add_custom_command(
+  OUTPUT "${generated}/rows.h"
+  COMMAND Python::Interpreter -B "${PROJECT_SOURCE_DIR}/build_tools/row_structs.py"
+          "${PROJECT_SOURCE_DIR}/pynvmlx/_layouts.py" "${generated}/rows.h"
+  DEPENDS "${PROJECT_SOURCE_DIR}/build_tools/row_structs.py"
+          "${PROJECT_SOURCE_DIR}/pynvmlx/_layouts.py"
+  VERBATIM)
+
+add_library(headers INTERFACE)
+target_include_directories(headers INTERFACE "${CMAKE_CURRENT_SOURCE_DIR}" "${generated}")
+string(REPLACE ":" ";" cuda_include_dirs "${PYNVMLX_CUDA_INCLUDE_DIRS}")
+target_include_directories(headers SYSTEM INTERFACE ${cuda_include_dirs})
+target_link_libraries(headers INTERFACE Threads::Threads ${CMAKE_DL_LIBS})
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 9)
+  target_link_libraries(headers INTERFACE stdc++fs)
+endif()
+
+file(GLOB core_sources CONFIGURE_DEPENDS
+     base/*.cpp discovery/*.cpp drivers/*.cpp sampling/*.cpp storage/*.cpp tracing/*.cpp)
+add_library(core SHARED ${core_sources} "${generated}/rows.h")
+target_link_libraries(core PUBLIC headers)
+target_compile_options(core PRIVATE -fno-semantic-interposition)
+# NVTX and CUPTI keep pointers into the core, so it is never unloaded.
+target_link_options(core PRIVATE -Wl,-z,nodelete -Wl,-Bsymbolic-functions)
+# With the version in its name, the loader never hands one release another's core.
+set_target_properties(core PROPERTIES OUTPUT_NAME "pynvmlx-${PYNVMLX_VERSION}")
+install(TARGETS core LIBRARY DESTINATION pynvmlx)
+
+add_library(simulation_script OBJECT simulated/script.cpp)
+target_link_libraries(simulation_script PUBLIC headers)
+set_target_properties(simulation_script PROPERTIES CXX_VISIBILITY_PRESET hidden)
+
+function(add_simulated_library name major)
+  add_library(simulated_${name} SHARED ${ARGN})
+  target_link_libraries(simulated_${name} PRIVATE simulation_script)
+  target_link_options(simulated_${name} PRIVATE -Wl,-Bsymbolic-functions)
+  set_target_properties(
+    simulated_${name} PROPERTIES
+    OUTPUT_NAME ${name} SUFFIX ".so.${major}" CXX_VISIBILITY_PRESET hidden
+    LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/simulated")
+  install(TARGETS simulated_${name} LIBRARY DESTINATION pynvmlx/_simulated)
+endfunction()
+
+add_simulated_library(nvidia-ml 1 simulated/nvml.cpp)
+add_simulated_library(cuda 1 simulated/cuda.cpp)
+add_simulated_library(cupti 13 simulated/cupti.cpp simulated/activity_buffers.cpp)

@@ -1,0 +1,192 @@
+#include "discovery/places.h"
+
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <glob.h>
+#include <link.h>
+#include <unistd.h>
+
+#include <cstdlib>
+#include <filesystem>
+#include <mutex>
+
+#include "build_config.h"
+
+namespace pynvmlx::discovery {
+namespace {
+
+namespace fs = std::filesystem;
+
+#if defined(__aarch64__)
+const std::string kTriplet = "aarch64-linux-gnu";
+#else
+const std::string kTriplet = "x86_64-linux-gnu";
+#endif
+
+std::mutex settings_mutex;
+std::vector<std::string> package_folders;
+std::string system_root;
+
+void add(Places& places, const std::string& folder, const std::string& source) {
+  if (!folder.empty() && folder.front() == '/') places.push_back({folder, source});
+}
+
+void add_list(Places& places, const char* list, const std::string& source) {
+  const std::string text = list ? list : "";
+  for (size_t start = 0; start < text.size();) {
+    const size_t end = std::min(text.find_first_of(":;", start), text.size());
+    add(places, text.substr(start, end - start), source);
+    start = end + 1;
+  }
+}
+
+// Last name first, which among versioned folders is the newest.
+std::vector<std::string> expand_system_pattern(const std::string& pattern) {
+  std::vector<std::string> paths;
+  glob_t found{};
+  if (glob(system_path(pattern).c_str(), GLOB_NOCHECK, nullptr, &found) == 0) {
+    for (size_t i = found.gl_pathc; i > 0; --i) paths.emplace_back(found.gl_pathv[i - 1]);
+  }
+  globfree(&found);
+  return paths;
+}
+
+void add_toolkit(Places& places, const std::string& home, const std::string& source) {
+  if (home.empty()) return;
+  for (const char* folder : {"/lib64", "/lib", "/extras/CUPTI/lib64", "/targets/x86_64-linux/lib",
+                             "/targets/sbsa-linux/lib"}) {
+    add(places, home + folder, source);
+  }
+}
+
+// Every version of the cache's format keeps whole paths as plain C strings.
+void add_loader_cache(Places& places, const std::string& stem) {
+  const std::string cache = read_file(system_path("/etc/ld.so.cache"));
+  const std::string needle = "/" + stem;
+  for (size_t at = cache.find(needle); at != std::string::npos; at = cache.find(needle, at + 1)) {
+    const size_t start = cache.find('/', cache.rfind('\0', at) + 1);
+    add(places, system_path(cache.substr(start, at - start)), "the loader's cache");
+  }
+}
+
+}  // namespace
+
+void set_package_folders(std::vector<std::string> folders) {
+  std::lock_guard lock(settings_mutex);
+  package_folders = std::move(folders);
+}
+
+void set_system_root(std::string root) {
+  std::lock_guard lock(settings_mutex);
+  system_root = std::move(root);
+}
+
+std::string system_path(const std::string& path) {
+  std::lock_guard lock(settings_mutex);
+  return system_root + path;
+}
+
+Places wheel_places() {
+  std::unique_lock lock(settings_mutex);
+  std::vector<std::string> folders = package_folders;
+  lock.unlock();
+  if (folders.empty()) folders = {fs::path(core_library_path()).parent_path().parent_path()};
+  Places places;
+  for (const char* wheel : {"/nvidia/cu13/lib", "/nvidia/cuda_cupti/lib"}) {
+    for (const auto& folder : folders) add(places, folder + wheel, "an installed wheel");
+  }
+  return places;
+}
+
+// We follow the loader's order ourselves, because letting it search would load whatever comes
+// first: a stub, or a file in the working directory when LD_LIBRARY_PATH has an empty entry.
+Places loader_places(const std::string& stem) {
+  Places places;
+  add_list(places, std::getenv("LD_LIBRARY_PATH"), "LD_LIBRARY_PATH");
+  add_loader_cache(places, stem);
+  for (const std::string prefix : {"/usr", ""}) {
+    for (const std::string& folder : {"/lib/" + kTriplet, std::string("/lib64"), {"/lib"}}) {
+      add(places, system_path(prefix + folder), "the loader's folders");
+    }
+  }
+  return places;
+}
+
+Places hinted_places() {
+  Places places;
+  add_list(places, kLibraryHints, "LDFLAGS at build time");
+  return places;
+}
+
+Places toolkit_places() {
+  Places places;
+  for (const char* variable : {"CUDA_HOME", "CUDA_PATH", "CONDA_PREFIX"}) {
+    if (const char* home = std::getenv(variable)) add_toolkit(places, home, variable);
+  }
+  for (const char* pattern : {"/usr/local/cuda", "/usr/local/cuda-[0-9]*", "/opt/cuda"}) {
+    for (const auto& home : expand_system_pattern(pattern)) add_toolkit(places, home, "a toolkit");
+  }
+  return places;
+}
+
+Places driver_places() {
+  const std::string patterns[] = {
+      "/usr/lib/wsl/lib",
+      "/usr/local/nvidia/lib64",
+      "/usr/local/nvidia/lib",
+      "/run/nvidia/driver/usr/lib/" + kTriplet,
+      "/run/nvidia/driver/usr/lib64",
+      "/.singularity.d/libs",
+      "/home/kubernetes/bin/nvidia/lib64",
+      "/usr/lib64/nvidia",
+      "/usr/lib64-nvidia",
+      "/usr/lib/nvidia",
+      "/usr/lib/nvidia-[0-9]*",
+      "/usr/lib/" + kTriplet + "/nvidia",
+      "/usr/lib/" + kTriplet + "/nvidia/current",
+      "/run/opengl-driver/lib",
+      "/cm/local/apps/cuda/libs/current/lib64",
+  };
+  Places places;
+  for (const auto& pattern : patterns) {
+    for (const auto& folder : expand_system_pattern(pattern)) {
+      add(places, folder, "a home of the driver");
+    }
+  }
+  return places;
+}
+
+std::vector<std::string> loaded_libraries() {
+  std::vector<std::string> paths;
+  dl_iterate_phdr(
+      [](dl_phdr_info* library, size_t, void* out) {
+        try {
+          static_cast<std::vector<std::string>*>(out)->emplace_back(library->dlpi_name);
+          return 0;
+        } catch (const std::bad_alloc&) {
+          return 1;
+        }
+      },
+      &paths);
+  return paths;
+}
+
+std::string core_library_path() {
+  Dl_info info{};
+  dladdr(reinterpret_cast<void*>(&core_library_path), &info);
+  std::error_code error;
+  const fs::path path = fs::canonical(info.dli_fname, error);
+  return error ? info.dli_fname : path.string();
+}
+
+std::string read_file(const std::string& path) {
+  std::string content;
+  const int file = open(path.c_str(), O_RDONLY | O_CLOEXEC);
+  if (file < 0) return content;
+  char piece[16384];
+  for (ssize_t size; (size = read(file, piece, sizeof piece)) > 0;) content.append(piece, size);
+  close(file);
+  return content;
+}
+
+}  // namespace pynvmlx::discovery

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace pynvmlx::discovery {
+
+// A folder that may hold a library, and why we look there.
+struct Place {
+  std::string folder;
+  std::string source;
+};
+using Places = std::vector<Place>;
+
+// The folders in which Python packages live. The core alone knows only the one that holds itself.
+void set_package_folders(std::vector<std::string> folders);
+
+// Puts every system path (the loader's folders, the driver's homes, /proc) under another root.
+void set_system_root(std::string root);
+std::string system_path(const std::string& path);
+
+// Each of these lists only absolute folders, so the working directory is never searched.
+Places wheel_places();
+Places loader_places(const std::string& stem);
+Places hinted_places();
+Places toolkit_places();
+Places driver_places();
+
+// The paths of all the shared libraries in this process.
+std::vector<std::string> loaded_libraries();
+std::string core_library_path();
+
+// Empty if the file cannot be read.
+std::string read_file(const std::string& path);
+
+}  // namespace pynvmlx::discovery

@@ -1,0 +1,111 @@
+#include "drivers/cuda_api.h"
+
+#include <pthread.h>
+
+#include <algorithm>
+#include <filesystem>
+#include <mutex>
+
+#include "base/error.h"
+#include "drivers/nvml_api.h"
+
+namespace pynvmlx::cuda {
+
+Api api;
+
+namespace {
+
+constexpr char kStem[] = "libcuda.so";
+
+std::mutex mutex;
+discovery::Report last_search;
+
+[[maybe_unused]] const int fork_handler =
+    pthread_atfork(nullptr, nullptr, [] { new (&mutex) std::mutex; });
+
+discovery::Places places() {
+  auto places = discovery::loader_places(kStem);
+  if (const std::filesystem::path nvml = nvml::report().path; !nvml.empty()) {
+    places.push_back({nvml.parent_path(), "beside NVML"});
+  }
+  for (const auto& more : {discovery::hinted_places(), discovery::driver_places()}) {
+    places.insert(places.end(), more.begin(), more.end());
+  }
+  return places;
+}
+
+std::string adopt(void* library, const std::string&) {
+  const auto get_version = PYNVMLX_FIND(library, cuDriverGetVersion);
+  if (!get_version) return "not the CUDA driver: it has no cuDriverGetVersion";
+  int version = 0;
+  if (const CUresult status = get_version(&version); status != CUDA_SUCCESS) {
+    return "cuDriverGetVersion answers status " + std::to_string(status);
+  }
+#define X(name) api.name.load(library, "cu" #name);
+  PYNVMLX_CUDA_FUNCTIONS(X)
+#undef X
+  return "";
+}
+
+bool try_load() {
+  std::lock_guard lock(mutex);
+  if (last_search.path.empty()) {
+    last_search = discovery::search({kStem, "PYNVMLX_CUDA_LIBRARY", places, {}, adopt});
+  }
+  return !last_search.path.empty();
+}
+
+bool is_in_process() {
+  const auto paths = discovery::loaded_libraries();
+  return std::any_of(paths.begin(), paths.end(), [](const std::string& path) {
+    return path.find(std::string("/") + kStem) != std::string::npos;
+  });
+}
+
+}  // namespace
+
+void load() {
+  if (try_load()) return;
+  throw Error(ErrorKind::kLibraryNotFound,
+              "The CUDA driver (libcuda.so.1) was not found. It comes with the NVIDIA driver: "
+              "install that, give the container its GPUs (docker run --gpus all), or set "
+              "PYNVMLX_CUDA_LIBRARY to the file. Tried:" +
+                  report().describe());
+}
+
+discovery::Report report() {
+  std::lock_guard lock(mutex);
+  return last_search;
+}
+
+int driver_version() {
+  load();
+  int version = 0;
+  api.DriverGetVersion(&version);
+  return version;
+}
+
+bool is_initialised() {
+  if (!api.DeviceGetCount.exists() && !(is_in_process() && try_load())) return false;
+  int count;
+  return api.DeviceGetCount(&count) == CUDA_SUCCESS;
+}
+
+std::vector<Device> devices() {
+  int count = 0;
+  if (!is_initialised() || api.DeviceGetCount(&count) != CUDA_SUCCESS) return {};
+  std::vector<Device> found;
+  for (int index = 0; index < count; ++index) {
+    CUdevice device = index;
+    CUuuid uuid{};
+    char name[256] = {}, bus_id[32] = {};
+    api.DeviceGet(&device, index);
+    api.DeviceGetUuid_v2(&uuid, device);
+    api.DeviceGetName(name, sizeof name - 1, device);
+    api.DeviceGetPCIBusId(bus_id, sizeof bus_id - 1, device);
+    found.push_back({std::string(uuid.bytes, sizeof uuid.bytes), name, bus_id});
+  }
+  return found;
+}
+
+}  // namespace pynvmlx::cuda

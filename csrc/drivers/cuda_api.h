@@ -1,0 +1,53 @@
+#pragma once
+
+#include <cuda.h>
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "discovery/search.h"
+#include "drivers/symbol.h"
+
+// clang-format off
+#define PYNVMLX_CUDA_FUNCTIONS(X) \
+  X(CtxGetCurrent) \
+  X(DeviceGet) \
+  X(DeviceGetCount) \
+  X(DeviceGetName) \
+  X(DeviceGetPCIBusId) \
+  X(DeviceGetUuid_v2) \
+  X(DriverGetVersion)
+// clang-format on
+
+// The CUDA driver, which the core only ever asks questions. It never calls cuInit: a process that
+// has initialised CUDA can no longer use it in a forked child.
+namespace pynvmlx::cuda {
+
+struct Api {
+#define X(name) Symbol<decltype(::cu##name), CUDA_ERROR_NOT_INITIALIZED, CUDA_ERROR_NOT_FOUND> name;
+  PYNVMLX_CUDA_FUNCTIONS(X)
+#undef X
+};
+
+extern Api api;
+
+struct Device {
+  std::string uuid;  // Its 16 bytes.
+  std::string name;
+  std::string pci_bus_id;
+};
+
+void load();
+discovery::Report report();
+
+// 13000 for CUDA 13.0.
+int driver_version();
+
+// Whether the program has called cuInit. This loads no library.
+bool is_initialised();
+
+// The GPUs in CUDA's order; none unless the program has initialised CUDA.
+std::vector<Device> devices();
+
+}  // namespace pynvmlx::cuda

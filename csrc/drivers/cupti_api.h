@@ -1,0 +1,59 @@
+#pragma once
+
+#include <cupti.h>
+
+#include <string>
+
+#include "discovery/search.h"
+#include "drivers/symbol.h"
+
+// clang-format off
+#define PYNVMLX_CUPTI_FUNCTIONS(X) \
+  X(ActivityDisable) \
+  X(ActivityEnable) \
+  X(ActivityFlushAll) \
+  X(ActivityGetAttribute) \
+  X(ActivityGetNextRecord) \
+  X(ActivityGetNumDroppedRecords) \
+  X(ActivityRegisterCallbacks) \
+  X(ActivitySetAttribute) \
+  X(EnableCallback) \
+  X(Finalize) \
+  X(GetCallbackName) \
+  X(GetResultString) \
+  X(GetThreadIdType) \
+  X(GetTimestamp) \
+  X(GetVersion) \
+  X(SetThreadIdType) \
+  X(Subscribe) \
+  X(Unsubscribe)
+// clang-format on
+
+namespace pynvmlx::cupti {
+
+struct Api {
+#define X(name)                                                                                 \
+  Symbol<decltype(::cupti##name), CUPTI_ERROR_NOT_INITIALIZED, CUPTI_ERROR_API_NOT_IMPLEMENTED> \
+      name;
+  PYNVMLX_CUPTI_FUNCTIONS(X)
+#undef X
+};
+
+extern Api api;
+
+// What cuptiGetVersion answers for the releases at which behaviour changes.
+constexpr uint32_t kVersion12_0 = 18;
+constexpr uint32_t kVersion12_6 = 24;
+constexpr uint32_t kVersion12_8 = 26;
+constexpr uint32_t kVersion13_0 = 130000;
+
+void load();
+discovery::Report report();
+
+// Of the loaded library.
+uint32_t version();
+
+// Throws for a status other than success: ProfilerBusy when another tool holds CUPTI.
+void check(CUptiResult status, const char* function);
+
+}  // namespace pynvmlx::cupti

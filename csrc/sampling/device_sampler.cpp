@@ -1,0 +1,155 @@
+#include "sampling/device_sampler.h"
+
+#include <algorithm>
+
+#include "sampling/nvml_gate.h"
+
+namespace pynvmlx::sampling {
+namespace {
+
+constexpr size_t kLeadingCells = 2;
+
+// A query that has been silent this long past its turn reads NaN, not its last value.
+constexpr int64_t kStaleNs = kSecond;
+
+}  // namespace
+
+DeviceSampler::DeviceSampler(int index, nvmlDevice_t device,
+                             const std::vector<const Metric*>& metrics, Schedule schedule,
+                             size_t max_bytes, int64_t keep_ns)
+    : rows(kLeadingCells + metrics.size(),
+           max_bytes / ((kLeadingCells + metrics.size()) * sizeof(Cell)), keep_ns),
+      schedule_(schedule),
+      budget_ns_(std::clamp<int64_t>(schedule.period_ns, 400 * kMicrosecond, 2 * kMillisecond)),
+      row_(kLeadingCells + metrics.size()) {
+  for (const Metric* metric : metrics) {
+    size_t reading = 0;
+    while (reading < readings_.size() && &readings_[reading].query != metric->query) ++reading;
+    if (reading == readings_.size()) readings_.emplace_back(*metric->query, device);
+    columns_.push_back({reading, metric->slot});
+  }
+  row_[1].integer = index;
+  costs_ns_.resize(readings_.size());
+  values_.resize(readings_.size());
+}
+
+void DeviceSampler::start() {
+  spawn("pynvmlx-tick", [self = shared_from_this()] {
+    self->run_ticks();
+    self->stop_.set();
+    self->has_row.set();
+    self->has_ended.set();
+  });
+}
+
+int64_t DeviceSampler::due_ns(int64_t tick) const {
+  return origin_ns_ + std::llround(tick * schedule_.period_ns);
+}
+
+int64_t DeviceSampler::tick_at(int64_t time_ns) const {
+  return static_cast<int64_t>((time_ns - origin_ns_) / schedule_.period_ns);
+}
+
+int64_t DeviceSampler::stride_of(const Query& query) const {
+  return std::max<int64_t>(1, std::llround(query.pace_ns / schedule_.period_ns));
+}
+
+int64_t DeviceSampler::timed_refresh(Reading& reading) {
+  NvmlPass pass;
+  const int64_t start = monotonic_ns();
+  if (!reading.refresh(start)) ++errors;
+  return monotonic_ns() - start;
+}
+
+void DeviceSampler::run_ticks() {
+  sort_out_slow_queries();
+  for (int64_t next = 0; next < schedule_.ticks;) {
+    tick();
+    has_row.set();
+    if (++next == schedule_.ticks || stop_.wait_until(due_ns(next))) return;
+    // A tick is missed once the one after it is due. It is counted, never made up for.
+    const int64_t current = std::clamp(tick_at(monotonic_ns()), next, schedule_.ticks);
+    missed += current - next;
+    next = current;
+  }
+}
+
+// What a query costs depends on the driver, so each is timed before the first tick.
+void DeviceSampler::sort_out_slow_queries() {
+  for (size_t i = 0; i < readings_.size() && !stop_.is_set(); ++i) {
+    Reading& reading = readings_[i];
+    costs_ns_[i] = timed_refresh(reading);
+    if (reading.query.cost == Cost::kSlow || reading.is_refused()) continue;
+    costs_ns_[i] = std::min(costs_ns_[i], timed_refresh(reading));  // The first call warms up.
+  }
+  origin_ns_ = monotonic_ns();
+  for (size_t i = 0; i < readings_.size(); ++i) {
+    const Query& query = readings_[i].query;
+    const bool is_rationed =
+        query.cost == Cost::kSlow || (query.cost == Cost::kDriverCall && stride_of(query) > 1);
+    if (is_rationed) readings_[i].probation_ns = kNever;
+    if (is_rationed || costs_ns_[i] > budget_ns_ / 4) set_aside(readings_[i], costs_ns_[i]);
+  }
+}
+
+void DeviceSampler::tick() {
+  int64_t start, time;
+  {
+    NvmlPass pass;
+    start = time = monotonic_ns();
+    for (size_t i = 0; i < readings_.size(); ++i) {
+      Reading& reading = readings_[i];
+      costs_ns_[i] = 0;
+      if (!reading.is_aside && !reading.is_refused()) {
+        if (!reading.refresh(time)) ++errors;
+        costs_ns_[i] = monotonic_ns() - time;
+        time += costs_ns_[i];
+      }
+      values_[i] = reading.values(start - kStaleNs - std::llround(schedule_.period_ns));
+    }
+  }
+  row_[0].integer = to_recording_time(start);
+  for (size_t i = 0; i < columns_.size(); ++i) {
+    row_[kLeadingCells + i].real = values_[columns_[i].reading][columns_[i].slot];
+  }
+  ++(rows.append(row_.data()) ? ticks : missed);
+  if (time - start > budget_ns_) {
+    const auto slowest = std::max_element(costs_ns_.begin(), costs_ns_.end());
+    set_aside(readings_[slowest - costs_ns_.begin()], *slowest);
+  }
+}
+
+void DeviceSampler::set_aside(Reading& reading, int64_t cost_ns) {
+  if (reading.is_refused()) return;
+  reading.is_aside = true;
+  try {
+    spawn("pynvmlx-query",
+          [self = shared_from_this(), &reading, cost_ns] { self->run_aside(reading, cost_ns); });
+  } catch (const std::exception&) {
+    reading.is_aside = false;  // Late rows are better than none.
+  }
+}
+
+void DeviceSampler::run_aside(Reading& reading, int64_t cost_ns) {
+  const int64_t stride = stride_of(reading.query);
+  const int64_t longest_lead = std::llround(stride * schedule_.period_ns / 2);
+  int64_t quick_since = monotonic_ns();
+  while (!reading.is_refused()) {
+    // It is asked just ahead of a tick, so that even a row a minute holds a fresh value, and
+    // rests for as long as it took, so that a slow query never keeps the driver to itself.
+    const int64_t lead = std::min(2 * cost_ns + kMillisecond, longest_lead);
+    const int64_t rest = std::min(cost_ns, kStaleNs / 4);
+    const int64_t turn = (tick_at(monotonic_ns() + rest + lead) / stride + 1) * stride;
+    if (stop_.wait_until(due_ns(turn) - lead)) return;
+    cost_ns = timed_refresh(reading);
+    const int64_t now = monotonic_ns();
+    if (cost_ns > budget_ns_ / 4) quick_since = now;
+    if (now - quick_since > reading.probation_ns) {
+      reading.probation_ns = std::min(2 * reading.probation_ns, 3600 * kSecond);
+      reading.is_aside = false;
+      return;
+    }
+  }
+}
+
+}  // namespace pynvmlx::sampling

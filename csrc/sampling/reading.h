@@ -1,0 +1,41 @@
+#pragma once
+
+#include <atomic>
+#include <cmath>
+#include <mutex>
+
+#include "base/clock.h"
+#include "sampling/metrics.h"
+
+namespace pynvmlx::sampling {
+
+// The latest answer of one query on one GPU. One thread at a time refreshes it: the tick's, or,
+// while the query is set aside for being slow, a thread of its own.
+class Reading {
+ public:
+  Reading(const Query& query, nvmlDevice_t device) : query(query), device_(device) {}
+
+  // Asks the driver; false for an error. A refusal is no error, and is never asked again.
+  bool refresh(int64_t monotonic_time_ns);
+
+  // NaN unless there is an answer that was asked for at or after `oldest_ns`.
+  Values values(int64_t oldest_ns) const;
+
+  bool is_refused() const { return refused_; }
+
+  const Query& query;
+  std::atomic<bool> is_aside{false};
+  // How long the query must stay quick before it rejoins the tick. It doubles at each relapse.
+  int64_t probation_ns = kSecond / 2;
+
+ private:
+  const nvmlDevice_t device_;
+  std::atomic<bool> refused_{false};
+  double first_value_ = NAN;
+
+  mutable std::mutex mutex_;
+  Values values_{NAN, NAN, NAN};
+  int64_t asked_ns_ = 0;
+};
+
+}  // namespace pynvmlx::sampling

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <atomic>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/clock.h"
+#include "storage/block.h"
+
+namespace pynvmlx::sampling {
+
+class DeviceSampler;
+
+struct SamplerOptions {
+  std::vector<int> indices;        // What the `device` column says,
+  std::vector<std::string> uuids;  // of each of these GPUs.
+  std::vector<std::string> metrics;
+  double hz = 10;
+  int64_t ticks = kNever;
+  int64_t keep_ns = kNever;
+  size_t max_bytes = size_t{1} << 30;
+};
+
+struct SamplerStats {
+  int64_t ticks = 0, missed = 0, expired = 0, overwritten = 0, errors = 0;
+};
+
+// Samples several GPUs from construction until stop(). Any thread may call any method.
+class Sampler {
+ public:
+  explicit Sampler(const SamplerOptions& options);
+  ~Sampler();
+
+  // Each is true once it holds for every GPU, and false after the timeout.
+  bool wait_for_first_rows(int64_t timeout_ns) const;
+  bool wait_for_end(int64_t timeout_ns) const;
+
+  void stop();
+
+  Block read();
+  Block window(int64_t duration_ns) const;
+  Block latest() const;
+  SamplerStats stats() const;
+
+  // In a forked child the threads are gone, and only stop() and the destructor may be called.
+  bool is_inherited() const;
+
+ private:
+  const pid_t owner_;
+  std::vector<std::shared_ptr<DeviceSampler>> devices_;
+  std::atomic<int64_t> stopped_ns_{kNever};
+  std::optional<ClockHold> clock_{std::in_place};
+};
+
+}  // namespace pynvmlx::sampling

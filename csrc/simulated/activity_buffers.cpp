@@ -1,0 +1,97 @@
+#include "simulated/activity_buffers.h"
+
+#include <time.h>
+
+#include <algorithm>
+#include <cstring>
+
+#include "simulated/script.h"
+
+namespace pynvmlx::simulated {
+
+size_t record_size(CUpti_ActivityKind kind) {
+  if (const size_t scripted = number("record_size." + std::to_string(kind))) return scripted;
+  switch (kind) {
+    case CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL:
+      return sizeof(CUpti_ActivityKernel13);
+    case CUPTI_ACTIVITY_KIND_MEMCPY:
+      return sizeof(CUpti_ActivityMemcpy7);
+    case CUPTI_ACTIVITY_KIND_MEMCPY2:
+      return sizeof(CUpti_ActivityMemcpyPtoP5);
+    case CUPTI_ACTIVITY_KIND_MEMSET:
+      return sizeof(CUpti_ActivityMemset5);
+    case CUPTI_ACTIVITY_KIND_MEMORY2:
+      return sizeof(CUpti_ActivityMemory4);
+    case CUPTI_ACTIVITY_KIND_GRAPH_TRACE:
+      return sizeof(CUpti_ActivityGraphTrace2);
+    default:
+      return sizeof(CUpti_ActivityAPI);
+  }
+}
+
+void ActivityBuffers::register_callbacks(CUpti_BuffersCallbackRequestFunc request,
+                                         CUpti_BuffersCallbackCompleteFunc complete) {
+  std::lock_guard lock(mutex_);
+  request_ = request;
+  complete_ = complete;
+}
+
+void ActivityBuffers::write(const void* record, size_t size, int64_t done_ns, size_t times_offset) {
+  std::unique_lock lock(mutex_);
+  if (!request_) return;
+  const auto thread = std::this_thread::get_id();
+  auto entry = open_.find(thread);
+  const bool is_full = entry != open_.end() && entry->second.used + size > entry->second.size;
+  if (is_full) closed_.push_back(std::move(open_.extract(entry).mapped()));
+  if (is_full || entry == open_.end()) {
+    Buffer fresh{};
+    size_t most_records;
+    request_(&fresh.data, &fresh.size, &most_records);
+    if (!fresh.data) crash("a null activity buffer");
+    fresh.size = std::min<size_t>(fresh.size, number("buffer_bytes", fresh.size));
+    entry = open_.emplace(thread, std::move(fresh)).first;
+  }
+  Buffer& buffer = entry->second;
+  uint8_t* place = buffer.data + buffer.used;
+  if (std::any_of(place, place + size, [](uint8_t byte) { return byte != 0; })) {
+    crash("an activity buffer that is not zeroed");
+  }
+  std::memcpy(place, record, size);
+  if (done_ns) buffer.pending.push_back({buffer.used + times_offset, done_ns});
+  buffer.done_ns = std::max(buffer.done_ns, done_ns);
+  buffer.used += size;
+  if (is_full) deliver(lock, false);
+}
+
+CUptiResult ActivityBuffers::flush(bool forced) {
+  std::unique_lock lock(mutex_);
+  if (!complete_) return CUPTI_ERROR_INVALID_OPERATION;
+  for (auto& [thread, buffer] : open_) closed_.push_back(std::move(buffer));
+  open_.clear();
+  deliver(lock, forced);
+  return CUPTI_SUCCESS;
+}
+
+// The lock is kept through the callbacks, so a client that calls CUPTI from one hangs, as it may
+// with the real library.
+void ActivityBuffers::deliver(std::unique_lock<std::mutex>&, bool forced) {
+  const int64_t now = clock_ns(CLOCK_MONOTONIC);
+  closed_.remove_if([&](const Buffer& buffer) {
+    if (buffer.done_ns > now && !forced) return false;
+    for (const Pending& record : buffer.pending) {
+      if (record.done_ns > now) std::memset(buffer.data + record.times_offset, 0, 16);
+    }
+    complete_(nullptr, 0, buffer.data, buffer.size, buffer.used);
+    return true;
+  });
+}
+
+void ActivityBuffers::forget_everything() {
+  std::lock_guard lock(mutex_);
+  request_ = nullptr;
+  complete_ = nullptr;
+  open_.clear();
+  closed_.clear();
+}
+
+}  // namespace pynvmlx::simulated

@@ -1,0 +1,323 @@
+// A libcuda that runs nothing but keeps time. A kernel takes as many nanoseconds as its first
+// argument says, and each stream does its work in order. "cuda.devices" lists the GPUs' UUIDs.
+
+#pragma GCC visibility push(default)
+#include <cuda.h>
+#pragma GCC visibility pop
+#include <pthread.h>
+#include <time.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cstdio>
+#include <deque>
+#include <map>
+#include <mutex>
+#include <set>
+
+#include "simulated/script.h"
+#include "simulated/tool_interface.h"
+
+using namespace pynvmlx::simulated;
+
+struct CUctx_st {
+  uint32_t device;
+};
+
+struct CUgraph_st {
+  std::vector<Work> nodes;
+};
+
+struct CUgraphExec_st {
+  std::vector<Work> nodes;
+  uint32_t id;
+};
+
+struct CUstream_st {
+  uint32_t id;
+  int64_t busy_until_ns = 0;
+  CUgraph capture = nullptr;
+  bool is_capture_spoilt = false;
+};
+
+namespace {
+
+struct State final : Driver {
+  void set_tool(Tool* new_tool) override { tool = new_tool; }
+
+  void wait_until_idle() override {
+    std::unique_lock lock(mutex);
+    int64_t idle_ns = 0;
+    for (const CUstream_st& stream : streams) idle_ns = std::max(idle_ns, stream.busy_until_ns);
+    lock.unlock();
+    sleep_ns(idle_ns - clock_ns(CLOCK_MONOTONIC));
+  }
+
+  std::atomic<Tool*> tool{nullptr};
+  std::atomic<bool> is_initialised{false}, is_forked{false};
+  std::mutex mutex;
+  std::deque<CUctx_st> contexts;
+  std::deque<CUstream_st> streams{{7}};
+  std::deque<CUgraph_st> graphs;
+  std::deque<CUgraphExec_st> executables;
+  std::set<std::string> kernels;
+  std::map<CUdeviceptr, size_t> allocations;
+  CUdeviceptr next_address = 0x7000'0000'0000;
+};
+
+State& state = *new State;
+thread_local CUcontext current_context = nullptr;
+
+[[maybe_unused]] const int fork_handler = pthread_atfork(nullptr, nullptr, [] {
+  if (state.is_initialised.exchange(false)) state.is_forked = true;
+});
+
+// Tells the tool of the start and the end of an API call.
+class Traced {
+ public:
+  explicit Traced(CUpti_CallbackId call) : tool(state.tool), call_(call) {
+    if (tool) tool->on_enter(call_);
+  }
+  ~Traced() {
+    if (tool) tool->on_exit(call_);
+  }
+  Tool* const tool;
+
+ private:
+  const CUpti_CallbackId call_;
+};
+
+#define TRACED(function)                                   \
+  const Traced traced(CUPTI_DRIVER_TRACE_CBID_##function); \
+  if (!current_context || !state.is_initialised) return CUDA_ERROR_INVALID_CONTEXT
+
+CUstream_st& or_default(CUstream stream) { return stream ? *stream : state.streams.front(); }
+
+void plan(Work& work, CUstream_st& stream) {
+  work.start_ns = std::max(stream.busy_until_ns, clock_ns(CLOCK_MONOTONIC)) + 100;
+  work.end_ns = stream.busy_until_ns = work.start_ns + work.duration_ns;
+  work.device = current_context->device;
+  work.stream = stream.id;
+}
+
+CUresult submit(const Traced& traced, Work work, CUstream handle, bool waits = false) {
+  std::unique_lock lock(state.mutex);
+  CUstream_st& stream = or_default(handle);
+  if (stream.capture) {
+    stream.capture->nodes.push_back(work);
+    return CUDA_SUCCESS;
+  }
+  plan(work, stream);
+  lock.unlock();
+  if (traced.tool) traced.tool->on_work(work);
+  if (waits) sleep_ns(work.end_ns - clock_ns(CLOCK_MONOTONIC));
+  return CUDA_SUCCESS;
+}
+
+Work transfer(Work::Kind kind, size_t bytes) {
+  Work work{};
+  work.kind = kind;
+  work.bytes = bytes;
+  work.duration_ns = 1000 + bytes / 50;
+  return work;
+}
+
+}  // namespace
+
+PYNVMLX_EXPORT Driver* pynvmlx_simulated_driver() { return &state; }
+
+CUresult cuInit(unsigned) {
+  if (state.is_forked) return CUDA_ERROR_NOT_INITIALIZED;
+  if (const int status = enter("cuInit")) return CUresult(status);
+  if (list("cuda.devices").empty()) return CUDA_ERROR_NO_DEVICE;
+  state.is_initialised = true;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuGetErrorName(CUresult status, const char** name) {
+  *name = status == CUDA_ERROR_NO_DEVICE ? "CUDA_ERROR_NO_DEVICE" : "CUDA_ERROR_SIMULATED";
+  return CUDA_SUCCESS;
+}
+
+CUresult cuDriverGetVersion(int* version) {
+  *version = number("*.nvmlSystemGetCudaDriverVersion_v2");
+  return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetCount(int* count) {
+  *count = list("cuda.devices").size();
+  return state.is_initialised ? CUDA_SUCCESS : CUDA_ERROR_NOT_INITIALIZED;
+}
+
+CUresult cuDeviceGet(CUdevice* device, int index) {
+  *device = index;
+  return size_t(index) < list("cuda.devices").size() ? CUDA_SUCCESS : CUDA_ERROR_INVALID_DEVICE;
+}
+
+CUresult cuDeviceGetUuid_v2(CUuuid* uuid, CUdevice device) {
+  std::string digits = list("cuda.devices").at(device).substr(4);
+  digits.erase(std::remove(digits.begin(), digits.end(), '-'), digits.end());
+  for (int i = 0; i < 16; ++i) uuid->bytes[i] = std::stoi(digits.substr(2 * i, 2), nullptr, 16);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetName(char* name, int length, CUdevice) {
+  std::snprintf(name, length, "%s", text("*.nvmlDeviceGetName").value_or("").c_str());
+  return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetPCIBusId(char* bus_id, int length, CUdevice device) {
+  std::snprintf(bus_id, length, "0000:%02X:00.0", device + 1);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice device) {
+  if (!state.is_initialised) return CUDA_ERROR_NOT_INITIALIZED;
+  std::lock_guard lock(state.mutex);
+  *context = &state.contexts.emplace_back(CUctx_st{uint32_t(device)});
+  return CUDA_SUCCESS;
+}
+
+CUresult cuCtxSetCurrent(CUcontext context) {
+  current_context = context;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuCtxGetCurrent(CUcontext* context) {
+  if (!state.is_initialised) return CUDA_ERROR_NOT_INITIALIZED;
+  const Traced traced(CUPTI_DRIVER_TRACE_CBID_cuCtxGetCurrent);
+  *context = current_context;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuCtxSynchronize() {
+  TRACED(cuCtxSynchronize);
+  {
+    std::lock_guard lock(state.mutex);
+    for (CUstream_st& stream : state.streams) stream.is_capture_spoilt |= stream.capture != nullptr;
+  }
+  state.wait_until_idle();
+  return CUDA_SUCCESS;
+}
+
+CUresult cuModuleLoadData(CUmodule* module, const void*) {
+  *module = reinterpret_cast<CUmodule>(&state);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuModuleGetFunction(CUfunction* function, CUmodule, const char* name) {
+  std::lock_guard lock(state.mutex);
+  const char* kept = state.kernels.insert(name).first->c_str();
+  *function = reinterpret_cast<CUfunction>(const_cast<char*>(kept));
+  return CUDA_SUCCESS;
+}
+
+CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
+                        unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes,
+                        CUstream stream, void** arguments, void**) {
+  TRACED(cuLaunchKernel);
+  const Work work{Work::kKernel,
+                  reinterpret_cast<const char*>(function),
+                  {grid_x, grid_y, grid_z},
+                  {block_x, block_y, block_z},
+                  shared_bytes,
+                  0,
+                  std::max<int64_t>(*static_cast<int64_t*>(arguments[0]), 100),
+                  0,
+                  0,
+                  0,
+                  0,
+                  0};
+  return submit(traced, work, stream);
+}
+
+CUresult cuMemAlloc_v2(CUdeviceptr* address, size_t bytes) {
+  TRACED(cuMemAlloc_v2);
+  std::unique_lock lock(state.mutex);
+  *address = state.next_address;
+  state.next_address += (bytes + 511) / 512 * 512;
+  state.allocations[*address] = bytes;
+  lock.unlock();
+  if (traced.tool) traced.tool->on_memory(false, *address, bytes, current_context->device);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuMemFree_v2(CUdeviceptr address) {
+  TRACED(cuMemFree_v2);
+  std::unique_lock lock(state.mutex);
+  const auto allocation = state.allocations.extract(address);
+  lock.unlock();
+  if (!allocation) return CUDA_ERROR_INVALID_VALUE;
+  if (traced.tool) {
+    traced.tool->on_memory(true, address, allocation.mapped(), current_context->device);
+  }
+  return CUDA_SUCCESS;
+}
+
+CUresult cuMemcpyHtoD_v2(CUdeviceptr, const void*, size_t bytes) {
+  TRACED(cuMemcpyHtoD_v2);
+  return submit(traced, transfer(Work::kUpload, bytes), nullptr, true);
+}
+
+CUresult cuMemcpyDtoH_v2(void*, CUdeviceptr, size_t bytes) {
+  TRACED(cuMemcpyDtoH_v2);
+  return submit(traced, transfer(Work::kDownload, bytes), nullptr, true);
+}
+
+CUresult cuMemsetD8Async(CUdeviceptr, unsigned char, size_t bytes, CUstream stream) {
+  TRACED(cuMemsetD8Async);
+  return submit(traced, transfer(Work::kMemset, bytes), stream);
+}
+
+CUresult cuStreamCreate(CUstream* stream, unsigned) {
+  std::lock_guard lock(state.mutex);
+  *stream = &state.streams.emplace_back(CUstream_st{uint32_t(12 + state.streams.size())});
+  return CUDA_SUCCESS;
+}
+
+CUresult cuStreamSynchronize(CUstream stream) {
+  TRACED(cuStreamSynchronize);
+  std::unique_lock lock(state.mutex);
+  const int64_t idle_ns = or_default(stream).busy_until_ns;
+  lock.unlock();
+  sleep_ns(idle_ns - clock_ns(CLOCK_MONOTONIC));
+  return CUDA_SUCCESS;
+}
+
+CUresult cuStreamBeginCapture_v2(CUstream stream, CUstreamCaptureMode) {
+  std::lock_guard lock(state.mutex);
+  stream->capture = &state.graphs.emplace_back();
+  stream->is_capture_spoilt = false;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuStreamEndCapture(CUstream stream, CUgraph* graph) {
+  std::lock_guard lock(state.mutex);
+  *graph = stream->capture;
+  stream->capture = nullptr;
+  return stream->is_capture_spoilt ? CUDA_ERROR_STREAM_CAPTURE_INVALIDATED : CUDA_SUCCESS;
+}
+
+CUresult cuGraphInstantiateWithFlags(CUgraphExec* executable, CUgraph graph, unsigned long long) {
+  TRACED(cuGraphInstantiateWithFlags);
+  std::unique_lock lock(state.mutex);
+  const auto id = static_cast<uint32_t>(state.executables.size() + 1);
+  *executable = &state.executables.emplace_back(CUgraphExec_st{graph->nodes, id});
+  lock.unlock();
+  if (traced.tool) traced.tool->on_graph_instantiated(id);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuGraphLaunch(CUgraphExec executable, CUstream stream) {
+  TRACED(cuGraphLaunch);
+  std::vector<Work> nodes = executable->nodes;
+  std::unique_lock lock(state.mutex);
+  for (Work& node : nodes) {
+    plan(node, or_default(stream));
+    node.graph = executable->id;
+  }
+  lock.unlock();
+  const bool is_sound =
+      !traced.tool || traced.tool->on_graph_launch(nodes.data(), nodes.size(), executable->id);
+  return is_sound ? CUDA_SUCCESS : CUDA_ERROR_ILLEGAL_ADDRESS;
+}

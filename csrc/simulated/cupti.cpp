@@ -1,0 +1,341 @@
+// A libcupti over the simulated driver, with the waits and the crashes seen in the real one.
+
+#pragma GCC visibility push(default)
+#include <cupti.h>
+#pragma GCC visibility pop
+#include <dlfcn.h>
+#include <sys/syscall.h>
+#include <time.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <cstddef>
+#include <cstring>
+#include <set>
+
+#include "simulated/activity_buffers.h"
+#include "simulated/script.h"
+#include "simulated/tool_interface.h"
+
+namespace {
+
+using namespace pynvmlx::simulated;
+
+#define CALL(name) {CUPTI_DRIVER_TRACE_CBID_##name, #name}
+const std::pair<CUpti_CallbackId, const char*> kCalls[] = {
+    CALL(cuCtxGetCurrent),
+    CALL(cuCtxSynchronize),
+    CALL(cuLaunchKernel),
+    CALL(cuMemAlloc_v2),
+    CALL(cuMemFree_v2),
+    CALL(cuMemcpyHtoD_v2),
+    CALL(cuMemcpyDtoH_v2),
+    CALL(cuMemsetD8Async),
+    CALL(cuStreamSynchronize),
+    CALL(cuGraphLaunch),
+    CALL(cuGraphInstantiateWithFlags),
+};
+
+const char* name_of(CUpti_CallbackId id) {
+  for (const auto& [known, name] : kCalls) {
+    if (known == id) return name;
+  }
+  return nullptr;
+}
+
+Driver& driver() {
+  void* library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD);
+  void* getter = library ? dlsym(library, "pynvmlx_simulated_driver") : nullptr;
+  if (!getter) crash("CUPTI was used with no driver");
+  return *reinterpret_cast<GetDriver>(getter)();
+}
+
+bool is_version_12() { return number("cuptiGetVersion") < 130000; }
+
+// "clock" is the id of the clock that CUPTI follows; the default, 0, is CLOCK_REALTIME.
+int64_t clock_shift_ns() {
+  const int clock = number("clock");
+  for (;;) {
+    const int64_t before = clock_ns(CLOCK_MONOTONIC);
+    const int64_t shift = clock_ns(clock) - before;
+    if (clock_ns(CLOCK_MONOTONIC) - before < 5000) return shift;
+  }
+}
+
+struct CurrentCall {
+  uint32_t correlation;
+  uint64_t start;
+  int64_t shift_ns;
+
+  uint64_t now() const { return clock_ns(CLOCK_MONOTONIC) + shift_ns; }
+};
+thread_local CurrentCall current;
+
+struct Cupti final : Tool {
+  void attach() {
+    if (is_attached.exchange(true)) return;
+    driver().wait_until_idle();
+    next_correlation = number("first_correlation", 1);
+    driver().set_tool(this);
+  }
+
+  bool is_on(CUpti_ActivityKind kind) const { return kinds >> kind & 1; }
+
+  void call_back(CUpti_CallbackId id, CUpti_ApiCallbackSite site) {
+    const CUpti_CallbackFunc function = callback;
+    if (!function || !watched[id] || number("skips_callbacks")) return;
+    CUpti_CallbackData data{};
+    data.callbackSite = site;
+    data.functionName = name_of(id);
+    data.correlationId = current.correlation;
+    function(nullptr, CUPTI_CB_DOMAIN_DRIVER_API, id, &data);
+  }
+
+  void on_enter(CUpti_CallbackId id) override {
+    const int64_t shift = clock_shift_ns();
+    current = {next_correlation++, 0, shift};
+    current.start = current.now();
+    call_back(id, CUPTI_API_ENTER);
+  }
+
+  void on_exit(CUpti_CallbackId id) override {
+    if (is_on(CUPTI_ACTIVITY_KIND_DRIVER)) {
+      const bool is_system = thread_ids == CUPTI_ACTIVITY_THREAD_ID_TYPE_SYSTEM;
+      const CUpti_ActivityAPI record{CUPTI_ACTIVITY_KIND_DRIVER,
+                                     id,
+                                     current.start,
+                                     current.now(),
+                                     uint32_t(getpid()),
+                                     uint32_t(is_system ? syscall(SYS_gettid) : pthread_self()),
+                                     current.correlation,
+                                     0};
+      buffers.write(&record, sizeof record);
+    }
+    call_back(id, CUPTI_API_EXIT);
+  }
+
+  template <class Record>
+  void write_work(CUpti_ActivityKind kind, Record record, const Work& work) {
+    if (!is_on(kind)) return;
+    record.kind = kind;
+    if (!number("loses_timestamps")) {
+      record.start = work.start_ns + current.shift_ns;
+      record.end = work.end_ns + current.shift_ns;
+    }
+    record.deviceId = work.device;
+    record.streamId = work.stream;
+    record.graphId = work.graph;
+    record.correlationId = current.correlation;
+    buffers.write(&record, sizeof record, work.end_ns, offsetof(Record, start));
+  }
+
+  void on_work(const Work& work) override {
+    if (work.kind == Work::kKernel) {
+      CUpti_ActivityKernel13 kernel{};
+      kernel.name = work.name;
+      kernel.gridX = work.grid[0], kernel.gridY = work.grid[1], kernel.gridZ = work.grid[2];
+      kernel.blockX = work.block[0], kernel.blockY = work.block[1], kernel.blockZ = work.block[2];
+      kernel.dynamicSharedMemory = work.shared_bytes;
+      kernel.registersPerThread = 16;
+      write_work(CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, kernel, work);
+    } else if (work.kind == Work::kMemset) {
+      CUpti_ActivityMemset5 memset{};
+      memset.bytes = work.bytes;
+      memset.memoryKind = CUPTI_ACTIVITY_MEMORY_KIND_DEVICE;
+      write_work(CUPTI_ACTIVITY_KIND_MEMSET, memset, work);
+    } else {
+      const bool is_up = work.kind == Work::kUpload;
+      CUpti_ActivityMemcpy7 copy{};
+      copy.bytes = work.bytes;
+      copy.copyKind = is_up ? CUPTI_ACTIVITY_MEMCPY_KIND_HTOD : CUPTI_ACTIVITY_MEMCPY_KIND_DTOH;
+      copy.srcKind = copy.dstKind = CUPTI_ACTIVITY_MEMORY_KIND_PAGEABLE;
+      (is_up ? copy.dstKind : copy.srcKind) = CUPTI_ACTIVITY_MEMORY_KIND_DEVICE;
+      write_work(CUPTI_ACTIVITY_KIND_MEMCPY, copy, work);
+    }
+  }
+
+  void on_memory(bool is_freed, uint64_t address, size_t bytes, uint32_t device) override {
+    if (!is_on(CUPTI_ACTIVITY_KIND_MEMORY2)) return;
+    CUpti_ActivityMemory4 record{};
+    record.kind = CUPTI_ACTIVITY_KIND_MEMORY2;
+    record.memoryOperationType = is_freed ? CUPTI_ACTIVITY_MEMORY_OPERATION_TYPE_RELEASE
+                                          : CUPTI_ACTIVITY_MEMORY_OPERATION_TYPE_ALLOCATION;
+    record.memoryKind = CUPTI_ACTIVITY_MEMORY_KIND_DEVICE;
+    record.correlationId = current.correlation;
+    record.address = address;
+    record.bytes = bytes;
+    record.timestamp = current.now();
+    record.deviceId = device;
+    buffers.write(&record, sizeof record);
+  }
+
+  void on_graph_instantiated(uint32_t graph) override {
+    std::lock_guard lock(graphs_mutex);
+    if (is_on(CUPTI_ACTIVITY_KIND_GRAPH_TRACE)) whole_graphs.insert(graph);
+  }
+
+  bool on_graph_launch(const Work* nodes, size_t count, uint32_t graph) override {
+    std::lock_guard lock(graphs_mutex);
+    if (broken_graphs.count(graph)) return false;
+    if (!is_on(CUPTI_ACTIVITY_KIND_GRAPH_TRACE)) {
+      for (size_t i = 0; i < count; ++i) on_work(nodes[i]);
+    } else if (!whole_graphs.count(graph)) {
+      crash("a graph was traced whole that was not instantiated for it");
+    } else if (count > 0) {
+      Work whole = nodes[0];
+      whole.end_ns = nodes[count - 1].end_ns;
+      write_work(CUPTI_ACTIVITY_KIND_GRAPH_TRACE, CUpti_ActivityGraphTrace2{}, whole);
+    }
+    return true;
+  }
+
+  void finalize() {
+    driver().wait_until_idle();
+    kinds = 0;
+    unsubscribe();
+    buffers.forget_everything();
+    std::lock_guard lock(graphs_mutex);
+    broken_graphs.merge(whole_graphs);
+    is_attached = false;
+  }
+
+  void unsubscribe() {
+    callback = nullptr;
+    for (auto& flag : watched) flag = false;
+  }
+
+  ActivityBuffers buffers;
+  std::atomic<bool> is_attached{false};
+  std::atomic<uint64_t> kinds{0};
+  std::atomic<uint32_t> next_correlation{1};
+  std::atomic<CUpti_CallbackFunc> callback{nullptr};
+  std::atomic<bool> watched[CUPTI_DRIVER_TRACE_CBID_SIZE] = {};
+  std::atomic<CUpti_ActivityThreadIdType> thread_ids{CUPTI_ACTIVITY_THREAD_ID_TYPE_DEFAULT};
+  std::mutex graphs_mutex;
+  std::set<uint32_t> whole_graphs, broken_graphs;
+};
+
+Cupti& cupti = *new Cupti;
+
+std::string attribute_key(CUpti_ActivityAttribute attribute) {
+  return "attribute." + std::to_string(attribute);
+}
+
+}  // namespace
+
+// Lets a test feed in records that a real CUPTI wrote.
+PYNVMLX_EXPORT void pynvmlx_simulated_record(const void* record, size_t size) {
+  cupti.buffers.write(record, size);
+}
+
+PYNVMLX_EXPORT uint64_t pynvmlx_simulated_kinds() { return cupti.kinds; }
+
+CUptiResult cuptiGetVersion(uint32_t* version) {
+  driver();
+  *version = number("cuptiGetVersion");
+  return CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiGetResultString(CUptiResult status, const char** text) {
+  *text =
+      status == CUPTI_ERROR_NOT_COMPATIBLE ? "CUPTI_ERROR_NOT_COMPATIBLE" : "CUPTI_ERROR_SIMULATED";
+  return CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiGetTimestamp(uint64_t* timestamp) {
+  *timestamp = clock_ns(number("clock"));
+  return CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiSubscribe(CUpti_SubscriberHandle* handle, CUpti_CallbackFunc callback, void*) {
+  if (const int status = enter(__func__)) return CUptiResult(status);
+  if (cupti.callback) return CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED;
+  cupti.attach();
+  cupti.callback = callback;
+  *handle = reinterpret_cast<CUpti_SubscriberHandle>(&cupti);
+  return CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiUnsubscribe(CUpti_SubscriberHandle) {
+  cupti.unsubscribe();
+  return CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiFinalize() {
+  enter(__func__);
+  cupti.finalize();
+  return CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiGetCallbackName(CUpti_CallbackDomain domain, uint32_t id, const char** name) {
+  *name = domain == CUPTI_CB_DOMAIN_DRIVER_API ? name_of(id) : nullptr;
+  return *name ? CUPTI_SUCCESS : CUPTI_ERROR_INVALID_PARAMETER;
+}
+
+CUptiResult cuptiEnableCallback(uint32_t enable, CUpti_SubscriberHandle, CUpti_CallbackDomain,
+                                CUpti_CallbackId id) {
+  if (!cupti.callback || !name_of(id)) return CUPTI_ERROR_INVALID_PARAMETER;
+  cupti.watched[id] = enable;
+  return CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiSetThreadIdType(CUpti_ActivityThreadIdType type) {
+  cupti.thread_ids = type;
+  return CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiGetThreadIdType(CUpti_ActivityThreadIdType* type) {
+  *type = cupti.thread_ids;
+  return CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiActivityRegisterCallbacks(CUpti_BuffersCallbackRequestFunc request,
+                                           CUpti_BuffersCallbackCompleteFunc complete) {
+  cupti.buffers.register_callbacks(request, complete);
+  return CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiActivityEnable(CUpti_ActivityKind kind) {
+  if (const int status = enter(__func__ + ("." + std::to_string(kind)))) return CUptiResult(status);
+  cupti.kinds |= uint64_t{1} << kind;
+  return CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiActivityDisable(CUpti_ActivityKind kind) {
+  enter(__func__);
+  if (is_version_12()) driver().wait_until_idle();
+  cupti.kinds &= ~(uint64_t{1} << kind);
+  return CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiActivityFlushAll(uint32_t flags) {
+  if (const int status = enter(__func__)) return CUptiResult(status);
+  return cupti.buffers.flush(flags & CUPTI_ACTIVITY_FLAG_FLUSH_FORCED);
+}
+
+CUptiResult cuptiActivityGetNextRecord(uint8_t* buffer, size_t bytes, CUpti_Activity** record) {
+  uint8_t* next =
+      *record ? reinterpret_cast<uint8_t*>(*record) + record_size((*record)->kind) : buffer;
+  if (next >= buffer + bytes) return CUPTI_ERROR_MAX_LIMIT_REACHED;
+  *record = reinterpret_cast<CUpti_Activity*>(next);
+  return CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiActivityGetNumDroppedRecords(CUcontext, uint32_t, size_t* dropped) {
+  *dropped = number("dropped_records");
+  add("dropped_records", -static_cast<int64_t>(*dropped));
+  return CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiActivityGetAttribute(CUpti_ActivityAttribute attribute, size_t* size, void* out) {
+  const int64_t value = number(attribute_key(attribute));
+  std::memcpy(out, &value, std::min(*size, sizeof value));
+  return CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiActivitySetAttribute(CUpti_ActivityAttribute attribute, size_t* size, void* in) {
+  int64_t value = 0;
+  std::memcpy(&value, in, std::min(*size, sizeof value));
+  add(attribute_key(attribute), value - number(attribute_key(attribute)));
+  return CUPTI_SUCCESS;
+}

@@ -1,0 +1,49 @@
+#pragma once
+
+// How the simulated CUPTI watches the simulated CUDA driver.
+
+#include <cupti.h>
+
+#include <cstdint>
+
+namespace pynvmlx::simulated {
+
+// One piece of GPU work. It is planned when launched, and is done when its end has passed.
+struct Work {
+  enum Kind { kKernel, kUpload, kDownload, kMemset } kind;
+  const char* name;
+  unsigned grid[3], block[3], shared_bytes;
+  size_t bytes;
+  int64_t duration_ns;
+  int64_t start_ns, end_ns;  // On the monotonic clock.
+  uint32_t device, stream, graph;
+};
+
+class Tool {
+ public:
+  virtual void on_enter(CUpti_CallbackId call) = 0;
+  virtual void on_exit(CUpti_CallbackId call) = 0;
+  virtual void on_work(const Work& work) = 0;
+  virtual void on_memory(bool is_freed, uint64_t address, size_t bytes, uint32_t device) = 0;
+  virtual void on_graph_instantiated(uint32_t graph) = 0;
+
+  // False if the launch faults on the GPU.
+  virtual bool on_graph_launch(const Work* nodes, size_t count, uint32_t graph) = 0;
+
+ protected:
+  ~Tool() = default;
+};
+
+class Driver {
+ public:
+  virtual void set_tool(Tool* tool) = 0;
+  virtual void wait_until_idle() = 0;
+
+ protected:
+  ~Driver() = default;
+};
+
+// The driver exports this as pynvmlx_simulated_driver.
+using GetDriver = Driver* (*)();
+
+}  // namespace pynvmlx::simulated

@@ -1,0 +1,118 @@
+#include "tracing/collector.h"
+
+namespace pynvmlx::tracing {
+namespace {
+
+constexpr int64_t kPumpPeriodNs = 25 * kMillisecond;
+
+// A thread that rarely launches would keep its buffer, and so hold back pruning, for ever.
+constexpr int64_t kLongestLoanNs = 2 * kSecond;
+
+}  // namespace
+
+Collector::Collector(BufferPool& pool, StalledStreams& stalled)
+    : pool_(pool), stalled_(stalled), router_(stalled) {
+  spawn("pynvmlx-collect", [this, signals = signals_] {
+    run();
+    signals->stopped.set();
+  });
+  host_events::open();
+}
+
+Collector::~Collector() {
+  halt();
+  pool_.release_spares();
+}
+
+void Collector::halt() {
+  host_events::close();
+  signals_->stop.set();
+  pool_.wants_attention.set();
+  signals_->stopped.wait_until(kNever);
+}
+
+void Collector::run() {
+  uint64_t awaited = 0;
+  int64_t awaited_until = monotonic_ns() + kLongestLoanNs;
+  while (!signals_->stop.is_set()) {
+    try {
+      pool_.stock_up();
+    } catch (const std::bad_alloc&) {
+      // A launch will then map its own buffer.
+    }
+    pool_.wants_attention.wait_for(kPumpPeriodNs);
+    pool_.wants_attention.clear();
+    pump();
+    if (monotonic_ns() < awaited_until || signals_->stop.is_set()) continue;
+    if (!has_routed(awaited)) flush();
+    awaited = pool_.lent();
+    awaited_until = monotonic_ns() + kLongestLoanNs;
+  }
+}
+
+void Collector::pump() {
+  std::lock_guard lock(mutex_);
+  try {
+    BufferPool::Delivery delivery = pool_.take_filled();
+    host_events::take(batch_);
+    routed_ = delivery.returned;
+    router_.route(batch_, delivery);
+    size_t dropped = 0;
+    if (!delivery.buffers.empty()) cupti::api.ActivityGetNumDroppedRecords(nullptr, 0, &dropped);
+    router_.count(&Losses::dropped, dropped);
+    for (auto& buffer : delivery.buffers) pool_.recycle(std::move(buffer));
+  } catch (const std::bad_alloc&) {
+    router_.count(&Losses::dropped, 1);  // At least one: the rest of the buffer went unread.
+  }
+}
+
+CUptiResult Collector::flush() {
+  std::lock_guard lock(flush_mutex_);
+  const CUptiResult status = cupti::api.ActivityFlushAll(0);
+  pump();
+  return status;
+}
+
+CUptiResult Collector::flush_by_force() {
+  flush();  // First, so that only the buffers that needed force count as forced.
+  std::lock_guard lock(flush_mutex_);
+  pool_.set_forcing(true);
+  const CUptiResult status = cupti::api.ActivityFlushAll(CUPTI_ACTIVITY_FLAG_FLUSH_FORCED);
+  pool_.set_forcing(false);
+  pump();
+  return status;
+}
+
+void Collector::add(std::shared_ptr<MemorySink> sink) {
+  pump();  // Ranges that have already ended are not the new trace's.
+  std::lock_guard lock(mutex_);
+  router_.add(std::move(sink));
+}
+
+void Collector::stop_at(MemorySink& sink, int64_t time_ns) {
+  std::lock_guard lock(mutex_);
+  sink.stop_at(time_ns);
+}
+
+void Collector::remove(const std::shared_ptr<MemorySink>& sink) {
+  std::lock_guard lock(mutex_);
+  router_.remove(sink);
+}
+
+MemorySink::Tables Collector::take(MemorySink& sink) {
+  std::lock_guard lock(mutex_);
+  router_.share_open_ranges(sink);
+  return sink.take();
+}
+
+bool Collector::has_routed(uint64_t count) {
+  std::lock_guard lock(mutex_);
+  return routed_ >= count;
+}
+
+bool Collector::has_stalled_streams() {
+  std::lock_guard lock(mutex_);
+  return !stalled_.empty();
+}
+
+}  // namespace pynvmlx::tracing

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <memory>
+#include <mutex>
+
+#include "base/clock.h"
+#include "base/threads.h"
+#include "drivers/cupti_api.h"
+#include "tracing/router.h"
+
+namespace pynvmlx::tracing {
+
+// Moves records from CUPTI's buffers to the sinks, on a thread of its own and on demand.
+// No CUPTI callback takes its lock, so a launch never waits for decoding or for a sink.
+class Collector {
+ public:
+  // It must be destroyed before CUPTI is finalized, because records point to CUPTI's names.
+  Collector(BufferPool& pool, StalledStreams& stalled);
+  ~Collector();
+
+  void add(std::shared_ptr<MemorySink> sink);
+  void stop_at(MemorySink& sink, int64_t time_ns);
+  void remove(const std::shared_ptr<MemorySink>& sink);
+  MemorySink::Tables take(MemorySink& sink);
+
+  // Asks CUPTI for every buffer whose work is done, and routes them.
+  CUptiResult flush();
+  // The same for all buffers; work that is not done is reported as unfinished.
+  CUptiResult flush_by_force();
+
+  // Whether the first `count` buffers that were ever lent have all been routed.
+  bool has_routed(uint64_t count);
+  bool has_stalled_streams();
+
+  // Ends the thread, so that it makes no more calls to CUPTI.
+  void halt();
+
+ private:
+  struct Signals {
+    Flag stop, stopped;
+  };
+
+  void run();
+  void pump();
+
+  BufferPool& pool_;
+  StalledStreams& stalled_;
+  ClockHold clock_;
+  const std::shared_ptr<Signals> signals_ = std::make_shared<Signals>();
+
+  std::mutex flush_mutex_;  // Keeps a plain flush out of a forced one.
+  std::mutex mutex_;
+  Router router_;
+  HostBatch batch_;
+  uint64_t routed_ = 0;
+};
+
+}  // namespace pynvmlx::tracing

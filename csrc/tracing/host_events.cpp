@@ -1,0 +1,125 @@
+#include "tracing/host_events.h"
+
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <cstring>
+#include <mutex>
+
+#include "base/clock.h"
+
+namespace pynvmlx::tracing::host_events {
+namespace {
+
+// Seconds' worth at the highest launch rate; the collector empties the queue many times a second.
+constexpr size_t kMostEvents = 1 << 21;
+constexpr size_t kMostText = 64 << 20;
+constexpr size_t kLongestName = 64 << 10;
+
+struct Queue {
+  std::mutex mutex;
+  HostBatch batch;
+  int32_t last_launcher = 0;
+  int64_t last_launch_ns = 0, last_launch_of_another_ns = 0;
+};
+
+struct ThisThread {
+  int32_t id = 0;
+  bool is_autograd = false;
+};
+
+Queue& queue = *new Queue;  // Never destroyed: other threads may launch while the program exits.
+std::atomic<bool> accepting{false};
+std::atomic<int64_t> next_range_id{1};
+thread_local ThisThread this_thread;
+
+const ThisThread& identify_thread() {
+  ThisThread& self = this_thread;
+  if (self.id == 0) {
+    char name[16] = {};
+    prctl(PR_GET_NAME, name);
+    self = {static_cast<int32_t>(syscall(SYS_gettid)), std::strncmp(name, "pt_autograd", 11) == 0};
+  }
+  return self;
+}
+
+void note(HostEvent::Kind kind, int64_t id, const void* domain, std::string_view text) noexcept {
+  const ThisThread& self = identify_thread();
+  const int64_t time = now_ns();
+  text = text.substr(0, kLongestName);
+  std::lock_guard lock(queue.mutex);
+  if (kind == HostEvent::kLaunch && !self.is_autograd) {
+    if (queue.last_launcher != self.id) queue.last_launch_of_another_ns = queue.last_launch_ns;
+    queue.last_launcher = self.id;
+    queue.last_launch_ns = time;
+  }
+  HostBatch& batch = queue.batch;
+  const auto offset = static_cast<uint32_t>(batch.text.size());
+  if (batch.events.size() >= kMostEvents || offset + text.size() > kMostText) {
+    ++batch.dropped;
+    return;
+  }
+  try {
+    if (!text.empty()) batch.text += text;
+    batch.events.push_back({time, id, domain, self.id, offset, static_cast<uint32_t>(text.size()),
+                            kind, self.is_autograd});
+  } catch (const std::bad_alloc&) {
+    ++batch.dropped;
+  }
+}
+
+}  // namespace
+
+void open() {
+  std::lock_guard lock(queue.mutex);
+  queue.batch = {};
+  queue.last_launch_ns = queue.last_launch_of_another_ns = 0;
+  accepting = true;
+}
+
+void close() { accepting = false; }
+
+bool is_open() { return accepting.load(std::memory_order_relaxed); }
+
+void close_in_forked_child() {
+  accepting = false;
+  this_thread = {};
+}
+
+void note_launch(uint32_t correlation) noexcept {
+  if (is_open()) note(HostEvent::kLaunch, correlation, nullptr, {});
+}
+
+int64_t note_range(HostEvent::Kind kind, const void* domain, std::string_view name) noexcept {
+  if (!is_open()) return 0;
+  const int64_t id = next_range_id.fetch_add(1, std::memory_order_relaxed);
+  note(kind, id, domain, name);
+  return id;
+}
+
+void note_pop(const void* domain) noexcept {
+  if (is_open()) note(HostEvent::kPop, 0, domain, {});
+}
+
+void note_end(int64_t id) noexcept {
+  if (id != 0 && is_open()) note(HostEvent::kEnd, id, nullptr, {});
+}
+
+void take(HostBatch& batch) {
+  // The two batches swap their memory, so in the steady state a launch allocates nothing.
+  batch.events.clear();
+  batch.text.clear();
+  batch.dropped = 0;
+  std::lock_guard lock(queue.mutex);
+  std::swap(batch, queue.batch);
+}
+
+int64_t last_launch_by_others_ns() {
+  const int32_t self = identify_thread().id;
+  std::lock_guard lock(queue.mutex);
+  return queue.last_launcher == self ? queue.last_launch_of_another_ns : queue.last_launch_ns;
+}
+
+}  // namespace pynvmlx::tracing::host_events

@@ -1,0 +1,65 @@
+#pragma once
+
+// What the program's own threads do: launches, and the opening and closing of ranges. They only
+// append a small event to a queue here; the collector's thread does everything else.
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace pynvmlx::tracing {
+
+struct HostEvent {
+  enum Kind : uint8_t {
+    kLaunch,  // `id` is CUPTI's correlation id.
+    kPush,    // Opens range `id`, which the next kPop of its thread and domain closes.
+    kPop,
+    kStart,  // Opens range `id`, which a kEnd of that id closes, from any thread.
+    kEnd,
+    kMark,  // A range of no length.
+  };
+
+  int64_t time_ns;
+  int64_t id;
+  const void* domain;
+  int32_t thread;
+  uint32_t text_offset, text_size;
+  Kind kind;
+  bool from_autograd;  // PyTorch's thread for backward passes, which works for another thread.
+};
+
+struct HostBatch {
+  std::vector<HostEvent> events;
+  std::string text;
+  int64_t dropped = 0;
+
+  std::string_view text_of(const HostEvent& event) const {
+    return std::string_view(text).substr(event.text_offset, event.text_size);
+  }
+};
+
+namespace host_events {
+
+// While the queue is closed, noting anything costs one load and does nothing.
+void open();
+void close();
+bool is_open();
+void close_in_forked_child();
+
+void note_launch(uint32_t correlation) noexcept;
+
+// Returns the id of the range, or 0 if the queue is closed.
+int64_t note_range(HostEvent::Kind kind, const void* domain, std::string_view name) noexcept;
+void note_pop(const void* domain) noexcept;
+void note_end(int64_t id) noexcept;
+
+// Replaces the batch's content with all that was noted since the last call, in order.
+void take(HostBatch& batch);
+
+// When a thread other than the caller last launched work, or 0. Autograd threads do not count:
+// they are idle unless some other thread is inside backward().
+int64_t last_launch_by_others_ns();
+
+}  // namespace host_events
+}  // namespace pynvmlx::tracing

@@ -1,0 +1,23 @@
+#pragma once
+
+// The activity interface as pynvmlx.cupti offers it: the caller chooses kinds and flushes.
+
+#include <cstdint>
+
+#include "tracing/trace_data.h"
+
+namespace pynvmlx::tracing::manual {
+
+void enable(int kind);
+void disable(int kind);
+void flush(bool forced);
+
+// The records that CUPTI has delivered since the last call.
+TraceData drain();
+
+uint64_t timestamp();
+uint64_t get_attribute(int attribute);
+void set_attribute(int attribute, uint64_t value);
+void finalize();
+
+}  // namespace pynvmlx::tracing::manual

@@ -1,0 +1,145 @@
+#include "tracing/memory_sink.h"
+
+#include <utility>
+
+namespace pynvmlx::tracing {
+namespace {
+
+using SortKey = std::pair<int64_t, int64_t>;
+
+template <class Row, class Key>
+Block sorted(RowVector<Row>& table, Key key) {
+  table.sort_by(key);
+  return table.release();
+}
+
+}  // namespace
+
+MemorySink::MemorySink(const TraceOptions& options, int64_t start_ns)
+    : options(options), start_ns_(start_ns), taken_ns_(start_ns) {}
+
+bool MemorySink::has_room(size_t bytes) const {
+  return row_bytes_ + names_.bytes() + bytes <= options.max_bytes;
+}
+
+template <class Row>
+void MemorySink::append(RowVector<Row>& table, Row row) {
+  row.process = 0;
+  if (has_room(sizeof(Row)) && table.append(row)) {
+    row_bytes_ += sizeof(Row);
+  } else {
+    ++losses().over_max_bytes;
+  }
+}
+
+// -1, counted as a loss, if the name is new and there is no room for it.
+int32_t MemorySink::name_id(std::string_view name, size_t most_name_bytes) {
+  if (const int32_t known = names_.find(name); known >= 0) return known;
+  const size_t cost = NameTable::cost_of(name);
+  if (has_room(cost) && names_.bytes() + cost <= most_name_bytes) return names_.add(name);
+  ++losses().over_max_bytes;
+  return -1;
+}
+
+int32_t MemorySink::name_id(const Label& label) {
+  if (label.index >= name_of_label_.size()) name_of_label_.resize(label.index + 1, -1);
+  int32_t& id = name_of_label_[label.index];
+  if (id < 0) id = name_id(label.text, options.max_bytes);
+  return id;
+}
+
+void MemorySink::add(KernelsRow row, const Label& name, const Range* range) {
+  row.name_id = name_id(name);
+  add_named(row, range);
+}
+
+void MemorySink::add_graph(KernelsRow row, const Range* range) {
+  row.name_id = name_id("CUDA graph " + std::to_string(row.graph), options.max_bytes);
+  add_named(row, range);
+}
+
+void MemorySink::add_named(const KernelsRow& row, const Range* range) {
+  if (row.name_id < 0) return;
+  append(row.end_ns < 0 ? tables_.unfinished : tables_.kernels, row);
+  add_earlier_owners(range);
+}
+
+void MemorySink::add(const MemcpysRow& row, const Range* range) {
+  append(tables_.memcpys, row);
+  add_earlier_owners(range);
+}
+
+void MemorySink::add(const MemsetsRow& row, const Range* range) {
+  append(tables_.memsets, row);
+  add_earlier_owners(range);
+}
+
+void MemorySink::add(const AllocationsRow& row, const Range* range) {
+  append(tables_.allocations, row);
+  add_earlier_owners(range);
+}
+
+void MemorySink::add(ApiRow row, const Label& name) {
+  row.name_id = name_id(name);
+  if (row.name_id >= 0) append(tables_.api, row);
+}
+
+void MemorySink::add(const Range& range) { add_range(tables_.ranges, range); }
+
+void MemorySink::add_other(const Range& range) {
+  if (other_range_ids_.insert(range.id).second) add_range(tables_.other_ranges, range);
+}
+
+void MemorySink::add_range(RowVector<RangesRow>& table, const Range& range) {
+  if (range.start_ns > stop_ns_) return;
+  RangesRow row;
+  // Taking rows frees no names, so ranges' names get only half: kernels must always find room.
+  row.name_id = name_id(range.name, options.max_bytes / 2);
+  if (row.name_id < 0) return;
+  row.start_ns = range.start_ns;
+  row.end_ns = range.end_ns;
+  row.id = range.id;
+  row.parent = range.parent_id;
+  row.thread = range.thread;
+  append(table, row);
+}
+
+// Work may finish long after its range was handed over, and a summary still has to name the range.
+void MemorySink::add_earlier_owners(const Range* range) {
+  if (!range || taken_ns_ == start_ns_ || range->id == last_owner_id_) return;
+  last_owner_id_ = range->id;
+  for (; range; range = range->enclosing.get()) {
+    if (range->end_ns >= 0 && range->end_ns <= taken_ns_) add_other(*range);
+  }
+}
+
+MemorySink::Tables MemorySink::take() {
+  TraceData& data = tables_.data;
+  data.new_names.clear();
+  for (size_t id = names_taken_; id < names_.size(); ++id) data.new_names.push_back(names_[id]);
+  names_taken_ = names_.size();
+  data.start_ns = taken_ns_;
+  data.end_ns = taken_ns_ = now_ns();
+  row_bytes_ = 0;
+  other_range_ids_.clear();
+  last_owner_id_ = -1;
+  return std::exchange(tables_, {});
+}
+
+TraceData MemorySink::Tables::finish() {
+  const auto by_start = [](const auto& row) { return SortKey(+row.start_ns, +row.correlation); };
+  const auto by_id = [](const RangesRow& row) { return SortKey(+row.start_ns, +row.id); };
+  data.kernels = sorted(kernels, by_start);
+  data.memcpys = sorted(memcpys, by_start);
+  data.memsets = sorted(memsets, by_start);
+  data.api = sorted(api, by_start);
+  data.ranges = sorted(ranges, by_id);
+  data.other_ranges = sorted(other_ranges, by_id);
+  data.unfinished = sorted(unfinished, [](const KernelsRow& row) { return +row.correlation; });
+  data.allocations = sorted(allocations, [](const AllocationsRow& row) {
+    return SortKey(+row.time_ns, +row.correlation);
+  });
+  return std::move(data);
+}
+
+}  // namespace pynvmlx::tracing

@@ -1,0 +1,82 @@
+#pragma once
+
+#include <unordered_set>
+
+#include "base/clock.h"
+#include "rows.h"
+#include "storage/name_table.h"
+#include "storage/row_vector.h"
+#include "tracing/decoder.h"
+#include "tracing/range_tracker.h"
+#include "tracing/trace_data.h"
+
+namespace pynvmlx::tracing {
+
+// Holds the rows of one trace, within its budget, until they are taken. The collector's lock
+// guards it.
+class MemorySink {
+ public:
+  // Unsorted, so that sorting can happen outside the lock.
+  struct Tables {
+    RowVector<KernelsRow> kernels, unfinished;
+    RowVector<MemcpysRow> memcpys;
+    RowVector<MemsetsRow> memsets;
+    RowVector<ApiRow> api;
+    RowVector<RangesRow> ranges, other_ranges;
+    RowVector<AllocationsRow> allocations;
+    TraceData data;
+
+    TraceData finish();
+  };
+
+  MemorySink(const TraceOptions& options, int64_t start_ns);
+
+  // Whether something that the program did at this time belongs to the trace.
+  bool covers(int64_t time_ns) const { return start_ns_ <= time_ns && time_ns <= stop_ns_; }
+  bool began_before(int64_t time_ns) const { return start_ns_ <= time_ns; }
+  void stop_at(int64_t time_ns) { stop_ns_ = time_ns; }
+
+  // Each decoder numbers its labels afresh.
+  void forget_labels() { name_of_label_.clear(); }
+
+  void add(KernelsRow row, const Label& name, const Range* range);
+  void add_graph(KernelsRow row, const Range* range);
+  void add(const MemcpysRow& row, const Range* range);
+  void add(const MemsetsRow& row, const Range* range);
+  void add(const AllocationsRow& row, const Range* range);
+  void add(ApiRow row, const Label& name);
+  void add(const Range& range);
+
+  // For a range that is still open when the rows are taken.
+  void add_other(const Range& range);
+
+  Losses& losses() { return tables_.data.losses; }
+  Tables take();
+
+  const TraceOptions options;
+
+ private:
+  bool has_room(size_t bytes) const;
+  int32_t name_id(std::string_view name, size_t most_name_bytes);
+  int32_t name_id(const Label& label);
+  void add_named(const KernelsRow& row, const Range* range);
+  void add_range(RowVector<RangesRow>& table, const Range& range);
+  void add_earlier_owners(const Range* range);
+  template <class Row>
+  void append(RowVector<Row>& table, Row row);
+
+  const int64_t start_ns_;
+  int64_t stop_ns_ = kNever;
+  int64_t taken_ns_;
+
+  Tables tables_;
+  size_t row_bytes_ = 0;
+  NameTable names_;
+  size_t names_taken_ = 0;
+  std::vector<int32_t> name_of_label_;
+
+  std::unordered_set<int64_t> other_range_ids_;
+  int64_t last_owner_id_ = -1;
+};
+
+}  // namespace pynvmlx::tracing

@@ -1,0 +1,187 @@
+// The core as an NVTX tool. It feeds the host event queue and never touches CUPTI, so the
+// pointers that libraries keep to it stay good after cuptiFinalize.
+
+#include "tracing/nvtx_hook.h"
+
+#define NVTX_NO_IMPL
+#include <nvtx3/nvToolsExt.h>
+#include <pthread.h>
+
+#include <atomic>
+#include <mutex>
+#include <string>
+#include <unordered_set>
+
+#include "tracing/host_events.h"
+
+namespace pynvmlx::tracing {
+namespace {
+
+using host_events::is_open;
+using Attributes = const nvtxEventAttributes_t*;
+
+std::atomic<int> clients{0};
+
+std::mutex strings_mutex;
+auto& strings = *new std::unordered_set<std::string>;
+[[maybe_unused]] const int fork_handler = pthread_atfork(
+    [] { strings_mutex.lock(); }, [] { strings_mutex.unlock(); }, [] { strings_mutex.unlock(); });
+
+std::string_view to_text(const char* text) { return text ? text : ""; }
+
+std::string to_text(const wchar_t* text) {
+  std::string utf8;
+  for (; text && *text; ++text) {
+    auto code = static_cast<uint32_t>(*text);
+    if (code > 0x10FFFF) code = 0xFFFD;
+    const int extra = code < 0x80 ? 0 : code < 0x800 ? 1 : code < 0x10000 ? 2 : 3;
+    constexpr unsigned kLead[] = {0x00, 0xC0, 0xE0, 0xF0};
+    utf8 += static_cast<char>(kLead[extra] | code >> (6 * extra));
+    for (int i = extra - 1; i >= 0; --i) utf8 += static_cast<char>(0x80 | (code >> (6 * i) & 0x3F));
+  }
+  return utf8;
+}
+
+// The handle of a domain or a registered string is the address of its text, which lives for good.
+template <class Handle, class Character>
+Handle intern(const Character* text) noexcept try {
+  std::string copy(to_text(text));
+  std::lock_guard lock(strings_mutex);
+  return reinterpret_cast<Handle>(const_cast<std::string*>(&*strings.insert(copy).first));
+} catch (const std::bad_alloc&) {
+  return nullptr;
+}
+
+template <class Character>
+int64_t note(HostEvent::Kind kind, const void* domain, const Character* text) noexcept try {
+  return is_open() ? host_events::note_range(kind, domain, to_text(text)) : 0;
+} catch (const std::bad_alloc&) {
+  return host_events::note_range(kind, domain, "");
+}
+
+int64_t note(HostEvent::Kind kind, const void* domain, Attributes event) noexcept {
+  if (!is_open()) return 0;
+  switch (event ? event->messageType : 0) {
+    case NVTX_MESSAGE_TYPE_ASCII:
+      return note(kind, domain, event->message.ascii);
+    case NVTX_MESSAGE_TYPE_UNICODE:
+      return note(kind, domain, event->message.unicode);
+    case NVTX_MESSAGE_TYPE_REGISTERED:
+      if (const auto* text = reinterpret_cast<const std::string*>(event->message.registered)) {
+        return host_events::note_range(kind, domain, *text);
+      }
+      [[fallthrough]];
+    default:
+      return note(kind, domain, "");
+  }
+}
+
+// With no tool, NVTX answers that it does not count the depth of ranges; nor do we.
+int domain_pop(nvtxDomainHandle_t domain) {
+  host_events::note_pop(domain);
+  return NVTX_NO_PUSH_POP_TRACKING;
+}
+
+template <class Message>
+int domain_push(nvtxDomainHandle_t domain, Message message) {
+  note(HostEvent::kPush, domain, message);
+  return NVTX_NO_PUSH_POP_TRACKING;
+}
+
+template <class Message>
+nvtxRangeId_t domain_start(nvtxDomainHandle_t domain, Message message) {
+  return note(HostEvent::kStart, domain, message);
+}
+
+template <class Message>
+void domain_mark(nvtxDomainHandle_t domain, Message message) {
+  note(HostEvent::kMark, domain, message);
+}
+
+void domain_end(nvtxDomainHandle_t, nvtxRangeId_t id) { host_events::note_end(id); }
+
+template <class Character>
+nvtxStringHandle_t register_string(nvtxDomainHandle_t, const Character* text) {
+  return intern<nvtxStringHandle_t>(text);
+}
+
+// The same calls, in the default domain.
+template <class Message>
+int push(Message message) {
+  return domain_push(nullptr, message);
+}
+
+template <class Message>
+nvtxRangeId_t start(Message message) {
+  return domain_start(nullptr, message);
+}
+
+template <class Message>
+void mark(Message message) {
+  domain_mark(nullptr, message);
+}
+
+int pop() { return domain_pop(nullptr); }
+
+void end(nvtxRangeId_t id) { domain_end(nullptr, id); }
+
+// One library's table of NVTX functions. What we leave unset, NVTX turns into a no-op.
+class Slots {
+ public:
+  Slots(const NvtxExportTableCallbacks& callbacks, NvtxCallbackModule module) {
+    if (!callbacks.GetModuleFunctionTable(module, &table_, &size_)) size_ = 0;
+  }
+
+  template <class Pointer>
+  void set(unsigned id, Pointer function) const {
+    if (id < size_ && table_[id]) *table_[id] = reinterpret_cast<NvtxFunctionPointer>(function);
+  }
+
+ private:
+  NvtxFunctionTable table_ = nullptr;
+  unsigned size_ = 0;
+};
+
+void attach(const NvtxExportTableCallbacks& callbacks) {
+#define HOOK(slots, module, name, function) \
+  slots.set<nvtx##name##_impl_fntype>(NVTX_CBID_##module##_##name, function)
+  const Slots core(callbacks, NVTX_CB_MODULE_CORE);
+  HOOK(core, CORE, MarkEx, mark);
+  HOOK(core, CORE, MarkA, mark);
+  HOOK(core, CORE, MarkW, mark);
+  HOOK(core, CORE, RangeStartEx, start);
+  HOOK(core, CORE, RangeStartA, start);
+  HOOK(core, CORE, RangeStartW, start);
+  HOOK(core, CORE, RangeEnd, end);
+  HOOK(core, CORE, RangePushEx, push);
+  HOOK(core, CORE, RangePushA, push);
+  HOOK(core, CORE, RangePushW, push);
+  HOOK(core, CORE, RangePop, pop);
+  const Slots domains(callbacks, NVTX_CB_MODULE_CORE2);
+  HOOK(domains, CORE2, DomainMarkEx, domain_mark);
+  HOOK(domains, CORE2, DomainRangeStartEx, domain_start);
+  HOOK(domains, CORE2, DomainRangeEnd, domain_end);
+  HOOK(domains, CORE2, DomainRangePushEx, domain_push);
+  HOOK(domains, CORE2, DomainRangePop, domain_pop);
+  HOOK(domains, CORE2, DomainRegisterStringA, register_string);
+  HOOK(domains, CORE2, DomainRegisterStringW, register_string);
+  HOOK(domains, CORE2, DomainCreateA, intern<nvtxDomainHandle_t>);
+  HOOK(domains, CORE2, DomainCreateW, intern<nvtxDomainHandle_t>);
+#undef HOOK
+}
+
+}  // namespace
+
+int nvtx_clients() { return clients; }
+
+}  // namespace pynvmlx::tracing
+
+// Each library that uses NVTX calls this once, if NVTX_INJECTION64_PATH names the core.
+extern "C" int InitializeInjectionNvtx2(NvtxGetExportTableFunc_t get_export_table) {
+  const auto* callbacks =
+      static_cast<const NvtxExportTableCallbacks*>(get_export_table(NVTX_ETID_CALLBACKS));
+  if (!callbacks) return 0;
+  pynvmlx::tracing::attach(*callbacks);
+  ++pynvmlx::tracing::clients;
+  return 1;
+}

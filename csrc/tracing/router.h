@@ -1,0 +1,78 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <set>
+#include <vector>
+
+#include "tracing/buffer_pool.h"
+#include "tracing/clock_map.h"
+#include "tracing/decoder.h"
+#include "tracing/launch_index.h"
+#include "tracing/memory_sink.h"
+
+namespace pynvmlx::tracing {
+
+// The (device, stream) pairs on which work was still running when we gave up on it.
+using StalledStreams = std::set<std::pair<int32_t, int32_t>>;
+
+// Joins CUPTI's records with their launches and ranges, and hands each row to the traces that it
+// belongs to. It has no thread and no lock of its own.
+class Router final : private RowReceiver {
+ public:
+  explicit Router(StalledStreams& stalled);
+
+  void add(std::shared_ptr<MemorySink> sink);
+
+  // The sink also gets the ranges that are still open, and the graph replays that are incomplete.
+  void remove(const std::shared_ptr<MemorySink>& sink);
+
+  // The batch must have been taken after the buffers, so that it holds all of their launches.
+  void route(const HostBatch& batch, const BufferPool::Delivery& delivery);
+
+  void count(int64_t Losses::* kind, int64_t amount);
+  void share_open_ranges(MemorySink& sink) const;
+
+ private:
+  // One launch of a graph, put together from the records of its nodes.
+  struct Replay {
+    KernelsRow row;
+    RangePointer range;
+    uint64_t buffers_lent;
+  };
+
+  // What became of a record of GPU work.
+  struct Arrival {
+    RangePointer range;
+    int64_t Losses::* loss = nullptr;
+  };
+
+  void on_kernel(KernelsRow& row, const Label& name) override;
+  void on_graph(KernelsRow& row) override;
+  void on_memcpy(MemcpysRow& row) override;
+  void on_memset(MemsetsRow& row) override;
+  void on_call(ApiRow& row, const Label& name) override;
+  void on_allocation(AllocationsRow& row) override;
+
+  void apply(const HostBatch& batch);
+  template <class Row>
+  Arrival complete(Row& row);
+  template <class Row, class Add>
+  void deliver(Row& row, bool is_node, Add add);
+  template <class Row>
+  void fold(const Row& node, const Arrival& arrival);
+  void hand_over(const Replay& replay, MemorySink& sink);
+
+  std::vector<std::shared_ptr<MemorySink>> sinks_;
+  Decoder decoder_;
+  ClockMap clock_;
+  LaunchIndex launches_;
+  RangeTracker ranges_;
+  std::map<int64_t, Replay> replays_;
+  StalledStreams& stalled_;
+  uint64_t buffers_lent_ = 0;
+  size_t launches_kept_ = 0;
+  bool buffer_was_forced_ = false;
+};
+
+}  // namespace pynvmlx::tracing

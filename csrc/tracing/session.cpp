@@ -1,0 +1,195 @@
+#include "tracing/session.h"
+
+#include <pthread.h>
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "base/error.h"
+#include "drivers/cuda_api.h"
+
+namespace pynvmlx::tracing {
+namespace {
+
+// Another thread counts as launching unless it has been silent for this long.
+constexpr int64_t kQuietNs = 20 * kMillisecond;
+
+// In CUPTI 12, switching a kind off waits for the GPU, and hangs or crashes if another thread
+// launches meanwhile.
+bool disabling_is_risky() { return cupti::version() < cupti::kVersion13_0; }
+
+}  // namespace
+
+Session& Session::get() {
+  static auto* session = new Session;
+  return *session;
+}
+
+Session::Session() {
+  pthread_atfork(nullptr, nullptr, [] {
+    Session& session = get();
+    host_events::close_in_forked_child();
+    const bool was_free = session.mutex_.try_lock();
+    if (was_free) session.mutex_.unlock();
+    if (was_free && !session.subscription_) return;
+    session.is_inherited_ = true;
+    Subscription::silence_in_forked_child();
+  });
+}
+
+std::unique_lock<std::mutex> Session::lock() {
+  if (is_inherited_) {
+    throw Error(ErrorKind::kOther,
+                "This process was forked while its parent was tracing, and CUDA does not work in "
+                "such a child. Start it with multiprocessing's \"spawn\" method instead.");
+  }
+  return std::unique_lock(mutex_);
+}
+
+void Session::attach() {
+  cupti::load();
+  if (!subscription_) {
+    subscription_.emplace();
+    attached_ns_ = now_ns();
+  }
+  // Registered after CUPTI has started, so that it runs before CUPTI's own clean-up.
+  [[maybe_unused]] static const int exit_handler = std::atexit([] {
+    Session& session = get();
+    std::unique_lock lock(session.mutex_, std::try_to_lock);
+    if (lock && !session.is_inherited_ && session.collector_) session.collector_->halt();
+  });
+  try {
+    if (!collector_) collector_.emplace(Subscription::pool(), stalled_);
+  } catch (...) {
+    if (!Subscription::has_whole_graphs()) subscription_.reset();
+    throw;
+  }
+}
+
+std::shared_ptr<MemorySink> Session::add_trace(const TraceOptions& options) {
+  if (manual_) {
+    throw Error(
+        ErrorKind::kProfilerBusy,
+        "pynvmlx.cupti is collecting activity records. Call pynvmlx.cupti.finalize() first.");
+  }
+  // CUPTI traces a graph whole only if it was doing so when the graph was instantiated, and before
+  // 13.2 crashes on any other. So it may only do so if no graph can exist yet; otherwise the router
+  // puts replays together from their nodes.
+  const bool can_trace_whole = options.whole_graphs && traces_.empty() && !cuda::is_initialised();
+  attach();
+  auto sink = std::make_shared<MemorySink>(options, now_ns());
+  if (!options.whole_graphs && subscription_->kinds().count(CUPTI_ACTIVITY_KIND_GRAPH_TRACE)) {
+    if (!traces_.empty()) {
+      throw Error(ErrorKind::kProfilerBusy,
+                  "A trace with graphs=\"whole\" is running, so CUPTI reports no graph's nodes. "
+                  "Stop it, or use graphs=\"whole\" in this trace too.");
+    }
+    subscription_->disable(CUPTI_ACTIVITY_KIND_GRAPH_TRACE);
+  }
+  traces_.push_back(sink);
+  try {
+    collector_->add(sink);
+    for (const auto kind : {CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, CUPTI_ACTIVITY_KIND_MEMCPY,
+                            CUPTI_ACTIVITY_KIND_MEMCPY2, CUPTI_ACTIVITY_KIND_MEMSET}) {
+      subscription_->enable(kind);
+    }
+    if (options.api) subscription_->enable(CUPTI_ACTIVITY_KIND_RUNTIME);
+    if (options.api) subscription_->enable(CUPTI_ACTIVITY_KIND_DRIVER);
+    if (options.allocations) subscription_->enable(CUPTI_ACTIVITY_KIND_MEMORY2);
+    if (can_trace_whole) subscription_->enable(CUPTI_ACTIVITY_KIND_GRAPH_TRACE);
+  } catch (...) {
+    remove_trace(sink, true, true);
+    throw;
+  }
+  return sink;
+}
+
+Detachment Session::remove_trace(const std::shared_ptr<MemorySink>& sink, bool is_complete,
+                                 bool detach) {
+  traces_.erase(std::find(traces_.begin(), traces_.end(), sink));
+  if (!is_complete) collector_->flush_by_force();
+  collector_->remove(sink);
+  if (traces_.empty()) return wind_down(detach);
+  release_kinds();
+  return Detachment::kShared;
+}
+
+// Switches off the costly kinds that only a trace that has ended wanted.
+void Session::release_kinds() {
+  if (disabling_is_risky()) return;
+  const auto is_wanted = [&](bool TraceOptions::* option) {
+    return std::any_of(traces_.begin(), traces_.end(),
+                       [&](const auto& trace) { return trace->options.*option; });
+  };
+  if (!is_wanted(&TraceOptions::api)) {
+    subscription_->disable(CUPTI_ACTIVITY_KIND_RUNTIME);
+    subscription_->disable(CUPTI_ACTIVITY_KIND_DRIVER);
+  }
+  if (!is_wanted(&TraceOptions::allocations)) subscription_->disable(CUPTI_ACTIVITY_KIND_MEMORY2);
+}
+
+bool Session::others_are_launching() const {
+  const int64_t last = host_events::last_launch_by_others_ns();
+  // After a very short trace, a launching thread may simply not have been seen yet.
+  const int64_t quiet_at = std::max(last, disabling_is_risky() ? attached_ns_ : 0) + kQuietNs;
+  while (now_ns() < quiet_at && host_events::last_launch_by_others_ns() == last) {
+    sleep_for(kMillisecond / 2);
+  }
+  return host_events::last_launch_by_others_ns() != last;
+}
+
+Detachment Session::wind_down(bool detach) {
+  const bool is_crowded = (detach || disabling_is_risky()) && others_are_launching();
+  collector_->flush();
+  const bool is_idle =
+      collector_->has_routed(Subscription::pool().lent()) && !collector_->has_stalled_streams();
+  Detachment outcome = Detachment::kFinalized;
+  if (cupti::version() < cupti::kVersion12_6) outcome = Detachment::kOldCupti;
+  if (!is_idle) outcome = Detachment::kWorkInFlight;
+  if (is_crowded) outcome = Detachment::kOtherThreads;
+  if (Subscription::has_whole_graphs()) outcome = Detachment::kWholeGraphs;
+  if (!detach) outcome = Detachment::kDeclined;
+  // Then everything stays on, and the records are thrown away, until a later trace ends in peace.
+  if (disabling_is_risky() && (is_crowded || !is_idle)) return outcome;
+  let_go(outcome == Detachment::kFinalized);
+  return outcome;
+}
+
+void Session::let_go(bool finalize) {
+  subscription_->disable_all();
+  // No buffer of ours may stay behind, or the next profiler would be handed it.
+  collector_->flush_by_force();
+  collector_.reset();
+  // Keeping our place stops any other profiler from finalizing CUPTI under those graphs.
+  if (Subscription::has_whole_graphs()) return;
+  if (finalize) {
+    subscription_->finalize();
+    stalled_.clear();
+  }
+  subscription_.reset();
+}
+
+void Session::refuse_if_tracing() const {
+  if (traces_.empty()) return;
+  throw Error(ErrorKind::kProfilerBusy,
+              "A trace is running, and this would change what it records. Stop the trace first.");
+}
+
+void Session::add_manual(std::shared_ptr<MemorySink> sink) {
+  refuse_if_tracing();
+  if (manual_) return;
+  attach();
+  subscription_->disable_all();
+  collector_->flush();
+  collector_->add(sink);
+  manual_ = std::move(sink);
+}
+
+void Session::finalize_by_request() {
+  refuse_if_tracing();
+  attach();  // Also makes sure that the CUPTI we are about to finalize is no other profiler's.
+  let_go(true);
+  manual_.reset();
+}
+
+}  // namespace pynvmlx::tracing

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <vector>
+
+#include "tracing/collector.h"
+#include "tracing/subscription.h"
+
+namespace pynvmlx::tracing {
+
+// The process's one use of CUPTI, shared by counted consumers: any number of traces, or else the
+// low-level bindings. It decides when attaching, switching kinds off and finalizing are safe.
+//
+// Every method but get() needs lock() to be held. No CUPTI callback takes that lock.
+class Session {
+ public:
+  static Session& get();
+
+  // Throws in a child that was forked while CUPTI was in use.
+  std::unique_lock<std::mutex> lock();
+
+  std::shared_ptr<MemorySink> add_trace(const TraceOptions& options);
+
+  // `is_complete` says that all the trace's work was delivered.
+  Detachment remove_trace(const std::shared_ptr<MemorySink>& sink, bool is_complete, bool detach);
+
+  // The low-level bindings are a consumer that chooses the kinds itself, until it finalizes.
+  void add_manual(std::shared_ptr<MemorySink> sink);
+  bool has_manual() const { return manual_ != nullptr; }
+  void refuse_if_tracing() const;
+
+  // Finalizes CUPTI on the caller's word that no other thread is in CUDA.
+  void finalize_by_request();
+
+  // Only while there is a consumer.
+  Collector& collector() { return *collector_; }
+  Subscription& subscription() { return *subscription_; }
+
+ private:
+  Session();
+
+  void attach();
+  void release_kinds();
+  bool others_are_launching() const;
+  Detachment wind_down(bool detach);
+  void let_go(bool finalize);
+
+  std::mutex mutex_;
+  bool is_inherited_ = false;
+  int64_t attached_ns_ = 0;
+  StalledStreams stalled_;
+  std::optional<Subscription> subscription_;
+  std::optional<Collector> collector_;
+  std::vector<std::shared_ptr<MemorySink>> traces_;
+  std::shared_ptr<MemorySink> manual_;
+};
+
+}  // namespace pynvmlx::tracing

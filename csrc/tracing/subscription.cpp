@@ -1,0 +1,165 @@
+#include "tracing/subscription.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "drivers/cuda_api.h"
+#include "tracing/host_events.h"
+
+namespace pynvmlx::tracing {
+namespace {
+
+using cupti::api;
+using cupti::check;
+
+// A newer CUPTI than our headers may know more calls.
+constexpr uint32_t kCallIdsToScan = CUPTI_DRIVER_TRACE_CBID_SIZE + 256;
+
+std::atomic<bool> is_forked_child{false};
+std::atomic<bool> traces_whole_graphs{false}, instantiated_whole_graph{false};
+std::atomic<bool> is_instantiation[kCallIdsToScan];
+
+enum class Finalizing { kNo, kAsked, kDone };
+thread_local Finalizing finalizing = Finalizing::kNo;
+
+void CUPTIAPI on_call(void*, CUpti_CallbackDomain domain, CUpti_CallbackId id, const void* data) {
+  if (domain != CUPTI_CB_DOMAIN_DRIVER_API) return;
+  const auto& call = *static_cast<const CUpti_CallbackData*>(data);
+  if (id == CUPTI_DRIVER_TRACE_CBID_cuCtxGetCurrent) {
+    if (call.callbackSite == CUPTI_API_EXIT && finalizing == Finalizing::kAsked) {
+      finalizing = Finalizing::kDone;
+      api.Finalize();
+    }
+  } else if (call.callbackSite == CUPTI_API_ENTER) {
+    if (id < kCallIdsToScan && is_instantiation[id].load(std::memory_order_relaxed)) {
+      if (traces_whole_graphs) instantiated_whole_graph = true;
+    } else {
+      host_events::note_launch(call.correlationId);
+    }
+  }
+}
+
+void CUPTIAPI on_buffer_wanted(uint8_t** buffer, size_t* size, size_t* most_records) {
+  *buffer = is_forked_child ? nullptr : Subscription::pool().lend();
+  *size = *buffer ? BufferPool::kBufferBytes : 0;
+  *most_records = 0;
+}
+
+void CUPTIAPI on_buffer_filled(CUcontext, uint32_t, uint8_t* buffer, size_t, size_t bytes) {
+  if (!is_forked_child) Subscription::pool().take_back(buffer, bytes);
+}
+
+CUptiResult set_flag(CUpti_ActivityAttribute attribute, uint8_t value) {
+  size_t size = sizeof value;
+  return api.ActivitySetAttribute(attribute, &size, &value);
+}
+
+bool starts_with(const char* text, const char* prefix) {
+  return std::strncmp(text, prefix, std::strlen(prefix)) == 0;
+}
+
+}  // namespace
+
+BufferPool& Subscription::pool() {
+  static auto* pool = new BufferPool;  // CUPTI may call back at any time, even during exit.
+  return *pool;
+}
+
+void Subscription::silence_in_forked_child() { is_forked_child = true; }
+
+bool Subscription::has_whole_graphs() { return instantiated_whole_graph; }
+
+Subscription::Subscription() {
+  check(api.Subscribe(&subscriber_, on_call, nullptr), "cuptiSubscribe");
+  try {
+    configure();
+  } catch (...) {
+    restore_settings();
+    api.Unsubscribe(subscriber_);
+    throw;
+  }
+}
+
+Subscription::~Subscription() {
+  traces_whole_graphs = false;
+  if (!subscriber_) return;
+  for (const CUpti_ActivityKind kind : kinds_) api.ActivityDisable(kind);
+  restore_settings();
+  api.Unsubscribe(subscriber_);
+}
+
+void Subscription::configure() {
+  // None of these settings is needed for right results, so a refusal is no error.
+  api.GetThreadIdType(&previous_thread_ids_);
+  api.SetThreadIdType(CUPTI_ACTIVITY_THREAD_ID_TYPE_SYSTEM);
+  set_flag(CUPTI_ACTIVITY_ATTR_ZEROED_OUT_ACTIVITY_BUFFER, 1);
+  // With a buffer for each thread, a flush starts new buffers, so that waiting for a trace's work
+  // does not also wait for later launches. Flushing them is unsafe in some 12.6 releases.
+  if (cupti::version() >= cupti::kVersion12_8) {
+    set_flag(CUPTI_ACTIVITY_ATTR_PER_THREAD_ACTIVITY_BUFFER, 1);
+  }
+  check(api.ActivityRegisterCallbacks(on_buffer_wanted, on_buffer_filled),
+        "cuptiActivityRegisterCallbacks");
+  watch_calls({"cuLaunch", "cuGraphLaunch", "cuMemcpy", "cuMemset", "cuGraphInstantiate"});
+}
+
+// These outlive cuptiFinalize, and the next profiler's buffers may not be zeroed.
+void Subscription::restore_settings() {
+  set_flag(CUPTI_ACTIVITY_ATTR_ZEROED_OUT_ACTIVITY_BUFFER, 0);
+  api.SetThreadIdType(previous_thread_ids_);
+}
+
+// The runtime does its work through these driver calls, under the same correlation id.
+void Subscription::watch_calls(std::initializer_list<const char*> prefixes) {
+  for (uint32_t id = 1; id < kCallIdsToScan; ++id) {
+    const char* name = nullptr;
+    if (api.GetCallbackName(CUPTI_CB_DOMAIN_DRIVER_API, id, &name) != CUPTI_SUCCESS || !name ||
+        starts_with(name, "cuLaunchHostFunc") ||
+        std::none_of(prefixes.begin(), prefixes.end(),
+                     [&](const char* prefix) { return starts_with(name, prefix); })) {
+      continue;
+    }
+    is_instantiation[id] = starts_with(name, "cuGraphInstantiate");
+    check(api.EnableCallback(1, subscriber_, CUPTI_CB_DOMAIN_DRIVER_API, id),
+          "cuptiEnableCallback");
+  }
+}
+
+void Subscription::enable(CUpti_ActivityKind kind) {
+  if (kinds_.count(kind)) return;
+  if (kind == CUPTI_ACTIVITY_KIND_MEMORY2) {
+    watch_calls({"cuMemAlloc", "cuMemFree", "cuMemHostAlloc", "cuMemCreate", "cuMemRelease"});
+  }
+  if (kind == CUPTI_ACTIVITY_KIND_GRAPH_TRACE) traces_whole_graphs = true;
+  check(api.ActivityEnable(kind), "cuptiActivityEnable");
+  kinds_.insert(kind);
+}
+
+void Subscription::disable(CUpti_ActivityKind kind) {
+  if (!kinds_.erase(kind)) return;
+  api.ActivityDisable(kind);
+  if (kind == CUPTI_ACTIVITY_KIND_GRAPH_TRACE) traces_whole_graphs = false;
+}
+
+void Subscription::disable_all() {
+  while (!kinds_.empty()) disable(*kinds_.begin());
+}
+
+// CUPTI holds other threads back only if it is finalized from the exit of an API call, so we
+// make a harmless one.
+void Subscription::finalize() {
+  restore_settings();
+  finalizing = Finalizing::kAsked;
+  api.EnableCallback(1, subscriber_, CUPTI_CB_DOMAIN_DRIVER_API,
+                     CUPTI_DRIVER_TRACE_CBID_cuCtxGetCurrent);
+  CUcontext context;
+  cuda::api.CtxGetCurrent(&context);
+  if (finalizing != Finalizing::kDone) {
+    api.Unsubscribe(subscriber_);
+    if (!cuda::is_initialised()) api.Finalize();  // No callbacks yet, and no thread in CUDA.
+  }
+  finalizing = Finalizing::kNo;
+  subscriber_ = nullptr;
+}
+
+}  // namespace pynvmlx::tracing

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "storage/block.h"
+
+namespace pynvmlx::tracing {
+
+struct TraceOptions {
+  bool api = false;
+  bool allocations = false;
+  bool whole_graphs = false;
+  size_t max_bytes = size_t{1} << 30;
+};
+
+struct Losses {
+  int64_t dropped = 0;
+  int64_t no_timestamps = 0;
+  int64_t unfinished = 0;
+  int64_t over_max_bytes = 0;
+  int64_t host_events = 0;
+};
+
+// What finished in one stretch of time. Each block is a table of `rows.h`, sorted by time.
+struct TraceData {
+  int64_t start_ns = 0, end_ns = 0;
+  Block kernels, memcpys, memsets, api, ranges, allocations;
+  Block unfinished;    // Kernels.
+  Block other_ranges;  // They own work in this stretch, but did not end in it.
+  std::vector<std::string> new_names;
+  Losses losses;
+};
+
+// How the end of a trace left CUPTI.
+enum class Detachment {
+  kShared,     // Another trace goes on.
+  kFinalized,  // The program has its old speed.
+  kDeclined,   // The caller did not want it finalized.
+  // Finalizing was not safe, because:
+  kWorkInFlight,
+  kOtherThreads,
+  kWholeGraphs,
+  kOldCupti,
+};
+
+}  // namespace pynvmlx::tracing

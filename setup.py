@@ -1,0 +1,20 @@
+import shutil
+import sys
+from pathlib import Path
+
+from setuptools import setup
+
+HERE = Path(__file__).parent
+sys.path.insert(0, str(HERE))
+
+from build_tools import cmake  # noqa: E402
+
+# Packing the source needs no headers, and an isolated build asks what it requires before it has any.
+BUILDS = not {"egg_info", "dist_info", "sdist"} & set(sys.argv)
+
+if "bdist_wheel" in sys.argv:
+    # setuptools never empties this folder, so a deleted module would live on in every wheel.
+    for stale in HERE.glob("build/lib*"):
+        shutil.rmtree(stale)
+
+setup(cmake_source_dir=".", cmake_args=cmake.arguments() if BUILDS else [])
