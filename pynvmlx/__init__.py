@@ -1,0 +1,80 @@
+"""See what an NVIDIA GPU is doing: fast samples and kernel traces as NumPy arrays."""
+
+import importlib
+import sys
+
+from pynvmlx._errors import (
+    CUPTIError,
+    Error,
+    LibraryNotFoundError,
+    LossWarning,
+    NVMLError,
+    ProfilerBusyError,
+)
+from pynvmlx._installed import hand_over_if_unbuilt
+
+TYPE_CHECKING = False  # The typing module is slow to import.
+if TYPE_CHECKING:
+    from pynvmlx._devices import Device, devices
+    from pynvmlx._metrics import Metric, metrics
+    from pynvmlx._ranges import annotate, enable_nvtx
+    from pynvmlx._sampling import Sampler, SamplerStats, sample
+    from pynvmlx._trace import Trace
+    from pynvmlx._tracing import Tracer, trace
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "CUPTIError",
+    "Device",
+    "Error",
+    "LibraryNotFoundError",
+    "LossWarning",
+    "Metric",
+    "NVMLError",
+    "ProfilerBusyError",
+    "Sampler",
+    "SamplerStats",
+    "Trace",
+    "Tracer",
+    "annotate",
+    "devices",
+    "enable_nvtx",
+    "metrics",
+    "sample",
+    "trace",
+]
+
+# Each name is imported at its first use, so that importing the package costs almost nothing.
+_HOMES = {
+    "Device": "_devices",
+    "devices": "_devices",
+    "Metric": "_metrics",
+    "metrics": "_metrics",
+    "annotate": "_ranges",
+    "enable_nvtx": "_ranges",
+    "Sampler": "_sampling",
+    "SamplerStats": "_sampling",
+    "sample": "_sampling",
+    "Trace": "_trace",
+    "Tracer": "_tracing",
+    "trace": "_tracing",
+}
+_SUBMODULES = ("cupti", "nvml")
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name in _SUBMODULES:
+            return importlib.import_module(f"{__name__}.{name}")
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        value = getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+        globals()[name] = value
+        return value
+
+    def __dir__() -> list[str]:
+        return sorted({*__all__, *_SUBMODULES, "__version__"})
+
+
+hand_over_if_unbuilt(sys.modules[__name__])

@@ -1,0 +1,50 @@
+"""Checks of the arguments that several public functions share."""
+
+import difflib
+import math
+import numbers
+import operator
+from collections.abc import Collection
+from typing import Any
+
+# Longer than anything runs, and still far from overflowing when added to a time.
+FOREVER_NS = 2**61
+
+
+def real(name: str, value: Any) -> float:
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise TypeError(f"{name} must be a number, not {value!r}")
+    return float(value)
+
+
+def nanoseconds(name: str, seconds: Any, *, allow_zero: bool = False) -> int:
+    """A length of time, which may be infinite."""
+    value = real(name, seconds)
+    if not (value > 0 or (allow_zero and value == 0)):
+        least = "0 or more" if allow_zero else "more than 0"
+        raise ValueError(f"{name} must be {least} seconds, not {seconds!r}")
+    return math.ceil(round(min(value * 1e9, FOREVER_NS), 3))
+
+
+def byte_limit(max_bytes: Any) -> int:
+    least = 4096
+    if isinstance(max_bytes, float) and max_bytes.is_integer():
+        max_bytes = int(max_bytes)
+    try:
+        value = operator.index(max_bytes)
+    except TypeError:
+        raise TypeError(f"max_bytes must be a whole number, not {max_bytes!r}") from None
+    if value < least:
+        raise ValueError(f"max_bytes must be at least {least}, not {max_bytes!r}")
+    return min(value, 2**62)
+
+
+def one_of(what: str, value: Any, known: Collection[str]) -> str:
+    """`value`, or an error that suggests the nearest of the `known` names."""
+    if not isinstance(value, str):
+        raise TypeError(f"{what} must be a string, not {value!r}")
+    if value in known:
+        return value
+    nearest = difflib.get_close_matches(value.lower(), known, n=1, cutoff=0.5)
+    hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
+    raise ValueError(f"Unknown {what} {value!r}.{hint} The choices are: {', '.join(known)}.")

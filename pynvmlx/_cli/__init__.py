@@ -1,0 +1,39 @@
+"""The `pynvmlx` command. Each subcommand is a module with a `run(arguments)`."""
+
+import argparse
+import importlib
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+
+import pynvmlx
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="pynvmlx", description=pynvmlx.__doc__)
+    parser.add_argument("--version", action="version", version=f"pynvmlx {pynvmlx.__version__}")
+    commands = parser.add_subparsers(dest="command", required=True)
+    commands.add_parser("demo", help="sample and trace a small built-in workload")
+    doctor = commands.add_parser("doctor", help="show what was found here, and what works")
+    doctor.add_argument("--json", action="store_true", help="print the findings as JSON")
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = _parser().parse_args(argv)
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: print(message, file=sys.stderr)
+            command = importlib.import_module(f"{__name__}.{arguments.command}")
+            status: int = command.run(arguments)
+        sys.stdout.flush()
+    except (pynvmlx.Error, ImportError) as error:
+        print(f"pynvmlx: {error}", file=sys.stderr)
+        return 1
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except KeyboardInterrupt:
+        return 130
+    return status

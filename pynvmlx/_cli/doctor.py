@@ -1,0 +1,185 @@
+"""`pynvmlx doctor`: what was found on this machine, what works, and the cure for what does not."""
+
+import argparse
+import dataclasses
+import json
+import os
+import platform
+import textwrap
+from collections.abc import Callable
+from typing import Any, Literal
+
+import numpy as np
+
+import pynvmlx
+from pynvmlx import _devices, _ranges, nvml
+from pynvmlx._native import discovery
+from pynvmlx._report.terminal import as_text
+
+Findings = dict[str, Any]
+
+_TITLES = {"nvml": "NVML", "cuda": "CUDA driver", "cupti": "CUPTI"}
+_CUPTI_12 = {18: "12.0", 19: "12.1", 20: "12.2", 21: "12.3", 22: "12.4", 23: "12.5", 24: "12.6"}
+_CUPTI_12 |= {25: "12.7", 26: "12.8", 27: "12.9", 28: "12.9"}
+_VARIABLES = (
+    *(f"PYNVMLX_{library}_LIBRARY" for library in ("NVML", "CUDA", "CUPTI")),
+    *("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", _ranges.NVTX_VARIABLE),
+)
+
+
+def _nvml_version() -> str:
+    discovery.load_nvml()
+    return nvml.systemGetDriverVersion()
+
+
+def _cuda_version() -> str:
+    return "{}.{}".format(*divmod(discovery.load_cuda() // 10, 100))
+
+
+def _cupti_version() -> str:
+    number = discovery.load_cupti()
+    return _CUPTI_12.get(number) or f"{number // 10000}.{number // 100 % 100}"
+
+
+def _problem(error: Exception) -> str:
+    return str(error).partition(" Tried:")[0]  # The places are listed with their library.
+
+
+def _library(name: Literal["nvml", "cuda", "cupti"], load: Callable[[], str]) -> Findings:
+    version = problem = None
+    try:
+        version = load()
+    except pynvmlx.Error as error:
+        problem = _problem(error)
+    path, attempts = discovery.report(name)
+    tried = [
+        {"path": place, "source": source, "turned_down": reason or None}
+        for place, source, reason in attempts
+    ]
+    return {"path": path, "version": version, "problem": problem, "tried": tried}
+
+
+def _gpus() -> list[Findings]:
+    """Those that CUDA sees, and then those that are hidden from it, whose index is None."""
+    try:
+        visible, known = _devices.devices(), _devices.inventory()
+    except pynvmlx.Error:
+        return []
+    uuids = {gpu.uuid for gpu in visible}
+    hidden = [gpu for gpu in known.gpus + known.instances if gpu.uuid not in uuids]
+    return [
+        *(dataclasses.asdict(gpu) for gpu in visible),
+        *(dataclasses.asdict(gpu) | {"index": None} for gpu in hidden),
+    ]
+
+
+def _try_sampling() -> str:
+    metrics = pynvmlx.metrics("all")
+    names = [metric.name for metric in metrics]
+    with pynvmlx.Sampler("all", hz=1, metrics=names) as sampler:
+        if sampler.stats.errors:
+            raise pynvmlx.Error("Some queries fail. See whether nvidia-smi can read every GPU.")
+    lacking = [metric.name for metric in metrics if not metric.supported]
+    return f"all metrics but {', '.join(lacking)}" if lacking else "all metrics"
+
+
+def _try_tracing() -> str:
+    with pynvmlx.trace() as trace:
+        pass
+    if len(trace.devices) == 0:
+        raise pynvmlx.Error("CUDA sees no GPU. Check CUDA_VISIBLE_DEVICES and the job's GPUs.")
+    return "CUPTI attaches"
+
+
+def _try_nvtx() -> str:
+    if not pynvmlx.enable_nvtx():
+        raise pynvmlx.Error(
+            f"Another tool is hooked in. Unset {_ranges.NVTX_VARIABLE} to see other libraries' "
+            "ranges; pynvmlx.annotate works either way."
+        )
+    return "no other tool is hooked in"
+
+
+def _check(attempt: Callable[[], str]) -> Findings:
+    try:
+        return {"works": True, "detail": attempt()}
+    except (pynvmlx.Error, ValueError) as error:
+        return {"works": False, "detail": _problem(error)}
+
+
+def examine() -> Findings:
+    return {
+        "versions": {
+            "pynvmlx": pynvmlx.__version__,
+            "python": platform.python_version(),
+            "numpy": np.__version__,
+        },
+        "core": discovery.core_path(),
+        "environment": {name: os.environ[name] for name in _VARIABLES if name in os.environ},
+        "libraries": {
+            "nvml": _library("nvml", _nvml_version),
+            "cuda": _library("cuda", _cuda_version),
+            "cupti": _library("cupti", _cupti_version),
+        },
+        "gpus": _gpus(),
+        "checks": {
+            "sampling": _check(_try_sampling),
+            "tracing": _check(_try_tracing),
+            "nvtx": _check(_try_nvtx),
+        },
+    }
+
+
+def _wrapped(text: str, first: str, rest: str) -> list[str]:
+    return textwrap.wrap(
+        text,
+        100,
+        initial_indent=first,
+        subsequent_indent=rest,
+        break_on_hyphens=False,
+        break_long_words=False,
+    )
+
+
+def _library_lines(title: str, library: Findings) -> list[str]:
+    if library["path"]:
+        lines = [f"{title} {library['version']}: {library['path']}"]
+    else:
+        lines = [f"{title}: not usable", *_wrapped(library["problem"], "  ", "  ")]
+    empty: dict[str, list[str]] = {}
+    for attempt in library["tried"]:
+        if attempt["turned_down"] == "not here":
+            empty.setdefault(attempt["source"], []).append(attempt["path"])
+        else:
+            verdict = attempt["turned_down"] or "chosen"
+            lines.append(f"  {attempt['path']} ({attempt['source']}): {verdict}")
+    for source, folders in empty.items():
+        lines += _wrapped(", ".join(folders), f"  not in {source}: ", "      ")
+    return lines
+
+
+def _lines(findings: Findings) -> list[str]:
+    lines = [", ".join(f"{name} {version}" for name, version in findings["versions"].items())]
+    lines.append(f"core: {findings['core']}")
+    lines += [f"{name}={value}" for name, value in findings["environment"].items()]
+    for name, library in findings["libraries"].items():
+        lines += ["", *_library_lines(_TITLES[name], library)]
+    lines += ["", "  CUDA  NVML  GPU" if findings["gpus"] else "No GPU was found."]
+    for gpu in findings["gpus"]:
+        index = "hidden" if gpu["index"] is None else gpu["index"]
+        identity = f"{gpu['name']}, {gpu['uuid']}, {gpu['pci_bus_id']}"
+        lines.append(f"{index:>6}{gpu['nvml_index']:>6}  {identity}")
+    lines.append("")
+    for name, check in findings["checks"].items():
+        verdict = "works" if check["works"] else "DOES NOT WORK"
+        lines += _wrapped(f"{verdict}: {check['detail']}", f"{name:<10}", " " * 10)
+    return lines
+
+
+def run(arguments: argparse.Namespace) -> int:
+    findings = examine()
+    if arguments.json:
+        print(json.dumps(findings, indent=2))
+    else:
+        print("\n".join(as_text(line).plain for line in _lines(findings)))
+    return 0 if all(findings["checks"][name]["works"] for name in ("sampling", "tracing")) else 1

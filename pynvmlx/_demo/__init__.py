@@ -1,0 +1,1 @@
+"""The workload of `pynvmlx demo`, and a recording of it."""

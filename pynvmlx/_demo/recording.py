@@ -1,0 +1,48 @@
+"""The demo as it ran on an H100. `python -m pynvmlx._demo.recording FILE` records it afresh.
+
+The file is no format for users' recordings: it only has to suit the code that ships with it.
+"""
+
+import json
+import sys
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pynvmlx import _layouts, _tables
+from pynvmlx._trace import Trace
+
+_TABLES = (*_layouts.RECORDED, "samples")
+
+
+def save(trace: Trace, path: str | Path) -> None:
+    """It keeps nothing that identifies the machine."""
+    data = trace._data
+    about = {
+        "start_ns": data.start_ns,
+        "end_ns": data.end_ns,
+        "names": list(data.names),
+        "losses": data.losses,
+        "gpus": list(trace.devices["name"]),
+    }
+    arrays: dict[str, Any] = {name: data.rows[name] for name in _TABLES}
+    np.savez_compressed(path, about=json.dumps(about), **arrays)
+
+
+def load(path: str | Path = Path(__file__).with_name("h100.npz")) -> Trace:
+    with np.load(path) as stored:
+        about = json.loads(str(stored["about"]))
+        data = _tables.Tables(about["start_ns"], about["end_ns"])
+        data.rows.update({name: stored[name] for name in _TABLES})
+    data.names = _tables.name_array(about["names"])
+    data.losses.update(about["losses"])
+    gpus = [("", "", name, -1) for name in about["gpus"]]
+    data.rows["devices"] = np.array(gpus, _tables.DTYPES["devices"])
+    return Trace(data)
+
+
+if __name__ == "__main__":
+    from pynvmlx._demo import workload
+
+    save(workload.record(workload.open_gpu()), sys.argv[1])

@@ -1,0 +1,47 @@
+"""The package's exceptions and its warning."""
+
+
+class Error(Exception):
+    """The base of every error of pynvmlx but a wrong argument."""
+
+    __module__ = "pynvmlx"
+
+
+class LibraryNotFoundError(Error):
+    """An NVIDIA library is missing. The message lists each place tried and why it failed."""
+
+    __module__ = "pynvmlx"
+
+
+class ProfilerBusyError(Error):
+    """CUPTI is in use in a way that cannot be shared."""
+
+    __module__ = "pynvmlx"
+
+
+class _StatusError(Error):
+    def __init__(self, message: str, status: int, function: str) -> None:
+        super().__init__(message, status, function)
+        self.status = status
+        self.function = function
+
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
+class NVMLError(_StatusError):
+    """The C function named by `.function` returned the nvmlReturn_t in `.status`."""
+
+    __module__ = "pynvmlx"
+
+
+class CUPTIError(_StatusError):
+    """The C function named by `.function` returned the CUptiResult in `.status`."""
+
+    __module__ = "pynvmlx"
+
+
+class LossWarning(RuntimeWarning):
+    """Something was missed, dropped or overwritten. `Sampler.stats` or `Trace.losses` counts it."""
+
+    __module__ = "pynvmlx"

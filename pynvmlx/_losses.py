@@ -1,0 +1,44 @@
+"""Tell the user, once, of each kind of loss."""
+
+import os
+import sys
+import warnings
+from collections.abc import Mapping
+
+from pynvmlx._errors import LossWarning
+
+#: Each key of `Trace.losses`, and what to say of it.
+KINDS = {
+    "dropped": "{} records were dropped for want of buffer memory",
+    "no_timestamps": "{} records came without times, as CUPTI's buffers on the GPU had run out",
+    "unfinished": "{} pieces of GPU work had not finished (see Trace.unfinished; raise timeout)",
+    "over_max_bytes": "{} rows did not fit (raise max_bytes, or read more often)",
+    "host_events": "{} launches or ranges came faster than they could be noted",
+    "samples_missed": "{} ticks were missed (lower hz, or leave a CPU core free)",
+    "samples_overwritten": "{} samples were overwritten unread (raise max_bytes, or read sooner)",
+    "sample_errors": "{} NVML queries failed, and their values are NaN",
+}
+
+
+def warn_at_caller(message: str, category: type[Warning]) -> None:
+    """Warn, naming the nearest line outside this package."""
+    package = os.path.dirname(__file__) + os.sep
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_code.co_filename.startswith(package):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(f"pynvmlx: {message}", category, stacklevel=level)
+
+
+def describe(losses: Mapping[str, int]) -> list[str]:
+    return [KINDS[kind].format(f"{count:,}") for kind, count in losses.items() if count]
+
+
+class LossReporter:
+    def __init__(self) -> None:
+        self._reported: set[str] = set()
+
+    def report(self, losses: Mapping[str, int]) -> None:
+        new = {k: count for k, count in losses.items() if count and k not in self._reported}
+        self._reported.update(new)
+        if new:
+            warn_at_caller("; ".join(describe(new)), LossWarning)

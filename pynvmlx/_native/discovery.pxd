@@ -1,0 +1,1 @@
+cpdef share_import_path()

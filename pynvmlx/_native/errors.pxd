@@ -1,0 +1,2 @@
+cdef extern from "pynvmlx/_native/errors.h" namespace "pynvmlx":
+    void raise_python_error()

@@ -1,0 +1,132 @@
+"""The core's tracer, and its ranges."""
+
+from collections import namedtuple
+
+from libc.stdint cimport int64_t
+from libcpp cimport bool
+from libcpp.string cimport string
+
+from pynvmlx._native.discovery cimport share_import_path
+from pynvmlx._native.errors cimport raise_python_error
+from pynvmlx._native.memory cimport adopt
+
+
+cdef extern from "tracing/tracer.h" namespace "pynvmlx::tracing" nogil:
+    cdef cppclass TraceOptions:
+        bool api
+        bool allocations
+        bool whole_graphs
+        size_t max_bytes
+
+    cdef enum class Detachment:
+        kWorkInFlight
+        kOtherThreads
+        kWholeGraphs
+        kOldCupti
+
+    cdef cppclass CoreTracer "pynvmlx::tracing::Tracer":
+        CoreTracer(TraceOptions options) except +raise_python_error
+        void close() except +raise_python_error
+        bool wait(int64_t timeout_ns) except +raise_python_error
+        Detachment finish(bool detach) except +raise_python_error
+        TraceData read() except +raise_python_error
+        bool is_inherited()
+
+
+cdef extern from "tracing/host_events.h" namespace "pynvmlx::tracing::host_events" nogil:
+    cdef enum Kind "pynvmlx::tracing::HostEvent::Kind":
+        kStart "pynvmlx::tracing::HostEvent::kStart"
+
+    bool is_open()
+    int64_t note_range(Kind kind, const void* domain, string name)
+    void note_end(int64_t id)
+
+
+cdef extern from "tracing/nvtx_hook.h" namespace "pynvmlx::tracing" nogil:
+    int c_nvtx_clients "pynvmlx::tracing::nvtx_clients"()
+
+
+Batch = namedtuple("Batch", "start_ns end_ns tables new_names losses")
+
+
+cdef object unpack(TraceData& data):
+    tables = {
+        "kernels": adopt(data.kernels),
+        "memcpys": adopt(data.memcpys),
+        "memsets": adopt(data.memsets),
+        "api": adopt(data.api),
+        "ranges": adopt(data.ranges),
+        "allocations": adopt(data.allocations),
+        "unfinished": adopt(data.unfinished),
+        "other_ranges": adopt(data.other_ranges),
+    }
+    names = [name.decode("utf-8", "replace") for name in data.new_names]
+    return Batch(data.start_ns, data.end_ns, tables, names, data.losses)
+
+
+def start_range(str name not None):
+    """The id to end it with; 0 if nothing is being traced."""
+    if not is_open():
+        return 0
+    return note_range(kStart, NULL, <string>name.encode("utf-8", "backslashreplace"))
+
+
+def end_range(int64_t id):
+    note_end(id)
+
+
+def nvtx_clients():
+    return c_nvtx_clients()
+
+
+cdef class Tracer:
+    cdef CoreTracer* core
+    cdef object __weakref__
+
+    def __cinit__(self, *, api, allocations, whole_graphs, max_bytes):
+        cdef TraceOptions options
+        options.api = api
+        options.allocations = allocations
+        options.whole_graphs = whole_graphs
+        options.max_bytes = max_bytes
+        share_import_path()
+        with nogil:
+            self.core = new CoreTracer(options)
+
+    def __dealloc__(self):
+        with nogil:
+            del self.core
+
+    @property
+    def is_inherited(self):
+        return self.core.is_inherited()
+
+    def close(self):
+        with nogil:
+            self.core.close()
+
+    def wait(self, int64_t timeout_ns):
+        with nogil:
+            is_complete = self.core.wait(timeout_ns)
+        return is_complete
+
+    def finish(self, bool detach):
+        """Why CUPTI could not be finalized although that was wanted, or None."""
+        cdef Detachment outcome
+        with nogil:
+            outcome = self.core.finish(detach)
+        if outcome == Detachment.kWorkInFlight:
+            return "work_in_flight"
+        if outcome == Detachment.kOtherThreads:
+            return "other_threads"
+        if outcome == Detachment.kWholeGraphs:
+            return "whole_graphs"
+        if outcome == Detachment.kOldCupti:
+            return "old_cupti"
+        return None
+
+    def read(self):
+        cdef TraceData data
+        with nogil:
+            data = self.core.read()
+        return unpack(data)

@@ -1,0 +1,74 @@
+"""The dtypes of the tables, and a trace's tables as plain data."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pynvmlx import _layouts, _losses
+
+Table = NDArray[np.void]
+Names = NDArray[np.object_]
+
+
+def sample_dtype(metrics: Sequence[str]) -> np.dtype[np.void]:
+    return np.dtype([*_layouts.SAMPLE_KEYS, *((name, "f8") for name in metrics)])
+
+
+DTYPES = {
+    name: np.dtype(list(layout))
+    for name, layout in (_layouts.RECORDED | _layouts.DESCRIPTIVE).items()
+}
+DTYPES["unfinished"] = DTYPES["kernels"]
+DTYPES["samples"] = sample_dtype(())
+
+#: The tables of GPU work, which share their first columns.
+WORK = ("kernels", "memcpys", "memsets")
+
+_MEMORY_KINDS = "pageable pinned device array managed device_static managed_static"
+_DIRECTIONS = (
+    "host_to_device device_to_host host_to_array array_to_host array_to_array array_to_device "
+    "device_to_array device_to_device host_to_host peer_to_peer"
+)
+
+#: The words for the columns that hold one of CUPTI's enumerations, which count from 1.
+LABELS = {
+    "direction": _DIRECTIONS.split(),
+    **{column: _MEMORY_KINDS.split() for column in ("src_kind", "dst_kind", "memory_kind")},
+}
+
+
+def empty(name: str) -> Table:
+    return np.empty(0, DTYPES[name])
+
+
+def from_memory(memory: Any, dtype: np.dtype[np.void]) -> Table:
+    """A table over memory that the core has handed over; nothing is copied."""
+    return np.frombuffer(memory, dtype)
+
+
+def name_array(names: Sequence[str]) -> Names:
+    return np.array(names, dtype=object)
+
+
+def from_columns(**columns: NDArray[Any]) -> Table:
+    dtype = [(name, values.dtype) for name, values in columns.items()]
+    table = np.empty(len(next(iter(columns.values()))), dtype)
+    for name, values in columns.items():
+        table[name] = values
+    return table
+
+
+@dataclass
+class Tables:
+    """All that is known of one stretch of time."""
+
+    start_ns: int = 0
+    end_ns: int = 0
+    rows: dict[str, Table] = field(default_factory=lambda: {name: empty(name) for name in DTYPES})
+    names: Names = field(default_factory=lambda: name_array([]))
+    losses: dict[str, int] = field(default_factory=lambda: dict.fromkeys(_losses.KINDS, 0))
+    #: Ranges that own work here, but ended in an earlier stretch or have yet to end.
+    other_ranges: Table = field(default_factory=lambda: empty("ranges"))

@@ -1,0 +1,139 @@
+"""The result of tracing."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Literal
+
+import numpy as np
+
+from pynvmlx import _arguments, _tables
+from pynvmlx._analysis import busy, summaries
+from pynvmlx._errors import Error
+from pynvmlx._tables import Names, Table
+
+if TYPE_CHECKING:
+    import pandas
+
+
+class Trace:
+    """What the GPU did, as NumPy tables that the caller owns.
+
+    It comes from `pynvmlx.trace()` or a `Tracer`. docs/tables.md lists every column.
+    """
+
+    def __init__(self, _tables: _tables.Tables | None = None) -> None:
+        self._filled = _tables
+
+    @property
+    def _data(self) -> _tables.Tables:
+        if self._filled is None:
+            raise Error(
+                "A Trace is filled when its with block ends. To read while tracing, use "
+                "pynvmlx.Tracer and its read()."
+            )
+        return self._filled
+
+    @property
+    def kernels(self) -> Table:
+        """The kernels that finished, sorted by `start_ns`."""
+        return self._data.rows["kernels"]
+
+    @property
+    def memcpys(self) -> Table:
+        return self._data.rows["memcpys"]
+
+    @property
+    def memsets(self) -> Table:
+        return self._data.rows["memsets"]
+
+    @property
+    def unfinished(self) -> Table:
+        """The kernels that were still running or queued when waiting ended; `end_ns` is -1."""
+        return self._data.rows["unfinished"]
+
+    @property
+    def api(self) -> Table:
+        """CUDA runtime and driver calls, with `api=True`."""
+        return self._data.rows["api"]
+
+    @property
+    def ranges(self) -> Table:
+        """Ranges from `annotate` and NVTX. One that outlasted tracing has an `end_ns` of -1."""
+        return self._data.rows["ranges"]
+
+    @property
+    def allocations(self) -> Table:
+        """Allocations and frees, with `allocations=True`."""
+        return self._data.rows["allocations"]
+
+    @property
+    def samples(self) -> Table:
+        """The rows of a `Sampler`, with `hz` or `metrics`."""
+        return self._data.rows["samples"]
+
+    @property
+    def processes(self) -> Table:
+        """What the `process` columns index."""
+        return self._data.rows["processes"]
+
+    @property
+    def devices(self) -> Table:
+        """What the `device` columns index, in CUDA's order."""
+        return self._data.rows["devices"]
+
+    @property
+    def names(self) -> Names:
+        """What the `name_id` columns index: readable names of kernels, calls and ranges."""
+        return self._data.names
+
+    @property
+    def losses(self) -> dict[str, int]:
+        """The count of each kind of loss; all are 0 if the trace is whole."""
+        return self._data.losses
+
+    def summary(self, by: Literal["kernel", "range", "api"] = "kernel") -> Table:
+        """A row for each name, with `name`, `count` and `total_ns` first, longest first."""
+        return summaries.BY[_arguments.one_of("summary", by, summaries.BY)](self._data)
+
+    def busy(self, hz: float = 1000) -> Table:
+        """For each interval and each GPU that was used, the percent of it in which kernels ran.
+
+        NCCL's kernels spin while they wait, so they count as `communication`, not as `busy`.
+        """
+        rate = _arguments.real("hz", hz)
+        if not 0 < rate <= 1e9:
+            raise ValueError(f"hz must be more than 0 and at most 1e9, not {hz!r}")
+        return busy.timeline(self._data, rate)
+
+    def to_pandas(self, table: str = "kernels") -> pandas.DataFrame:
+        """A table as a DataFrame, with `name`, `duration_ns` and words for the kinds."""
+        rows = self._data.rows[_arguments.one_of("table", table, _tables.DTYPES)]
+        try:
+            import pandas
+        except ImportError as error:
+            raise ImportError("to_pandas needs pandas: pip install pandas") from error
+        frame = pandas.DataFrame(rows)
+        if "name_id" in frame:
+            frame.insert(0, "name", self.names[rows["name_id"]])
+        if "end_ns" in frame:
+            durations = rows["end_ns"] - rows["start_ns"]
+            frame["duration_ns"] = np.where(rows["end_ns"] < 0, -1, durations)
+        for column in _tables.LABELS.keys() & set(frame.columns):
+            words = _tables.LABELS[column]
+            codes = np.where(
+                (rows[column] > 0) & (rows[column] <= len(words)), rows[column] - 1, -1
+            )
+            frame[column] = pandas.Categorical.from_codes(codes, words)
+        return frame
+
+    def __repr__(self) -> str:
+        if self._filled is None:
+            return "<Trace, still recording>"
+        counts = [
+            f"{len(rows):,} {name}"
+            for name, rows in self._filled.rows.items()
+            if name == "kernels" or (len(rows) and name not in ("processes", "devices"))
+        ]
+        if lost := sum(self.losses.values()):
+            counts.append(f"{lost:,} losses")
+        return f"<Trace: {', '.join(counts)}>"
