@@ -1,0 +1,88 @@
+"""Tests run on the simulated driver, or with --gpu on the real one.
+
+A test with neither marker holds on both, which keeps the simulation honest.
+"""
+
+import itertools
+import os
+
+import pytest
+from support import simulation
+from support.gpu import Gpu
+
+import pynvmlx
+from pynvmlx import _tracing
+
+
+def pytest_addoption(parser):
+    parser.addoption("--gpu", action="store_true", help="use the real driver and GPU 0")
+
+
+def _why_no_gpu():
+    try:
+        return None if pynvmlx.devices() else "CUDA sees no GPU"
+    except pynvmlx.Error as error:
+        return str(error).partition(". ")[0]
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--gpu"):
+        for item in items:
+            if item.get_closest_marker("gpu"):
+                item.add_marker(pytest.mark.skip(reason="needs a GPU: make test-gpu"))
+        return
+    if reason := _why_no_gpu():
+        raise pytest.UsageError(f"--gpu needs a GPU: {reason}")
+    simulated = [item for item in items if item.get_closest_marker("simulated")]
+    config.hook.pytest_deselected(items=simulated)
+    items[:] = [item for item in items if item not in simulated]
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _driver(request, tmp_path_factory):
+    if request.config.getoption("--gpu"):
+        return
+    script = tmp_path_factory.mktemp("simulation") / "machine"
+    script.write_bytes(simulation.render(simulation.machine()))
+    os.environ.update(simulation.variables(), PYNVMLX_SIMULATION=str(script))
+    for name in "CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "NVTX_INJECTION64_PATH":
+        os.environ.pop(name, None)
+
+
+@pytest.fixture(autouse=True)
+def _forget_warnings():
+    _tracing._reasons_given.clear()
+
+
+@pytest.fixture
+def sim(request):
+    assert request.node.get_closest_marker("simulated"), "mark the test as simulated"
+    libraries = simulation.Simulation()
+    libraries.reset()
+    yield libraries
+    libraries.reset()
+
+
+@pytest.fixture
+def scripted(tmp_path):
+    """The variables that give a child a simulated machine of its own."""
+    numbers = itertools.count()
+
+    def write(changes=(), gpus=2):
+        path = tmp_path / f"machine-{next(numbers)}"
+        path.write_bytes(simulation.render(simulation.machine(gpus) | dict(changes)))
+        return {"PYNVMLX_SIMULATION": path}
+
+    return write
+
+
+@pytest.fixture(scope="session")
+def _gpu(_driver):
+    return Gpu()
+
+
+@pytest.fixture
+def gpu(_gpu):
+    _gpu.make_current()
+    yield _gpu
+    _gpu.synchronize()

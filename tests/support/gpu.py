@@ -1,0 +1,102 @@
+"""A known workload that runs the same on a real GPU and on the simulated one."""
+
+import contextlib
+import ctypes
+import threading
+
+from pynvmlx._demo.driver import Driver
+
+MILLISECOND = 1_000_000
+SPIN = "spin(long long)"
+
+# Each kernel lasts as many nanoseconds as its argument says.
+_KERNEL = """
+.visible .entry %s(.param .s64 duration) {
+    .reg .pred %%early;
+    .reg .s64 %%end, %%now;
+    ld.param.s64 %%end, [duration];
+    mov.u64 %%now, %%globaltimer;
+    add.s64 %%end, %%end, %%now;
+WAIT:
+    mov.u64 %%now, %%globaltimer;
+    setp.lt.s64 %%early, %%now, %%end;
+    @%%early bra WAIT;
+    ret;
+}"""
+_NAMES = {"spin": "_Z4spinx", "f": "f", "nccl": "ncclDevKernel_AllReduce_Sum_f32_RING_LL"}
+_PTX = ".version 7.0\n.target sm_50\n.address_size 64\n"
+_PTX += "".join(_KERNEL % name for name in _NAMES.values())
+
+
+class Gpu(Driver):
+    def __init__(self, index=0):
+        super().__init__(index)
+        self._kernels = dict(zip(_NAMES, self.load(_PTX.encode(), *_NAMES.values()), strict=True))
+        # A kernel's first launch loads it, which waits for whatever is running.
+        for name in _NAMES:
+            self.spin(name=name)
+        self.synchronize()
+
+    def spin(self, ns=1000, *, name="spin", grid=(1, 1, 1), block=(1, 1, 1), shared=0, stream=None):
+        self.launch(self._kernels[name], grid, block, [ctypes.c_longlong(ns)], shared, stream)
+
+    def synchronize(self, stream=None):
+        if stream:
+            self.call("cuStreamSynchronize", stream)
+        else:
+            self.call("cuCtxSynchronize")
+
+    def stream(self):
+        non_blocking = 1
+        return self.create("cuStreamCreate", non_blocking)
+
+    def free(self, address):
+        self.call("cuMemFree_v2", address)
+
+    def begin_capture(self, stream):
+        self.call("cuStreamBeginCapture_v2", stream, 0)
+
+    def end_capture(self, stream):
+        graph = ctypes.c_void_p()
+        self.call("cuStreamEndCapture", stream, ctypes.byref(graph))
+        return self.create("cuGraphInstantiateWithFlags", graph, ctypes.c_ulonglong(0))
+
+    def graph(self, stream, kernels=3, ns=1000):
+        """Node n has a grid of n + 1."""
+        self.begin_capture(stream)
+        for node in range(kernels):
+            self.spin(ns, grid=(node + 1, 1, 1), stream=stream)
+        return self.end_capture(stream)
+
+    def replay(self, graph, stream):
+        self.call("cuGraphLaunch", graph, stream)
+
+    @contextlib.contextmanager
+    def another_thread_launching(self):
+        started, stop = threading.Event(), threading.Event()
+
+        def launch():
+            self.make_current()
+            stream = self.stream()
+            while not stop.is_set():
+                for _ in range(5):
+                    self.spin(name="f", stream=stream)
+                self.synchronize(stream)
+                started.set()
+
+        thread = threading.Thread(target=launch)
+        thread.start()
+        started.wait()
+        try:
+            yield
+        finally:
+            stop.set()
+            thread.join()
+
+
+def names(trace, table="kernels"):
+    return list(trace.names[getattr(trace, table)["name_id"]])
+
+
+def durations(rows):
+    return rows["end_ns"] - rows["start_ns"]

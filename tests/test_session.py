@@ -1,0 +1,326 @@
+"""Sharing CUPTI, letting go of it, and doing no harm."""
+
+import ctypes
+import gc
+import signal
+import time
+
+import pytest
+from support import children
+from support.gpu import MILLISECOND, SPIN, names
+
+import pynvmlx
+from pynvmlx import cupti
+from pynvmlx._native import discovery
+
+STAYS_ATTACHED = "CUPTI stays attached"
+
+
+class OtherProfiler:
+    def __init__(self):
+        discovery.load_cupti()
+        self.library = ctypes.CDLL(discovery.report("cupti")[0])
+        self.handle = ctypes.c_void_p()
+        self.callback = ctypes.CFUNCTYPE(None)(lambda: None)
+
+    def subscribe(self):
+        return self.library.cuptiSubscribe(ctypes.byref(self.handle), self.callback, None)
+
+    def unsubscribe(self):
+        return self.library.cuptiUnsubscribe(self.handle)
+
+
+def test_traces_nest_and_overlap_each_with_its_own_options(gpu):
+    with pynvmlx.trace() as outer:
+        gpu.spin(grid=(1, 1, 1))
+        with pynvmlx.trace(api=True) as inner:
+            gpu.spin(grid=(2, 1, 1))
+        gpu.spin(grid=(3, 1, 1))
+        later = pynvmlx.Tracer().start()
+        gpu.spin(grid=(4, 1, 1))
+    gpu.spin(grid=(5, 1, 1))
+    grids = [list(t.kernels["grid_x"]) for t in (outer, inner, later.stop())]
+    assert grids == [[1, 2, 3, 4], [2], [4, 5]]
+    assert (names(outer, "api"), names(inner, "api")) == ([], ["cuLaunchKernel"])
+
+
+def test_hundreds_of_traces_back_to_back_lose_nothing(gpu):
+    for index in range(200):
+        with pynvmlx.trace() as t:
+            gpu.spin(grid=(index + 1, 1, 1))
+        assert list(t.kernels["grid_x"]) == [index + 1]
+
+
+@pytest.mark.filterwarnings(f"ignore:.*{STAYS_ATTACHED}")
+def test_hundreds_of_traces_while_other_threads_launch_lose_nothing(gpu):
+    stream = gpu.stream()
+    with gpu.another_thread_launching(), gpu.another_thread_launching():
+        for _ in range(200):
+            with pynvmlx.trace() as t:
+                gpu.spin(stream=stream)
+                gpu.spin(stream=stream)
+            assert names(t).count(SPIN) == 2
+            assert not any(t.losses.values())
+    cupti.finalize()
+
+
+def test_another_profiler_gets_a_clear_error_and_is_unharmed(gpu):
+    other = OtherProfiler()
+    assert other.subscribe() == 0
+    try:
+        for attempt in pynvmlx.Tracer().start, cupti.finalize:
+            with pytest.raises(pynvmlx.ProfilerBusyError, match="Another profiler holds CUPTI"):
+                attempt()
+        assert OtherProfiler().subscribe() == 39
+    finally:
+        assert other.unsubscribe() == 0
+    with pynvmlx.trace() as t:
+        gpu.spin()
+    assert names(t) == [SPIN]
+
+
+@pytest.mark.parametrize("detach", [True, False])
+def test_another_profiler_can_follow_and_finds_cuptis_defaults(gpu, detach):
+    with pynvmlx.trace(detach=detach):
+        gpu.spin()
+    other = OtherProfiler()
+    assert other.subscribe() == 0
+    zeroed_buffers, value = 5, ctypes.c_uint8(9)
+    size = ctypes.byref(ctypes.c_size_t(1))
+    other.library.cuptiActivityGetAttribute(zeroed_buffers, size, ctypes.byref(value))
+    other.unsubscribe()
+    cupti.finalize()
+    assert value.value == 0
+
+
+def test_tracer_that_is_dropped_lets_go(gpu):
+    pynvmlx.Tracer().start()
+    gc.collect()
+    other = OtherProfiler()
+    assert other.subscribe() == 0
+    other.unsubscribe()
+    cupti.finalize()
+
+
+def test_kernel_that_does_not_end_is_listed_and_holds_nothing_back():
+    child = children.run(
+        """
+        from support.gpu import Gpu, SPIN, names
+        gpu = Gpu()
+        stuck, free = gpu.stream(), gpu.stream()
+        for attempt in range(2):
+            with pynvmlx.trace(timeout=0.3) as t, pynvmlx.annotate("collective"):
+                if attempt == 0:
+                    gpu.spin(100 * 10**9, name="nccl", stream=stuck)
+                    gpu.spin(name="f", stream=stuck)
+                gpu.spin(stream=free)
+                gpu.synchronize(free)
+            assert names(t) == [SPIN]
+            assert [name[:4] for name in names(t, "unfinished")] == ["nccl", "f"][2 * attempt :]
+            assert t.losses["unfinished"] == sum(t.losses.values()) == len(t.unfinished)
+            assert (t.unfinished["end_ns"] == -1).all()
+            assert (t.unfinished["range_id"] == t.ranges["id"][0]).all()
+        sys.stderr.flush()
+        os._exit(0)  # The driver's own clean-up would wait for the kernel.
+        """,
+        timeout=60,
+    )
+    assert "2 pieces of GPU work had not finished" in child.stderr
+    assert child.stderr.count(STAYS_ATTACHED) == 1
+
+
+def test_ctrl_c_ends_the_wait_and_keeps_the_rows():
+    child = children.start(
+        """
+        import signal
+        from support.gpu import Gpu, SPIN, names
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        gpu = Gpu()
+        try:
+            with pynvmlx.trace(timeout=float("inf")) as t:
+                gpu.spin()
+                gpu.synchronize()
+                gpu.spin(100 * 10**9, name="f")
+                print(flush=True)
+        except KeyboardInterrupt:
+            assert (names(t), names(t, "unfinished")) == ([SPIN], ["f"])
+            os._exit(7)
+        """
+    )
+    child.stdout.readline()
+    time.sleep(0.3)
+    child.send_signal(signal.SIGINT)
+    children.finish(child, status=7, timeout=60)
+
+
+def test_forking_while_tracing_neither_hangs_nor_duplicates():
+    children.run(
+        """
+        import subprocess, pytest
+        from support.gpu import Gpu
+        gpu = Gpu()
+        with pynvmlx.trace(hz=1000) as t, pynvmlx.annotate("step"):
+            for _ in range(5):
+                gpu.spin()
+                if os.fork() == 0:
+                    with pynvmlx.annotate("child"), pytest.raises(pynvmlx.Error, match="spawn"):
+                        pynvmlx.Tracer().start()
+                    sys.exit()  # Through the with block, and all of Python's clean-up.
+                assert os.wait()[1] == 0
+                subprocess.run(["true"], check=True, preexec_fn=lambda: None)
+            gpu.spin()
+        assert (len(t.kernels), len(t.ranges)) == (6, 1)
+        """
+    )
+
+
+@pytest.mark.parametrize("ending", ["sys.exit(3)", "ctypes.CDLL(None).exit(3)"])
+def test_program_that_exits_while_tracing_keeps_its_status(ending):
+    child = children.run(
+        f"""
+        import ctypes
+        from support.gpu import Gpu
+        gpu, tracer = Gpu(), pynvmlx.Tracer(api=True, hz=1000).start()
+        gpu.spin(10**8)
+        {ending}
+        """,
+        status=3,
+    )
+    assert child.stderr == ""
+
+
+def test_trace_may_begin_before_cuda_and_need_not_use_it():
+    children.run(
+        """
+        from support.gpu import Gpu
+        with pynvmlx.trace() as t:
+            pass
+        assert len(t.kernels) == 0 and len(t.devices) > 0
+        with pynvmlx.trace() as t:
+            Gpu()
+        assert len(t.kernels) == 3
+        """
+    )
+
+
+@pytest.mark.simulated
+class TestDetaching:
+    @pytest.fixture(autouse=True)
+    def _leave_cupti_clean(self, gpu):
+        yield
+        cupti.finalize()
+
+    def test_cupti_is_finalized_once_when_the_last_trace_stops(self, gpu, sim):
+        with pynvmlx.trace():
+            with pynvmlx.trace(api=True, allocations=True):
+                gpu.spin()
+            assert sim.calls("cuptiFinalize") == 0
+            assert not sim.enabled_kinds() & {
+                cupti.ACTIVITY_KIND_DRIVER,
+                cupti.ACTIVITY_KIND_MEMORY2,
+            }
+        assert sim.calls("cuptiFinalize") == 1
+
+    def test_without_detach_the_kinds_are_only_switched_off(self, gpu, sim):
+        with pynvmlx.trace(detach=False):
+            gpu.spin()
+        assert (sim.calls("cuptiFinalize"), sim.enabled_kinds()) == (0, set())
+
+    def test_thread_that_has_fallen_silent_does_not_prevent_it(self, gpu, sim):
+        with pynvmlx.trace(), gpu.another_thread_launching():
+            pass
+        assert sim.calls("cuptiFinalize") == 1
+
+    def test_work_that_was_given_up_prevents_it_until_its_stream_moves_on(self, gpu, sim):
+        with pytest.warns(RuntimeWarning), pynvmlx.trace(timeout=0):
+            gpu.spin(500 * MILLISECOND)
+        with pynvmlx.trace():
+            pass
+        assert sim.calls("cuptiFinalize") == 0
+        with pynvmlx.trace():
+            gpu.spin()
+        assert sim.calls("cuptiFinalize") == 1
+
+    def test_failure_to_start_leaves_nothing_behind(self, gpu, sim):
+        sim.set({f"cuptiActivityEnable.{cupti.ACTIVITY_KIND_MEMORY2}.status": 14})
+        with pytest.raises(pynvmlx.CUPTIError, match="NOT_COMPATIBLE") as raised:
+            pynvmlx.Tracer(allocations=True).start()
+        assert (raised.value.status, raised.value.function) == (14, "cuptiActivityEnable")
+        assert sim.enabled_kinds() == set()
+        with pynvmlx.trace() as t:
+            gpu.spin()
+        assert names(t) == [SPIN]
+
+
+@pytest.mark.simulated
+@pytest.mark.parametrize(("version", "disables"), [(130001, True), (26, False)])
+def test_launching_thread_prevents_what_is_unsafe_until_a_quiet_trace(scripted, version, disables):
+    child = children.run(
+        f"""
+        from support.gpu import Gpu
+        from support.simulation import Simulation
+        gpu, sim = Gpu(), Simulation()
+        with gpu.another_thread_launching():
+            # On a loaded machine the other thread may be kept from running, and seem silent.
+            for attempt in range(50):
+                sim.reset()
+                with pynvmlx.trace():
+                    time.sleep(0.05)
+                if sim.calls("cuptiFinalize") == 0:
+                    break
+            assert sim.calls("cuptiFinalize") == 0
+            assert (sim.calls("cuptiActivityDisable") > 0) == {disables}
+        with pynvmlx.trace() as t:
+            gpu.spin()
+        assert (len(t.kernels), sim.calls("cuptiFinalize"), sim.enabled_kinds()) == (1, 1, set())
+        """,
+        **scripted({"cuptiGetVersion": version}),
+    )
+    assert "another thread was launching" in child.stderr
+
+
+@pytest.mark.simulated
+def test_cupti_12_is_not_made_to_wait_for_a_kernel_that_does_not_end(scripted):
+    children.run(
+        """
+        from support.gpu import Gpu
+        gpu = Gpu()
+        with pynvmlx.trace(timeout=0.05) as t:
+            gpu.spin(100 * 10**9)
+        assert len(t.unfinished) == 1
+        """,
+        **scripted({"cuptiGetVersion": 26}),
+    )
+
+
+@pytest.mark.simulated
+def test_cupti_before_12_6_is_never_finalized(scripted):
+    child = children.run(
+        """
+        from support.gpu import Gpu
+        from support.simulation import Simulation
+        gpu, sim = Gpu(), Simulation()
+        with pynvmlx.trace() as t:
+            gpu.spin()
+        assert (len(t.kernels), sim.calls("cuptiFinalize"), sim.enabled_kinds()) == (1, 0, set())
+        """,
+        **scripted({"cuptiGetVersion": 22}),
+    )
+    assert "before 12.6" in child.stderr
+
+
+@pytest.mark.simulated
+@pytest.mark.parametrize(
+    ("library", "advice"),
+    [("libtorch_cuda.so", "TEARDOWN_CUPTI=1"), ("libpynvmlx-9.9.so", "another version of pynvmlx")],
+)
+def test_busy_error_names_the_likely_holder(scripted, tmp_path, library, advice):
+    path = children.compile_c("int nothing;", tmp_path / library)
+    child = children.run(
+        f"import ctypes; ctypes.CDLL({str(path)!r}); pynvmlx.Tracer().start()",
+        status=1,
+        **scripted({"cuptiSubscribe.status": 39}),
+    )
+    holders = child.stderr.partition("The likely holder:\n")[2].splitlines()
+    assert len(holders) == 1
+    assert advice in holders[0]
