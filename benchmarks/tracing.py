@@ -1,0 +1,110 @@
+"""What tracing costs: while it runs, when it stops, afterwards, and at ten million kernels."""
+
+import collections
+import re
+import time
+from pathlib import Path
+
+import numpy as np
+import workloads
+from measuring import alternate, interval, show
+from workers import Worker
+
+import pynvmlx
+
+_ROUNDS, _CALIBRATION_ROUNDS = 40, 20
+_PEER_EVERY = 10  # Their stopping takes up to seconds.
+
+_PEERS = {
+    "cupy_kernels": ["torch.profiler", "Proton"],
+    "torch_training": ["torch.profiler", "Proton"],
+    "jax_loop": ["jax.profiler"],
+    "graph_replay": ["torch.profiler"],
+}
+_WHOLE = 'pynvmlx, graphs="whole"'
+_EARLY_NVTX = "pynvmlx with XLA's ranges"
+_EARLY_WHOLE = f"{_WHOLE} from before CUDA"
+
+
+def overhead(name: str) -> None:
+    """Processes differ by a few percent, so each is first timed untraced against the control."""
+    control, ours = Worker(name), Worker(name)
+    # The label, its process, its tool, and how often it has a turn.
+    entries = [("floor", ours, "floor", 1), ("pynvmlx", ours, "pynvmlx", 1)]
+    entries += [(peer, Worker(name), peer, _PEER_EVERY) for peer in _PEERS[name]]
+    uncalibrated = None
+    if name == "jax_loop":
+        entries.append((_EARLY_NVTX, Worker(name, "nvtx"), "pynvmlx", 4))
+    if name == "graph_replay":
+        uncalibrated = Worker(name, "whole")
+        entries += [(_WHOLE, ours, _WHOLE, 4), (_EARLY_WHOLE, uncalibrated, "untraced", 4)]
+    processes = list(dict.fromkeys([control, *(worker for _, worker, _, _ in entries)]))
+    for worker in processes:
+        worker.wait_until_ready()
+
+    before = collections.defaultdict(list)
+    for _, worker in alternate(processes, _CALIBRATION_ROUNDS):
+        before[worker].append(worker.time().running)
+    during: dict[str, dict[int, float]] = collections.defaultdict(dict)
+    after: dict[str, dict[int, float]] = collections.defaultdict(dict)
+    entries.append(("control", control, "untraced", 1))
+    for number, (label, worker, tool, every) in alternate(entries, _ROUNDS):
+        if number % every == 0:
+            during[label][number] = worker.time(tool).running
+            if label not in ("control", "floor", _WHOLE, _EARLY_WHOLE):
+                after[label][number] = worker.time().running
+    for worker in processes:
+        worker.close()
+
+    def against(label: str, seconds: dict[int, float]) -> list[float]:
+        return [value / during[label][number] for number, value in seconds.items()]
+
+    show("pynvmlx / floor", interval(against("floor", during["pynvmlx"])))
+    for label, worker, _, _ in entries[:-1]:
+        bias = [1.0] if worker is uncalibrated else np.divide(before[worker], before[control])
+        show(f"{label} / untraced", interval(against("control", during[label]), over=bias))
+        if label in after:
+            show("    afterwards", interval(against("control", after[label]), over=bias))
+
+
+def stopping() -> None:
+    """From the end of a block of 100,000 kernels, which have all run, to the records in hand."""
+    workers = {tool: Worker("cupy_kernels") for tool in ("pynvmlx", "torch.profiler")}
+    for worker in workers.values():
+        worker.wait_until_ready()
+    seconds = collections.defaultdict(list)
+    for number, tool in alternate(list(workers), 9):
+        if tool == "pynvmlx" or number % 3 == 0:
+            seconds[tool].append(workers[tool].time(tool, steps=1000).stopping * 1e3)
+    for tool, worker in workers.items():
+        worker.close()
+        show(
+            f"{tool}, ms",
+            f"{interval(seconds[tool], form='{:.1f}')}, most {max(seconds[tool]):.1f}",
+        )
+
+
+def _resident_bytes(field: str) -> int:
+    return 1024 * int(re.findall(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[0])
+
+
+def scale() -> None:
+    """Kernels replayed from a graph, with max_bytes raised."""
+    workload = workloads.graph_replay()
+    with pynvmlx.trace():
+        workload.run()
+    for replays in 1000, 10_000:
+        resident, start = _resident_bytes("VmRSS"), time.perf_counter()
+        with pynvmlx.trace(max_bytes=2**31) as trace:
+            workload.run(replays)
+            ended = time.perf_counter()
+        stopped, count = time.perf_counter(), len(trace.kernels)
+        held, peak = ((_resident_bytes(field) - resident) / count for field in ("VmRSS", "VmHWM"))
+        trace.summary()
+        figures = (
+            f"{count:,} rows, {sum(trace.losses.values())} lost, {held:.1f} B each held "
+            f"({peak:.1f} at the peak); running {ended - start:.2f} s, stopping "
+            f"{stopped - ended:.3f} s, summary {time.perf_counter() - stopped:.3f} s"
+        )
+        print(f"  {replays * 1000:,} kernels: {figures}")
+        del trace

@@ -1,0 +1,80 @@
+"""Programs that are bound by launching, where a profiler's cost shows most."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+
+@dataclass
+class Workload:
+    step: Callable[[], object]
+    wait: Callable[[], object]
+    steps: int  # Enough for about 0.15 s on an H100.
+
+    def run(self, steps: int | None = None) -> None:
+        for _ in range(steps or self.steps):
+            self.step()
+        self.wait()
+
+
+def cupy_kernels() -> Workload:
+    """A step is 100 kernels."""
+    import cupy
+
+    x, y = cupy.ones(1024, "f"), cupy.ones(1024, "f")
+
+    def step() -> None:
+        for _ in range(100):
+            cupy.add(x, y, out=x)
+
+    return Workload(step, cupy.cuda.runtime.deviceSynchronize, 200)
+
+
+def cupy_allocations() -> Workload:
+    from cupy.cuda import runtime
+
+    return Workload(lambda: runtime.free(runtime.malloc(4 << 20)), runtime.deviceSynchronize, 200)
+
+
+def graph_replay() -> Workload:
+    """A step is one replay of 1,000 kernels."""
+    import cupy
+
+    kernels, stream = cupy_kernels(), cupy.cuda.Stream(non_blocking=True)
+    kernels.run(1)
+    with stream:
+        stream.begin_capture()
+        for _ in range(10):
+            kernels.step()
+        graph = stream.end_capture()
+    # The kernels' arrays have to live as long as the graph.
+    return Workload(lambda: (graph.launch(stream), kernels), stream.synchronize, 80)
+
+
+def torch_training() -> Workload:
+    import torch
+
+    layer = torch.nn.TransformerEncoderLayer(256, 4, 1024, batch_first=True)
+    model = torch.nn.TransformerEncoder(layer, 4).cuda()
+    optimizer = torch.optim.AdamW(model.parameters())
+    batch = torch.randn(8, 64, 256, device="cuda")
+
+    def step() -> None:
+        optimizer.zero_grad()
+        model(batch).square().mean().backward()
+        optimizer.step()
+
+    return Workload(step, torch.cuda.synchronize, 12)
+
+
+def jax_loop() -> Workload:
+    import jax
+
+    roll = jax.numpy.roll
+    diffuse = jax.jit(lambda u: u + 0.1 * (roll(u, 1, 0) + roll(u, -1, 0) - 2 * u))
+    state = [jax.numpy.ones((256, 256))]
+
+    def step() -> None:
+        for _ in range(100):
+            state[0] = diffuse(state[0])
+
+    return Workload(step, lambda: state[0].block_until_ready(), 40)
