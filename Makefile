@@ -47,7 +47,7 @@ lint: compile
 	ruff format --check .
 	mypy
 	$(BIN)/python -m mypy.stubtest --mypy-config-file pyproject.toml \
-		--allowlist tests/stubtest-allowlist.txt pynvmlx
+		--allowlist tests/stubtest-allowlist.txt pynvmlx.nvml pynvmlx.cupti pynvmlx._native
 	cython-lint $(CYTHON_FILES)
 	@clang-format --dry-run --Werror $(CPP_FILES)
 

@@ -9,7 +9,7 @@ sys.path.insert(0, str(HERE))
 
 from build_tools import cmake  # noqa: E402
 
-# Packing the source needs no headers, and an isolated build asks what it requires before it has any.
+# Packing the source and reading its metadata need no headers.
 BUILDS = not {"egg_info", "dist_info", "sdist"} & set(sys.argv)
 
 if "bdist_wheel" in sys.argv:

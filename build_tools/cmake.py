@@ -13,7 +13,7 @@ from build_tools.flags import folders_in
 
 def _version() -> str:
     source = (Path(__file__).parent.parent / "pynvmlx/__init__.py").read_text()
-    return re.findall(r'^__version__ = "(.+)"', source, re.MULTILINE)[0]
+    return str(re.findall(r'^__version__ = "(.+)"', source, re.MULTILINE)[0])
 
 
 def arguments() -> list[str]:

@@ -29,8 +29,8 @@ def warn_at_caller(message: str, category: type[Warning]) -> None:
     warnings.warn(f"pynvmlx: {message}", category, stacklevel=level)
 
 
-def describe(losses: Mapping[str, int]) -> list[str]:
-    return [KINDS[kind].format(f"{count:,}") for kind, count in losses.items() if count]
+def describe(kind: str, count: int) -> str:
+    return KINDS[kind].format(f"{count:,}")
 
 
 class LossReporter:
@@ -38,7 +38,7 @@ class LossReporter:
         self._reported: set[str] = set()
 
     def report(self, losses: Mapping[str, int]) -> None:
-        new = {k: count for k, count in losses.items() if count and k not in self._reported}
-        self._reported.update(new)
-        if new:
-            warn_at_caller("; ".join(describe(new)), LossWarning)
+        for kind, count in losses.items():
+            if count and kind not in self._reported:
+                self._reported.add(kind)
+                warn_at_caller(describe(kind, count), LossWarning)

@@ -159,7 +159,7 @@ def test_past_max_bytes_the_oldest_rows_are_overwritten_counted_and_warned_of_on
     more_ticks(sampler, 300)
     with pytest.warns(pynvmlx.LossWarning, match="overwritten") as caught:
         sampler.stop()
-    assert caught[0].filename == __file__
+    assert {warning.filename for warning in caught} == {__file__}
     rows = sampler.read()
     assert rows.nbytes == 8000
     assert rows[-1:].tobytes() == sampler.latest().tobytes()

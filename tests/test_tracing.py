@@ -143,7 +143,7 @@ def test_busy_tells_communication_from_computing(gpu):
 
 
 def test_block_that_raises_passes_it_on_and_keeps_what_ran(gpu):
-    with pytest.raises(KeyError, match="mine"), pynvmlx.trace() as t:  # noqa: PT012
+    with pytest.raises(KeyError, match="mine"), pynvmlx.trace() as t:
         gpu.spin()
         raise KeyError("mine")
     assert names(t) == [SPIN]

@@ -41,7 +41,7 @@ def timeline(tables: Tables, hz: float) -> Table:
     edges = first + np.append(offsets[offsets < length], length)
 
     is_nccl = np.zeros(len(tables.names), bool)
-    for name_id in np.unique(kernels["name_id"]):
+    for name_id in np.unique(kernels["name_id"]).tolist():
         is_nccl[name_id] = _COMMUNICATION.match(tables.names[name_id]) is not None
     communicates = is_nccl[kernels["name_id"]]
 

@@ -30,8 +30,8 @@ def save(trace: Trace, path: str | Path) -> None:
     np.savez_compressed(path, about=json.dumps(about), **arrays)
 
 
-def load(path: str | Path = Path(__file__).with_name("h100.npz")) -> Trace:
-    with np.load(path) as stored:
+def load() -> Trace:
+    with np.load(Path(__file__).with_name("h100.npz")) as stored:
         about = json.loads(str(stored["about"]))
         data = _tables.Tables(about["start_ns"], about["end_ns"])
         data.rows.update({name: stored[name] for name in _TABLES})

@@ -106,4 +106,5 @@ def print_summary(trace: Trace, console: Console) -> None:
     sample_headers = "GPU", "Mean", "Least", "Most", "Metric"
     title = f"Samples ({len(trace.samples):,})"
     _print_table(console, sample_headers, _sample_rows(trace), title=title)
-    console.print("\nLosses: " + ("; ".join(_losses.describe(trace.losses)) or "none"))
+    losses = [_losses.describe(kind, count) for kind, count in trace.losses.items() if count]
+    console.print("\nLosses: " + ("; ".join(losses) or "none"))

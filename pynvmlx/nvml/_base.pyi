@@ -1,11 +1,12 @@
 from typing import Any
 
-from typing_extensions import disjoint_base
+from typing_extensions import Never, disjoint_base
 
 __all__ = ["Device"]
 
 @disjoint_base
 class Device:
+    def __init__(self, *args: Never, **kwargs: Never) -> None: ...
     @property
     def ptr(self) -> int: ...
 

@@ -70,7 +70,7 @@ def deviceGetMemoryInfo(Device device not None) -> Memory:
 
 
 def deviceGetPcieThroughput(Device device not None, unsigned int counter) -> int:
-    """Traffic in one PCIE_UTIL_* direction, in KiB/s. Blocks 20 ms (nvmlDeviceGetPcieThroughput)."""
+    """KiB/s in one PCIE_UTIL_* direction. It blocks for 20 ms (nvmlDeviceGetPcieThroughput)."""
     cdef unsigned int kilobytes = 0
     with nogil:
         status = api.DeviceGetPcieThroughput(

@@ -27,7 +27,8 @@ def test_cupy_counts_shapes_sizes_ranges_and_times_against_cuda_events():
             float v = tile[N - 1 - threadIdx.x];
             for (int i = 0; i < rounds; ++i) v = v * 1.0001f + 0.5f;
             x[threadIdx.x] = v; }'''
-        scale = cupy.RawModule(code=source, name_expressions=["scale<64>"]).get_function("scale<64>")
+        module = cupy.RawModule(code=source, name_expressions=["scale<64>"])
+        scale = module.get_function("scale<64>")
         x = cupy.ones(1024, "f")
         scale((1,), (64,), (x, 1)); cupy.add(x, x, out=x)
         events = [cupy.cuda.Event() for _ in range(4)]
@@ -46,7 +47,8 @@ def test_cupy_counts_shapes_sizes_ranges_and_times_against_cuda_events():
         assert counts == {"cupy_add__float32_float32_float32": 1000,
                           "void scale<64>(float*, int)": 5}, counts
         timed = t.kernels[-4:-1]
-        assert set(timed[["grid_x", "grid_y", "block_x", "static_shared"]].tolist()) == {(5, 2, 64, 256)}
+        shapes = timed[["grid_x", "grid_y", "block_x", "static_shared"]].tolist()
+        assert shapes == [(5, 2, 64, 256)] * 3
         by_events = [cupy.cuda.get_elapsed_time(a, b) * 1e6 for a, b in zip(events, events[1:])]
         print("traced", durations(timed), "events", by_events)
         assert list(durations(timed)) == pytest.approx(by_events, rel=0.002, abs=20_000)
@@ -164,7 +166,8 @@ def test_jax_is_traced_before_and_after_jax_profiler(tmp_path):
             work()
         (path,) = glob.glob({str(tmp_path)!r} + "/**/*.trace.json.gz", recursive=True)
         events = json.load(gzip.open(path))["traceEvents"]
-        theirs = collections.Counter(e["name"] for e in events if "kernel_details" in e.get("args", ()))
+        kernels = [event for event in events if "kernel_details" in event.get("args", ())]
+        theirs = collections.Counter(event["name"] for event in kernels)
         assert theirs == ours, (theirs, ours)
         with pynvmlx.trace() as t:
             work()

@@ -1,0 +1,161 @@
+// Drives the core's concurrent parts over the simulated driver, for the sanitizers to watch.
+
+#include <cuda.h>
+#include <dlfcn.h>
+
+#include <atomic>
+#include <cstdio>
+#include <cstdlib>
+#include <filesystem>
+#include <functional>
+#include <thread>
+#include <vector>
+
+#include "base/threads.h"
+#include "rows.h"
+#include "sampling/metrics.h"
+#include "sampling/sampler.h"
+#include "tracing/host_events.h"
+#include "tracing/tracer.h"
+
+using namespace pynvmlx;
+using namespace pynvmlx::tracing;
+
+namespace {
+
+std::filesystem::path simulated_folder;
+
+void require(bool holds, const char* what) {
+  if (holds) return;
+  std::fprintf(stderr, "failed: %s\n", what);
+  std::abort();
+}
+
+void simulate(const char* lines) {
+  for (const char* name : {"libnvidia-ml.so.1", "libcuda.so.1", "libcupti.so.13"}) {
+    void* library = dlopen((simulated_folder / name).c_str(), RTLD_NOW);
+    require(library, "the simulated libraries load");
+    reinterpret_cast<void (*)(const char*)>(dlsym(library, "pynvmlx_simulate"))(lines);
+  }
+}
+
+void in_parallel(const std::vector<std::function<void()>>& jobs) {
+  std::vector<std::thread> threads(jobs.begin(), jobs.end());
+  for (auto& thread : threads) thread.join();
+}
+
+void sample_while_reading_and_faulting() {
+  sampling::SamplerOptions options;
+  options.indices = {0, 1};
+  options.uuids = {"GPU-0", "GPU-1"};
+  for (const auto& metric : sampling::all_metrics()) options.metrics.push_back(metric.name);
+  options.hz = 5000;
+  options.max_bytes = 64 << 10;
+  const size_t row_bytes = 8 * (2 + options.metrics.size());
+  for (int round = 0; round < 4; ++round) {
+    sampling::Sampler sampler(options);
+    require(sampler.wait_for_first_rows(60 * kSecond), "sampling starts");
+    std::atomic<int64_t> rows{0};
+    const auto read = [&] {
+      for (; !sampler.wait_for_end(kMillisecond); sampler.latest(), sampler.window(kSecond)) {
+        rows += sampler.read().size() / row_bytes;
+      }
+    };
+    const auto disturb = [&] {
+      for (const char* fault : {"*.nvmlDeviceGetPowerUsage.delay_us=5000", "1.status=15",
+                                "*.nvmlDeviceGetPowerUsage.delay_us=0\n1.status=0"}) {
+        simulate(fault);
+        sleep_for(200 * kMillisecond);
+      }
+      in_parallel({[&] { sampler.stop(); }, [&] { sampler.stop(); }});
+    };
+    in_parallel({read, read, disturb});
+    rows += sampler.read().size() / row_bytes;
+    const auto stats = sampler.stats();
+    require(rows + stats.overwritten == stats.ticks, "every row is read once or counted");
+  }
+}
+
+// A thread's own stream and graph. Its kernels are told apart by the size of their grid.
+class Launcher {
+ public:
+  explicit Launcher(unsigned grid) : grid_(grid) {
+    CUcontext context;
+    CUgraph graph;
+    cuDevicePrimaryCtxRetain(&context, 0);
+    cuCtxSetCurrent(context);
+    cuStreamCreate(&stream_, 0);
+    cuModuleGetFunction(&kernel_, nullptr, "_Z4spinx");
+    cuStreamBeginCapture(stream_, CU_STREAM_CAPTURE_MODE_RELAXED);
+    launch();
+    cuStreamEndCapture(stream_, &graph);
+    cuGraphInstantiate(&graph_, graph, 0);
+  }
+
+  void launch_two_in_a_range() {
+    const int64_t range = host_events::note_range(HostEvent::kStart, nullptr, "outer");
+    host_events::note_range(HostEvent::kPush, nullptr, "inner");
+    launch();
+    host_events::note_end(range);
+    cuGraphLaunch(graph_, stream_);
+    host_events::note_pop(nullptr);
+  }
+
+  int count_own(const TraceData& data) const {
+    const auto* rows = reinterpret_cast<const KernelsRow*>(data.kernels.data());
+    int count = 0;
+    for (size_t i = 0; i < data.kernels.size() / sizeof *rows; ++i) {
+      if (rows[i].grid_x != int(grid_)) continue;
+      require(rows[i].range_id > 0, "a kernel has its range");
+      ++count;
+    }
+    return count;
+  }
+
+ private:
+  void launch() {
+    int64_t duration_ns = 20'000;
+    void* arguments[] = {&duration_ns};
+    cuLaunchKernel(kernel_, grid_, 1, 1, 1, 1, 1, 0, stream_, arguments, nullptr);
+  }
+
+  const unsigned grid_;
+  CUstream stream_;
+  CUfunction kernel_;
+  CUgraphExec graph_;
+};
+
+void trace_repeatedly(unsigned grid) {
+  Launcher launcher(grid);
+  for (int round = 0; round < 40; ++round) {
+    TraceOptions options;
+    options.api = round % 3 == 0;
+    options.whole_graphs = round % 4 == 0;
+    Tracer tracer(options);
+    int seen = 0;
+    for (int step = 0; step < 50; ++step) {
+      launcher.launch_two_in_a_range();
+      if (step % 20 == 0) seen += launcher.count_own(tracer.read());
+    }
+    tracer.close();
+    require(tracer.wait(60 * kSecond), "the work ends");
+    tracer.finish(round % 2);
+    seen += launcher.count_own(tracer.read());
+    require(seen == (options.whole_graphs ? 50 : 100), "every kernel arrives once");
+  }
+}
+
+}  // namespace
+
+int main(int, char** arguments) {
+  simulated_folder = std::filesystem::absolute(arguments[0]).parent_path() / "simulated";
+  simulate(
+      "*.nvmlDeviceGetCount=2\n0.nvmlDeviceGetUUID=GPU-0\n1.nvmlDeviceGetUUID=GPU-1\n"
+      "*.nvmlSystemGetCudaDriverVersion_v2=13000\n*.nvmlDeviceGetCudaComputeCapability.0=9\n"
+      "cuda.devices=GPU-0\ncuptiGetVersion=130001\nbuffer_bytes=4000");
+  require(cuInit(0) == CUDA_SUCCESS, "CUDA starts");
+  trace_repeatedly(1);
+  in_parallel({sample_while_reading_and_faulting, [] { trace_repeatedly(2); },
+               [] { trace_repeatedly(3); }, [] { trace_repeatedly(4); }});
+  std::puts("stress: no fault found");
+}

@@ -1,0 +1,80 @@
+import io
+import json
+
+import pytest
+from rich.console import Console
+from support import children
+
+import pynvmlx
+from pynvmlx._demo import recording
+from pynvmlx._report.terminal import print_summary
+
+
+def test_doctor_finds_that_everything_works():
+    findings = json.loads(children.command("doctor", "--json").stdout)
+    assert all(check["works"] for check in findings["checks"].values())
+    assert findings["gpus"][0]["uuid"] == pynvmlx.devices()[0].uuid
+    for library in findings["libraries"].values():
+        assert library["tried"][-1]["path"] == library["path"]
+
+
+@pytest.mark.simulated
+def test_doctor_shows_versions_both_numberings_and_the_cure(scripted):
+    faults = {"cuptiSubscribe.status": 39, "*.nvmlDeviceGetPcieThroughput.status": 3}
+    output = children.command(
+        "doctor", status=1, CUDA_VISIBLE_DEVICES="1", **scripted(faults)
+    ).stdout
+    for expected in (
+        "NVML 580.178.04: ",
+        "CUDA driver 13.0: ",
+        "CUPTI 13.0: ",
+        "     0     1  NVIDIA H100",
+        "hidden     0  NVIDIA H100",
+        "sampling  works: all metrics but pcie_rx, pcie_tx",
+        "tracing   DOES NOT WORK: Another profiler holds CUPTI",
+    ):
+        assert expected in output
+
+
+@pytest.mark.simulated
+def test_demo_traces_its_workload():
+    child = children.command("demo")
+    assert "recording" not in child.stderr
+    for expected in "react(long long", "host to device", "checkpoint", "GPU utilization":
+        assert expected in child.stdout
+
+
+@pytest.mark.simulated
+def test_demo_with_a_driver_but_no_gpu_shows_the_recording(scripted):
+    child = children.command("demo", **scripted(gpus=0))
+    assert "no usable GPU here: cuInit failed with CUDA_ERROR_NO_DEVICE" in child.stderr
+    assert "Kernels" in child.stdout
+
+
+@pytest.mark.simulated
+def test_error_is_one_message_without_a_traceback():
+    child = children.command("demo", status=1, PYNVMLX_CUPTI_LIBRARY="/no/such.so")
+    assert "pynvmlx: No usable CUPTI" in child.stderr
+    assert "Traceback" not in child.stderr
+    assert child.stdout == ""
+
+
+def test_unknown_command_lists_the_known_ones():
+    assert "doctor" in children.command("docter", status=2).stderr
+
+
+def test_recording_in_the_package_is_a_whole_run_on_an_h100():
+    t = recording.load()
+    ranges = t.summary("range")
+    assert "H100" in t.devices["name"][0]
+    assert len(t.kernels) == 2 * ranges["count"][ranges["name"] == "step"][0] > 100
+    assert t.samples["utilization_gpu"].max() > 50
+
+
+def test_names_stay_text_and_fit_the_terminal():
+    t = recording.load()
+    t.names[t.kernels["name_id"][0]] = "[bold]\x1b[2J\n:smile:" + "x" * 500
+    output = io.StringIO()
+    print_summary(t, Console(file=output, width=90))
+    assert "[bold]\\x1b[2J\\n:smile:xxx" in output.getvalue()
+    assert max(map(len, output.getvalue().splitlines())) <= 90
