@@ -1,5 +1,6 @@
 """Tell the user, once, of each kind of loss."""
 
+import contextlib
 import os
 import sys
 import warnings
@@ -9,11 +10,11 @@ from pynvmlx._errors import LossWarning
 
 #: Each key of `Trace.losses`, and what to say of it.
 KINDS = {
-    "dropped": "{} records were dropped for want of buffer memory",
+    "dropped": "{} records were dropped, for want of memory or after a fault in CUDA or CUPTI",
     "no_timestamps": "{} records came without times, as CUPTI's buffers on the GPU had run out",
     "unfinished": "{} pieces of GPU work had not finished (see Trace.unfinished; raise timeout)",
     "over_max_bytes": "{} rows did not fit (raise max_bytes, or read more often)",
-    "host_events": "{} launches or ranges came faster than they could be noted",
+    "host_events": "{} launches or ranges were too many to follow (are ranges left open?)",
     "samples_missed": "{} ticks were missed (lower hz, or leave a CPU core free)",
     "samples_overwritten": "{} samples were overwritten unread (raise max_bytes, or read sooner)",
     "sample_errors": "{} NVML queries failed, and their values are NaN",
@@ -27,6 +28,11 @@ def warn_at_caller(message: str, category: type[Warning]) -> None:
     while frame.f_back and frame.f_code.co_filename.startswith(package):
         frame, level = frame.f_back, level + 1
     warnings.warn(f"pynvmlx: {message}", category, stacklevel=level)
+
+
+def yielding_to(exception: object) -> contextlib.AbstractContextManager[None]:
+    """Within it, a warning that is set to raise does not replace an exception in flight."""
+    return contextlib.suppress(Warning) if exception else contextlib.nullcontext()
 
 
 def describe(kind: str, count: int) -> str:

@@ -4,7 +4,8 @@ import functools
 import inspect
 import os
 import threading
-from collections.abc import Callable
+import types
+from collections.abc import Callable, Generator
 from typing import Any, TypeVar, cast
 
 from pynvmlx._native import discovery
@@ -25,6 +26,25 @@ def enable_nvtx() -> bool:
     if not os.environ.get(NVTX_VARIABLE):
         os.environ[NVTX_VARIABLE] = core
     return os.environ[NVTX_VARIABLE] == core
+
+
+@types.coroutine
+def _in_steps(name: str, steps: Any) -> Generator[Any, Any, Any]:
+    """Drive a generator or a coroutine, with the range open only while it runs."""
+    resume = steps.send
+    argument: Any = None
+    while True:
+        range_id = start_range(name)
+        try:
+            value = resume(argument)
+        except StopIteration as end:
+            return end.value
+        finally:
+            end_range(range_id)
+        try:
+            resume, argument = steps.send, (yield value)
+        except BaseException as error:
+            resume, argument = steps.throw, error
 
 
 class annotate:
@@ -51,11 +71,16 @@ class annotate:
         end_range(entry[1])
 
     def __call__(self, function: _Function) -> _Function:
+        """A generator or a coroutine gets a range each time it resumes, as others run between."""
         name = self._name
+        if inspect.isasyncgenfunction(function):
+            raise TypeError("annotate cannot decorate an async generator; use a with block in it")
 
         async def awaiting(*args: Any, **kwargs: Any) -> Any:
-            with annotate(name):
-                return await function(*args, **kwargs)
+            return await _in_steps(name, function(*args, **kwargs))
+
+        def generating(*args: Any, **kwargs: Any) -> Any:
+            return (yield from _in_steps(name, function(*args, **kwargs)))
 
         def calling(*args: Any, **kwargs: Any) -> Any:
             range_id = start_range(name)
@@ -64,5 +89,7 @@ class annotate:
             finally:
                 end_range(range_id)
 
-        wrapper = awaiting if inspect.iscoroutinefunction(function) else calling
+        wrapper = generating if inspect.isgeneratorfunction(function) else calling
+        if inspect.iscoroutinefunction(function):
+            wrapper = awaiting
         return cast(_Function, functools.wraps(function)(wrapper))

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from pynvmlx import _arguments, _metrics, _selection, _tables
 from pynvmlx._errors import Error
-from pynvmlx._losses import LossReporter
+from pynvmlx._losses import LossReporter, yielding_to
 from pynvmlx._native import sampling
 from pynvmlx._tables import Table
 
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from typing_extensions import Self
 
 _SLOWEST_HZ, _FASTEST_HZ = 1 / 60, 10_000
+_FIRST_ROW_NS = 20 * 10**9
 
 
 @dataclasses.dataclass(frozen=True)
@@ -89,8 +90,9 @@ class Sampler:
     def __enter__(self) -> Self:
         return self.start()
 
-    def __exit__(self, *exception: object) -> None:
-        self.stop()
+    def __exit__(self, kind: object, *exception: object) -> None:
+        with yielding_to(kind):
+            self.stop()
 
     def read(self) -> Table:
         """The rows not read before, in order of time."""
@@ -128,7 +130,12 @@ class Sampler:
                 max_bytes=self._max_bytes,
             )
         try:
-            core.wait_for_first_rows()
+            if not core.wait_for_first_rows(_FIRST_ROW_NS):
+                silent = {gpu.index for gpu in self._gpus} - set(self.latest()["device"].tolist())
+                raise Error(
+                    f"NVML does not answer for GPU {', '.join(map(str, sorted(silent)))}. "
+                    "Leave it out of `device`, and see whether nvidia-smi can read it."
+                )
         except BaseException:
             core.stop()
             raise

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Literal
 from pynvmlx import _arguments, _process, _ranges, _tables
 from pynvmlx._batches import BatchReader
 from pynvmlx._errors import Error
-from pynvmlx._losses import LossReporter, warn_at_caller
+from pynvmlx._losses import LossReporter, warn_at_caller, yielding_to
 from pynvmlx._native import tracing
 from pynvmlx._sampling import Sampler
 from pynvmlx._trace import Trace
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 _DEFAULT_HZ = 1000
 _WAIT_SLICE_NS = 20_000_000  # Between slices Ctrl-C is noticed.
 
-_LATER = "A later trace that ends in peace lets go of it, as does pynvmlx.cupti.finalize()."
+_LATER = "Call pynvmlx.cupti.finalize() when the GPU is quiet."
 _WHY_ATTACHED = {
     "work_in_flight": f"GPU work may still be running. {_LATER}",
     "other_threads": f"another thread was launching work. {_LATER}",
@@ -41,6 +41,10 @@ def _stop_all() -> None:
     for core in list(_running):
         if not core.is_inherited:
             core.finish(False)
+
+
+def _describe_origin(tables: _tables.Tables) -> None:
+    tables.rows.update(processes=_process.process_table(), devices=_process.device_table())
 
 
 class Tracer:
@@ -91,6 +95,7 @@ class Tracer:
             if self._core is not None:
                 raise Error("This Tracer was already started. Make a new one to trace again.")
             _ranges.enable_nvtx()
+            _process.prepare()
             core = tracing.Tracer(
                 api=self._api,
                 allocations=self._allocations,
@@ -112,8 +117,9 @@ class Tracer:
         if self._started().is_inherited:
             return Trace(_tables.Tables())
         with self._lock:
-            # It is kept until the warning has passed, which may be set to raise.
+            # It is kept until nothing more can raise; even a warning may be set to.
             tables = self._undelivered = self._undelivered or self._take()
+            _describe_origin(tables)
             self._reporter.report(tables.losses)
             self._undelivered = None
         return Trace(tables)
@@ -130,9 +136,10 @@ class Tracer:
     def __enter__(self) -> Self:
         return self.start()
 
-    def __exit__(self, *exception: object) -> None:
+    def __exit__(self, kind: object, *exception: object) -> None:
         """End tracing; `read()` then returns the rest."""
-        self._report_attachment(self._finish())
+        with yielding_to(kind):
+            self._report_attachment(self._finish())
 
     def _started(self) -> tracing.Tracer:
         if self._core is None:
@@ -170,9 +177,7 @@ class Tracer:
         core = self._started()
         if core.is_inherited:
             return _tables.Tables()
-        described = {"processes": _process.process_table(), "devices": _process.device_table()}
         tables = self._batches.read(core.read())
-        tables.rows.update(described)
         if self._sampler:
             tables.rows["samples"] = self._sampler._read()
             totals = self._sampler._losses()
@@ -193,13 +198,16 @@ class TraceBlock:
         self._tracer.start()
         return self._trace
 
-    def __exit__(self, *exception: object) -> None:
+    def __exit__(self, kind: object, *exception: object) -> None:
         try:
             why_attached = self._tracer._finish()
         finally:
             self._trace._filled = tables = self._tracer._take()
-        self._tracer._reporter.report(tables.losses)
-        self._tracer._report_attachment(why_attached)
+            if not self._tracer._started().is_inherited:
+                _describe_origin(tables)
+        with yielding_to(kind):
+            self._tracer._reporter.report(tables.losses)
+            self._tracer._report_attachment(why_attached)
 
 
 def trace(

@@ -108,6 +108,26 @@ def test_busy_counts_overlapping_kernels_once(seed):
             assert row[column] == pytest.approx(expected)
 
 
+def test_range_summary_of_a_long_chain_of_overlapping_ranges():
+    count = 20_000
+    ranges = [
+        {"id": n, "parent": n - 1, "name_id": n % 2, "start_ns": 10 * n, "end_ns": 10 * n + 15}
+        for n in range(count)
+    ]
+    kernels = [
+        {"range_id": n, "launch_ns": 10 * n + 1, "start_ns": 0, "end_ns": 1} for n in range(count)
+    ]
+    launches = dict(make_trace(kernels, ranges).summary("range")[["name", "launches"]].tolist())
+    assert launches == {"a": count, "b": count - 1}
+
+
+def test_busy_is_nan_from_where_an_unfinished_kernel_may_have_run():
+    place = {"device": 0, "stream": 7, "name_id": 0}
+    t = make_trace([place | {"start_ns": EPOCH, "end_ns": EPOCH + 600}])
+    t._data.rows["unfinished"] = table("unfinished", [place | {"launch_ns": EPOCH + 5}])
+    np.testing.assert_equal(t.busy(hz=4e6)["busy"], [100, 100, np.nan, np.nan])
+
+
 def test_to_pandas_adds_names_and_durations():
     frame = make_trace([{"start_ns": EPOCH, "end_ns": EPOCH + 3, "name_id": 1}]).to_pandas()
     assert frame[["name", "start_ns", "duration_ns"]].values.tolist() == [["b", EPOCH, 3]]

@@ -72,6 +72,40 @@ def test_decorator_keeps_the_function_and_closes_on_errors(gpu):
     assert owners(t) == ["step", None, "task"]
 
 
+def test_interleaved_coroutines_and_generators_each_own_their_work(gpu):
+    async def task():
+        await asyncio.sleep(0)
+        gpu.spin()
+        return 5
+
+    async def both():
+        return await asyncio.gather(annotate("a")(task)(), annotate("b")(task)())
+
+    @annotate("batches")
+    def batches():
+        try:
+            gpu.spin()
+            yield (yield 1)
+        finally:
+            gpu.spin()
+
+    with pynvmlx.trace() as t:
+        assert asyncio.run(both()) == [5, 5]
+        loader = batches()
+        assert (next(loader), loader.send(2)) == (1, 2)
+        gpu.spin()
+        loader.close()
+    assert owners(t) == ["a", "b", "batches", None, "batches"]
+
+
+def test_range_of_a_thread_that_launches_nothing_does_not_take_the_backward_pass(gpu):
+    with pynvmlx.trace() as t, annotate("backward"):
+        gpu.spin()
+        on_thread(gpu, annotate("load").__enter__)
+        on_thread(gpu, gpu.spin, b"pt_autograd_0")
+    assert owners(t) == ["backward"] * 2
+
+
 def test_decorator_without_a_name_is_refused():
     with pytest.raises(TypeError, match="takes a name"):
         annotate(print)
@@ -168,11 +202,11 @@ def test_countless_names_count_toward_max_bytes_and_leave_room_for_kernels(gpu):
 
 
 def test_ranges_that_are_never_closed_do_not_pile_up(gpu):
-    with pynvmlx.trace() as t:
+    with pytest.warns(pynvmlx.LossWarning, match="left open"), pynvmlx.trace() as t:
         for _ in range(20_000):
             annotate("leak").__enter__()
         gpu.spin()
-    assert len(t.ranges) == 20_000
+    assert (len(t.ranges), t.losses["host_events"]) == (20_000, 20_000 - 4096)
     assert t.kernels["range_id"][0] == t.ranges["id"][-1]
 
 

@@ -252,10 +252,17 @@ class TestFaults:
             wait_until(lambda: calls_a_tick() > 0.9)
 
     def test_query_that_stops_answering_turns_nan_instead_of_repeating(self, sim):
-        with pynvmlx.Sampler(hz=100, metrics=["energy", "power_draw"]) as sampler:
+        warns = pytest.warns(pynvmlx.LossWarning, match="queries failed")
+        with warns, pynvmlx.Sampler(hz=100, metrics=["energy", "power_draw"]) as sampler:
             sim.set({"*.nvmlDeviceGetTotalEnergyConsumption.delay_us": 3_000_000})
             wait_until(lambda: np.isnan(sampler.latest()["energy"][0]))
-        assert sampler.latest()["power_draw"][0] == 77.181
+        assert (sampler.latest()["power_draw"][0], sampler.stats.errors) == (77.181, 1)
+
+    def test_gpu_that_never_gives_a_first_row_is_named(self, sim, monkeypatch):
+        monkeypatch.setattr("pynvmlx._sampling._FIRST_ROW_NS", 500_000_000)
+        sim.set({"1.nvmlDeviceGetPowerUsage.delay_us": 1_000_000})
+        with pytest.raises(pynvmlx.Error, match=r"does not answer for GPU 1\."):
+            pynvmlx.Sampler("all").start()
 
     def test_costly_queries_are_rationed_whatever_the_rate(self, sim):
         with pynvmlx.Sampler(hz=10_000, metrics=["energy", "pcie_rx", "memory_used"]) as sampler:
@@ -274,6 +281,7 @@ class TestFaults:
                 Simulation().set({"1.nvmlDeviceGetPowerUsage.delay_us": 10**9})
                 ahead = lambda times: times[0] - times[1] > 0.2e9
                 wait_until(lambda: ahead(sampler.latest()["time_ns"]))
+            assert sampler.stats.missed >= 198
             """
         )
 

@@ -2,8 +2,10 @@
 
 import ctypes
 import gc
+import resource
 import signal
 import time
+from pathlib import Path
 
 import pytest
 from support import children
@@ -42,6 +44,34 @@ def test_traces_nest_and_overlap_each_with_its_own_options(gpu):
     grids = [list(t.kernels["grid_x"]) for t in (outer, inner, later.stop())]
     assert grids == [[1, 2, 3, 4], [2], [4, 5]]
     assert (names(outer, "api"), names(inner, "api")) == ([], ["cuLaunchKernel"])
+
+
+def test_inner_trace_neither_waits_for_nor_gives_up_earlier_work(gpu):
+    if cupti.getVersion() < 26:
+        pytest.skip("before CUPTI 12.8 all threads' records share a buffer")
+    stream = gpu.stream()
+    with pynvmlx.trace() as outer:
+        gpu.spin(500 * MILLISECOND, stream=stream)
+        with pynvmlx.trace(timeout=0.01) as inner:
+            pass
+        pynvmlx.Tracer().start()
+        gpu.spin(stream=stream)
+    assert (len(inner.kernels), len(outer.kernels)) == (0, 2)
+
+
+def test_buffers_that_pile_up_behind_a_long_kernel_take_little_memory(gpu):
+    def resident_bytes():
+        return int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize()
+
+    with pynvmlx.Tracer() as tracer:
+        gpu.spin(1000 * MILLISECOND)
+        before, count = resident_bytes(), 0
+        for _ in range(150):
+            gpu.spin()
+            count += len(tracer.read().kernels)
+            time.sleep(0.003)
+        assert resident_bytes() - before < 64 << 20
+    assert count + len(tracer.read().kernels) == 151
 
 
 def test_hundreds_of_traces_back_to_back_lose_nothing(gpu):
@@ -189,6 +219,21 @@ def test_program_that_exits_while_tracing_keeps_its_status(ending):
     assert child.stderr == ""
 
 
+@pytest.mark.simulated
+def test_child_forked_before_cuda_started_can_use_it():
+    children.run(
+        """
+        from support.gpu import Gpu
+        with pynvmlx.trace() as t:
+            if os.fork() == 0:
+                Gpu()
+                os._exit(0)
+            assert os.wait()[1] == 0
+        assert len(t.kernels) == 0
+        """
+    )
+
+
 def test_trace_may_begin_before_cuda_and_need_not_use_it():
     children.run(
         """
@@ -240,6 +285,21 @@ class TestDetaching:
         with pynvmlx.trace():
             gpu.spin()
         assert sim.calls("cuptiFinalize") == 1
+
+    @pytest.mark.parametrize("fault", ["flushing fails", "another tool finalizes"])
+    def test_buffers_that_never_return_are_counted_and_spoil_no_later_trace(self, gpu, sim, fault):
+        with pytest.warns(pynvmlx.LossWarning, match="dropped"), pynvmlx.trace(timeout=0.1) as t:
+            for _ in range(10):
+                gpu.spin()
+            if fault == "flushing fails":
+                sim.set({"cuptiActivityFlushAll.status": 15})
+            else:
+                sim.libraries["CUPTI"].cuptiFinalize()
+        assert (len(t.kernels), t.losses["dropped"]) == (0, 10)
+        sim.reset()
+        with pynvmlx.trace(timeout=float("inf")) as t:
+            gpu.spin()
+        assert (names(t), sim.calls("cuptiFinalize")) == ([SPIN], 1)
 
     def test_failure_to_start_leaves_nothing_behind(self, gpu, sim):
         sim.set({f"cuptiActivityEnable.{cupti.ACTIVITY_KIND_MEMORY2}.status": 14})

@@ -188,6 +188,18 @@ class TestTracer:
             assert len(tracer.read().kernels) == 0
         assert names(tracer.read()) == [SPIN]
 
+    def test_busy_of_successive_reads_is_one_timeline_without_false_idleness(self, gpu):
+        pieces = []
+        with pynvmlx.Tracer() as tracer:
+            gpu.spin(200 * MILLISECOND)
+            for _ in range(3):
+                pieces.append(tracer.read().busy(hz=100))
+                gpu.spin(200 * MILLISECOND)
+                time.sleep(0.15)
+        rows = np.concatenate([*pieces, tracer.read().busy(hz=100)])
+        assert (np.diff(rows["time_ns"]) > 0).all()
+        assert np.sum(rows["busy"] < 90) <= 5
+
     def test_samples_are_shared_out_among_reads(self, gpu):
         times = []
         with pynvmlx.Tracer(metrics="power_draw") as tracer:
@@ -230,6 +242,13 @@ class TestLosses:
         assert 4096 - 300 < t.kernels.nbytes <= 4096
         assert list(t.kernels["grid_x"]) == list(range(1, len(t.kernels) + 1))
         assert len(t.kernels) + t.losses["over_max_bytes"] == 100
+
+    def test_warning_that_is_set_to_raise_does_not_replace_the_blocks_exception(self, gpu):
+        with pytest.raises(KeyError), pynvmlx.trace(max_bytes=4096) as t:
+            for _ in range(100):
+                gpu.spin()
+            raise KeyError
+        assert t.losses["over_max_bytes"] > 0
 
     def test_reading_makes_room_and_a_loss_is_warned_of_once(self, gpu):
         def overflow():

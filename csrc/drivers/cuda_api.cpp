@@ -20,8 +20,13 @@ constexpr char kStem[] = "libcuda.so";
 std::mutex mutex;
 discovery::Report last_search;
 
-[[maybe_unused]] const int fork_handler =
-    pthread_atfork(nullptr, nullptr, [] { new (&mutex) std::mutex; });
+// Remembered, so that asking does not show up among a trace's API calls.
+std::atomic<bool> was_initialised{false};
+
+[[maybe_unused]] const int fork_handler = pthread_atfork(nullptr, nullptr, [] {
+  new (&mutex) std::mutex;
+  was_initialised = false;
+});
 
 discovery::Places places() {
   auto places = discovery::loader_places(kStem);
@@ -88,7 +93,8 @@ int driver_version() {
 bool is_initialised() {
   if (!api.DeviceGetCount.exists() && !(is_in_process() && try_load())) return false;
   int count;
-  return api.DeviceGetCount(&count) == CUDA_SUCCESS;
+  if (!was_initialised && api.DeviceGetCount(&count) == CUDA_SUCCESS) was_initialised = true;
+  return was_initialised;
 }
 
 std::vector<Device> devices() {

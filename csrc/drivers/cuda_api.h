@@ -2,7 +2,6 @@
 
 #include <cuda.h>
 
-#include <optional>
 #include <string>
 #include <vector>
 

@@ -42,6 +42,17 @@ void DeviceSampler::start() {
   });
 }
 
+void DeviceSampler::request_stop() {
+  stopped_ns_ = monotonic_ns();
+  stop_.set();
+}
+
+int64_t DeviceSampler::missed() const {
+  if (!has_row.is_set()) return 0;
+  const int64_t passed = tick_at(std::min(monotonic_ns(), stopped_ns_.load()));
+  return std::max(skipped_.load(), std::min(passed, schedule_.ticks) - ticks);
+}
+
 int64_t DeviceSampler::due_ns(int64_t tick) const {
   return origin_ns_ + std::llround(tick * schedule_.period_ns);
 }
@@ -69,7 +80,7 @@ void DeviceSampler::run_ticks() {
     if (++next == schedule_.ticks || stop_.wait_until(due_ns(next))) return;
     // A tick is missed once the one after it is due. It is counted, never made up for.
     const int64_t current = std::clamp(tick_at(monotonic_ns()), next, schedule_.ticks);
-    missed += current - next;
+    skipped_ += current - next;
     next = current;
   }
 }
@@ -104,15 +115,17 @@ void DeviceSampler::tick() {
         if (!reading.refresh(time)) ++errors;
         costs_ns_[i] = monotonic_ns() - time;
         time += costs_ns_[i];
+      } else if (reading.expire(start - kStaleNs - std::llround(schedule_.period_ns))) {
+        ++errors;
       }
-      values_[i] = reading.values(start - kStaleNs - std::llround(schedule_.period_ns));
+      values_[i] = reading.values();
     }
   }
   row_[0].integer = to_recording_time(start);
   for (size_t i = 0; i < columns_.size(); ++i) {
     row_[kLeadingCells + i].real = values_[columns_[i].reading][columns_[i].slot];
   }
-  ++(rows.append(row_.data()) ? ticks : missed);
+  ++(rows.append(row_.data()) ? ticks : skipped_);
   if (time - start > budget_ns_) {
     const auto slowest = std::max_element(costs_ns_.begin(), costs_ns_.end());
     set_aside(readings_[slowest - costs_ns_.begin()], *slowest);

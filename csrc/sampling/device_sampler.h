@@ -22,11 +22,14 @@ class DeviceSampler : public std::enable_shared_from_this<DeviceSampler> {
                 Schedule schedule, size_t max_bytes, int64_t keep_ns);
 
   void start();
-  void request_stop() { stop_.set(); }
+  void request_stop();
+
+  // It is worked out from the time, so it also holds while the tick's thread is stuck.
+  int64_t missed() const;
 
   SampleRing rows;
   Flag has_row, has_ended;
-  std::atomic<int64_t> ticks{0}, missed{0}, errors{0};
+  std::atomic<int64_t> ticks{0}, errors{0};
 
  private:
   struct Column {
@@ -50,6 +53,7 @@ class DeviceSampler : public std::enable_shared_from_this<DeviceSampler> {
   std::deque<Reading> readings_;
   std::vector<Column> columns_;
   Flag stop_;
+  std::atomic<int64_t> stopped_ns_{kNever}, skipped_{0};
   int64_t origin_ns_ = 0;  // Set before any thread but the tick's exists.
 
   // The tick's own.

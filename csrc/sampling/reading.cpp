@@ -22,9 +22,16 @@ bool Reading::refresh(int64_t monotonic_time_ns) {
   return status == NVML_SUCCESS || refused_;
 }
 
-Values Reading::values(int64_t oldest_ns) const {
+bool Reading::expire(int64_t oldest_ns) {
   std::lock_guard lock(mutex_);
-  return asked_ns_ >= oldest_ns ? values_ : Values{NAN, NAN, NAN};
+  if (asked_ns_ >= oldest_ns || std::isnan(values_[0])) return false;
+  values_.fill(NAN);
+  return true;
+}
+
+Values Reading::values() const {
+  std::lock_guard lock(mutex_);
+  return values_;
 }
 
 }  // namespace pynvmlx::sampling

@@ -18,8 +18,10 @@ class Reading {
   // Asks the driver; false for an error. A refusal is no error, and is never asked again.
   bool refresh(int64_t monotonic_time_ns);
 
-  // NaN unless there is an answer that was asked for at or after `oldest_ns`.
-  Values values(int64_t oldest_ns) const;
+  // Forgets an answer that was asked for before `oldest_ns`; true if there was one.
+  bool expire(int64_t oldest_ns);
+
+  Values values() const;
 
   bool is_refused() const { return refused_; }
 

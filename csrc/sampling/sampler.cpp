@@ -98,7 +98,7 @@ SamplerStats Sampler::stats() const {
   SamplerStats stats;
   for (const auto& device : devices_) {
     stats.ticks += device->ticks;
-    stats.missed += device->missed;
+    stats.missed += device->missed();
     stats.expired += device->rows.expired();
     stats.overwritten += device->rows.overwritten();
     stats.errors += device->errors;

@@ -4,19 +4,26 @@
 
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
 namespace pynvmlx::tracing {
 namespace {
 
 constexpr size_t kFewestSpares = 2, kMostSpares = 4;
 
-BufferPool::Memory map_buffer() {
-  void* data = mmap(nullptr, BufferPool::kBufferBytes, PROT_READ | PROT_WRITE,
-                    MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  return BufferPool::Memory(data == MAP_FAILED ? nullptr : static_cast<uint8_t*>(data));
-}
+// Each flush makes a thread take a new buffer. Behind a long kernel hundreds pile up, with a few
+// records in each, and those must cost no more memory than the records do.
+constexpr size_t kMostTouchedLoans = 8;
 
 }  // namespace
+
+BufferPool::Memory BufferPool::map_buffer() noexcept {
+  void* data = mmap(nullptr, kBufferBytes, PROT_READ | PROT_WRITE,
+                    MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (data == MAP_FAILED) return nullptr;
+  madvise(data, kBufferBytes, MADV_NOHUGEPAGE);
+  return Memory(static_cast<uint8_t*>(data));
+}
 
 void BufferPool::Unmap::operator()(uint8_t* data) const { munmap(data, kBufferBytes); }
 
@@ -32,7 +39,7 @@ uint8_t* BufferPool::lend() noexcept try {
   uint8_t* data = memory.get();
   if (!data) return nullptr;
   filled_.reserve(filled_.size() + loans_.size() + 1);  // So that taking it back cannot fail.
-  loans_[data] = {std::move(memory), lent_++};
+  loans_[data] = {std::move(memory), lent_++, true};
   return data;
 } catch (const std::bad_alloc&) {
   return nullptr;
@@ -51,14 +58,14 @@ void BufferPool::take_back(uint8_t* data, size_t bytes) noexcept {
 
 BufferPool::Delivery BufferPool::take_filled() {
   std::lock_guard lock(mutex_);
-  Delivery delivery{
-      {std::make_move_iterator(filled_.begin()), std::make_move_iterator(filled_.end())},
-      lent_,
-      lent_};
-  filled_.clear();
+  Delivery delivery{{}, lent_, {}};
   for (const auto& [data, loan] : loans_) {
-    delivery.returned = std::min(delivery.returned, loan.number);
+    if (loan.is_awaited) delivery.awaited.push_back(loan.number);
   }
+  std::sort(delivery.awaited.begin(), delivery.awaited.end());
+  delivery.buffers.assign(std::make_move_iterator(filled_.begin()),
+                          std::make_move_iterator(filled_.end()));
+  filled_.clear();
   return delivery;
 }
 
@@ -79,7 +86,8 @@ void BufferPool::recycle(Filled buffer) {
 }
 
 void BufferPool::stock_up() {
-  for (std::unique_lock lock(mutex_); spares_.size() < kFewestSpares;) {
+  for (std::unique_lock lock(mutex_);
+       spares_.size() < kFewestSpares && loans_.size() < kMostTouchedLoans;) {
     lock.unlock();
     Memory memory = map_buffer();
     if (!memory) return;
@@ -89,10 +97,21 @@ void BufferPool::stock_up() {
   }
 }
 
-void BufferPool::release_spares() {
-  std::vector<Memory> spares;
+bool BufferPool::write_off(uint64_t count) {
   std::lock_guard lock(mutex_);
-  spares.swap(spares_);
+  bool any = false;
+  for (auto& [data, loan] : loans_) {
+    if (loan.number < count) any |= std::exchange(loan.is_awaited, false);
+  }
+  return any;
+}
+
+void BufferPool::clear() {
+  std::lock_guard lock(mutex_);
+  for (auto& [data, loan] : loans_) (void)loan.memory.release();
+  loans_.clear();
+  filled_.clear();
+  spares_.clear();
 }
 
 }  // namespace pynvmlx::tracing

@@ -32,8 +32,11 @@ class BufferPool {
 
   struct Delivery {
     std::vector<Filled> buffers;
-    uint64_t lent;      // How many buffers were ever lent,
-    uint64_t returned;  // and how many of the first of them are back.
+    uint64_t lent;                  // How many buffers were ever lent,
+    std::vector<uint64_t> awaited;  // and the numbers of those still to come, in order.
+
+    // How many of the first buffers are all back.
+    uint64_t returned() const { return awaited.empty() ? lent : awaited.front(); }
   };
 
   // CUPTI's two callbacks. A lent buffer is all zeros; it is null only if the system has no memory.
@@ -48,7 +51,14 @@ class BufferPool {
   void recycle(Filled buffer);
   void stock_up();
 
-  void release_spares();
+  // Stops waiting for those of the first `count` buffers that are still out; true if any was.
+  bool write_off(uint64_t count);
+
+  // Ends a session. Buffers that are still out are never touched again.
+  void clear();
+
+  // For a forked child, in which the pool's lock may be taken for ever.
+  static Memory map_buffer() noexcept;
 
   Flag wants_attention;
 
@@ -56,6 +66,7 @@ class BufferPool {
   struct Loan {
     Memory memory;
     uint64_t number;
+    bool is_awaited;
   };
 
   mutable std::mutex mutex_;

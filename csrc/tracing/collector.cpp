@@ -1,5 +1,7 @@
 #include "tracing/collector.h"
 
+#include <algorithm>
+
 namespace pynvmlx::tracing {
 namespace {
 
@@ -12,16 +14,21 @@ constexpr int64_t kLongestLoanNs = 2 * kSecond;
 
 Collector::Collector(BufferPool& pool, StalledStreams& stalled)
     : pool_(pool), stalled_(stalled), router_(stalled) {
-  spawn("pynvmlx-collect", [this, signals = signals_] {
-    run();
-    signals->stopped.set();
-  });
   host_events::open();
+  try {
+    spawn("pynvmlx-collect", [this, signals = signals_] {
+      run();
+      signals->stopped.set();
+    });
+  } catch (...) {
+    host_events::close();
+    throw;
+  }
 }
 
 Collector::~Collector() {
   halt();
-  pool_.release_spares();
+  pool_.clear();
 }
 
 void Collector::halt() {
@@ -44,7 +51,7 @@ void Collector::run() {
     pool_.wants_attention.clear();
     pump();
     if (monotonic_ns() < awaited_until || signals_->stop.is_set()) continue;
-    if (!has_routed(awaited)) flush();
+    if (!has_routed(0, awaited)) flush();
     awaited = pool_.lent();
     awaited_until = monotonic_ns() + kLongestLoanNs;
   }
@@ -55,7 +62,7 @@ void Collector::pump() {
   try {
     BufferPool::Delivery delivery = pool_.take_filled();
     host_events::take(batch_);
-    routed_ = delivery.returned;
+    routed_ = {{}, delivery.lent, delivery.awaited};
     router_.route(batch_, delivery);
     size_t dropped = 0;
     if (!delivery.buffers.empty()) cupti::api.ActivityGetNumDroppedRecords(nullptr, 0, &dropped);
@@ -76,10 +83,17 @@ CUptiResult Collector::flush() {
 CUptiResult Collector::flush_by_force() {
   flush();  // First, so that only the buffers that needed force count as forced.
   std::lock_guard lock(flush_mutex_);
+  const uint64_t lent = pool_.lent();
   pool_.set_forcing(true);
   const CUptiResult status = cupti::api.ActivityFlushAll(CUPTI_ACTIVITY_FLAG_FLUSH_FORCED);
   pool_.set_forcing(false);
+  // After a fault on the GPU, or another tool's cuptiFinalize, buffers never come back.
+  const bool has_lost_buffers = pool_.write_off(lent);
   pump();
+  if (has_lost_buffers) {
+    std::lock_guard state(mutex_);
+    router_.write_off_launches(lent);
+  }
   return status;
 }
 
@@ -102,12 +116,15 @@ void Collector::remove(const std::shared_ptr<MemorySink>& sink) {
 MemorySink::Tables Collector::take(MemorySink& sink) {
   std::lock_guard lock(mutex_);
   router_.share_open_ranges(sink);
-  return sink.take();
+  MemorySink::Tables tables = sink.take();
+  tables.data.has_work_in_flight = !routed_.awaited.empty();
+  return tables;
 }
 
-bool Collector::has_routed(uint64_t count) {
+bool Collector::has_routed(uint64_t first, uint64_t end) {
   std::lock_guard lock(mutex_);
-  return routed_ >= count;
+  const auto next = std::lower_bound(routed_.awaited.begin(), routed_.awaited.end(), first);
+  return routed_.lent >= end && (next == routed_.awaited.end() || *next >= end);
 }
 
 bool Collector::has_stalled_streams() {

@@ -28,8 +28,8 @@ class Collector {
   // The same for all buffers; work that is not done is reported as unfinished.
   CUptiResult flush_by_force();
 
-  // Whether the first `count` buffers that were ever lent have all been routed.
-  bool has_routed(uint64_t count);
+  // Whether the buffers with numbers from `first` up to `end` have all been routed.
+  bool has_routed(uint64_t first, uint64_t end);
   bool has_stalled_streams();
 
   // Ends the thread, so that it makes no more calls to CUPTI.
@@ -52,7 +52,7 @@ class Collector {
   std::mutex mutex_;
   Router router_;
   HostBatch batch_;
-  uint64_t routed_ = 0;
+  BufferPool::Delivery routed_{};  // The last one, without its buffers.
 };
 
 }  // namespace pynvmlx::tracing

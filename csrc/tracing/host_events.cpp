@@ -50,7 +50,7 @@ void note(HostEvent::Kind kind, int64_t id, const void* domain, std::string_view
   const int64_t time = now_ns();
   text = text.substr(0, kLongestName);
   std::lock_guard lock(queue.mutex);
-  if (kind == HostEvent::kLaunch && !self.is_autograd) {
+  if (kind == HostEvent::kLaunch) {
     if (queue.last_launcher != self.id) queue.last_launch_of_another_ns = queue.last_launch_ns;
     queue.last_launcher = self.id;
     queue.last_launch_ns = time;

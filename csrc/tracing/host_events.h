@@ -57,8 +57,7 @@ void note_end(int64_t id) noexcept;
 // Replaces the batch's content with all that was noted since the last call, in order.
 void take(HostBatch& batch);
 
-// When a thread other than the caller last launched work, or 0. Autograd threads do not count:
-// they are idle unless some other thread is inside backward().
+// When a thread other than the caller last launched work, or 0.
 int64_t last_launch_by_others_ns();
 
 }  // namespace host_events

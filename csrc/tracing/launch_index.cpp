@@ -62,6 +62,16 @@ const Launch* LaunchIndex::match(int64_t correlation, uint64_t buffers_lent) {
   return &launch;
 }
 
+std::vector<int64_t> LaunchIndex::take_unmatched(uint64_t buffers_lent) {
+  std::vector<int64_t> times;
+  for (Launch& launch : launches_) {
+    if (launch.has_record || launch.buffers_lent > buffers_lent) continue;
+    times.push_back(launch.time_ns);
+    launch.has_record = true;
+  }
+  return times;
+}
+
 void LaunchIndex::prune(uint64_t buffers_returned, int64_t now_ns) {
   const bool is_crowded = launches_.size() > kMostLaunches;
   const auto is_done = [&](const Launch& launch) {

@@ -27,6 +27,9 @@ class LaunchIndex {
   // Null if the launch was not seen. The pointer is good until the next add() or prune().
   const Launch* match(int64_t correlation, uint64_t buffers_lent);
 
+  // The times of the launches that still have no record; each is given only once.
+  std::vector<int64_t> take_unmatched(uint64_t buffers_lent);
+
   void prune(uint64_t buffers_returned, int64_t now_ns);
   size_t size() const { return launches_.size(); }
 

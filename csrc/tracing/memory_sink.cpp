@@ -119,7 +119,8 @@ MemorySink::Tables MemorySink::take() {
   for (size_t id = names_taken_; id < names_.size(); ++id) data.new_names.push_back(names_[id]);
   names_taken_ = names_.size();
   data.start_ns = taken_ns_;
-  data.end_ns = taken_ns_ = now_ns();
+  taken_ns_ = now_ns();
+  data.end_ns = std::min(taken_ns_, stop_ns_);
   row_bytes_ = 0;
   other_range_ids_.clear();
   last_owner_id_ = -1;

@@ -1,17 +1,15 @@
 // The core as an NVTX tool. It feeds the host event queue and never touches CUPTI, so the
 // pointers that libraries keep to it stay good after cuptiFinalize.
 
-#include "tracing/nvtx_hook.h"
-
 #define NVTX_NO_IMPL
 #include <nvtx3/nvToolsExt.h>
 #include <pthread.h>
 
-#include <atomic>
 #include <mutex>
 #include <string>
 #include <unordered_set>
 
+#include "storage/name_table.h"
 #include "tracing/host_events.h"
 
 namespace pynvmlx::tracing {
@@ -20,9 +18,10 @@ namespace {
 using host_events::is_open;
 using Attributes = const nvtxEventAttributes_t*;
 
-std::atomic<int> clients{0};
+constexpr size_t kMostStringBytes = 64 << 20;
 
 std::mutex strings_mutex;
+size_t string_bytes = 0;
 auto& strings = *new std::unordered_set<std::string>;
 [[maybe_unused]] const int fork_handler = pthread_atfork(
     [] { strings_mutex.lock(); }, [] { strings_mutex.unlock(); }, [] { strings_mutex.unlock(); });
@@ -47,6 +46,10 @@ template <class Handle, class Character>
 Handle intern(const Character* text) noexcept try {
   std::string copy(to_text(text));
   std::lock_guard lock(strings_mutex);
+  if (!strings.count(copy)) {
+    string_bytes += NameTable::cost_of(copy);
+    if (string_bytes > kMostStringBytes) copy = "(too many registered NVTX strings)";
+  }
   return reinterpret_cast<Handle>(const_cast<std::string*>(&*strings.insert(copy).first));
 } catch (const std::bad_alloc&) {
   return nullptr;
@@ -172,8 +175,6 @@ void attach(const NvtxExportTableCallbacks& callbacks) {
 
 }  // namespace
 
-int nvtx_clients() { return clients; }
-
 }  // namespace pynvmlx::tracing
 
 // Each library that uses NVTX calls this once, if NVTX_INJECTION64_PATH names the core.
@@ -182,6 +183,5 @@ extern "C" int InitializeInjectionNvtx2(NvtxGetExportTableFunc_t get_export_tabl
       static_cast<const NvtxExportTableCallbacks*>(get_export_table(NVTX_ETID_CALLBACKS));
   if (!callbacks) return 0;
   pynvmlx::tracing::attach(*callbacks);
-  ++pynvmlx::tracing::clients;
   return 1;
 }

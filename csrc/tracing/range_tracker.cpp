@@ -25,15 +25,18 @@ void RangeTracker::apply(const HostEvent& event, std::string_view name) {
 RangePointer RangeTracker::owner_of(const HostEvent& event) {
   if (threads_.empty()) return nullptr;
   if (const auto own = threads_.find(event.thread); own != threads_.end()) {
-    own->second.last_active_ns = event.time_ns;
+    if (event.kind == HostEvent::kLaunch) own->second.last_launch_ns = event.time_ns;
     return own->second.open.back();
   }
   if (!event.from_autograd) return nullptr;
-  // The thread that waits in backward() is the one that was at work just before.
+  // The thread that waits in backward() is the one that launched work just before.
+  const auto recency = [](const Thread& thread) {
+    return std::pair(thread.last_launch_ns, thread.open.back()->start_ns);
+  };
   const Thread* waiting = nullptr;
   for (const auto& [id, thread] : threads_) {
     if (thread.is_autograd) continue;
-    if (!waiting || thread.last_active_ns > waiting->last_active_ns) waiting = &thread;
+    if (!waiting || recency(thread) > recency(*waiting)) waiting = &thread;
   }
   return waiting ? waiting->open.back() : nullptr;
 }
@@ -56,8 +59,7 @@ void RangeTracker::open(const HostEvent& event, std::string_view name) {
   auto shared = std::make_shared<Range>(std::move(range));
   auto entry = threads_.find(event.thread);
   if (entry == threads_.end()) {
-    entry =
-        threads_.emplace(event.thread, Thread{{shared}, event.time_ns, event.from_autograd}).first;
+    entry = threads_.emplace(event.thread, Thread{{shared}, 0, event.from_autograd}).first;
   } else {
     entry->second.open.push_back(shared);
   }

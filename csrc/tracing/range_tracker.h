@@ -42,7 +42,7 @@ class RangeTracker {
  private:
   struct Thread {
     std::vector<RangePointer> open;
-    int64_t last_active_ns = 0;
+    int64_t last_launch_ns = 0;
     bool is_autograd = false;
   };
 

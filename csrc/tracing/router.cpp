@@ -17,6 +17,7 @@ bool belongs_to(const MemorySink& sink, const Row& row) {
 Router::Router(StalledStreams& stalled)
     : ranges_([this](const Range& range) {
         for (const auto& sink : sinks_) sink->add(range);
+        if (range.end_ns < 0) count(&Losses::host_events, 1);
       }),
       stalled_(stalled) {}
 
@@ -35,6 +36,12 @@ void Router::count(int64_t Losses::* kind, int64_t amount) {
   for (const auto& sink : sinks_) sink->losses().*kind += amount;
 }
 
+void Router::write_off_launches(uint64_t buffers_lent) {
+  for (const int64_t time_ns : launches_.take_unmatched(buffers_lent)) {
+    for (const auto& sink : sinks_) sink->losses().dropped += sink->covers(time_ns);
+  }
+}
+
 void Router::share_open_ranges(MemorySink& sink) const {
   ranges_.for_each_open([&](const Range& range) { sink.add_other(range); });
 }
@@ -48,7 +55,7 @@ void Router::route(const HostBatch& batch, const BufferPool::Delivery& delivery)
     decoder_.decode(buffer.memory.get(), buffer.bytes, *this);
   }
   for (auto replay = replays_.begin(); replay != replays_.end();) {
-    if (replay->second.buffers_lent > delivery.returned) {
+    if (replay->second.buffers_lent > delivery.returned()) {
       ++replay;
       continue;
     }
@@ -57,7 +64,7 @@ void Router::route(const HostBatch& batch, const BufferPool::Delivery& delivery)
   }
   // Pruning walks all the launches, so it waits until they have grown by half.
   if (launches_.size() > launches_kept_ + launches_kept_ / 2 + 4096) {
-    launches_.prune(delivery.returned, now_ns());
+    launches_.prune(delivery.returned(), now_ns());
     launches_kept_ = launches_.size();
   }
 }

@@ -30,6 +30,9 @@ class Router final : private RowReceiver {
   // The batch must have been taken after the buffers, so that it holds all of their launches.
   void route(const HostBatch& batch, const BufferPool::Delivery& delivery);
 
+  // Counts as dropped the launches whose records were in buffers that CUPTI never gave back.
+  void write_off_launches(uint64_t buffers_lent);
+
   void count(int64_t Losses::* kind, int64_t amount);
   void share_open_ranges(MemorySink& sink) const;
 

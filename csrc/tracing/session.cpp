@@ -40,7 +40,7 @@ Session::Session() {
 std::unique_lock<std::mutex> Session::lock() {
   if (is_inherited_) {
     throw Error(ErrorKind::kOther,
-                "This process was forked while its parent was tracing, and CUDA does not work in "
+                "This process was forked while its parent was tracing, and CUPTI does not work in "
                 "such a child. Start it with multiprocessing's \"spawn\" method instead.");
   }
   return std::unique_lock(mutex_);
@@ -98,16 +98,23 @@ std::shared_ptr<MemorySink> Session::add_trace(const TraceOptions& options) {
     if (options.allocations) subscription_->enable(CUPTI_ACTIVITY_KIND_MEMORY2);
     if (can_trace_whole) subscription_->enable(CUPTI_ACTIVITY_KIND_GRAPH_TRACE);
   } catch (...) {
-    remove_trace(sink, true, true);
+    remove_trace(sink, false, true);
     throw;
   }
   return sink;
 }
 
-Detachment Session::remove_trace(const std::shared_ptr<MemorySink>& sink, bool is_complete,
+uint64_t Session::start_new_buffers() {
+  if (!collector_ || !Subscription::has_buffer_per_thread()) return 0;
+  const uint64_t lent = Subscription::pool().lent();
+  collector_->flush();
+  return lent;
+}
+
+Detachment Session::remove_trace(const std::shared_ptr<MemorySink>& sink, bool gives_up,
                                  bool detach) {
   traces_.erase(std::find(traces_.begin(), traces_.end(), sink));
-  if (!is_complete) collector_->flush_by_force();
+  if (gives_up) collector_->flush_by_force();
   collector_->remove(sink);
   if (traces_.empty()) return wind_down(detach);
   release_kinds();
@@ -142,7 +149,7 @@ Detachment Session::wind_down(bool detach) {
   const bool is_crowded = (detach || disabling_is_risky()) && others_are_launching();
   collector_->flush();
   const bool is_idle =
-      collector_->has_routed(Subscription::pool().lent()) && !collector_->has_stalled_streams();
+      collector_->has_routed(0, Subscription::pool().lent()) && !collector_->has_stalled_streams();
   Detachment outcome = Detachment::kFinalized;
   if (cupti::version() < cupti::kVersion12_6) outcome = Detachment::kOldCupti;
   if (!is_idle) outcome = Detachment::kWorkInFlight;

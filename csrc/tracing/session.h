@@ -23,8 +23,11 @@ class Session {
 
   std::shared_ptr<MemorySink> add_trace(const TraceOptions& options);
 
-  // `is_complete` says that all the trace's work was delivered.
-  Detachment remove_trace(const std::shared_ptr<MemorySink>& sink, bool is_complete, bool detach);
+  // The number of the first buffer that can hold work which is launched after this call.
+  uint64_t start_new_buffers();
+
+  // `gives_up` forces out what is held back behind unfinished work, which all traces then lose.
+  Detachment remove_trace(const std::shared_ptr<MemorySink>& sink, bool gives_up, bool detach);
 
   // The low-level bindings are a consumer that chooses the kinds itself, until it finalizes.
   void add_manual(std::shared_ptr<MemorySink> sink);

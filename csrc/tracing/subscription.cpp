@@ -40,13 +40,14 @@ void CUPTIAPI on_call(void*, CUpti_CallbackDomain domain, CUpti_CallbackId id, c
 }
 
 void CUPTIAPI on_buffer_wanted(uint8_t** buffer, size_t* size, size_t* most_records) {
-  *buffer = is_forked_child ? nullptr : Subscription::pool().lend();
+  *buffer = is_forked_child ? BufferPool::map_buffer().release() : Subscription::pool().lend();
   *size = *buffer ? BufferPool::kBufferBytes : 0;
   *most_records = 0;
 }
 
 void CUPTIAPI on_buffer_filled(CUcontext, uint32_t, uint8_t* buffer, size_t, size_t bytes) {
-  if (!is_forked_child) Subscription::pool().take_back(buffer, bytes);
+  if (is_forked_child) return BufferPool::Unmap()(buffer);
+  Subscription::pool().take_back(buffer, bytes);
 }
 
 CUptiResult set_flag(CUpti_ActivityAttribute attribute, uint8_t value) {
@@ -93,11 +94,7 @@ void Subscription::configure() {
   api.GetThreadIdType(&previous_thread_ids_);
   api.SetThreadIdType(CUPTI_ACTIVITY_THREAD_ID_TYPE_SYSTEM);
   set_flag(CUPTI_ACTIVITY_ATTR_ZEROED_OUT_ACTIVITY_BUFFER, 1);
-  // With a buffer for each thread, a flush starts new buffers, so that waiting for a trace's work
-  // does not also wait for later launches. Flushing them is unsafe in some 12.6 releases.
-  if (cupti::version() >= cupti::kVersion12_8) {
-    set_flag(CUPTI_ACTIVITY_ATTR_PER_THREAD_ACTIVITY_BUFFER, 1);
-  }
+  if (has_buffer_per_thread()) set_flag(CUPTI_ACTIVITY_ATTR_PER_THREAD_ACTIVITY_BUFFER, 1);
   check(api.ActivityRegisterCallbacks(on_buffer_wanted, on_buffer_filled),
         "cuptiActivityRegisterCallbacks");
   watch_calls({"cuLaunch", "cuGraphLaunch", "cuMemcpy", "cuMemset", "cuGraphInstantiate"});

@@ -28,6 +28,10 @@ class Subscription {
   // Once a graph was instantiated for whole tracing, it writes to memory that finalizing frees.
   static bool has_whole_graphs();
 
+  // Then a flush starts new buffers, so that waiting for a trace's work waits for no other.
+  // Flushing such buffers is unsafe in some 12.6 releases.
+  static bool has_buffer_per_thread() { return cupti::version() >= cupti::kVersion12_8; }
+
   static BufferPool& pool();
   static void silence_in_forked_child();
 

@@ -26,6 +26,7 @@ struct Losses {
 // What finished in one stretch of time. Each block is a table of `rows.h`, sorted by time.
 struct TraceData {
   int64_t start_ns = 0, end_ns = 0;
+  bool has_work_in_flight = false;  // Then the rows do not tell all up to `end_ns`.
   Block kernels, memcpys, memsets, api, ranges, allocations;
   Block unfinished;    // Kernels.
   Block other_ranges;  // They own work in this stretch, but did not end in it.

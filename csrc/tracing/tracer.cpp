@@ -10,6 +10,7 @@ namespace pynvmlx::tracing {
 
 Tracer::Tracer(const TraceOptions& options) : owner_(getpid()) {
   const auto lock = Session::get().lock();
+  first_buffer_ = Session::get().start_new_buffers();
   sink_ = Session::get().add_trace(options);
 }
 
@@ -19,7 +20,7 @@ Tracer::~Tracer() {
     return;
   }
   try {
-    finish(false);
+    finish(false, false);
   } catch (const std::exception&) {
     // No one is left to tell.
   }
@@ -32,7 +33,7 @@ void Tracer::close() {
   const auto lock = Session::get().lock();
   if (std::exchange(is_closed_, true)) return;
   Session::get().collector().stop_at(*sink_, time);
-  buffers_lent_ = Subscription::pool().lent();
+  end_buffer_ = Subscription::pool().lent();
 }
 
 bool Tracer::wait(int64_t timeout_ns) {
@@ -43,7 +44,8 @@ bool Tracer::wait(int64_t timeout_ns) {
       if (is_finished_) return true;
       Collector& collector = Session::get().collector();
       // After a fault on the GPU, CUPTI refuses to flush, and waiting would not help.
-      if (collector.flush() != CUPTI_SUCCESS || collector.has_routed(buffers_lent_)) return true;
+      if (collector.flush() != CUPTI_SUCCESS || collector.has_routed(first_buffer_, end_buffer_))
+        return true;
     }
     const int64_t left = deadline - monotonic_ns();
     if (left <= 0) return false;
@@ -51,13 +53,14 @@ bool Tracer::wait(int64_t timeout_ns) {
   }
 }
 
-Detachment Tracer::finish(bool detach) {
+Detachment Tracer::finish(bool detach, bool wants_rows) {
   close();
   Session& session = Session::get();
   const auto lock = session.lock();
   if (std::exchange(is_finished_, true)) return Detachment::kDeclined;
   session.collector().flush();
-  return session.remove_trace(sink_, session.collector().has_routed(buffers_lent_), detach);
+  const bool is_complete = session.collector().has_routed(first_buffer_, end_buffer_);
+  return session.remove_trace(sink_, wants_rows && !is_complete, detach);
 }
 
 TraceData Tracer::read() {

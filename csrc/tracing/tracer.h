@@ -24,7 +24,7 @@ class Tracer {
   bool wait(int64_t timeout_ns);
 
   // Counts what is left as unfinished, and lets go of CUPTI if this was the last trace.
-  Detachment finish(bool detach);
+  Detachment finish(bool detach) { return finish(detach, true); }
 
   // What finished since the last call.
   TraceData read();
@@ -33,10 +33,12 @@ class Tracer {
   bool is_inherited() const;
 
  private:
+  Detachment finish(bool detach, bool wants_rows);
+
   const pid_t owner_;
   // The session's lock guards the rest.
   std::shared_ptr<MemorySink> sink_;
-  uint64_t buffers_lent_ = 0;
+  uint64_t first_buffer_ = 0, end_buffer_ = 0;  // Those that may hold its records.
   bool is_closed_ = false, is_finished_ = false;
 };
 

@@ -26,9 +26,22 @@ def covered_until(starts: Times, ends: Times, moments: Times) -> Times:
     return np.where(last >= 0, covered, 0)
 
 
+def _known_until(tables: Tables, device: int) -> int:
+    """The earliest time at which an unfinished kernel may have begun on the device."""
+    kernels, unfinished = (tables.rows[name] for name in ("kernels", "unfinished"))
+    unfinished = unfinished[unfinished["device"] == device]
+    earliest = np.iinfo(np.int64).max
+    for stream in np.unique(unfinished["stream"]):
+        launched = unfinished["launch_ns"][unfinished["stream"] == stream].min()
+        ahead = kernels["end_ns"][(kernels["device"] == device) & (kernels["stream"] == stream)]
+        earliest = min(earliest, int(ahead.max(initial=launched)))
+    return earliest
+
+
 def timeline(tables: Tables, hz: float) -> Table:
     kernels = tables.rows["kernels"]
-    devices = np.unique(np.concatenate([tables.rows[name]["device"] for name in WORK]))
+    used = [tables.rows[name]["device"] for name in (*WORK, "unfinished")]
+    devices = np.unique(np.concatenate(used))
     if len(devices) == 0:
         return np.empty(0, _DTYPE)
     first = int(kernels["start_ns"].min(initial=tables.start_ns))
@@ -56,4 +69,6 @@ def timeline(tables: Tables, hz: float) -> Table:
         ):
             covered = covered_until(kernels["start_ns"][chosen], kernels["end_ns"][chosen], edges)
             rows[column][:, place] = 100 * np.diff(covered) / np.diff(edges)
+        is_unknown = edges[1:] > _known_until(tables, device)
+        rows["busy"][is_unknown, place] = rows["communication"][is_unknown, place] = np.nan
     return rows.reshape(-1)

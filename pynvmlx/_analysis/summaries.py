@@ -1,6 +1,6 @@
 """Time by name."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -58,6 +58,27 @@ def _positions(sorted_ids: Integers, wanted: Integers) -> Integers:
     return np.where(sorted_ids[places] == wanted, places, -1)
 
 
+def _open_ancestors(
+    firsts: Integers, times: Integers, parents: Integers, ends: Integers
+) -> Iterator[tuple[Integers, Integers]]:
+    """Climb from each first range, and yield (climber, range) for those open at the climber's time.
+
+    Ranges may overlap without nesting, so a chain of parents can be as long as the trace, with
+    most of them long ended. From one that has ended, the climb jumps to the next that outlives it.
+    """
+    outliving = parents.copy()
+    pending = np.flatnonzero(outliving >= 0)
+    while len(pending := pending[ends[outliving[pending]] < ends[pending]]):
+        outliving[pending] = outliving[outliving[pending]]
+        pending = pending[outliving[pending] >= 0]
+    climbers, places = np.arange(len(firsts)), firsts
+    while (goes_on := places >= 0).any():
+        climbers, places = climbers[goes_on], places[goes_on]
+        is_open = times[climbers] <= ends[places]
+        yield climbers[is_open], places[is_open]
+        places = np.where(is_open, parents[places], outliving[places])
+
+
 def _by_range(tables: Tables) -> Table:
     own = tables.rows["ranges"]
     ranges = np.concatenate([own, tables.other_ranges])
@@ -77,25 +98,18 @@ def _by_range(tables: Tables) -> Table:
     durations = (column("end_ns") - column("start_ns"))[owned]
     self_ns = _sums(names[owners], durations, size)
 
-    # The nearest enclosing range of the same name. Work counts toward a name only at the outermost
-    # range of that name that is open, so recursion does not count it twice.
+    # Work counts toward a name only at the outermost range of that name that is open, so that
+    # recursion does not count it twice.
     namesake_end = np.full(len(ranges), -1, np.int64)
-    inner, outer = np.flatnonzero(parents >= 0), parents[parents >= 0]
-    while len(inner):
+    for inner, outer in _open_ancestors(parents, ranges["start_ns"], parents, ends):
         same = names[inner] == names[outer]
         namesake_end[inner[same]] = np.maximum(namesake_end[inner[same]], ends[outer[same]])
-        has_more = parents[outer] >= 0
-        inner, outer = inner[has_more], parents[outer][has_more]
 
     total_ns, launches = np.zeros(size, np.int64), np.zeros(size, np.int64)
-    while len(owners):
-        # Ranges may overlap without nesting, so a parent can have ended before the launch.
-        counts = (launched <= ends[owners]) & (launched > namesake_end[owners])
-        total_ns += _sums(names[owners[counts]], durations[counts], size)
-        launches += np.bincount(names[owners[counts]], minlength=size)
-        has_more = parents[owners] >= 0
-        owners, launched = parents[owners][has_more], launched[has_more]
-        durations = durations[has_more]
+    for work, outer in _open_ancestors(owners, launched, parents, ends):
+        counts = launched[work] > namesake_end[outer]
+        np.add.at(total_ns, names[outer[counts]], durations[work[counts]])
+        np.add.at(launches, names[outer[counts]], 1)
 
     count = np.bincount(own["name_id"], minlength=size).astype(np.int64)
     closed = own[own["end_ns"] >= 0]

@@ -36,6 +36,7 @@ cdef extern from "drivers/cuda_api.h" nogil:
         string pci_bus_id
 
     int cuda_version "pynvmlx::cuda::driver_version"() except +raise_python_error
+    bint c_cuda_is_initialised "pynvmlx::cuda::is_initialised"() except +raise_python_error
     Report cuda_report "pynvmlx::cuda::report"() except +raise_python_error
     vector[CudaDevice] c_cuda_devices "pynvmlx::cuda::devices"() except +raise_python_error
 
@@ -99,6 +100,10 @@ def report(str library):
         for attempt in found.attempts
     ]
     return os.fsdecode(found.path) or None, attempts
+
+
+def cuda_is_initialised():
+    return c_cuda_is_initialised()
 
 
 def cuda_devices():

@@ -104,12 +104,14 @@ cdef class Sampler:
     def is_inherited(self):
         return self.core.is_inherited()
 
-    def wait_for_first_rows(self):
+    def wait_for_first_rows(self, int64_t timeout_ns):
         cdef bool done = False
-        while not done:
+        while not done and timeout_ns > 0:
             with nogil:
                 done = self.core.wait_for_first_rows(SLICE_NS)
             PyErr_CheckSignals()
+            timeout_ns -= SLICE_NS
+        return done
 
     def wait_for_end(self, int64_t timeout_ns):
         with nogil:

@@ -15,6 +15,7 @@ cdef extern from "tracing/trace_data.h" namespace "pynvmlx::tracing" nogil:
 
     cdef cppclass TraceData:
         int64_t start_ns, end_ns
+        bint has_work_in_flight
         Block kernels, memcpys, memsets, api, ranges, allocations, unfinished, other_ranges
         vector[string] new_names
         Losses losses

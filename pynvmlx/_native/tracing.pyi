@@ -7,13 +7,13 @@ from pynvmlx._native.memory import Memory
 class Batch(NamedTuple):
     start_ns: int
     end_ns: int
+    has_work_in_flight: bool
     tables: dict[str, Memory]
     new_names: list[str]
     losses: dict[str, int]
 
 def start_range(name: str) -> int: ...
 def end_range(id: int) -> None: ...
-def nvtx_clients() -> int: ...
 
 @disjoint_base
 class Tracer:

@@ -42,11 +42,7 @@ cdef extern from "tracing/host_events.h" namespace "pynvmlx::tracing::host_event
     void note_end(int64_t id)
 
 
-cdef extern from "tracing/nvtx_hook.h" namespace "pynvmlx::tracing" nogil:
-    int c_nvtx_clients "pynvmlx::tracing::nvtx_clients"()
-
-
-Batch = namedtuple("Batch", "start_ns end_ns tables new_names losses")
+Batch = namedtuple("Batch", "start_ns end_ns has_work_in_flight tables new_names losses")
 
 
 cdef object unpack(TraceData& data):
@@ -61,7 +57,7 @@ cdef object unpack(TraceData& data):
         "other_ranges": adopt(data.other_ranges),
     }
     names = [name.decode("utf-8", "replace") for name in data.new_names]
-    return Batch(data.start_ns, data.end_ns, tables, names, data.losses)
+    return Batch(data.start_ns, data.end_ns, data.has_work_in_flight, tables, names, data.losses)
 
 
 def start_range(str name not None):
@@ -73,10 +69,6 @@ def start_range(str name not None):
 
 def end_range(int64_t id):
     note_end(id)
-
-
-def nvtx_clients():
-    return c_nvtx_clients()
 
 
 cdef class Tracer:
