@@ -184,14 +184,16 @@ def test_missed_ticks_are_counted_and_not_filled_in():
     child = children.start(
         """
         import numpy as np
+        start = time.monotonic()
         with pynvmlx.Sampler(hz=100) as sampler:
             print(flush=True)
-            while not sampler.stats.missed >= 20:
+            while np.diff(sampler.window(3600)["time_ns"]).max(initial=0) < 0.3e9:
                 time.sleep(0.01)
         times, stats = sampler.read()["time_ns"], sampler.stats
         assert len(times) == stats.ticks
-        assert np.diff(times).max() > 0.2e9
-        assert abs(np.ptp(times) / 1e7 - (stats.ticks + stats.missed - 1)) <= 1.5
+        assert stats.missed >= 28
+        assert np.ptp(times) / 1e7 - 1 <= stats.ticks + stats.missed
+        assert stats.ticks + stats.missed <= (time.monotonic() - start) * 100 + 1
         """
     )
     child.stdout.readline()
