@@ -84,10 +84,10 @@ def ticks_kept() -> None:
 def cpu_time() -> None:
     """The process's CPU time at 1 kHz with the default metrics, while the main thread sleeps."""
     shares = collections.defaultdict(list)
-    for _, name in alternate(["pynvmlx", "bare C loop"], 20):
+    for _, name in alternate(["pynvmlx", "bare C loop"], 100):
         with pynvmlx.Sampler(hz=1000) if name == "pynvmlx" else floors.nvml_loop(1000):
             cpu, wall = time.process_time(), time.perf_counter()
-            time.sleep(0.25)
+            time.sleep(0.1)
             shares[name].append(100 * (time.process_time() - cpu) / (time.perf_counter() - wall))
     for name, values in shares.items():
         show(f"{name}, percent of a core", interval(values, form="{:.1f}"))
@@ -98,17 +98,11 @@ def slowdown() -> None:
     """Run time with 1 kHz sampling, over that without."""
     launches, allocations = workloads.cupy_kernels(), workloads.cupy_allocations()
     cases = [
-        ("launch-bound CuPy loop", launches, 40, None, 200),
-        ("cudaMalloc and cudaFree loop", allocations, 100, None, 40),
-        (
-            "the same, without the memory metrics",
-            allocations,
-            100,
-            "utilization_gpu,power_draw",
-            40,
-        ),
+        ("launch-bound CuPy loop", launches, None, 200),
+        ("cudaMalloc and cudaFree loop", allocations, None, 40),
+        ("the same, without the memory metrics", allocations, "utilization_gpu,power_draw", 40),
     ]
-    for label, workload, steps, metrics, rounds in cases:
+    for label, workload, metrics, rounds in cases:
         workload.run()
         seconds = collections.defaultdict(list)
         for _, is_sampled in alternate([False, True], rounds):
@@ -118,7 +112,7 @@ def slowdown() -> None:
                 else contextlib.nullcontext()
             ):
                 workload.run(5)
-                seconds[is_sampled].append(pinned_seconds(functools.partial(workload.run, steps)))
+                seconds[is_sampled].append(pinned_seconds(workload.run))
         show(label, interval(np.divide(seconds[True], seconds[False])))
 
 

@@ -2,18 +2,19 @@
 
 import collections
 import re
+import statistics
 import time
 from pathlib import Path
 
-import numpy as np
 import workloads
 from measuring import alternate, interval, show
 from workers import Worker
 
 import pynvmlx
 
-_ROUNDS, _CALIBRATION_ROUNDS = 40, 20
-_PEER_EVERY = 10  # Their stopping takes up to seconds.
+# Graph replay is bound by the GPU, and so far steadier than the others.
+_ROUNDS = {"cupy_kernels": 240, "torch_training": 240, "jax_loop": 240, "graph_replay": 24}
+_PEER_ROUNDS = 12  # Their stopping is slow.
 
 _PEERS = {
     "cupy_kernels": ["torch.profiler", "Proton"],
@@ -26,12 +27,17 @@ _EARLY_NVTX = "pynvmlx with XLA's ranges"
 _EARLY_WHOLE = f"{_WHOLE} from before CUDA"
 
 
+def _ratios(above: dict[int, float], below: dict[int, float]) -> list[float]:
+    """Round by round."""
+    return [seconds / below[number] for number, seconds in above.items()]
+
+
 def overhead(name: str) -> None:
     """Processes differ by a few percent, so each is first timed untraced against the control."""
-    control, ours = Worker(name), Worker(name)
+    control, ours, rounds = Worker(name), Worker(name), _ROUNDS[name]
     # The label, its process, its tool, and how often it has a turn.
     entries = [("floor", ours, "floor", 1), ("pynvmlx", ours, "pynvmlx", 1)]
-    entries += [(peer, Worker(name), peer, _PEER_EVERY) for peer in _PEERS[name]]
+    entries += [(peer, Worker(name), peer, rounds // _PEER_ROUNDS) for peer in _PEERS[name]]
     uncalibrated = None
     if name == "jax_loop":
         entries.append((_EARLY_NVTX, Worker(name, "nvtx"), "pynvmlx", 4))
@@ -42,13 +48,14 @@ def overhead(name: str) -> None:
     for worker in processes:
         worker.wait_until_ready()
 
-    before = collections.defaultdict(list)
-    for _, worker in alternate(processes, _CALIBRATION_ROUNDS):
-        before[worker].append(worker.time().running)
+    before: dict[Worker, dict[int, float]] = collections.defaultdict(dict)
+    for number, worker in alternate(processes, rounds):
+        if worker in (control, ours) or number % 4 == 0:
+            before[worker][number] = worker.time().running
     during: dict[str, dict[int, float]] = collections.defaultdict(dict)
     after: dict[str, dict[int, float]] = collections.defaultdict(dict)
     entries.append(("control", control, "untraced", 1))
-    for number, (label, worker, tool, every) in alternate(entries, _ROUNDS):
+    for number, (label, worker, tool, every) in alternate(entries, rounds):
         if number % every == 0:
             during[label][number] = worker.time(tool).running
             if label not in ("control", "floor", _WHOLE, _EARLY_WHOLE):
@@ -56,15 +63,13 @@ def overhead(name: str) -> None:
     for worker in processes:
         worker.close()
 
-    def against(label: str, seconds: dict[int, float]) -> list[float]:
-        return [value / during[label][number] for number, value in seconds.items()]
-
-    show("pynvmlx / floor", interval(against("floor", during["pynvmlx"])))
+    show("pynvmlx / floor", interval(_ratios(during["pynvmlx"], during["floor"])))
     for label, worker, _, _ in entries[:-1]:
-        bias = [1.0] if worker is uncalibrated else np.divide(before[worker], before[control])
-        show(f"{label} / untraced", interval(against("control", during[label]), over=bias))
+        bias = [1.0] if worker is uncalibrated else _ratios(before[worker], before[control])
+        show(f"{label} / untraced", interval(_ratios(during[label], during["control"]), over=bias))
         if label in after:
-            show("    afterwards", interval(against("control", after[label]), over=bias))
+            show("    afterwards", interval(_ratios(after[label], during["control"]), over=bias))
+    show("an untraced run, ms", f"{1e3 * statistics.median(during['control'].values()):.0f}")
 
 
 def stopping() -> None:

@@ -27,13 +27,13 @@ def _serve(connection: Connection, workload_name: str, early: str | None) -> Non
         pynvmlx.enable_nvtx()
     tracer = pynvmlx.Tracer(graphs="whole", detach=False).start() if early == "whole" else None
     workload: workloads.Workload = getattr(workloads, workload_name)()
-    workload.run()
+    workload.run(5 * workload.steps)
     connection.send("ready")
     while request := connection.recv():
         tool, steps = request
         with TOOLS[tool]():
             if steps is None:
-                workload.run(workload.steps // 8)  # This process has been asleep.
+                workload.run(max(workload.steps // 8, 1))  # This process has been asleep.
             running = pinned_seconds(lambda: workload.run(steps))  # noqa: B023
             ended = time.perf_counter()
         connection.send(Timing(running, time.perf_counter() - ended))

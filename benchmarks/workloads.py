@@ -8,7 +8,7 @@ from dataclasses import dataclass
 class Workload:
     step: Callable[[], object]
     wait: Callable[[], object]
-    steps: int  # Enough for about 0.15 s on an H100.
+    steps: int  # Hosts drift, so many short runs resolve more than a few long ones.
 
     def run(self, steps: int | None = None) -> None:
         for _ in range(steps or self.steps):
@@ -26,13 +26,13 @@ def cupy_kernels() -> Workload:
         for _ in range(100):
             cupy.add(x, y, out=x)
 
-    return Workload(step, cupy.cuda.runtime.deviceSynchronize, 200)
+    return Workload(step, cupy.cuda.runtime.deviceSynchronize, 40)
 
 
 def cupy_allocations() -> Workload:
     from cupy.cuda import runtime
 
-    return Workload(lambda: runtime.free(runtime.malloc(4 << 20)), runtime.deviceSynchronize, 200)
+    return Workload(lambda: runtime.free(runtime.malloc(4 << 20)), runtime.deviceSynchronize, 100)
 
 
 def graph_replay() -> Workload:
@@ -63,7 +63,7 @@ def torch_training() -> Workload:
         model(batch).square().mean().backward()
         optimizer.step()
 
-    return Workload(step, torch.cuda.synchronize, 12)
+    return Workload(step, torch.cuda.synchronize, 4)
 
 
 def jax_loop() -> Workload:
@@ -77,4 +77,4 @@ def jax_loop() -> Workload:
         for _ in range(100):
             state[0] = diffuse(state[0])
 
-    return Workload(step, lambda: state[0].block_until_ready(), 40)
+    return Workload(step, lambda: state[0].block_until_ready(), 10)

@@ -99,6 +99,18 @@ def test_replay_that_is_split_between_buffers_is_still_one_row(gpu, sim):
     assert len(tracer.read().kernels) == 0
 
 
+@pytest.mark.simulated
+def test_cupti_12_is_never_asked_to_trace_graphs_whole(scripted):
+    children.run(
+        """
+        from support.simulation import Simulation
+        with pynvmlx.trace(graphs="whole"):
+            assert pynvmlx.cupti.ACTIVITY_KIND_GRAPH_TRACE not in Simulation().enabled_kinds()
+        """,
+        **scripted({"cuptiGetVersion": 26}),
+    )
+
+
 def test_whole_from_before_cuda_starts_leaves_its_graphs_working():
     child = children.run(
         """
@@ -108,8 +120,9 @@ def test_whole_from_before_cuda_starts_leaves_its_graphs_working():
             gpu = Gpu()
             stream = gpu.stream()
             graph = gpu.graph(stream, ns=10 * MILLISECOND)
-            with pytest.raises(pynvmlx.ProfilerBusyError, match="whole"):
-                pynvmlx.Tracer().start()
+            if pynvmlx.cupti.getVersion() >= 130000:
+                with pytest.raises(pynvmlx.ProfilerBusyError, match="whole"):
+                    pynvmlx.Tracer().start()
             with pynvmlx.annotate("replay"):
                 gpu.replay(graph, stream)
         assert names(t)[3:] == [f"CUDA graph {t.kernels['graph'][3]}"]
@@ -126,4 +139,6 @@ def test_whole_from_before_cuda_starts_leaves_its_graphs_working():
         gpu.synchronize()
         """
     )
-    assert child.stderr.count("No other profiler can run now") == 1
+    assert child.stderr.count("No other profiler can run now") == (
+        pynvmlx.cupti.getVersion() >= 130000
+    )

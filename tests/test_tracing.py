@@ -52,6 +52,15 @@ def test_kernels_are_sorted_by_start_not_by_launch(gpu):
     assert t.kernels["stream"][0] == t.kernels["stream"][2] != t.kernels["stream"][1]
 
 
+def test_records_of_threads_that_interleave_are_sorted_together(gpu):
+    with pynvmlx.trace() as t, gpu.another_thread_launching(), gpu.another_thread_launching():
+        for _ in range(3000):
+            gpu.spin()
+    assert names(t).count(SPIN) == 3000
+    assert len(set(t.kernels["correlation"])) == len(t.kernels)
+    assert (np.diff(t.kernels["start_ns"]) >= 0).all()
+
+
 def test_copies_and_memsets_have_their_sizes_and_kinds(gpu):
     address = gpu.allocate(1 << 20)
     with pynvmlx.trace() as t:

@@ -94,10 +94,15 @@ void DeviceSampler::sort_out_slow_queries() {
     costs_ns_[i] = std::min(costs_ns_[i], timed_refresh(reading));  // The first call warms up.
   }
   origin_ns_ = monotonic_ns();
+  // A slow query holds the driver's lock, behind which a driver call on the tick would wait.
+  const bool has_slow_query = std::any_of(readings_.begin(), readings_.end(), [](const Reading& r) {
+    return r.query.cost == Cost::kSlow && !r.is_refused();
+  });
   for (size_t i = 0; i < readings_.size(); ++i) {
     const Query& query = readings_[i].query;
     const bool is_rationed =
-        query.cost == Cost::kSlow || (query.cost == Cost::kDriverCall && stride_of(query) > 1);
+        query.cost == Cost::kSlow ||
+        (query.cost == Cost::kDriverCall && (has_slow_query || stride_of(query) > 1));
     if (is_rationed) readings_[i].probation_ns = kNever;
     if (is_rationed || costs_ns_[i] > budget_ns_ / 4) set_aside(readings_[i], costs_ns_[i]);
   }

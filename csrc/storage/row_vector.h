@@ -28,8 +28,7 @@ class RowVector {
 
   template <class Key>
   void sort_by(Key key) {
-    const auto before = [&](const Row& a, const Row& b) { return key(a) < key(b); };
-    if (!std::is_sorted(begin(), end(), before)) std::sort(begin(), end(), before);
+    sort(begin(), end(), [&](const Row& a, const Row& b) { return key(a) < key(b); });
   }
 
   Block release() {
@@ -38,6 +37,22 @@ class RowVector {
   }
 
  private:
+  // Rows arrive nearly in order. Merging only where two halves overlap then takes linear time, and
+  // little memory.
+  template <class Before>
+  static void sort(Row* first, Row* last, const Before& before) {
+    if (last - first <= 64) {
+      if (!std::is_sorted(first, last, before)) std::sort(first, last, before);
+      return;
+    }
+    Row* middle = first + (last - first) / 2;
+    sort(first, middle, before);
+    sort(middle, last, before);
+    if (!before(*middle, middle[-1])) return;
+    std::inplace_merge(std::upper_bound(first, middle, *middle, before), middle,
+                       std::lower_bound(middle, last, middle[-1], before), before);
+  }
+
   Block block_;
   size_t count_ = 0;
 };

@@ -75,8 +75,11 @@ std::shared_ptr<MemorySink> Session::add_trace(const TraceOptions& options) {
   // CUPTI traces a graph whole only if it was doing so when the graph was instantiated, and before
   // 13.2 crashes on any other. So it may only do so if no graph can exist yet; otherwise the router
   // puts replays together from their nodes.
-  const bool can_trace_whole = options.whole_graphs && traces_.empty() && !cuda::is_initialised();
+  const bool is_before_cuda = traces_.empty() && !cuda::is_initialised();
   attach();
+  // CUPTI 12 completes a whole graph's record only when the program synchronises.
+  const bool can_trace_whole =
+      options.whole_graphs && is_before_cuda && cupti::version() >= cupti::kVersion13_0;
   auto sink = std::make_shared<MemorySink>(options, now_ns());
   if (!options.whole_graphs && subscription_->kinds().count(CUPTI_ACTIVITY_KIND_GRAPH_TRACE)) {
     if (!traces_.empty()) {

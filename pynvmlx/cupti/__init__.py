@@ -5,6 +5,6 @@ Enable kinds, run the work, flush, and drain the records as arrays. From the fir
 functions that would change it raise `pynvmlx.ProfilerBusyError`.
 """
 
-import pynvmlx._native  # noqa: F401  (It explains itself if the package is not compiled.)
+from pynvmlx import _native  # noqa: F401  (It explains itself if the package is not compiled.)
 from pynvmlx.cupti._activity import *  # noqa: F403
 from pynvmlx.cupti._constants import *  # noqa: F403

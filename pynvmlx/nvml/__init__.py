@@ -4,7 +4,7 @@ Results are returned, failures raise `pynvmlx.NVMLError`, and the best version o
 is chosen when the library loads. GPUs have NVML's numbers here, whatever CUDA_VISIBLE_DEVICES says.
 """
 
-import pynvmlx._native  # noqa: F401  (It explains itself if the package is not compiled.)
+from pynvmlx import _native  # noqa: F401  (It explains itself if the package is not compiled.)
 from pynvmlx.nvml._base import *  # noqa: F403
 from pynvmlx.nvml._clocks import *  # noqa: F403
 from pynvmlx.nvml._constants import *  # noqa: F403
