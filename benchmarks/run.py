@@ -23,6 +23,7 @@ BENCHMARKS: dict[str, Callable[[], None]] = {
         name: functools.partial(tracing.overhead, name)
         for name in ("cupy_kernels", "torch_training", "jax_loop", "graph_replay")
     },
+    "regained": tracing.regained,
     "stopping": tracing.stopping,
     "scale": tracing.scale,
 }

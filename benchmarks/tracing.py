@@ -72,6 +72,27 @@ def overhead(name: str) -> None:
     show("an untraced run, ms", f"{1e3 * statistics.median(during['control'].values()):.0f}")
 
 
+def regained() -> None:
+    """Run time after a trace, over untraced, with both processes taking exactly the same turns.
+
+    The "afterwards" runs of overhead() directly follow a traced run, and so start warmer.
+    """
+    for name in "cupy_kernels", "jax_loop", "torch_training":
+        control, ours = workers = [Worker(name), Worker(name)]
+        for worker in workers:
+            worker.wait_until_ready()
+        ratios = []
+        for tool in "untraced", "pynvmlx":
+            ours.time(tool)
+            seconds: dict[Worker, dict[int, float]] = {control: {}, ours: {}}
+            for number, worker in alternate(workers, 110):
+                seconds[worker][number] = worker.time().running
+            ratios.append(_ratios(seconds[ours], seconds[control]))
+        for worker in workers:
+            worker.close()
+        show(name, interval(ratios[1], over=ratios[0]))
+
+
 def stopping() -> None:
     """From the end of a block of 100,000 kernels, which have all run, to the records in hand."""
     workers = {tool: Worker("cupy_kernels") for tool in ("pynvmlx", "torch.profiler")}
