@@ -2,8 +2,6 @@
 
 import ctypes
 import json
-import os
-import sys
 
 import pytest
 from support import children
@@ -76,10 +74,7 @@ const int size = sizeof record;
 
 
 def test_peer_copy_is_read_by_its_own_layout(gpu, sim, tmp_path):
-    from build_tools import headers
-
-    flags = [f"-I{folder}" for folder in headers.choose(os.environ, sys.path).folders]
-    library = ctypes.CDLL(children.compile_c(PEER_COPY, tmp_path / "peer.so", *flags))
+    library = ctypes.CDLL(children.compile_with_nvidia_headers(PEER_COPY, tmp_path / "peer.so"))
     data = bytes(
         (ctypes.c_char * ctypes.c_int.in_dll(library, "size").value).in_dll(library, "record")
     )

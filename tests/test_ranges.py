@@ -1,7 +1,6 @@
 import asyncio
 import ctypes
 import os
-import sys
 import threading
 from pathlib import Path
 
@@ -245,10 +244,7 @@ void work(void (*launch)(void)) {
 
 @pytest.mark.simulated
 def test_nvtx_ranges_are_seen_in_trace_after_trace(tmp_path):
-    from build_tools import headers
-
-    folders = headers.choose(os.environ, sys.path).folders
-    client = children.compile_c(NVTX_CLIENT, tmp_path / "client.so", *(f"-I{f}" for f in folders))
+    client = children.compile_with_nvidia_headers(NVTX_CLIENT, tmp_path / "client.so")
     children.run(
         f"""
         import ctypes

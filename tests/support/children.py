@@ -56,3 +56,10 @@ def compile_c(source, output, *flags):
     command = [os.environ.get("CC", "cc"), "-shared", "-fPIC", "-o", output, "-xc", "-", *flags]
     subprocess.run(list(map(str, command)), input=source, text=True, check=True)
     return output
+
+
+def compile_with_nvidia_headers(source, output):
+    from build_tools import headers  # Not importable where the GPU checks run.
+
+    folders = headers.choose(os.environ, sys.path).folders
+    return compile_c(source, output, *(f"-I{folder}" for folder in folders))
