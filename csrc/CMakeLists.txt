@@ -13,9 +13,24 @@ add_custom_command(
           "${PROJECT_SOURCE_DIR}/pynvmlx/_layouts.py"
   VERBATIM)
 
-add_library(headers INTERFACE)
-target_include_directories(headers INTERFACE "${CMAKE_CURRENT_SOURCE_DIR}" "${generated}")
 string(REPLACE ":" ";" cuda_include_dirs "${PYNVMLX_CUDA_INCLUDE_DIRS}")
+unset(nvml_header CACHE)
+find_file(nvml_header nvml.h HINTS ${cuda_include_dirs} REQUIRED)
+add_custom_command(
+  OUTPUT "${generated}/nvml_functions.h" "${generated}/nvml_constants.h"
+         "${generated}/nvml_simulated.inc" "${generated}/_constants.pyi" "${generated}/_header.pyi"
+  COMMAND Python::Interpreter -B -m build_tools.nvml_sources "${nvml_header}" "${generated}"
+  DEPENDS "${nvml_header}" "${PROJECT_SOURCE_DIR}/build_tools/nvml_header.py"
+          "${PROJECT_SOURCE_DIR}/build_tools/nvml_sources.py"
+  WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}"
+  VERBATIM)
+add_custom_target(nvml_lists DEPENDS "${generated}/nvml_functions.h")
+install(FILES "${generated}/_constants.pyi" DESTINATION pynvmlx/nvml)
+install(FILES "${generated}/_header.pyi" DESTINATION pynvmlx/pynvml)
+
+add_library(headers INTERFACE)
+add_dependencies(headers nvml_lists)
+target_include_directories(headers INTERFACE "${CMAKE_CURRENT_SOURCE_DIR}" "${generated}")
 target_include_directories(headers SYSTEM INTERFACE ${cuda_include_dirs})
 target_link_libraries(headers INTERFACE Threads::Threads ${CMAKE_DL_LIBS})
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 9)
@@ -48,6 +63,9 @@ function(add_simulated_library name major)
   install(TARGETS simulated_${name} LIBRARY DESTINATION pynvmlx/_simulated)
 endfunction()
 
-add_simulated_library(nvidia-ml 1 simulated/nvml.cpp)
+file(GLOB simulated_nvml_sources CONFIGURE_DEPENDS simulated/nvml/*.cpp)
+add_simulated_library(nvidia-ml 1 ${simulated_nvml_sources})
+# It is long and only passes arguments on.
+set_source_files_properties(simulated/nvml/exports.cpp PROPERTIES COMPILE_OPTIONS -O0)
 add_simulated_library(cuda 1 simulated/cuda.cpp)
 add_simulated_library(cupti 13 simulated/cupti.cpp simulated/activity_buffers.cpp)

@@ -60,7 +60,7 @@ _HOMES = {
     "Tracer": "_tracing",
     "trace": "_tracing",
 }
-_SUBMODULES = ("cupti", "nvml")
+_SUBMODULES = ("chainer", "cupti", "cupy", "nvml", "pynvml", "testing")
 
 if not TYPE_CHECKING:
 

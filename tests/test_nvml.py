@@ -42,7 +42,7 @@ def test_answers_are_the_h100s(handle):
         f"Memory(total={H100_MEMORY}, free=85017493504, used=0, reserved=503316480)"
     )
     pci = nvml.deviceGetPciInfo(handle)
-    assert (pci.busId, pci.device, pci.pciDeviceId) == ("00000000:02:00.0", 6, 590352606)
+    assert (pci.busId, pci.bus, pci.pciDeviceId) == ("00000000:02:00.0", 2, 590352606)
 
 
 def test_handles_of_one_gpu_are_equal_however_they_were_found(handle):
@@ -136,17 +136,17 @@ class TestProcesses:
     KEY = "*.nvmlDeviceGetComputeRunningProcesses"
 
     def test_list_that_grows_between_calls_is_read_again(self, handle, sim):
-        sim.set({f"{self.KEY}.count": 0, f"{self.KEY}.grows_by": 50})
+        sim.set({f"{self.KEY}.length": 0, f"{self.KEY}.grows_by": 50})
         assert list(nvml.deviceGetComputeRunningProcesses(handle)["pid"]) == list(range(100, 200))
 
     def test_list_that_never_stops_growing_ends_in_an_error(self, handle, sim):
-        sim.set({f"{self.KEY}.count": 1, f"{self.KEY}.outgrows": 1})
+        sim.set({f"{self.KEY}.length": 1, f"{self.KEY}.outgrows": 1})
         with pytest.raises(pynvmlx.NVMLError, match="Insufficient Size"):
             nvml.deviceGetComputeRunningProcesses(handle)
         assert sim.calls("1.nvmlDeviceGetComputeRunningProcesses") <= 10
 
     def test_memory_that_the_driver_withholds_is_minus_one(self, handle, sim):
-        sim.set({f"{self.KEY}.count": 1, f"{self.KEY}.hides_memory": 1})
+        sim.set({f"{self.KEY}.length": 1, f"{self.KEY}.0.usedGpuMemory": -1})
         assert nvml.deviceGetComputeRunningProcesses(handle).tolist() == [(100, -1, -1, -1)]
 
 
@@ -183,7 +183,7 @@ def test_old_drivers_process_records_give_the_right_values(
         OPEN + "rows = nvml.deviceGetComputeRunningProcesses(h).tolist()\n"
         "assert rows == [(100 + n, (n + 1) << 20, -1, -1) for n in range(20)], rows",
         **driver_without(tmp_path, *missing),
-        **scripted({f"*.nvml{LIST}.count": 20, "process_record_size": record_size}),
+        **scripted({f"*.nvml{LIST}.length": 20, "process_record_size": record_size}),
     )
 
 

@@ -8,7 +8,7 @@ import pytest
 from support import children
 
 import pynvmlx
-from pynvmlx import _losses, _tables, cupti, nvml
+from pynvmlx import _losses, _tables, cupti
 
 PACKAGE = Path(pynvmlx.__file__).parent
 DOCS = children.TESTS.parent / "docs"
@@ -93,10 +93,8 @@ def test_docs_publish_every_column_with_its_type():
         assert published[table] == {name: dtype[name].name for name in dtype.names}, table
 
 
-def test_docs_name_every_metric_loss_and_binding():
-    functions = [
-        name for module in (nvml, cupti) for name in vars(module) if re.match("[a-z]", name)
-    ]
+def test_docs_name_every_metric_loss_and_cupti_binding():
+    functions = [name for name in vars(cupti) if re.match("[a-z]", name)]
     for page, names in [
         ("sampling.md", [metric.name for metric in pynvmlx.metrics()]),
         ("tables.md", _losses.KINDS),

@@ -55,7 +55,8 @@ const char* cure_for(int status) {
     case NVML_ERROR_NOT_SUPPORTED:
       return "This GPU or driver does not offer it.";
     case NVML_ERROR_NO_PERMISSION:
-      return "Check that this user, container or job may open /dev/nvidia*.";
+      return "Check that this user, container or job may open /dev/nvidia*; most settings can be "
+             "changed by root alone.";
     case NVML_ERROR_DRIVER_NOT_LOADED:
       return "Run on a machine with a GPU, or load the kernel module (modprobe nvidia).";
     case NVML_ERROR_FUNCTION_NOT_FOUND:
@@ -97,7 +98,7 @@ void find_and_init(unsigned flags) {
              kernel_module_version();
     }
     if (status != NVML_SUCCESS) return describe(status);
-#define X(name) api.name.load(library, "nvml" #name);
+#define X(function) api.function.load(library, api.function.name);
     PYNVMLX_NVML_FUNCTIONS(X)
 #undef X
     error_string = describe;
@@ -144,16 +145,12 @@ std::string status_text(int status) {
   return status == NVML_ERROR_UNINITIALIZED ? "Uninitialized" : "Status " + std::to_string(status);
 }
 
-std::string explain(int status, const std::string& function) {
-  return with_cure(
-      function + " failed: " + status_text(status) + " (status " + std::to_string(status) + ").",
-      status);
-}
-
 void check(nvmlReturn_t status, const char* function) {
-  if (status != NVML_SUCCESS) {
-    throw Error(ErrorKind::kNvml, explain(status, function), status, function);
-  }
+  if (status == NVML_SUCCESS) return;
+  std::string name = function;
+  name = name.substr(0, name.find("_v"));
+  const std::string cause = status_text(status) + " (status " + std::to_string(status) + ").";
+  throw Error(ErrorKind::kNvml, with_cure(name + " failed: " + cause, status), status, name);
 }
 
 }  // namespace pynvmlx::nvml

@@ -8,54 +8,19 @@
 
 #include "discovery/search.h"
 #include "drivers/symbol.h"
-
-// clang-format off
-#define PYNVMLX_NVML_FUNCTIONS(X) \
-  X(Init_v2) \
-  X(InitWithFlags) \
-  X(Shutdown) \
-  X(SystemGetCudaDriverVersion_v2) \
-  X(SystemGetDriverVersion) \
-  X(SystemGetNVMLVersion) \
-  X(DeviceGetClockInfo) \
-  X(DeviceGetComputeRunningProcesses) \
-  X(DeviceGetComputeRunningProcesses_v2) \
-  X(DeviceGetComputeRunningProcesses_v3) \
-  X(DeviceGetConfComputeMemSizeInfo) \
-  X(DeviceGetCount_v2) \
-  X(DeviceGetCudaComputeCapability) \
-  X(DeviceGetCurrentClocksEventReasons) \
-  X(DeviceGetCurrentClocksThrottleReasons) \
-  X(DeviceGetDeviceHandleFromMigDeviceHandle) \
-  X(DeviceGetFieldValues) \
-  X(DeviceGetHandleByIndex_v2) \
-  X(DeviceGetHandleByPciBusId_v2) \
-  X(DeviceGetHandleByUUID) \
-  X(DeviceGetIndex) \
-  X(DeviceGetMaxMigDeviceCount) \
-  X(DeviceGetMemoryInfo) \
-  X(DeviceGetMemoryInfo_v2) \
-  X(DeviceGetMigDeviceHandleByIndex) \
-  X(DeviceGetMigMode) \
-  X(DeviceGetName) \
-  X(DeviceGetPciInfo_v3) \
-  X(DeviceGetPcieThroughput) \
-  X(DeviceGetPerformanceState) \
-  X(DeviceGetPowerUsage) \
-  X(DeviceGetRunningProcessDetailList) \
-  X(DeviceGetTemperature) \
-  X(DeviceGetTemperatureV) \
-  X(DeviceGetTotalEnergyConsumption) \
-  X(DeviceGetUtilizationRates) \
-  X(DeviceGetUUID) \
-  X(DeviceIsMigDeviceHandle)
-// clang-format on
+#include "nvml_functions.h"
 
 namespace pynvmlx::nvml {
 
+template <class Signature>
+struct Function : Symbol<Signature, NVML_ERROR_UNINITIALIZED, NVML_ERROR_FUNCTION_NOT_FOUND> {
+  constexpr explicit Function(const char* name) : name(name) {}
+  const char* name;
+};
+
+// Every function of the header, but for vGPU, GRID and S-class units.
 struct Api {
-#define X(name) \
-  Symbol<decltype(::nvml##name), NVML_ERROR_UNINITIALIZED, NVML_ERROR_FUNCTION_NOT_FOUND> name;
+#define X(name) Function<decltype(::nvml##name)> name{"nvml" #name};
   PYNVMLX_NVML_FUNCTIONS(X)
 #undef X
 };
@@ -74,8 +39,7 @@ discovery::Report report();
 // NVML's own words for a status.
 std::string status_text(int status);
 
-// The call, the cause and the cure.
-std::string explain(int status, const std::string& function);
+// Throws an error that gives the call without its version, the cause and the cure.
 void check(nvmlReturn_t status, const char* function);
 
 }  // namespace pynvmlx::nvml

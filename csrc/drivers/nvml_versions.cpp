@@ -3,6 +3,8 @@
 #include <cmath>
 #include <type_traits>
 
+#include "drivers/nvml_lists.h"
+
 namespace pynvmlx::nvml {
 namespace {
 
@@ -21,28 +23,33 @@ bool has_wide_process_records() {
 template <class Record, class Declared = Record, class Query>
 nvmlReturn_t list_processes(const Query& query, nvmlDevice_t device,
                             std::vector<nvmlProcessInfo_v2_t>* processes) {
-  constexpr int kAttempts = 8;  // Processes may start between one call and the next.
   constexpr unsigned kNoInstance = 0xFFFFFFFF;
-  std::vector<Record> records(16);
-  for (int attempt = 0; attempt < kAttempts; ++attempt) {
-    auto count = static_cast<unsigned>(records.size());
-    const nvmlReturn_t status = query(device, &count, reinterpret_cast<Declared*>(records.data()));
-    if (status == NVML_ERROR_INSUFFICIENT_SIZE) {
-      records.resize(2 * std::max<size_t>(count, records.size()));
-      continue;
+  constexpr unsigned kUsuallyEnough = 16;
+  std::vector<Record> records(kUsuallyEnough);
+  const nvmlReturn_t status = read_list(&records, [&](unsigned* count, Record* items) {
+    return query(device, count, reinterpret_cast<Declared*>(items));
+  });
+  for (const Record& record : records) {
+    if constexpr (std::is_same_v<Record, nvmlProcessInfo_v1_t>) {
+      processes->push_back({record.pid, record.usedGpuMemory, kNoInstance, kNoInstance});
+    } else {
+      processes->push_back(record);
     }
-    if (status != NVML_SUCCESS) return status;
-    records.resize(std::min<size_t>(count, records.size()));
-    for (const Record& record : records) {
-      if constexpr (std::is_same_v<Record, nvmlProcessInfo_v1_t>) {
-        processes->push_back({record.pid, record.usedGpuMemory, kNoInstance, kNoInstance});
-      } else {
-        processes->push_back(record);
-      }
-    }
-    return NVML_SUCCESS;
   }
-  return NVML_ERROR_INSUFFICIENT_SIZE;
+  return status;
+}
+
+template <class Old, class New>
+nvmlReturn_t list_processes_best(const Old& v1, const New& v2, const New& v3, nvmlDevice_t device,
+                                 std::vector<nvmlProcessInfo_v2_t>* processes) {
+  using Info = nvmlProcessInfo_v2_t;
+  if (v3.exists() && has_wide_process_records()) {
+    return list_processes<WideProcessInfo, Info>(v3, device, processes);
+  }
+  if (v3.exists() || v2.exists()) {
+    return list_processes<Info>(v3.exists() ? v3 : v2, device, processes);
+  }
+  return list_processes<nvmlProcessInfo_v1_t>(v1, device, processes);
 }
 
 }  // namespace
@@ -59,7 +66,8 @@ nvmlReturn_t get_memory(nvmlDevice_t device, nvmlMemory_v2_t* memory) {
 }
 
 // The newer function answers the same, and is only needed once a driver drops the older.
-nvmlReturn_t get_temperature(nvmlDevice_t device, nvmlTemperatureSensors_t sensor, int* celsius) {
+nvmlReturn_t get_temperature(nvmlDevice_t device, unsigned which, int* celsius) {
+  const auto sensor = static_cast<nvmlTemperatureSensors_t>(which);
   if (api.DeviceGetTemperature.exists()) {
     return api.DeviceGetTemperature(device, sensor, reinterpret_cast<unsigned*>(celsius));
   }
@@ -75,37 +83,43 @@ nvmlReturn_t get_clocks_event_reasons(nvmlDevice_t device, unsigned long long* r
              : api.DeviceGetCurrentClocksThrottleReasons(device, reasons);
 }
 
-nvmlReturn_t get_compute_processes(nvmlDevice_t device,
-                                   std::vector<nvmlProcessInfo_v2_t>* processes) {
-  using Info = nvmlProcessInfo_v2_t;
-  if (const auto& query = api.DeviceGetComputeRunningProcesses_v3; query.exists()) {
-    return has_wide_process_records()
-               ? list_processes<WideProcessInfo, Info>(query, device, processes)
-               : list_processes<Info>(query, device, processes);
-  }
-  if (const auto& query = api.DeviceGetComputeRunningProcesses_v2; query.exists()) {
-    return list_processes<Info>(query, device, processes);
-  }
-  return list_processes<nvmlProcessInfo_v1_t>(api.DeviceGetComputeRunningProcesses, device,
-                                              processes);
+nvmlReturn_t get_processes(nvmlDevice_t device, unsigned mode,
+                           std::vector<nvmlProcessInfo_v2_t>* processes) {
+#define LIST(name) list_processes_best(api.name, api.name##_v2, api.name##_v3, device, processes)
+  if (mode == NVML_PROCESS_MODE_GRAPHICS) return LIST(DeviceGetGraphicsRunningProcesses);
+  if (mode == NVML_PROCESS_MODE_MPS) return LIST(DeviceGetMPSComputeRunningProcesses);
+  return LIST(DeviceGetComputeRunningProcesses);
+#undef LIST
 }
 
-double field_as_double(const nvmlFieldValue_t& field) {
-  switch (field.valueType) {
+nvmlReturn_t get_retired_pages(nvmlDevice_t device, unsigned cause,
+                               std::vector<RetiredPage>* pages) {
+  std::vector<unsigned long long> addresses, times;
+  const nvmlReturn_t status = read_list(&addresses, [&](unsigned* count, auto* items) {
+    times.resize(*count);
+    return api.DeviceGetRetiredPages_v2(device, static_cast<nvmlPageRetirementCause_t>(cause),
+                                        count, items, items ? times.data() : nullptr);
+  });
+  for (size_t n = 0; n < addresses.size(); ++n) pages->push_back({addresses[n], times[n]});
+  return status;
+}
+
+double value_as_double(unsigned type, const nvmlValue_t& value) {
+  switch (type) {
     case NVML_VALUE_TYPE_DOUBLE:
-      return field.value.dVal;
+      return value.dVal;
     case NVML_VALUE_TYPE_UNSIGNED_INT:
-      return field.value.uiVal;
+      return value.uiVal;
     case NVML_VALUE_TYPE_UNSIGNED_LONG:
-      return field.value.ulVal;
+      return value.ulVal;
     case NVML_VALUE_TYPE_UNSIGNED_LONG_LONG:
-      return field.value.ullVal;
+      return value.ullVal;
     case NVML_VALUE_TYPE_SIGNED_LONG_LONG:
-      return field.value.sllVal;
+      return value.sllVal;
     case NVML_VALUE_TYPE_SIGNED_INT:
-      return field.value.siVal;
+      return value.siVal;
     case NVML_VALUE_TYPE_UNSIGNED_SHORT:
-      return field.value.usVal;
+      return value.usVal;
     default:
       return NAN;
   }

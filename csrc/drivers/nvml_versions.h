@@ -12,14 +12,21 @@ namespace pynvmlx::nvml {
 // An old driver counts the reserved memory as used; `version` is then 0.
 nvmlReturn_t get_memory(nvmlDevice_t device, nvmlMemory_v2_t* memory);
 
-nvmlReturn_t get_temperature(nvmlDevice_t device, nvmlTemperatureSensors_t sensor, int* celsius);
+nvmlReturn_t get_temperature(nvmlDevice_t device, unsigned sensor, int* celsius);
 
 nvmlReturn_t get_clocks_event_reasons(nvmlDevice_t device, unsigned long long* reasons);
 
-nvmlReturn_t get_compute_processes(nvmlDevice_t device,
-                                   std::vector<nvmlProcessInfo_v2_t>* processes);
+nvmlReturn_t get_processes(nvmlDevice_t device, unsigned mode,
+                           std::vector<nvmlProcessInfo_v2_t>* processes);
 
-// A field's value as a double, whichever type it came in.
-double field_as_double(const nvmlFieldValue_t& field);
+struct RetiredPage {
+  unsigned long long address, timestamp;
+};
+
+nvmlReturn_t get_retired_pages(nvmlDevice_t device, unsigned cause,
+                               std::vector<RetiredPage>* pages);
+
+// `type` is the nvmlValueType_t that says which member holds the value.
+double value_as_double(unsigned type, const nvmlValue_t& value);
 
 }  // namespace pynvmlx::nvml

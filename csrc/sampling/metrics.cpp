@@ -37,7 +37,7 @@ nvmlReturn_t read_instant_power(nvmlDevice_t device, Values& values) {
   nvmlFieldValue_t field{};
   field.fieldId = NVML_FI_DEV_POWER_INSTANT;
   const nvmlReturn_t status = api.DeviceGetFieldValues(device, 1, &field);
-  values[0] = nvml::field_as_double(field) / 1e3;
+  values[0] = nvml::value_as_double(field.valueType, field.value) / 1e3;
   return status != NVML_SUCCESS ? status : field.nvmlReturn;
 }
 

@@ -1,6 +1,7 @@
 #include "simulated/script.h"
 
 #include <pthread.h>
+#include <sys/stat.h>
 #include <time.h>
 
 #include <cstdio>
@@ -8,6 +9,7 @@
 #include <fstream>
 #include <map>
 #include <mutex>
+#include <set>
 #include <sstream>
 
 namespace pynvmlx::simulated {
@@ -16,19 +18,34 @@ namespace {
 struct Script {
   std::mutex mutex;
   std::map<std::string, std::string> values;
+  std::set<std::string> kept;
+  std::string path;
+  off_t bytes_read = 0;
 
-  void read(std::istream& lines) {
-    for (std::string line; std::getline(lines, line);) {
-      const size_t equals = line.find('=');
-      if (equals != std::string::npos) values[line.substr(0, equals)] = line.substr(equals + 1);
+  void take(const std::string& line) {
+    const size_t equals = line.find('=');
+    if (equals != line.npos) return void(values[line.substr(0, equals)] = line.substr(equals + 1));
+    values.erase(line);
+    values.erase(values.lower_bound(line + '.'), values.lower_bound(line + char('.' + 1)));
+  }
+
+  void follow() {
+    struct stat status;
+    if (stat(path.c_str(), &status) != 0 || status.st_size <= bytes_read) return;
+    std::ifstream file(path);
+    file.seekg(bytes_read);
+    // A line that has no end yet is still being written.
+    for (std::string line; std::getline(file, line) && !file.eof(); bytes_read += line.size() + 1) {
+      take(line);
     }
   }
 
   void reset() {
     values.clear();
-    const char* path = std::getenv("PYNVMLX_SIMULATION");
-    std::ifstream file(path ? path : "");
-    read(file);
+    const char* variable = std::getenv("PYNVMLX_SIMULATION");
+    path = variable ? variable : "";
+    bytes_read = 0;
+    follow();
   }
 };
 
@@ -45,10 +62,29 @@ Script& script() {
 
 }  // namespace
 
+void follow_script() {
+  std::lock_guard lock(script().mutex);
+  script().follow();
+}
+
+void set(const std::string& key, const std::string& value) {
+  std::lock_guard lock(script().mutex);
+  script().values[key] = value;
+}
+
 std::optional<std::string> text(const std::string& key) {
   std::lock_guard lock(script().mutex);
   const auto entry = script().values.find(key);
-  return entry == script().values.end() ? std::nullopt : std::optional(entry->second);
+  if (entry == script().values.end()) return std::nullopt;
+  const size_t tab = entry->second.find('\t');
+  std::string first = entry->second.substr(0, tab);
+  if (tab != std::string::npos) entry->second.erase(0, tab + 1);
+  return first;
+}
+
+const char* kept(const std::string& words) {
+  std::lock_guard lock(script().mutex);
+  return script().kept.insert(words).first->c_str();
 }
 
 int64_t number(const std::string& key, int64_t fallback) {
@@ -101,9 +137,17 @@ PYNVMLX_EXPORT void pynvmlx_simulate(const char* lines) {
   std::lock_guard lock(script.mutex);
   if (!lines) return script.reset();
   std::istringstream stream(lines);
-  script.read(stream);
+  for (std::string line; std::getline(stream, line);) script.take(line);
 }
 
 PYNVMLX_EXPORT int64_t pynvmlx_simulated_number(const char* key) {
   return pynvmlx::simulated::number(key);
+}
+
+// The calls so far, a line each, with what went into them. It then starts anew.
+PYNVMLX_EXPORT const char* pynvmlx_simulated_log() {
+  thread_local std::string lines;
+  lines = pynvmlx::simulated::text("log").value_or("");
+  pynvmlx::simulated::set("log", "");
+  return lines.c_str();
 }

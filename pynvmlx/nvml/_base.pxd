@@ -1,25 +1,31 @@
-from pynvmlx.nvml._api cimport nvmlDevice_t
+from pynvmlx.nvml._call cimport Rows
+
+ctypedef void* Pointer
 
 
-cdef class Device:
-    cdef nvmlDevice_t handle
+cdef class Handle:
+    cdef void* handle
+
+
+cdef class Device(Handle):
+    pass
 
 
 cdef class Result:
     pass
 
 
-cdef inline Device wrap_device(nvmlDevice_t handle):
-    cdef Device device = Device.__new__(Device)
-    device.handle = handle
-    return device
+cdef object wrap(type kind, void* handle)
+cdef void* live(Handle owner) except NULL
 
+cdef int sint(value) except? -1
+cdef unsigned char uint8(value) except? 255
+cdef unsigned int uint(value) except? 0xFFFFFFFF
+cdef unsigned long long uint64(value) except? 0xFFFFFFFFFFFFFFFF
 
-cdef inline str to_text(const char* text):
-    return text.decode("utf-8", "replace")
+cdef str to_text(const char* text)
+cdef bytes from_text(str text)
+cdef int copy_text(str text, char* buffer, size_t size) except -1
 
-
-cdef inline bytes from_text(str text):
-    if "\0" in text:
-        raise ValueError(f"{text!r} holds a null character")
-    return text.encode()
+cdef object result(kind, dict fields)
+cdef object table(Rows records, str layout)

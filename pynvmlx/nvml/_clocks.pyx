@@ -1,41 +1,280 @@
 """Clocks, and what holds them down."""
 
-from pynvmlx.nvml._api cimport api, check, get_clocks_event_reasons
-from pynvmlx.nvml._base cimport Device
+from pynvmlx.nvml._api cimport api, get_clocks_event_reasons, nvmlDevice_t
+from pynvmlx.nvml._base cimport Device, Result, result, sint, table, to_text, uint
+from pynvmlx.nvml._call cimport List, call, checked, put, read, rows, versioned, zeroed
 
 
 cdef extern from "drivers/nvml_api.h":
-    ctypedef enum nvmlClockType_t:
-        pass
-
-    ctypedef enum nvmlPstates_t:
+    enum:
+        NVML_MAX_GPU_PERF_PSTATES
         NVML_PSTATE_UNKNOWN
+        nvmlClockOffset_v1
+        nvmlDeviceCurrentClockFreqs_v1
+        nvmlDevicePerfModes_v1
 
-__all__ = ["deviceGetClockInfo", "deviceGetCurrentClocksEventReasons", "deviceGetPerformanceState"]
+    ctypedef struct nvmlClockOffset_t:
+        unsigned int type, pstate
+        int clockOffsetMHz, minClockOffsetMHz, maxClockOffsetMHz
+
+    ctypedef struct nvmlDevicePerfModes_t:
+        char* str
+
+    ctypedef struct nvmlDeviceCurrentClockFreqs_t:
+        char* str
+
+    ctypedef struct nvmlViolationTime_t:
+        unsigned long long referenceTime, violationTime
+
+    ctypedef struct nvmlClkMonStatus_t:
+        unsigned int bGlobalStatus, clkMonListSize
+        char* clkMonList
 
 
-def deviceGetClockInfo(Device device not None, unsigned int type) -> int:
+class ClockOffset(Result):
+    """The offset of a clock in one performance state, and its range, in MHz (nvmlClockOffset_t)."""
+
+
+class ViolationTime(Result):
+    """Nanoseconds of slowing so far, at a time in microseconds (nvmlViolationTime_t)."""
+
+
+class ClkMonStatus(Result):
+    """Whether any clock is faulty, and an array of clkApiDomain and clkDomainFaultMask
+    (nvmlClkMonStatus_t).
+    """
+
+
+def deviceGetClockInfo(Device device not None, type) -> int:
     """The present speed of a CLOCK_*, in MHz (nvmlDeviceGetClockInfo)."""
-    cdef unsigned int megahertz = 0
-    with nogil:
-        status = api.DeviceGetClockInfo(device.handle, <nvmlClockType_t>type, &megahertz)
-    check(status, "nvmlDeviceGetClockInfo")
-    return megahertz
+    return read(api.DeviceGetClockInfo, device.handle, uint(type))
+
+
+def deviceGetMaxClockInfo(Device device not None, type) -> int:
+    """The top speed of a CLOCK_*, in MHz (nvmlDeviceGetMaxClockInfo)."""
+    return read(api.DeviceGetMaxClockInfo, device.handle, uint(type))
+
+
+def deviceGetClock(Device device not None, type, clockId) -> int:
+    """One CLOCK_ID_* speed of a CLOCK_*, in MHz (nvmlDeviceGetClock)."""
+    return read(api.DeviceGetClock, device.handle, uint(type), uint(clockId))
+
+
+def deviceGetMaxCustomerBoostClock(Device device not None, type) -> int:
+    """The most that a CLOCK_* is allowed to boost to, in MHz (nvmlDeviceGetMaxCustomerBoostClock).
+    """
+    return read(api.DeviceGetMaxCustomerBoostClock, device.handle, uint(type))
+
+
+def deviceGetCurrentClockFreqs(Device device not None) -> str:
+    """The clocks now, as "name=value" pairs in MHz (nvmlDeviceGetCurrentClockFreqs)."""
+    cdef nvmlDeviceCurrentClockFreqs_t clocks
+    versioned(&clocks, nvmlDeviceCurrentClockFreqs_v1)
+    call(api.DeviceGetCurrentClockFreqs, device.handle, &clocks)
+    return to_text(clocks.str)
+
+
+def deviceGetSupportedMemoryClocks(Device device not None) -> list[int]:
+    """The speeds that memory can be set to, in MHz (nvmlDeviceGetSupportedMemoryClocks)."""
+    cdef List[unsigned int] clocks
+    clocks.fetch(api.DeviceGetSupportedMemoryClocks, device.handle, clocks.count(), clocks.items())
+    return clocks.found
+
+
+def deviceGetSupportedGraphicsClocks(Device device not None, memoryClockMHz) -> list[int]:
+    """The core speeds that go with a memory speed, in MHz (nvmlDeviceGetSupportedGraphicsClocks).
+    """
+    cdef List[unsigned int] clocks
+    cdef unsigned int memory = uint(memoryClockMHz)
+    clocks.fetch(
+        api.DeviceGetSupportedGraphicsClocks, device.handle, memory, clocks.count(), clocks.items()
+    )
+    return clocks.found
+
+
+def deviceGetAdaptiveClockInfoStatus(Device device not None) -> int:
+    """An ADAPTIVE_CLOCKING_INFO_STATUS_* (nvmlDeviceGetAdaptiveClockInfoStatus)."""
+    return read(api.DeviceGetAdaptiveClockInfoStatus, device.handle)
+
+
+def deviceGetClkMonStatus(Device device not None) -> ClkMonStatus:
+    """The faults that the GPU has found in its own clocks (nvmlDeviceGetClkMonStatus)."""
+    cdef nvmlClkMonStatus_t status
+    call(api.DeviceGetClkMonStatus, device.handle, zeroed(&status))
+    faults = table(
+        rows(status.clkMonList, status.clkMonListSize), "u4:clkApiDomain,clkDomainFaultMask",
+    )
+    return result(ClkMonStatus, {"bGlobalStatus": status.bGlobalStatus, "clkMonList": faults})
 
 
 def deviceGetPerformanceState(Device device not None) -> int:
     """From 0, the fastest, to 15; or PSTATE_UNKNOWN (nvmlDeviceGetPerformanceState)."""
-    cdef nvmlPstates_t state = NVML_PSTATE_UNKNOWN
-    with nogil:
-        status = api.DeviceGetPerformanceState(device.handle, &state)
-    check(status, "nvmlDeviceGetPerformanceState")
-    return <int>state
+    return read(api.DeviceGetPerformanceState, device.handle)
+
+
+def deviceGetPowerState(Device device not None) -> int:
+    """The performance state, by its old name (nvmlDeviceGetPowerState)."""
+    return read(api.DeviceGetPowerState, device.handle)
+
+
+def deviceGetSupportedPerformanceStates(Device device not None) -> list[int]:
+    """The PSTATE_* that the GPU has (nvmlDeviceGetSupportedPerformanceStates)."""
+    cdef unsigned int[NVML_MAX_GPU_PERF_PSTATES] states
+    cdef int n
+    for n in range(NVML_MAX_GPU_PERF_PSTATES):
+        states[n] = NVML_PSTATE_UNKNOWN
+    call(api.DeviceGetSupportedPerformanceStates, device.handle, &states[0], sizeof(states))
+    return [state for state in states if state != NVML_PSTATE_UNKNOWN]
+
+
+def deviceGetPerformanceModes(Device device not None) -> str:
+    """The clocks of each state, as "name=value" pairs in MHz (nvmlDeviceGetPerformanceModes)."""
+    cdef nvmlDevicePerfModes_t modes
+    call(api.DeviceGetPerformanceModes, device.handle, versioned(&modes, nvmlDevicePerfModes_v1))
+    return to_text(modes.str)
+
+
+def deviceGetMinMaxClockOfPState(Device device not None, type, pstate) -> tuple[int, int]:
+    """The range of a CLOCK_* in a PSTATE_*, in MHz (nvmlDeviceGetMinMaxClockOfPState)."""
+    return read(api.DeviceGetMinMaxClockOfPState, device.handle, uint(type), uint(pstate))
 
 
 def deviceGetCurrentClocksEventReasons(Device device not None) -> int:
     """A mask of CLOCKS_EVENT_REASON_* bits (nvmlDeviceGetCurrentClocksEventReasons)."""
     cdef unsigned long long reasons = 0
     with nogil:
-        status = get_clocks_event_reasons(device.handle, &reasons)
-    check(status, "nvmlDeviceGetCurrentClocksEventReasons")
+        status = get_clocks_event_reasons(<nvmlDevice_t>device.handle, &reasons)
+    checked(status, "nvmlDeviceGetCurrentClocksEventReasons")
     return reasons
+
+
+def deviceGetSupportedClocksEventReasons(Device device not None) -> int:
+    """The bits that the GPU can set in that mask (nvmlDeviceGetSupportedClocksEventReasons)."""
+    if api.DeviceGetSupportedClocksEventReasons.exists():
+        return read(api.DeviceGetSupportedClocksEventReasons, device.handle)
+    return deviceGetSupportedClocksThrottleReasons(device)
+
+
+def deviceGetCurrentClocksThrottleReasons(Device device not None) -> int:
+    """The event reasons, by their old name (nvmlDeviceGetCurrentClocksThrottleReasons)."""
+    return read(api.DeviceGetCurrentClocksThrottleReasons, device.handle)
+
+
+def deviceGetSupportedClocksThrottleReasons(Device device not None) -> int:
+    """The supported ones, by their old name (nvmlDeviceGetSupportedClocksThrottleReasons)."""
+    return read(api.DeviceGetSupportedClocksThrottleReasons, device.handle)
+
+
+def deviceGetViolationStatus(Device device not None, perfPolicyType) -> ViolationTime:
+    """For how many nanoseconds a PERF_POLICY_* has slowed the GPU (nvmlDeviceGetViolationStatus).
+    """
+    cdef nvmlViolationTime_t times
+    call(api.DeviceGetViolationStatus, device.handle, uint(perfPolicyType), zeroed(&times))
+    return result(ViolationTime, times)
+
+
+def deviceSetGpuLockedClocks(Device device not None, minGpuClockMHz, maxGpuClockMHz) -> None:
+    """Hold the cores' clock within a range in MHz (nvmlDeviceSetGpuLockedClocks)."""
+    call(api.DeviceSetGpuLockedClocks, device.handle, uint(minGpuClockMHz), uint(maxGpuClockMHz))
+
+
+def deviceResetGpuLockedClocks(Device device not None) -> None:
+    """Let the cores' clock go again (nvmlDeviceResetGpuLockedClocks)."""
+    call(api.DeviceResetGpuLockedClocks, device.handle)
+
+
+def deviceSetMemoryLockedClocks(Device device not None, minMemClockMHz, maxMemClockMHz) -> None:
+    """Hold the memory's clock within a range in MHz (nvmlDeviceSetMemoryLockedClocks)."""
+    call(api.DeviceSetMemoryLockedClocks, device.handle, uint(minMemClockMHz), uint(maxMemClockMHz))
+
+
+def deviceResetMemoryLockedClocks(Device device not None) -> None:
+    """Let the memory's clock go again (nvmlDeviceResetMemoryLockedClocks)."""
+    call(api.DeviceResetMemoryLockedClocks, device.handle)
+
+
+def deviceGetApplicationsClock(Device device not None, type) -> int:
+    """The speed of a CLOCK_* while programs run, in MHz (nvmlDeviceGetApplicationsClock)."""
+    return read(api.DeviceGetApplicationsClock, device.handle, uint(type))
+
+
+def deviceGetDefaultApplicationsClock(Device device not None, type) -> int:
+    """That speed after a restart, in MHz (nvmlDeviceGetDefaultApplicationsClock)."""
+    return read(api.DeviceGetDefaultApplicationsClock, device.handle, uint(type))
+
+
+def deviceSetApplicationsClocks(Device device not None, memClockMHz, graphicsClockMHz) -> None:
+    """Choose the speeds for while programs run, in MHz (nvmlDeviceSetApplicationsClocks)."""
+    call(api.DeviceSetApplicationsClocks, device.handle, uint(memClockMHz), uint(graphicsClockMHz))
+
+
+def deviceResetApplicationsClocks(Device device not None) -> None:
+    """Go back to the default speeds (nvmlDeviceResetApplicationsClocks)."""
+    call(api.DeviceResetApplicationsClocks, device.handle)
+
+
+def deviceGetAutoBoostedClocksEnabled(Device device not None) -> tuple[int, int]:
+    """The FEATURE_* of boosting now, and by default (nvmlDeviceGetAutoBoostedClocksEnabled)."""
+    return read(api.DeviceGetAutoBoostedClocksEnabled, device.handle)
+
+
+def deviceSetAutoBoostedClocksEnabled(Device device not None, enabled) -> None:
+    """Switch boosting with a FEATURE_* (nvmlDeviceSetAutoBoostedClocksEnabled)."""
+    call(api.DeviceSetAutoBoostedClocksEnabled, device.handle, uint(enabled))
+
+
+def deviceSetDefaultAutoBoostedClocksEnabled(Device device not None, enabled, flags=0) -> None:
+    """Switch the default of boosting (nvmlDeviceSetDefaultAutoBoostedClocksEnabled)."""
+    call(api.DeviceSetDefaultAutoBoostedClocksEnabled, device.handle, uint(enabled), uint(flags))
+
+
+cdef nvmlClockOffset_t _offset_of(type, pstate) except *:
+    cdef nvmlClockOffset_t offset
+    versioned(&offset, nvmlClockOffset_v1)
+    put(&offset.type, uint(type))
+    put(&offset.pstate, uint(pstate))
+    return offset
+
+
+def deviceGetClockOffsets(Device device not None, type, pstate) -> ClockOffset:
+    """The offset of a CLOCK_* in a PSTATE_*, in MHz (nvmlDeviceGetClockOffsets)."""
+    cdef nvmlClockOffset_t offset = _offset_of(type, pstate)
+    call(api.DeviceGetClockOffsets, device.handle, &offset)
+    return result(ClockOffset, offset)
+
+
+def deviceSetClockOffsets(Device device not None, type, pstate, clockOffsetMHz) -> None:
+    """Shift a CLOCK_* in a PSTATE_*, in MHz (nvmlDeviceSetClockOffsets)."""
+    cdef nvmlClockOffset_t offset = _offset_of(type, pstate)
+    offset.clockOffsetMHz = sint(clockOffsetMHz)
+    call(api.DeviceSetClockOffsets, device.handle, &offset)
+
+
+def deviceGetGpcClkVfOffset(Device device not None) -> int:
+    """The offset of the cores' clock, in MHz (nvmlDeviceGetGpcClkVfOffset)."""
+    return read(api.DeviceGetGpcClkVfOffset, device.handle)
+
+
+def deviceGetGpcClkMinMaxVfOffset(Device device not None) -> tuple[int, int]:
+    """The range of that offset, in MHz (nvmlDeviceGetGpcClkMinMaxVfOffset)."""
+    return read(api.DeviceGetGpcClkMinMaxVfOffset, device.handle)
+
+
+def deviceSetGpcClkVfOffset(Device device not None, offset) -> None:
+    """Shift the cores' clock, in MHz (nvmlDeviceSetGpcClkVfOffset)."""
+    call(api.DeviceSetGpcClkVfOffset, device.handle, sint(offset))
+
+
+def deviceGetMemClkVfOffset(Device device not None) -> int:
+    """The offset of the memory's clock, in MHz (nvmlDeviceGetMemClkVfOffset)."""
+    return read(api.DeviceGetMemClkVfOffset, device.handle)
+
+
+def deviceGetMemClkMinMaxVfOffset(Device device not None) -> tuple[int, int]:
+    """The range of that offset, in MHz (nvmlDeviceGetMemClkMinMaxVfOffset)."""
+    return read(api.DeviceGetMemClkMinMaxVfOffset, device.handle)
+
+
+def deviceSetMemClkVfOffset(Device device not None, offset) -> None:
+    """Shift the memory's clock, in MHz (nvmlDeviceSetMemClkVfOffset)."""
+    call(api.DeviceSetMemClkVfOffset, device.handle, sint(offset))

@@ -1,12 +1,8 @@
 from collections.abc import Iterable
 
-import numpy as np
-from numpy.typing import NDArray
-
+from pynvmlx._tables import Table
 from pynvmlx.nvml._base import Device
 
-__all__ = ["deviceGetFieldValues"]
-
-def deviceGetFieldValues(
-    device: Device, fieldIds: Iterable[int | tuple[int, int]]
-) -> NDArray[np.void]: ...
+def deviceGetFieldValues(device: Device, fieldIds: Iterable[int | tuple[int, int]]) -> Table: ...
+def deviceClearFieldValues(device: Device, fieldIds: Iterable[int | tuple[int, int]]) -> Table: ...
+def deviceGetSamples(device: Device, type: int, lastSeenTimeStamp: int = 0) -> Table: ...

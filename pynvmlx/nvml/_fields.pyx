@@ -1,42 +1,91 @@
-"""Several values in one call."""
+"""Several values in one call: fields, and the driver's own buffers of samples."""
 
 from libc.math cimport NAN
 from libcpp.vector cimport vector
 
-from pynvmlx.nvml._api cimport NVML_SUCCESS, api, check, field_as_double, nvmlFieldValue_t
-from pynvmlx.nvml._base cimport Device
-
-__all__ = ["deviceGetFieldValues"]
-
-cdef list COLUMNS = [
-    ("fieldId", "i8"), ("scopeId", "i8"), ("timestamp", "i8"), ("latencyUsec", "i8"),
-    ("nvmlReturn", "i8"), ("value", "f8"),
-]
+from pynvmlx.nvml._api cimport api, nvmlValue_t, value_as_double
+from pynvmlx.nvml._base cimport Device, table, uint, uint64
+from pynvmlx.nvml._call cimport List, call, put, rows
 
 
-def deviceGetFieldValues(Device device not None, fieldIds):
+cdef extern from "drivers/nvml_api.h":
+    enum:
+        NVML_ERROR_INVALID_ARGUMENT
+        NVML_SUCCESS
+
+    ctypedef struct nvmlFieldValue_t:
+        unsigned int fieldId, scopeId, valueType, nvmlReturn
+        long long timestamp, latencyUsec
+        nvmlValue_t value
+
+    ctypedef struct nvmlSample_t:
+        nvmlValue_t sampleValue
+
+
+cdef struct Field:
+    long long fieldId, scopeId, timestamp, latencyUsec, nvmlReturn
+    double value
+
+
+cdef object _exchange(Device device, fieldIds, bint clears):
+    wanted = [field if isinstance(field, tuple) else (field, 0) for field in fieldIds]
+    cdef size_t n, count = len(wanted)
+    cdef vector[nvmlFieldValue_t] fields
+    # For NVLink's fields the driver may touch one entry more than it is given.
+    fields.resize(count + 1)
+    put(&fields[count].nvmlReturn, NVML_ERROR_INVALID_ARGUMENT)
+    for n in range(count):
+        field, scope = wanted[n]
+        fields[n].fieldId, fields[n].scopeId = uint(field), uint(scope)
+    if count and clears:
+        call(api.DeviceClearFieldValues, device.handle, count, fields.data())
+    elif count:
+        call(api.DeviceGetFieldValues, device.handle, count, fields.data())
+    cdef vector[Field] answers
+    cdef nvmlFieldValue_t* one
+    for n in range(count):
+        one = &fields[n]
+        value = value_as_double(one.valueType, one.value) if one.nvmlReturn == NVML_SUCCESS else NAN
+        answers.push_back(
+            Field(one.fieldId, one.scopeId, one.timestamp, one.latencyUsec, one.nvmlReturn, value)
+        )
+    layout = "i8:fieldId,scopeId,timestamp,latencyUsec,nvmlReturn f8:value"
+    return table(rows(answers), layout)
+
+
+def deviceGetFieldValues(
+    Device device not None, fieldIds: Iterable[int | tuple[int, int]]
+) -> Table:
     """Read FI_* fields, each given as an id or as (id, scope) (nvmlDeviceGetFieldValues).
 
     An array of fieldId, scopeId, timestamp in microseconds since the epoch, latencyUsec, nvmlReturn
     and value. A field that fails has its status in nvmlReturn and the value NaN.
     """
-    import numpy
+    return _exchange(device, fieldIds, clears=False)
 
-    wanted = [field if isinstance(field, tuple) else (field, 0) for field in fieldIds]
-    cdef vector[nvmlFieldValue_t] fields
-    fields.resize(len(wanted))
-    cdef size_t index
-    for index in range(fields.size()):
-        fields[index].fieldId, fields[index].scopeId = wanted[index]
-    if wanted:
-        with nogil:
-            status = api.DeviceGetFieldValues(device.handle, fields.size(), fields.data())
-        check(status, "nvmlDeviceGetFieldValues")
-    rows = [
-        (
-            f.fieldId, f.scopeId, f.timestamp, f.latencyUsec, <int>f.nvmlReturn,
-            field_as_double(f) if f.nvmlReturn == NVML_SUCCESS else NAN,
-        )
-        for f in fields
-    ]
-    return numpy.array(rows, COLUMNS)
+
+def deviceClearFieldValues(
+    Device device not None, fieldIds: Iterable[int | tuple[int, int]]
+) -> Table:
+    """Zero FI_* counters; the array has each one's nvmlReturn (nvmlDeviceClearFieldValues)."""
+    return _exchange(device, fieldIds, clears=True)
+
+
+def deviceGetSamples(Device device not None, type, lastSeenTimeStamp=0) -> Table:
+    """The driver's *_SAMPLES since a time; ERROR_NOT_FOUND if there is none (nvmlDeviceGetSamples).
+
+    An array of timeStamp in microseconds since the epoch, and value: milliwatts, percent or kHz.
+    """
+    cdef List[nvmlSample_t] samples
+    cdef unsigned int kind = uint(type), value_type = 0
+    cdef unsigned long long since = uint64(lastSeenTimeStamp)
+    cdef nvmlValue_t* value
+    cdef size_t n
+    samples.fetch(
+        api.DeviceGetSamples, device.handle, kind, since, &value_type,
+        samples.count(), samples.items(),
+    )
+    for n in range(samples.found.size()):
+        value = &samples.found[n].sampleValue
+        value.dVal = value_as_double(value_type, value[0])
+    return table(rows(samples.found), "u8:timeStamp f8:value")

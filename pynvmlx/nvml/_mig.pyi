@@ -1,15 +1,100 @@
-from pynvmlx.nvml._base import Device
+from pynvmlx._tables import Table
+from pynvmlx.nvml._base import Device, Handle, Result
 
-__all__ = [
-    "deviceGetDeviceHandleFromMigDeviceHandle",
-    "deviceGetMaxMigDeviceCount",
-    "deviceGetMigDeviceHandleByIndex",
-    "deviceGetMigMode",
-    "deviceIsMigDeviceHandle",
-]
+class GpuInstance(Handle): ...
+class ComputeInstance(Handle): ...
+
+class DeviceAttributes(Result):
+    multiprocessorCount: int
+    sharedCopyEngineCount: int
+    sharedDecoderCount: int
+    sharedEncoderCount: int
+    sharedJpegCount: int
+    sharedOfaCount: int
+    gpuInstanceSliceCount: int
+    computeInstanceSliceCount: int
+    memorySizeMB: int
+
+class GpuInstanceProfileInfo(Result):
+    name: str
+    id: int
+    isP2pSupported: int
+    sliceCount: int
+    instanceCount: int
+    multiprocessorCount: int
+    copyEngineCount: int
+    decoderCount: int
+    encoderCount: int
+    jpegCount: int
+    ofaCount: int
+    memorySizeMB: int
+
+class ComputeInstanceProfileInfo(Result):
+    name: str
+    id: int
+    sliceCount: int
+    instanceCount: int
+    multiprocessorCount: int
+    sharedCopyEngineCount: int
+    sharedDecoderCount: int
+    sharedEncoderCount: int
+    sharedJpegCount: int
+    sharedOfaCount: int
+
+class GpuInstanceInfo(Result):
+    id: int
+    profileId: int
+    device: Device
+    placement: tuple[int, int]
+
+class ComputeInstanceInfo(Result):
+    id: int
+    profileId: int
+    device: Device
+    gpuInstance: GpuInstance
+    placement: tuple[int, int]
 
 def deviceGetMigMode(device: Device) -> tuple[int, int]: ...
+def deviceSetMigMode(device: Device, mode: int) -> int: ...
 def deviceGetMaxMigDeviceCount(device: Device) -> int: ...
 def deviceGetMigDeviceHandleByIndex(device: Device, index: int) -> Device: ...
 def deviceIsMigDeviceHandle(device: Device) -> bool: ...
 def deviceGetDeviceHandleFromMigDeviceHandle(device: Device) -> Device: ...
+def deviceGetAttributes(device: Device) -> DeviceAttributes: ...
+def deviceGetGpuInstanceId(device: Device) -> int: ...
+def deviceGetComputeInstanceId(device: Device) -> int: ...
+def deviceGetGpuInstanceProfileInfo(device: Device, profile: int) -> GpuInstanceProfileInfo: ...
+def deviceGetGpuInstanceProfileInfoById(
+    device: Device, profileId: int
+) -> GpuInstanceProfileInfo: ...
+def deviceGetGpuInstanceRemainingCapacity(device: Device, profileId: int) -> int: ...
+def deviceGetGpuInstancePossiblePlacements(device: Device, profileId: int) -> Table: ...
+def deviceCreateGpuInstance(device: Device, profileId: int) -> GpuInstance: ...
+def deviceCreateGpuInstanceWithPlacement(
+    device: Device, profileId: int, placement: tuple[int, int]
+) -> GpuInstance: ...
+def deviceGetGpuInstances(device: Device, profileId: int) -> list[GpuInstance]: ...
+def deviceGetGpuInstanceById(device: Device, id: int) -> GpuInstance: ...
+def gpuInstanceGetInfo(gpuInstance: GpuInstance) -> GpuInstanceInfo: ...
+def gpuInstanceDestroy(gpuInstance: GpuInstance) -> None: ...
+def gpuInstanceGetComputeInstanceProfileInfo(
+    gpuInstance: GpuInstance, profile: int, engProfile: int = ...
+) -> ComputeInstanceProfileInfo: ...
+def gpuInstanceGetComputeInstanceRemainingCapacity(
+    gpuInstance: GpuInstance, profileId: int
+) -> int: ...
+def gpuInstanceGetComputeInstancePossiblePlacements(
+    gpuInstance: GpuInstance, profileId: int
+) -> Table: ...
+def gpuInstanceCreateComputeInstance(
+    gpuInstance: GpuInstance, profileId: int
+) -> ComputeInstance: ...
+def gpuInstanceCreateComputeInstanceWithPlacement(
+    gpuInstance: GpuInstance, profileId: int, placement: tuple[int, int]
+) -> ComputeInstance: ...
+def gpuInstanceGetComputeInstances(
+    gpuInstance: GpuInstance, profileId: int
+) -> list[ComputeInstance]: ...
+def gpuInstanceGetComputeInstanceById(gpuInstance: GpuInstance, id: int) -> ComputeInstance: ...
+def computeInstanceGetInfo(computeInstance: ComputeInstance) -> ComputeInstanceInfo: ...
+def computeInstanceDestroy(computeInstance: ComputeInstance) -> None: ...

@@ -1,17 +1,7 @@
-import numpy as np
-from numpy.typing import NDArray
 from typing_extensions import disjoint_base
 
+from pynvmlx._tables import Table
 from pynvmlx.nvml._base import Device, Result
-
-__all__ = [
-    "Memory",
-    "Utilization",
-    "deviceGetComputeRunningProcesses",
-    "deviceGetMemoryInfo",
-    "deviceGetPcieThroughput",
-    "deviceGetUtilizationRates",
-]
 
 @disjoint_base
 class Utilization(Result):
@@ -25,7 +15,28 @@ class Memory(Result):
     used: int
     reserved: int | None
 
+class BAR1Memory(Result):
+    bar1Total: int
+    bar1Free: int
+    bar1Used: int
+
+class MemoryLimits(Result):
+    nameSpace: str
+    softLimit: int
+    hardLimit: int
+    currentUsed: int
+
+class DynamicPstatesInfo(Result):
+    flags: int
+    utilization: Table
+
 def deviceGetUtilizationRates(device: Device) -> Utilization: ...
+def deviceGetDynamicPstatesInfo(device: Device) -> DynamicPstatesInfo: ...
 def deviceGetMemoryInfo(device: Device) -> Memory: ...
-def deviceGetPcieThroughput(device: Device, counter: int) -> int: ...
-def deviceGetComputeRunningProcesses(device: Device) -> NDArray[np.void]: ...
+def deviceGetBAR1MemoryInfo(device: Device) -> BAR1Memory: ...
+def deviceGetMemoryBusWidth(device: Device) -> int: ...
+def deviceGetAddressingMode(device: Device) -> int: ...
+def deviceGetMemoryLimits(device: Device, nameSpace: str) -> MemoryLimits: ...
+def deviceSetMemoryLimits(
+    device: Device, nameSpace: str, softLimit: int, hardLimit: int
+) -> None: ...

@@ -1,32 +1,34 @@
-"""How much of a GPU is in use, and by whom."""
+"""How busy a GPU is, and how much of its memory is in use."""
 
-from libcpp.vector cimport vector
-
-from pynvmlx.nvml._api cimport (
-    api, check, get_compute_processes, get_memory, nvmlMemory_v2_t, nvmlProcessInfo_v2_t
-)
-from pynvmlx.nvml._base cimport Device, Result
+from pynvmlx.nvml._api cimport api, get_memory, nvmlDevice_t, nvmlMemory_v2_t
+from pynvmlx.nvml._base cimport Device, Result, from_text, result, table, uint64
+from pynvmlx.nvml._call cimport call, checked, read, rows, versioned, zeroed
 
 
 cdef extern from "drivers/nvml_api.h":
+    enum:
+        nvmlDeviceAddressingMode_v1
+
     ctypedef struct nvmlUtilization_t:
         unsigned int gpu, memory
 
-    ctypedef enum nvmlPcieUtilCounter_t:
-        pass
+    ctypedef struct nvmlGpuDynamicPstatesInfo_t:
+        unsigned int flags
+        char* utilization
 
-__all__ = [
-    "Memory",
-    "Utilization",
-    "deviceGetComputeRunningProcesses",
-    "deviceGetMemoryInfo",
-    "deviceGetPcieThroughput",
-    "deviceGetUtilizationRates",
-]
+    ctypedef struct nvmlBAR1Memory_t:
+        unsigned long long bar1Total, bar1Free, bar1Used
 
-cdef list PROCESS_COLUMNS = [
-    ("pid", "i8"), ("usedGpuMemory", "i8"), ("gpuInstanceId", "i4"), ("computeInstanceId", "i4")
-]
+    ctypedef struct nvmlDeviceAddressingMode_t:
+        unsigned int value
+
+    ctypedef struct nvmlGetMemoryLimits_v1_t:
+        const char* nameSpace
+        unsigned long long softLimit, hardLimit, currentUsed
+
+    ctypedef struct nvmlSetMemoryLimits_v1_t:
+        const char* nameSpace
+        unsigned long long softLimit, hardLimit
 
 
 cdef class Utilization(Result):
@@ -45,55 +47,89 @@ cdef class Memory(Result):
     cdef public object reserved
 
 
+class BAR1Memory(Result):
+    """Bytes of the window through which the CPU maps device memory (nvmlBAR1Memory_t)."""
+
+
+class MemoryLimits(Result):
+    """Bytes of device memory that a cgroup may use, and uses (nvmlGetMemoryLimits_v1_t)."""
+
+
+class DynamicPstatesInfo(Result):
+    """What the driver picks a performance state by (nvmlGpuDynamicPstatesInfo_t).
+
+    `utilization` has a row for each GPU_UTILIZATION_DOMAIN_*: bIsPresent, and in percent
+    percentage, incThreshold and decThreshold.
+    """
+
+
 def deviceGetUtilizationRates(Device device not None) -> Utilization:
     """Utilization in percent (nvmlDeviceGetUtilizationRates)."""
     cdef nvmlUtilization_t rates
-    with nogil:
-        status = api.DeviceGetUtilizationRates(device.handle, &rates)
-    check(status, "nvmlDeviceGetUtilizationRates")
-    cdef Utilization result = Utilization.__new__(Utilization)
-    result.gpu, result.memory = rates.gpu, rates.memory
-    return result
+    call(api.DeviceGetUtilizationRates, device.handle, &rates)
+    cdef Utilization made = Utilization.__new__(Utilization)
+    made.gpu, made.memory = rates.gpu, rates.memory
+    return made
+
+
+def deviceGetDynamicPstatesInfo(Device device not None) -> DynamicPstatesInfo:
+    """The load on each part of the GPU, in percent (nvmlDeviceGetDynamicPstatesInfo)."""
+    cdef nvmlGpuDynamicPstatesInfo_t info
+    call(api.DeviceGetDynamicPstatesInfo, device.handle, zeroed(&info))
+    domains = table(
+        rows(info.utilization),
+        "u4:bIsPresent,percentage,incThreshold,decThreshold",
+    )
+    return result(DynamicPstatesInfo, {"flags": info.flags, "utilization": domains})
 
 
 def deviceGetMemoryInfo(Device device not None) -> Memory:
     """Device memory in bytes, as nvidia-smi counts it (nvmlDeviceGetMemoryInfo)."""
     cdef nvmlMemory_v2_t memory
     with nogil:
-        status = get_memory(device.handle, &memory)
-    check(status, "nvmlDeviceGetMemoryInfo")
-    cdef Memory result = Memory.__new__(Memory)
-    result.total, result.free, result.used = memory.total, memory.free, memory.used
+        status = get_memory(<nvmlDevice_t>device.handle, &memory)
+    checked(status, "nvmlDeviceGetMemoryInfo")
+    cdef Memory made = Memory.__new__(Memory)
+    made.total, made.free, made.used = memory.total, memory.free, memory.used
     if memory.version:
-        result.reserved = memory.reserved
-    return result
+        made.reserved = memory.reserved
+    return made
 
 
-def deviceGetPcieThroughput(Device device not None, unsigned int counter) -> int:
-    """KiB/s in one PCIE_UTIL_* direction. It blocks for 20 ms (nvmlDeviceGetPcieThroughput)."""
-    cdef unsigned int kilobytes = 0
-    with nogil:
-        status = api.DeviceGetPcieThroughput(
-            device.handle, <nvmlPcieUtilCounter_t>counter, &kilobytes
-        )
-    check(status, "nvmlDeviceGetPcieThroughput")
-    return kilobytes
+def deviceGetBAR1MemoryInfo(Device device not None) -> BAR1Memory:
+    """The CPU's window on device memory, in bytes (nvmlDeviceGetBAR1MemoryInfo)."""
+    cdef nvmlBAR1Memory_t memory
+    call(api.DeviceGetBAR1MemoryInfo, device.handle, zeroed(&memory))
+    return result(BAR1Memory, memory)
 
 
-def deviceGetComputeRunningProcesses(Device device not None):
-    """The processes with a CUDA context (nvmlDeviceGetComputeRunningProcesses).
+def deviceGetMemoryBusWidth(Device device not None) -> int:
+    """The width of the memory bus in bits (nvmlDeviceGetMemoryBusWidth)."""
+    return read(api.DeviceGetMemoryBusWidth, device.handle)
 
-    An array of pid, usedGpuMemory in bytes, gpuInstanceId and computeInstanceId. What the driver
-    does not tell is -1.
-    """
-    import numpy
 
-    cdef vector[nvmlProcessInfo_v2_t] found
-    with nogil:
-        status = get_compute_processes(device.handle, &found)
-    check(status, "nvmlDeviceGetComputeRunningProcesses")
-    rows = [
-        (p.pid, <long long>p.usedGpuMemory, <int>p.gpuInstanceId, <int>p.computeInstanceId)
-        for p in found
-    ]
-    return numpy.array(rows, PROCESS_COLUMNS)
+def deviceGetAddressingMode(Device device not None) -> int:
+    """How the GPU reaches host memory, a DEVICE_ADDRESSING_MODE_* (nvmlDeviceGetAddressingMode)."""
+    cdef nvmlDeviceAddressingMode_t mode
+    call(api.DeviceGetAddressingMode, device.handle, versioned(&mode, nvmlDeviceAddressingMode_v1))
+    return mode.value
+
+
+def deviceGetMemoryLimits(Device device not None, str nameSpace not None) -> MemoryLimits:
+    """The limits of the cgroup at this path, in bytes (nvmlDeviceGetMemoryLimits)."""
+    cdef nvmlGetMemoryLimits_v1_t limits
+    path = from_text(nameSpace)
+    zeroed(&limits).nameSpace = path
+    call(api.DeviceGetMemoryLimits_v1, device.handle, &limits)
+    return result(MemoryLimits, limits)
+
+
+def deviceSetMemoryLimits(
+    Device device not None, str nameSpace not None, softLimit, hardLimit
+) -> None:
+    """Limit the cgroup at this path, in bytes (nvmlDeviceSetMemoryLimits)."""
+    cdef nvmlSetMemoryLimits_v1_t limits
+    path = from_text(nameSpace)
+    limits.nameSpace = path
+    limits.softLimit, limits.hardLimit = uint64(softLimit), uint64(hardLimit)
+    call(api.DeviceSetMemoryLimits_v1, device.handle, &limits)
