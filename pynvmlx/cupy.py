@@ -1,0 +1,164 @@
+"""NVML and kernel times for CuPy programs. Importing this module does not import CuPy."""
+
+import math
+import operator
+import sys
+import time
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from pynvmlx import _arguments, _cupy_pool, _selection, _tables, nvml
+from pynvmlx._devices import Device
+from pynvmlx._errors import Error, NVMLError
+from pynvmlx._native import discovery
+from pynvmlx._nvml_alias import NvmlAlias
+from pynvmlx._tables import Table
+from pynvmlx._tracing import trace
+
+__all__ = ["benchmark", "handle", "install", "memory"]
+
+_ALIAS = "cupy.cuda.nvml"
+_MEMORY_COLUMNS = ("pool_used", "pool_held", "memory_used", "memory_free", "memory_total")
+_MEMORY_DTYPE = np.dtype(
+    [("device", _tables.DTYPES["samples"]["device"]), *((name, "f8") for name in _MEMORY_COLUMNS)]
+)
+
+
+def _import_cupy() -> Any:
+    try:
+        import cupy
+    except ModuleNotFoundError as error:
+        if error.name != "cupy":
+            raise
+        raise ModuleNotFoundError(
+            "pynvmlx.cupy needs CuPy: pip install cupy-cuda13x, or cupy-cuda12x for CUDA 12",
+            name="cupy",
+        ) from error
+    return cupy
+
+
+def _gpus(device: Any) -> list[Device]:
+    if device is None:
+        device = _import_cupy().cuda.get_device_id()
+    elif (cupy := sys.modules.get("cupy")) and isinstance(device, cupy.ndarray):
+        device = device.device
+    return _selection.resolve(device)
+
+
+def _count(name: str, value: Any, least: int) -> int:
+    if isinstance(value, bool) or not hasattr(value, "__index__"):
+        raise TypeError(f"{name} must be a whole number, not {value!r}")
+    if value < least:
+        raise ValueError(f"{name} must be at least {least}, not {value!r}")
+    return operator.index(value)
+
+
+def install() -> None:
+    """Add `cupy.cuda.nvml`, which has the names of `pynvmlx.nvml` and needs no `init()`.
+
+    It does not initialise CUDA, and calling it again is harmless.
+    """
+    cuda = _import_cupy().cuda
+    present = getattr(cuda, "nvml", None)
+    if present is not None and not isinstance(present, NvmlAlias):
+        raise Error(f"{_ALIAS} exists already, as {present!r}. Use pynvmlx.nvml by its own name.")
+    discovery.load_nvml()
+    cuda.nvml = sys.modules[_ALIAS] = present or NvmlAlias(_ALIAS)
+
+
+def handle(device: Any = None) -> nvml.Device:
+    """The NVML handle of CuPy's current device, or of `device`. It initialises NVML.
+
+    `device` is a CuPy device or array, or anything else that names one GPU to `Sampler`. The match
+    is by UUID, so it holds under CUDA_VISIBLE_DEVICES and for a MIG instance.
+    """
+    gpus = _gpus(device)
+    if len(gpus) > 1:
+        raise ValueError(f"A handle is for one GPU, but {device!r} names {len(gpus)}")
+    return nvml.deviceGetHandleByUUID(gpus[0].uuid)
+
+
+def _driver_memory(gpu: Device) -> tuple[float, float, float]:
+    try:
+        info = nvml.deviceGetMemoryInfo(nvml.deviceGetHandleByUUID(gpu.uuid))
+    except NVMLError as error:
+        if error.status not in (nvml.ERROR_NOT_SUPPORTED, nvml.ERROR_NO_PERMISSION):
+            raise
+        return math.nan, math.nan, math.nan
+    return info.used, info.free, info.total
+
+
+def memory(device: Any = None, *, pool: Any = None) -> Table:
+    """A row for each GPU, with the bytes of CuPy's pool beside the driver's.
+
+    `pool_used` is in live arrays, and `pool_held` adds what the pool keeps for reuse.
+    `memory_used`, `memory_free` and `memory_total` are the whole device's. What is not available
+    is NaN.
+
+    Args:
+        device: As for `handle`, or several GPUs; None for the current one.
+        pool: A `MemoryPool` or `MemoryAsyncPool`; None for the one that CuPy allocates from.
+    """
+    cupy = _import_cupy()
+    if pool is None:
+        pool = _cupy_pool.current(cupy)
+    elif not _cupy_pool.is_pool(pool):
+        raise TypeError(f"pool must be a CuPy MemoryPool or MemoryAsyncPool, not {pool!r}")
+    rows = []
+    for gpu in _gpus(device):
+        used = held = math.nan
+        if pool is not None:
+            with _cupy_pool.on_device(cupy, gpu.index):
+                used, held = pool.used_bytes(), pool.total_bytes()
+        rows.append((gpu.index, used, held, *_driver_memory(gpu)))
+    return np.array(rows, _MEMORY_DTYPE)
+
+
+def benchmark(
+    func: Callable[..., object],
+    args: tuple[Any, ...] = (),
+    kwargs: Mapping[str, Any] | None = None,
+    n_repeat: int = 100,
+    *,
+    n_warmup: int = 10,
+    max_duration: float = math.inf,
+) -> Table:
+    """The GPU time of each kernel that `func(*args, **kwargs)` launches, longest first.
+
+    The columns are those of `Trace.summary("kernel")`, over all the repeats, and then
+    `count_per_call` and `ns_per_call`. The current device is synchronised after each call.
+
+    Args:
+        n_repeat: Calls that are timed.
+        n_warmup: Calls before those, in which CuPy compiles its kernels and fills its pool.
+        max_duration: Seconds after which no further timed call begins. There is at least one.
+    """
+    if not callable(func):
+        raise TypeError(f"func must be callable, as in benchmark(f, (x,)), not {func!r}")
+    if not isinstance(args, tuple):
+        raise TypeError(f"args must be a tuple, such as (x,), not a {type(args).__name__}")
+    if not isinstance(kwargs, Mapping | None):
+        raise TypeError(f"kwargs must be a dict, not a {type(kwargs).__name__}")
+    n_repeat, n_warmup = _count("n_repeat", n_repeat, 1), _count("n_warmup", n_warmup, 0)
+    limit_ns = _arguments.nanoseconds("max_duration", max_duration, allow_zero=True)
+    synchronize = _import_cupy().cuda.runtime.deviceSynchronize
+    kwargs = kwargs or {}
+
+    for _ in range(n_warmup):
+        func(*args, **kwargs)
+    synchronize()
+    calls = 0
+    with trace(timeout=math.inf) as timed:
+        deadline = time.monotonic_ns() + limit_ns
+        while calls == 0 or (calls < n_repeat and time.monotonic_ns() < deadline):
+            func(*args, **kwargs)
+            synchronize()
+            calls += 1
+    summary = timed.summary("kernel")
+    return _tables.from_columns(
+        **{name: summary[name] for name in summary.dtype.names or ()},
+        count_per_call=summary["count"] / calls,
+        ns_per_call=summary["total_ns"] / calls,
+    )
