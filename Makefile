@@ -11,6 +11,8 @@ GPU_PYTHON ?= $(PYTHON)
 GPU_SITE := $(abspath build/gpu-site)
 ON_GPU := cd build && PYTHONPATH=$(GPU_SITE):$(CURDIR)/build/gpu-tools PYTHONUNBUFFERED=1
 
+TRAINERS := chainer==7.8.1 pytorch-pfn-extras==0.9.0
+
 CPP_FILES = $(shell find csrc pynvmlx tests benchmarks -name '*.cpp' -o -name '*.h')
 CYTHON_FILES = $(shell find pynvmlx -name '*.pyx' -o -name '*.pxd')
 
@@ -22,9 +24,10 @@ test: compile
 demo: compile $(VENV)/.cupti-12
 	@$(BIN)/python -m pynvmlx demo
 
-$(VENV)/.ready: requirements-dev.txt pyproject.toml
+$(VENV)/.ready: requirements-dev.txt requirements-clients.txt pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet -r requirements-dev.txt
+	$(BIN)/python -m pip install --quiet --no-deps -r requirements-clients.txt
 	touch $@
 
 # The header wheels bring CUPTI 13; an older driver or GPU needs 12.
@@ -72,6 +75,8 @@ gpu-site:
 	$(GPU_PYTHON) -m pip install --quiet --no-deps --target $(GPU_SITE) $(or $(WHEEL),.)
 	$(GPU_PYTHON) -c 'import numpy, pandas, pytest, pytest_timeout, rich' || $(GPU_PYTHON) -m pip \
 		install --quiet --upgrade --target build/gpu-tools pandas pytest pytest-timeout rich
+	$(GPU_PYTHON) -m pip install --quiet --no-deps --target $(GPU_SITE) -r requirements-clients.txt \
+		$(TRAINERS)
 
 test-gpu: gpu-site
 	$(ON_GPU) $(GPU_PYTHON) -m pytest --gpu ../tests $(PYTEST_FLAGS)

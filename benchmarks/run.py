@@ -8,7 +8,9 @@ import time
 import warnings
 from collections.abc import Callable
 
+import bindings
 import floors
+import query
 import sampling
 import tracing
 
@@ -26,6 +28,10 @@ BENCHMARKS: dict[str, Callable[[], None]] = {
     "regained": tracing.regained,
     "stopping": tracing.stopping,
     "scale": tracing.scale,
+    "calls": bindings.calls,
+    "calls_threaded": functools.partial(bindings.calls, threaded=True),
+    "starting": bindings.starting,
+    "query": query.rows_kept,
 }
 
 

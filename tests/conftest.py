@@ -5,6 +5,7 @@ A test with neither marker holds on both, which keeps the simulation honest.
 
 import itertools
 import os
+import re
 
 import pytest
 from support import simulation
@@ -86,3 +87,33 @@ def gpu(_gpu):
     _gpu.make_current()
     yield _gpu
     _gpu.synchronize()
+
+
+@pytest.fixture
+def distinct(sim):
+    """NVML is initialised, answers everything with values that all differ, and logs its inputs."""
+    from support import nvml_calls
+
+    identity = re.compile(
+        r"[01]\.|\*\.nvmlDeviceGet(Count|AccountingBufferSize|SupportedPerformanceStates)"
+    )
+    counts = (
+        "length count bridgeCount clkMonListSize numValidEntries totalBwModes numCliques "
+        "numSamples numControllerData numVfPoints numEstimatedMetrics certChainSize "
+        "attestationCertChainSize attestationReportSize cecAttestationReportSize"
+    )
+    sim.set({key: None for key in simulation.machine() if not identity.match(key)})
+    sim.set({"distinct": 1, "logs": 1, "1.instances": 2})
+    for n in range(3):  # The two versions of this function list the same pages.
+        sim.set({f"*.nvmlDeviceGetRetiredPages{part}.{n}": 2**40 + n for part in ("", "_v2.0")})
+    sim.set({f"field.{name}": 3 for name in counts.split()})
+    sim.set({"field.nvmlReturn": 0, "field.status": 0, "field.bIsPresent": 1})
+    sim.set({"field.valueType": 3, "field.sampleValType": 1, "field.outputType": 4})
+    sim.set({"field.controllerType": "\t".join("01" * 500)})
+    apis = nvml_calls.reference, pynvmlx.pynvml
+    for api in apis:
+        api.nvmlInit()
+    nvml_calls.require_simulated_driver()
+    yield sim
+    for api in apis:
+        api.nvmlShutdown()

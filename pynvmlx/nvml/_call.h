@@ -85,6 +85,20 @@ int call(const Function<Signature>& function, Given... given) {
   return checked(attempt(function, given...), function.name);
 }
 
+// For the queries that take under a microsecond, of which giving up the GIL is a tenth. It is kept
+// if the process has no other Python thread to use it.
+template <class... Parameters, class... Given>
+nvmlReturn_t attempt_quick(const Function<nvmlReturn_t(Parameters...)>& function, Given... given) {
+  const PyThreadState* thread = PyThreadState_Get();
+  if (thread->prev || thread->next) return attempt(function, given...);
+  return function(pass<Parameters>(given)...);
+}
+
+template <class Signature, class... Given>
+int call_quick(const Function<Signature>& function, Given... given) {
+  return checked(attempt_quick(function, given...), function.name);
+}
+
 template <class Number>
 PyObject* to_python(Number number) {
   if constexpr (std::is_signed_v<Number> || sizeof number < sizeof(long)) {

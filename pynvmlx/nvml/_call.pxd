@@ -6,7 +6,9 @@ from libcpp.vector cimport vector
 
 cdef extern from "pynvmlx/nvml/_call.h" namespace "pynvmlx::nvml":
     int attempt(...)
+    int attempt_quick(...)
     int call(...) except -1
+    int call_quick(...) except -1
     int checked(int status, const char* function) except -1
     object read(...)
     object read_text(...)

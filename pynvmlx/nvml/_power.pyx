@@ -2,7 +2,7 @@
 
 from pynvmlx.nvml._api cimport api
 from pynvmlx.nvml._base cimport Device, Result, result, uint, uint8
-from pynvmlx.nvml._call cimport call, put, read, versioned, zeroed
+from pynvmlx.nvml._call cimport call, call_quick, put, read, versioned, zeroed
 
 
 cdef extern from "drivers/nvml_api.h":
@@ -38,7 +38,9 @@ class AdaptiveTgpModeInfo(Result):
 
 def deviceGetPowerUsage(Device device not None) -> int:
     """Power draw in milliwatts (nvmlDeviceGetPowerUsage)."""
-    return read(api.DeviceGetPowerUsage, device.handle)
+    cdef unsigned int milliwatts = 0
+    call_quick(api.DeviceGetPowerUsage, device.handle, &milliwatts)
+    return milliwatts
 
 
 def deviceGetTotalEnergyConsumption(Device device not None) -> int:

@@ -2,7 +2,7 @@
 
 from pynvmlx.nvml._api cimport api, get_memory, nvmlDevice_t, nvmlMemory_v2_t
 from pynvmlx.nvml._base cimport Device, Result, from_text, result, table, uint64
-from pynvmlx.nvml._call cimport call, checked, read, rows, versioned, zeroed
+from pynvmlx.nvml._call cimport call, call_quick, checked, read, rows, versioned, zeroed
 
 
 cdef extern from "drivers/nvml_api.h":
@@ -66,7 +66,7 @@ class DynamicPstatesInfo(Result):
 def deviceGetUtilizationRates(Device device not None) -> Utilization:
     """Utilization in percent (nvmlDeviceGetUtilizationRates)."""
     cdef nvmlUtilization_t rates
-    call(api.DeviceGetUtilizationRates, device.handle, &rates)
+    call_quick(api.DeviceGetUtilizationRates, device.handle, &rates)
     cdef Utilization made = Utilization.__new__(Utilization)
     made.gpu, made.memory = rates.gpu, rates.memory
     return made
