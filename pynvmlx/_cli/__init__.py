@@ -17,22 +17,30 @@ def _parser() -> argparse.ArgumentParser:
     commands.add_parser("demo", help="sample and trace a small built-in workload")
     doctor = commands.add_parser("doctor", help="show what was found here, and what works")
     doctor.add_argument("--json", action="store_true", help="print the findings as JSON")
+    commands.add_parser("query", help="print or log GPUs' state, as nvidia-smi --query-gpu does")
     return parser
 
 
+def _arguments(words: Sequence[str]) -> argparse.Namespace:
+    if words and words[0] == "query":  # Its flags follow nvidia-smi's rules, so it reads them.
+        return argparse.Namespace(command="query", words=words[1:])
+    return _parser().parse_args(words)
+
+
 def main(argv: Sequence[str] | None = None) -> int:
-    arguments = _parser().parse_args(argv)
+    arguments = _arguments(sys.argv[1:] if argv is None else argv)
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: print(message, file=sys.stderr)
             command = importlib.import_module(f"{__name__}.{arguments.command}")
             status: int = command.run(arguments)
-        sys.stdout.flush()
+        if sys.stdout:  # A daemon may have none.
+            sys.stdout.flush()
     except (pynvmlx.Error, ImportError) as error:
         print(f"pynvmlx: {error}", file=sys.stderr)
         return 1
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
         return 141
     except KeyboardInterrupt:
         return 130

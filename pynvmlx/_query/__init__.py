@@ -1,0 +1,1 @@
+"""The parts of `pynvmlx query`, which stands in for `nvidia-smi --query-gpu`."""
