@@ -5,21 +5,12 @@ import re
 import pynvml as reference
 import pytest
 from support import nvml_calls, nvml_results
-from support.nvml_calls import FUNCTIONS
+from support.nvml_calls import FUNCTIONS, OLDER
 from support.simulation import GPU_IS_LOST, NO_PERMISSION, NOT_SUPPORTED
 
 from pynvmlx import nvml, pynvml
 
 pytestmark = pytest.mark.simulated
-
-# nvidia-ml-py calls an older version of these than pynvmlx.nvml does, which tells more.
-OLDER = {
-    "nvmlDeviceGetAccountingStats",
-    "nvmlDeviceGetGpuFabricInfo",
-    "nvmlDeviceGetNvLinkInfo",
-    "nvmlDeviceGetRetiredPages",
-    "nvmlSystemGetConfComputeSettings",
-}
 
 
 def without(inputs, *names):

@@ -27,6 +27,15 @@ _QUERY = re.compile(
 )
 READ_ONLY = [name for name in FUNCTIONS if _QUERY.match(name)]
 
+# nvidia-ml-py calls an older version of these than pynvmlx.nvml does, which tells more.
+OLDER = {
+    "nvmlDeviceGetAccountingStats",
+    "nvmlDeviceGetGpuFabricInfo",
+    "nvmlDeviceGetNvLinkInfo",
+    "nvmlDeviceGetRetiredPages",
+    "nvmlSystemGetConfComputeSettings",
+}
+
 NONCE = bytes(range(1, 33))
 
 
@@ -204,6 +213,7 @@ def arguments(api, name, first=1):
     gpu = last_gpu(api)
 
     def gpu_instance():
+        require_simulated_driver()
         return api.nvmlDeviceCreateGpuInstance(gpu, 1)
 
     def gpu_uuid():
@@ -259,6 +269,7 @@ def own_arguments(name, first=1):
     gpu = nvml.deviceGetHandleByIndex(nvml.deviceGetCount() - 1)
 
     def gpu_instance():
+        require_simulated_driver()
         return nvml.deviceCreateGpuInstance(gpu, 1)
 
     def gpu_uuid():
