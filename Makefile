@@ -50,7 +50,8 @@ lint: compile
 	ruff format --check .
 	mypy
 	$(BIN)/python -m mypy.stubtest --mypy-config-file pyproject.toml \
-		--allowlist tests/stubtest-allowlist.txt pynvmlx.nvml pynvmlx.cupti pynvmlx._native
+		--allowlist tests/stubtest-allowlist.txt pynvmlx.nvml pynvmlx.cupti pynvmlx._native \
+		pynvmlx.pynvml._calls
 	cython-lint $(CYTHON_FILES)
 	@clang-format --dry-run --Werror $(CPP_FILES)
 

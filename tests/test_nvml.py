@@ -1,10 +1,13 @@
+import inspect
 import pickle
-import shutil
+import threading
+from unittest import mock
 
 import numpy as np
 import pytest
-from support import children
-from support.simulation import FOLDER, GPU_IS_LOST, NOT_SUPPORTED, uuid
+from support import children, nvml_calls
+from support.simulation import GPU_IS_LOST, NOT_SUPPORTED, driver_without, uuid
+from support.waiting import wait_until
 
 import pynvmlx
 from pynvmlx import nvml
@@ -17,6 +20,7 @@ H100_MEMORY = 85520809984
 @pytest.fixture
 def handle(sim):
     nvml.init()
+    nvml_calls.require_simulated_driver()
     yield nvml.deviceGetHandleByIndex(1)
     nvml.shutdown()
 
@@ -108,19 +112,20 @@ def test_name_that_is_not_utf8_is_decoded_with_replacement(handle, sim):
     assert nvml.deviceGetName(handle) == pynvmlx.devices()[1].name == "H100 ��"
 
 
-TAKE_A_HANDLE = [
-    function
+TAKE_A_HANDLE = {
+    function: len(parameters)
     for name, function in vars(nvml).items()
-    if name.startswith("device") and function.__code__.co_varnames[:1] == ("device",)
-]
+    if name.startswith("device")
+    and (parameters := list(inspect.signature(function).parameters))[:1] == ["device"]
+}
 
 
 @pytest.mark.parametrize("wrong", [None, 0, 0x1000, "0", object()], ids=repr)
 def test_anything_else_in_place_of_a_handle_raises(handle, wrong):
-    assert len(TAKE_A_HANDLE) > 15
-    for function in TAKE_A_HANDLE:
+    assert len(TAKE_A_HANDLE) > 200
+    for function, count in TAKE_A_HANDLE.items():
         with pytest.raises(TypeError, match="device"):
-            function(wrong, *[0] * (function.__code__.co_argcount - 1))
+            function(wrong, *[0] * (count - 1))
 
 
 def test_handle_cannot_be_made_up(handle):
@@ -148,19 +153,6 @@ class TestProcesses:
     def test_memory_that_the_driver_withholds_is_minus_one(self, handle, sim):
         sim.set({f"{self.KEY}.length": 1, f"{self.KEY}.0.usedGpuMemory": -1})
         assert nvml.deviceGetComputeRunningProcesses(handle).tolist() == [(100, -1, -1, -1)]
-
-
-def driver_without(folder, *symbols):
-    """A copy of the simulated NVML in which those symbols have other names."""
-    path = shutil.copy(FOLDER / "libnvidia-ml.so.1", folder)
-    with open(path, "r+b") as library:
-        data = library.read()
-        for symbol in symbols:
-            assert f"\0nvml{symbol}\0".encode() in data
-            data = data.replace(f"\0nvml{symbol}\0".encode(), f"\0gone{symbol}\0".encode(), 1)
-        library.seek(0)
-        library.write(data)
-    return {"PYNVMLX_NVML_LIBRARY": path}
 
 
 OPEN = "import pytest; from pynvmlx import nvml; nvml.init(); h = nvml.deviceGetHandleByIndex(0)\n"
@@ -203,3 +195,137 @@ assert [metric.name for metric in pynvmlx.metrics() if not metric.supported] == 
 """,
         **driver_without(tmp_path, *(f"DeviceGet{name}" for name in missing)),
     )
+
+
+def test_older_versions_answer_where_the_newest_are_missing(tmp_path, scripted):
+    missing = [
+        "DeviceGetAccountingStats_v2",
+        "DeviceGetDriverModel_v2",
+        "DeviceGetGpuFabricInfoV",
+        "DeviceGetNvLinkInfo_v3",
+        "DeviceGetSupportedClocksEventReasons",
+        "SystemGetConfComputeSettings_v2",
+    ]
+    answers = {
+        "DeviceGetAccountingStats.time": 7,
+        "DeviceGetAccountingStats.maxMemoryUsage": -1,
+        "DeviceGetDriverModel.1": 2,
+        "DeviceGetGpuFabricInfo.cliqueId": 5,
+        "DeviceGetNvLinkInfo.isNvleEnabled": 1,
+        "SystemGetConfComputeSettings.multiGpuMode": 1,
+    }
+    children.run(
+        OPEN
+        + """
+stats = nvml.deviceGetAccountingStats(h, 42)
+assert (stats.pid, stats.time, stats.maxMemoryUsage, stats.sampleCount) == (42, 7, None, None)
+assert nvml.deviceGetDriverModel(h) == (0, 2)
+fabric = nvml.deviceGetGpuFabricInfo(h)
+assert (fabric.cliqueId, fabric.healthMask, fabric.healthSummary) == (5, None, None)
+links = nvml.deviceGetNvLinkInfo(h)
+assert (links.isNvleEnabled, links.isNvleReady) == (1, None)
+assert nvml.deviceGetSupportedClocksEventReasons(h) == 511
+settings = nvml.systemGetConfComputeSettings()
+assert (settings.multiGpuMode, settings.tdispState) == (1, None)
+""",
+        **driver_without(tmp_path, *missing),
+        **scripted({f"*.nvml{key}": value for key, value in answers.items()}),
+    )
+
+
+@pytest.mark.parametrize(
+    ("function", "field", "absent"),
+    [
+        ("GpuFabricInfo", "cliqueId", "healthSummary"),
+        ("NvLinkInfo", "isNvleEnabled", "isNvleReady"),
+    ],
+)
+def test_older_struct_is_offered_to_a_driver_that_refuses_the_newer(
+    tmp_path, scripted, function, field, absent
+):
+    key = f"*.nvmlDeviceGet{function}"
+    children.run(
+        OPEN + f"info = nvml.deviceGet{function}(h)\n"
+        f"assert (info.{field}, info.{absent}) == (5, None), info",
+        **driver_without(tmp_path, "DeviceGetNvLinkInfo_v3"),
+        **scripted(
+            {f"{key}.status": f"{nvml.ERROR_ARGUMENT_VERSION_MISMATCH}\t0", f"{key}.{field}": 5}
+        ),
+    )
+
+
+def test_one_thermal_sensor_is_read_from_its_own_slot_and_all_by_their_count(handle, sim):
+    key = "*.nvmlDeviceGetThermalSettings"
+    sim.set({f"{key}.count": 2} | {f"{key}.sensor.{n}.currentTemp": 40 + n for n in range(3)})
+    assert list(nvml.deviceGetThermalSettings(handle, 1)["currentTemp"]) == [41]
+    everything = nvml.deviceGetThermalSettings(handle, nvml.THERMAL_TARGET_ALL)
+    assert list(everything["currentTemp"]) == [40, 41]
+
+
+def test_count_beyond_its_array_is_not_followed(handle, sim):
+    sim.set({"*.nvmlDeviceGetClkMonStatus.clkMonListSize": 2**31})
+    assert len(nvml.deviceGetClkMonStatus(handle).clkMonList) == nvml.MAX_CLK_DOMAINS
+
+
+@pytest.mark.parametrize(
+    ("wrong", "error"),
+    [(-1, ValueError), (2**32, ValueError), (1.5, TypeError), ("1", TypeError), (None, TypeError)],
+)
+def test_integer_that_does_not_fit_never_reaches_a_setter(handle, sim, wrong, error):
+    with pytest.raises(error):
+        nvml.deviceSetPowerManagementLimit(handle, wrong)
+    assert sim.calls("1.nvmlDeviceSetPowerManagementLimit") == 0
+
+
+def test_whole_numbers_of_any_type_are_integers(handle):
+    assert {nvml.deviceGetHandleByIndex(one) for one in (np.int8(1), 1.0, True)} == {handle}
+    with pytest.raises(OverflowError):
+        nvml.deviceGetHandleByIndex(-1)
+
+
+@pytest.mark.parametrize("kind", ["eventSet", "systemEventSet", "gpmSample"])
+def test_freed_handle_never_reaches_the_driver_again(distinct, kind):
+    made = getattr(nvml, kind + ("Alloc" if kind == "gpmSample" else "Create"))()
+    getattr(nvml, f"{kind}Free")(made)
+    distinct.log()
+    with pytest.raises(ValueError, match="freed"):
+        getattr(nvml, f"{kind}Free")(made)
+    assert distinct.log() == []
+
+
+def test_long_wait_for_an_event_hears_ctrl_c_and_holds_its_set(scripted):
+    children.run(
+        OPEN
+        + """
+import signal, threading
+from support.simulation import Simulation
+from support.waiting import wait_until
+events, refusals = nvml.eventSetCreate(), []
+
+def interfere():
+    wait_until(lambda: Simulation().calls("0.nvmlEventSetWait") > 1)
+    refusals.append(pytest.raises(ValueError, nvml.eventSetFree, events))
+    signal.raise_signal(signal.SIGINT)
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+threading.Thread(target=interfere).start()
+with pytest.raises(KeyboardInterrupt):
+    nvml.eventSetWait(events, 2**32 - 1)
+assert refusals[0].match("waits")
+nvml.eventSetFree(events)
+""",
+        **scripted({"*.nvmlEventSetWait.delay_us": 10_000}),
+    )
+
+
+@pytest.mark.parametrize("name", ["PowerUsage", "UtilizationRates", "Name"])
+def test_other_threads_run_during_a_slow_call(handle, sim, name):
+    sim.set({f"*.nvmlDeviceGet{name}.delay_us": 300_000})
+    thread = threading.Thread(target=getattr(nvml, f"deviceGet{name}"), args=(handle,))
+    thread.start()
+    wait_until(lambda: sim.calls(f"1.nvmlDeviceGet{name}"))
+    # The driver looks at the status after its delay, so only a change meanwhile can show.
+    with mock.patch("threading.excepthook") as hook:
+        sim.set({f"*.nvmlDeviceGet{name}.status": GPU_IS_LOST})
+        thread.join()
+    assert hook.call_args.args[0].exc_value.status == GPU_IS_LOST

@@ -98,7 +98,7 @@ def test_docs_name_every_metric_loss_and_cupti_binding():
     for page, names in [
         ("sampling.md", [metric.name for metric in pynvmlx.metrics()]),
         ("tables.md", _losses.KINDS),
-        ("bindings.md", functions),
+        ("cupti.md", functions),
     ]:
         text = (DOCS / page).read_text()
         assert [name for name in names if not re.search(rf"`{name}\b", text)] == []

@@ -5,7 +5,8 @@ from numpy.typing import NDArray
 from typing_extensions import assert_type
 
 import pynvmlx
-from pynvmlx import cupti, nvml
+from pynvmlx import cupti, nvml, pynvml
+from pynvmlx.testing import simulated_gpus
 
 Table = NDArray[np.void]
 
@@ -36,4 +37,15 @@ def bindings() -> None:
     assert_type(nvml.deviceGetClockInfo(handle, nvml.CLOCK_SM), int)
     assert_type(nvml.deviceGetCudaComputeCapability(handle), tuple[int, int])
     assert_type(nvml.deviceGetComputeRunningProcesses(handle), Table)
+    assert_type(nvml.deviceGetAccountingStats(handle, 1).maxMemoryUsage, int | None)
+    assert_type(nvml.eventSetWait(nvml.eventSetCreate(), 10).device, nvml.Device)
+    assert_type(nvml.FI_DEV_MEMORY_TEMP, int)
     assert_type(cupti.getVersion(), int)
+
+
+def like_nvidia_ml_py() -> None:
+    handle = pynvml.nvmlDeviceGetHandleByIndex(0)
+    assert_type(pynvml.nvmlDeviceGetClockInfo(handle, pynvml.NVML_CLOCK_SM), int)
+    assert_type(pynvml.nvmlDeviceGetName(handle), str)
+    with simulated_gpus(2, power_draw=300) as gpus:
+        assert_type(gpus[0].calls("nvmlDeviceGetName"), int)

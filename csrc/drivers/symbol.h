@@ -19,12 +19,11 @@ class Symbol<Status(Arguments...), kUnloaded, kMissing> {
   void load(void* library, const char* name) {
     const auto found = reinterpret_cast<Pointer>(dlsym(library, name));
     pointer_.store(found ? found : missing, std::memory_order_release);
+    exists_.store(found != nullptr, std::memory_order_release);
   }
 
-  bool exists() const {
-    const Pointer pointer = pointer_.load(std::memory_order_acquire);
-    return pointer != missing && pointer != unloaded;
-  }
+  // Not told by the pointer: each shared library has a `missing` at an address of its own.
+  bool exists() const { return exists_.load(std::memory_order_acquire); }
 
   Status operator()(Arguments... arguments) const {
     return pointer_.load(std::memory_order_acquire)(arguments...);
@@ -35,6 +34,7 @@ class Symbol<Status(Arguments...), kUnloaded, kMissing> {
   static Status missing(Arguments...) { return kMissing; }
 
   std::atomic<Pointer> pointer_{unloaded};
+  std::atomic<bool> exists_{false};
 };
 
 // Looks one function up in a library that has yet to be judged.

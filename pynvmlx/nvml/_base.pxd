@@ -23,6 +23,8 @@ cdef unsigned char uint8(value) except? 255
 cdef unsigned int uint(value) except? 0xFFFFFFFF
 cdef unsigned long long uint64(value) except? 0xFFFFFFFFFFFFFFFF
 
+cdef list each(values)
+
 cdef str to_text(const char* text)
 cdef bytes from_text(str text)
 cdef int copy_text(str text, char* buffer, size_t size) except -1

@@ -107,6 +107,13 @@ cdef unsigned long long uint64(value) except? 0xFFFFFFFFFFFFFFFF:
     return _within(value, 0, 0xFFFFFFFFFFFFFFFF)
 
 
+cdef list each(values):
+    """Python would also iterate over a ctypes pointer, through all of memory."""
+    if not (hasattr(values, "__iter__") or hasattr(values, "__len__")):
+        raise TypeError(f"NVML takes a list here, not {values!r}")
+    return list(values)
+
+
 cdef str to_text(const char* text):
     return text.decode("utf-8", "replace") if text else ""
 

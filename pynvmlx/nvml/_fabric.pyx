@@ -5,7 +5,7 @@ from libc.string cimport memcpy
 from libcpp.vector cimport vector
 
 from pynvmlx.nvml._api cimport api, nvmlValue_t, value_as_double
-from pynvmlx.nvml._base cimport Device, Result, result, table, uint
+from pynvmlx.nvml._base cimport Device, Result, each, result, table, uint
 from pynvmlx.nvml._call cimport attempt, call, checked, rows, versioned, zeroed
 
 
@@ -119,7 +119,8 @@ def deviceReadPRMCounters(Device device not None, counters: Iterable[tuple[int, 
     cdef nvmlPRMCounterList_v1_t request
     cdef vector[Counter] answers
     zeroed(&one)
-    for counterId, localPort in counters:
+    for counter in each(counters):
+        counterId, localPort = each(counter)
         one.counterId, one.localPort = uint(counterId), uint(localPort)
         asked.push_back(one)
     request.numCounters, request.counters = asked.size(), asked.data()

@@ -4,7 +4,7 @@ from libc.math cimport NAN
 from libcpp.vector cimport vector
 
 from pynvmlx.nvml._api cimport api, nvmlValue_t, value_as_double
-from pynvmlx.nvml._base cimport Device, table, uint, uint64
+from pynvmlx.nvml._base cimport Device, each, table, uint, uint64
 from pynvmlx.nvml._call cimport List, call, put, rows
 
 
@@ -28,7 +28,7 @@ cdef struct Field:
 
 
 cdef object _exchange(Device device, fieldIds, bint clears):
-    wanted = [field if isinstance(field, tuple) else (field, 0) for field in fieldIds]
+    wanted = [field if isinstance(field, tuple) else (field, 0) for field in each(fieldIds)]
     cdef size_t n, count = len(wanted)
     cdef vector[nvmlFieldValue_t] fields
     # For NVLink's fields the driver may touch one entry more than it is given.

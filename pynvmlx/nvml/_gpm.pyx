@@ -3,7 +3,7 @@
 from libc.math cimport NAN
 
 from pynvmlx.nvml._api cimport api
-from pynvmlx.nvml._base cimport Device, Handle, live, to_text, uint, wrap
+from pynvmlx.nvml._base cimport Device, Handle, each, live, to_text, uint, wrap
 from pynvmlx.nvml._call cimport call, put, read, versioned
 
 
@@ -87,7 +87,7 @@ def gpmMetricsGet(
     cdef nvmlGpmMetricsGet_t request
     cdef nvmlGpmMetric_t* one
     cdef size_t n
-    wanted = [uint(metricId) for metricId in metricIds]
+    wanted = [uint(metricId) for metricId in each(metricIds)]
     if len(wanted) > NVML_GPM_METRIC_MAX:
         raise ValueError(f"NVML takes up to {<int>NVML_GPM_METRIC_MAX} metrics at a time")
     versioned(&request, NVML_GPM_METRICS_GET_VERSION)

@@ -1,7 +1,9 @@
 """MIG: a GPU is cut into GPU instances, and each of those into compute instances."""
 
 from pynvmlx.nvml._api cimport api
-from pynvmlx.nvml._base cimport Device, Handle, Pointer, Result, live, result, table, uint, wrap
+from pynvmlx.nvml._base cimport (
+    Device, Handle, Pointer, Result, each, live, result, table, uint, wrap
+)
 from pynvmlx.nvml._call cimport List, call, read, rows, versioned, zeroed
 
 
@@ -180,7 +182,7 @@ def deviceCreateGpuInstanceWithPlacement(
     """Make one at (start, size), in slices (nvmlDeviceCreateGpuInstanceWithPlacement)."""
     cdef nvmlGpuInstancePlacement_t place
     cdef void* handle = NULL
-    start, size = placement
+    start, size = each(placement)
     place.start, place.size = uint(start), uint(size)
     call(
         api.DeviceCreateGpuInstanceWithPlacement, device.handle, uint(profileId), &place, &handle
@@ -275,7 +277,7 @@ def gpuInstanceCreateComputeInstanceWithPlacement(
     """Make one at (start, size), in slices (nvmlGpuInstanceCreateComputeInstanceWithPlacement)."""
     cdef nvmlComputeInstancePlacement_t place
     cdef void* handle = NULL
-    start, size = placement
+    start, size = each(placement)
     place.start, place.size = uint(start), uint(size)
     call(
         api.GpuInstanceCreateComputeInstanceWithPlacement, live(gpuInstance),

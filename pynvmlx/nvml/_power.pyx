@@ -1,5 +1,7 @@
 """Power, energy and their limits."""
 
+cimport cython
+
 from pynvmlx.nvml._api cimport api
 from pynvmlx.nvml._base cimport Device, Result, result, uint, uint8
 from pynvmlx.nvml._call cimport call, call_quick, put, read, versioned, zeroed
@@ -36,8 +38,9 @@ class AdaptiveTgpModeInfo(Result):
     """
 
 
+@cython.binding(False)  # The interpreter has a shortcut for calling built-in functions.
 def deviceGetPowerUsage(Device device not None) -> int:
-    """Power draw in milliwatts (nvmlDeviceGetPowerUsage)."""
+    """deviceGetPowerUsage(device)\n--\n\nPower draw in milliwatts (nvmlDeviceGetPowerUsage)."""
     cdef unsigned int milliwatts = 0
     call_quick(api.DeviceGetPowerUsage, device.handle, &milliwatts)
     return milliwatts
@@ -86,7 +89,7 @@ def deviceSetPowerManagementLimit(
     cdef nvmlPowerValue_v2_t value
     versioned(&value, nvmlPowerValue_v2)
     value.powerScope, value.powerValueMw = uint8(powerScope), uint(limit)
-    if value.powerScope == NVML_POWER_SCOPE_GPU and api.DeviceSetPowerManagementLimit.exists():
+    if value.powerScope == NVML_POWER_SCOPE_GPU:
         # The newer function is for Hopper and later.
         call(api.DeviceSetPowerManagementLimit, device.handle, value.powerValueMw)
     else:

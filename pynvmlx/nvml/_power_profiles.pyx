@@ -3,7 +3,7 @@
 from libcpp.vector cimport vector
 
 from pynvmlx.nvml._api cimport api
-from pynvmlx.nvml._base cimport Device, Result, result, uint, uint8
+from pynvmlx.nvml._base cimport Device, Result, each, result, uint, uint8
 from pynvmlx.nvml._call cimport call, put, versioned, zeroed
 
 
@@ -121,7 +121,7 @@ cdef list _ids(const nvmlMask255_t* bits):
 
 cdef int _set_ids(nvmlMask255_t* bits, profileIds) except -1:
     cdef unsigned int n
-    for profileId in profileIds:
+    for profileId in each(profileIds):
         n = uint8(profileId)
         bits.mask[n // 32] |= 1U << n % 32
     return 0

@@ -60,9 +60,12 @@ def deviceGetThermalSettings(Device device not None, sensorIndex) -> Table:
     target.
     """
     cdef nvmlGpuThermalSettings_t settings
-    call(api.DeviceGetThermalSettings, device.handle, uint(sensorIndex), zeroed(&settings))
+    cdef unsigned int index = uint(sensorIndex)
+    call(api.DeviceGetThermalSettings, device.handle, index, zeroed(&settings))
     layout = "i4:controller,defaultMinTemp,defaultMaxTemp,currentTemp,target"
-    return table(rows(settings.sensor, settings.count), layout)
+    sensors = table(rows(settings.sensor), layout)
+    # The driver puts a single sensor at its own index, though it counts one.
+    return sensors[index:index + 1] if index < len(sensors) else sensors[:settings.count]
 
 
 def deviceGetNumFans(Device device not None) -> int:

@@ -96,10 +96,12 @@ globals().update(_constants.ENUM_TYPES)
 _calls.attach(globals())
 
 if not TYPE_CHECKING:
+    _whole = vars(_header) | vars(_ctypes)
     __all__ = [
         name
         for name in globals()
-        if name.startswith(("nvml", "NVML", "c_", "struct_c_"))
-        or (name[0] != "_" and (name in vars(_ctypes) or name in vars(_header)))
-        or (name.endswith(("_v1", "_v2")) and name in vars(_constants))
+        if (
+            name[0] != "_" if name in _whole else name.startswith(("nvml", "NVML", "c_", "struct_"))
+        )
+        or name.endswith(("_v1", "_v2"))
     ]

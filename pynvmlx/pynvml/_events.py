@@ -162,6 +162,8 @@ def _request(kind: Any, version: int, **values: Any) -> Any:
     if version != request.version:
         raise NVMLError(h.NVML_ERROR_ARGUMENT_VERSION_MISMATCH)
     for name, value in values.items():
+        if isinstance(value, tuple):  # ctypes would build a pointer from it.
+            raise TypeError(f"{name} cannot be a tuple")
         setattr(request, name, value)
     if "set" in values and not request.set:
         raise NVMLError(h.NVML_ERROR_INVALID_ARGUMENT)

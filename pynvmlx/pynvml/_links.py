@@ -345,12 +345,19 @@ def nvmlDeviceOnSameBoard(handle1: Device, handle2: Device) -> bool:
     return bool(read("nvmlDeviceOnSameBoard", handle1, handle2))
 
 
+def _gpus(name: str, *arguments: object) -> list[Device]:
+    found = list_of(c_nvmlDevice_t, name, *arguments)
+    if not found:  # nvidia-ml-py asks for an empty list too, which the driver may refuse.
+        call(name, *arguments, c_uint(0), array(c_nvmlDevice_t, 1))
+    return found
+
+
 def nvmlDeviceGetTopologyNearestGpus(device: Device, level: int) -> list[Device]:
-    return list_of(c_nvmlDevice_t, "nvmlDeviceGetTopologyNearestGpus", device, level)
+    return _gpus("nvmlDeviceGetTopologyNearestGpus", device, level)
 
 
 def nvmlSystemGetTopologyGpuSet(cpuNumber: int) -> list[Device]:
-    return list_of(c_nvmlDevice_t, "nvmlSystemGetTopologyGpuSet", cpuNumber)
+    return _gpus("nvmlSystemGetTopologyGpuSet", cpuNumber)
 
 
 def nvmlDeviceSetNvLinkDeviceLowPowerThreshold(device: Device, l1threshold: int) -> int:

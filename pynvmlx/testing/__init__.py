@@ -33,6 +33,6 @@ def simulated_gpus(
     script = _script.machine(int(count)) | {"nvmlInit.status": int(operator.index(init_status))}
     with simulated_driver(script) as driver:
         gpus = [SimulatedGPU(driver, index) for index in range(count)]
-        for gpu in gpus:
+        for gpu in gpus or [SimulatedGPU(driver, 0)]:  # With none, the values are still checked.
             gpu.set(**values)
         yield gpus

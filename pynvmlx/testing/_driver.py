@@ -31,6 +31,11 @@ class Driver:
         self._library.pynvmlx_simulated_number.restype = ctypes.c_int64
         return int(self._library.pynvmlx_simulated_number(key.encode()))
 
+    def fields(self, function: str) -> list[str]:
+        self._library.pynvmlx_simulated_fields.restype = ctypes.c_char_p
+        names = self._library.pynvmlx_simulated_fields(function.encode()).decode()
+        return list(dict.fromkeys(names.split()))
+
     def checked(self, function: str) -> str:
         if not isinstance(function, str):
             raise TypeError(f"function must be a C function's name, not {function!r}")

@@ -3,7 +3,7 @@
 import math
 import numbers
 import operator
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from pynvmlx import _arguments, nvml
@@ -35,6 +35,9 @@ def _amounts(name: str, value: Any) -> list[float]:
     amounts = [_arguments.real(name, one) for one in (value if is_many else [value])]
     if not amounts or not all(0 <= amount < math.inf for amount in amounts):
         raise ValueError(f"{name} must be a number from 0 up, or several, not {value!r}")
+    bits = 63 if name.startswith(("memory", "energy", "clocks_event", "pcie")) else 32
+    if max(amounts) * (1000 if name.startswith(("power", "energy")) else 1) >= 2**bits:
+        raise ValueError(f"{name} is too large for NVML: {value!r}")
     return amounts
 
 
@@ -42,7 +45,7 @@ def _in_turn(amounts: Iterable[float], scale: float = 1) -> str:
     return "\t".join(str(round(amount * scale)) for amount in amounts)
 
 
-def _flattened(key: str, value: Any) -> Iterator[tuple[str, Any]]:
+def _flattened(key: str, value: Any, fields: Collection[str] = ()) -> Iterator[tuple[str, Any]]:
     if isinstance(value, str):
         if set(value) & set("\0\t\n"):
             raise ValueError(f"{value!r} holds a null character, a tab or a line break")
@@ -51,11 +54,11 @@ def _flattened(key: str, value: Any) -> Iterator[tuple[str, Any]]:
         yield key, int(value) if isinstance(value, numbers.Integral) else float(value)
     elif isinstance(value, Mapping):
         for field, part in value.items():
-            if not (isinstance(field, int) or str(field).isidentifier()):
-                raise ValueError(f"{field!r} is not the name of a field")
-            yield from _flattened(f"{key}.{field}", part)
+            name = field if isinstance(field, int) else _arguments.one_of("field", field, fields)
+            yield from _flattened(f"{key}.{name}", part, fields)
     elif isinstance(value, Sequence):
-        yield from _flattened(key, {"length": len(value), **dict(enumerate(value))})
+        yield f"{key}.length", len(value)
+        yield from _flattened(key, dict(enumerate(value)), fields)
     else:
         raise TypeError(f"An answer is a number, a string, or a dict or list of them: {value!r}")
 
@@ -102,7 +105,10 @@ class SimulatedGPU:
         fields, or a list of outputs or items. With `inputs`, only for calls with those numbers.
         """
         key = ".".join([self._driver.checked(function), *map(str, map(operator.index, inputs))])
-        self._write({key: None, f"{key}.status": 0, **dict(_flattened(key, value))})
+        lines = dict(_flattened(key, value, self._driver.fields(function)))
+        if f"{key}.status" in lines:  # A struct's own, and not the call's.
+            lines[f"{key}.status_field"] = lines.pop(f"{key}.status")
+        self._write({key: None, f"{key}.status": 0, **lines})
 
     def fail(
         self,
@@ -116,7 +122,7 @@ class SimulatedGPU:
             raise ValueError(f"status must be one of nvml.ERROR_*, not {status!r}")
         if times is not None and operator.index(times) < 1:
             raise ValueError(f"times must be 1 or more, not {times!r}")
-        key = "status" if function is None else f"{self._driver.checked(function)}.status"
+        key = "status" if function is None else f"{self._driver.checked(function)}.fault"
         self._fault(key, _in_turn([status] if times is None else [status] * times + [0]))
 
     def delay(self, function: str, seconds: float) -> None:
@@ -150,7 +156,7 @@ class SimulatedGPU:
                 raise TypeError(f"processes must be a dict of pids and bytes, not {value!r}")
             whole = operator.index
             records = [{"pid": whole(pid), "usedGpuMemory": whole(n)} for pid, n in value.items()]
-            yield from _flattened("ComputeRunningProcesses", records)
+            yield from _flattened("ComputeRunningProcesses", records, ("pid", "usedGpuMemory"))
         elif name.startswith("memory"):
             yield "MemoryInfo.status", nvml.ERROR_NOT_SUPPORTED
         else:

@@ -78,6 +78,9 @@ def test_nvml_answers_every_query_as_nvidia_ml_py_does(device):
         # Where the driver lacks the newest version, only nvidia-ml-py gives up.
         if theirs == ("raises", nvml.ERROR_FUNCTION_NOT_FOUND) and re.search(r"(_v\d|V)$", name):
             return True
+        # And it takes having no neighbour for an error.
+        if ours == [] and "Topology" in name and theirs == ("raises", nvml.ERROR_INVALID_ARGUMENT):
+            return True
         return nvml_results.agrees(ours, theirs, may_add=name in nvml_calls.OLDER)
 
     sweep(

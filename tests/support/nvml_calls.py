@@ -254,6 +254,8 @@ def arguments(api, name, first=1):
     last = _structs(api, first).get(name[4:], list)()
     numbers = itertools.count(first)
     given = parameters[: len(parameters) - len(last)]
+    if name == "nvmlDeviceGetThermalSettings":  # nvidia-ml-py's default keeps earlier answers.
+        last = [api.c_nvmlGpuThermalSettings_t()]
     return [makers[one]() if one in makers else next(numbers) for one in given] + last
 
 

@@ -10,7 +10,7 @@ import pynvml as reference
 import pynvmlx
 from pynvmlx import nvml, pynvml
 from pynvmlx.nvml._base import Handle, Result
-from support import nvml_calls
+from support import nvml_calls, nvml_stubs
 
 _Reference = type(ctypes.byref(ctypes.c_uint()))
 
@@ -69,6 +69,9 @@ def outcome(api, name, arguments):
     except (api.NVMLError, api.NVMLLibraryMismatchError) as error:
         status = getattr(error, "value", None)
         return "raises", type(error).__name__, status, status and (str(error), error.args)
+    if name == "nvmlDeviceGetSamples" and result[0] == nvml.VALUE_TYPE_UNSIGNED_INT:
+        for sample in result[1]:  # The driver leaves junk in the rest of the union.
+            sample.sampleValue.ullVal = sample.sampleValue.uiVal
     filled = [one for one in arguments if not isinstance(one, ctypes._Pointer)]
     return "returns", plain(result, typed=True), plain(filled, typed=True)
 
@@ -255,9 +258,12 @@ def expected(name, arguments):
         if result:  # It returns their status.
             return "raises", result
     own = nvml_calls.own_name(name)
-    if getattr(nvml, own).__annotations__["return"] == "None":
+    if nvml_stubs.returns(own) == "None":
         return None
+    if own == "deviceGetThermalSettings":
+        return [plain(result[arguments[1]])]
     fills = arguments and isinstance(arguments[-1], _Reference | ctypes.Structure)
+    fills = fills and own != "deviceQueryDrainState"
     data = plain(arguments[-1] if fills and result in (None, 0) else result)
     if fills and isinstance(data, int) and result == 0:
         data = plain(arguments[-2])[:data]

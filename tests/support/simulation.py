@@ -1,6 +1,7 @@
 """Script the simulated NVIDIA libraries. csrc/simulated/ says which keys each one reads."""
 
 import ctypes
+import shutil
 from pathlib import Path
 
 from pynvmlx.testing import _script
@@ -20,6 +21,19 @@ def machine(gpus=2):
 
 def variables():
     return {f"PYNVMLX_{name}_LIBRARY": str(FOLDER / file) for name, file in LIBRARIES.items()}
+
+
+def driver_without(folder, *symbols):
+    """A copy of the simulated NVML in which those symbols have other names."""
+    path = shutil.copy(FOLDER / "libnvidia-ml.so.1", folder)
+    with open(path, "r+b") as library:
+        data = library.read()
+        for symbol in symbols:
+            assert f"\0nvml{symbol}\0".encode() in data
+            data = data.replace(f"\0nvml{symbol}\0".encode(), f"\0gone{symbol}\0".encode(), 1)
+        library.seek(0)
+        library.write(data)
+    return {"PYNVMLX_NVML_LIBRARY": path}
 
 
 class Simulation:

@@ -183,6 +183,7 @@ class Answer {
     } else {
       lengths_.emplace_back(count, length);
       is_invalid_ |= !has_buffer && list.sizing == Sizing::kDemands;
+      is_invalid_ |= has_buffer && room == 0 && list.items == "deviceArray";
       const bool checks = list.sizing == Sizing::kRefuses || list.sizing == Sizing::kTells;
       if (!has_buffer && list.sizing != Sizing::kRefuses) return;
       if (checks && length > (has_buffer ? room : 0)) {

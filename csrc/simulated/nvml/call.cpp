@@ -22,12 +22,6 @@ bool is_stranded = false;
 
 constexpr uintptr_t kFirstHandle = 0x1000, kInstanceStep = 0x100;
 
-std::string without_version(std::string name) {
-  name = name.substr(0, name.find("_v"));
-  if (name.back() == 'V') name.pop_back();
-  return name;
-}
-
 bool is_for_whole_gpus(const std::string& function) {
   static const auto& names = *new std::set<std::string>{
       "nvmlDeviceGetClockInfo",
@@ -50,6 +44,12 @@ bool is_for_whole_gpus(const std::string& function) {
 
 nvmlDevice_t handle_of(unsigned gpu, int instance) {
   return reinterpret_cast<nvmlDevice_t>(kFirstHandle + (instance + 1) * kInstanceStep + gpu);
+}
+
+std::string without_version(std::string function) {
+  function = function.substr(0, function.find("_v"));
+  if (function.back() == 'V') function.pop_back();
+  return function;
 }
 
 nvmlReturn_t driver_status() {
@@ -78,7 +78,9 @@ Call::Call(const char* function, nvmlDevice_t device, std::string inputs)
   sleep_ns(value(".delay_us") * 1000);
   const bool is_about_a_gpu = function_.compare(0, 10, "nvmlSystem") != 0;
   if (!status && is_about_a_gpu) status = nvmlReturn_t(number(device_name + ".status"));
-  if (!status) status = nvmlReturn_t(value(".status"));
+  for (const char* key : {".fault", ".status"}) {
+    if (!status) status = nvmlReturn_t(value(key));
+  }
   if (!status && (code > 0xFFFF || (instance >= 0 && is_for_whole_gpus(stem_)))) {
     status = NVML_ERROR_INVALID_ARGUMENT;
   }

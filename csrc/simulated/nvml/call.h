@@ -6,6 +6,7 @@
 //   <inputs>    the numbers that it was called with, to answer each in its own way.
 //   <output>    a position among several, a field or an item; "length" is that of a list.
 // "<gpu>.<function>.status" and "<gpu>.status" make calls fail, and ".delay_us" makes them slow.
+// ".fault" is a status too, which can be taken away again without touching the other.
 
 #define NVML_NO_UNVERSIONED_FUNC_DEFS
 #pragma GCC visibility push(default)
@@ -27,6 +28,8 @@ enum class HandleKind { kDevice, kGpuInstance, kComputeInstance, kEventSet, kSys
 constexpr uintptr_t kHandlesOfAKind = 0x100000;
 
 nvmlDevice_t handle_of(unsigned gpu, int instance = -1);
+
+std::string without_version(std::string function);
 
 // NVML_SUCCESS if there is a driver to initialise.
 nvmlReturn_t driver_status();
