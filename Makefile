@@ -11,12 +11,13 @@ GPU_PYTHON ?= $(PYTHON)
 GPU_SITE := $(abspath build/gpu-site)
 ON_GPU := cd build && PYTHONPATH=$(GPU_SITE):$(CURDIR)/build/gpu-tools PYTHONUNBUFFERED=1
 
-TRAINERS := chainer==7.8.1 pytorch-pfn-extras==0.9.0
+CHAINER_WHEEL ?= build/chainer/chainer-7.8.1-py3-none-any.whl
+PFN_EXTRAS := pytorch-pfn-extras==0.9.0
 
 CPP_FILES = $(shell find csrc pynvmlx tests benchmarks -name '*.cpp' -o -name '*.h')
 CYTHON_FILES = $(shell find pynvmlx -name '*.pyx' -o -name '*.pxd')
 
-.PHONY: test demo compile lint format sanitize gpu-site test-gpu benchmark clean
+.PHONY: test trainers demo compile lint format sanitize gpu-site test-gpu benchmark clean
 
 test: compile
 	$(BIN)/python -m pytest $(PYTEST_FLAGS)
@@ -29,6 +30,16 @@ $(VENV)/.ready: requirements-dev.txt requirements-clients.txt pyproject.toml
 	$(BIN)/python -m pip install --quiet -r requirements-dev.txt
 	$(BIN)/python -m pip install --quiet --no-deps -r requirements-clients.txt
 	touch $@
+
+# With these `make test` also runs GPUReport in real trainers. PyTorch is large, so it is a choice.
+trainers: $(VENV)/.ready $(CHAINER_WHEEL)
+	$(BIN)/python -m pip install --quiet $(CHAINER_WHEEL) torch==2.13.0 $(PFN_EXTRAS)
+
+# Chainer's build needs a setuptools that still has pkg_resources.
+build/chainer/%.whl:
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet 'setuptools<80' wheel
+	$(@D)/bin/pip wheel --quiet --no-deps --no-build-isolation --wheel-dir $(@D) chainer==7.8.1
 
 # The header wheels bring CUPTI 13; an older driver or GPU needs 12.
 $(VENV)/.cupti-12: $(VENV)/.ready
@@ -71,13 +82,14 @@ sanitize: $(VENV)/.ready
 	done
 
 # The GPU checks run on an installed wheel: WHEEL if it is given, or else one built from here.
-gpu-site:
+gpu-site: $(CHAINER_WHEEL)
 	rm -rf $(GPU_SITE)
 	$(GPU_PYTHON) -m pip install --quiet --no-deps --target $(GPU_SITE) $(or $(WHEEL),.)
-	$(GPU_PYTHON) -c 'import numpy, pandas, pytest, pytest_timeout, rich' || $(GPU_PYTHON) -m pip \
-		install --quiet --upgrade --target build/gpu-tools pandas pytest pytest-timeout rich
+	$(GPU_PYTHON) -c 'import google.protobuf, pandas, pytest, pytest_timeout, rich, six' || \
+		$(GPU_PYTHON) -m pip install --quiet --upgrade --target build/gpu-tools \
+		pandas protobuf pytest pytest-timeout rich six
 	$(GPU_PYTHON) -m pip install --quiet --no-deps --target $(GPU_SITE) -r requirements-clients.txt \
-		$(TRAINERS)
+		$(CHAINER_WHEEL) $(PFN_EXTRAS)
 
 test-gpu: gpu-site
 	$(ON_GPU) $(GPU_PYTHON) -m pytest --gpu ../tests $(PYTEST_FLAGS)
