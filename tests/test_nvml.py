@@ -254,6 +254,12 @@ def test_older_struct_is_offered_to_a_driver_that_refuses_the_newer(
     )
 
 
+def test_first_version_of_the_platforms_struct_is_offered_too(handle, sim):
+    key = "*.nvmlDeviceGetPlatformInfo"
+    sim.set({f"{key}.status": f"{nvml.ERROR_ARGUMENT_VERSION_MISMATCH}\t0", f"{key}.moduleId": 5})
+    assert nvml.deviceGetPlatformInfo(handle).moduleId == 5
+
+
 def test_one_thermal_sensor_is_read_from_its_own_slot_and_all_by_their_count(handle, sim):
     key = "*.nvmlDeviceGetThermalSettings"
     sim.set({f"{key}.count": 2} | {f"{key}.sensor.{n}.currentTemp": 40 + n for n in range(3)})
@@ -293,7 +299,7 @@ def test_freed_handle_never_reaches_the_driver_again(distinct, kind):
     assert distinct.log() == []
 
 
-def test_long_wait_for_an_event_hears_ctrl_c_and_holds_its_set(scripted):
+def test_long_wait_for_an_event_hears_ctrl_c_and_holds_its_set():
     children.run(
         OPEN
         + """
@@ -313,8 +319,7 @@ with pytest.raises(KeyboardInterrupt):
     nvml.eventSetWait(events, 2**32 - 1)
 assert refusals[0].match("waits")
 nvml.eventSetFree(events)
-""",
-        **scripted({"*.nvmlEventSetWait.delay_us": 10_000}),
+"""
     )
 
 

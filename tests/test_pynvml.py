@@ -192,6 +192,16 @@ class TestCtypes:
         assert info.cliqueId == 5
         with pytest.raises(TypeError, match="needs 40 bytes"):
             pynvml.nvmlDeviceGetGpuFabricInfoV(handle, ctypes.byref(pynvml.c_nvmlMemory_t()))
+        with pytest.raises(TypeError, match="bytes"):  # This one never looks at a version.
+            pynvml.nvmlDeviceGetGpuFabricInfo_v4(handle, ctypes.byref(info))
+
+    def test_integer_that_is_too_large_is_never_cut_to_size(self, distinct):
+        calls = {name: nvml_calls.arguments(pynvml, name) for name in nvml_calls.FUNCTIONS}
+        del calls["nvmlErrorString"]
+        for name, arguments in calls.items():
+            for n, value in ((n, one) for n, one in enumerate(arguments) if type(one) is int):
+                with pytest.raises((pynvml.NVMLError, ValueError)):
+                    getattr(pynvml, name)(*arguments[:n], 2**64 + value, *arguments[n + 1 :])
 
     def test_array_that_is_too_short_for_migs_list_is_left_alone(self, handle, sim):
         sim.set({"*.nvmlDeviceGetGpuInstancePossiblePlacements.length": 7})
@@ -233,6 +243,18 @@ class TestPatching:
         )
         assert pynvml.nvmlDeviceGetPowerUsage(handle) == 1234
 
+    def test_look_up_that_mocks_everything_needs_no_driver(self, tmp_path):
+        children.run(
+            """
+            import pytest
+            from pynvmlx import pynvml
+            pynvml._nvmlGetFunctionPointer = lambda name: lambda flags: flags.value
+            pynvml.nvmlInit()
+            pytest.raises(pynvml.NVMLError_DriverNotLoaded, pynvml.nvmlInitWithFlags, 9)
+            """,
+            PYNVMLX_NVML_LIBRARY=tmp_path,
+        )
+
     def test_library_that_a_client_loaded_itself_is_used(self, tmp_path):
         children.run(
             f"""
@@ -240,7 +262,8 @@ class TestPatching:
             from pynvmlx import pynvml
             pynvml.nvmlLib = ctypes.CDLL({driver_without(tmp_path)["PYNVMLX_NVML_LIBRARY"]!r})
             pynvml.nvmlInit()
-            h = pynvml.nvmlDeviceGetHandleByUUID(pynvml.nvmlDeviceGetUUID(pynvml.nvmlDeviceGetHandleByIndex(1)))
+            uuid = pynvml.nvmlDeviceGetUUID(pynvml.nvmlDeviceGetHandleByIndex(1))
+            h = pynvml.nvmlDeviceGetHandleByUUID(uuid)
             assert pynvml.nvmlDeviceGetMemoryInfo(h).total == 85520809984
             assert pynvml.nvmlDeviceGetSupportedMemoryClocks(h) == [2619, 1593]
             """,

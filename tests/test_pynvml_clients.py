@@ -105,5 +105,12 @@ class TestRunner:
         assert message.startswith(f"pynvmlx: {tool!r} is not a module")
         assert message.count("\n") == 1
 
+    def test_script_is_still_the_main_module_after_its_last_line(self, tmp_path):
+        (script := tmp_path / "tool.py").write_text(
+            "import atexit, pickle\nclass Model: pass\n"
+            "atexit.register(lambda: print(type(pickle.loads(pickle.dumps(Model())))))"
+        )
+        assert python("-m", "pynvmlx.pynvml", script).stdout == "<class '__main__.Model'>\n"
+
     def test_no_tool_gets_the_usage(self):
         assert python("-m", "pynvmlx.pynvml", status=2).stderr.startswith("usage:")

@@ -152,8 +152,31 @@ def test_any_function_can_be_given_an_answer(gpus):
     assert nvml.deviceGetGpuFabricInfo(gpu).status == nvml.ERROR_TIMEOUT
     gpus[2].answer("nvmlDeviceGetFieldValues", {nvml.FI_DEV_MEMORY_TEMP: 61})
     assert nvml.deviceGetFieldValues(gpu, [nvml.FI_DEV_MEMORY_TEMP])["value"] == [61]
+    sample = {"timeStamp": 5, "sampleValue": {"uiVal": 70_000}}
+    gpus[2].answer("nvmlDeviceGetSamples", [nvml.VALUE_TYPE_UNSIGNED_INT, [sample]])
+    assert nvml.deviceGetSamples(gpu, nvml.TOTAL_POWER_SAMPLES).tolist() == [(5, 70_000)]
+    with pytest.raises(ValueError, match="GPU 0"):
+        gpus[2].answer("nvmlSystemGetDriverVersion", "535.54.03")
     gpus[0].answer("nvmlSystemGetDriverVersion", "535.54.03")
     assert nvml.systemGetDriverVersion() == "535.54.03"
+
+
+def test_event_comes_once_from_a_gpu_that_is_registered_for_its_type(gpus):
+    xid, events = nvml.EVENT_TYPE_XID_CRITICAL_ERROR, nvml.eventSetCreate()
+    for gpu in gpus[1:]:
+        nvml.deviceRegisterEvents(handle(gpu), xid, events)
+    for gpu, kind in zip(gpus, (xid, nvml.EVENT_TYPE_CLOCK, xid), strict=True):
+        gpu.answer("nvmlEventSetWait", {"eventType": kind, "eventData": 77 + gpu.index})
+    event = nvml.eventSetWait(events, 1000)
+    assert (event.device, event.eventData, event.gpuInstanceId) == (handle(gpus[2]), 79, -1)
+    assert status_of(nvml.eventSetWait, events, 20) == nvml.ERROR_TIMEOUT
+    nvml.eventSetFree(events)
+
+
+def test_older_names_of_a_metric_follow_it(gpus):
+    gpus[0].set(pstate=8, clocks_event_reasons_active=4)
+    assert nvml.deviceGetPowerState(handle(gpus[0])) == 8
+    assert nvml.deviceGetCurrentClocksThrottleReasons(handle(gpus[0])) == 4
 
 
 def test_setter_is_counted_and_its_getter_follows(gpus):
@@ -250,6 +273,7 @@ def test_it_refuses_a_process_that_has_loaded_another_nvml(tmp_path):
             ValueError,
             "bar1Used",
         ),
+        (lambda gpu: gpu.answer("nvmlDeviceGetUtilizationRates", 50), TypeError, "gpu, memory"),
         (lambda gpu: gpu.fail(status=0), ValueError, "ERROR_"),
         (lambda gpu: gpu.fail(times=0), ValueError, "times"),
         (lambda gpu: gpu.delay("nvmlDeviceGetName", -1), ValueError, "seconds"),

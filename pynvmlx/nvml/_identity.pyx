@@ -4,16 +4,18 @@ from libc.string cimport memcpy
 
 from pynvmlx.nvml._api cimport api
 from pynvmlx.nvml._base cimport Device, Result, from_text, result, to_text, uint, wrap
-from pynvmlx.nvml._call cimport call, read, read_text, versioned, zeroed
+from pynvmlx.nvml._call cimport attempt, call, checked, read, read_text, versioned, zeroed
 
 
 cdef extern from "drivers/nvml_api.h":
     enum:
         NVML_DEVICE_UUID_BINARY_LEN
+        NVML_ERROR_ARGUMENT_VERSION_MISMATCH
         NVML_GSP_FIRMWARE_VERSION_BUF_SIZE
         NVML_UUID_TYPE_BINARY
         nvmlDeviceCapabilities_v1
         nvmlPdi_v1
+        nvmlPlatformInfo_v1
         nvmlPlatformInfo_v2
         nvmlUUID_v1
 
@@ -170,7 +172,12 @@ def deviceGetModuleId(Device device not None) -> int:
 def deviceGetPlatformInfo(Device device not None) -> PlatformInfo:
     """The GPU's chassis, slot and tray (nvmlDeviceGetPlatformInfo)."""
     cdef nvmlPlatformInfo_v2_t info
-    call(api.DeviceGetPlatformInfo, device.handle, versioned(&info, nvmlPlatformInfo_v2))
+    versioned(&info, nvmlPlatformInfo_v2)
+    status = attempt(api.DeviceGetPlatformInfo, device.handle, &info)
+    if status == NVML_ERROR_ARGUMENT_VERSION_MISMATCH:  # The first has the same layout.
+        versioned(&info, nvmlPlatformInfo_v1)
+        status = attempt(api.DeviceGetPlatformInfo, device.handle, &info)
+    checked(status, "nvmlDeviceGetPlatformInfo")
     place = result(PlatformInfo, info)
     place.ibGuid = info.ibGuid[:sizeof(info.ibGuid)]
     place.chassisSerialNumber = info.chassisSerialNumber[:sizeof(info.chassisSerialNumber)]

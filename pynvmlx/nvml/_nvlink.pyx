@@ -63,8 +63,8 @@ cdef extern from "drivers/nvml_api.h":
 class NvLinkInfo(Result):
     """Whether the links are encrypted, and their firmware (nvmlNvLinkInfo_v3_t).
 
-    `firmwareVersion` is an array of ucodeType, major, minor and subMinor. `isNvleReady` is None
-    where the driver cannot tell.
+    `firmwareVersion` is an array of ucodeType, major, minor and subMinor. Where the driver cannot
+    tell, that is empty and `isNvleReady` is None.
     """
 
 

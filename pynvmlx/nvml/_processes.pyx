@@ -49,8 +49,9 @@ cdef str PROCESS = "u4:pid u8:usedGpuMemory i4:gpuInstanceId,computeInstanceId"
 class AccountingStats(Result):
     """A process's use of a GPU over its life (nvmlAccountingStats_v2_t).
 
-    Utilizations are in percent, maxMemoryUsage in bytes, time in milliseconds and startTime in
-    microseconds since the epoch. What the driver cannot tell is None.
+    The two utilizations are in percent and the two sums in hundredths of a percent; maxMemoryUsage
+    is in bytes, startTime in microseconds since the epoch, and time in milliseconds, which is 0
+    until the process has ended. What the driver cannot tell is None.
     """
 
 

@@ -96,12 +96,9 @@ globals().update(_constants.ENUM_TYPES)
 _calls.attach(globals())
 
 if not TYPE_CHECKING:
-    _whole = vars(_header) | vars(_ctypes)
-    __all__ = [
+    __all__ = [*_header.__all__] + [
         name
-        for name in globals()
-        if (
-            name[0] != "_" if name in _whole else name.startswith(("nvml", "NVML", "c_", "struct_"))
-        )
-        or name.endswith(("_v1", "_v2"))
+        for name in sorted(globals().keys() - _header.__all__)
+        if name.startswith(("nvml", "NVML", "c_", "struct_"))
+        or (name[0] != "_" and (name in vars(_ctypes) or name.endswith(("_v1", "_v2"))))
     ]

@@ -2,8 +2,10 @@
 
 import importlib.util
 import os
-import runpy
 import sys
+from importlib.abc import InspectLoader
+from importlib.machinery import ModuleSpec
+from types import CodeType, ModuleType
 
 from pynvmlx import Error, pynvml
 
@@ -14,23 +16,41 @@ Runs TOOL with pynvmlx.pynvml in the place of nvidia-ml-py. It is a module, as f
 `python -m`, an installed Python command, or the path of a script."""
 
 
-def _is_runnable_module(name: str) -> bool:
+def _spec(module: str) -> ModuleSpec | None:
+    """Of what `python -m` would run."""
     try:
-        spec = importlib.util.find_spec(name)
+        spec = importlib.util.find_spec(module)
         is_package = spec is not None and spec.submodule_search_locations is not None
-        return bool(importlib.util.find_spec(f"{name}.__main__") if is_package else spec)
-    except (ModuleNotFoundError, ValueError):
-        return False
+        return importlib.util.find_spec(f"{module}.__main__") if is_package else spec
+    except (ImportError, ValueError):
+        return None
+
+
+def _run_as_main(module: ModuleType, code: CodeType) -> None:
+    """runpy would take `__main__` back while the tool's threads and exit handlers still need it."""
+    module.__name__ = "__main__"
+    sys.modules["__main__"] = module
+    exec(code, vars(module))
 
 
 def _run(tool: str) -> object:
     """Returns what the process is to exit with."""
     if os.path.isfile(tool) and (tool.endswith(".py") or os.sep in tool):
         sys.path[0] = os.path.dirname(os.path.realpath(tool))
-        runpy.run_path(tool, run_name="__main__")
+        script = ModuleType("__main__")
+        script.__file__ = os.path.abspath(tool)
+        with open(tool, "rb") as source:
+            text = source.read()
+        _run_as_main(script, compile(text, script.__file__, "exec"))
         return 0
-    if not tool.startswith(".") and _is_runnable_module(tool):
-        runpy.run_module(tool, run_name="__main__", alter_sys=True)
+    spec = _spec(tool)
+    if (
+        spec
+        and isinstance(spec.loader, InspectLoader)
+        and (code := spec.loader.get_code(spec.name))
+    ):
+        sys.argv[0] = spec.origin or tool
+        _run_as_main(importlib.util.module_from_spec(spec), code)
         return 0
     from importlib.metadata import entry_points
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import operator
 from ctypes import c_uint
 
 from pynvmlx.pynvml._calls import NO_BUFFER, attempt, call
@@ -75,7 +74,7 @@ def list_into(kind: Any, name: str, owner: object, profile: int, items: Any, cou
 
 
 def array(kind: Any, length: int) -> Any:
-    if not 0 <= operator.index(length) <= _MOST_ITEMS:
+    if not 0 <= length <= _MOST_ITEMS:
         raise ValueError(f"A size must be from 0 to {_MOST_ITEMS}, not {length!r}")
     return (kind * length)()
 

@@ -3,14 +3,16 @@
 from cpython.buffer cimport PyBUF_SIMPLE, PyBuffer_Release, PyObject_GetBuffer
 from cpython.number cimport PyNumber_Index
 from libc.stdint cimport uint64_t, uintptr_t
+from libcpp.string cimport string
 
+from pynvmlx._native.errors cimport raise_python_error
 from pynvmlx.nvml cimport _api, _call
 
 import ctypes
+import os
 
 from pynvmlx._errors import LibraryNotFoundError
 from pynvmlx._errors import NVMLError as CoreError
-from pynvmlx._native import discovery
 from pynvmlx.pynvml._errors import NVMLError
 from pynvmlx.pynvml._structure import HANDLES, c_nvmlUtilization_t, referent
 
@@ -27,7 +29,7 @@ cdef extern from "pynvmlx/pynvml/_signatures.h" namespace "pynvmlx::nvml" nogil:
     cdef struct Parameter:
         int kind
         size_t size
-        bint is_pointer, is_const
+        bint is_pointer, is_const, is_versioned
 
     cdef struct Signature:
         const char* name
@@ -48,6 +50,11 @@ cdef extern from "drivers/nvml_api.h":
 
     ctypedef struct nvmlUtilization_t:
         pass
+
+    cdef cppclass Report "pynvmlx::discovery::Report":
+        string path
+
+    Report nvml_report "pynvmlx::nvml::report"() except +raise_python_error
 
 NO_BUFFER = object()
 
@@ -73,13 +80,20 @@ def start(flags):
     global _own_library
     cdef unsigned int bits = _integer(flags, 4)
     try:
+        _package["_nvmlGetFunctionPointer"]("nvmlInitWithFlags")
+    except NVMLError:
+        pass  # Only a client's own look-up has an answer with no library.
+    else:
+        call("nvmlInitWithFlags", flags)
+        return
+    try:
         with nogil:
             _api.init(bits)
     except LibraryNotFoundError as error:
         raise NVMLError(NVML_ERROR_LIBRARY_NOT_FOUND) from error
     except CoreError as error:
         raise NVMLError(error.status) from error
-    library = _own_library or ctypes.CDLL(discovery.report("nvml")[0])
+    library = _own_library or ctypes.CDLL(os.fsdecode(nvml_report().path))
     _package["nvmlLib"] = _own_library = library
 
 
@@ -114,6 +128,11 @@ cdef uint64_t _integer(value, size_t size) except? 0:
     return number % limit
 
 
+def fitted(value, size_t size=4):
+    """An integer for a field of so many bytes, which ctypes would cut to size in silence."""
+    return _integer(value, size)
+
+
 cdef inline void* _handle(value, kind) except NULL:
     if type(value) is not kind and value is not None and not isinstance(value, kind):
         raise TypeError(f"Expected a {kind._type_.__name__[7:]} from NVML, not {value!r}")
@@ -138,9 +157,9 @@ cdef void* _buffer(value, const Parameter* wanted) except NULL:
     cdef size_t size = ctypes.sizeof(target)
     # An older version of a struct is shorter, and begins with its size.
     if size < wanted.size and not (
-        wanted.kind == kStruct and size >= 4 and (<unsigned int*>address)[0] & 0xFFFFFF == size
+        wanted.is_versioned and size >= 4 and (<unsigned int*>address)[0] & 0xFFFFFF == size
     ):
-        raise TypeError(f"NVML needs {wanted.size} bytes here; a {type(target).__name__} has {size}")
+        raise TypeError(f"NVML needs {wanted.size} bytes; a {type(target).__name__} has {size}")
     return address
 
 
@@ -164,7 +183,8 @@ cdef object _for_ctypes(value, const Parameter* wanted):
     if wanted.is_pointer:
         is_referable = isinstance(value, (ctypes.Structure, ctypes._SimpleCData, *_handles))
         return ctypes.byref(value) if is_referable else value
-    return ctypes.c_ulonglong(value) if wanted.size == 8 and type(value) is int else value
+    is_number = type(value) is int and wanted.kind < kChar
+    return _integers[wanted.kind, wanted.size](value) if is_number else value
 
 
 cdef object _attempt(str name, const Signature* signature, tuple arguments):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from ctypes import Structure, c_ubyte, c_uint, c_ulonglong
 
 from pynvmlx.pynvml import _header as h
-from pynvmlx.pynvml._calls import call, fill, read
+from pynvmlx.pynvml._calls import call, fill, fitted, read
 from pynvmlx.pynvml._structure import Device, Versioned, fields
 from pynvmlx.pynvml._usage import c_nvmlMemory_t
 
@@ -126,5 +126,5 @@ def nvmlSystemGetConfComputeKeyRotationThresholdInfo() -> (
 
 def nvmlSystemSetConfComputeKeyRotationThresholdInfo(max_atk_adv: int) -> int:
     version = h.nvmlConfComputeSetKeyRotationThresholdInfo_v1
-    info = c_nvmlConfComputeSetKeyRotationThresholdInfo_t(version, max_atk_adv)
+    info = c_nvmlConfComputeSetKeyRotationThresholdInfo_t(version, fitted(max_atk_adv, 8))
     return call("nvmlSystemSetConfComputeKeyRotationThresholdInfo", info)

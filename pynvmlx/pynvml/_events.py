@@ -5,7 +5,7 @@ from __future__ import annotations
 from ctypes import POINTER, Array, c_char, c_ubyte, c_uint, c_ulonglong, c_ushort, c_void_p
 
 from pynvmlx.pynvml import _header as h
-from pynvmlx.pynvml._calls import attempt, call, fill, read
+from pynvmlx.pynvml._calls import attempt, call, fill, fitted, read
 from pynvmlx.pynvml._errors import NVMLError
 from pynvmlx.pynvml._structure import (
     Device,
@@ -183,7 +183,10 @@ def nvmlSystemEventSetFree(version: int, setHandle: SystemEventSet) -> None:
 
 def nvmlSystemRegisterEvents(version: int, eventTypes: int, setHandle: SystemEventSet) -> None:
     kind = c_nvmlSystemRegisterEventRequest_v1_t
-    call("nvmlSystemRegisterEvents", _request(kind, version, eventTypes=eventTypes, set=setHandle))
+    call(
+        "nvmlSystemRegisterEvents",
+        _request(kind, version, eventTypes=fitted(eventTypes, 8), set=setHandle),
+    )
 
 
 def nvmlSystemEventSetWait(
@@ -191,7 +194,12 @@ def nvmlSystemEventSetWait(
 ) -> list[dict[str, int]]:
     kind = c_nvmlSystemEventSetWaitRequest_v1_t
     request = _request(
-        kind, version, set=setHandle, timeoutms=timeoutMs, data=eventData, dataSize=eventDataSize
+        kind,
+        version,
+        set=setHandle,
+        timeoutms=fitted(timeoutMs),
+        data=eventData,
+        dataSize=fitted(eventDataSize),
     )
     if not request.data or (isinstance(eventData, Array) and request.dataSize > len(eventData)):
         raise NVMLError(h.NVML_ERROR_INVALID_ARGUMENT)

@@ -2,4 +2,6 @@
 
 from pynvmlx._native.constants import nvml_constants as _nvml_constants
 
-globals().update(_nvml_constants(short_names=False))
+_values = _nvml_constants(short_names=False)
+globals().update(_values)
+__all__ = list(_values)

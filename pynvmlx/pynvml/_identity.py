@@ -6,7 +6,7 @@ from ctypes import POINTER, Array, c_char, c_ubyte, c_uint, c_ulonglong
 
 from pynvmlx.pynvml import _header as h
 from pynvmlx.pynvml._buffers import list_of, numbers
-from pynvmlx.pynvml._calls import attempt, call, fill, read
+from pynvmlx.pynvml._calls import attempt, call, fill, fitted, read
 from pynvmlx.pynvml._structure import Device, Versioned, _PrintableStructure, fields, referent
 from pynvmlx.pynvml._usage import c_nvmlUUIDValue_t
 
@@ -222,7 +222,7 @@ def nvmlSystemGetCPER_v1(cper: Any) -> None:
 
 def nvmlDeviceGetHandleByUUIDV(uuid: str | bytes, type: int) -> Device:
     wanted = c_nvmlUUID_t()
-    wanted.type = type
+    wanted.type = fitted(type)
     if type == h.NVML_UUID_TYPE_BINARY:
         wanted.value.bytes[:] = memoryview(uuid).tobytes()  # type: ignore[arg-type]
     else:

@@ -6,7 +6,7 @@ from ctypes import POINTER, Array, Structure, c_int, c_ubyte, c_uint, c_ulonglon
 
 from pynvmlx.pynvml import _header as h
 from pynvmlx.pynvml._buffers import array, list_of
-from pynvmlx.pynvml._calls import NO_BUFFER, call, fill, read
+from pynvmlx.pynvml._calls import NO_BUFFER, call, fill, fitted, read
 from pynvmlx.pynvml._pci import nvmlPciInfo_t
 from pynvmlx.pynvml._structure import (
     Device,
@@ -361,7 +361,7 @@ def nvmlSystemGetTopologyGpuSet(cpuNumber: int) -> list[Device]:
 
 
 def nvmlDeviceSetNvLinkDeviceLowPowerThreshold(device: Device, l1threshold: int) -> int:
-    threshold = c_nvmlNvLinkPowerThres_t(l1threshold)
+    threshold = c_nvmlNvLinkPowerThres_t(fitted(l1threshold))
     return call("nvmlDeviceSetNvLinkDeviceLowPowerThreshold", device, threshold)
 
 

@@ -6,7 +6,7 @@ from ctypes import c_char, c_ubyte, c_uint, c_ulonglong
 
 from pynvmlx.pynvml import _header as h
 from pynvmlx.pynvml._buffers import listed
-from pynvmlx.pynvml._calls import attempt, call, fill, read
+from pynvmlx.pynvml._calls import attempt, call, fill, fitted, read
 from pynvmlx.pynvml._structure import Device, Versioned, _PrintableStructure, fields
 
 TYPE_CHECKING = False  # The typing module is slow to import.
@@ -135,7 +135,7 @@ def nvmlDeviceGetDramEncryptionMode(handle: Device) -> list[int]:
 
 def nvmlDeviceSetDramEncryptionMode(handle: Device, mode: int) -> None:
     info = c_nvmlDramEncryptionInfo_t()
-    info.encryptionState = mode
+    info.encryptionState = fitted(mode)
     call("nvmlDeviceSetDramEncryptionMode", handle, info)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from ctypes import Union, c_double, c_ubyte, c_uint, c_ulonglong
 
 from pynvmlx.pynvml import _header as h
-from pynvmlx.pynvml._calls import attempt, call, read
+from pynvmlx.pynvml._calls import attempt, call, fitted, read
 from pynvmlx.pynvml._structure import Device, Versioned, _PrintableStructure, fields
 
 TYPE_CHECKING = False  # The typing module is slow to import.
@@ -271,7 +271,7 @@ def nvmlDeviceGetAdaptiveTgpModeInfo_v1(device: Device, info: Any) -> None:
 def nvmlDeviceSetPowerManagementLimit_v2(
     device: Device, powerScope: int, powerLimit: int, version: int = h.nvmlPowerValue_v2
 ) -> int:
-    value = c_nvmlPowerValue_v2_t(version, powerScope, powerLimit)
+    value = c_nvmlPowerValue_v2_t(*map(fitted, (version, powerScope, powerLimit)))
     return call("nvmlDeviceSetPowerManagementLimit_v2", device, value)
 
 

@@ -6,7 +6,7 @@ from ctypes import POINTER, Structure, c_uint, c_ulonglong
 
 from pynvmlx.pynvml import _header as h
 from pynvmlx.pynvml._buffers import list_inside, list_of, listed
-from pynvmlx.pynvml._calls import attempt, call, exists, fill, read
+from pynvmlx.pynvml._calls import attempt, call, exists, fill, fitted, read
 from pynvmlx.pynvml._constants import NVML_VALUE_NOT_AVAILABLE_ulonglong
 from pynvmlx.pynvml._errors import NVMLError, NVMLLibraryMismatchError
 from pynvmlx.pynvml._structure import (
@@ -181,7 +181,7 @@ def nvmlDeviceGetMPSComputeRunningProcesses_v3(handle: Device) -> list[nvmlFrien
 def nvmlDeviceGetRunningProcessDetailList(
     handle: Device, version: int, mode: int
 ) -> list[c_nvmlProcessDetail_v1_t]:
-    request = c_nvmlProcessDetailList_v1_t(version, mode)
+    request = c_nvmlProcessDetailList_v1_t(fitted(version), fitted(mode))
     name = "nvmlDeviceGetRunningProcessDetailList"
     return list_inside(
         c_nvmlProcessDetail_v1_t, name, handle, request, "numProcArrayEntries", "procArray"
@@ -201,13 +201,15 @@ def nvmlDeviceGetProcessUtilization(
 def nvmlDeviceGetProcessesUtilizationInfo(
     handle: Device, timeStamp: int
 ) -> list[c_nvmlProcessUtilizationInfo_v1_t]:
-    request = c_nvmlProcessesUtilizationInfo_v1_t(h.nvmlProcessesUtilizationInfo_v1, 0, timeStamp)
+    request = c_nvmlProcessesUtilizationInfo_v1_t(
+        h.nvmlProcessesUtilizationInfo_v1, 0, fitted(timeStamp, 8)
+    )
     name, kind = "nvmlDeviceGetProcessesUtilizationInfo", c_nvmlProcessUtilizationInfo_v1_t
     return list_inside(kind, name, handle, request, "processSamplesCount", "procUtilArray")
 
 
 def nvmlDeviceGetAccountingStats_v2(handle: Device, pid: int) -> c_nvmlAccountingStats_v2_t:
-    return fill("nvmlDeviceGetAccountingStats_v2", handle, c_nvmlAccountingStats_v2_t(pid))
+    return fill("nvmlDeviceGetAccountingStats_v2", handle, c_nvmlAccountingStats_v2_t(fitted(pid)))
 
 
 def nvmlDeviceGetAccountingPids(handle: Device) -> list[int]:

@@ -16,8 +16,13 @@ constexpr int kMostParameters = 6;
 struct Parameter {
   int kind;
   size_t size;
-  bool is_pointer, is_const;
+  bool is_pointer = false, is_const = false, is_versioned = false;
 };
+
+template <class T, class = void>
+constexpr bool kHasVersion = false;
+template <class T>
+constexpr bool kHasVersion<T, std::void_t<decltype(T::version)>> = true;
 
 struct Signature {
   const char* name;
@@ -44,15 +49,15 @@ constexpr int handle_number() {
 template <class T>
 constexpr Parameter parameter() {
   if constexpr (handle_number<T>() >= 0) {
-    return {kFirstHandle + handle_number<T>(), sizeof(T), false, false};
+    return {kFirstHandle + handle_number<T>(), sizeof(T)};
   } else if constexpr (std::is_pointer_v<T>) {
     using Target = std::remove_pointer_t<T>;
     const Parameter target = parameter<std::remove_cv_t<Target>>();
-    return {target.kind, target.size, true, std::is_const_v<Target>};
+    return {target.kind, target.size, true, std::is_const_v<Target>, kHasVersion<Target>};
   } else if constexpr (std::is_class_v<T> || std::is_same_v<T, char>) {
-    return {std::is_class_v<T> ? kStruct : kChar, sizeof(T), false, false};
+    return {std::is_class_v<T> ? kStruct : kChar, sizeof(T)};
   } else {
-    return {std::is_signed_v<T> ? kSigned : kUnsigned, sizeof(T), false, false};
+    return {std::is_signed_v<T> ? kSigned : kUnsigned, sizeof(T)};
   }
 }
 

@@ -95,14 +95,6 @@ class _PrintableStructure(Structure):
 
     _fmt_: ClassVar[dict[str, str]] = {}
 
-    def __init_subclass__(cls) -> None:
-        super().__init_subclass__()
-        declared = vars(cls).get("_fields_", ())
-        is_plain = cls.__bases__ == (_PrintableStructure,) and "__getattribute__" not in vars(cls)
-        if is_plain and declared and all(field[1] is c_uint for field in declared):
-            # With nothing to decode, reading a field need not go through Python.
-            cls.__getattribute__ = Structure.__getattribute__  # type: ignore[method-assign]
-
     def __getattribute__(self, name: str) -> Any:
         return _decoded(Structure.__getattribute__(self, name))
 
@@ -141,6 +133,8 @@ class Optional:
 class c_nvmlUtilization_t(_PrintableStructure):
     _fields_ = fields((c_uint, "gpu memory"))
     _fmt_ = {"<default>": "%d %%"}
+    # Monitors read it in their loops, and it has nothing to decode.
+    __getattribute__ = Structure.__getattribute__
 
 
 class nvmlFriendlyObject:

@@ -6,7 +6,7 @@ from ctypes import Structure, c_int, c_uint
 
 from pynvmlx.pynvml import _header as h
 from pynvmlx.pynvml._buffers import numbers, outputs
-from pynvmlx.pynvml._calls import call, fill, read
+from pynvmlx.pynvml._calls import call, fill, fitted, read
 from pynvmlx.pynvml._errors import NVMLError
 from pynvmlx.pynvml._structure import Device, _PrintableStructure, fields
 
@@ -78,7 +78,7 @@ def nvmlDeviceSetFanSpeed_v2(handle: Device, index: int, speed: int) -> int:
 
 
 def nvmlDeviceGetTemperatureV1(handle: Device, sensor: int) -> int:
-    reading = c_nvmlTemperature_v1_t(h.nvmlTemperature_v1, sensor)
+    reading = c_nvmlTemperature_v1_t(h.nvmlTemperature_v1, fitted(sensor))
     return fill("nvmlDeviceGetTemperatureV", handle, reading).temperature
 
 
@@ -91,7 +91,7 @@ def nvmlDeviceGetTemperatureV(
 
 
 def nvmlDeviceSetTemperatureThreshold(handle: Device, threshold: int, temp: int) -> None:
-    call("nvmlDeviceSetTemperatureThreshold", handle, threshold, c_int(temp))
+    call("nvmlDeviceSetTemperatureThreshold", handle, threshold, c_int(fitted(temp)))
 
 
 def nvmlDeviceGetMarginTemperature(handle: Device) -> int:

@@ -19,7 +19,7 @@ from ctypes import (
 
 from pynvmlx.pynvml import _header as h
 from pynvmlx.pynvml._buffers import array, list_of, outputs
-from pynvmlx.pynvml._calls import call, fill, read
+from pynvmlx.pynvml._calls import call, fill, fitted, read
 from pynvmlx.pynvml._errors import NVMLError
 from pynvmlx.pynvml._structure import (
     Device,
@@ -199,7 +199,7 @@ def nvmlGpmQueryIfStreamingEnabled(device: Device) -> int:
 
 def nvmlDeviceGetMemoryInfo(handle: Device, version: int | None = None) -> Any:
     if version:
-        return fill("nvmlDeviceGetMemoryInfo_v2", handle, c_nvmlMemory_v2_t(version))
+        return fill("nvmlDeviceGetMemoryInfo_v2", handle, c_nvmlMemory_v2_t(fitted(version)))
     return fill("nvmlDeviceGetMemoryInfo", handle, c_nvmlMemory_t())
 
 
@@ -229,7 +229,8 @@ def _exchange_fields(
     values = array(c_nvmlFieldValue_t, count + 1)
     values[count].nvmlReturn = h.NVML_ERROR_INVALID_ARGUMENT
     for value, field in zip(values[:count], fieldIds, strict=True):
-        value.fieldId, value.scopeId = field if hasattr(field, "__iter__") else (field, 0)
+        pair = field if hasattr(field, "__iter__") else (field, 0)
+        value.fieldId, value.scopeId = map(fitted, pair)
     call(name, handle, count, values)
     return (c_nvmlFieldValue_t * count).from_buffer(values)
 

@@ -27,6 +27,10 @@ _METRICS = {
     "pcie_tx": (f"PcieThroughput.{nvml.PCIE_UTIL_TX_BYTES}", "", 1 / 1024),
     "pcie_rx": (f"PcieThroughput.{nvml.PCIE_UTIL_RX_BYTES}", "", 1 / 1024),
 }
+_OLD_NAMES = {
+    "PerformanceState": "PowerState",
+    "CurrentClocksEventReasons": "CurrentClocksThrottleReasons",
+}
 _SETTINGS = [*_METRICS, "power_draw_instant", "memory_used", "memory_total", "name", "processes"]
 
 
@@ -104,8 +108,11 @@ class SimulatedGPU:
         """Give a C function its answer: a number, a string, a struct as a dict of the header's
         fields, or a list of outputs or items. With `inputs`, only for calls with those numbers.
         """
-        key = ".".join([self._driver.checked(function), *map(str, map(operator.index, inputs))])
-        lines = dict(_flattened(key, value, self._driver.fields(function)))
+        key = ".".join([self._checked(function), *map(str, map(operator.index, inputs))])
+        fields = self._driver.fields(function)
+        lines = dict(_flattened(key, value, fields))
+        if key in lines and fields and "Get" in function:
+            raise TypeError(f"{function} fills a struct; give a dict of: {', '.join(fields)}")
         if f"{key}.status" in lines:  # A struct's own, and not the call's.
             lines[f"{key}.status_field"] = lines.pop(f"{key}.status")
         self._write({key: None, f"{key}.status": 0, **lines})
@@ -122,13 +129,13 @@ class SimulatedGPU:
             raise ValueError(f"status must be one of nvml.ERROR_*, not {status!r}")
         if times is not None and operator.index(times) < 1:
             raise ValueError(f"times must be 1 or more, not {times!r}")
-        key = "status" if function is None else f"{self._driver.checked(function)}.fault"
+        key = "status" if function is None else f"{self._checked(function)}.fault"
         self._fault(key, _in_turn([status] if times is None else [status] * times + [0]))
 
     def delay(self, function: str, seconds: float) -> None:
         """Make each call of a C function take this long."""
         nanoseconds = _arguments.nanoseconds("seconds", seconds, allow_zero=True)
-        self._fault(f"{self._driver.checked(function)}.delay_us", nanoseconds // 1000)
+        self._fault(f"{self._checked(function)}.delay_us", nanoseconds // 1000)
 
     def recover(self) -> None:
         """Undo every `fail` and `delay`."""
@@ -137,7 +144,12 @@ class SimulatedGPU:
 
     def calls(self, function: str) -> int:
         """How often this process has called a C function for this GPU."""
-        return self._driver.number(f"calls.{self.index}.{self._driver.checked(function)}")
+        return self._driver.number(f"calls.{self.index}.{self._checked(function)}")
+
+    def _checked(self, function: str) -> str:
+        if self._driver.checked(function).startswith("nvmlSystem") and self.index:
+            raise ValueError(f"{function} concerns no one GPU; script it on GPU 0")
+        return function
 
     def _write(self, changes: Script) -> None:
         self._driver.append({f"{self.index}.{key}": value for key, value in changes.items()})
@@ -169,9 +181,10 @@ class SimulatedGPU:
             yield f"FieldValues.{field}", _in_turn(amounts or [], 1000)
         if name in _METRICS:
             function, output, scale = _METRICS[name]
-            yield f"{function}.status", 0 if amounts else nvml.ERROR_NOT_SUPPORTED
-            if amounts:
-                yield function + output, _in_turn(amounts, scale)
+            for spelling in {function, _OLD_NAMES.get(function, function)}:
+                yield f"{spelling}.status", 0 if amounts else nvml.ERROR_NOT_SUPPORTED
+                if amounts:
+                    yield spelling + output, _in_turn(amounts, scale)
 
     @staticmethod
     def _memory_lines(

@@ -254,9 +254,8 @@ def expected(name, arguments):
             result = getattr(reference, name)(*arguments)
     except reference.NVMLError as error:
         return "raises", error.value
-    if re.search("Capabilities$|PowerMizer|SetVirtualization", name) and "System" not in name:
-        if result:  # It returns their status.
-            return "raises", result
+    if re.search("GetCapabilities|PowerMizer|SetVirtualization", name) and result:
+        return "raises", result  # It returns their status.
     own = nvml_calls.own_name(name)
     if nvml_stubs.returns(own) == "None":
         return None

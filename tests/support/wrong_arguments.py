@@ -46,6 +46,8 @@ def _wrong_values():
         pynvml.nvmlGpmSampleAlloc,
         pynvml.c_nvmlDevice_t,
         pynvml.c_nvmlUtilization_t,
+        pynvml.c_nvmlNvLinkInfo_v1_t,
+        pynvml.c_nvmlGpuFabricInfo_v3_t,
         pynvml.c_nvmlGpmMetricsGet_t,
         lambda: pynvml.c_nvmlGpmMetricsGet_t(1, 10**6),
         lambda: pynvml.c_nvmlPRMCounterList_v1_t(1000),
@@ -79,8 +81,6 @@ def try_all(binding):
     simulation.Simulation().set({"distinct": 1, "field.length": 2, "field.nvmlReturn": 0})
     pynvml.nvmlInit()
     nvml_calls.require_simulated_driver()
-    # An event is there at once, since a timeout of days is no wrong argument.
-    simulation.Simulation().set({"*.nvmlEventSetWait.status": None})
     wrong, shuffler = _wrong_values(), random.Random(0)
     calls = refused = 0
     for name in nvml_calls.FUNCTIONS:

@@ -211,7 +211,8 @@ class Answer {
     const Places fields = fields_of(place);
     size_t size = place.shape->size;
     for (const Place& field : fields) {
-      if (field.address >= static_cast<char*>(place.address) + size) break;
+      const size_t offset = static_cast<char*>(field.address) - static_cast<char*>(place.address);
+      if (offset + field.shape->size > size) break;
       const auto is_it = [&](const InputField& input) {
         return input.field == field.name && is_named(input.function);
       };

@@ -76,7 +76,8 @@ Call::Call(const char* function, nvmlDevice_t device, std::string inputs)
   add("calls." + device_name + "." + function_, 1);
   if (stem_ != function_) add("calls." + device_name + "." + stem_, 1);
   sleep_ns(value(".delay_us") * 1000);
-  const bool is_about_a_gpu = function_.compare(0, 10, "nvmlSystem") != 0;
+  const bool is_about_a_gpu =
+      function_.rfind("nvmlSystem", 0) != 0 && function_.rfind("nvmlEventSet", 0) != 0;
   if (!status && is_about_a_gpu) status = nvmlReturn_t(number(device_name + ".status"));
   for (const char* key : {".fault", ".status"}) {
     if (!status) status = nvmlReturn_t(value(key));

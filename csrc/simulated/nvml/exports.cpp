@@ -1,4 +1,5 @@
-// Every function of the header. Those in devices.cpp take the place of the weak ones here.
+// Every function of the header. Those in devices.cpp and events.cpp take the place of the weak ones
+// here.
 
 #include "nvml_functions.h"
 #include "simulated/nvml/shape.h"
