@@ -38,19 +38,27 @@ class _Tap:
     other threads and of a MemoryAsyncPool, and costs four Python calls an array instead of one.
     """
 
-    def __init__(self, allocator: Callable[[int], Any], pool: Any) -> None:
-        self.allocator = allocator
+    def __init__(self, cuda: Any, allocator: Callable[[int], Any], pool: Any) -> None:
+        self._cuda, self._allocator = cuda, allocator
         self.__self__ = pool  # As on the bound method that it replaces.
         self.readers: weakref.WeakSet[PoolPeaks] = weakref.WeakSet()
         self.devices_seen: set[int] = set()
         self._highest: dict[int, int] = collections.defaultdict(int)
 
     def __call__(self, size: int) -> Any:
-        pointer = self.allocator(size)
+        if not self.readers:  # They were never closed, or could not withdraw it then.
+            self.withdraw()
+        pointer = self._allocator(size)
         used, device = self.__self__.used_bytes(), pointer.device_id
         if used > self._highest[device]:
             self._highest[device] = used
         return pointer
+
+    def withdraw(self) -> None:
+        """Give CuPy its allocator back, unless the program has set another."""
+        if self._cuda.get_allocator() is self:
+            with contextlib.suppress(ValueError):  # Inside using_allocator.
+                self._cuda.set_allocator(self._allocator)
 
     def hand_out(self) -> None:
         """Give every reader the peaks since the last time."""
@@ -88,9 +96,8 @@ class PoolPeaks:
         tap, self._tap = self._tap, None
         if tap:
             tap.readers.discard(self)
-            if not tap.readers and self._cupy.cuda.get_allocator() is tap:
-                with contextlib.suppress(ValueError):  # Inside using_allocator.
-                    self._cupy.cuda.set_allocator(tap.allocator)
+            if not tap.readers:
+                tap.withdraw()
 
     def _begin(self) -> None:
         self._cupy: Any = sys.modules.get("cupy")
@@ -112,7 +119,8 @@ class PoolPeaks:
         allocator = cupy.cuda.get_allocator()
         if isinstance(allocator, _Tap):
             return allocator
-        tap = _Tap(allocator, pool)
+        tap = _Tap(cupy.cuda, allocator, pool)
+        tap.readers.add(self)  # Or another thread's allocation would withdraw it at once.
         try:
             cupy.cuda.set_allocator(tap)
         except ValueError:  # CuPy refuses inside using_allocator.

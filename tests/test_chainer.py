@@ -210,6 +210,24 @@ class TestPoolPeak:
         report.finalize()
         assert cupy.cuda.get_allocator() == other.malloc
 
+    @pytest.mark.parametrize("end", ["abandoned", "inside using_allocator", "put back later"])
+    def test_allocator_that_could_not_be_restored_goes_at_its_next_use(self, cupy, sim, end):
+        allocator, other = cupy.cuda.get_allocator(), cupy.cuda.MemoryPool().malloc
+        report = GPUReport(0)
+        report.initialize(None)
+        if end == "abandoned":
+            del report
+        elif end == "inside using_allocator":
+            with cupy.cuda.using_allocator(other):
+                report.finalize()
+        else:
+            saved = cupy.cuda.get_allocator()
+            cupy.cuda.set_allocator(other)
+            report.finalize()
+            cupy.cuda.set_allocator(saved)
+        assert cupy.empty(100).data.size == 100
+        assert cupy.cuda.get_allocator() is allocator
+
     def test_pool_that_cannot_be_followed_is_nan(self, cupy, started):
         with cupy.cuda.using_allocator(cupy.cuda.MemoryPool().malloc):
             report = started()
