@@ -89,6 +89,20 @@ class TestInstall:
         """
         )
 
+    def test_shutdown_with_no_init_leaves_nvml_to_the_rest_of_the_process(self):
+        children.run(
+            WITH_CUPY
+            + """
+        pynvmlx.cupy.install()
+        cupy.cuda.nvml.shutdown()
+        assert cupy.cuda.nvml.deviceGetCount() == 2
+        with pynvmlx.Sampler(0, hz=100) as sampler:
+            cupy.cuda.nvml.shutdown()
+            time.sleep(0.05)
+        assert sampler.stats.errors == 0
+        """
+        )
+
     def test_without_a_driver_it_raises_and_adds_nothing(self, tmp_path):
         children.run(
             WITH_CUPY
