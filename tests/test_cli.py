@@ -59,6 +59,20 @@ def test_error_is_one_message_without_a_traceback():
     assert child.stdout == ""
 
 
+@pytest.mark.simulated
+@pytest.mark.parametrize("unbuffered", [None, 1])
+@pytest.mark.parametrize("words", [["doctor"], ["demo"], ["query", "--help"]], ids=" ".join)
+def test_full_disk_is_one_message_without_a_traceback(words, unbuffered):
+    code = f"""
+        from pynvmlx._cli import main
+        os.dup2(os.open("/dev/full", os.O_WRONLY), 1)
+        sys.exit(main({words!r}))
+        """
+    errors = children.run(code, status=1, PYTHONUNBUFFERED=unbuffered).stderr
+    assert errors.endswith("pynvmlx: [Errno 28] No space left on device\n")
+    assert "Traceback" not in errors
+
+
 def test_unknown_command_lists_the_known_ones():
     assert "doctor" in children.command("docter", status=2).stderr
 

@@ -27,6 +27,15 @@ def _arguments(words: Sequence[str]) -> argparse.Namespace:
     return _parser().parse_args(words)
 
 
+def _flush_or_discard() -> None:
+    """Python would try once more as it exits, and print that error too."""
+    try:
+        if sys.stdout:
+            sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = _arguments(sys.argv[1:] if argv is None else argv)
     try:
@@ -36,12 +45,13 @@ def main(argv: Sequence[str] | None = None) -> int:
             status: int = command.run(arguments)
         if sys.stdout:  # A daemon may have none.
             sys.stdout.flush()
-    except (pynvmlx.Error, ImportError) as error:
+    except BrokenPipeError:
+        _flush_or_discard()
+        return 141
+    except (pynvmlx.Error, ImportError, OSError) as error:
+        _flush_or_discard()
         print(f"pynvmlx: {error}", file=sys.stderr)
         return 1
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
-        return 141
     except KeyboardInterrupt:
         return 130
     return status
