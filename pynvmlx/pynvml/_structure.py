@@ -134,7 +134,7 @@ class c_nvmlUtilization_t(_PrintableStructure):
     _fields_ = fields((c_uint, "gpu memory"))
     _fmt_ = {"<default>": "%d %%"}
     # Monitors read it in their loops, and it has nothing to decode.
-    __getattribute__ = Structure.__getattribute__
+    __getattribute__: Any = Structure.__getattribute__
 
 
 class nvmlFriendlyObject:
