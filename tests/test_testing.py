@@ -100,8 +100,8 @@ def test_each_metric_is_sampled_as_it_was_set(gpus):
     values = {name: 3 + n for n, name in enumerate(names)} | {"pcie_rx": 2048, "pcie_tx": 4096}
     values |= {"memory_total": 2**34, "power_draw": 250.125}
     gpus[1].set(**values)
-    with pynvmlx.Sampler("all", metrics=[*names, "memory_free"]) as sampler:
-        idle, busy, _ = sampler.latest()
+    with pynvmlx.Sampler([0, 1], metrics=[*names, "memory_free"]) as sampler:
+        idle, busy = sampler.latest()
     assert {name: busy[name] for name in names} == values
     assert busy["memory_free"] == 2**34 - 503316480 - values["memory_used"]
     assert (idle["utilization_gpu"], idle["memory_used"]) == (0, 0)
@@ -239,7 +239,7 @@ def test_inner_block_gives_the_outer_gpus_back(gpus):
     gpus[0].set(name="outer")
     path = os.environ["LD_LIBRARY_PATH"]
     with simulated_gpus(1, name="inner"):
-        assert [one.name for one in pynvmlx.devices()] == ["inner"]
+        assert (nvml.deviceGetCount(), nvml.deviceGetName(handle(gpus[0]))) == (1, "inner")
     assert (nvml.deviceGetName(handle(gpus[0])), os.environ["LD_LIBRARY_PATH"]) == ("outer", path)
 
 
