@@ -74,6 +74,24 @@ def test_star_import_gives_the_interface_and_ctypes_but_nothing_of_our_own():
     assert strangers <= {*vars(pynvml._header), *vars(ctypes)}
 
 
+@pytest.mark.parametrize(
+    "first_use",
+    ["pynvml.nvmlEventSetCreate", "dir(pynvml)", "from pynvmlx.pynvml import *"],
+)
+def test_topics_that_load_later_are_there_at_their_first_use_and_keep_a_patch(first_use):
+    children.run(
+        f"""
+        from pynvmlx import pynvml
+        assert not hasattr(pynvml, "__wrapped__") and "pynvmlx.pynvml._mig" not in sys.modules
+        pynvml.nvmlDeviceGetMigMode = patch = object()
+        {first_use}
+        assert pynvml.nvmlDeviceGetMigMode is patch
+        assert {{"nvmlDeviceGetEccMode", "c_nvmlGpuFabricInfoV_t"}} < vars(pynvml).keys()
+        assert not hasattr(pynvml, "nvmlUnitGetCount")
+        """
+    )
+
+
 def test_functions_have_the_same_parameters():
     def parameters(function):
         found = inspect.signature(function).parameters.values()

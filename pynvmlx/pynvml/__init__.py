@@ -14,16 +14,11 @@ from pynvmlx.pynvml import _calls, _constants, _errors, _header
 from pynvmlx.pynvml._calls import nvmlDeviceGetPowerUsage as nvmlDeviceGetPowerUsage
 from pynvmlx.pynvml._calls import nvmlDeviceGetUtilizationRates as nvmlDeviceGetUtilizationRates
 from pynvmlx.pynvml._clocks import *
-from pynvmlx.pynvml._confidential import *
 from pynvmlx.pynvml._constants import *
-from pynvmlx.pynvml._ecc import *
 from pynvmlx.pynvml._errors import *
-from pynvmlx.pynvml._events import *
 from pynvmlx.pynvml._header import *
 from pynvmlx.pynvml._identity import *
 from pynvmlx.pynvml._install import install as install
-from pynvmlx.pynvml._links import *
-from pynvmlx.pynvml._mig import *
 from pynvmlx.pynvml._modes import *
 from pynvmlx.pynvml._pci import *
 from pynvmlx.pynvml._power import *
@@ -36,6 +31,12 @@ from pynvmlx.pynvml._usage import *
 TYPE_CHECKING = False  # The typing module is slow to import.
 if TYPE_CHECKING:
     from typing import Any
+
+    from pynvmlx.pynvml._confidential import *
+    from pynvmlx.pynvml._ecc import *
+    from pynvmlx.pynvml._events import *
+    from pynvmlx.pynvml._links import *
+    from pynvmlx.pynvml._mig import *
 
     # The subclasses of NVMLError are made from the header's list.
     def __getattr__(name: str) -> Any: ...
@@ -96,9 +97,31 @@ globals().update(_constants.ENUM_TYPES)
 _calls.attach(globals())
 
 if not TYPE_CHECKING:
-    __all__ = [*_header.__all__] + [
-        name
-        for name in sorted(globals().keys() - _header.__all__)
-        if name.startswith(("nvml", "NVML", "c_", "struct_"))
-        or (name[0] != "_" and (name in vars(_ctypes) or name.endswith(("_v1", "_v2"))))
-    ]
+    # Most programs use none of these, and making their structs is a fifth of the import.
+    _LATER = "_confidential", "_ecc", "_events", "_links", "_mig"
+
+    def _is_public(name: str) -> bool:
+        is_ours = name.startswith(("nvml", "NVML", "c_", "struct_")) or name.endswith(
+            ("_v1", "_v2")
+        )
+        return name[0] != "_" and (is_ours or name in vars(_header) or name in vars(_ctypes))
+
+    def _complete() -> "dict[str, Any]":
+        package = globals()
+        for topic in _LATER:
+            for name, value in vars(__import__(f"{__name__}.{topic}", fromlist=["*"])).items():
+                if _is_public(name):
+                    package.setdefault(name, value)  # What a client has put there stays.
+        package["__all__"] = list(filter(_is_public, list(package)))
+        # Python looks names up faster in a module that has no __getattr__.
+        package.pop("__getattr__", None)
+        package.pop("__dir__", None)
+        return package
+
+    def __getattr__(name: str) -> "Any":
+        if (name == "__all__" or _is_public(name)) and name in _complete():
+            return globals()[name]
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return sorted(_complete())

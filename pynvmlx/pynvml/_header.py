@@ -2,6 +2,4 @@
 
 from pynvmlx._native.constants import nvml_constants as _nvml_constants
 
-_values = _nvml_constants(short_names=False)
-globals().update(_values)
-__all__ = list(_values)
+globals().update(_nvml_constants(short_names=False))
