@@ -8,7 +8,7 @@ import sys
 import numpy as np
 import pynvml as reference
 import pytest
-from support import children, nvml_results
+from support import children, nvml_calls, nvml_results
 from support.simulation import DATA, driver_without
 
 import pynvmlx
@@ -26,6 +26,7 @@ NOTHING_SIMULATED = dict.fromkeys(
 def gpus():
     with simulated_gpus(3) as gpus:
         nvml.init()
+        nvml_calls.require_simulated_driver()
         yield gpus
         nvml.shutdown()
 
