@@ -6,6 +6,7 @@ import sys
 from pynvmlx._errors import (
     CUPTIError,
     Error,
+    FormatError,
     LibraryNotFoundError,
     LossWarning,
     NVMLError,
@@ -28,6 +29,7 @@ __all__ = [
     "CUPTIError",
     "Device",
     "Error",
+    "FormatError",
     "LibraryNotFoundError",
     "LossWarning",
     "Metric",

@@ -19,6 +19,12 @@ class ProfilerBusyError(Error):
     __module__ = "pynvmlx"
 
 
+class FormatError(Error):
+    """A file is not a recording that this release can read."""
+
+    __module__ = "pynvmlx"
+
+
 class _StatusError(Error):
     def __init__(self, message: str, status: int, function: str) -> None:
         super().__init__(message, status, function)

@@ -50,6 +50,7 @@ DESCRIPTIVE: dict[str, Layout] = {
         *_columns("i4", "pid rank"),
         *_columns("O", "command visible_devices"),
         ("ended_cleanly", "?"),
+        *_columns("i8", "created_ns cuda_ns start_ns end_ns"),
     ),
     "devices": (*_columns("O", "host uuid name"), ("nvml_index", "i4")),
 }

@@ -7,21 +7,13 @@ import sys
 
 import numpy as np
 
-from pynvmlx import _devices, _tables
+from pynvmlx import _devices, _launchers, _tables
 from pynvmlx._native import discovery
 
-# A launcher that runs inside another comes first.
-_RANK_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "SLURM_PROCID")
 
-
-def _rank() -> int:
-    values = (os.environ.get(variable, "") for variable in _RANK_VARIABLES)
-    return next((int(value) for value in values if value.isdecimal() and len(value) < 10), -1)
-
-
-def process_table() -> _tables.Table:
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-    row = (os.uname().nodename, os.getpid(), _rank(), shlex.join(sys.orig_argv), visible, True)
+def process_table(start_ns: int, end_ns: int) -> _tables.Table:
+    who = os.uname().nodename, os.getpid(), _launchers.rank(os.environ), shlex.join(sys.orig_argv)
+    row = (*who, os.environ.get("CUDA_VISIBLE_DEVICES"), True, -1, -1, start_ns, end_ns)
     return np.array([row], _tables.DTYPES["processes"])
 
 

@@ -62,6 +62,19 @@ def from_columns(**columns: NDArray[Any]) -> Table:
 
 
 @dataclass
+class Job:
+    """What `pynvmlx record` knew of the command that it ran."""
+
+    command: str | None = None
+    #: As subprocess gives it, so -9 is SIGKILL; of several ranks', the first that is not 0.
+    #: None if `record` itself did not live to see it.
+    status: int | None = None
+    wall_ns: int = -1
+    #: Whether `--delay` or `--duration` left a part of the job out.
+    is_partial: bool = False
+
+
+@dataclass
 class Tables:
     """All that is known of one stretch of time."""
 
@@ -72,3 +85,6 @@ class Tables:
     losses: dict[str, int] = field(default_factory=lambda: dict.fromkeys(_losses.KINDS, 0))
     #: Ranges that own work here, but ended in an earlier stretch or have yet to end.
     other_ranges: Table = field(default_factory=lambda: empty("ranges"))
+    job: Job | None = None
+    #: Whole sentences on what is missing and why, beyond the counts in `losses`.
+    notes: list[str] = field(default_factory=list)

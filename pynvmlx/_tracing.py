@@ -44,7 +44,8 @@ def _stop_all() -> None:
 
 
 def _describe_origin(tables: _tables.Tables) -> None:
-    tables.rows.update(processes=_process.process_table(), devices=_process.device_table())
+    tables.rows["processes"] = _process.process_table(tables.start_ns, tables.end_ns)
+    tables.rows["devices"] = _process.device_table()
 
 
 class Tracer:

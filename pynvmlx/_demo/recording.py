@@ -39,6 +39,8 @@ def load() -> Trace:
     data.losses.update(about["losses"])
     gpus = [("", "", name, -1) for name in about["gpus"]]
     data.rows["devices"] = np.array(gpus, _tables.DTYPES["devices"])
+    process = ("", -1, -1, "pynvmlx demo", None, True, -1, -1, data.start_ns, data.end_ns)
+    data.rows["processes"] = np.array([process], _tables.DTYPES["processes"])
     return Trace(data)
 
 

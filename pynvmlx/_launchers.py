@@ -1,0 +1,72 @@
+"""What a process's environment says of the launcher that started it, and of the batch job."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+Environment = Mapping[str, str]
+
+
+class _Launcher(NamedTuple):
+    rank: str
+    size: str
+    #: Variables that are the same in all the ranks of one launch.
+    identity: tuple[str, ...]
+
+
+_PMIX = ("PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid", "OMPI_MCA_orte_precondition_transports")
+_TORCHRUN = ("TORCHELASTIC_RUN_ID", "TORCHELASTIC_RESTART_COUNT", "MASTER_ADDR", "MASTER_PORT")
+
+# A launcher that runs inside another comes first.
+_LAUNCHERS = (
+    _Launcher("RANK", "WORLD_SIZE", _TORCHRUN),
+    _Launcher("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", _PMIX),
+    _Launcher("PMIX_RANK", "SLURM_STEP_NUM_TASKS", _PMIX),
+    _Launcher("PMI_RANK", "PMI_SIZE", ("PMI_JOBID", "PMI_KVSNAME")),
+    _Launcher("SLURM_PROCID", "SLURM_STEP_NUM_TASKS", ("SLURM_STEP_ID",)),
+)
+_JOB_IDS = ("SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "FLUX_JOB_ID", "JOB_ID")
+
+#: All that a recording keeps of the environment.
+KEPT = (
+    *dict.fromkeys(name for launcher in _LAUNCHERS for name in (launcher.rank, launcher.size)),
+    *_JOB_IDS,
+    "SLURM_STEP_ID",
+    "CUDA_VISIBLE_DEVICES",
+)
+
+
+def _number(environment: Environment, name: str) -> int:
+    value = environment.get(name, "")
+    return int(value) if value.isdecimal() and len(value) < 10 else -1
+
+
+def _innermost(environment: Environment) -> _Launcher | None:
+    return next((each for each in _LAUNCHERS if _number(environment, each.rank) >= 0), None)
+
+
+def rank(environment: Environment) -> int:
+    launcher = _innermost(environment)
+    return _number(environment, launcher.rank) if launcher else -1
+
+
+def size(environment: Environment) -> int:
+    """How many ranks were launched, or -1."""
+    launcher = _innermost(environment)
+    return _number(environment, launcher.size) if launcher else -1
+
+
+def job_id(environment: Environment) -> str | None:
+    return next(filter(None, map(environment.get, _JOB_IDS)), None)
+
+
+def launch_identity(environment: Environment) -> list[str] | None:
+    """What this rank has in common with the others of its launch; None if there are no others."""
+    launcher = _innermost(environment)
+    if launcher is None:
+        return None
+    # A batch script has a rank too, but no step and no size.
+    is_known = any(name in environment for name in (launcher.size, *launcher.identity))
+    if not is_known or size(environment) == 1:
+        return None
+    names = (*_JOB_IDS, "SLURM_RESTART_COUNT", launcher.size, *launcher.identity)
+    return [launcher.rank, *(environment.get(name, "") for name in names)]
