@@ -17,6 +17,7 @@ from pynvmlx._installed import hand_over_if_unbuilt
 TYPE_CHECKING = False  # The typing module is slow to import.
 if TYPE_CHECKING:
     from pynvmlx._devices import Device, devices
+    from pynvmlx._loading import load
     from pynvmlx._metrics import Metric, metrics
     from pynvmlx._ranges import annotate, enable_nvtx
     from pynvmlx._sampling import Sampler, SamplerStats, sample
@@ -42,6 +43,7 @@ __all__ = [
     "annotate",
     "devices",
     "enable_nvtx",
+    "load",
     "metrics",
     "sample",
     "trace",
@@ -51,6 +53,7 @@ __all__ = [
 _HOMES = {
     "Device": "_devices",
     "devices": "_devices",
+    "load": "_loading",
     "Metric": "_metrics",
     "metrics": "_metrics",
     "annotate": "_ranges",

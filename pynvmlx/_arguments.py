@@ -4,7 +4,9 @@ import difflib
 import math
 import numbers
 import operator
+import os
 from collections.abc import Collection
+from pathlib import Path
 from typing import Any
 
 # Longer than anything runs, and still far from overflowing when added to a time.
@@ -37,6 +39,14 @@ def byte_limit(max_bytes: Any) -> int:
     if value < least:
         raise ValueError(f"max_bytes must be at least {least}, not {max_bytes!r}")
     return min(value, 2**62)
+
+
+def path(value: Any) -> Path:
+    if not isinstance(value, str | bytes | os.PathLike):
+        raise TypeError(f"path must be a file's or a folder's name, not {value!r}")
+    if not os.fspath(value):
+        raise ValueError("path is empty")
+    return Path(os.fsdecode(value))
 
 
 def one_of(what: str, value: Any, known: Collection[str]) -> str:

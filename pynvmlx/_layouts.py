@@ -55,5 +55,10 @@ DESCRIPTIVE: dict[str, Layout] = {
     "devices": (*_columns("O", "host uuid name"), ("nvml_index", "i4")),
 }
 
+#: In a file these columns are stored as steps from the row before,
+STORED_AS_STEPS = ("start_ns", "launch_ns", "time_ns", "correlation", "id", "range_id")
+#: and these as their distance from an earlier column. Both are small numbers that compress well.
+STORED_AFTER = {"end_ns": "start_ns"}
+
 #: What a row of samples begins with; a float64 for each metric follows.
 SAMPLE_KEYS: Layout = _columns("i8", "time_ns device")

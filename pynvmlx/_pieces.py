@@ -48,7 +48,8 @@ class InMemory:
 
     def samples_of(self, device: int) -> Table:
         samples = self._tables.rows["samples"]
-        return samples[samples["device"] == device]
+        own: Table = samples[samples["device"] == device]
+        return own
 
 
 def with_rows(outline: Tables, process: int, rows: dict[str, Table], other_ranges: Table) -> Tables:

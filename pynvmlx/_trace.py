@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import os
+from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
-from pynvmlx import _arguments, _tables
+from pynvmlx import _arguments, _pieces, _tables
 from pynvmlx._analysis import busy, summaries
 from pynvmlx._errors import Error
+from pynvmlx._formats import exporting
+from pynvmlx._formats.pnx import writer
 from pynvmlx._tables import Names, Table
 
 if TYPE_CHECKING:
@@ -18,7 +22,7 @@ if TYPE_CHECKING:
 class Trace:
     """What the GPU did, as NumPy tables that the caller owns.
 
-    It comes from `pynvmlx.trace()` or a `Tracer`. docs/tables.md lists every column.
+    It comes from `trace()`, a `Tracer` or `load()`. docs/tables.md lists every column.
     """
 
     def __init__(self, _tables: _tables.Tables | None = None) -> None:
@@ -125,6 +129,20 @@ class Trace:
             )
             frame[column] = pandas.Categorical.from_codes(codes, words)
         return frame
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write one .pnx file, which `pynvmlx.load` reads. If that fails, an older file stays."""
+        self._write(_arguments.path(path), writer.write)
+
+    def export(self, path: str | os.PathLike[str]) -> None:
+        """Write the format that the suffix names: .pftrace for Perfetto, or .pnx."""
+        target = _arguments.path(path)
+        self._write(target, exporting.writer_for(target))
+
+    def _write(self, path: Path, write: exporting.Writer) -> None:
+        pieces = _pieces.InMemory(self._data)
+        with exporting.replacing(path) as file:
+            write(pieces, file)
 
     def __repr__(self) -> str:
         if self._filled is None:

@@ -8,23 +8,13 @@ import warnings
 from collections.abc import Sequence
 
 import pynvmlx
-
-
-def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="pynvmlx", description=pynvmlx.__doc__)
-    parser.add_argument("--version", action="version", version=f"pynvmlx {pynvmlx.__version__}")
-    commands = parser.add_subparsers(dest="command", required=True)
-    commands.add_parser("demo", help="sample and trace a small built-in workload")
-    doctor = commands.add_parser("doctor", help="show what was found here, and what works")
-    doctor.add_argument("--json", action="store_true", help="print the findings as JSON")
-    commands.add_parser("query", help="print or log GPUs' state, as nvidia-smi --query-gpu does")
-    return parser
+from pynvmlx._cli import parser
 
 
 def _arguments(words: Sequence[str]) -> argparse.Namespace:
     if words and words[0] == "query":  # Its flags follow nvidia-smi's rules, so it reads them.
         return argparse.Namespace(command="query", words=words[1:])
-    return _parser().parse_args(words)
+    return parser.build().parse_args(words)
 
 
 def _flush_or_discard() -> None:
@@ -51,6 +41,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (pynvmlx.Error, ImportError, OSError) as error:
         _flush_or_discard()
         print(f"pynvmlx: {error}", file=sys.stderr)
+        return 1
+    except MemoryError:
+        print("pynvmlx: Out of memory. --start and --end read a part at a time.", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return 130

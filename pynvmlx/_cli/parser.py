@@ -1,0 +1,90 @@
+"""The commands and their flags. It imports none of them, so that each starts quickly."""
+
+import argparse
+import re
+from pathlib import Path
+
+import pynvmlx
+
+_MOST_RANKS = 2**24
+
+
+def _ranks(text: str) -> set[int]:
+    ranks: set[int] = set()
+    for part in text.split(","):
+        match = re.fullmatch(r"\s*([0-9]{1,9})(?:-([0-9]{1,9}))?\s*", part)
+        if not match or not int(match[1]) <= int(match[2] or match[1]) < _MOST_RANKS:
+            raise argparse.ArgumentTypeError(f"{text!r} is not a list of ranks such as 0,2-3")
+        ranks.update(range(int(match[1]), int(match[2] or match[1]) + 1))
+    return ranks
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 1 up")
+    return int(text)
+
+
+def _add_selection(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    add("recording", nargs="+", help="a recorded job's folder, or a .pnx file")
+    add("--ranks", type=_ranks, help="only these ranks, such as 0,2-3")
+    add("--start", type=float, metavar="SECONDS", help="only from this long into the recording")
+    add("--end", type=float, metavar="SECONDS", help="only until this long into the recording")
+
+
+def _add_record(command: argparse.ArgumentParser) -> None:
+    command.usage = "%(prog)s [-o FOLDER] [options] -- COMMAND [ARGUMENT ...]"
+    add = command.add_argument
+    add("-o", "--output", default="run", metavar="FOLDER", help="%%j is the job id (default: run)")
+    add("--run-id", metavar="TEXT", help="commands that give the same one share a recording")
+    add("--delay", type=float, default=0, metavar="SECONDS", help="begin this long into the job")
+    add("--duration", type=float, metavar="SECONDS", help="record for this long; the job goes on")
+    add("--api", action="store_true", help="also record CUDA runtime and driver calls")
+    add("--allocations", action="store_true", help="also record allocations and frees")
+    add("--graphs", choices=("nodes", "whole"), default="nodes", help="a row a node, or a replay")
+    add("--hz", type=float, default=10, help="samples a second, or 0 for none (default: 10)")
+    add("--metrics", metavar="NAMES", help="what to sample, separated by commas")
+    add("--timeout", type=float, default=10, metavar="SECONDS", help="to wait for work at the end")
+    add("--max-bytes", type=float, default=2**28, metavar="N", help="for unwritten rows and names")
+    add("--no-detach", action="store_true", help="do not finalize CUPTI after --duration")
+    add("--no-nvtx", action="store_true", help="do not record other libraries' NVTX ranges")
+    add("--no-command-line", action="store_true", help="keep command lines out of the recording")
+    add("-q", "--quiet", action="store_true", help="print no summary at the end")
+    add("words", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
+
+
+def _add_report(command: argparse.ArgumentParser) -> None:
+    _add_selection(command)
+    tables = "kernel", "copy", "api", "range", "process", "device"
+    command.add_argument("--by", choices=tables, help="only this table, with all its rows")
+    command.add_argument("--top", type=_count, metavar="N", help="at most this many rows a table")
+    form = command.add_mutually_exclusive_group()
+    form.add_argument("--json", action="store_true", help="print the report as JSON")
+    form.add_argument("--csv", action="store_true", help="print one table as CSV")
+
+
+def _add_export(command: argparse.ArgumentParser) -> None:
+    _add_selection(command)
+    command.add_argument(
+        "-o", "--output", type=Path, required=True, metavar="FILE", help="a .pftrace or a .pnx"
+    )
+
+
+def build() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="pynvmlx", description=pynvmlx.__doc__)
+    parser.add_argument("--version", action="version", version=f"pynvmlx {pynvmlx.__version__}")
+    commands = parser.add_subparsers(dest="command", required=True)
+
+    def add(name: str, purpose: str) -> argparse.ArgumentParser:
+        # A flag that may be abbreviated today would be ambiguous once another is added.
+        return commands.add_parser(name, help=purpose, allow_abbrev=name == "doctor")
+
+    add("demo", "sample and trace a small built-in workload")
+    doctor = add("doctor", "show what was found here, and what works")
+    doctor.add_argument("--json", action="store_true", help="print the findings as JSON")
+    add("query", "print or log GPUs' state, as nvidia-smi --query-gpu does")
+    _add_record(add("record", "run a command, and record what it does on the GPU"))
+    _add_report(add("report", "summarise a recording"))
+    _add_export(add("export", "write a recording as one file, for Perfetto or to copy"))
+    return parser

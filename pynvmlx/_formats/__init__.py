@@ -1,0 +1,1 @@
+"""The files that pynvmlx reads and writes, in Python and NumPy alone."""

@@ -1,0 +1,1 @@
+"""Our own recordings. docs/format.md specifies them, and csrc/recording/ writes them too."""

@@ -1,0 +1,110 @@
+"""The body of a chunk of rows: a description of its columns, and then their bytes."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pynvmlx import _layouts
+from pynvmlx._errors import FormatError
+from pynvmlx._formats.pnx import chunks
+from pynvmlx._formats.pnx.fields import field
+from pynvmlx._tables import Table
+
+Integers = NDArray[np.int64]
+
+
+def extents(rows: Table) -> tuple[Integers, Integers]:
+    """From when until when each row lasted, as far as that is known."""
+    names = rows.dtype.names or ()
+    if "time_ns" in names:
+        return rows["time_ns"], rows["time_ns"]
+    starts = rows["start_ns"]
+    if "launch_ns" in names:
+        starts = np.where(starts < 0, rows["launch_ns"], starts)
+    return starts, np.where(rows["end_ns"] < 0, chunks.FOREVER, rows["end_ns"])
+
+
+def _as_integers(values: NDArray[Any]) -> Integers:
+    return values.view(np.int64) if values.dtype.kind == "f" else values.astype(np.int64)
+
+
+def encode(rows: Table) -> bytes:
+    """The `process` column is left out, since a chunk's source tells it."""
+    columns: list[dict[str, Any]] = []
+    planes = []
+    for name in rows.dtype.names or ():
+        if name == "process" or len(rows) == 0:
+            continue
+        values = _as_integers(rows[name])
+        column: dict[str, Any] = {"name": name, "type": rows.dtype[name].str[1:]}
+        if name in _layouts.STORED_AFTER:
+            column["after"] = _layouts.STORED_AFTER[name]
+            values = values - rows[column["after"]]
+        elif name in _layouts.STORED_AS_STEPS:
+            column["steps_from"] = int(values[0])
+            values = np.diff(values, prepend=values[0])
+        column["least"] = int(values.min())
+        rests = (values - values.min()).astype("<u8")
+        # The first column always takes a byte a row, so that no few bytes stand for many rows.
+        column["width"] = max((int(rests.max()).bit_length() + 7) // 8, int(not columns))
+        planes.append(rests.view(np.uint8).reshape(-1, 8).T[: column["width"]].tobytes())
+        columns.append(column)
+    return b"".join([chunks.to_json({"columns": columns}), b"\n", *planes])
+
+
+def _described(body: bytes) -> tuple[list[dict[str, Any]], int]:
+    """The columns, and where their bytes begin."""
+    end = body.find(b"\n")
+    columns = field(chunks.from_json(body[: max(end, 0)]), "columns", list, [])
+    if not all(isinstance(column, dict) for column in columns):
+        raise FormatError("a table's columns are not objects")
+    return columns, end + 1
+
+
+def float_columns(body: bytes) -> list[str]:
+    columns, _ = _described(body)
+    return [field(each, "name", str, "") for each in columns if each.get("type") == "f8"]
+
+
+def _values(planes: NDArray[np.uint8], least: int) -> Integers:
+    if len(planes) == 0:
+        return np.full(planes.shape[1], least, np.int64)
+    values: Integers = planes[-1].astype(np.int64)
+    for plane in planes[-2::-1]:
+        values <<= 8
+        values |= plane
+    values += least
+    return values
+
+
+def decode(body: bytes, out: Table) -> None:
+    """Fill `out` by the columns' names. What the chunk lacks is -1 or NaN."""
+    columns, at = _described(body)
+    widths = [field(column, "width", int, 0) for column in columns]
+    if not all(0 <= width <= 8 for width in widths) or at + sum(widths) * len(out) != len(body):
+        raise FormatError("a table's columns do not add up to its size")
+    if len(out) == 0:
+        return
+    planes = np.frombuffer(body, np.uint8, offset=at).reshape(-1, len(out))
+    missing = set(out.dtype.names or ())
+    earlier: dict[str, Integers] = {}
+    for column, width in zip(columns, widths, strict=True):
+        name = field(column, "name", str, "")
+        values = earlier[name] = _values(planes[:width], field(column, "least", int, 0))
+        planes = planes[width:]
+        if "steps_from" in column:
+            np.cumsum(values, out=values)
+            values += field(column, "steps_from", int, 0)
+        elif "after" in column:
+            if (base := earlier.get(field(column, "after", str, ""))) is None:
+                raise FormatError(f"the column {name!r} counts from one that is not before it")
+            values += base
+        if name in missing:
+            missing.remove(name)
+            is_float = out.dtype[name].kind == "f"
+            if is_float != (column.get("type") == "f8"):
+                raise FormatError(f"the column {name!r} has the wrong type")
+            out[name] = values.view(np.float64) if is_float else values
+    for name in missing:
+        out[name] = np.nan if out.dtype[name].kind == "f" else -1

@@ -1,0 +1,115 @@
+"""Put what the sources say of themselves together into the description of one job."""
+
+from collections.abc import Collection, Iterable, Sequence
+
+import numpy as np
+
+from pynvmlx import _losses, _tables
+from pynvmlx._formats.pnx.sources import Facts, Source
+
+_MOST_NOTES = 20
+
+
+def in_order(sources: Iterable[Source], role: str) -> list[Source]:
+    def key(source: Source) -> tuple[bool, int, str, int, int]:
+        facts = source.facts
+        return facts.rank < 0, facts.rank, facts.host, facts.created_ns, facts.pid
+
+    return sorted((source for source in sources if source.facts.role == role), key=key)
+
+
+def span_of(source: Source) -> tuple[int, int]:
+    """A process that was never traced covers no time."""
+    facts = source.facts
+    if facts.start_ns < 0:
+        return facts.cuda_ns, facts.cuda_ns
+    return facts.start_ns, max(facts.start_ns, facts.end_ns, source.last_work_ns)
+
+
+def whole_span(sources: Iterable[Source]) -> tuple[int, int]:
+    spans = [span_of(source) for source in sources if source.facts.start_ns >= 0]
+    starts, ends = zip(*spans or [(0, 0)], strict=True)
+    return min(starts), max(ends)
+
+
+def process_table(processes: Sequence[Source]) -> _tables.Table:
+    def row(source: Source, f: Facts) -> tuple[object, ...]:
+        who = f.host, f.pid, f.rank, f.command, f.visible_devices
+        return *who, source.has_ended, f.created_ns, f.cuda_ns, *span_of(source)
+
+    return np.array([row(each, each.facts) for each in processes], _tables.DTYPES["processes"])
+
+
+def device_table(sources: Iterable[Source]) -> tuple[_tables.Table, dict[str, list[int]]]:
+    """Each GPU once, and for each source the rows of its GPUs."""
+    rows: list[tuple[str, str, str, int]] = []
+    numbers: dict[tuple[object, object], int] = {}
+    of_source: dict[str, list[int]] = {}
+    for source in sources:
+        of_source[source.id] = []
+        gpus = source.facts.devices
+        if not gpus and source.offsets.keys() & _tables.WORK and not source.facts.borrows_from:
+            gpus = [(source.facts.host, "", "unknown GPU", -1)]
+        for place, gpu in enumerate(gpus):
+            host, uuid, *_ = gpu
+            number = numbers.setdefault((host, uuid) if uuid else (source, place), len(rows))
+            rows += [gpu] * (number == len(rows))
+            of_source[source.id].append(number)
+    return np.array(rows, _tables.DTYPES["devices"]), of_source
+
+
+def job(launchers: Sequence[Source]) -> _tables.Job | None:
+    if not launchers:
+        return None
+    facts = [launcher.facts for launcher in launchers]
+    statuses = [each.status for each in facts]
+    return _tables.Job(
+        command=facts[0].command,
+        status=next(filter(None, statuses), None if None in statuses else 0),
+        wall_ns=max(each.wall_ns for each in facts),
+        is_partial=any(each.is_partial for each in facts),
+    )
+
+
+def losses(sources: Iterable[Source]) -> dict[str, int]:
+    total = dict.fromkeys(_losses.KINDS, 0)
+    for source in sources:
+        for kind, count in source.facts.losses.items():
+            total[kind] += count
+        if source.facts.role == "process" and not source.has_ended:
+            total["cut_short"] += 1
+            if waiting := source.snapshots.get("waiting"):
+                total["unfinished"] += waiting.rows
+    return total
+
+
+def spelled(numbers: Collection[int]) -> str:
+    """Runs of numbers, as "0-3, 7"."""
+    runs: list[list[int]] = []
+    for number in sorted(numbers):
+        if runs and runs[-1][1] == number - 1:
+            runs[-1][1] = number
+        else:
+            runs.append([number, number])
+    return ", ".join(str(low) if low == high else f"{low}-{high}" for low, high in runs)
+
+
+def missing_ranks(processes: Sequence[Source]) -> list[str]:
+    size = max((process.facts.size for process in processes), default=-1)
+    present = {process.facts.rank for process in processes if 0 <= process.facts.rank < size}
+    if len(present) >= size:
+        return []
+    return [
+        f"Of {size:,} ranks, only these were recorded: {spelled(present) or 'none'}. The others "
+        "did not use CUDA, or ran on hosts that the recorder or its folder did not reach. To be "
+        "sure of every rank, put `pynvmlx record` after the launcher: "
+        "mpirun pynvmlx record -- PROGRAM."
+    ]
+
+
+def fewest(notes: Iterable[str]) -> list[str]:
+    """Each once, and not one for each of a thousand ranks."""
+    different = list(dict.fromkeys(notes))
+    if len(different) <= _MOST_NOTES:
+        return different
+    return [*different[: _MOST_NOTES - 1], f"There are {len(different) - _MOST_NOTES + 1:,} more."]

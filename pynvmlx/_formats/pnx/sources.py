@@ -1,0 +1,181 @@
+"""What the files of a recording hold, by writer: all but the rows, and where those are."""
+
+import contextlib
+from array import array
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from pynvmlx import _launchers, _losses, _tables
+from pynvmlx._errors import FormatError
+from pynvmlx._formats.pnx import chunks
+from pynvmlx._formats.pnx.chunks import Chunk
+from pynvmlx._formats.pnx.fields import each, field, mapping
+
+#: Of these kinds only a source's last chunk counts, and only if the source has no end.
+SNAPSHOTS = ("open_ranges", "waiting")
+
+_MOST_NAMES = 2**26
+
+
+@contextlib.contextmanager
+def opened(path: Path) -> Iterator[BinaryIO]:
+    """A FormatError that is raised meanwhile names the file."""
+    with path.open("rb") as file:
+        try:
+            yield file
+        except FormatError as error:
+            raise FormatError(f"{path} cannot be read: {error}.") from None
+
+
+class Facts:
+    """What a source says of itself."""
+
+    def __init__(self, said: dict[str, Any]) -> None:
+        self.role: str = field(said, "role", str, "process")
+        self.host: str = field(said, "host", str, "")
+        self.pid: int = field(said, "pid", int, -1, bits=32)
+        self.command: str | None = field(said, "command", str, None)
+        environment = mapping(said, "environment", str)
+        self.visible_devices = environment.get("CUDA_VISIBLE_DEVICES")
+        self.rank: int = field(said, "rank", int, _launchers.rank(environment), bits=32)
+        self.size = _launchers.size(environment)
+        times = ("created_ns", "cuda_ns", "start_ns", "end_ns", "wall_ns")
+        self.created_ns, self.cuda_ns, self.start_ns, self.end_ns, self.wall_ns = (
+            int(field(said, key, int, -1)) for key in times
+        )
+        self.status: int | None = field(said, "status", int, None, bits=32)
+        self.is_partial: bool = field(said, "partial", bool, False)
+        self.borrows_from: str | None = field(said, "borrows_from", str, None)
+        self.notes: list[str] = each(said, "notes", str)
+        counts = mapping(said, "losses", int)
+        self.losses: dict[str, int] = {kind: counts.get(kind, 0) for kind in _losses.KINDS}
+        self.devices: list[tuple[str, str, str, int]] = [
+            (
+                field(gpu, "host", str, self.host),
+                field(gpu, "uuid", str, ""),
+                field(gpu, "name", str, ""),
+                field(gpu, "nvml_index", int, -1, bits=32),
+            )
+            for gpu in each(said, "devices", dict)
+        ]
+
+
+class Source:
+    """The chunks of one writer."""
+
+    facts: Facts
+
+    def __init__(self, path: Path, number: int) -> None:
+        self.path = path
+        self.id = f"{number:016x}"
+        self.has_ended = False
+        #: The job's number for each of its names, and -1 for one that was lost.
+        self.name_ids = array("i")
+        self.offsets: dict[str, array[int]] = defaultdict(lambda: array("q"))
+        self.snapshots: dict[str, Chunk] = {}
+        self.last_work_ns = -1
+
+
+class Index:
+    """One pass over the files, which reads no rows."""
+
+    def __init__(self, paths: Iterable[Path]) -> None:
+        self.sources: dict[int, Source] = {}
+        self.names: dict[str, int] = {}
+        self.damage: dict[Path, set[int]] = defaultdict(set)
+        self.files: list[Path] = []
+        for path in paths:
+            if path.is_dir():
+                self._add_folder(path)
+            else:
+                self._add_file(path, is_in_folder=False)
+
+    @property
+    def damaged(self) -> int:
+        return sum(map(len, self.damage.values()))
+
+    @property
+    def notes(self) -> list[str]:
+        return [
+            f"{path} is cut off or damaged; its whole chunks were read." for path in self.damage
+        ]
+
+    def body(self, path: Path, file: BinaryIO, chunk: Chunk) -> bytes | None:
+        """None, and the damage noted, if it fails its checksum."""
+        body = chunks.body(file, chunk)
+        if body is None:
+            self.damage[path].add(chunk.offset)
+        return body
+
+    def _add_folder(self, folder: Path) -> None:
+        # A hidden file is a copying program's, such as the ._ files of macOS.
+        paths = [p for p in folder.iterdir() if p.suffix == chunks.SUFFIX and p.name[0] != "."]
+        if not paths:
+            raise FormatError(
+                f"{folder} holds no recording: it has no {chunks.SUFFIX} files. Give the folder "
+                "that `pynvmlx record` wrote."
+            )
+        for path in sorted(paths):
+            self._add_file(path, is_in_folder=True)
+
+    def _add_file(self, path: Path, *, is_in_folder: bool) -> None:
+        if path.exists() and not path.is_file():
+            raise FormatError(f"{path} is not a regular file. Save the recording to one first.")
+        with opened(path) as file:
+            if chunks.begins_as_recording(file) or (
+                path.suffix == chunks.SUFFIX and chunks.has_a_chunk_early(file)
+            ):
+                self.files.append(path)
+                self._scan(path, file)
+            elif is_in_folder:  # One lost file must not keep a job's others from opening.
+                self.damage[path].add(0)
+            else:
+                raise FormatError(
+                    f"it is {'not a pynvmlx recording' if path.stat().st_size else 'empty'}. "
+                    "Give a .pnx file, or the folder that `pynvmlx record` wrote"
+                )
+
+    def _scan(self, path: Path, file: BinaryIO) -> None:
+        said: dict[int, dict[str, Any]] = {}
+        offset = 0
+        for chunk in chunks.scan(file):
+            if chunk is None:
+                self.damage[path].add(offset)
+                continue
+            offset = chunk.offset
+            if chunk.source not in self.sources:
+                self.sources[chunk.source] = Source(path, chunk.source)
+                said[chunk.source] = {}
+            if chunk.source in said:  # Else an earlier file has it, and this one is a copy.
+                self._take(self.sources[chunk.source], said[chunk.source], file, chunk)
+        for number, facts in said.items():
+            source = self.sources[number]
+            source.facts = Facts(facts)
+            if source.facts.role == "file" and not source.has_ended:
+                self.damage[path].add(offset)
+
+    def _take(self, source: Source, said: dict[str, Any], file: BinaryIO, chunk: Chunk) -> None:
+        if chunk.kind == "end":
+            source.has_ended = True
+        elif chunk.kind in SNAPSHOTS:
+            source.snapshots[chunk.kind] = chunk
+        elif chunk.kind not in ("facts", "names"):
+            source.offsets[chunk.kind].append(chunk.offset)
+            if chunk.kind in _tables.WORK and chunk.last_ns != chunks.FOREVER:
+                source.last_work_ns = max(source.last_work_ns, chunk.last_ns)
+        elif (body := self.body(source.path, file, chunk)) is None:
+            pass
+        elif chunk.kind == "facts":
+            said.update(chunks.from_json(body))
+        else:
+            self._take_names(source, chunks.from_json(body))
+
+    def _take_names(self, source: Source, listed: dict[str, Any]) -> None:
+        first = field(listed, "first", int, 0)
+        if not 0 <= first <= _MOST_NAMES:
+            raise FormatError(f"its names claim to begin at number {first:,}")
+        source.name_ids.extend(array("i", [-1]) * (first - len(source.name_ids)))
+        ids = [self.names.setdefault(name, len(self.names)) for name in each(listed, "names", str)]
+        source.name_ids[first : first + len(ids)] = array("i", ids)

@@ -1,0 +1,59 @@
+"""Open recordings."""
+
+import operator
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, SupportsIndex
+
+from pynvmlx import _arguments
+from pynvmlx._formats.pnx.reader import Recording
+from pynvmlx._losses import LossReporter
+from pynvmlx._trace import Trace
+
+Location = str | os.PathLike[str]
+
+
+def _paths(path: Any) -> list[Path]:
+    is_several = isinstance(path, Iterable) and not isinstance(path, str | bytes)
+    paths = [_arguments.path(each) for each in (path if is_several else [path])]
+    if not paths:
+        raise ValueError("path is an empty list; name at least one recording")
+    return paths
+
+
+def _ranks(ranks: Any) -> set[int] | None:
+    if ranks is None:
+        return None
+    try:
+        return set(map(operator.index, ranks if isinstance(ranks, Iterable) else [ranks]))
+    except TypeError:
+        raise TypeError(f"ranks must be a number or several numbers, not {ranks!r}") from None
+
+
+def open_recording(path: Any, ranks: Any = None, start: Any = None, end: Any = None) -> Recording:
+    start_ns = None if start is None else _arguments.nanoseconds("start", start, allow_zero=True)
+    end_ns = None if end is None else _arguments.nanoseconds("end", end)
+    if start_ns is not None and end_ns is not None and end_ns <= start_ns:
+        raise ValueError(f"end must be later than start, but is {end!r} against {start!r}")
+    return Recording(_paths(path), _ranks(ranks), start_ns or None, end_ns)
+
+
+def load(
+    path: Location | Iterable[Location],
+    ranks: SupportsIndex | Iterable[SupportsIndex] | None = None,
+    start: float | None = None,
+    end: float | None = None,
+) -> Trace:
+    """Read a .pnx file, the folder of a recorded job, or a list of these as one job.
+
+    Args:
+        ranks: Read only the processes of these ranks.
+        start, end: Read only the rows that overlap this time, in seconds from the start of the
+            recording. Those rows are kept whole.
+
+    What is cut short or damaged gives a `LossWarning`, and is counted in `Trace.losses`.
+    """
+    tables = open_recording(path, ranks, start, end).whole()
+    LossReporter().report(tables.losses)
+    return Trace(tables)
