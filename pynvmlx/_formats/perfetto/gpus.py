@@ -1,0 +1,30 @@
+"""The groups of GPUs, and their samples as counters."""
+
+from pynvmlx._formats.perfetto.packets import Writer
+from pynvmlx._tables import Table
+
+# The core declares the metrics, but exporting must work without it. A test keeps the two alike.
+UNITS = {
+    **dict.fromkeys(["utilization_gpu", "utilization_memory"], "%"),
+    **dict.fromkeys(["memory_used", "memory_free", "memory_total"], "B"),
+    **dict.fromkeys(["power_draw", "power_draw_instant"], "W"),
+    **dict.fromkeys(["clocks_sm", "clocks_mem"], "MHz"),
+    **dict.fromkeys(["pcie_rx", "pcie_tx"], "B/s"),
+    "energy": "J",
+    "temperature_gpu": "°C",
+}
+
+
+def group(writer: Writer, parent: int, devices: Table, device: int, *, with_host: bool) -> int:
+    if not 0 <= device < len(devices):
+        return writer.group(parent, "Unknown GPU")
+    host, uuid, model, index = devices[["host", "uuid", "name", "nvml_index"]][device].tolist()
+    name = f"GPU {device}", model, host if with_host else ""
+    about = uuid, f"nvidia-smi's GPU {index}" if index >= 0 else ""
+    return writer.group(parent, ", ".join(filter(None, name)), ", ".join(filter(None, about)))
+
+
+def write_samples(writer: Writer, gpu: int, samples: Table) -> None:
+    for metric in samples.dtype.names or ():
+        if metric not in ("time_ns", "device"):
+            writer.counter(gpu, metric, UNITS.get(metric, ""), samples["time_ns"], samples[metric])

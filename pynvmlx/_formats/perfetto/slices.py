@@ -1,0 +1,115 @@
+"""Rows of the tables as the slices of one track."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from pynvmlx._formats.perfetto import lanes, wire
+from pynvmlx._formats.perfetto.fields import Annotation, Event, Interned
+from pynvmlx._formats.perfetto.flows import Flows
+from pynvmlx._formats.perfetto.packets import Words, Writer, batches
+from pynvmlx._formats.perfetto.wire import Column, Integers
+from pynvmlx._tables import LABELS, Table
+
+_NEVER = np.iinfo(np.int64).max
+
+#: The columns that become a slice's arguments, where its table has them.
+_ARGUMENTS = (
+    "grid_x grid_y grid_z block_x block_y block_z registers static_shared dynamic_shared "
+    "address bytes src_kind dst_kind memory_kind src_device dst_device "
+    "status correlation graph range_id id shown_from"
+)
+_LABELS = LABELS | {"shown_from": ["start", "launch", "end of recording"]}
+
+
+@dataclass
+class Slices:
+    """A table with `start_ns` and `end_ns`, of which each row is called `names[name_ids[row]]`."""
+
+    category: str
+    rows: Table
+    names: Words
+    name_ids: Integers
+    flows: Flows | None = None
+
+
+def _arguments(writer: Writer, rows: Table) -> Iterator[Column]:
+    for column in _ARGUMENTS.split():
+        if column not in (rows.dtype.names or ()):
+            continue
+        values, words = rows[column], _LABELS.get(column)
+        is_known = (values > 0) & (values <= len(words)) if words else values != -1
+        values = values[is_known]
+        if not len(values):
+            continue
+        field = Annotation.POINTER if column == "address" else Annotation.INTEGER
+        if words:
+            field = Annotation.STRING_ID
+            values = writer.intern_each(Interned.ANNOTATION_STRINGS, words, values - 1)
+        name = wire.integer(Annotation.NAME_ID, writer.intern(Interned.ANNOTATION_NAMES, column))
+        fields = wire.constant(name, len(values)), wire.integers(field, values)
+        yield from wire.only_in(is_known, wire.messages(Event.ANNOTATION, *fields))
+
+
+def _flow_ids(flows: Flows | None, picked: Integers) -> Iterator[Column]:
+    if flows:
+        counts = flows.counts[picked]
+        yield wire.fixed(Event.FLOW_IDS, wire.runs(flows.first_ids[picked], counts), counts)
+
+
+def _write_ends(writer: Writer, slices: Slices, picked: Integers, tracks: Integers) -> None:
+    ends = slices.rows["end_ns"][picked]
+    for batch in batches(np.flatnonzero(ends > slices.rows["start_ns"][picked])):
+        writer.events(
+            ends[batch],
+            wire.constant(wire.integer(Event.TYPE, Event.END), len(batch)),
+            wire.integers(Event.TRACK_UUID, tracks[batch]),
+        )
+
+
+def _write_begins(writer: Writer, slices: Slices, picked: Integers, tracks: Integers) -> None:
+    category = wire.integer(Event.CATEGORY_ID, writer.intern(Interned.CATEGORIES, slices.category))
+    for batch, own_tracks in zip(batches(picked), batches(tracks), strict=True):
+        rows = slices.rows[batch]
+        is_instant = _ends(rows["start_ns"], rows["end_ns"]) == rows["start_ns"]
+        names = writer.intern_each(Interned.EVENT_NAMES, slices.names, slices.name_ids[batch])
+        writer.events(
+            rows["start_ns"],
+            wire.integers(Event.TYPE, np.where(is_instant, Event.INSTANT, Event.BEGIN)),
+            wire.integers(Event.TRACK_UUID, own_tracks),
+            wire.constant(category, len(batch)),
+            wire.integers(Event.NAME_ID, names),
+            *_arguments(writer, rows),
+            *_flow_ids(slices.flows, batch),
+        )
+
+
+def _ends(starts: Integers, ends: Integers) -> Integers:
+    """A slice with no end keeps its lane for good, and none ends before it starts."""
+    return np.where(ends < 0, _NEVER, np.maximum(starts, ends))
+
+
+def write_track(
+    writer: Writer,
+    parent: int,
+    name: str,
+    contents: Sequence[tuple[Slices, Integers]],
+    *,
+    nests: bool = False,
+) -> None:
+    """A track of the picked rows. Of those that start together, the first table's go outside."""
+    starts = np.concatenate([slices.rows["start_ns"][picked] for slices, picked in contents])
+    ends = np.concatenate([slices.rows["end_ns"][picked] for slices, picked in contents])
+    ends = _ends(starts, ends)
+    picks = np.concatenate([picked for _, picked in contents])
+    tables = np.repeat(np.arange(len(contents)), [len(picked) for _, picked in contents])
+    order = np.lexsort((-ends, tables, starts))
+    lane = lanes.assign(starts[order], ends[order], nests=nests)
+    tracks = writer.lanes(parent, name, lane.max() + 1)[lane]
+    picks, tables = picks[order], tables[order]
+    # All ends go first, so that a slice has ended when another begins in the same nanosecond.
+    for write in _write_ends, _write_begins:
+        for table, (slices, _) in enumerate(contents):
+            write(writer, slices, picks[tables == table], tracks[tables == table])
+    writer.count += len(starts)
