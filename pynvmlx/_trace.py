@@ -95,8 +95,8 @@ class Trace:
         """The count of each kind of loss; all are 0 if the trace is whole."""
         return self._data.losses
 
-    def summary(self, by: Literal["kernel", "range", "api"] = "kernel") -> Table:
-        """A row for each name, with `name`, `count` and `total_ns` first, longest first."""
+    def summary(self, by: Literal["kernel", "range", "api", "process"] = "kernel") -> Table:
+        """A row for each name or process, longest first: `name`, `count`, `total_ns` and more."""
         return summaries.BY[_arguments.one_of("summary", by, summaries.BY)](self._data)
 
     def busy(self, hz: float = 1000) -> Table:

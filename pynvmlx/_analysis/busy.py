@@ -1,74 +1,140 @@
 """The share of time in which kernels ran."""
 
 import math
-import re
 
 import numpy as np
-from numpy.typing import NDArray
 
+from pynvmlx._analysis.grouping import NEVER, Integers, groups
+from pynvmlx._analysis.work import Communication, columns
 from pynvmlx._tables import WORK, Table, Tables
 
 _DTYPE = np.dtype([("time_ns", "i8"), ("device", "i8"), ("busy", "f8"), ("communication", "f8")])
 _MOST_ROWS = 2**26
-_COMMUNICATION = re.compile(r"(void )?nccl[A-Za-z]*Kernel")
 
-Times = NDArray[np.int64]
+Span = tuple[int, int]
 
 
-def covered_until(starts: Times, ends: Times, moments: Times) -> Times:
-    """For each moment, how much time before it lies in any of the spans, which start in order."""
+def union(starts: Integers, ends: Integers) -> tuple[Integers, Integers]:
+    """The same time, as spans that are in order and apart."""
+    if not (starts[1:] > ends[:-1]).all():  # On one stream they are so already.
+        # Which end belongs to which start makes no difference to the time that is covered.
+        starts, ends = np.sort(starts, kind="stable"), np.sort(ends, kind="stable")
+        is_edge = np.ones(len(starts) + 1, bool)
+        is_edge[1:-1] = starts[1:] > ends[:-1]
+        starts, ends = starts[is_edge[:-1]], ends[is_edge[1:]]
+    return starts, ends
+
+
+class Coverage:
+    """The length of the union of spans that come in batches."""
+
+    def __init__(self) -> None:
+        self.settled_ns = 0
+        self._parts: list[tuple[Integers, Integers]] = []
+        self._held = self._allowed = 0
+
+    def add(self, starts: Integers, ends: Integers, *, next_ns: int) -> None:
+        """No later span starts before `next_ns`, so the earlier ones need not be kept."""
+        self._parts.append((starts, ends))
+        self._held += len(starts)
+        if self._held > self._allowed:
+            self.settle(next_ns)
+
+    def settle(self, until_ns: int = NEVER) -> None:
+        if not self._parts:
+            return
+        sides = zip(*self._parts, strict=True)
+        starts, ends = union(*(np.concatenate(s) if len(s) > 1 else s[0] for s in sides))
+        over = np.searchsorted(ends, until_ns, side="right")
+        # A sum of times overflows, but the difference of two such sums is still exact.
+        self.settled_ns += int(np.subtract(ends[:over].sum(), starts[:over].sum()))
+        self._parts = [(starts[over:].copy(), ends[over:].copy())]
+        self._held = len(starts) - int(over)
+        self._allowed = 2 * self._held
+
+
+def host_spans(processes: Table) -> dict[str, Span]:
+    """From the start of each host's first process to the end of its last, by that host's clock."""
+    spans: dict[str, Span] = {}
+    for host, start, end in processes[["host", "start_ns", "end_ns"]].tolist():
+        if 0 <= start <= end:
+            first, last = spans.get(host, (start, end))
+            spans[host] = min(first, start), max(last, end)
+    return spans
+
+
+def _covered_until(starts: Integers, ends: Integers, moments: Integers) -> Integers:
+    """For each moment, how much time before it lies in any of the spans."""
     if len(starts) == 0:
         return np.zeros(len(moments), np.int64)
-    reach = np.maximum.accumulate(ends)
-    added = reach - np.maximum(starts, np.concatenate([starts[:1], reach[:-1]]))
+    starts, ends = union(starts, ends)
     last = np.searchsorted(starts, moments, side="right") - 1
-    covered = np.cumsum(added)[last] - np.maximum(reach[last] - moments, 0)
+    covered = np.cumsum(ends - starts)[last] - np.maximum(ends[last] - moments, 0)
     return np.where(last >= 0, covered, 0)
 
 
-def _known_until(tables: Tables, device: int) -> int:
-    """The earliest time at which an unfinished kernel may have begun on the device."""
-    kernels, unfinished = (tables.rows[name] for name in ("kernels", "unfinished"))
-    unfinished = unfinished[unfinished["device"] == device]
-    earliest = np.iinfo(np.int64).max
-    for stream in np.unique(unfinished["stream"]):
-        launched = unfinished["launch_ns"][unfinished["stream"] == stream].min()
-        ahead = kernels["end_ns"][(kernels["device"] == device) & (kernels["stream"] == stream)]
-        earliest = min(earliest, int(ahead.max(initial=launched)))
+def _known_until(kernels: Table, unfinished: Table) -> int:
+    """The earliest time at which one of a GPU's unfinished kernels may have begun."""
+    earliest = NEVER
+    for process, stream in set(unfinished[["process", "stream"]].tolist()):
+        queued, ahead = (
+            (rows["process"] == process) & (rows["stream"] == stream)
+            for rows in (unfinished, kernels)
+        )
+        launched = unfinished["launch_ns"][queued].min()
+        earliest = min(earliest, int(kernels["end_ns"][ahead].max(initial=launched)))
     return earliest
 
 
+def _clocks(tables: Tables, devices: list[int]) -> list[tuple[Span, list[int]]]:
+    """The GPUs that share a clock, and the time that the trace covers by it."""
+    whole = tables.start_ns, tables.end_ns
+    spans = host_spans(tables.rows["processes"])
+    if len(spans) < 2:
+        return [(whole, devices)]
+    hosts = dict(enumerate(tables.rows["devices"]["host"]))
+    on_host: dict[str, list[int]] = {}
+    for device in devices:
+        on_host.setdefault(hosts.get(device, ""), []).append(device)
+    return [(spans.get(host, whole), own) for host, own in on_host.items()]
+
+
 def timeline(tables: Tables, hz: float) -> Table:
-    kernels = tables.rows["kernels"]
-    used = [tables.rows[name]["device"] for name in (*WORK, "unfinished")]
-    devices = np.unique(np.concatenate(used))
-    if len(devices) == 0:
+    kernels, unfinished = tables.rows["kernels"], tables.rows["unfinished"]
+    starts, ends, name_ids, places = columns([kernels], "start_ns end_ns name_id device")
+    communicates = Communication(tables.names).among(name_ids)
+    others = np.concatenate([tables.rows[name]["device"] for name in (*WORK[1:], "unfinished")])
+    members = dict.fromkeys(np.unique(others).tolist(), slice(0)) | dict(groups(places))
+    if not members:
         return np.empty(0, _DTYPE)
-    first = int(kernels["start_ns"].min(initial=tables.start_ns))
-    length = max(int(kernels["end_ns"].max(initial=tables.end_ns)) - first, 1)
-    period = min(1e9 / hz, length)
-    count = math.ceil(round(length / period, 9))
-    if count * len(devices) > _MOST_ROWS:
-        raise ValueError(f"hz={hz:g} would give {count * len(devices):,} rows; choose a lower rate")
-    offsets = np.rint(np.arange(count) * period).astype(np.int64)
-    edges = first + np.append(offsets[offsets < length], length)
 
-    is_nccl = np.zeros(len(tables.names), bool)
-    for name_id in np.unique(kernels["name_id"]).tolist():
-        is_nccl[name_id] = _COMMUNICATION.match(tables.names[name_id]) is not None
-    communicates = is_nccl[kernels["name_id"]]
+    grids = []
+    for (first, last), devices in _clocks(tables, sorted(members)):
+        first = min(int(starts[members[device]].min(initial=first)) for device in devices)
+        last = max(int(ends[members[device]].max(initial=last)) for device in devices)
+        length = max(last - first, 1)
+        period = min(1e9 / hz, length)
+        grids.append((devices, first, length, period, math.ceil(round(length / period, 9))))
+    if (size := sum(len(devices) * count for devices, *_, count in grids)) > _MOST_ROWS:
+        raise ValueError(f"hz={hz:g} would give {size:,} rows; choose a lower rate")
 
-    rows = np.empty((len(edges) - 1, len(devices)), _DTYPE)
-    rows["time_ns"] = edges[:-1, None]
-    rows["device"] = devices
-    for place, device in enumerate(devices):
-        here = kernels["device"] == device
-        for column, chosen in (
-            ("busy", here & ~communicates),
-            ("communication", here & communicates),
-        ):
-            covered = covered_until(kernels["start_ns"][chosen], kernels["end_ns"][chosen], edges)
-            rows[column][:, place] = 100 * np.diff(covered) / np.diff(edges)
-        is_unknown = edges[1:] > _known_until(tables, device)
-        rows["busy"][is_unknown, place] = rows["communication"][is_unknown, place] = np.nan
-    return rows.reshape(-1)
+    parts = []
+    for devices, first, length, period, count in grids:
+        offsets = np.rint(np.arange(count) * period).astype(np.int64)
+        edges = first + np.append(offsets[offsets < length], length)
+        rows = np.empty((len(edges) - 1, len(devices)), _DTYPE)
+        rows["time_ns"] = edges[:-1, None]
+        rows["device"] = devices
+        for place, device in enumerate(devices):
+            here, hung = members[device], unfinished[unfinished["device"] == device]
+            is_known = edges[1:] <= (_known_until(kernels[here], hung) if len(hung) else NEVER)
+            is_nccl = communicates[here]
+            for column, chosen in ("busy", ~is_nccl), ("communication", is_nccl):
+                covered = _covered_until(starts[here][chosen], ends[here][chosen], edges)
+                percent = 100 * np.diff(covered) / np.diff(edges)
+                rows[column][:, place] = np.where(is_known, percent, np.nan)
+        parts.append(rows.reshape(-1))
+    if len(parts) == 1:
+        return parts[0]
+    every = np.concatenate(parts)
+    return every[np.lexsort((every["device"], every["time_ns"]))]

@@ -1,0 +1,102 @@
+"""Busy time, memory and energy by GPU, over all the processes that share one."""
+
+import collections
+
+import numpy as np
+
+from pynvmlx._analysis import samples
+from pynvmlx._analysis.busy import Coverage, host_spans
+from pynvmlx._analysis.grouping import NEVER, groups
+from pynvmlx._analysis.work import Work
+from pynvmlx._tables import Table, Tables, from_columns
+
+_FROM_SAMPLES = np.dtype(
+    [
+        ("peak_memory_bytes", "i8"),
+        ("energy_j", "f8"),
+        ("energy_source", "O"),
+        ("energy_covered_ns", "i8"),
+    ]
+)
+
+
+class GpuTotals:
+    """Give it the processes in `order`, so that it can let go of what no later one may overlap."""
+
+    def __init__(self, outline: Tables) -> None:
+        self._devices, processes = outline.rows["devices"], outline.rows["processes"]
+        hosts, starts = processes["host"].tolist(), processes["start_ns"].tolist()
+        self.order = sorted(range(len(processes)), key=lambda p: (hosts[p] or "", starts[p]))
+        #: When the next process of the same host starts.
+        self._next_ns = {
+            process: starts[after]
+            for process, after in zip(self.order, self.order[1:], strict=False)
+            if hosts[process] == hosts[after]
+        }
+        self._spans = host_spans(processes)
+        self._open: dict[tuple[int, bool], Coverage] = collections.defaultdict(Coverage)
+        #: Kernels, copies and memsets, finished or not.
+        self.launches = np.zeros(len(self._devices), np.int64)
+        self._times = np.zeros((len(self._devices), 2), np.int64)
+        self._sampled = np.array([(-1, *samples.Energy())] * len(self._devices), _FROM_SAMPLES)
+        self._statistics: list[tuple[int, str, int, float, float, float]] = []
+
+    def count(self, piece: Tables, work: Work) -> None:
+        for places in work.device, piece.rows["unfinished"]["device"]:
+            for device, members in groups(places):
+                if device >= 0:
+                    self.launches[device] += len(places[members])
+
+    def cover(self, process: int, work: Work) -> None:
+        next_ns = self._next_ns.get(process, NEVER)
+        for device, members in groups(work.device[work.kernels]):
+            if device < 0:
+                continue
+            starts, ends = work.start_ns[work.kernels][members], work.end_ns[work.kernels][members]
+            host = self._devices["host"][device]
+            first, last = self._spans.get(host, (NEVER, 0))
+            self._spans[host] = min(first, int(starts.min())), max(last, int(ends.max()))
+            is_nccl = work.communicates[members]
+            if is_nccl.any():
+                self._open[device, True].add(starts[is_nccl], ends[is_nccl], next_ns=next_ns)
+                starts, ends = starts[~is_nccl], ends[~is_nccl]
+            self._open[device, False].add(starts, ends, next_ns=next_ns)
+        if process not in self._next_ns:  # The last of its host.
+            for (device, communicates), coverage in self._open.items():
+                coverage.settle()
+                self._times[device, int(communicates)] += coverage.settled_ns
+            self._open.clear()
+
+    def add_samples(self, device: int, rows: Table) -> None:
+        statistics = list(samples.statistics(device, rows))
+        self._statistics += statistics
+        peaks = [
+            most for _, metric, count, *_, most in statistics if metric == "memory_used" and count
+        ]
+        self._sampled[device] = int(max(peaks, default=-1)), *samples.energy(rows)
+
+    def sample_table(self) -> Table:
+        return np.array(self._statistics, samples.STATISTICS)
+
+    def table(self) -> Table:
+        """A row for every GPU, in their order."""
+        devices = self._devices
+        spans = [self._spans.get(host, (0, -1)) for host in devices["host"]]
+        covered = np.array([last - first for first, last in spans], np.int64)
+        # If nothing was traced on its host, a GPU was not seen to be idle either.
+        busy, communication = np.where(covered < 0, -1, self._times.T)
+        percent = 100 / np.where(covered > 0, covered, np.nan)
+        return from_columns(
+            name=devices["name"],
+            device=np.arange(len(devices), dtype=np.int32),
+            host=devices["host"],
+            nvml_index=devices["nvml_index"],
+            uuid=devices["uuid"],
+            count=self.launches,
+            covered_ns=covered,
+            busy_ns=busy,
+            busy_percent=busy * percent,
+            communication_ns=communication,
+            communication_percent=communication * percent,
+            **{name: self._sampled[name] for name in _FROM_SAMPLES.names or ()},
+        )

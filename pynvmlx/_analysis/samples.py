@@ -1,0 +1,66 @@
+"""What one GPU's samples add up to."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from pynvmlx._tables import Table
+
+STATISTICS = np.dtype(
+    [
+        ("device", "i4"),
+        ("metric", "O"),
+        ("count", "i8"),
+        *((n, "f8") for n in ("mean", "min", "max")),
+    ]
+)
+
+#: The truest first: `power_draw` is a mean over the second before.
+_ENERGY_SOURCES = ("energy", "power_draw_instant", "power_draw")
+# Between two samples, a gap is long if it is several usual periods and more than a hiccup.
+_GAP_PERIODS, _HICCUP_NS = 5, 10**9
+_SLOWEST_PERIOD_NS = 60 * 10**9
+
+
+class Energy(NamedTuple):
+    joules: float = np.nan
+    source: str | None = None
+    #: The time that the joules account for.
+    covered_ns: int = -1
+
+
+def metrics_of(samples: Table) -> tuple[str, ...]:
+    return tuple(name for name in samples.dtype.names or () if name not in ("time_ns", "device"))
+
+
+def statistics(device: int, samples: Table) -> Iterator[tuple[int, str, int, float, float, float]]:
+    """The rows of `STATISTICS`."""
+    for metric in metrics_of(samples) if len(samples) else ():
+        values = samples[metric][np.isfinite(samples[metric])]
+        if len(values):
+            yield device, metric, len(values), values.mean(), values.min(), values.max()
+        else:
+            yield device, metric, 0, np.nan, np.nan, np.nan
+
+
+def energy(samples: Table) -> Energy:
+    for source in _ENERGY_SOURCES:
+        if source not in metrics_of(samples) or len(samples) < 2:
+            continue
+        times, values = samples["time_ns"], samples[source]
+        values = np.where(np.isfinite(values), values, np.nan)
+        if source == "energy":
+            # The GPU counts on through a gap. The count starts again when another rank takes over.
+            times, values = times[~np.isnan(values)], values[~np.isnan(values)]
+            steps, joules = np.diff(times), np.diff(values)
+            counts = joules >= 0
+        else:
+            steps = np.diff(times)
+            joules = (values[1:] + values[:-1]) / 2 * steps / 1e9
+            period = min(float(np.median(steps)), _SLOWEST_PERIOD_NS)
+            counts = ~np.isnan(joules) & (steps <= max(_GAP_PERIODS * period, _HICCUP_NS))
+        # A GPU always draws power, so a sum of 0 only says that the counter was not yet renewed.
+        if (total := float(joules[counts].sum())) > 0:
+            return Energy(total, source, int(steps[counts].sum()))
+    return Energy()

@@ -1,0 +1,61 @@
+"""Kernels, copies and memsets as plain columns, which is what the sums are made from."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pynvmlx._tables import WORK, Names, Table, Tables
+
+_COMMUNICATION = re.compile(r"(void )?nccl[A-Za-z]*Kernel")
+_BLOCK_ROWS = 4096
+
+
+def columns(tables: Sequence[Table], names: str) -> list[NDArray[Any]]:
+    """Contiguous copies of the named columns, with the tables end to end.
+
+    Rows are wide, so copying one column reads the whole table from memory. A block at a time, the
+    other columns come from the cache.
+    """
+    size = sum(map(len, tables))
+    copies = {name: np.empty(size, tables[0].dtype[name]) for name in names.split()}
+    done = 0
+    for table in tables:
+        for start in range(0, len(table), _BLOCK_ROWS):
+            block = table[start : start + _BLOCK_ROWS]
+            for name, copy in copies.items():
+                copy[done : done + len(block)] = block[name]
+            done += len(block)
+    return list(copies.values())
+
+
+class Communication:
+    """Tells NCCL's kernels from the rest. It looks at a name once, and only if a kernel has it."""
+
+    def __init__(self, names: Names) -> None:
+        self._names = names
+        self._answers = np.full(len(names), -1, np.int8)
+
+    def among(self, name_ids: NDArray[Any]) -> NDArray[np.bool_]:
+        found = np.zeros(len(name_ids), bool)
+        for start in range(0, len(name_ids), 16 * _BLOCK_ROWS):
+            block = name_ids[start : start + 16 * _BLOCK_ROWS]
+            for name_id in np.unique(block[self._answers[block] < 0]).tolist():
+                self._answers[name_id] = _COMMUNICATION.match(self._names[name_id]) is not None
+            found[start : start + len(block)] = self._answers[block]
+        return found
+
+
+class Work:
+    """The kernels come first in each column; `name_id` and `communicates` are of them alone."""
+
+    def __init__(self, tables: Tables, communication: Communication) -> None:
+        self.start_ns, self.end_ns, self.launch_ns, self.range_id, self.device = columns(
+            [tables.rows[name] for name in WORK], "start_ns end_ns launch_ns range_id device"
+        )
+        self.duration_ns = self.end_ns - self.start_ns
+        self.name_id = np.ascontiguousarray(tables.rows["kernels"]["name_id"])
+        self.communicates = communication.among(self.name_id)
+        self.kernels, self.copies = slice(len(self.name_id)), slice(len(self.name_id), None)
