@@ -6,19 +6,10 @@ import statistics
 
 import numpy as np
 import pytest
+from support import jobs
+from support.jobs import EPOCH, NAMES, table
 
 from pynvmlx import Trace, _tables
-
-EPOCH = 1_800_000_000 * 10**9  # Too large for a float to hold to the nanosecond.
-NAMES = ["a", "b", "c", "ncclDevKernel_AllReduce(ncclDevComm*)"]
-
-
-def table(name, rows):
-    result = np.full(len(rows), -1, _tables.DTYPES[name])
-    for place, row in zip(result, rows, strict=True):
-        for column, value in row.items():
-            place[column] = value
-    return result
 
 
 def make_trace(kernels, ranges=(), length=1000):
@@ -126,6 +117,19 @@ def test_busy_is_nan_from_where_an_unfinished_kernel_may_have_run():
     t = make_trace([place | {"start_ns": EPOCH, "end_ns": EPOCH + 600}])
     t._data.rows["unfinished"] = table("unfinished", [place | {"launch_ns": EPOCH + 5}])
     np.testing.assert_equal(t.busy(hz=4e6)["busy"], [100, 100, np.nan, np.nan])
+
+
+def test_unfinished_kernel_does_not_wait_behind_another_process_stream():
+    rows = [jobs.kernel(0, 600, stream=7, process=0)]
+    hung = [{"device": 0, "stream": 7, "process": 1, "launch_ns": EPOCH + 300}]
+    tables = jobs.job(kernels=rows, unfinished=hung, processes=[jobs.process(n) for n in (0, 1)])
+    np.testing.assert_equal(Trace(tables).busy(hz=4e6)["busy"], [100, np.nan, np.nan, np.nan])
+
+
+def test_ranges_that_are_each_others_parents_end_the_climb():
+    ranges = [jobs.span(0, 50, id=n, parent=1 - n, name_id=n) for n in (0, 1)]
+    t = Trace(jobs.job(ranges=ranges, kernels=[jobs.kernel(range_id=1, launch_ns=EPOCH)]))
+    assert t.summary("range")["total_ns"].tolist() == [10, 10]
 
 
 def test_to_pandas_adds_names_and_durations():

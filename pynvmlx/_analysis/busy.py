@@ -57,7 +57,7 @@ def host_spans(processes: Table) -> dict[str, Span]:
     """From the start of each host's first process to the end of its last, by that host's clock."""
     spans: dict[str, Span] = {}
     for host, start, end in processes[["host", "start_ns", "end_ns"]].tolist():
-        if 0 <= start <= end:
+        if 0 <= start < end:
             first, last = spans.get(host, (start, end))
             spans[host] = min(first, start), max(last, end)
     return spans

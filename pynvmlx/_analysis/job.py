@@ -169,7 +169,7 @@ def summarise(pieces: Pieces, by: str | None = None) -> JobSummary:
     return JobSummary(
         job=pieces.outline.job,
         processes=len(processes),
-        hosts=len({*processes["host"], *devices["host"]}),
+        hosts=len(set((processes if len(processes) else devices)["host"])),
         gpus=len(devices),
         gpus_used=int(np.count_nonzero(totals.gpus.launches)),
         launches=totals.launches,

@@ -22,8 +22,10 @@ class ProcessTotals:
 
     def table(self, **more: NDArray[Any]) -> Table:
         """A row for every process, in their order."""
-        count, computing, communication, copies = self._sums
         processes = self._processes
+        # One that covers no time was not traced, so it was not seen to be idle either.
+        is_known = (self._sums[0] > 0) | (processes["start_ns"] < processes["end_ns"])
+        count, computing, communication, copies = np.where(is_known, self._sums, -1)
         created, cuda = processes["created_ns"], processes["cuda_ns"]
         names = [
             f"rank {rank}" if rank >= 0 else f"process {process}"
@@ -32,7 +34,7 @@ class ProcessTotals:
         return from_columns(
             name=name_array(names),
             count=count,
-            total_ns=computing + communication + copies,
+            total_ns=np.where(is_known, computing + communication + copies, -1),
             process=np.arange(len(processes), dtype=np.int32),
             rank=processes["rank"],
             computing_ns=computing,
