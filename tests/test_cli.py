@@ -7,7 +7,8 @@ from support import children
 
 import pynvmlx
 from pynvmlx._demo import recording
-from pynvmlx._report.terminal import print_summary
+from pynvmlx._pieces import InMemory
+from pynvmlx._report.terminal import print_report
 
 
 def test_doctor_finds_that_everything_works():
@@ -89,6 +90,6 @@ def test_names_stay_text_and_fit_the_terminal():
     t = recording.load()
     t.names[t.kernels["name_id"][0]] = "[bold]\x1b[2J\n:smile:" + "x" * 500
     output = io.StringIO()
-    print_summary(t, Console(file=output, width=90))
+    print_report(InMemory(t._data), Console(file=output, width=90))
     assert "[bold]\\x1b[2J\\n:smile:xxx" in output.getvalue()
     assert max(map(len, output.getvalue().splitlines())) <= 90

@@ -7,7 +7,8 @@ from rich.console import Console
 
 import pynvmlx
 from pynvmlx._demo import recording, workload
-from pynvmlx._report.terminal import print_summary
+from pynvmlx._pieces import InMemory
+from pynvmlx._report.terminal import print_report
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -24,5 +25,5 @@ def run(arguments: argparse.Namespace) -> int:
     else:
         print("Sampling at 1 kHz and tracing a small workload on GPU 0.\n", file=sys.stderr)
         trace = workload.record(driver)
-    print_summary(trace, Console(highlight=False))
+    print_report(InMemory(trace._data), Console(highlight=False))
     return 0

@@ -1,110 +1,78 @@
-"""A trace as tables on a terminal."""
+"""A job as tables on a terminal, or in a batch job's log."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator
 
-import numpy as np
+from rich.cells import cell_len
 from rich.console import Console
-from rich.table import Table as Grid
+from rich.segment import Segment, Segments
+from rich.style import Style
 from rich.text import Text
 
-from pynvmlx import _losses, _tables
-from pynvmlx._trace import Trace
+from pynvmlx._analysis.job import JobSummary, summarise
+from pynvmlx._pieces import Pieces
+from pynvmlx._report import prose
+from pynvmlx._report.layout import Line, Page
+from pynvmlx._report.sections import sections
+from pynvmlx._report.spelling import printable
 
-_MOST_ROWS = 15
-
-# The metric, what to call it, its unit, and how many of the column's units make one.
-_SHOWN_METRICS = (
-    ("utilization_gpu", "GPU utilization", "%", 1),
-    ("utilization_memory", "Memory utilization", "%", 1),
-    ("memory_used", "Memory used", "MiB", 2**20),
-    ("power_draw_instant", "Power", "W", 1),
-    ("temperature_gpu", "Temperature", "C", 1),
-    ("clocks_sm", "SM clock", "MHz", 1),
-)
+_USUAL_ROWS = 15
+_LOG_WIDTH = 160
+_NONE_OF = {
+    "kernel": "No kernel that finished was recorded.",
+    "copy": "No copies or memsets were recorded.",
+    "api": "No API calls were recorded. `pynvmlx record --api` records them.",
+    "range": "No ranges were recorded. pynvmlx.annotate and NVTX make them.",
+    "process": "No process was recorded.",
+    "device": "No GPU was recorded.",
+}
 
 
 def as_text(name: str) -> Text:
     """Neither rich's markup nor a terminal's escapes mean anything in it."""
-    return Text("".join(c if c.isprintable() else ascii(c)[1:-1] for c in name))
+    return Text(printable(name))
 
 
-def duration(nanoseconds: float) -> str:
-    for unit, size in ("s", 1e9), ("ms", 1e6), ("us", 1e3):
-        if nanoseconds >= size:
-            return f"{nanoseconds / size:.2f} {unit}"
-    return f"{nanoseconds:.0f} ns"
+def _width(console: Console) -> int:
+    """For a file rich takes 80, or another stream's width, unless COLUMNS or its caller chose."""
+    is_chosen = getattr(console, "_width", None)
+    return console.width if is_chosen or (console.is_terminal and console.width) else _LOG_WIDTH
 
 
-def _print_table(
-    console: Console, headers: Sequence[str], rows: Iterable[Sequence[str]], *, title: str
+def _listed(page: Page, heading: str, items: list[str]) -> list[Line]:
+    lines = [line for item in items for line in page.paragraph(item, bullet="- ")]
+    return page.paragraph(heading, "bold") + lines
+
+
+def _blocks(
+    summary: JobSummary, page: Page, by: str | None, top: int | None
+) -> Iterator[list[Line]]:
+    if by is None:
+        yield [line for sentence in prose.head(summary) for line in page.paragraph(sentence)]
+    if not summary.launches:
+        yield _listed(page, *prose.why_no_work(summary))
+    tables = [list(page.table(section)) for section in sections(summary, top)]
+    yield from tables
+    if by and summary.launches and not tables:
+        yield page.paragraph(_NONE_OF[by])
+    losses = prose.losses(summary)
+    yield _listed(page, "Losses:", losses) if losses else page.paragraph("Losses: none")
+    if summary.notes:
+        yield _listed(page, "Notes:", summary.notes)
+
+
+def print_report(
+    pieces: Pieces, console: Console, *, by: str | None = None, top: int | None = None
 ) -> None:
-    """Numbers first and whole; the name last, cut to fit."""
-    rows = list(rows)
-    if not rows:
-        return
-    grid = Grid(box=None, pad_edge=False, header_style="dim")
-    widths = [max(len(row[i]) for row in [headers, *rows]) for i in range(len(headers) - 1)]
-    for header in headers[:-1]:
-        grid.add_column(header, justify="right", no_wrap=True)
-    room = max(console.width - sum(widths) - 2 * len(widths), 8)
-    grid.add_column(headers[-1], no_wrap=True, overflow="ellipsis", max_width=room)
-    for row in rows[:_MOST_ROWS]:
-        grid.add_row(*map(as_text, row))
-    console.print(Text(f"\n{title}", style="bold"), grid, sep="\n")
-    if len(rows) > _MOST_ROWS:
-        console.print(f"and {len(rows) - _MOST_ROWS:,} more")
-
-
-def _kernel_rows(trace: Trace) -> Iterable[Sequence[str]]:
-    for row in trace.summary("kernel"):
-        times = [duration(row[f"{key}_ns"]) for key in ("median", "min", "max")]
-        total = duration(row["total_ns"])
-        yield f"{row['share']:.1f}%", total, f"{row['count']:,}", *times, row["name"]
-
-
-def _copy_rows(trace: Trace) -> Iterable[Sequence[str]]:
-    words = dict(enumerate(_tables.LABELS["direction"], 1))
-    for direction in np.unique(trace.memcpys["direction"]):
-        copies = trace.memcpys[trace.memcpys["direction"] == direction]
-        total, size = (copies["end_ns"] - copies["start_ns"]).sum(), copies["bytes"].sum()
-        rate = f"{size / total:.1f} GB/s" if total else "n/a"
-        name = words.get(direction, "unknown").replace("_", " ")
-        yield duration(total), f"{len(copies):,}", f"{size / 2**20:,.1f} MiB", rate, name
-
-
-def _range_rows(trace: Trace) -> Iterable[Sequence[str]]:
-    for row in trace.summary("range"):
-        counts = f"{row['count']:,}", f"{row['launches']:,}"
-        yield duration(row["total_ns"]), duration(row["wall_ns"]), *counts, row["name"]
-
-
-def _sample_rows(trace: Trace) -> Iterable[Sequence[str]]:
-    for device in np.unique(trace.samples["device"]):
-        samples = trace.samples[trace.samples["device"] == device]
-        for metric, name, unit, size in _SHOWN_METRICS:
-            if metric not in (samples.dtype.names or ()):
-                continue
-            values = samples[metric][~np.isnan(samples[metric])] / size
-            figures = (values.mean(), values.min(), values.max()) if len(values) else ()
-            cells = [f"{figure:,.0f} {unit}" for figure in figures] or ["n/a"] * 3
-            yield str(device), *cells, name
-
-
-def print_summary(trace: Trace, console: Console) -> None:
-    whole = trace.busy(hz=1e-9)  # One interval, as long as the trace.
-    for row in whole:
-        name = trace.devices["name"][row["device"]]
-        console.print(
-            as_text(f"GPU {row['device']}, {name}: kernels ran {row['busy']:.1f}% of the time")
-        )
-    kernel_headers = "Share", "Total", "Calls", "Median", "Least", "Most", "Name"
-    _print_table(console, kernel_headers, _kernel_rows(trace), title="Kernels")
-    copy_headers = "Total", "Calls", "Size", "Rate", "Direction"
-    _print_table(console, copy_headers, _copy_rows(trace), title="Copies")
-    range_headers = "GPU time", "Wall time", "Count", "Launches", "Name"
-    _print_table(console, range_headers, _range_rows(trace), title="Ranges")
-    sample_headers = "GPU", "Mean", "Least", "Most", "Metric"
-    title = f"Samples ({len(trace.samples):,})"
-    _print_table(console, sample_headers, _sample_rows(trace), title=title)
-    losses = [_losses.describe(kind, count) for kind, count in trace.losses.items() if count]
-    console.print("\nLosses: " + ("; ".join(losses) or "none"))
+    """Every table with its first rows, or the one that `by` names with all of them."""
+    page = Page(_width(console), console.encoding, cell_len)
+    rows = _USUAL_ROWS if top is None and by is None else top
+    segments: list[Segment] = []
+    for block in filter(None, _blocks(summarise(pieces, by), page, by, rows)):
+        segments += [Segment.line()] * bool(segments)
+        for text, style in block:
+            segments += Segment(text, Style.parse(style) if style else None), Segment.line()
+    # If rich wrote it, a closed pipe would end the process with a status of rich's choosing.
+    with console.capture() as captured:
+        console.print(Segments(segments), crop=False, end="")
+    console.file.write(captured.get())
+    console.file.flush()

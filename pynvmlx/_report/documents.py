@@ -1,0 +1,66 @@
+"""A report for programs: JSON and CSV. Their keys are public, and docs/report.md lists them."""
+
+import csv
+import json
+import math
+from collections.abc import Iterator
+from typing import IO, Any
+
+from pynvmlx._analysis.job import JobSummary
+from pynvmlx._report.spelling import printable
+from pynvmlx._tables import Table
+
+_FORMULA_STARTS = ("=", "+", "-", "@")
+
+
+def _known(value: Any) -> Any:
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    return None if value == -1 else value
+
+
+def _rows(table: Table) -> Iterator[list[Any]]:
+    return ([_known(value) for value in row] for row in table.tolist())
+
+
+def _job(summary: JobSummary) -> dict[str, Any]:
+    job = summary.job
+    status = job.status if job else None
+    return {
+        "command": job.command if job else None,
+        "exit_status": status if status is not None and status >= 0 else None,
+        "signal": -status if status is not None and status < 0 else None,
+        "wall_ns": _known(job.wall_ns) if job else None,
+        "is_partial": job.is_partial if job else False,
+        "processes": summary.processes,
+        "hosts": summary.hosts,
+        "gpus": summary.gpus,
+        "gpus_used": summary.gpus_used,
+        "launches": summary.launches,
+        "energy_j": _known(summary.energy_j()),
+    }
+
+
+def write_json(summary: JobSummary, file: IO[str], top: int | None = None) -> None:
+    document: dict[str, Any] = {"job": _job(summary)} if len(summary.tables) > 1 else {}
+    for name, table in summary.tables.items():
+        rows = _rows(table if name == "samples" else table[:top])
+        document[name] = [dict(zip(table.dtype.names or (), row, strict=True)) for row in rows]
+    document |= {"losses": summary.losses, "notes": summary.notes}
+    file.write(json.dumps(document, indent=2, allow_nan=False) + "\n")
+
+
+def _cell(value: Any, encoding: str) -> Any:
+    if isinstance(value, bool):
+        return json.dumps(value)
+    if not isinstance(value, str):
+        return value
+    text = printable(value, encoding)  # A leading tab or CR is now an escape, so no formula.
+    return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) else text
+
+
+def write_csv(table: Table, file: IO[str]) -> None:
+    writer = csv.writer(file, lineterminator="\n")
+    writer.writerow(table.dtype.names or ())
+    encoding = getattr(file, "encoding", None) or "utf-8"
+    writer.writerows([_cell(value, encoding) for value in row] for row in _rows(table))

@@ -1,0 +1,72 @@
+"""What a report says in sentences."""
+
+import signal
+from collections.abc import Iterator
+
+import numpy as np
+
+from pynvmlx import _losses
+from pynvmlx._analysis.job import JobSummary
+from pynvmlx._report.spelling import counted, duration
+from pynvmlx._tables import Job
+
+_LONGEST_COMMAND = 300
+
+
+def _ending(job: Job) -> str:
+    after = f" after {duration(job.wall_ns)}" if job.wall_ns >= 0 else ""
+    if job.status is None:
+        return "Its end was not recorded: it still runs, or the recorder was killed with it."
+    if job.status >= 0:
+        return f"It exited with status {job.status}{after}."
+    known = {each.value: f" ({each.name})" for each in signal.Signals}
+    return f"It was ended by signal {-job.status}{known.get(-job.status, '')}{after}."
+
+
+def _before_cuda(summary: JobSummary) -> Iterator[str]:
+    times = summary.tables["processes"]["before_cuda_ns"]
+    if len(times := np.sort(times[times >= 0])):
+        span = " to ".join(dict.fromkeys(map(duration, times[[0, -1]].tolist())))
+        whose = "the process" if summary.processes == 1 else "a process"
+        yield f"CUDA started {span} after {whose} began."
+
+
+def head(summary: JobSummary) -> Iterator[str]:
+    if job := summary.job:
+        if job.command:
+            more = "..." if len(job.command) > _LONGEST_COMMAND else ""
+            yield f"Command: {job.command[:_LONGEST_COMMAND]}{more}"
+        yield _ending(job)
+        if job.is_partial:
+            yield "Only the part that --delay and --duration chose was recorded."
+    if summary.processes:
+        gpus = counted(summary.gpus, "GPU")
+        if summary.gpus_used < summary.gpus:
+            gpus = f"{summary.gpus_used:,} of {gpus}"
+        who = counted(summary.processes, "process", "processes")
+        yield f"{who} on {counted(summary.hosts, 'host')} used {gpus}."
+    yield from _before_cuda(summary)
+
+
+def why_no_work(summary: JobSummary) -> tuple[str, list[str]]:
+    """A sentence, and the likely causes."""
+    is_partial = summary.job is not None and summary.job.is_partial
+    causes = ["--delay was longer than the job, or the part chosen held no work."] * is_partial
+    if any(summary.losses[kind] for kind in ("untraced", "cut_short", "unwritten", "damaged")):
+        causes.append("Its work is among the losses below.")
+    causes.append("It ran on the CPU, as a framework's CPU-only build does.")
+    if summary.processes:
+        causes.append("Its work lies outside the time or the ranks that were chosen.")
+        what = "The program launched nothing on a GPU while it was recorded."
+    else:
+        what = "The program never touched a GPU, as far as the recording shows."
+    causes += [
+        "CUDA_VISIBLE_DEVICES hid the GPUs, or the job was given none.",
+        "Its ranks ran on other hosts, and were not started through `pynvmlx record`.",
+        "sudo or a container cleared the environment, through which `record` follows it.",
+    ]
+    return f"{what} Possible causes:", causes
+
+
+def losses(summary: JobSummary) -> list[str]:
+    return [f"{_losses.describe(kind, count)}." for kind, count in summary.losses.items() if count]

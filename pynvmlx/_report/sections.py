@@ -1,0 +1,239 @@
+"""The tables of the terminal report, as cells of text."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from pynvmlx._analysis.job import JobSummary
+from pynvmlx._report import names, spelling
+from pynvmlx._report.layout import Section
+from pynvmlx._report.spelling import MISSING, counted, duration, number, percent
+from pynvmlx._tables import Table
+
+#: A header, the column of the summary's table, and how to spell its values.
+Column = tuple[str, str, Callable[[Any], str]]
+
+_STATISTICS: tuple[Column, ...] = (
+    ("Share", "share", percent),
+    ("Total", "total_ns", duration),
+    ("Calls", "count", number),
+    ("Mean", "mean_ns", duration),
+    ("Median", "median_ns", duration),
+    ("Least", "min_ns", duration),
+    ("Most", "max_ns", duration),
+)
+_NAME: Column = "Name", "name", str
+_MOST_NAMED = 8
+
+# The metric, what to call it, its unit, and how many of the column's units make one.
+_SHOWN_METRICS = (
+    ("utilization_gpu", "GPU utilization", "%", 1),
+    ("utilization_memory", "Memory utilization", "%", 1),
+    ("memory_used", "Memory used", "MiB", 2**20),
+    ("power_draw_instant", "Power", "W", 1),
+    ("temperature_gpu", "Temperature", "C", 1),
+    ("clocks_sm", "SM clock", "MHz", 1),
+)
+_ENERGY_SOURCES = {
+    "energy": "from the GPU's own counter",
+    "power_draw_instant": "integrated from power_draw_instant",
+    "power_draw": "integrated from power_draw",
+}
+
+
+def _cells(rows: Table, columns: Sequence[Column]) -> list[Sequence[str]]:
+    return list(zip(*(map(spell, rows[key].tolist()) for _, key, spell in columns), strict=True))
+
+
+def _section(title: str, rows: Table, columns: Sequence[Column], top: int | None) -> Section:
+    section = Section(title, [header for header, *_ in columns], _cells(rows[:top], columns))
+    if rest := len(rows) - len(section.rows):
+        shares = "share" in (rows.dtype.names or ())
+        share = f", with {percent(np.nansum(rows['share'][top:]))} of the time" if shares else ""
+        section.remarks.append(f"And {rest:,} more{share}.")
+    return section
+
+
+def _in_own_order(rows: Table, column: str, top: int | None) -> Table:
+    """Where none is left out, ranks and GPUs are easier to find by their numbers."""
+    return rows if top is not None and len(rows) > top else rows[np.argsort(rows[column])]
+
+
+def _kernels(summary: JobSummary, top: int | None) -> Section:
+    section = _section("Kernels", summary.tables["kernels"], [*_STATISTICS, _NAME], top)
+    section.forms_of = names.cpp_forms
+    return section
+
+
+def _copies(summary: JobSummary, top: int | None) -> Section:
+    columns: list[Column] = [
+        *_STATISTICS,
+        ("Size", "bytes", spelling.size),
+        ("Rate", "bytes_per_s", spelling.rate),
+        ("Kind", "name", lambda name: name.replace("_", " ")),
+    ]
+    section = _section("Copies and memsets", summary.tables["copies"], columns, top)
+    longest = max(len(row[-1]) for row in section.rows)
+    # The padding makes them all turn into nvprof's HtoD and DtoH at the same width.
+    section.forms_of = lambda kind: [
+        kind.ljust(longest),
+        re.sub(r"(\w)\w* to (\w)\w*", lambda ends: f"{ends[1].upper()}to{ends[2].upper()}", kind),
+    ]
+    return section
+
+
+def _api(summary: JobSummary, top: int | None) -> Section:
+    title = "API calls (a runtime call includes the driver calls that it makes)"
+    return _section(title, summary.tables["api"], [*_STATISTICS, _NAME], top)
+
+
+def _ranges(summary: JobSummary, top: int | None) -> Section:
+    rows = summary.tables["ranges"]
+    columns = [*_STATISTICS, ("GPU time", "gpu_ns", duration), _NAME]
+    title = "Ranges (time on the host, and the GPU time of what they launched)"
+    section = _section(title, rows, columns, top)
+    if unended := int(rows["unended"].sum()):
+        section.remarks.append(f"{counted(unended, 'range')} did not end: only GPU time counts.")
+    return section
+
+
+def _energy_remarks(summary: JobSummary, shown: Table) -> Iterator[str]:
+    known = shown[shown["energy_j"] >= 0]
+    if len(known) == 0:
+        return
+    sources = dict.fromkeys(known["energy_source"])
+    yield f"Energy is {', or '.join(_ENERGY_SOURCES[source] for source in sources)}."
+    if summary.gpus_used > 1:
+        total = spelling.energy(summary.energy_j())
+        yield f"The {summary.gpus_used:,} GPUs that had work took {total}."
+    if partial := np.count_nonzero(known["energy_covered_ns"] < 0.9 * known["covered_ns"]):
+        yield f"On {counted(int(partial), 'GPU')} its samples cover less than 90% of the time."
+
+
+def _devices(summary: JobSummary, top: int | None, *, with_idle: bool) -> Section:
+    rows = summary.tables["devices"].copy()
+    if not with_idle and summary.gpus_used:
+        rows = rows[rows["count"] > 0]
+    if summary.hosts > 1:
+        rows["name"] = [
+            f"{host}{f':{index}' if index >= 0 else ''} {name}"
+            for host, index, name in rows[["host", "nvml_index", "name"]].tolist()
+        ]
+    columns: list[Column] = [
+        ("GPU", "device", str),
+        ("Busy", "busy_ns", duration),
+        ("Busy %", "busy_percent", percent),
+        ("Comm.", "communication_ns", duration),
+        ("Peak memory", "peak_memory_bytes", spelling.size),
+        ("Energy", "energy_j", spelling.energy),
+        _NAME,
+    ]
+    section = _section("GPUs", _in_own_order(rows, "device", top), columns, top)
+    section.forms_of = lambda name: [name, name.replace("NVIDIA ", "")]
+    section.is_name_minor = True
+    if len(section.rows) < len(rows):
+        section.title += f", the {top:,} busiest of {len(rows):,}"
+        _add_spread(section, rows, columns, "GPUs")
+    remarks = ["Comm. is NCCL's kernels, which are not counted as busy."]
+    remarks *= bool((rows["communication_ns"] > 0).any())
+    if (rows["peak_memory_bytes"] >= 0).any():
+        remarks.append("Memory and energy are the whole GPU's.")
+    section.remarks.append(" ".join([*remarks, *_energy_remarks(summary, rows)]))
+    return section
+
+
+def _add_spread(section: Section, rows: Table, columns: Sequence[Column], noun: str) -> None:
+    """Rows for the least, mean and most of each figure, over the rows that are left out too."""
+    section.remarks.clear()
+    rows = rows[rows["count"] > 0]
+    if len(rows) < 2:
+        return
+    known = [(spell, rows[key][rows[key] >= 0]) for _, key, spell in columns[1:-1]]
+    for label, reduce in ("least", np.min), ("mean", np.mean), ("most", np.max):
+        cells = [spell(reduce(values) if len(values) else -1) for spell, values in known]
+        section.rows.append([label, *cells, f"of {len(rows):,} {noun}"])
+
+
+def _process_name(row: Any, summary: JobSummary) -> str:
+    host = row["host"] if summary.hosts > 1 else None
+    pid = f"pid {row['pid']}" if row["pid"] >= 0 else None
+    command = row["command"] if row["rank"] < 0 else None
+    state = None if row["ended_cleanly"] else "CUT SHORT"
+    return " ".join(filter(None, [state, host, pid, command]))
+
+
+def _cut_short(rows: Table) -> Iterator[str]:
+    if len(rows := rows[~rows["ended_cleanly"]]):
+        named = rows["name"][np.argsort(rows["process"])][:_MOST_NAMED]
+        more = f" and {len(rows) - len(named):,} more" if len(rows) > len(named) else ""
+        yield f"Cut short: {', '.join(named)}{more}."
+
+
+def _processes(summary: JobSummary, top: int | None) -> Section:
+    rows = _in_own_order(summary.tables["processes"], "process", top).copy()
+    rows["name"] = [_process_name(row, summary) for row in rows]
+    columns: list[Column] = [
+        ("Rank", "rank", lambda rank: str(rank) if rank >= 0 else MISSING),
+        ("Computing", "computing_ns", duration),
+        ("Comm.", "communication_ns", duration),
+        ("Copies", "copy_ns", duration),
+        ("Launches", "count", number),
+        ("Before CUDA", "before_cuda_ns", duration),
+        ("Process", "name", str),
+    ]
+    section = _section("Processes (GPU time)", rows, columns, top)
+    section.is_name_minor = True
+    if len(section.rows) < len(rows):
+        section.title += f", the {top:,} of {len(rows):,} that computed longest"
+        _add_spread(section, rows, columns, "with work")
+        section.remarks += _cut_short(summary.tables["processes"])
+    return section
+
+
+def _samples(summary: JobSummary) -> Section:
+    rows, devices = summary.tables["samples"], summary.tables["devices"]
+    if summary.gpus_used:
+        rows = rows[np.isin(rows["device"], devices["device"][devices["count"] > 0])]
+    sampled = np.unique(rows["device"]).tolist()
+    cells: list[Sequence[str]] = []
+    for metric, name, unit, size in _SHOWN_METRICS:
+        if len(own := rows[rows["metric"] == metric]) == 0:
+            continue
+        figures = [MISSING] * 3
+        if len(own := own[own["count"] > 0]):
+            mean = np.average(own["mean"], weights=own["count"])
+            figures = [
+                f"{x / size:,.0f} {unit}" for x in (mean, own["min"].min(), own["max"].max())
+            ]
+        cells.append([*figures, name])
+    count = sum(int(rows["count"][rows["device"] == device].max()) for device in sampled)
+    whose = f"GPU {sampled[0]}" if len(sampled) == 1 else counted(len(sampled), "GPU")
+    return Section(f"Samples ({count:,}, of {whose})", ["Mean", "Least", "Most", "Metric"], cells)
+
+
+def _unfinished(summary: JobSummary, top: int | None) -> Section:
+    columns: list[Column] = [("Count", "count", number), ("Processes", "processes", number), _NAME]
+    title = "Unfinished kernels (their time is in no table)"
+    section = _section(title, summary.tables["unfinished"], columns, top)
+    section.forms_of = names.cpp_forms
+    return section
+
+
+def sections(summary: JobSummary, top: int | None) -> Iterator[Section]:
+    """Of the tables that the summary has, those with rows."""
+    is_alone = len(summary.tables) == 1
+    makers: dict[str, Callable[[], Section]] = {
+        "kernels": lambda: _kernels(summary, top),
+        "copies": lambda: _copies(summary, top),
+        "api": lambda: _api(summary, top),
+        "ranges": lambda: _ranges(summary, top),
+        "devices": lambda: _devices(summary, top, with_idle=is_alone),
+        "samples": lambda: _samples(summary),
+        "processes": lambda: _processes(summary, top),
+        "unfinished": lambda: _unfinished(summary, top),
+    }
+    for table, make in makers.items():
+        if len(summary.tables.get(table, ())) and (section := make()).rows:
+            yield section

@@ -1,0 +1,53 @@
+"""Figures and foreign text, as a person reads them. What is missing is -1, NaN or None."""
+
+from collections.abc import Sequence
+
+MISSING = "n/a"
+
+
+def printable(text: str, encoding: str = "utf-8") -> str:
+    """With an escape for each character that a terminal would obey or the stream cannot take."""
+    if not text.isprintable():
+        text = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+    return text.encode(encoding, "backslashreplace").decode(encoding)
+
+
+def _scaled(value: float, units: Sequence[str], step: int = 1000) -> str:
+    """Three significant digits, in the largest unit that leaves one before the point."""
+    if not value >= 0:
+        return MISSING
+    power = 0
+    while value >= 999.5 and power + 1 < len(units):
+        value, power = value / step, power + 1
+    is_whole = value >= 99.95 or (power == 0 and value == int(value))
+    return f"{value:,.{0 if is_whole else 1 if value >= 9.995 else 2}f} {units[power]}"
+
+
+def duration(nanoseconds: float) -> str:
+    return _scaled(nanoseconds, ("ns", "us", "ms", "s"))
+
+
+def size(count: float) -> str:
+    return _scaled(count, ("B", "KiB", "MiB", "GiB", "TiB", "PiB"), 1024)
+
+
+def rate(bytes_per_s: float) -> str:
+    return _scaled(bytes_per_s, ("B/s", "kB/s", "MB/s", "GB/s", "TB/s"))
+
+
+def energy(joules: float) -> str:
+    return _scaled(joules, ("J", "kJ", "MJ", "GJ"))
+
+
+def percent(value: float) -> str:
+    if not value >= 0:
+        return MISSING
+    return "<0.1%" if 0 < value < 0.05 else "100%" if 99.95 <= value <= 100 else f"{value:.1f}%"
+
+
+def number(value: float) -> str:
+    return f"{value:,.0f}" if value >= 0 else MISSING
+
+
+def counted(count: int, noun: str, plural: str | None = None) -> str:
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
