@@ -38,7 +38,8 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_L
 endif()
 
 file(GLOB core_sources CONFIGURE_DEPENDS
-     base/*.cpp discovery/*.cpp drivers/*.cpp sampling/*.cpp storage/*.cpp tracing/*.cpp)
+     base/*.cpp discovery/*.cpp drivers/*.cpp recording/*.cpp sampling/*.cpp storage/*.cpp
+     tracing/*.cpp)
 add_library(core SHARED ${core_sources} "${generated}/rows.h")
 target_link_libraries(core PUBLIC headers)
 target_compile_options(core PRIVATE -fno-semantic-interposition)

@@ -12,6 +12,8 @@ from typing import Any
 # Longer than anything runs, and still far from overflowing when added to a time.
 FOREVER_NS = 2**61
 
+_SLOWEST_HZ, _FASTEST_HZ = 1 / 60, 10_000
+
 
 def real(name: str, value: Any) -> float:
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
@@ -28,16 +30,23 @@ def nanoseconds(name: str, seconds: Any, *, allow_zero: bool = False) -> int:
     return math.ceil(round(min(value * 1e9, FOREVER_NS), 3))
 
 
-def byte_limit(max_bytes: Any) -> int:
+def sampling_rate(hz: Any, name: str = "hz") -> float:
+    rate = real(name, hz)
+    if not _SLOWEST_HZ <= rate <= _FASTEST_HZ:
+        raise ValueError(f"{name} must be from 1/60 (once a minute) to {_FASTEST_HZ}, not {hz!r}")
+    return rate
+
+
+def byte_limit(max_bytes: Any, name: str = "max_bytes") -> int:
     least = 4096
     if isinstance(max_bytes, float) and max_bytes.is_integer():
         max_bytes = int(max_bytes)
     try:
         value = operator.index(max_bytes)
     except TypeError:
-        raise TypeError(f"max_bytes must be a whole number, not {max_bytes!r}") from None
+        raise TypeError(f"{name} must be a whole number, not {max_bytes!r}") from None
     if value < least:
-        raise ValueError(f"max_bytes must be at least {least}, not {max_bytes!r}")
+        raise ValueError(f"{name} must be at least {least}, not {max_bytes!r}")
     return min(value, 2**62)
 
 

@@ -3,7 +3,11 @@
 import dataclasses
 from typing import Protocol
 
+import numpy as np
+from numpy.typing import NDArray
+
 from pynvmlx import _tables
+from pynvmlx._analysis.grouping import groups
 from pynvmlx._tables import Table, Tables
 
 #: The tables whose rows each belong to a process.
@@ -31,7 +35,8 @@ class InMemory:
     """The pieces of tables that are all there already."""
 
     def __init__(self, tables: Tables) -> None:
-        self._tables = tables
+        self._rows = tables.rows | {"other_ranges": tables.other_ranges}
+        self._members: dict[str, dict[int, slice | NDArray[np.intp]]] = {}
         rows = {name: _tables.empty(name) for name in OF_A_PROCESS}
         rows["samples"] = tables.rows["samples"][:0]
         self.outline = dataclasses.replace(
@@ -39,17 +44,17 @@ class InMemory:
         )
 
     def of_process(self, process: int) -> Tables:
-        def own(rows: Table) -> Table:
-            is_own = rows["process"] == process
-            return rows if is_own.all() else rows[is_own]
-
-        rows = {name: own(self._tables.rows[name]) for name in OF_A_PROCESS}
-        return with_rows(self.outline, process, rows, own(self._tables.other_ranges))
+        rows = {name: self._own(name, "process", process) for name in OF_A_PROCESS}
+        return with_rows(self.outline, process, rows, self._own("other_ranges", "process", process))
 
     def samples_of(self, device: int) -> Table:
-        samples = self._tables.rows["samples"]
-        own: Table = samples[samples["device"] == device]
-        return own
+        return self._own("samples", "device", device)
+
+    def _own(self, name: str, column: str, key: int) -> Table:
+        rows = self._rows[name]
+        if name not in self._members:
+            self._members[name] = dict(groups(rows[column]))
+        return rows[self._members[name].get(key, slice(0))]
 
 
 def with_rows(outline: Tables, process: int, rows: dict[str, Table], other_ranges: Table) -> Tables:

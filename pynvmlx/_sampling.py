@@ -18,7 +18,6 @@ from pynvmlx._tables import Table
 if TYPE_CHECKING:
     from typing_extensions import Self
 
-_SLOWEST_HZ, _FASTEST_HZ = 1 / 60, 10_000
 _FIRST_ROW_NS = 20 * 10**9
 
 
@@ -34,13 +33,6 @@ class SamplerStats:
     """Rows that gave way, to `keep` or `max_bytes`, before `read()` had returned them."""
     errors: int = 0
     """Queries that failed. A metric that the GPU does not support is no error."""
-
-
-def _rate(hz: Any) -> float:
-    rate = _arguments.real("hz", hz)
-    if not _SLOWEST_HZ <= rate <= _FASTEST_HZ:
-        raise ValueError(f"hz must be from 1/60 (once a minute) to {_FASTEST_HZ}, not {hz!r}")
-    return rate
 
 
 class Sampler:
@@ -67,7 +59,7 @@ class Sampler:
         keep: float | None = None,
         max_bytes: int = 2**30,
     ) -> None:
-        self._hz = _rate(hz)
+        self._hz = _arguments.sampling_rate(hz)
         self._columns = _metrics.columns(metrics)
         self._keep_ns = _arguments.nanoseconds("keep", math.inf if keep is None else keep)
         self._max_bytes = _arguments.byte_limit(max_bytes)

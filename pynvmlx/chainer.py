@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from pynvmlx import _sampling, _selection, _trainers
+from pynvmlx import _arguments, _selection, _trainers
 from pynvmlx._cupy_pool import PoolPeaks
 from pynvmlx._devices import Device
 from pynvmlx._losses import warn_at_caller
@@ -40,7 +40,7 @@ class GPUReport:
         if not prefix:
             raise ValueError("prefix must not be empty")
         self._prefix = prefix
-        self._hz = _sampling._rate(hz)
+        self._hz = _arguments.sampling_rate(hz)
         self._chosen = None if device is None else _selection.resolve(device)
         self._is_numbered = (
             device == "all"

@@ -8,8 +8,8 @@ import os
 import re
 
 import pytest
-from support import simulation
-from support.gpu import Gpu
+from support import children, jobs, simulation
+from support.gpu import PTX, Gpu
 
 import pynvmlx
 from pynvmlx import _tracing
@@ -117,3 +117,12 @@ def distinct(sim):
     yield sim
     for api in apis:
         api.nvmlShutdown()
+
+
+@pytest.fixture(scope="session")
+def spin(tmp_path_factory):
+    """The words of a plain executable, to which the number of its kernels is to be added."""
+    folder = tmp_path_factory.mktemp("spin")
+    (folder / "spin.ptx").write_text(PTX)
+    program = jobs.compile_program(children.TESTS / "native/spin.cpp", folder / "spin")
+    return [program, folder / "spin.ptx"]

@@ -6,8 +6,8 @@ import statistics
 
 import numpy as np
 import pytest
-from support import jobs
-from support.jobs import EPOCH, NAMES, table
+from support import made_up
+from support.made_up import EPOCH, NAMES, table
 
 from pynvmlx import Trace, _tables
 
@@ -120,15 +120,17 @@ def test_busy_is_nan_from_where_an_unfinished_kernel_may_have_run():
 
 
 def test_unfinished_kernel_does_not_wait_behind_another_process_stream():
-    rows = [jobs.kernel(0, 600, stream=7, process=0)]
+    rows = [made_up.kernel(0, 600, stream=7, process=0)]
     hung = [{"device": 0, "stream": 7, "process": 1, "launch_ns": EPOCH + 300}]
-    tables = jobs.job(kernels=rows, unfinished=hung, processes=[jobs.process(n) for n in (0, 1)])
+    tables = made_up.job(
+        kernels=rows, unfinished=hung, processes=[made_up.process(n) for n in (0, 1)]
+    )
     np.testing.assert_equal(Trace(tables).busy(hz=4e6)["busy"], [100, np.nan, np.nan, np.nan])
 
 
 def test_ranges_that_are_each_others_parents_end_the_climb():
-    ranges = [jobs.span(0, 50, id=n, parent=1 - n, name_id=n) for n in (0, 1)]
-    t = Trace(jobs.job(ranges=ranges, kernels=[jobs.kernel(range_id=1, launch_ns=EPOCH)]))
+    ranges = [made_up.span(0, 50, id=n, parent=1 - n, name_id=n) for n in (0, 1)]
+    t = Trace(made_up.job(ranges=ranges, kernels=[made_up.kernel(range_id=1, launch_ns=EPOCH)]))
     assert t.summary("range")["total_ns"].tolist() == [10, 10]
 
 

@@ -8,8 +8,8 @@ import weakref
 
 import numpy as np
 import pytest
-from support import jobs
-from support.jobs import HOUR, NAMES, NCCL
+from support import made_up
+from support.made_up import HOUR, NAMES, NCCL
 
 from pynvmlx import Trace, _pieces, _tables
 from pynvmlx._analysis import durations
@@ -48,7 +48,7 @@ class Generated:
 
     def __init__(self, ranks, kernels):
         spans = [{"start_ns": n * HOUR, "end_ns": (n + 1) * HOUR} for n in range(ranks)]
-        self.outline = jobs.job(processes=[jobs.process(n, **s) for n, s in enumerate(spans)])
+        self.outline = made_up.job(processes=[made_up.process(n, **s) for n, s in enumerate(spans)])
         self.kernels, self.given = kernels, []
 
     def of_process(self, process):
@@ -63,7 +63,7 @@ class Generated:
         )
 
     def samples_of(self, device):
-        rows = jobs.samples([0, 1], energy=[0, 5], memory_used=7)
+        rows = made_up.samples([0, 1], energy=[0, 5], memory_used=7)
         return self.give(rows, rows)
 
     def give(self, rows, piece):
@@ -77,8 +77,8 @@ class TestSeveralProcesses:
     @pytest.mark.parametrize("most_bins", [2, 2**19])
     def test_statistics_are_those_of_all_rows_at_once(self, seed, most_bins, monkeypatch):
         monkeypatch.setattr(durations, "_MOST_BINS", most_bins)
-        rows = jobs.random_rows(seed)
-        tables = tables_of(jobs.job(**rows))
+        rows = made_up.random_rows(seed)
+        tables = tables_of(made_up.job(**rows))
         for name in "kernels", "api", "ranges":
             expected = plain_statistics(rows[name], lambda row: NAMES[row["name_id"]])
             assert statistics_of(tables[name]) == expected
@@ -94,19 +94,19 @@ class TestSeveralProcesses:
             assert size == sum(row["bytes"] for row in copies if kind(row) == name)
 
     def test_range_owns_only_the_work_of_its_own_process(self, seed):
-        rows = jobs.random_rows(seed)
+        rows = made_up.random_rows(seed)
         names = {(row["process"], row["id"]): NAMES[row["name_id"]] for row in rows["ranges"]}
         expected = dict.fromkeys(names.values(), 0)
         for row in rows["kernels"] + rows["memcpys"] + rows["memsets"]:
             if "range_id" in row:
                 expected[names[row["process"], row["range_id"]]] += length(row)
-        tables = jobs.job(**rows)
+        tables = made_up.job(**rows)
         assert dict(Trace(tables).summary("range")[["name", "total_ns"]].tolist()) == expected
         assert dict(tables_of(tables, "range")["ranges"][["name", "gpu_ns"]].tolist()) == expected
 
     def test_process_has_computing_apart_from_communication_and_copies(self, seed):
-        rows = jobs.random_rows(seed)
-        tables = jobs.job(**rows)
+        rows = made_up.random_rows(seed)
+        tables = made_up.job(**rows)
         summary = Trace(tables).summary("process")
         assert summary.dtype.names[:3] == ("name", "count", "total_ns")
         assert list(summary["total_ns"]) == sorted(summary["total_ns"], reverse=True)
@@ -124,8 +124,8 @@ class TestSeveralProcesses:
         assert sorted(streamed.tolist()) == sorted(summary.tolist())
 
     def test_shared_gpu_is_busy_once_and_by_its_own_hosts_clock(self, seed):
-        rows = jobs.random_rows(seed)
-        tables = jobs.job(**rows)
+        rows = made_up.random_rows(seed)
+        tables = made_up.job(**rows)
         timeline = Trace(tables).busy(hz=1e7)
         assert (np.diff(timeline["time_ns"]) >= 0).all()
         for row in tables_of(tables, "device")["devices"]:
@@ -229,7 +229,7 @@ NAN = np.nan
     ],
 )
 def test_energy_has_the_best_source_and_is_not_made_up_across_gaps(times, metrics, expected):
-    (row,) = tables_of(jobs.job(samples=jobs.samples(times, **metrics)))["devices"]
+    (row,) = tables_of(made_up.job(samples=made_up.samples(times, **metrics)))["devices"]
     joules, source, seconds = expected or (NAN, None, -1e-9)
     found = row[["energy_j", "energy_source", "energy_covered_ns"]].tolist()
     np.testing.assert_equal(found, (joules, source, round(seconds * 1e9)))

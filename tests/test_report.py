@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 from rich.cells import cell_len
 from rich.console import Console
-from support import children, jobs
-from support.jobs import EPOCH, NCCL
+from support import children, made_up
+from support.made_up import EPOCH, NCCL
 
 from pynvmlx import Trace, _tables
 from pynvmlx._analysis.job import TABLE_BY
@@ -66,21 +66,27 @@ def strict_json(text):
 def full_job():
     """Two ranks on two of three GPUs, with a row in every table."""
     started = {"created_ns": EPOCH - 2 * 10**9, "cuda_ns": EPOCH, "end_ns": EPOCH + 10**9}
-    tables = jobs.job(
-        processes=[jobs.process(0, **started), jobs.process(1, **started, ended_cleanly=False)],
-        devices=[jobs.device(number) for number in range(3)],
-        kernels=[
-            jobs.kernel(0, 250_000_000, range_id=1, launch_ns=EPOCH),
-            jobs.kernel(0, 500_000_000, process=1, device=1),
-            jobs.kernel(0, 125_000_000, process=1, device=1, name_id=NCCL),
+    tables = made_up.job(
+        processes=[
+            made_up.process(0, **started),
+            made_up.process(1, **started, ended_cleanly=False),
         ],
-        memcpys=[jobs.span(0, 2000, device=0, bytes=4096, direction=1)],
-        memsets=[jobs.span(0, 0, device=0, bytes=8)],
-        api=[jobs.span(0, 30, name_id=1)],
-        ranges=[jobs.span(0, 999, id=1, name_id=2)],
+        devices=[made_up.device(number) for number in range(3)],
+        kernels=[
+            made_up.kernel(0, 250_000_000, range_id=1, launch_ns=EPOCH),
+            made_up.kernel(0, 500_000_000, process=1, device=1),
+            made_up.kernel(0, 125_000_000, process=1, device=1, name_id=NCCL),
+        ],
+        memcpys=[made_up.span(0, 2000, device=0, bytes=4096, direction=1)],
+        memsets=[made_up.span(0, 0, device=0, bytes=8)],
+        api=[made_up.span(0, 30, name_id=1)],
+        ranges=[made_up.span(0, 999, id=1, name_id=2)],
         unfinished=[{"process": 1, "device": 1, "name_id": NCCL}],
         samples=np.concatenate(
-            [jobs.samples([0, 1], n, power_draw=100 + n, memory_used=[5, 2**30]) for n in range(3)]
+            [
+                made_up.samples([0, 1], n, power_draw=100 + n, memory_used=[5, 2**30])
+                for n in range(3)
+            ]
         ),
     )
     tables.job = _tables.Job("mpirun solver", -9, 83 * 10**9)
@@ -91,12 +97,12 @@ def full_job():
 
 def named_job(texts):
     each = range(len(texts))
-    tables = jobs.job(
+    tables = made_up.job(
         texts,
-        processes=[jobs.process(n, rank=-1, host=texts[n], command=texts[n]) for n in each],
-        devices=[jobs.device(n, texts[n]) | {"name": texts[n]} for n in each],
-        kernels=[jobs.kernel(0, 100 - n, name_id=n, process=n, device=n) for n in each],
-        ranges=[jobs.span(0, 100 - n, name_id=n, id=n) for n in each],
+        processes=[made_up.process(n, rank=-1, host=texts[n], command=texts[n]) for n in each],
+        devices=[made_up.device(n, texts[n]) | {"name": texts[n]} for n in each],
+        kernels=[made_up.kernel(0, 100 - n, name_id=n, process=n, device=n) for n in each],
+        ranges=[made_up.span(0, 100 - n, name_id=n, id=n) for n in each],
     )
     tables.job, tables.notes = _tables.Job(" ".join(texts), 0), list(texts)
     return tables
@@ -133,7 +139,7 @@ def test_report_tells_the_whole_job(report):
     ],
 )
 def test_how_the_job_ended(report, status, sentence, keys):
-    tables = jobs.job()
+    tables = made_up.job()
     tables.job = _tables.Job(status=status)
     assert sentence in report(tables).out
     job = strict_json(report(tables, "--json").out)["job"]
@@ -154,9 +160,9 @@ def test_by_shows_one_table_with_all_its_rows_and_the_losses(report):
 
 def test_many_ranks_show_their_spread_and_who_was_cut_short():
     ranks = range(300)
-    tables = jobs.job(
-        processes=[jobs.process(n, ended_cleanly=n != 7) for n in ranks],
-        kernels=[jobs.kernel(0, 100 + 2 * n, process=n) for n in ranks],
+    tables = made_up.job(
+        processes=[made_up.process(n, ended_cleanly=n != 7) for n in ranks],
+        kernels=[made_up.kernel(0, 100 + 2 * n, process=n) for n in ranks],
     )
     text = printed(tables, top=2).partition("Processes")[2]
     assert re.findall(r"^ *(\w+) +(\d+) ns", text, re.MULTILINE) == [
@@ -166,14 +172,14 @@ def test_many_ranks_show_their_spread_and_who_was_cut_short():
 
 
 def test_report_is_the_same_whatever_the_hosts_clocks_say(report):
-    rows = jobs.random_rows(5)
-    skewed = report(jobs.job(**rows), "--json").out
+    rows = made_up.random_rows(5)
+    skewed = report(made_up.job(**rows), "--json").out
     for table in rows.values():
         for row in table:
             for key in row.keys() & {"start_ns", "end_ns", "launch_ns"}:
-                row[key] = EPOCH + (row[key] - EPOCH) % jobs.HOUR
+                row[key] = EPOCH + (row[key] - EPOCH) % made_up.HOUR
     assert strict_json(skewed)["job"]["hosts"] == 3
-    assert report(jobs.job(**rows), "--json").out == skewed
+    assert report(made_up.job(**rows), "--json").out == skewed
 
 
 def test_ranks_can_be_chosen(report):
@@ -183,7 +189,7 @@ def test_ranks_can_be_chosen(report):
 
 @pytest.mark.parametrize("is_partial", [False, True])
 def test_job_that_never_touched_a_gpu_is_told_why_that_may_be(report, is_partial):
-    tables = jobs.job(processes=[], devices=[])
+    tables = made_up.job(processes=[], devices=[])
     tables.job = _tables.Job("true", 0, 5, is_partial)
     text = report(tables).out
     for expected in "never touched a GPU", "CPU", "CUDA_VISIBLE_DEVICES", "other hosts", "sudo":
@@ -193,7 +199,7 @@ def test_job_that_never_touched_a_gpu_is_told_why_that_may_be(report, is_partial
 
 @pytest.mark.parametrize("by", TABLE_BY)
 def test_every_table_of_an_empty_job_is_empty(report, by):
-    tables = jobs.job([], processes=[], devices=[])
+    tables = made_up.job([], processes=[], devices=[])
     assert "never touched a GPU" in report(tables, "--by", by).out
     assert len(report(tables, "--by", by, "--csv").out.splitlines()) == 1
     document = strict_json(report(tables, "--by", by, "--json").out)
@@ -201,17 +207,17 @@ def test_every_table_of_an_empty_job_is_empty(report, by):
 
 
 def test_job_with_only_samples_shows_them(report):
-    tables = jobs.job(samples=jobs.samples([0, 1], memory_used=2**20, clocks_sm=np.nan))
+    tables = made_up.job(samples=made_up.samples([0, 1], memory_used=2**20, clocks_sm=np.nan))
     text = words(report(tables).out)
     for expected in "launched nothing", "1.00 MiB n/a Test GPU", "n/a n/a n/a SM clock":
         assert expected in text
 
 
 def test_what_is_not_known_is_never_zero(report):
-    tables = jobs.job(
-        processes=[jobs.process(rank=-1), jobs.process(1, end_ns=EPOCH)],
-        kernels=[jobs.kernel(range_id=1, launch_ns=EPOCH)],
-        ranges=[jobs.span(0, 0, id=1, name_id=1, end_ns=-1)],
+    tables = made_up.job(
+        processes=[made_up.process(rank=-1), made_up.process(1, end_ns=EPOCH)],
+        kernels=[made_up.kernel(range_id=1, launch_ns=EPOCH)],
+        ranges=[made_up.span(0, 0, id=1, name_id=1, end_ns=-1)],
     )
     document = strict_json(report(tables, "--json").out)
     (gpu,), (unended,), (traced, untraced) = map(document.get, ["devices", "ranges", "processes"])
@@ -226,7 +232,9 @@ def test_what_is_not_known_is_never_zero(report):
 
 def test_json_has_exact_integers_and_whole_names(report):
     long = 2**53 + 1
-    (row,) = strict_json(report(jobs.job(kernels=[jobs.kernel(0, long)]), "--json").out)["kernels"]
+    (row,) = strict_json(report(made_up.job(kernels=[made_up.kernel(0, long)]), "--json").out)[
+        "kernels"
+    ]
     assert {row[f"{key}_ns"] for key in ("total", "mean", "median", "min", "max")} == {long}
     text = report(named_job(HOSTILE), "--json").out
     assert [row["name"] for row in strict_json(text)["kernels"]] == HOSTILE
@@ -323,7 +331,7 @@ def test_figures_are_whole_and_lines_fit_at_any_width(width):
 
 
 def test_log_is_wide_unless_columns_says_otherwise(report, monkeypatch):
-    tables = jobs.job(["x" * 500], kernels=[jobs.kernel()])
+    tables = made_up.job(["x" * 500], kernels=[made_up.kernel()])
     assert max(map(len, report(tables).out.splitlines())) == 160
     monkeypatch.setenv("COLUMNS", "100")
     assert max(map(len, report(tables).out.splitlines())) == 100

@@ -24,7 +24,7 @@ const std::string kTriplet = "x86_64-linux-gnu";
 #endif
 
 std::mutex settings_mutex;
-std::vector<std::string> package_folders;
+std::vector<std::string> package_folders, suggested_folders;
 std::string system_root;
 
 void add(Places& places, const std::string& folder, const std::string& source) {
@@ -76,6 +76,11 @@ void set_package_folders(std::vector<std::string> folders) {
   package_folders = std::move(folders);
 }
 
+void suggest_package_folders(std::vector<std::string> folders) {
+  std::lock_guard lock(settings_mutex);
+  suggested_folders = std::move(folders);
+}
+
 void set_system_root(std::string root) {
   std::lock_guard lock(settings_mutex);
   system_root = std::move(root);
@@ -89,8 +94,10 @@ std::string system_path(const std::string& path) {
 Places wheel_places() {
   std::unique_lock lock(settings_mutex);
   std::vector<std::string> folders = package_folders;
+  const bool has_own = !folders.empty();
+  folders.insert(folders.end(), suggested_folders.begin(), suggested_folders.end());
   lock.unlock();
-  if (folders.empty()) folders = {fs::path(core_library_path()).parent_path().parent_path()};
+  if (!has_own) folders.push_back(fs::path(core_library_path()).parent_path().parent_path());
   Places places;
   for (const char* wheel : {"/nvidia/cu13/lib", "/nvidia/cuda_cupti/lib"}) {
     for (const auto& folder : folders) add(places, folder + wheel, "an installed wheel");

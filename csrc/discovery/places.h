@@ -15,6 +15,9 @@ using Places = std::vector<Place>;
 // The folders in which Python packages live. The core alone knows only the one that holds itself.
 void set_package_folders(std::vector<std::string> folders);
 
+// More of them, which come after those: the folders of the Python that ran `pynvmlx record`.
+void suggest_package_folders(std::vector<std::string> folders);
+
 // Puts every system path (the loader's folders, the driver's homes, /proc) under another root.
 void set_system_root(std::string root);
 std::string system_path(const std::string& path);

@@ -57,8 +57,11 @@ void ActivityBuffers::write(const void* record, size_t size, int64_t done_ns, si
     crash("an activity buffer that is not zeroed");
   }
   std::memcpy(place, record, size);
-  if (done_ns) buffer.pending.push_back({buffer.used + times_offset, done_ns});
-  buffer.done_ns = std::max(buffer.done_ns, done_ns);
+  if (done_ns) {
+    Pending& pending =
+        buffer.pending.emplace_back(Pending{buffer.used + times_offset, done_ns, {}});
+    std::swap_ranges(std::begin(pending.times), std::end(pending.times), place + times_offset);
+  }
   buffer.used += size;
   if (is_full) deliver(lock, false);
 }
@@ -76,11 +79,15 @@ CUptiResult ActivityBuffers::flush(bool forced) {
 // with the real library.
 void ActivityBuffers::deliver(std::unique_lock<std::mutex>&, bool forced) {
   const int64_t now = clock_ns(CLOCK_MONOTONIC);
-  closed_.remove_if([&](const Buffer& buffer) {
-    if (buffer.done_ns > now && !forced) return false;
-    for (const Pending& record : buffer.pending) {
-      if (record.done_ns > now) std::memset(buffer.data + record.times_offset, 0, 16);
-    }
+  closed_.remove_if([&](Buffer& buffer) {
+    const auto complete = [&](const Pending& record) {
+      if (record.done_ns > now) return false;
+      std::memcpy(buffer.data + record.times_offset, record.times, sizeof record.times);
+      return true;
+    };
+    auto& pending = buffer.pending;
+    pending.erase(std::remove_if(pending.begin(), pending.end(), complete), pending.end());
+    if (!pending.empty() && !forced) return false;
     complete_(nullptr, 0, buffer.data, buffer.size, buffer.used);
     return true;
   });

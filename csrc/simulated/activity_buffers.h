@@ -17,8 +17,8 @@ class ActivityBuffers {
   void register_callbacks(CUpti_BuffersCallbackRequestFunc request,
                           CUpti_BuffersCallbackCompleteFunc complete);
 
-  // The record is complete once the monotonic clock reaches `done_ns`. Until then its two
-  // timestamps, at `times_offset`, read zero.
+  // The record is complete once the monotonic clock reaches `done_ns`. Its two timestamps, at
+  // `times_offset`, read zero until a flush after that.
   void write(const void* record, size_t size, int64_t done_ns = 0, size_t times_offset = 0);
 
   CUptiResult flush(bool forced);
@@ -28,12 +28,12 @@ class ActivityBuffers {
   struct Pending {
     size_t times_offset;
     int64_t done_ns;
+    uint8_t times[16];
   };
 
   struct Buffer {
     uint8_t* data;
     size_t size, used;
-    int64_t done_ns;
     std::vector<Pending> pending;
   };
 

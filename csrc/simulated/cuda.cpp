@@ -4,12 +4,14 @@
 #pragma GCC visibility push(default)
 #include <cuda.h>
 #pragma GCC visibility pop
+#include <dlfcn.h>
 #include <pthread.h>
 #include <time.h>
 
 #include <algorithm>
 #include <atomic>
 #include <cstdio>
+#include <cstdlib>
 #include <deque>
 #include <map>
 #include <mutex>
@@ -122,6 +124,20 @@ Work transfer(Work::Kind kind, size_t bytes) {
   return work;
 }
 
+thread_local bool is_injecting = false;
+
+void inject_tool() {
+  static std::once_flag once;
+  std::call_once(once, [] {
+    const char* path = std::getenv("CUDA_INJECTION64_PATH");
+    void* tool = path && *path ? dlopen(path, RTLD_NOW) : nullptr;
+    void* entry = tool ? dlsym(tool, "InitializeInjection") : nullptr;
+    is_injecting = true;
+    if (entry) reinterpret_cast<int (*)()>(entry)();
+    is_injecting = false;
+  });
+}
+
 }  // namespace
 
 PYNVMLX_EXPORT Driver* pynvmlx_simulated_driver() { return &state; }
@@ -129,6 +145,7 @@ PYNVMLX_EXPORT Driver* pynvmlx_simulated_driver() { return &state; }
 CUresult cuInit(unsigned) {
   if (state.is_forked) return CUDA_ERROR_NOT_INITIALIZED;
   if (const int status = enter("cuInit")) return CUresult(status);
+  inject_tool();
   if (list("cuda.devices").empty()) return CUDA_ERROR_NO_DEVICE;
   state.is_initialised = true;
   return CUDA_SUCCESS;
@@ -145,6 +162,7 @@ CUresult cuDriverGetVersion(int* version) {
 }
 
 CUresult cuDeviceGetCount(int* count) {
+  if (is_injecting) crash("a call to the driver from inside cuInit");
   *count = list("cuda.devices").size();
   return state.is_initialised ? CUDA_SUCCESS : CUDA_ERROR_NOT_INITIALIZED;
 }

@@ -50,7 +50,7 @@ void BufferPool::take_back(uint8_t* data, size_t bytes) noexcept {
     std::lock_guard lock(mutex_);
     const auto loan = loans_.find(data);
     if (loan == loans_.end()) return;  // Left over from a profiler that ran before us.
-    filled_.push_back({std::move(loan->second.memory), bytes, forcing_});
+    filled_.push_back({std::move(loan->second.memory), bytes, loan->second.number, forcing_});
     loans_.erase(loan);
   }
   wants_attention.set();
@@ -67,6 +67,16 @@ BufferPool::Delivery BufferPool::take_filled() {
                           std::make_move_iterator(filled_.end()));
   filled_.clear();
   return delivery;
+}
+
+std::vector<BufferPool::Held> BufferPool::held_before(uint64_t number) const {
+  std::lock_guard lock(mutex_);
+  std::vector<Held> held;
+  for (const auto& [data, loan] : loans_) {
+    if (loan.is_awaited && loan.number < number) held.push_back({data, loan.number});
+  }
+  std::sort(held.begin(), held.end(), [](Held a, Held b) { return a.number < b.number; });
+  return held;
 }
 
 uint64_t BufferPool::lent() const {

@@ -27,7 +27,13 @@ class BufferPool {
   struct Filled {
     Memory memory;
     size_t bytes;
+    uint64_t number;
     bool was_forced;  // It may hold records of work that has not finished.
+  };
+
+  struct Held {
+    uint8_t* data;
+    uint64_t number;
   };
 
   struct Delivery {
@@ -44,6 +50,7 @@ class BufferPool {
   void take_back(uint8_t* data, size_t bytes) noexcept;
 
   Delivery take_filled();
+  std::vector<Held> held_before(uint64_t number) const;  // Oldest first.
   uint64_t lent() const;
   void set_forcing(bool forcing);
 

@@ -121,6 +121,17 @@ MemorySink::Tables Collector::take(MemorySink& sink) {
   return tables;
 }
 
+size_t Collector::row_bytes(const MemorySink& sink) {
+  std::lock_guard lock(mutex_);
+  return sink.row_bytes();
+}
+
+// Buffers are only ever recycled under our lock, so these stay as they are even if they come back.
+void Collector::look_into_held(uint64_t end, MemorySink& sink) {
+  std::lock_guard lock(mutex_);
+  router_.look_into(pool_.held_before(end), sink);
+}
+
 bool Collector::has_routed(uint64_t first, uint64_t end) {
   std::lock_guard lock(mutex_);
   const auto next = std::lower_bound(routed_.awaited.begin(), routed_.awaited.end(), first);

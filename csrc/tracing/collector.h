@@ -22,6 +22,11 @@ class Collector {
   void stop_at(MemorySink& sink, int64_t time_ns);
   void remove(const std::shared_ptr<MemorySink>& sink);
   MemorySink::Tables take(MemorySink& sink);
+  size_t row_bytes(const MemorySink& sink);
+
+  // Routes the finished records of the buffers before number `end` that CUPTI still holds, and
+  // tells the sink of the kernels in them that are waiting.
+  void look_into_held(uint64_t end, MemorySink& sink);
 
   // Asks CUPTI for every buffer whose work is done, and routes them.
   CUptiResult flush();

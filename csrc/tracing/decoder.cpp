@@ -6,8 +6,6 @@
 #include <cstring>
 #include <memory>
 
-#include "drivers/cupti_api.h"
-
 namespace pynvmlx::tracing {
 namespace {
 
@@ -106,58 +104,85 @@ AllocationsRow allocation_row(const CUpti_ActivityMemory3& record) {
 }
 
 template <class Record>
-const Record& as(const CUpti_Activity* record) {
-  return *reinterpret_cast<const Record*>(record);
+const Record& as(const CUpti_Activity& record) {
+  return reinterpret_cast<const Record&>(record);
+}
+
+template <class Record>
+std::pair<uint64_t, uint64_t> start_and_end(const CUpti_Activity& record) {
+  return {+as<Record>(record).start, +as<Record>(record).end};
+}
+
+bool is_kernel(const CUpti_Activity& record) {
+  return record.kind == CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL ||
+         record.kind == CUPTI_ACTIVITY_KIND_KERNEL;
 }
 
 }  // namespace
 
-void Decoder::decode(uint8_t* buffer, size_t bytes, RowReceiver& receiver) {
-  CUpti_Activity* record = nullptr;
-  while (bytes && cupti::api.ActivityGetNextRecord(buffer, bytes, &record) == CUPTI_SUCCESS) {
-    switch (record->kind) {
-      case CUPTI_ACTIVITY_KIND_KERNEL:
-      case CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL: {
-        const auto& kernel = as<CUpti_ActivityKernel9>(record);
-        KernelsRow row = kernel_row(kernel);
-        receiver.on_kernel(row, kernel_name(kernel.name));
-        break;
-      }
-      case CUPTI_ACTIVITY_KIND_GRAPH_TRACE: {
-        auto row = work_row<KernelsRow>(as<CUpti_ActivityGraphTrace>(record));
-        receiver.on_graph(row);
-        break;
-      }
-      case CUPTI_ACTIVITY_KIND_MEMCPY:
-      case CUPTI_ACTIVITY_KIND_MEMCPY2: {
-        MemcpysRow row = record->kind == CUPTI_ACTIVITY_KIND_MEMCPY
-                             ? copy_row(as<CUpti_ActivityMemcpy5>(record))
-                             : peer_copy_row(as<CUpti_ActivityMemcpyPtoP4>(record));
-        receiver.on_memcpy(row);
-        break;
-      }
-      case CUPTI_ACTIVITY_KIND_MEMSET: {
-        MemsetsRow row = memset_row(as<CUpti_ActivityMemset4>(record));
-        receiver.on_memset(row);
-        break;
-      }
-      case CUPTI_ACTIVITY_KIND_RUNTIME:
-      case CUPTI_ACTIVITY_KIND_DRIVER: {
-        const auto& call = as<CUpti_ActivityAPI>(record);
-        const int domain = call.kind == CUPTI_ACTIVITY_KIND_RUNTIME ? CUPTI_CB_DOMAIN_RUNTIME_API
-                                                                    : CUPTI_CB_DOMAIN_DRIVER_API;
-        ApiRow row = call_row(call);
-        receiver.on_call(row, call_name(domain, call.cbid));
-        break;
-      }
-      case CUPTI_ACTIVITY_KIND_MEMORY2: {
-        AllocationsRow row = allocation_row(as<CUpti_ActivityMemory3>(record));
-        receiver.on_allocation(row);
-        break;
-      }
-      default:
-        break;
+std::pair<uint64_t, uint64_t> times_of(const CUpti_Activity& record) {
+  if (is_kernel(record)) return start_and_end<CUpti_ActivityKernel9>(record);
+  switch (record.kind) {
+    case CUPTI_ACTIVITY_KIND_GRAPH_TRACE:
+      return start_and_end<CUpti_ActivityGraphTrace>(record);
+    case CUPTI_ACTIVITY_KIND_MEMCPY:
+      return start_and_end<CUpti_ActivityMemcpy5>(record);
+    case CUPTI_ACTIVITY_KIND_MEMCPY2:
+      return start_and_end<CUpti_ActivityMemcpyPtoP4>(record);
+    case CUPTI_ACTIVITY_KIND_MEMSET:
+      return start_and_end<CUpti_ActivityMemset4>(record);
+    case CUPTI_ACTIVITY_KIND_RUNTIME:
+    case CUPTI_ACTIVITY_KIND_DRIVER:
+      return start_and_end<CUpti_ActivityAPI>(record);
+    case CUPTI_ACTIVITY_KIND_MEMORY2: {
+      const uint64_t time = as<CUpti_ActivityMemory3>(record).timestamp;
+      return {time, time};
     }
+    default:
+      return {};
+  }
+}
+
+const Label* Decoder::decode_kernel(const CUpti_Activity& record, KernelsRow& row) {
+  if (!is_kernel(record)) return nullptr;
+  row = kernel_row(as<CUpti_ActivityKernel9>(record));
+  return &kernel_name(as<CUpti_ActivityKernel9>(record).name);
+}
+
+void Decoder::decode(const CUpti_Activity& record, RowReceiver& receiver) {
+  if (KernelsRow row; const Label* name = decode_kernel(record, row)) {
+    return receiver.on_kernel(row, *name);
+  }
+  switch (record.kind) {
+    case CUPTI_ACTIVITY_KIND_GRAPH_TRACE: {
+      auto row = work_row<KernelsRow>(as<CUpti_ActivityGraphTrace>(record));
+      return receiver.on_graph(row);
+    }
+    case CUPTI_ACTIVITY_KIND_MEMCPY:
+    case CUPTI_ACTIVITY_KIND_MEMCPY2: {
+      MemcpysRow row = record.kind == CUPTI_ACTIVITY_KIND_MEMCPY
+                           ? copy_row(as<CUpti_ActivityMemcpy5>(record))
+                           : peer_copy_row(as<CUpti_ActivityMemcpyPtoP4>(record));
+      return receiver.on_memcpy(row);
+    }
+    case CUPTI_ACTIVITY_KIND_MEMSET: {
+      MemsetsRow row = memset_row(as<CUpti_ActivityMemset4>(record));
+      return receiver.on_memset(row);
+    }
+    case CUPTI_ACTIVITY_KIND_RUNTIME:
+    case CUPTI_ACTIVITY_KIND_DRIVER: {
+      const auto& call = as<CUpti_ActivityAPI>(record);
+      const int domain = call.kind == CUPTI_ACTIVITY_KIND_RUNTIME ? CUPTI_CB_DOMAIN_RUNTIME_API
+                                                                  : CUPTI_CB_DOMAIN_DRIVER_API;
+      ApiRow row = call_row(call);
+      return receiver.on_call(row, call_name(domain, call.cbid));
+    }
+    case CUPTI_ACTIVITY_KIND_MEMORY2: {
+      AllocationsRow row = allocation_row(as<CUpti_ActivityMemory3>(record));
+      return receiver.on_allocation(row);
+    }
+    default:
+      return;
   }
 }
 

@@ -5,6 +5,7 @@
 #include <string>
 #include <unordered_map>
 
+#include "drivers/cupti_api.h"
 #include "rows.h"
 #include "storage/name_table.h"
 
@@ -30,11 +31,30 @@ class RowReceiver {
   ~RowReceiver() = default;
 };
 
-// Reads activity buffers of any CUPTI from 12.0 on. Later records only add fields at the end, so
-// it reads the layouts of 12.0 and lets CUPTI step from one record to the next.
+// CUPTI steps from one record to the next, since their sizes grow from version to version.
+// The part of a buffer that is not yet used is zeros.
+template <class Visit>
+void for_each_record(uint8_t* buffer, size_t bytes, Visit visit) {
+  CUpti_Activity* record = nullptr;
+  for (size_t index = 0;
+       bytes && cupti::api.ActivityGetNextRecord(buffer, bytes, &record) == CUPTI_SUCCESS &&
+       record->kind != CUPTI_ACTIVITY_KIND_INVALID;
+       ++index) {
+    visit(index, *record);
+  }
+}
+
+// A record's start and end, by CUPTI's clock; zeros if it is of a kind that we do not read.
+std::pair<uint64_t, uint64_t> times_of(const CUpti_Activity& record);
+
+// Reads the records of any CUPTI from 12.0 on. Later ones only add fields at the end, so it reads
+// the layouts of 12.0.
 class Decoder {
  public:
-  void decode(uint8_t* buffer, size_t bytes, RowReceiver& receiver);
+  void decode(const CUpti_Activity& record, RowReceiver& receiver);
+
+  // Returns the name; null if the record is not a kernel's.
+  const Label* decode_kernel(const CUpti_Activity& record, KernelsRow& row);
 
  private:
   const Label& kernel_name(const char* mangled);

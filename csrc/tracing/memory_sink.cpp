@@ -5,6 +5,8 @@
 namespace pynvmlx::tracing {
 namespace {
 
+constexpr size_t kMostWaiting = 1 << 16;
+
 using SortKey = std::pair<int64_t, int64_t>;
 
 template <class Row, class Key>
@@ -51,6 +53,13 @@ int32_t MemorySink::name_id(const Label& label) {
 void MemorySink::add(KernelsRow row, const Label& name, const Range* range) {
   row.name_id = name_id(name);
   add_named(row, range);
+}
+
+void MemorySink::add_waiting(KernelsRow row, const Label& name) {
+  const auto count = static_cast<size_t>(tables_.waiting->end() - tables_.waiting->begin());
+  if (count == kMostWaiting || !has_room(NameTable::cost_of(name.text))) return;
+  row.name_id = name_id(name);
+  tables_.waiting->append(row);
 }
 
 void MemorySink::add_graph(KernelsRow row, const Range* range) {
@@ -136,7 +145,9 @@ TraceData MemorySink::Tables::finish() {
   data.api = sorted(api, by_start);
   data.ranges = sorted(ranges, by_id);
   data.other_ranges = sorted(other_ranges, by_id);
-  data.unfinished = sorted(unfinished, [](const KernelsRow& row) { return +row.correlation; });
+  const auto by_launch = [](const KernelsRow& row) { return +row.correlation; };
+  data.unfinished = sorted(unfinished, by_launch);
+  if (waiting) data.waiting = sorted(*waiting, by_launch);
   data.allocations = sorted(allocations, [](const AllocationsRow& row) {
     return SortKey(+row.time_ns, +row.correlation);
   });

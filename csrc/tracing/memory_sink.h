@@ -24,6 +24,7 @@ class MemorySink {
     RowVector<ApiRow> api;
     RowVector<RangesRow> ranges, other_ranges;
     RowVector<AllocationsRow> allocations;
+    std::optional<RowVector<KernelsRow>> waiting;
     TraceData data;
 
     TraceData finish();
@@ -50,6 +51,12 @@ class MemorySink {
   // For a range that is still open when the rows are taken.
   void add_other(const Range& range);
 
+  // For kernels that have not finished yet; they still arrive in the usual way when they have.
+  void list_waiting() { tables_.waiting.emplace(); }
+  void add_waiting(KernelsRow row, const Label& name);
+
+  int64_t start_ns() const { return start_ns_; }
+  size_t row_bytes() const { return row_bytes_; }
   Losses& losses() { return tables_.data.losses; }
   Tables take();
 

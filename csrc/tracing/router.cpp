@@ -52,7 +52,10 @@ void Router::route(const HostBatch& batch, const BufferPool::Delivery& delivery)
   apply(batch);
   for (const auto& buffer : delivery.buffers) {
     buffer_was_forced_ = buffer.was_forced;
-    decoder_.decode(buffer.memory.get(), buffer.bytes, *this);
+    const HeldRecords::Marks marks = held_.forget(buffer.number);
+    for_each_record(buffer.memory.get(), buffer.bytes, [&](size_t index, const auto& record) {
+      if (!marks.was_taken(index)) decoder_.decode(record, *this);
+    });
   }
   for (auto replay = replays_.begin(); replay != replays_.end();) {
     if (replay->second.buffers_lent > delivery.returned()) {
@@ -67,6 +70,25 @@ void Router::route(const HostBatch& batch, const BufferPool::Delivery& delivery)
     launches_.prune(delivery.returned(), now_ns());
     launches_kept_ = launches_.size();
   }
+}
+
+void Router::look_into(const std::vector<BufferPool::Held>& buffers, MemorySink& wants_waiting) {
+  buffer_was_forced_ = false;
+  wants_waiting.list_waiting();
+  for (const BufferPool::Held& buffer : buffers) {
+    held_.look(
+        buffer, [&](const CUpti_Activity& record) { decoder_.decode(record, *this); },
+        [&](const CUpti_Activity& record) { list_as_waiting(record, wants_waiting); });
+  }
+}
+
+void Router::list_as_waiting(const CUpti_Activity& record, MemorySink& sink) {
+  KernelsRow row;
+  const Label* name = decoder_.decode_kernel(record, row);
+  if (!name) return;
+  row.start_ns = row.end_ns = -1;
+  join_with_launch(row);
+  if (belongs_to(sink, row)) sink.add_waiting(row, *name);
 }
 
 void Router::apply(const HostBatch& batch) {
@@ -84,17 +106,22 @@ void Router::apply(const HostBatch& batch) {
   }
 }
 
-// Fills in what the launch knows, and puts the row on the recording's clock.
+// Fills in what the launch knows, and returns the range that owns it.
+template <class Row>
+RangePointer Router::join_with_launch(Row& row) {
+  row.correlation = launches_.widen(row.correlation);
+  const Launch* launch = launches_.match(row.correlation, buffers_lent_);
+  if (!launch) return nullptr;
+  row.launch_ns = launch->time_ns;
+  row.thread = launch->thread;
+  if (launch->range) row.range_id = launch->range->id;
+  return launch->range;
+}
+
+// Joins the row with its launch, and puts it on the recording's clock.
 template <class Row>
 Router::Arrival Router::complete(Row& row) {
-  Arrival arrival;
-  row.correlation = launches_.widen(row.correlation);
-  if (const Launch* launch = launches_.match(row.correlation, buffers_lent_)) {
-    row.launch_ns = launch->time_ns;
-    row.thread = launch->thread;
-    arrival.range = launch->range;
-    if (arrival.range) row.range_id = arrival.range->id;
-  }
+  Arrival arrival{join_with_launch(row)};
   const bool has_end = row.start_ns != 0 && row.end_ns != 0;
   row.start_ns = row.start_ns == 0 ? -1 : clock_.convert(row.start_ns, row.launch_ns);
   row.end_ns = has_end ? clock_.convert(row.end_ns, row.start_ns) : -1;

@@ -8,6 +8,7 @@
 #include "tracing/buffer_pool.h"
 #include "tracing/clock_map.h"
 #include "tracing/decoder.h"
+#include "tracing/held_records.h"
 #include "tracing/launch_index.h"
 #include "tracing/memory_sink.h"
 
@@ -29,6 +30,9 @@ class Router final : private RowReceiver {
 
   // The batch must have been taken after the buffers, so that it holds all of their launches.
   void route(const HostBatch& batch, const BufferPool::Delivery& delivery);
+
+  // Routes the records that have finished in buffers that are still out; route() then skips them.
+  void look_into(const std::vector<BufferPool::Held>& buffers, MemorySink& wants_waiting);
 
   // Counts as dropped the launches whose records were in buffers that CUPTI never gave back.
   void write_off_launches(uint64_t buffers_lent);
@@ -57,7 +61,10 @@ class Router final : private RowReceiver {
   void on_call(ApiRow& row, const Label& name) override;
   void on_allocation(AllocationsRow& row) override;
 
+  void list_as_waiting(const CUpti_Activity& record, MemorySink& sink);
   void apply(const HostBatch& batch);
+  template <class Row>
+  RangePointer join_with_launch(Row& row);
   template <class Row>
   Arrival complete(Row& row);
   template <class Row, class Add>
@@ -68,6 +75,7 @@ class Router final : private RowReceiver {
 
   std::vector<std::shared_ptr<MemorySink>> sinks_;
   Decoder decoder_;
+  HeldRecords held_;
   ClockMap clock_;
   LaunchIndex launches_;
   RangeTracker ranges_;

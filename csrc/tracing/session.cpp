@@ -75,7 +75,8 @@ std::shared_ptr<MemorySink> Session::add_trace(const TraceOptions& options) {
   // CUPTI traces a graph whole only if it was doing so when the graph was instantiated, and before
   // 13.2 crashes on any other. So it may only do so if no graph can exist yet; otherwise the router
   // puts replays together from their nodes.
-  const bool is_before_cuda = traces_.empty() && !cuda::is_initialised();
+  const bool is_before_cuda =
+      traces_.empty() && (options.is_inside_cuinit || !cuda::is_initialised());
   attach();
   // CUPTI 12 completes a whole graph's record only when the program synchronises.
   const bool can_trace_whole =
@@ -101,7 +102,8 @@ std::shared_ptr<MemorySink> Session::add_trace(const TraceOptions& options) {
     if (options.allocations) subscription_->enable(CUPTI_ACTIVITY_KIND_MEMORY2);
     if (can_trace_whole) subscription_->enable(CUPTI_ACTIVITY_KIND_GRAPH_TRACE);
   } catch (...) {
-    remove_trace(sink, false, true);
+    remove_trace(sink, false);
+    release_unused(true);
     throw;
   }
   return sink;
@@ -114,11 +116,13 @@ uint64_t Session::start_new_buffers() {
   return lent;
 }
 
-Detachment Session::remove_trace(const std::shared_ptr<MemorySink>& sink, bool gives_up,
-                                 bool detach) {
+void Session::remove_trace(const std::shared_ptr<MemorySink>& sink, bool gives_up) {
   traces_.erase(std::find(traces_.begin(), traces_.end(), sink));
   if (gives_up) collector_->flush_by_force();
   collector_->remove(sink);
+}
+
+Detachment Session::release_unused(bool detach) {
   if (traces_.empty()) return wind_down(detach);
   release_kinds();
   return Detachment::kShared;

@@ -27,7 +27,10 @@ class Session {
   uint64_t start_new_buffers();
 
   // `gives_up` forces out what is held back behind unfinished work, which all traces then lose.
-  Detachment remove_trace(const std::shared_ptr<MemorySink>& sink, bool gives_up, bool detach);
+  void remove_trace(const std::shared_ptr<MemorySink>& sink, bool gives_up);
+
+  // Follows remove_trace(), and lets go of as much of CUPTI as is safe and no longer needed.
+  Detachment release_unused(bool detach);
 
   // The low-level bindings are a consumer that chooses the kinds itself, until it finalizes.
   void add_manual(std::shared_ptr<MemorySink> sink);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -13,6 +14,8 @@ struct TraceOptions {
   bool allocations = false;
   bool whole_graphs = false;
   size_t max_bytes = size_t{1} << 30;
+  bool is_inside_cuinit =
+      false;  // Then CUDA is not in use yet, and must not be asked whether it is.
 };
 
 struct Losses {
@@ -28,8 +31,9 @@ struct TraceData {
   int64_t start_ns = 0, end_ns = 0;
   bool has_work_in_flight = false;  // Then the rows do not tell all up to `end_ns`.
   Block kernels, memcpys, memsets, api, ranges, allocations;
-  Block unfinished;    // Kernels.
-  Block other_ranges;  // They own work in this stretch, but did not end in it.
+  Block unfinished;              // Kernels.
+  Block other_ranges;            // They own work in this stretch, but did not end in it.
+  std::optional<Block> waiting;  // Kernels that are held back unfinished, if those were looked for.
   std::vector<std::string> new_names;
   Losses losses;
 };

@@ -20,7 +20,9 @@ Tracer::~Tracer() {
     return;
   }
   try {
-    finish(false, false);
+    close();
+    const auto lock = Session::get().lock();
+    if (leave_session(false)) Session::get().release_unused(false);
   } catch (const std::exception&) {
     // No one is left to tell.
   }
@@ -53,23 +55,56 @@ bool Tracer::wait(int64_t timeout_ns) {
   }
 }
 
-Detachment Tracer::finish(bool detach, bool wants_rows) {
-  close();
+bool Tracer::leave_session(bool wants_rows) {
+  if (std::exchange(is_finished_, true)) return false;
   Session& session = Session::get();
-  const auto lock = session.lock();
-  if (std::exchange(is_finished_, true)) return Detachment::kDeclined;
   session.collector().flush();
   const bool is_complete = session.collector().has_routed(first_buffer_, end_buffer_);
-  return session.remove_trace(sink_, wants_rows && !is_complete, detach);
+  session.remove_trace(sink_, wants_rows && !is_complete);
+  return true;
 }
 
-TraceData Tracer::read() {
-  Session& session = Session::get();
-  auto lock = session.lock();
-  if (!is_finished_) session.collector().flush();
-  MemorySink::Tables tables = is_finished_ ? sink_->take() : session.collector().take(*sink_);
+Detachment Tracer::finish(bool detach) {
+  close();
+  const auto lock = Session::get().lock();
+  return leave_session(true) ? Session::get().release_unused(detach) : Detachment::kDeclined;
+}
+
+void Tracer::finish_at_exit() {
+  close();
+  const auto lock = Session::get().lock();
+  leave_session(true);
+}
+
+TraceData Tracer::take(std::unique_lock<std::mutex>& lock) {
+  MemorySink::Tables tables =
+      is_finished_ ? sink_->take() : Session::get().collector().take(*sink_);
   lock.unlock();
   return tables.finish();
 }
+
+TraceData Tracer::read() {
+  auto lock = Session::get().lock();
+  if (!is_finished_) Session::get().collector().flush();
+  return take(lock);
+}
+
+TraceData Tracer::read_even_held() {
+  auto lock = Session::get().lock();
+  if (!is_finished_) {
+    const uint64_t end = std::exchange(lent_at_last_read_, Subscription::pool().lent());
+    Session::get().collector().flush();
+    Session::get().collector().look_into_held(end, *sink_);
+  }
+  return take(lock);
+}
+
+std::optional<TraceData> Tracer::take_if_at_least(size_t bytes) {
+  auto lock = Session::get().lock();
+  if (!is_finished_ && Session::get().collector().row_bytes(*sink_) < bytes) return std::nullopt;
+  return take(lock);
+}
+
+int64_t Tracer::start_ns() const { return sink_->start_ns(); }
 
 }  // namespace pynvmlx::tracing

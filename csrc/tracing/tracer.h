@@ -3,6 +3,8 @@
 #include <sys/types.h>
 
 #include <memory>
+#include <mutex>
+#include <optional>
 
 #include "tracing/trace_data.h"
 
@@ -24,21 +26,35 @@ class Tracer {
   bool wait(int64_t timeout_ns);
 
   // Counts what is left as unfinished, and lets go of CUPTI if this was the last trace.
-  Detachment finish(bool detach) { return finish(detach, true); }
+  Detachment finish(bool detach);
+
+  // The same, but CUPTI is left as it is: the libraries may be half-way through tearing down.
+  void finish_at_exit();
 
   // What finished since the last call.
   TraceData read();
+
+  // The same, with what CUPTI holds back behind unfinished work since before the last call.
+  TraceData read_even_held();
+
+  // What CUPTI has delivered by itself, if that is at least so many bytes of rows.
+  std::optional<TraceData> take_if_at_least(size_t bytes);
+
+  int64_t start_ns() const;
 
   // In a forked child nothing but the destructor may be called.
   bool is_inherited() const;
 
  private:
-  Detachment finish(bool detach, bool wants_rows);
+  // False if it had left before.
+  bool leave_session(bool wants_rows);
+  TraceData take(std::unique_lock<std::mutex>& lock);
 
   const pid_t owner_;
   // The session's lock guards the rest.
   std::shared_ptr<MemorySink> sink_;
   uint64_t first_buffer_ = 0, end_buffer_ = 0;  // Those that may hold its records.
+  uint64_t lent_at_last_read_ = 0;
   bool is_closed_ = false, is_finished_ = false;
 };
 

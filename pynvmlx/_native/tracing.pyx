@@ -42,6 +42,10 @@ cdef extern from "tracing/host_events.h" namespace "pynvmlx::tracing::host_event
     void note_end(int64_t id)
 
 
+cdef extern from "recording/injection.h" namespace "pynvmlx::recording" nogil:
+    void start_early()
+
+
 Batch = namedtuple("Batch", "start_ns end_ns has_work_in_flight tables new_names losses")
 
 
@@ -83,6 +87,7 @@ cdef class Tracer:
         options.max_bytes = max_bytes
         share_import_path()
         with nogil:
+            start_early()
             self.core = new CoreTracer(options)
 
     def __dealloc__(self):

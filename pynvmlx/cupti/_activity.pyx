@@ -24,6 +24,10 @@ cdef extern from "tracing/manual.h" namespace "pynvmlx::tracing::manual" nogil:
     void c_finalize "pynvmlx::tracing::manual::finalize"() except +raise_python_error
 
 
+cdef extern from "recording/injection.h" namespace "pynvmlx::recording" nogil:
+    void start_early()
+
+
 cdef extern from "drivers/cupti_api.h":
     enum:
         CUPTI_ACTIVITY_FLAG_FLUSH_FORCED
@@ -62,6 +66,7 @@ def activityEnable(int kind) -> None:
     """Start collecting an ACTIVITY_KIND_* (cuptiActivityEnable)."""
     share_import_path()
     with nogil:
+        start_early()
         enable(kind)
 
 

@@ -24,14 +24,14 @@ WAIT:
     ret;
 }"""
 _NAMES = {"spin": "_Z4spinx", "f": "f", "nccl": "ncclDevKernel_AllReduce_Sum_f32_RING_LL"}
-_PTX = ".version 7.0\n.target sm_50\n.address_size 64\n"
-_PTX += "".join(_KERNEL % name for name in _NAMES.values())
+PTX = ".version 7.0\n.target sm_50\n.address_size 64\n"
+PTX += "".join(_KERNEL % name for name in _NAMES.values())
 
 
 class Gpu(Driver):
     def __init__(self, index=0):
         super().__init__(index)
-        self._kernels = dict(zip(_NAMES, self.load(_PTX.encode(), *_NAMES.values()), strict=True))
+        self._kernels = dict(zip(_NAMES, self.load(PTX.encode(), *_NAMES.values()), strict=True))
         # A kernel's first launch loads it, which waits for whatever is running.
         for name in _NAMES:
             self.spin(name=name)

@@ -1,94 +1,84 @@
-"""Made-up jobs, as tables."""
+"""Run `pynvmlx record` as a user does, and read what it left."""
 
-import random
+import os
+import subprocess
+import sys
+import textwrap
+import warnings
 
-import numpy as np
+import pynvmlx
+from pynvmlx import _launchers
+from pynvmlx._formats.pnx import chunks
+from support import children
 
-from pynvmlx import _tables
-
-EPOCH = 1_800_000_000 * 10**9  # Too large for a float to hold to the nanosecond.
-HOUR = 3600 * 10**9
-NAMES = ["a", "b", "c", "ncclDevKernel_AllReduce(ncclDevComm*)"]
-NCCL = 3
-
-
-def table(name, rows):
-    result = np.full(len(rows), -1, _tables.DTYPES[name])
-    for place, row in zip(result, rows, strict=True):
-        for column, value in row.items():
-            place[column] = value
-    return result
-
-
-def process(number=0, **changes):
-    about = {"host": "node0", "pid": 100 + number, "rank": number, "command": "solver"}
-    about |= {"visible_devices": None, "ended_cleanly": True}
-    return about | {"start_ns": EPOCH, "end_ns": EPOCH + 1000} | changes
+PYNVMLX = [sys.executable, "-m", "pynvmlx"]
+_PRELUDE = """\
+import os, signal, sys, time
+import pynvmlx
+from support.gpu import MILLISECOND, Gpu
+def say(*words):
+    print(*words, flush=True)
+"""
 
 
-def device(number=0, host="node0"):
-    return {"host": host, "uuid": f"GPU-{number}", "name": "Test GPU", "nvml_index": number}
+def python(code):
+    return [sys.executable, "-X", "faulthandler", "-c", _PRELUDE + textwrap.dedent(code)]
 
 
-def span(start, length, **more):
-    """A row of process 0 that starts this long after the epoch."""
-    return {"process": 0, "start_ns": EPOCH + start, "end_ns": EPOCH + start + length} | more
+def environment(**changes):
+    """The tests themselves may be running in a batch job."""
+    cleared = dict.fromkeys(set(_launchers.KEPT) - {"CUDA_VISIBLE_DEVICES"})
+    return children.environment(**cleared | changes)
 
 
-def kernel(start=0, length=10, **more):
-    return span(start, length, **{"device": 0, "name_id": 0} | more)
+def start(words, cwd, *, popen=(), **changes):
+    """In a session of its own, so that its group can be signalled."""
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    options = pipes | {"text": True, "start_new_session": True} | dict(popen)
+    return subprocess.Popen(list(map(str, words)), cwd=cwd, env=environment(**changes), **options)
 
 
-def samples(times_s, device=0, **metrics):
-    rows = np.empty(len(times_s), _tables.sample_dtype(list(metrics)))
-    rows["time_ns"] = [EPOCH + round(time * 10**9) for time in times_s]
-    rows["device"] = device
-    for name, values in metrics.items():
-        rows[name] = values
-    return rows
+def run(words, cwd, *, status=0, **options):
+    return children.finish(start(words, cwd, **options), status=status)
 
 
-def job(names=NAMES, **rows):
-    """Tables from lists of dictionaries. It has one process and one GPU unless told otherwise."""
-    rows = {"processes": [process()], "devices": [device()]} | rows
-    tables = _tables.Tables(names=_tables.name_array(names))
-    tables.start_ns = min((row["start_ns"] for row in rows["processes"]), default=EPOCH)
-    tables.end_ns = max((row["end_ns"] for row in rows["processes"]), default=EPOCH)
-    for name, own in rows.items():
-        if name in (*_tables.WORK, "api", "ranges"):
-            own = sorted(own, key=lambda row: row["start_ns"])
-        tables.rows[name] = own if name == "samples" else table(name, own)
-    return tables
+def record(command, *flags):
+    """The words that record a command, or Python code, into the folder `run`."""
+    command = python(command) if isinstance(command, str) else command
+    return [*PYNVMLX, "record", "-o", "run", *flags, "--", *command]
 
 
-def random_rows(seed):
-    """Ranks that share GPUs and reuse each other's ids, on hosts whose clocks are hours apart."""
-    chance = random.Random(seed)
-    rows = {name: [] for name in ("processes", "kernels", "memcpys", "memsets", "api", "ranges")}
-    rows["devices"] = [device(number, f"node{number // 2}") for number in range(6)]
-    for number in range(chance.randrange(1, 12)):
-        host = chance.randrange(3)
-        first = host * 5 * HOUR + chance.choice([0, 300, 1000, 2500])
-        times = {"start_ns": EPOCH + first, "end_ns": EPOCH + first + 1000}
-        rows["processes"].append(process(number, host=f"node{host}", **times))
+def load(path, **selection):
+    """A loaded machine misses ticks, and the tests look at the losses themselves."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", pynvmlx.LossWarning)
+        return pynvmlx.load(path, **selection)
 
-        def timed(first=first, number=number):
-            length = chance.choice([chance.randrange(100), 7])
-            return span(first + chance.randrange(900), length, process=number)
 
-        own = [timed() | {"id": n, "name_id": chance.randrange(3)} for n in range(3)]
-        rows["ranges"] += own
-        rows["api"] += [timed() | {"name_id": chance.randrange(2)} for _ in range(number % 4)]
-        for name, most in ("kernels", 40), ("memcpys", 6), ("memsets", 3):
-            for _ in range(chance.randrange(most)):
-                row = timed() | {"device": 2 * host + chance.randrange(2)}
-                if owner := chance.choice([None, *own]):
-                    row |= {"range_id": owner["id"], "launch_ns": owner["start_ns"]}
-                if name == "kernels":
-                    row["name_id"] = chance.randrange(len(NAMES))
-                else:
-                    row["bytes"] = chance.randrange(2**40)
-                if name == "memcpys":
-                    row["direction"] = chance.choice([1, 2, 0])
-                rows[name].append(row)
-    return rows
+def losses(trace):
+    return {kind: n for kind, n in trace.losses.items() if n and kind != "samples_missed"}
+
+
+def state(pid):
+    """The letter that ps shows; Z also for a process that is gone."""
+    try:
+        with open(f"/proc/{pid}/stat") as file:
+            return file.read().rpartition(")")[2].split()[0]
+    except (FileNotFoundError, ProcessLookupError):
+        return "Z"
+
+
+def compile_program(source, output):
+    command = [os.environ.get("CXX", "c++"), "-O1", "-std=c++17", source, "-o", output, "-ldl"]
+    subprocess.run(list(map(str, command)), check=True)
+    return output
+
+
+def bodies(folder):
+    """All that the files of a recording hold, uncompressed."""
+    found = []
+    for path in folder.iterdir():
+        with path.open("rb") as file:
+            found += [chunks.body(file, chunk) for chunk in filter(None, chunks.scan(file))]
+        found.append(path.read_bytes())
+    return b"".join(found)

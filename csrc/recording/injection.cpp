@@ -1,0 +1,54 @@
+// The core as the tool that CUDA_INJECTION64_PATH names.
+
+#include "recording/injection.h"
+
+#include <cstdio>
+#include <cstdlib>
+#include <filesystem>
+
+#include "discovery/places.h"
+#include "recording/recorder.h"
+
+namespace pynvmlx::recording {
+namespace {
+
+std::atomic<pid_t> started_in{0};  // A forked child has to start its own.
+std::atomic<Recorder*> recorder{nullptr};
+
+// Exit handlers run last first, so this is called again after CUPTI has registered its own.
+void stop_at_exit() {
+  std::atexit([] { recorder.load()->stop(); });
+}
+
+void start(bool is_inside_cuinit) noexcept try {
+  std::optional<Settings> settings = Settings::from_environment();
+  if (!settings) return;
+  if (started_in.exchange(getpid()) == getpid()) {
+    if (Recorder* running = recorder; running && is_inside_cuinit) running->note_cuda_start();
+    return;
+  }
+  recorder = new Recorder(std::move(*settings), stop_at_exit);
+  recorder.load()->start(is_inside_cuinit);
+  stop_at_exit();
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "pynvmlx: this process is not recorded: %s\n", error.what());
+}
+
+}  // namespace
+
+void start_early() noexcept try {
+  const char* tool = std::getenv("CUDA_INJECTION64_PATH");
+  if (tool && std::filesystem::equivalent(tool, discovery::core_library_path())) start(false);
+} catch (const std::exception&) {
+  // There is no such file, so the driver will start no recording either.
+}
+
+}  // namespace pynvmlx::recording
+
+// The driver calls this inside the first cuInit. Whatever happens, the program is to go on.
+extern "C" int InitializeInjection() {
+  const int error = errno;
+  pynvmlx::recording::start(true);
+  errno = error;
+  return 1;
+}

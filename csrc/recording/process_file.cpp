@@ -1,0 +1,161 @@
+#include "recording/process_file.h"
+
+#include <algorithm>
+#include <cinttypes>
+#include <cstdio>
+
+#include "base/clock.h"
+#include "recording/identity.h"
+#include "rows.h"
+
+namespace pynvmlx::recording {
+namespace {
+
+// Small enough to be decoded inside a processor's cache.
+constexpr size_t kRowsInChunk = 1 << 14;
+constexpr size_t kNameBytesInChunk = 1 << 20;
+
+// A queue that moves is not worth writing down; one whose head has stood this long is.
+constexpr int64_t kStalledNs = 3 * kSecond;
+
+std::string path_in(const std::string& folder, uint64_t source) {
+  char nonce[17];
+  std::snprintf(nonce, sizeof nonce, "%016" PRIx64, source);
+  const std::string host = plain_host_name();
+  const std::string start = host.empty() || host[0] == '.' ? "/host" : "/";  // Never hidden.
+  return folder + start + host + "-" + std::to_string(getpid()) + "-" + nonce + ".pnx";
+}
+
+std::string_view bytes_of(const Block& block) { return {block.data(), block.size()}; }
+
+}  // namespace
+
+ProcessFile::ProcessFile(const std::string& folder, size_t most_backlog_bytes)
+    : source_(random_number()),
+      most_backlog_bytes_(most_backlog_bytes),
+      file_(AppendFile::create(path_in(folder, source_))) {
+  file_->append(file_header());
+}
+
+void ProcessFile::add_facts(const json::Object& facts) {
+  file_->append(text_chunk("facts", source_, facts.text()));
+}
+
+// They are never dropped, since later rows need them. The tracer's budget bounds them.
+void ProcessFile::add_names(const std::vector<std::string>& names) {
+  for (auto name = names.begin(); name != names.end();) {
+    json::Object chunk;
+    chunk.set("first", names_);
+    json::List list;
+    for (; name != names.end() && list.bytes() < kNameBytesInChunk; ++name, ++names_) {
+      list.add(json::quote(*name));
+    }
+    file_->append(text_chunk("names", source_, chunk.set("names", list).text()));
+  }
+}
+
+void ProcessFile::add_rows(const char* kind, const Layout& layout, std::string_view rows) {
+  for (size_t at = 0; at < rows.size(); at += kRowsInChunk * layout.row_bytes) {
+    const size_t count = std::min(kRowsInChunk, (rows.size() - at) / layout.row_bytes);
+    if (has_room()) {
+      file_->append(rows_chunk(kind, source_, layout, &rows[at], count));
+    } else {
+      losses_["unwritten"] += count;
+    }
+  }
+}
+
+template <class Row>
+void ProcessFile::add_table(const char* kind, const Block& rows) {
+  if (rows.size() > 0) add_rows(kind, Layout::of<Row>(), bytes_of(rows));
+}
+
+template <class Row>
+void ProcessFile::add_snapshot(const char* kind, std::string_view rows, std::string& last) {
+  rows = rows.substr(0, kMostRowsInChunk * sizeof(Row));
+  if (rows == last || (!rows.empty() && !has_room())) return;
+  file_->append(
+      rows_chunk(kind, source_, Layout::of<Row>(), rows.data(), rows.size() / sizeof(Row)));
+  last = rows;
+}
+
+void ProcessFile::add_open_ranges(const Block& other_ranges) {
+  std::string open;
+  for (size_t at = 0; at < other_ranges.size(); at += sizeof(RangesRow)) {
+    const char* row = other_ranges.data() + at;
+    if (reinterpret_cast<const RangesRow*>(row)->end_ns < 0) open.append(row, sizeof(RangesRow));
+  }
+  add_snapshot<RangesRow>("open_ranges", open, open_ranges_);
+}
+
+void ProcessFile::add_waiting(const Block& kernels) {
+  const auto* first = reinterpret_cast<const KernelsRow*>(kernels.data());
+  const int64_t oldest = kernels.size() > 0 ? first->correlation : -1, now = monotonic_ns();
+  // In a graph all the nodes share one id, so only their number tells that some have finished.
+  if (oldest != oldest_waiting_ || kernels.size() < waiting_.size()) {
+    oldest_waiting_ = oldest;
+    waiting_since_ns_ = now;
+    add_snapshot<KernelsRow>("waiting", {}, waiting_);
+  } else if (now - waiting_since_ns_ >= kStalledNs) {
+    waiting_since_ns_ = now;
+    add_snapshot<KernelsRow>("waiting", bytes_of(kernels), waiting_);
+  }
+}
+
+// In this order, a file that is cut anywhere has every row's name and no kernel twice.
+void ProcessFile::add_trace(const tracing::TraceData& data) {
+  add_names(data.new_names);
+  if (data.waiting) add_waiting(*data.waiting);
+  add_table<RangesRow>("ranges", data.ranges);
+  add_open_ranges(data.other_ranges);
+  add_table<KernelsRow>("kernels", data.kernels);
+  add_table<MemcpysRow>("memcpys", data.memcpys);
+  add_table<MemsetsRow>("memsets", data.memsets);
+  add_table<KernelsRow>("unfinished", data.unfinished);
+  add_table<ApiRow>("api", data.api);
+  add_table<AllocationsRow>("allocations", data.allocations);
+  losses_["dropped"] += data.losses.dropped;
+  losses_["no_timestamps"] += data.losses.no_timestamps;
+  losses_["unfinished"] += data.losses.unfinished;
+  losses_["over_max_bytes"] += data.losses.over_max_bytes;
+  losses_["host_events"] += data.losses.host_events;
+  end_ns_ = data.end_ns;
+}
+
+void ProcessFile::add_samples(const Layout& layout, std::string_view rows,
+                              const sampling::SamplerStats& stats) {
+  add_rows("samples", layout, rows);
+  losses_["samples_missed"] = stats.missed;
+  losses_["samples_overwritten"] = stats.overwritten;
+  losses_["sample_errors"] = stats.errors;
+}
+
+void ProcessFile::add_note(const std::string& sentence) {
+  if (std::count(notes_.begin(), notes_.end(), sentence) == 0) notes_.push_back(sentence);
+}
+
+void ProcessFile::add_progress() {
+  if (has_room()) write_progress();
+}
+
+void ProcessFile::write_progress() {
+  json::Object facts, losses;
+  for (const auto& [kind, count] : losses_) {
+    if (count > 0) losses.set(kind, count);
+  }
+  if (notes_told_ < notes_.size()) {
+    json::List notes;
+    for (const std::string& note : notes_) notes.add(json::quote(note));
+    facts.set("notes", notes);
+    while (notes_told_ < notes_.size()) tell_user(notes_[notes_told_++]);
+  }
+  add_facts(facts.set("end_ns", end_ns_).set("losses", losses));
+}
+
+void ProcessFile::close(int64_t timeout_ns) {
+  write_progress();
+  file_->append(text_chunk("end", source_, {}));
+  file_->close(timeout_ns);
+}
+
+}  // namespace pynvmlx::recording

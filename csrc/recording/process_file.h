@@ -1,0 +1,63 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "recording/append_file.h"
+#include "recording/chunks.h"
+#include "recording/json.h"
+#include "sampling/sampler.h"
+#include "tracing/trace_data.h"
+
+namespace pynvmlx::recording {
+
+// One process's .pnx file: which chunks go into it, and what gives way when it falls behind.
+// One thread at a time may use it.
+class ProcessFile {
+ public:
+  ProcessFile(const std::string& folder, size_t most_backlog_bytes);
+
+  void add_facts(const json::Object& facts);
+  void add_trace(const tracing::TraceData& data);
+  void add_samples(const Layout& layout, std::string_view rows,
+                   const sampling::SamplerStats& stats);
+
+  // Tells the reader of a problem; the user hears of it at the next add_progress().
+  void add_note(const std::string& sentence);
+  void count_as_untraced() { losses_["untraced"] = 1; }
+
+  // Writes how far the rows reach, and the losses and notes so far.
+  void add_progress();
+
+  void close(int64_t timeout_ns);
+
+ private:
+  bool has_room() const { return file_->backlog() <= most_backlog_bytes_; }
+  void add_names(const std::vector<std::string>& names);
+  void add_rows(const char* kind, const Layout& layout, std::string_view rows);
+  template <class Row>
+  void add_table(const char* kind, const Block& rows);
+  template <class Row>
+  void add_snapshot(const char* kind, std::string_view rows, std::string& last);
+  void add_open_ranges(const Block& other_ranges);
+  void add_waiting(const Block& kernels);
+  void write_progress();
+
+  const uint64_t source_;
+  const size_t most_backlog_bytes_;
+  const std::shared_ptr<AppendFile> file_;
+
+  size_t names_ = 0;
+  int64_t end_ns_ = -1;
+  std::map<std::string, int64_t> losses_;
+  std::vector<std::string> notes_;
+  size_t notes_told_ = 0;
+
+  // What was going on, in case the process never gets to its end.
+  std::string open_ranges_, waiting_;
+  int64_t oldest_waiting_ = -1, waiting_since_ns_ = 0;
+};
+
+}  // namespace pynvmlx::recording

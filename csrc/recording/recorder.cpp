@@ -1,0 +1,171 @@
+#include "recording/recorder.h"
+
+#include <sys/syscall.h>
+
+#include <algorithm>
+
+#include "discovery/places.h"
+#include "rows.h"
+#include "sampling/nvml_gate.h"
+
+namespace pynvmlx::recording {
+namespace {
+
+// A record that CUPTI holds back takes three flushes to reach the file, and must within 2 s.
+constexpr int64_t kFlushPeriodNs = 500 * kMillisecond;
+
+// Between flushes, rows are written as soon as there are enough for a chunk.
+constexpr int64_t kPollPeriodNs = 50 * kMillisecond;
+constexpr size_t kWorthAChunkBytes = 1 << 20;
+
+// Until cuInit has returned. A short program must be seen to have GPUs before it ends.
+constexpr int64_t kEagerPollPeriodNs = 5 * kMillisecond, kEagerForNs = 10 * kSecond;
+
+constexpr size_t kMostBacklogBytes = 32 << 20;
+constexpr int64_t kLongestWriteNs = 10 * kSecond, kLongestFlushNs = 5 * kSecond;
+
+// Asking the driver for the GPUs is no call of the program's.
+void remove_calls_of(int32_t thread, Block& calls) {
+  auto* rows = reinterpret_cast<ApiRow*>(calls.data());
+  const ApiRow* end = std::remove_if(rows, rows + calls.size() / sizeof(ApiRow),
+                                     [&](const ApiRow& row) { return row.thread == thread; });
+  calls.resize((end - rows) * sizeof(ApiRow));
+}
+
+}  // namespace
+
+Recorder::Recorder(Settings settings, void (*on_attached)())
+    : settings_(std::move(settings)),
+      on_attached_(on_attached),
+      owner_(getpid()),
+      file_(settings_.folder, std::min(kMostBacklogBytes, settings_.trace.max_bytes)) {
+  // Another host's clock may differ by any amount, so there the job begins with the process.
+  int64_t origin = plain_host_name() == settings_.origin_host ? settings_.origin_ns : creation_ns();
+  if (origin <= 0 || origin > now_ns()) origin = now_ns();
+  from_ns_ = origin - to_recording_time(0) + settings_.delay_ns;
+  until_ns_ = from_ns_ + settings_.duration_ns;
+}
+
+void Recorder::start(bool is_inside_cuinit) {
+  if (is_inside_cuinit) note_cuda_start();
+  file_.add_facts(process_facts(settings_).set("cuda_ns", cuda_ns_));
+  discovery::suggest_package_folders(settings_.package_folders);
+  if (monotonic_ns() >= from_ns_) attach(is_inside_cuinit);
+  try {
+    spawn("pynvmlx-record", [this] { run(); });
+  } catch (...) {
+    tracer_.reset();
+    has_ended_.set();
+    throw;
+  }
+}
+
+void Recorder::stop() {
+  if (getpid() != owner_) return;
+  is_exiting_.set();
+  has_ended_.wait_for(settings_.timeout_ns + kLongestFlushNs + kLongestWriteNs);
+  has_ended_.set();  // So that another exit handler does not wait as well.
+}
+
+void Recorder::attach(bool is_inside_cuinit) {
+  has_tried_ = true;
+  if (monotonic_ns() >= until_ns_) return;
+  try {
+    tracing::TraceOptions options = settings_.trace;
+    options.is_inside_cuinit = is_inside_cuinit;
+    file_.add_facts(json::Object().set("start_ns", tracer_.emplace(options).start_ns()));
+    // Now, so that at the exit we stop sampling before the gate closes on it.
+    sampling::install_nvml_gate();
+    on_attached_();
+  } catch (const std::exception& error) {
+    file_.count_as_untraced();
+    file_.add_note("A process on " + host_name() + " is not recorded. " + error.what());
+  }
+}
+
+void Recorder::run() {
+  thread_ = syscall(SYS_gettid);
+  try {
+    if (!has_tried_ && !is_exiting_.wait_until(from_ns_)) attach(false);
+    if (tracer_) record();
+    file_.close(kLongestWriteNs);
+  } catch (const std::exception&) {
+    // Out of memory. The file is left without its end, which is how a reader learns of it.
+    sampling_.reset();
+  }
+  has_ended_.set();
+}
+
+void Recorder::record() {
+  const int64_t eager_until = monotonic_ns() + kEagerForNs;
+  flush_due_ns_ = monotonic_ns() + kFlushPeriodNs;
+  for (int64_t now; (now = monotonic_ns()) < until_ns_;) {
+    const int64_t pause = !knows_gpus_ && now < eager_until ? kEagerPollPeriodNs : kPollPeriodNs;
+    if (is_exiting_.wait_until(std::min({now + pause, flush_due_ns_, until_ns_}))) break;
+    keep_up();
+  }
+  finish();
+}
+
+void Recorder::list_gpus() {
+  if (knows_gpus_) return;
+  const std::vector<Gpu> gpus = visible_gpus();
+  if (gpus.empty()) return;
+  knows_gpus_ = true;
+  json::List devices;
+  for (const Gpu& gpu : gpus) {
+    json::Object device;
+    device.set("uuid", gpu.uuid).set("name", gpu.name).set("nvml_index", gpu.nvml_index);
+    devices.add(device.text());
+  }
+  file_.add_facts(json::Object().set("devices", devices).set("cuda_ns", cuda_ns_));
+  if (settings_.hz > 0) sampling_.emplace(settings_, gpus);
+}
+
+void Recorder::keep_up() {
+  list_gpus();
+  if (sampling_) {
+    for (const std::string& problem : sampling_->take_over_free_gpus()) file_.add_note(problem);
+  }
+  save_if_due();
+}
+
+void Recorder::save_if_due() {
+  if (monotonic_ns() < flush_due_ns_) {
+    if (auto data = tracer_->take_if_at_least(kWorthAChunkBytes)) save(std::move(*data));
+    return;
+  }
+  flush_due_ns_ = monotonic_ns() + kFlushPeriodNs;
+  save(tracer_->read_even_held());
+  if (flushes_++ % 2 != 0) return;  // These have few rows, so a chunk's own size would dominate.
+  save_samples();
+  file_.add_progress();
+}
+
+void Recorder::save(tracing::TraceData data) {
+  remove_calls_of(thread_, data.api);
+  file_.add_trace(data);
+}
+
+void Recorder::save_samples() {
+  if (sampling_) file_.add_samples(sampling_->layout(), sampling_->read(), sampling_->stats());
+}
+
+void Recorder::finish() {
+  tracer_->close();
+  list_gpus();
+  const int64_t deadline = monotonic_ns() + settings_.timeout_ns;
+  for (int64_t left; (left = deadline - monotonic_ns()) > 0; keep_up()) {
+    if (tracer_->wait(std::min(left, kPollPeriodNs))) break;
+  }
+  if (sampling_) sampling_->stop();
+  save_samples();
+  if (is_exiting_.is_set()) {
+    tracer_->finish_at_exit();
+  } else {
+    tracer_->finish(settings_.detach);
+  }
+  save(tracer_->read());
+}
+
+}  // namespace pynvmlx::recording

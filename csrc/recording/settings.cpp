@@ -1,0 +1,62 @@
+#include "recording/settings.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <map>
+
+namespace pynvmlx::recording {
+namespace {
+
+std::string variable(const char* name) {
+  const char* value = std::getenv(name);
+  return value ? value : "";
+}
+
+std::vector<std::string> split(const std::string& text, char separator) {
+  std::vector<std::string> parts;
+  for (size_t start = 0; start < text.size();) {
+    const size_t end = std::min(text.find(separator, start), text.size());
+    parts.push_back(text.substr(start, end - start));
+    start = end + 1;
+  }
+  return parts;
+}
+
+}  // namespace
+
+std::optional<Settings> Settings::from_environment() {
+  Settings settings;
+  settings.folder = variable("PYNVMLX_RECORD_FOLDER");
+  if (settings.folder.empty()) return std::nullopt;
+  settings.package_folders = split(variable("PYNVMLX_RECORD_PACKAGES"), ':');
+
+  std::map<std::string, std::string> options;
+  for (const std::string& option : split(variable("PYNVMLX_RECORD_OPTIONS"), ',')) {
+    const size_t colon = option.find(':');
+    if (colon != option.npos) options[option.substr(0, colon)] = option.substr(colon + 1);
+  }
+  // All numbers are whole, since the program's locale may spell fractions in any way.
+  const auto read = [&](const char* key, auto& value) {
+    if (options.count(key)) value = std::strtoll(options[key].c_str(), nullptr, 10);
+  };
+  int64_t period_ns = 0;
+  read("api", settings.trace.api);
+  read("allocations", settings.trace.allocations);
+  read("whole_graphs", settings.trace.whole_graphs);
+  read("max_bytes", settings.trace.max_bytes);
+  read("timeout_ns", settings.timeout_ns);
+  read("detach", settings.detach);
+  read("keeps_command", settings.keeps_command);
+  read("period_ns", period_ns);
+  read("origin_ns", settings.origin_ns);
+  read("delay_ns", settings.delay_ns);
+  read("duration_ns", settings.duration_ns);
+  settings.hz = period_ns > 0 ? double(kSecond) / period_ns : 0;
+  settings.run = options["run"];
+  settings.origin_host = options["origin_host"];
+  settings.metrics = split(options["metrics"], '+');
+  settings.kept_variables = split(options["kept_variables"], '+');
+  return settings;
+}
+
+}  // namespace pynvmlx::recording

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/clock.h"
+#include "tracing/trace_data.h"
+
+namespace pynvmlx::recording {
+
+// What `pynvmlx record` asks for. pynvmlx/_record/settings.py writes the variables.
+struct Settings {
+  // Nothing unless this process is a part of a recorded job.
+  static std::optional<Settings> from_environment();
+
+  std::string folder;
+  std::string run;  // The same in all the processes of a recording, on any host.
+  std::vector<std::string> package_folders;
+  std::vector<std::string> kept_variables;
+  bool keeps_command = true;
+
+  tracing::TraceOptions trace;
+  int64_t timeout_ns = 10 * kSecond;
+  bool detach = true;
+
+  double hz = 0;
+  std::vector<std::string> metrics;
+
+  // The delay counts from when the job began, by the clock of the host that began it.
+  std::string origin_host;
+  int64_t origin_ns = 0, delay_ns = 0, duration_ns = kNever / 4;
+};
+
+}  // namespace pynvmlx::recording

@@ -1,0 +1,93 @@
+"""`pynvmlx record`: run a command, and record what it and its children do on the GPU."""
+
+import argparse
+import contextlib
+import shlex
+import time
+from pathlib import Path
+from typing import BinaryIO
+
+from pynvmlx import _launchers
+from pynvmlx._errors import Error, LibraryNotFoundError
+from pynvmlx._formats.pnx import chunks
+from pynvmlx._native import discovery
+from pynvmlx._record import child, folder, forwarding, settings, summary
+from pynvmlx._record.problems import OUR_FAILURE, StartError, remark
+
+
+def _check_libraries(words: list[str]) -> None:
+    try:
+        discovery.load_cuda()
+    except LibraryNotFoundError:
+        if not forwarding.may_run_elsewhere(words):
+            raise
+        remark("This host has no CUDA driver, so the hosts of the job will look for CUPTI.")
+    else:
+        discovery.load_cupti()
+
+
+def _write(seat: BinaryIO, data: bytes) -> None:
+    while data:
+        data = data[seat.write(data) :]
+
+
+def _open_log(
+    seat: BinaryIO, source: int, rank: int, arguments: argparse.Namespace, words: list[str]
+) -> None:
+    facts = {
+        "role": "launcher",
+        "rank": rank,
+        "command": None if arguments.no_command_line else shlex.join(words),
+        "partial": arguments.delay > 0 or arguments.duration is not None,
+    }
+    try:
+        _write(seat, chunks.FILE_HEADER + chunks.pack_object("facts", source, facts))
+    except OSError as error:
+        raise StartError(f"{seat.name} cannot be written: {error.strerror}.") from None
+
+
+def _record(arguments: argparse.Namespace, blocked: set[int]) -> tuple[Path, folder.Run, int]:
+    words = arguments.words[1:] if arguments.words[:1] == ["--"] else arguments.words
+    if not words:
+        raise StartError("Name the command to record: pynvmlx record -o run -- python train.py")
+    options, environment = settings.options(arguments), child.own_environment()
+    program = child.find(words[0])
+    added = settings.hooks(environment, with_nvtx=not arguments.no_nvtx)
+    _check_libraries(words)
+
+    run = folder.identify(environment, arguments.run_id)
+    job_id = _launchers.job_id(environment) or arguments.run_id or "local"
+    wanted = folder.expand(arguments.output, job_id)
+    place, seat = folder.take_seat(wanted, run)
+    with seat:
+        source = chunks.new_source()
+        _open_log(seat, source, run.rank, arguments, words)
+        if place != wanted and run.rank <= 0:
+            remark(f"{wanted} holds something else, so this run is recorded in {place}.")
+        added |= settings.variables(options, place, run.id)
+        words = forwarding.forward(program, words, environment, added)
+        started_ns = time.monotonic_ns()
+        status = child.run(program, words, environment | added, blocked)
+        ending = {"status": status, "wall_ns": time.monotonic_ns() - started_ns}
+        with contextlib.suppress(OSError):  # The disk is full, which the job's processes have said.
+            _write(seat, chunks.pack_object("facts", source, ending) + chunks.pack_end(source))
+            seat.close()
+    return place, run, status
+
+
+def run(arguments: argparse.Namespace) -> int:
+    blocked = child.hold_signals()
+    try:
+        place, run, status = _record(arguments, blocked)
+    except (Error, ValueError, TypeError) as error:
+        remark(str(error))
+        return error.status if isinstance(error, StartError) else OUR_FAILURE
+    try:
+        if not arguments.quiet:
+            with child.interruptible():
+                summary.show(place, run, status)
+    except KeyboardInterrupt:
+        pass
+    except Exception as error:  # Whatever it is, the job's status must be ours.
+        remark(f"The summary failed: {error}")
+    return child.end_like(status)

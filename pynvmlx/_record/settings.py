@@ -1,0 +1,79 @@
+"""The variables that tell the driver to load the core, and the core what to record.
+
+csrc/recording/settings.cpp reads them.
+"""
+
+import argparse
+import os
+import re
+import sys
+import time
+from collections.abc import Mapping
+from pathlib import Path
+
+from pynvmlx import _arguments, _launchers, _metrics
+from pynvmlx._native import discovery
+from pynvmlx._ranges import NVTX_VARIABLE
+from pynvmlx._record.problems import StartError, remark
+
+CUDA_VARIABLE = "CUDA_INJECTION64_PATH"
+
+Options = dict[str, int | str]
+
+
+def plain_host_name() -> str:
+    return re.sub(rb"[^\w.-]", b"_", os.fsencode(os.uname().nodename)).decode()
+
+
+def options(arguments: argparse.Namespace) -> Options:
+    """Raises ValueError, with the flag's name, for a value that is out of range."""
+    chosen: Options = {
+        "api": int(arguments.api),
+        "allocations": int(arguments.allocations),
+        "whole_graphs": int(arguments.graphs == "whole"),
+        "max_bytes": _arguments.byte_limit(arguments.max_bytes, "--max-bytes"),
+        "timeout_ns": _arguments.nanoseconds("--timeout", arguments.timeout, allow_zero=True),
+        "detach": int(not arguments.no_detach),
+        "keeps_command": int(not arguments.no_command_line),
+        "kept_variables": "+".join(_launchers.KEPT),
+        "delay_ns": _arguments.nanoseconds("--delay", arguments.delay, allow_zero=True),
+    }
+    if arguments.duration is not None:
+        chosen["duration_ns"] = _arguments.nanoseconds("--duration", arguments.duration)
+    if arguments.hz != 0:
+        chosen["period_ns"] = round(1e9 / _arguments.sampling_rate(arguments.hz, "--hz"))
+        chosen["metrics"] = "+".join(_metrics.columns(arguments.metrics))
+    elif arguments.metrics is not None:
+        raise ValueError("--metrics names what to sample, but --hz 0 samples nothing")
+    return chosen
+
+
+def _is_another_tool(environment: Mapping[str, str], variable: str) -> bool:
+    path = environment.get(variable)
+    return bool(path) and not os.path.basename(path or "").startswith("libpynvmlx-")
+
+
+def hooks(environment: Mapping[str, str], *, with_nvtx: bool) -> dict[str, str]:
+    if _is_another_tool(environment, CUDA_VARIABLE):
+        raise StartError(
+            f"{CUDA_VARIABLE} already names another tool, {environment[CUDA_VARIABLE]}, and the "
+            "driver loads only one. Run without that tool, or unset the variable."
+        )
+    chosen = {CUDA_VARIABLE: discovery.core_path()}
+    if with_nvtx and _is_another_tool(environment, NVTX_VARIABLE):
+        remark(f"{NVTX_VARIABLE} names another tool, so NVTX ranges go there and are not recorded.")
+    elif with_nvtx:
+        chosen[NVTX_VARIABLE] = discovery.core_path()
+    return chosen
+
+
+def variables(chosen: Options, folder: Path, run: str) -> dict[str, str]:
+    chosen = chosen | {"run": run, "origin_host": plain_host_name(), "origin_ns": time.time_ns()}
+    # A job that is not this Python's has to find the same CUPTI wheel as the check before it did.
+    wheels = [entry for entry in sys.path if os.path.isdir(os.path.join(entry, "nvidia"))]
+    wheels = [entry for entry in wheels if os.path.isabs(entry) and entry != os.getcwd()]
+    return {
+        "PYNVMLX_RECORD_FOLDER": os.path.abspath(folder),
+        "PYNVMLX_RECORD_OPTIONS": ",".join(f"{key}:{value}" for key, value in chosen.items()),
+        "PYNVMLX_RECORD_PACKAGES": ":".join(wheels),
+    }

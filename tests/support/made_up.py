@@ -1,0 +1,94 @@
+"""Made-up jobs, as tables."""
+
+import random
+
+import numpy as np
+
+from pynvmlx import _tables
+
+EPOCH = 1_800_000_000 * 10**9  # Too large for a float to hold to the nanosecond.
+HOUR = 3600 * 10**9
+NAMES = ["a", "b", "c", "ncclDevKernel_AllReduce(ncclDevComm*)"]
+NCCL = 3
+
+
+def table(name, rows):
+    result = np.full(len(rows), -1, _tables.DTYPES[name])
+    for place, row in zip(result, rows, strict=True):
+        for column, value in row.items():
+            place[column] = value
+    return result
+
+
+def process(number=0, **changes):
+    about = {"host": "node0", "pid": 100 + number, "rank": number, "command": "solver"}
+    about |= {"visible_devices": None, "ended_cleanly": True}
+    return about | {"start_ns": EPOCH, "end_ns": EPOCH + 1000} | changes
+
+
+def device(number=0, host="node0"):
+    return {"host": host, "uuid": f"GPU-{number}", "name": "Test GPU", "nvml_index": number}
+
+
+def span(start, length, **more):
+    """A row of process 0 that starts this long after the epoch."""
+    return {"process": 0, "start_ns": EPOCH + start, "end_ns": EPOCH + start + length} | more
+
+
+def kernel(start=0, length=10, **more):
+    return span(start, length, **{"device": 0, "name_id": 0} | more)
+
+
+def samples(times_s, device=0, **metrics):
+    rows = np.empty(len(times_s), _tables.sample_dtype(list(metrics)))
+    rows["time_ns"] = [EPOCH + round(time * 10**9) for time in times_s]
+    rows["device"] = device
+    for name, values in metrics.items():
+        rows[name] = values
+    return rows
+
+
+def job(names=NAMES, **rows):
+    """Tables from lists of dictionaries. It has one process and one GPU unless told otherwise."""
+    rows = {"processes": [process()], "devices": [device()]} | rows
+    tables = _tables.Tables(names=_tables.name_array(names))
+    tables.start_ns = min((row["start_ns"] for row in rows["processes"]), default=EPOCH)
+    tables.end_ns = max((row["end_ns"] for row in rows["processes"]), default=EPOCH)
+    for name, own in rows.items():
+        if name in (*_tables.WORK, "api", "ranges"):
+            own = sorted(own, key=lambda row: row["start_ns"])
+        tables.rows[name] = own if name == "samples" else table(name, own)
+    return tables
+
+
+def random_rows(seed):
+    """Ranks that share GPUs and reuse each other's ids, on hosts whose clocks are hours apart."""
+    chance = random.Random(seed)
+    rows = {name: [] for name in ("processes", "kernels", "memcpys", "memsets", "api", "ranges")}
+    rows["devices"] = [device(number, f"node{number // 2}") for number in range(6)]
+    for number in range(chance.randrange(1, 12)):
+        host = chance.randrange(3)
+        first = host * 5 * HOUR + chance.choice([0, 300, 1000, 2500])
+        times = {"start_ns": EPOCH + first, "end_ns": EPOCH + first + 1000}
+        rows["processes"].append(process(number, host=f"node{host}", **times))
+
+        def timed(first=first, number=number):
+            length = chance.choice([chance.randrange(100), 7])
+            return span(first + chance.randrange(900), length, process=number)
+
+        own = [timed() | {"id": n, "name_id": chance.randrange(3)} for n in range(3)]
+        rows["ranges"] += own
+        rows["api"] += [timed() | {"name_id": chance.randrange(2)} for _ in range(number % 4)]
+        for name, most in ("kernels", 40), ("memcpys", 6), ("memsets", 3):
+            for _ in range(chance.randrange(most)):
+                row = timed() | {"device": 2 * host + chance.randrange(2)}
+                if owner := chance.choice([None, *own]):
+                    row |= {"range_id": owner["id"], "launch_ns": owner["start_ns"]}
+                if name == "kernels":
+                    row["name_id"] = chance.randrange(len(NAMES))
+                else:
+                    row["bytes"] = chance.randrange(2**40)
+                if name == "memcpys":
+                    row["direction"] = chance.choice([1, 2, 0])
+                rows[name].append(row)
+    return rows

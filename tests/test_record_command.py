@@ -1,0 +1,190 @@
+"""`pynvmlx record` as a command: what passes through it, its folder, and bad input."""
+
+import json
+import os
+import signal
+import sys
+
+import pytest
+from support import children, jobs
+from support.jobs import PYNVMLX, load, record
+from support.waiting import wait_until
+
+_COUNT_SIGNALS = """
+    watched = {signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGRTMIN + 1}
+    signal.pthread_sigmask(signal.SIG_BLOCK, watched)
+    say(os.getpid())
+    while (number := signal.sigwait(watched)) != signal.SIGRTMIN + 1:
+        say(number)
+    """
+
+
+def test_input_output_and_status_pass_through(tmp_path):
+    script = "cat; echo remark >&2; echo more >&$0; exit 42"
+    with open(tmp_path / "extra", "w") as extra:
+        words = record(["bash", "-c", script, extra.fileno()], "-q")
+        job = jobs.start(words, tmp_path, popen={"pass_fds": [extra.fileno()], "text": False})
+        assert job.communicate(b"\0\xff\r\n") == (b"\0\xff\r\n", b"remark\n")
+    assert (job.returncode, (tmp_path / "extra").read_text()) == (42, "more\n")
+    assert load(tmp_path / "run")._data.job.status == 42
+
+
+def test_arguments_reach_the_command_as_they_are(tmp_path):
+    given = ["-o", "--", "", "a b", "$HOME", "--help", os.fsdecode(b"\xff")]
+    show = [sys.executable, "-c", "import sys; print(ascii(sys.argv[1:]))"]
+    for words in record([*show, *given]), [*PYNVMLX, "record", *show, *given]:
+        assert jobs.run(words, tmp_path).stdout == ascii(given) + "\n"
+
+
+@pytest.mark.parametrize("ignoring", ["", "trap '' INT HUP CHLD;"])
+def test_command_starts_as_it_would_by_itself(ignoring, tmp_path):
+    def state(*command):
+        words = ["bash", "-c", f'{ignoring} exec "$@"', "-", *command]
+        return set(
+            jobs.run(words, tmp_path, LANG="C", LC_ALL=None, LC_CTYPE=None).stdout.split("\n")
+        )
+
+    for command in (
+        ["grep", "^Sig[BI]", "/proc/self/status"],
+        ["ls", "/proc/self/fd"],
+        ["env", "-u", "_"],
+    ):
+        alone, recorded = state(*command), state(*record(command, "-q"))
+        assert alone <= recorded
+        added = {line.partition("=")[0] for line in recorded - alone}
+        assert all(name.startswith("PYNVMLX_RECORD_") or "INJECTION" in name for name in added)
+
+
+@pytest.mark.parametrize("send", [os.kill, os.killpg], ids=["to record", "to the whole job"])
+def test_each_signal_arrives_once(send, tmp_path):
+    job = jobs.start(record(_COUNT_SIGNALS, "-q"), tmp_path)
+    job.stdout.readline()
+    for number in signal.SIGINT, signal.SIGUSR1, signal.SIGTERM:
+        send(job.pid, number)
+        assert int(job.stdout.readline()) == number
+    os.kill(job.pid, signal.SIGRTMIN + 1)
+    assert job.stdout.read() == ""
+    assert children.finish(job).stderr == ""
+
+
+def test_signal_to_the_group_reaches_a_command_that_has_left_it(tmp_path):
+    job = jobs.start(record("os.setpgid(0, 0); say(); time.sleep(60)"), tmp_path)
+    job.stdout.readline()
+    os.killpg(job.pid, signal.SIGTERM)
+    assert "SIGTERM" in children.finish(job, status=-signal.SIGTERM).stderr
+
+
+def test_killing_record_kills_the_command_and_leaves_nothing_behind(tmp_path):
+    job = jobs.start(record(_COUNT_SIGNALS), tmp_path)
+    job.stdout.readline()
+    with open(f"/proc/{job.pid}/task/{job.pid}/children") as file:
+        started = file.read().split()
+    job.kill()
+    children.finish(job, status=-signal.SIGKILL)
+    assert len(started) == 2
+    wait_until(lambda: set(map(jobs.state, started)) == {"Z"})
+    assert load(tmp_path / "run")._data.job.status is None
+
+
+def test_stopping_and_continuing(tmp_path):
+    words = record(_COUNT_SIGNALS, "-q")
+    job = jobs.start(words, tmp_path, popen={"start_new_session": False, "preexec_fn": os.setpgrp})
+    command = int(job.stdout.readline())
+    job.send_signal(signal.SIGTSTP)
+    wait_until(lambda: jobs.state(job.pid) == jobs.state(command) == "T")
+    job.send_signal(signal.SIGCONT)
+    job.send_signal(signal.SIGRTMIN + 1)
+    children.finish(job)
+
+
+def test_under_timeout_the_job_gets_its_signal_and_the_summary_is_printed(tmp_path):
+    code = "gpu = Gpu(); time.sleep(2); say(); time.sleep(60)"
+    job = jobs.start(["timeout", "50", *record(code)], tmp_path)
+    job.stdout.readline()
+    job.send_signal(signal.SIGALRM)  # Its time is up.
+    assert "spin" in children.finish(job, status=124).stderr
+
+
+@pytest.mark.parametrize("redirection", ["2>&-", "2>/dev/full", "<&- >&- 2>&-"])
+def test_summary_that_cannot_be_printed_leaves_the_status_alone(redirection, spin, tmp_path):
+    command = ["sh", "-c", '"$@" && echo own; exit 7', "-", *spin, 5]
+    job = jobs.run(["sh", "-c", f'"$@" {redirection}', "-", *record(command)], tmp_path, status=7)
+    assert job.stdout == ("" if "<" in redirection else "own\n")
+    t = load(tmp_path / "run")
+    assert (len(t.kernels), jobs.losses(t)) == (5, {})
+
+
+def test_script_without_an_interpreter_line_runs_and_may_change_folder(spin, tmp_path):
+    (tmp_path / "job").write_text('cd /; exec "$@"')
+    (tmp_path / "job").chmod(0o755)
+    jobs.run(record(["./job", *spin, 4]), tmp_path)
+    assert len(load(tmp_path / "run").kernels) == 4
+
+
+def test_name_that_holds_another_run_gives_way(spin, tmp_path):
+    (tmp_path / "run-2").write_text("a file")
+    (tmp_path / "run-3").mkdir()
+    (tmp_path / "run-3/saved.pnx").write_text("")
+    (tmp_path / "run-4").mkdir()
+    (tmp_path / "run-4/notes.txt").write_text("a folder that was made for the job")
+    first, second = (jobs.run(record([*spin, n]), tmp_path) for n in (1, 2))
+    assert "something else" not in first.stderr
+    assert "this run is recorded in run-4." in second.stderr
+    assert [len(load(tmp_path / name).kernels) for name in ("run", "run-4")] == [1, 2]
+    assert os.listdir(tmp_path / "run-3") == ["saved.pnx"]
+
+
+@pytest.mark.parametrize(
+    ("variables", "folder"),
+    [
+        ({"SLURM_JOB_ID": "77"}, "new/a %j, é:77"),
+        ({"PBS_JOBID": "../5.head"}, "new/a %j, é:.._5.head"),
+        ({}, "new/a %j, é:local"),
+    ],
+)
+def test_job_id_in_the_name(variables, folder, spin, tmp_path):
+    jobs.run(record([*spin, 1], "-q", "-o", "new/a %%j, é:%j"), tmp_path, **variables)
+    assert len(load(tmp_path / folder).kernels) == 1
+
+
+def test_report_and_export_of_a_recorded_job(spin, tmp_path):
+    jobs.run(record([*spin, 12], "-q"), tmp_path)
+    jobs.run([*PYNVMLX, "export", "run", "-o", "run/home.pnx"], tmp_path)
+    reports = [
+        json.loads(jobs.run([*PYNVMLX, "report", name, "--json"], tmp_path).stdout)
+        for name in ("run", "run/home.pnx")
+    ]
+    assert reports[0] == reports[1]
+    assert len(load(tmp_path / "run").kernels) == 12  # The copy in the folder counts once.
+
+
+_STARTS = ["touch", "started"]
+
+
+@pytest.mark.parametrize(
+    ("words", "variables", "status", "message"),
+    [
+        (["--", "no-such-program"], {}, 127, "'no-such-program' was not found"),
+        (["--", "plain.py"], {}, 127, "write ./plain.py"),
+        (["--", "./plain.py"], {}, 126, "not an executable"),
+        ([], {}, 125, "Name the command"),
+        (["-o", "plain.py/run", *_STARTS], {}, 125, "cannot be written"),
+        (["-o", "/proc/run", *_STARTS], {}, 125, "cannot be written"),
+        (["-o", "", *_STARTS], {}, 125, "-o is empty"),
+        (_STARTS, {"PYNVMLX_CUPTI_LIBRARY": "/no/such.so"}, 125, "No usable CUPTI"),
+        (_STARTS, {"PYNVMLX_CUDA_LIBRARY": "/no/such.so"}, 125, "CUDA driver"),
+        (_STARTS, {"CUDA_INJECTION64_PATH": "/nsys/tool.so"}, 125, "another tool"),
+        (["--hz", "1e9", *_STARTS], {}, 125, "--hz must be"),
+        (["--hz", "0", "--metrics", "energy", *_STARTS], {}, 125, "samples nothing"),
+        (["--metrics", "powr_draw", *_STARTS], {}, 125, "Did you mean 'power_draw'"),
+        (["--delay", "-1", *_STARTS], {}, 125, "--delay must be"),
+        (["--duration", "nan", *_STARTS], {}, 125, "--duration must be"),
+        (["--max-bytes", "1.5", *_STARTS], {}, 125, "--max-bytes must be"),
+    ],
+)
+def test_bad_input_is_reported_before_the_job_starts(words, variables, status, message, tmp_path):
+    (tmp_path / "plain.py").touch()
+    job = jobs.run([*PYNVMLX, "record", *words], tmp_path, status=status, **variables)
+    assert message in job.stderr
+    assert "Traceback" not in job.stderr
+    assert os.listdir(tmp_path) == ["plain.py"]

@@ -1,0 +1,163 @@
+"""Several ranks in one recording."""
+
+import os
+import shutil
+
+import numpy as np
+import pytest
+from support import children, jobs
+from support.gpu import MILLISECOND
+from support.jobs import load, losses, record
+
+from pynvmlx import _launchers
+from pynvmlx._record import forwarding
+
+_AS_ROOT = {"OMPI_ALLOW_RUN_AS_ROOT": 1, "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": 1}
+
+
+@pytest.fixture
+def mpirun():
+    if not shutil.which("mpirun"):
+        assert not os.environ.get("PYNVMLX_REQUIRE_MPI"), "mpirun is missing"
+        pytest.skip("needs Open MPI")
+    return ["mpirun", "--oversubscribe", "--bind-to", "none", "--mca", "oob_tcp_if_include", "lo"]
+
+
+def kernels_by_rank(trace):
+    counts = np.bincount(trace.kernels["process"], minlength=len(trace.processes))
+    return dict(zip(trace.processes["rank"].tolist(), counts.tolist(), strict=True))
+
+
+def slurm(rank, size=2, step=0):
+    step = {"SLURM_JOB_ID": 9, "SLURM_STEP_ID": step, "SLURM_STEP_NUM_TASKS": size}
+    return step | {"SLURM_PROCID": rank}
+
+
+@pytest.mark.parametrize("form", ["record mpirun", "mpirun record"])
+def test_four_ranks_make_one_recording_and_one_summary(form, mpirun, spin, tmp_path):
+    launcher, program = [*mpirun, "-n", 4], [*spin, 400]
+    is_outside = form == "record mpirun"
+    words = record(launcher + program) if is_outside else launcher + record(program)
+    for folder in "run", "run-2":
+        job = jobs.run(words, tmp_path, **_AS_ROOT)
+        t = load(tmp_path / folder)
+        assert kernels_by_rank(t) == {0: 400, 1: 401, 2: 402, 3: 403}
+        assert (losses(t), t._data.notes, t._data.job.status) == ({}, [], 0)
+        assert len(set(t.devices["uuid"])) == len(t.devices)
+        assert job.stderr.count("1,606") >= job.stderr.count("To see it all") == 1
+        assert job.stderr.count("is recorded in run-2") == (folder == "run-2")
+    assert sorted(os.listdir(tmp_path)) == ["run", "run-2"]
+
+
+@pytest.mark.simulated
+@pytest.mark.parametrize("passing", ["flags", "list"])
+def test_ranks_that_open_mpi_starts_on_another_host(passing, mpirun, spin, tmp_path):
+    """In place of ssh stands a script that runs the command here, with a fresh environment."""
+    agent = tmp_path / "agent"
+    agent.write_text('#!/bin/sh\nshift\nexec env -i PATH="$PATH" HOME="$HOME" sh -c "$*"\n')
+    agent.chmod(0o755)
+    needed = [name for name in os.environ if name.startswith("PYNVMLX_")]
+    launcher = [*mpirun, "--mca", "plm_rsh_agent", agent, "--host", "elsewhere.invalid:2"]
+    first, variables = ["-n", 1], _AS_ROOT
+    if passing == "flags":
+        first += [word for name in needed for word in ("-x", name)]
+    else:
+        variables = variables | {"OMPI_MCA_mca_base_env_list": ";".join(needed)}
+    jobs.run(record([*launcher, *first, *spin, 5, ":", *first, *spin, 20]), tmp_path, **variables)
+    assert kernels_by_rank(load(tmp_path / "run")) == {0: 5, 1: 21}
+
+
+def test_shared_gpu_is_sampled_once_and_another_rank_takes_over(tmp_path):
+    """The first rank leaves a forked child behind, which must not keep the GPU to itself."""
+    first = """
+        Gpu()
+        time.sleep(0.5)
+        say()
+        sys.stdin.readline()
+        if os.fork() == 0:
+            os.closerange(0, 3)
+            time.sleep(4)
+            os._exit(0)
+        """
+    flags = "-q", "--hz", "50", "--metrics", "memory_used"
+    ranks = [jobs.start(record(first, *flags), tmp_path, **slurm(0))]
+    ranks[0].stdout.readline()
+    second = "Gpu(); time.sleep(0.5); say(); sys.stdin.readline(); time.sleep(1)"
+    ranks.append(jobs.start(record(second, *flags), tmp_path, **slurm(1)))
+    ranks[1].stdout.readline()
+    for rank in ranks:
+        children.finish(rank)
+    t = load(tmp_path / "run")
+    times = t.samples["time_ns"][t.samples["device"] == 0]
+    assert times[0] < t.processes["start_ns"][1] < t.processes["end_ns"][0] < times[-1]
+    assert np.median(np.diff(times)) == pytest.approx(20 * MILLISECOND, rel=0.1)
+    alone = [load(path).samples for path in (tmp_path / "run").glob("*-*-*.pnx")]
+    assert sum(map(len, alone)) == len(t.samples)  # So the reader had nothing to leave out.
+    assert np.array_equal(load(tmp_path / "run", ranks=1).samples, t.samples)
+
+
+def test_runs_of_one_job_never_mix(spin, tmp_path):
+    launches = {
+        "run": [slurm(0), slurm(1)],
+        "run-2": [slurm(0), slurm(1)],  # A second command in the same step.
+        "run-3": [slurm(0, step=1), slurm(1, step=1)],
+        "run-4": [slurm(rank) | {"SLURM_RESTART_COUNT": 1} for rank in (0, 1)],
+    }
+    for count, (folder, ranks) in enumerate(launches.items(), 1):
+        started = [jobs.start(record([*spin, count], "-q"), tmp_path, **each) for each in ranks]
+        for rank in started:
+            children.finish(rank)
+        assert kernels_by_rank(load(tmp_path / folder)) == {0: count, 1: count + 1}
+
+
+def test_run_id_joins_commands_that_no_launcher_ties(spin, tmp_path):
+    for run_id, count in ("a", 1), ("b", 10), ("a", 100):
+        jobs.run(record([*spin, count], "-q", "--run-id", run_id), tmp_path)
+    assert [len(load(tmp_path / name).kernels) for name in ("run", "run-2")] == [101, 10]
+
+
+def test_ranks_that_are_missing_are_named_with_the_cure(spin, tmp_path):
+    for rank in 0, 1, 3:
+        jobs.run(record([*spin, 1], "-q"), tmp_path, **slurm(rank, size=6))
+    (note,) = load(tmp_path / "run")._data.notes
+    assert note.startswith("Of 6 ranks, only these were recorded: 0-1, 3.")
+    assert "mpirun pynvmlx record" in note
+
+
+@pytest.mark.simulated
+def test_login_node_without_a_driver_can_start_a_launcher(tmp_path):
+    (tmp_path / "srun").write_text('#!/bin/sh\necho "$CUDA_INJECTION64_PATH"')
+    (tmp_path / "srun").chmod(0o755)
+    job = jobs.run(record(["./srun"]), tmp_path, PYNVMLX_CUDA_LIBRARY="/no/such.so")
+    assert "libpynvmlx" in job.stdout
+    assert "This host has no CUDA driver" in job.stderr
+
+
+@pytest.mark.parametrize(
+    ("words", "environment", "is_told"),
+    [
+        ("srun -n 4 a", {}, False),
+        ("srun --export=ALL,A=1 a", {"SLURM_EXPORT_ENV": "NONE"}, False),
+        ("srun --export=NONE a", {}, True),
+        ("srun --export PATH a", {}, True),
+        ("srun a", {"SLURM_EXPORT_ENV": "NONE"}, True),
+        ("mpiexec.hydra -n 4 a", {}, False),
+        ("mpiexec.hydra -genvnone a", {}, True),
+        ("ssh node a", {}, True),
+    ],
+)
+def test_launcher_that_will_not_pass_the_variables_on_is_pointed_out(
+    words, environment, is_told, capfd
+):
+    assert forwarding.forward("/no/such", words.split(), environment, ["A"]) == words.split()
+    assert ("pynvmlx record -- PROGRAM" in capfd.readouterr().err) == is_told
+
+
+def test_inner_launcher_decides_and_a_batch_script_is_no_rank_among_others():
+    outer = {name: str(value) for name, value in slurm(1).items()}
+    inner = {"OMPI_COMM_WORLD_RANK": "5", "OMPI_COMM_WORLD_SIZE": "8", "PMIX_NAMESPACE": "x"}
+    script = {"SLURM_JOB_ID": "9", "SLURM_PROCID": "0", "SLURM_NTASKS": "8"}
+    assert (_launchers.rank(outer | inner), _launchers.size(outer | inner)) == (5, 8)
+    # Open MPI starts other hosts' ranks through srun, and its own host's directly.
+    assert _launchers.launch_identity(outer | inner) == _launchers.launch_identity(script | inner)
+    assert (_launchers.launch_identity(script), _launchers.size(script)) == (None, -1)
