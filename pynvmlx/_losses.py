@@ -19,9 +19,9 @@ KINDS = {
     "samples_overwritten": "{} samples were overwritten unread (raise max_bytes, or read sooner)",
     "sample_errors": "{} NVML queries failed, and their values are NaN",
     "unwritten": "{} rows were dropped, as the file system was full or did not keep up",
-    "cut_short": "{} of the processes were cut short or still run, so their end is missing",
+    "cut_short": "{} of the processes got cut short or had not ended, so the end is missing",
     "untraced": "{} of the processes could not be traced",
-    "damaged": "{} parts of the recording are damaged, and were passed over",
+    "damaged": "{} of the recording's parts could not be read, being cut off or damaged",
 }
 
 

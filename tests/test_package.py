@@ -40,6 +40,7 @@ def test_every_public_name_is_there_and_is_no_module():
     [
         pynvmlx.LibraryNotFoundError("message"),
         pynvmlx.ProfilerBusyError("message"),
+        pynvmlx.FormatError("message"),
         pynvmlx.NVMLError("message", 3, "nvmlInit"),
         pynvmlx.CUPTIError("message", 39, "cuptiSubscribe"),
     ],

@@ -312,7 +312,7 @@ def test_damaged_file_reports_what_is_left_and_says_so(tmp_path, capsys):
     assert main(["report", str(path)]) == 0
     text = words(capsys.readouterr().out)
     assert "1,950" in text
-    assert "of the recording are damaged" in text
+    assert "of the recording's parts could not be read" in text
 
 
 @pytest.mark.parametrize("width", [1, 20, 40, 60, 79, 80, 100])

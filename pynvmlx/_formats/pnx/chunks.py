@@ -166,7 +166,7 @@ def scan(file: BinaryIO) -> Iterator[Chunk | None]:
     file.seek(0)
     offset = len(FILE_HEADER) if file.read(len(FILE_HEADER)) == FILE_HEADER else 0
     resume = 0
-    while offset < size or offset == 0:
+    while offset < size or resume == 0:  # A whole file has at least one chunk.
         chunk = header_at(file, offset)
         if chunk is None or chunk.end > size:
             yield None

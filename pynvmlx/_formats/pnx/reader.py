@@ -76,9 +76,10 @@ class Recording:
             processes[column] = np.clip(processes[column], *self._window)
         span = outline.whole_span(self._processes or files)
         first, last = (min(max(time, self._window[0]), self._window[1]) for time in span)
-        self._lost_name = len(index.names) if index.damage else -1
-        names = [*index.names, _LOST_NAME] if index.damage else list(index.names)
-        self._outline = Tables(first, last, names=_tables.name_array(names))
+        names, self._lost_name = dict(index.names), -1
+        if index.damage or any(file.facts.losses["damaged"] for file in files):
+            self._lost_name = names.setdefault(_LOST_NAME, len(names))
+        self._outline = Tables(first, last, names=_tables.name_array(list(names)))
         self._outline.rows.update(processes=processes, devices=devices)
         self._outline.job = outline.job(launchers)
         self._outline.losses = outline.losses(files + self._processes)
