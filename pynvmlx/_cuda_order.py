@@ -3,6 +3,7 @@
 Run as a script, with the path of libcuda, this prints one UUID a line.
 """
 
+import os
 import sys
 
 _NO_DEVICE, _INVALID_DEVICE = 100, 101
@@ -13,9 +14,12 @@ def ask_a_child(libcuda: str) -> list[bytes] | None:
     import subprocess
 
     command = [sys.executable, "-I", "-S", __file__, libcuda]
+    # It is no part of a job that is being recorded.
+    environment = {key: text for key, text in os.environ.items() if key != "CUDA_INJECTION64_PATH"}
     try:
         child = subprocess.run(
             command,
+            env=environment,
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,

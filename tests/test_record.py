@@ -99,6 +99,26 @@ def test_trace_that_begins_before_cuda_leaves_the_recording_its_graph_nodes(tmp_
     assert t.processes["cuda_ns"][0] > t.processes["start_ns"][0]
 
 
+def test_ranges_that_are_open_when_cuda_starts_own_its_work(tmp_path):
+    code = """
+        with pynvmlx.annotate("main"):
+            with pynvmlx.annotate("loading"):
+                if os.fork() == 0:
+                    with pynvmlx.annotate("child"):
+                        Gpu()
+                    sys.exit()
+                os.wait()
+            Gpu().spin()
+        """
+    jobs.run(record(code), tmp_path)
+    t = load(tmp_path / "run")
+    assert sorted(t.summary("range")[["name", "launches"]].tolist()) == [
+        ("child", WARM_UP),
+        ("main", WARM_UP + 1),
+    ]
+    assert np.array_equal(t.ranges["thread"], t.processes["pid"][t.ranges["process"]])
+
+
 def test_whole_graphs(tmp_path):
     code = """
         gpu = Gpu()
@@ -174,6 +194,33 @@ def test_delay_and_duration_pick_a_part_of_the_job(tmp_path):
     assert t.kernels["launch_ns"].min() > before + 2500 * MILLISECOND
     assert np.ptp(t.kernels["launch_ns"]) < 2500 * MILLISECOND
     assert losses(t) == {}
+
+
+@pytest.mark.simulated
+@pytest.mark.parametrize(
+    ("version", "flags", "expected"),
+    [(130001, [], "False 0"), (130001, ["--detach"], "False 1"), (26, [], "True 0")],
+)
+def test_after_the_duration_cupti_is_let_go_only_as_far_as_is_safe(
+    version, flags, expected, scripted, tmp_path
+):
+    code = """
+        import warnings
+        from support.simulation import Simulation
+        warnings.simplefilter("ignore")
+        gpu, sim = Gpu(), Simulation()
+        while not pynvmlx.load("run").processes["ended_cleanly"].any():
+            time.sleep(0.05)
+        say(bool(sim.enabled_kinds()), sim.calls("cuptiFinalize"))
+        with pynvmlx.trace() as t:
+            gpu.spin()
+        assert len(t.kernels) == 1
+        """
+    words = record(code, "--duration", "2", *flags)
+    assert (
+        jobs.run(words, tmp_path, **scripted({"cuptiGetVersion": version})).stdout.strip()
+        == expected
+    )
 
 
 def test_job_that_ends_before_the_delay_is_not_held_up(spin, tmp_path):
@@ -388,19 +435,22 @@ void pop(void) { nvtxRangePop(); }
 
 
 @pytest.mark.simulated
-@pytest.mark.parametrize(("flags", "expected"), [([], ["layer"]), (["--no-nvtx"], [])])
+@pytest.mark.parametrize(
+    ("flags", "expected"), [([], {"layer": 1, "main": WARM_UP + 1}), (["--no-nvtx"], {})]
+)
 def test_nvtx_ranges_of_a_library_that_made_one_before_cuda(flags, expected, tmp_path):
     library = children.compile_with_nvidia_headers(_NVTX, tmp_path / "nvtx.so")
     code = f"""
         import ctypes
         nvtx = ctypes.CDLL({str(library)!r})
-        nvtx.push(b"importing"), nvtx.pop()
+        nvtx.push(b"main"), nvtx.push(b"importing"), nvtx.pop()
         gpu = Gpu()
-        nvtx.push(b"layer"), gpu.spin(), nvtx.pop()
+        nvtx.push(b"layer"), gpu.spin(), nvtx.pop(), nvtx.pop()
+        gpu.spin()
         """
     jobs.run(record(code, *flags), tmp_path)
     summary = load(tmp_path / "run").summary("range")
-    assert summary[["name", "launches"]].tolist() == [(name, 1) for name in expected]
+    assert dict(summary[["name", "launches"]].tolist()) == expected
 
 
 @pytest.mark.simulated

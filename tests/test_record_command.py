@@ -108,9 +108,10 @@ def test_under_timeout_the_job_gets_its_signal_and_the_summary_is_printed(tmp_pa
 @pytest.mark.parametrize("redirection", ["2>&-", "2>/dev/full", "<&- >&- 2>&-"])
 def test_summary_that_cannot_be_printed_leaves_the_status_alone(redirection, spin, tmp_path):
     command = ["sh", "-c", '"$@" && echo own; exit 7', "-", *spin, 5]
+    (tmp_path / "run").write_text("taken, which calls for a remark")
     job = jobs.run(["sh", "-c", f'"$@" {redirection}', "-", *record(command)], tmp_path, status=7)
     assert job.stdout == ("" if "<" in redirection else "own\n")
-    t = load(tmp_path / "run")
+    t = load(tmp_path / "run-2")
     assert (len(t.kernels), jobs.losses(t)) == (5, {})
 
 

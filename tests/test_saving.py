@@ -6,7 +6,7 @@ import shutil
 
 import numpy as np
 import pytest
-from support import children, made_up
+from support import children, jobs, made_up
 from support.gpu import SPIN, durations, names
 from support.jobs import load, losses
 from support.made_up import EPOCH
@@ -214,3 +214,15 @@ def test_export_of_a_part_to_one_file(tmp_path):
     job, part = str(FORMAT_1 / "job"), str(tmp_path / "part.pnx")
     children.command("export", job, "-o", part, "--ranks", "1", "--start", "0.002", "--end", "2")
     assert contents(load(part)) == contents(load(job, ranks=1, start=0.002, end=2))
+
+
+@pytest.mark.parametrize("words", [["report", "--json"], ["export", "-o", "job.pftrace"]])
+def test_progress_shows_on_a_terminal_and_not_among_the_results(words, tmp_path):
+    words = [*jobs.PYNVMLX, *words, FORMAT_1 / "job"]
+    screen, terminal = os.openpty()
+    shown = jobs.run(words, tmp_path, popen={"stderr": terminal}, TERM="xterm")
+    os.close(terminal)
+    assert b"Reading " in os.read(screen, 65536)
+    os.close(screen)
+    plain = jobs.run(words, tmp_path)
+    assert (shown.stdout, "Reading " in plain.stderr) == (plain.stdout, False)

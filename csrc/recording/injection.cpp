@@ -8,12 +8,20 @@
 
 #include "discovery/places.h"
 #include "recording/recorder.h"
+#include "tracing/host_events.h"
 
 namespace pynvmlx::recording {
 namespace {
 
 std::atomic<pid_t> started_in{0};  // A forked child has to start its own.
 std::atomic<Recorder*> recorder{nullptr};
+
+// NVTX or an import may load the core long before cuInit.
+[[maybe_unused]] const bool remembers_ranges = [] {
+  const bool is_recorded = Settings::from_environment().has_value();
+  if (is_recorded) tracing::host_events::remember_early_ranges();
+  return is_recorded;
+}();
 
 // Exit handlers run last first, so this is called again after CUPTI has registered its own.
 void stop_at_exit() {

@@ -7,6 +7,7 @@
 #include "discovery/places.h"
 #include "rows.h"
 #include "sampling/nvml_gate.h"
+#include "tracing/session.h"
 
 namespace pynvmlx::recording {
 namespace {
@@ -160,8 +161,9 @@ void Recorder::finish() {
   }
   if (sampling_) sampling_->stop();
   save_samples();
-  if (is_exiting_.is_set()) {
-    tracer_->finish_at_exit();
+  // At the exit the libraries are tearing down. Before it, the program may launch at any moment.
+  if (is_exiting_.is_set() || (tracing::disabling_is_risky() && !settings_.detach)) {
+    tracer_->finish_leaving_cupti_on();
   } else {
     tracer_->finish(settings_.detach);
   }

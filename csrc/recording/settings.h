@@ -22,7 +22,7 @@ struct Settings {
 
   tracing::TraceOptions trace;
   int64_t timeout_ns = 10 * kSecond;
-  bool detach = true;
+  bool detach = false;
 
   double hz = 0;
   std::vector<std::string> metrics;

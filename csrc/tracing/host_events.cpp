@@ -1,5 +1,6 @@
 #include "tracing/host_events.h"
 
+#include <pthread.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -9,6 +10,7 @@
 #include <mutex>
 
 #include "base/clock.h"
+#include "tracing/early_ranges.h"
 
 namespace pynvmlx::tracing::host_events {
 namespace {
@@ -21,6 +23,7 @@ constexpr size_t kLongestName = 64 << 10;
 struct Queue {
   std::mutex mutex;
   HostBatch batch;
+  EarlyRanges early;
   int32_t last_launcher = 0;
   int64_t last_launch_ns = 0, last_launch_of_another_ns = 0;
 };
@@ -31,7 +34,7 @@ struct ThisThread {
 };
 
 Queue& queue = *new Queue;  // Never destroyed: other threads may launch while the program exits.
-std::atomic<bool> accepting{false};
+std::atomic<bool> accepting{false}, remembering{false};
 std::atomic<int64_t> next_range_id{1};
 thread_local ThisThread this_thread;
 
@@ -61,27 +64,43 @@ void note(HostEvent::Kind kind, int64_t id, const void* domain, std::string_view
     ++batch.dropped;
     return;
   }
+  const auto size = static_cast<uint32_t>(text.size());
+  const HostEvent event{time, id, domain, self.id, offset, size, kind, self.is_autograd};
   try {
+    if (remembering.load(std::memory_order_relaxed)) return queue.early.apply(event, text);
     if (!text.empty()) batch.text += text;
-    batch.events.push_back({time, id, domain, self.id, offset, static_cast<uint32_t>(text.size()),
-                            kind, self.is_autograd});
+    batch.events.push_back(event);
   } catch (const std::bad_alloc&) {
     ++batch.dropped;
   }
 }
 
+bool is_open() { return accepting.load(std::memory_order_relaxed); }
+
 }  // namespace
 
 void open() {
   std::lock_guard lock(queue.mutex);
-  queue.batch = {};
+  queue.batch = queue.early.take();
   queue.last_launch_ns = queue.last_launch_of_another_ns = 0;
   accepting = true;
+  remembering = false;
 }
 
 void close() { accepting = false; }
 
-bool is_open() { return accepting.load(std::memory_order_relaxed); }
+void remember_early_ranges() {
+  remembering = true;
+  pthread_atfork([] { queue.mutex.lock(); }, [] { queue.mutex.unlock(); },
+                 [] {
+                   queue.early.clear();
+                   this_thread = {};
+                   queue.mutex.unlock();
+                 });
+}
+
+// In this order, since opening sets the one before it clears the other.
+bool wants_ranges() { return remembering || accepting; }
 
 void close_in_forked_child() {
   accepting = false;
@@ -93,18 +112,18 @@ void note_launch(uint32_t correlation) noexcept {
 }
 
 int64_t note_range(HostEvent::Kind kind, const void* domain, std::string_view name) noexcept {
-  if (!is_open()) return 0;
+  if (!wants_ranges()) return 0;
   const int64_t id = next_range_id.fetch_add(1, std::memory_order_relaxed);
   note(kind, id, domain, name);
   return id;
 }
 
 void note_pop(const void* domain) noexcept {
-  if (is_open()) note(HostEvent::kPop, 0, domain, {});
+  if (wants_ranges()) note(HostEvent::kPop, 0, domain, {});
 }
 
 void note_end(int64_t id) noexcept {
-  if (id != 0 && is_open()) note(HostEvent::kEnd, id, nullptr, {});
+  if (id != 0 && wants_ranges()) note(HostEvent::kEnd, id, nullptr, {});
 }
 
 void take(HostBatch& batch) {

@@ -44,12 +44,16 @@ namespace host_events {
 // While the queue is closed, noting anything costs one load and does nothing.
 void open();
 void close();
-bool is_open();
 void close_in_forked_child();
+
+// Until the queue is first opened, keeps track of the open ranges, which it then begins with.
+// It may be called while the library's globals are still being initialised.
+void remember_early_ranges();
+bool wants_ranges();
 
 void note_launch(uint32_t correlation) noexcept;
 
-// Returns the id of the range, or 0 if the queue is closed.
+// Returns the id of the range, or 0 if none is wanted.
 int64_t note_range(HostEvent::Kind kind, const void* domain, std::string_view name) noexcept;
 void note_pop(const void* domain) noexcept;
 void note_end(int64_t id) noexcept;

@@ -15,7 +15,7 @@
 namespace pynvmlx::tracing {
 namespace {
 
-using host_events::is_open;
+using host_events::wants_ranges;
 using Attributes = const nvtxEventAttributes_t*;
 
 constexpr size_t kMostStringBytes = 64 << 20;
@@ -57,13 +57,13 @@ Handle intern(const Character* text) noexcept try {
 
 template <class Character>
 int64_t note(HostEvent::Kind kind, const void* domain, const Character* text) noexcept try {
-  return is_open() ? host_events::note_range(kind, domain, to_text(text)) : 0;
+  return wants_ranges() ? host_events::note_range(kind, domain, to_text(text)) : 0;
 } catch (const std::bad_alloc&) {
   return host_events::note_range(kind, domain, "");
 }
 
 int64_t note(HostEvent::Kind kind, const void* domain, Attributes event) noexcept {
-  if (!is_open()) return 0;
+  if (!wants_ranges()) return 0;
   switch (event ? event->messageType : 0) {
     case NVTX_MESSAGE_TYPE_ASCII:
       return note(kind, domain, event->message.ascii);

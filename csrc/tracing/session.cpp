@@ -14,11 +14,9 @@ namespace {
 // Another thread counts as launching unless it has been silent for this long.
 constexpr int64_t kQuietNs = 20 * kMillisecond;
 
-// In CUPTI 12, switching a kind off waits for the GPU, and hangs or crashes if another thread
-// launches meanwhile.
-bool disabling_is_risky() { return cupti::version() < cupti::kVersion13_0; }
-
 }  // namespace
+
+bool disabling_is_risky() { return cupti::version() < cupti::kVersion13_0; }
 
 Session& Session::get() {
   static auto* session = new Session;

@@ -10,6 +10,10 @@
 
 namespace pynvmlx::tracing {
 
+// In CUPTI 12, switching a kind off waits for the GPU, and hangs or crashes if another thread
+// launches meanwhile.
+bool disabling_is_risky();
+
 // The process's one use of CUPTI, shared by counted consumers: any number of traces, or else the
 // low-level bindings. It decides when attaching, switching kinds off and finalizing are safe.
 //

@@ -70,7 +70,7 @@ Detachment Tracer::finish(bool detach) {
   return leave_session(true) ? Session::get().release_unused(detach) : Detachment::kDeclined;
 }
 
-void Tracer::finish_at_exit() {
+void Tracer::finish_leaving_cupti_on() {
   close();
   const auto lock = Session::get().lock();
   leave_session(true);

@@ -28,8 +28,8 @@ class Tracer {
   // Counts what is left as unfinished, and lets go of CUPTI if this was the last trace.
   Detachment finish(bool detach);
 
-  // The same, but CUPTI is left as it is: the libraries may be half-way through tearing down.
-  void finish_at_exit();
+  // The same, but CUPTI goes on as it is, and its records are thrown away.
+  void finish_leaving_cupti_on();
 
   // What finished since the last call.
   TraceData read();

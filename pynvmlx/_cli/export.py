@@ -3,7 +3,7 @@
 import argparse
 import sys
 
-from pynvmlx._cli.reading import open_recording
+from pynvmlx._cli import reading
 from pynvmlx._errors import Error
 from pynvmlx._formats import exporting
 from pynvmlx._formats.pnx import writer
@@ -16,15 +16,16 @@ def run(arguments: argparse.Namespace) -> int:
         write = exporting.writer_for(path)
     except ValueError as error:
         raise Error(error) from None
-    recording = open_recording(arguments)
-    if path.exists() and any(path.samefile(original) for original in recording.index.files):
-        raise Error(f"{path} is a part of the recording that is being read. Choose another name.")
     is_whole = (arguments.ranks, arguments.start, arguments.end) == (None, None, None)
-    with exporting.replacing(path) as file:
-        if write is writer.write and is_whole:
-            writer.copy(recording.index, file)
-        else:
-            write(recording, file)
+    with reading.progress() as follow:
+        recording = reading.open_recording(arguments)
+        if path.exists() and any(path.samefile(original) for original in recording.index.files):
+            raise Error(f"{path} is a part of the recording that is read. Choose another name.")
+        with exporting.replacing(path) as file:
+            if write is writer.write and is_whole:
+                writer.copy(recording.index, file)
+            else:
+                write(follow(recording), file)
     LossReporter().report(recording.outline.losses)
     print(f"Wrote {path} ({path.stat().st_size:,} bytes).", file=sys.stderr)
     return 0

@@ -47,7 +47,7 @@ def _add_record(command: argparse.ArgumentParser) -> None:
     add("--metrics", metavar="NAMES", help="what to sample, separated by commas")
     add("--timeout", type=float, default=10, metavar="SECONDS", help="to wait for work at the end")
     add("--max-bytes", type=float, default=2**28, metavar="N", help="for unwritten rows and names")
-    add("--no-detach", action="store_true", help="do not finalize CUPTI after --duration")
+    add("--detach", action="store_true", help="after --duration, finalize CUPTI if the job is idle")
     add("--no-nvtx", action="store_true", help="do not record other libraries' NVTX ranges")
     add("--no-command-line", action="store_true", help="keep command lines out of the recording")
     add("-q", "--quiet", action="store_true", help="print no summary at the end")

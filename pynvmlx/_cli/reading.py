@@ -1,10 +1,15 @@
 """What the commands that read a recording share."""
 
 import argparse
+import contextlib
+import sys
+from collections.abc import Callable, Iterator
 
 from pynvmlx import _loading
 from pynvmlx._errors import Error
 from pynvmlx._formats.pnx.reader import Recording
+from pynvmlx._pieces import Pieces
+from pynvmlx._tables import Table, Tables
 
 
 def open_recording(arguments: argparse.Namespace) -> Recording:
@@ -14,3 +19,35 @@ def open_recording(arguments: argparse.Namespace) -> Recording:
         )
     except ValueError as error:
         raise Error(error) from None
+
+
+class _Followed:
+    def __init__(self, pieces: Pieces, show: Callable[[str], None]) -> None:
+        self._pieces, self._show = pieces, show
+        self._processes_read = 0
+
+    @property
+    def outline(self) -> Tables:
+        return self._pieces.outline
+
+    def of_process(self, process: int) -> Tables:
+        count = len(self.outline.rows["processes"])
+        self._show(f"Reading process {self._processes_read % count + 1:,} of {count:,}")
+        self._processes_read += 1
+        return self._pieces.of_process(process)
+
+    def samples_of(self, device: int) -> Table:
+        self._show(f"Reading the samples of GPU {device:,}")
+        return self._pieces.samples_of(device)
+
+
+@contextlib.contextmanager
+def progress() -> Iterator[Callable[[Pieces], Pieces]]:
+    """On a terminal, a line that tells which of the pieces given to the function is being read."""
+    if not (sys.stderr and sys.stderr.isatty()):
+        yield lambda pieces: pieces
+        return
+    from rich.console import Console
+
+    with Console(stderr=True).status("Opening the recording", spinner="line") as status:
+        yield lambda pieces: _Followed(pieces, status.update)

@@ -37,7 +37,7 @@ cdef extern from "tracing/host_events.h" namespace "pynvmlx::tracing::host_event
     cdef enum Kind "pynvmlx::tracing::HostEvent::Kind":
         kStart "pynvmlx::tracing::HostEvent::kStart"
 
-    bool is_open()
+    bool wants_ranges()
     int64_t note_range(Kind kind, const void* domain, string name)
     void note_end(int64_t id)
 
@@ -66,7 +66,7 @@ cdef object unpack(TraceData& data):
 
 def start_range(str name not None):
     """The id to end it with; 0 if nothing is being traced."""
-    if not is_open():
+    if not wants_ranges():
         return 0
     return note_range(kStart, NULL, <string>name.encode("utf-8", "backslashreplace"))
 

@@ -4,6 +4,7 @@ Each tries the same names in the same order, and all that settles a race is that
 exclusively succeeds for only one, which holds on shared file systems too.
 """
 
+import contextlib
 import hashlib
 import itertools
 import os
@@ -64,8 +65,8 @@ def _owner(claim: Path) -> str:
 
 def _claim(folder: Path, run: Run) -> bool:
     claim = folder / _CLAIM
-    # Ranks write the claim before any recording, so these checks must come in this order.
-    if not claim.exists() and any(folder.glob("*" + SUFFIX)) and not claim.exists():
+    # Ranks write the claim before any recording, so it is looked for again once one was seen.
+    if not claim.exists() and any(folder.glob("*" + SUFFIX)) and _CLAIM not in os.listdir(folder):
         return False
     try:
         file = claim.open("x")
@@ -90,8 +91,9 @@ def take_seat(wanted: Path, run: Run) -> tuple[Path, BinaryIO]:
             if not os.path.lexists(folder) or folder.is_dir():
                 folder.mkdir(parents=True, exist_ok=True)
                 seat = folder / f"{LAUNCHER_PREFIX}{run.seat}{SUFFIX}"
-                if _claim(folder, run) and not seat.exists():
-                    return folder, seat.open("xb", buffering=0)
+                if _claim(folder, run):
+                    with contextlib.suppress(FileExistsError):
+                        return folder, seat.open("xb", buffering=0)
             folder = next(others)
     except OSError as error:
         raise StartError(

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import sys
 
 from pynvmlx._errors import Error
 
@@ -19,5 +20,7 @@ class StartError(Error):
 
 def remark(message: str) -> None:
     """A job must not fail because its standard error is closed or full."""
+    if sys.stderr is None:  # Its number may be a file of ours by now.
+        return
     with contextlib.suppress(OSError):
         os.write(2, os.fsencode(f"pynvmlx: {message}\n"))

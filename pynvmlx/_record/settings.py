@@ -33,7 +33,7 @@ def options(arguments: argparse.Namespace) -> Options:
         "whole_graphs": int(arguments.graphs == "whole"),
         "max_bytes": _arguments.byte_limit(arguments.max_bytes, "--max-bytes"),
         "timeout_ns": _arguments.nanoseconds("--timeout", arguments.timeout, allow_zero=True),
-        "detach": int(not arguments.no_detach),
+        "detach": int(arguments.detach),
         "keeps_command": int(not arguments.no_command_line),
         "kept_variables": "+".join(_launchers.KEPT),
         "delay_ns": _arguments.nanoseconds("--delay", arguments.delay, allow_zero=True),

@@ -64,10 +64,14 @@ def print_report(
     pieces: Pieces, console: Console, *, by: str | None = None, top: int | None = None
 ) -> None:
     """Every table with its first rows, or the one that `by` names with all of them."""
+    print_summary(summarise(pieces, by), console, by, top)
+
+
+def print_summary(summary: JobSummary, console: Console, by: str | None, top: int | None) -> None:
     page = Page(_width(console), console.encoding, cell_len)
     rows = _USUAL_ROWS if top is None and by is None else top
     segments: list[Segment] = []
-    for block in filter(None, _blocks(summarise(pieces, by), page, by, rows)):
+    for block in filter(None, _blocks(summary, page, by, rows)):
         segments += [Segment.line()] * bool(segments)
         for text, style in block:
             segments += Segment(text, Style.parse(style) if style else None), Segment.line()

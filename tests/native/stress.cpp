@@ -12,6 +12,8 @@
 #include <vector>
 
 #include "base/threads.h"
+#include "discovery/places.h"
+#include "recording/injection.h"
 #include "rows.h"
 #include "sampling/metrics.h"
 #include "sampling/sampler.h"
@@ -22,6 +24,8 @@ using namespace pynvmlx;
 using namespace pynvmlx::tracing;
 
 namespace {
+
+const std::string kFirstGpu = "GPU-00000000-0000-0000-0000-000000000000";
 
 std::filesystem::path simulated_folder;
 
@@ -47,7 +51,7 @@ void in_parallel(const std::vector<std::function<void()>>& jobs) {
 void sample_while_reading_and_faulting() {
   sampling::SamplerOptions options;
   options.indices = {0, 1};
-  options.uuids = {"GPU-0", "GPU-1"};
+  options.uuids = {kFirstGpu, "GPU-1"};
   for (const auto& metric : sampling::all_metrics()) options.metrics.push_back(metric.name);
   options.hz = 5000;
   options.max_bytes = 64 << 10;
@@ -112,13 +116,12 @@ class Launcher {
     return count;
   }
 
- private:
-  void launch() {
-    int64_t duration_ns = 20'000;
+  void launch(int64_t duration_ns = 20'000) {
     void* arguments[] = {&duration_ns};
     cuLaunchKernel(kernel_, grid_, 1, 1, 1, 1, 1, 0, stream_, arguments, nullptr);
   }
 
+ private:
   const unsigned grid_;
   CUstream stream_;
   CUfunction kernel_;
@@ -145,17 +148,40 @@ void trace_repeatedly(unsigned grid) {
   }
 }
 
+// The recording ends at the exit. A kernel that lasts seconds has CUPTI hold a buffer back.
+void trace_inside_a_recording() {
+  const auto folder = simulated_folder.parent_path() / "recording";
+  std::filesystem::remove_all(folder);
+  setenv("CUDA_INJECTION64_PATH", discovery::core_library_path().c_str(), 1);
+  setenv("PYNVMLX_RECORD_FOLDER", folder.c_str(), 1);
+  setenv("PYNVMLX_RECORD_OPTIONS", "api:1,period_ns:1000000,metrics:power_draw+energy", 1);
+  recording::start_early();
+  const auto hold_back = [] {
+    Launcher launcher(5);
+    launcher.launch_two_in_a_range();
+    launcher.launch(2 * kSecond);
+    sleep_for(2 * kSecond);
+  };
+  in_parallel({hold_back, [] { trace_repeatedly(6); }, [] { trace_repeatedly(7); }});
+  require(std::filesystem::directory_iterator(folder)->file_size() > 10'000, "rows are written");
+}
+
 }  // namespace
+
+// Reading a buffer that CUPTI may be writing to is what HeldRecords is for.
+extern "C" const char* __tsan_default_suppressions() { return "race:HeldRecords::look\n"; }
 
 int main(int, char** arguments) {
   simulated_folder = std::filesystem::absolute(arguments[0]).parent_path() / "simulated";
+  simulate(("0.nvmlDeviceGetUUID=" + kFirstGpu + "\ncuda.devices=" + kFirstGpu).c_str());
   simulate(
-      "*.nvmlDeviceGetCount=2\n0.nvmlDeviceGetUUID=GPU-0\n1.nvmlDeviceGetUUID=GPU-1\n"
+      "*.nvmlDeviceGetCount=2\n1.nvmlDeviceGetUUID=GPU-1\n"
       "*.nvmlSystemGetCudaDriverVersion_v2=13000\n*.nvmlDeviceGetCudaComputeCapability.0=9\n"
-      "cuda.devices=GPU-0\ncuptiGetVersion=130001\nbuffer_bytes=4000");
+      "cuptiGetVersion=130001\nbuffer_bytes=4000");
   require(cuInit(0) == CUDA_SUCCESS, "CUDA starts");
   trace_repeatedly(1);
   in_parallel({sample_while_reading_and_faulting, [] { trace_repeatedly(2); },
                [] { trace_repeatedly(3); }, [] { trace_repeatedly(4); }});
+  trace_inside_a_recording();
   std::puts("stress: no fault found");
 }
