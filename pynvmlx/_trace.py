@@ -82,7 +82,7 @@ class Trace:
 
     @property
     def devices(self) -> Table:
-        """What the `device` columns index, in CUDA's order."""
+        """What the `device` columns index; for one process, in CUDA's order."""
         return self._data.rows["devices"]
 
     @property

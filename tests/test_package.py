@@ -8,7 +8,7 @@ import pytest
 from support import children
 
 import pynvmlx
-from pynvmlx import _losses, _tables, cupti
+from pynvmlx import _launchers, _losses, _tables, cupti
 
 PACKAGE = Path(pynvmlx.__file__).parent
 DOCS = children.TESTS.parent / "docs"
@@ -100,6 +100,7 @@ def test_docs_name_every_metric_loss_and_cupti_binding():
         ("sampling.md", [metric.name for metric in pynvmlx.metrics()]),
         ("tables.md", _losses.KINDS),
         ("cupti.md", functions),
+        ("record.md", _launchers.KEPT),
     ]:
         text = (DOCS / page).read_text()
         assert [name for name in names if not re.search(rf"`{name}\b", text)] == []

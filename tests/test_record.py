@@ -427,6 +427,14 @@ def test_recording_keeps_no_secrets(spin, tmp_path):
     assert load(tmp_path / "run").processes["command"].tolist() == [None]
 
 
+@pytest.mark.simulated
+def test_without_zlib_the_chunks_are_stored_as_they_are(spin, tmp_path):
+    children.compile_c("int nothing;", tmp_path / "libz.so.1")
+    jobs.run(record(["env", f"LD_LIBRARY_PATH={tmp_path}", *spin, 50]), tmp_path)
+    assert len(load(tmp_path / "run").kernels) == 50
+    assert any(b'{"columns":' in path.read_bytes() for path in (tmp_path / "run").iterdir())
+
+
 _NVTX = """
 #include <nvtx3/nvToolsExt.h>
 void push(const char* name) { nvtxRangePushA(name); }
