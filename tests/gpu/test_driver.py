@@ -135,6 +135,17 @@ def test_demo_computes_on_the_gpu():
     assert "react(long long" in child.stdout
 
 
+# Starting inside cuInit and later, flushing as the job runs, and each way of letting go.
+_QUICK_RECORDINGS = (
+    "plain_executable_that_ends_without_waiting",
+    "recording_has_the_rows_of_a_trace_that_the_program_takes_itself",
+    "whole_graphs",
+    "children_are_followed_and_forks_add_nothing",
+    "delay_and_duration_pick_a_part_of_the_job",
+    "kill_loses_at_most_two_seconds",
+)
+
+
 def _cupti_12():
     for package in "nvidia", "triton":
         spec = importlib.util.find_spec(package)
@@ -147,6 +158,7 @@ def test_tracing_tests_also_pass_with_cupti_12():
     if cupti.getVersion() < 130000 or library is None or "PYNVMLX_CUPTI_LIBRARY" in os.environ:
         pytest.skip("needs CUPTI 13 in use, and nvidia-cuda-cupti-cu12 or Triton beside it")
     files = [f"test_{name}.py" for name in ("tracing", "graphs", "ranges", "session", "cupti")]
+    files += [f"test_record.py::test_{name}" for name in _QUICK_RECORDINGS]
     subprocess.run(
         [sys.executable, "-m", "pytest", "--gpu", "-q", "--tb=short", "--timeout=60", *files],
         cwd=children.TESTS,
