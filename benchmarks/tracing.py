@@ -73,24 +73,29 @@ def overhead(name: str) -> None:
 
 
 def regained() -> None:
-    """Run time after a trace, over untraced, with both processes taking exactly the same turns.
+    """Run time after a trace, over untraced, with all processes taking exactly the same turns.
 
-    The "afterwards" runs of overhead() directly follow a traced run, and so start warmer.
+    The "afterwards" runs of overhead() directly follow a traced run, and so start warmer. A third
+    process is never traced either, so how far its figure is from 1 is the method's own error.
     """
     for name in "cupy_kernels", "jax_loop", "torch_training":
-        control, ours = workers = [Worker(name), Worker(name)]
+        control, ours, twin = workers = [Worker(name) for _ in range(3)]
         for worker in workers:
             worker.wait_until_ready()
-        ratios = []
+        ratios: dict[Worker, list[list[float]]] = {ours: [], twin: []}
         for tool in "untraced", "pynvmlx":
             ours.time(tool)
-            seconds: dict[Worker, dict[int, float]] = {control: {}, ours: {}}
+            twin.time()
+            seconds: dict[Worker, dict[int, float]] = {worker: {} for worker in workers}
             for number, worker in alternate(workers, 110):
                 seconds[worker][number] = worker.time().running
-            ratios.append(_ratios(seconds[ours], seconds[control]))
+            for worker, halves in ratios.items():
+                halves.append(_ratios(seconds[worker], seconds[control]))
         for worker in workers:
             worker.close()
-        show(name, interval(ratios[1], over=ratios[0]))
+        for label, worker in (name, ours), ("    a process that was never traced", twin):
+            before, after = ratios[worker]
+            show(label, interval(after, over=before))
 
 
 def stopping() -> None:

@@ -25,20 +25,19 @@ def _serve(connection: Connection, workload_name: str, early: str | None) -> Non
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
     if early == "nvtx":
         pynvmlx.enable_nvtx()
-    tracer = pynvmlx.Tracer(graphs="whole", detach=False).start() if early == "whole" else None
+    # It is kept, and so runs, until the process is killed.
+    _tracer = pynvmlx.Tracer(graphs="whole", detach=False).start() if early == "whole" else None
     workload: workloads.Workload = getattr(workloads, workload_name)()
     workload.run(5 * workload.steps)
     connection.send("ready")
-    while request := connection.recv():
-        tool, steps = request
+    while True:
+        tool, steps = connection.recv()
         with TOOLS[tool]():
             if steps is None:
                 workload.run(max(workload.steps // 8, 1))  # This process has been asleep.
             running = pinned_seconds(lambda: workload.run(steps))  # noqa: B023
             ended = time.perf_counter()
         connection.send(Timing(running, time.perf_counter() - ended))
-    if tracer:
-        tracer.stop()
 
 
 class Worker:
