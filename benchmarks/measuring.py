@@ -2,13 +2,17 @@
 
 import os
 import random
+import re
 import time
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
 
 T = TypeVar("T")
+
+_RESAMPLES = 5000
 
 
 def alternate(contestants: Sequence[T], rounds: int) -> Iterator[tuple[int, T]]:
@@ -30,14 +34,39 @@ def pinned_seconds(work: Callable[[], object]) -> float:
     return seconds
 
 
+def resident_bytes(field: str, pid: int | str = "self") -> int:
+    """VmRSS is what a process holds now, and VmHWM the most that it has held."""
+    return 1024 * int(re.findall(rf"{field}:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[0])
+
+
+def _spelled(figure: float, resampled: Any, form: str) -> str:
+    return f"{form} ({form} to {form})".format(figure, *np.percentile(resampled, [2.5, 97.5]))
+
+
 def interval(
     values: Any, *, over: Any = (1.0,), statistic: Any = np.median, form: str = "{:.3f}"
 ) -> str:
     """statistic(values) / statistic(over), and its 95% bootstrap interval."""
     generator = np.random.default_rng(0)
-    above, below = (generator.choice(x, (5000, len(x))) for x in (values, over))
-    low, high = np.percentile(statistic(above, axis=1) / statistic(below, axis=1), [2.5, 97.5])
-    return f"{form} ({form} to {form})".format(statistic(values) / statistic(over), low, high)
+    above, below = (generator.choice(x, (_RESAMPLES, len(x))) for x in (values, over))
+    resampled = statistic(above, axis=1) / statistic(below, axis=1)
+    return _spelled(statistic(values) / statistic(over), resampled, form)
+
+
+def interval_across_processes(values: Any, *, over: Any) -> str:
+    """The ratio of the means of two tables, with a row for each process and a column for each turn.
+
+    A process's turns share its luck, so processes are drawn first, and then turns of those.
+    """
+    generator = np.random.default_rng(0)
+
+    def means(table: Any) -> Any:
+        processes, turns = np.shape(table)
+        rows = generator.integers(processes, size=(_RESAMPLES, processes, 1))
+        columns = generator.integers(turns, size=(_RESAMPLES, processes, turns))
+        return np.asarray(table)[rows, columns].mean(axis=(1, 2))
+
+    return _spelled(np.mean(values) / np.mean(over), means(values) / means(over), "{:.3f}")
 
 
 def show(label: str, figure: str) -> None:

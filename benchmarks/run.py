@@ -1,7 +1,11 @@
-"""Run the benchmarks whose names are given, or all of them. They need a GPU, and its use alone."""
+"""Run the benchmarks whose names are given, or all of them.
+
+All but `reading`, `ranks` and `exporting` need a GPU, and its use alone.
+"""
 
 import functools
 import multiprocessing
+import os
 import sys
 import tempfile
 import time
@@ -11,11 +15,13 @@ from collections.abc import Callable
 import bindings
 import floors
 import query
+import reading
 import sampling
 import tracing
 
 import pynvmlx
 
+_WITHOUT_GPU = {"reading": reading.summing, "ranks": reading.ranks, "exporting": reading.exporting}
 BENCHMARKS: dict[str, Callable[[], None]] = {
     "ticks": sampling.ticks_kept,
     "cpu": sampling.cpu_time,
@@ -32,6 +38,7 @@ BENCHMARKS: dict[str, Callable[[], None]] = {
     "calls_threaded": functools.partial(bindings.calls, threaded=True),
     "starting": bindings.starting,
     "query": query.rows_kept,
+    **_WITHOUT_GPU,
 }
 
 
@@ -43,12 +50,14 @@ def _run(name: str) -> None:
 def main(names: list[str]) -> int:
     if unknown := set(names) - set(BENCHMARKS):
         sys.exit(f"No benchmark is called {', '.join(unknown)}. There are: {', '.join(BENCHMARKS)}")
-    gpu = pynvmlx.devices()[0]
-    print(f"{gpu.name}, driver {pynvmlx.nvml.systemGetDriverVersion()}; 95% intervals in brackets")
+    names = names or list(BENCHMARKS)
     status = 0
     with tempfile.TemporaryDirectory() as folder:
-        floors.build(folder)
-        for name in names or BENCHMARKS:
+        if set(names) - set(_WITHOUT_GPU):
+            print(f"{pynvmlx.devices()[0].name}, driver {pynvmlx.nvml.systemGetDriverVersion()}")
+            floors.build(folder)
+        print(f"{len(os.sched_getaffinity(0))} cores; 95% intervals in brackets")
+        for name in names:
             print(f"{name}:", flush=True)
             start = time.monotonic()
             process = multiprocessing.get_context("spawn").Process(target=_run, args=(name,))

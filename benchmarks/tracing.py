@@ -1,13 +1,11 @@
 """What tracing costs: while it runs, when it stops, afterwards, and at ten million kernels."""
 
 import collections
-import re
 import statistics
 import time
-from pathlib import Path
 
 import workloads
-from measuring import alternate, interval, show
+from measuring import alternate, interval, resident_bytes, show
 from workers import Worker
 
 import pynvmlx
@@ -115,22 +113,18 @@ def stopping() -> None:
         )
 
 
-def _resident_bytes(field: str) -> int:
-    return 1024 * int(re.findall(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[0])
-
-
 def scale() -> None:
     """Kernels replayed from a graph, with max_bytes raised."""
     workload = workloads.graph_replay()
     with pynvmlx.trace():
         workload.run()
     for replays in 1000, 10_000:
-        resident, start = _resident_bytes("VmRSS"), time.perf_counter()
+        resident, start = resident_bytes("VmRSS"), time.perf_counter()
         with pynvmlx.trace(max_bytes=2**31) as trace:
             workload.run(replays)
             ended = time.perf_counter()
         stopped, count = time.perf_counter(), len(trace.kernels)
-        held, peak = ((_resident_bytes(field) - resident) / count for field in ("VmRSS", "VmHWM"))
+        held, peak = ((resident_bytes(field) - resident) / count for field in ("VmRSS", "VmHWM"))
         trace.summary()
         figures = (
             f"{count:,} rows, {sum(trace.losses.values())} lost, {held:.1f} B each held "

@@ -1,0 +1,128 @@
+"""How long large recordings take to summarise and to export, and in how much memory."""
+
+import collections
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+import nsys_table
+import repeating
+from measuring import alternate, interval, show
+
+import pynvmlx
+
+_MILLION = 1_000_000
+_KERNELS_IN_A_RANK = 10_000
+
+# It measures itself, since the peak that wait4 gives is at least that of the parent.
+_MEASURED_COMMAND = f"""
+import sys
+from pynvmlx._cli import main
+status = main()
+sys.path.append({os.path.dirname(os.path.abspath(__file__))!r})
+from measuring import resident_bytes
+print(resident_bytes("VmHWM"))
+sys.exit(status)
+"""
+
+
+class _Cost(NamedTuple):
+    seconds: float
+    peak_bytes: int
+
+
+def _command(*words: str | Path, prints: str = "") -> _Cost:
+    """Run `pynvmlx` in a new interpreter, whose start counts too."""
+    start = time.perf_counter()
+    child = subprocess.run(
+        [sys.executable, "-c", _MEASURED_COMMAND, *words], capture_output=True, text=True
+    )
+    seconds = time.perf_counter() - start
+    if child.returncode or prints not in child.stdout:
+        raise RuntimeError(f"{words} failed, or lacks {prints!r}:\n{child.stdout}{child.stderr}")
+    return _Cost(seconds, int(child.stdout.split()[-1]))
+
+
+def _report(path: Path, kernels: int) -> _Cost:
+    """The demo has two kernels, which take turns."""
+    return _command("report", path, prints=f" {kernels // 2:,} ")
+
+
+def _show_costs(label: str, costs: list[_Cost]) -> None:
+    seconds, peaks = zip(*costs, strict=True)
+    show(f"{label}, s", f"{interval(seconds, form='{:.2f}')}, in {max(peaks) / 1e6:,.0f} MB")
+
+
+def _write_both(kernels: int, stem: Path) -> dict[str, Callable[[], object]]:
+    """The same kernels as a recording and as a database, and each way to sum them."""
+    trace = repeating.repeated(kernels, only_kernels=True)
+    ours, theirs = stem.with_suffix(".pnx"), stem.with_suffix(".sqlite")
+    trace.save(ours)
+    nsys_table.write(trace, theirs)
+    exact = trace.summary()[["name", "count", "total_ns", "min_ns", "max_ns"]].tolist()
+
+    def load_and_sum() -> None:
+        if pynvmlx.load(ours).summary()["total_ns"].tolist() != [row[2] for row in exact]:
+            raise RuntimeError("the recording has other sums than its rows")
+
+    def sum_in_sqlite() -> None:
+        if [row[:3] + row[4:] for row in nsys_table.sums(theirs)] != exact:
+            raise RuntimeError("SQLite has other sums than we have")
+
+    return {
+        "load and summary": load_and_sum,
+        "pynvmlx report": lambda: _report(ours, kernels),
+        "SQLite": sum_in_sqlite,
+    }
+
+
+def summing() -> None:
+    """From a file in the page cache to sums by name. Ours include medians, and SQLite's do not."""
+    few, many = sizes = _MILLION, 10 * _MILLION
+    seconds = collections.defaultdict(list)
+    with tempfile.TemporaryDirectory() as folder:
+        ways = {kernels: _write_both(kernels, Path(folder, str(kernels))) for kernels in sizes}
+        for number, (label, kernels) in alternate([(w, n) for n in sizes for w in ways[n]], 5):
+            if label != "SQLite" or number % 2 == 0:
+                start = time.perf_counter()
+                ways[kernels][label]()
+                seconds[label, kernels].append(time.perf_counter() - start)
+    for label in ways[few]:
+        for kernels in sizes:
+            show(f"{label} of {kernels:,} kernels, s", interval(seconds[label, kernels]))
+        growth = interval(seconds[label, many], over=seconds[label, few], form="{:.2f}")
+        show("    ten million over one", growth)
+        if label != "SQLite":
+            lead = interval(seconds["SQLite", many], over=seconds[label, many], form="{:.2f}")
+            show("    SQLite over it, at ten million", lead)
+
+
+def ranks() -> None:
+    """`pynvmlx report` of jobs in which every rank has 10,000 kernels, with their ranges."""
+    trace = repeating.repeated(_KERNELS_IN_A_RANK)
+    rank_bytes = sum(table.nbytes for table in trace._data.rows.values())
+    costs: dict[int, list[_Cost]] = {100: [], 1000: []}
+    with tempfile.TemporaryDirectory() as folder:
+        for count in costs:
+            repeating.save_as_ranks(trace, Path(folder, str(count)), count)
+        for _, count in alternate(list(costs), 3):
+            costs[count].append(_report(Path(folder, str(count)), count * _KERNELS_IN_A_RANK))
+    for count, each in costs.items():
+        _show_costs(f"{count:,} ranks, whose rows are {count * rank_bytes / 1e6:,.0f} MB", each)
+
+
+def exporting() -> None:
+    """`pynvmlx export` to Perfetto of a million kernels, with their ranges, copies and samples."""
+    trace = repeating.repeated(_MILLION)
+    with tempfile.TemporaryDirectory() as folder:
+        source, target = Path(folder, "run.pnx"), Path(folder, "run.pftrace")
+        trace.save(source)
+        costs = [_command("export", source, "-o", target) for _ in range(3)]
+        _show_costs(f"{len(trace.kernels):,} kernels and {len(trace.ranges):,} ranges", costs)
+        for path in source, target:
+            show(f"the {path.suffix}, MB", f"{path.stat().st_size / 1e6:.1f}")

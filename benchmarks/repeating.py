@@ -1,0 +1,73 @@
+"""Large recordings made of the demo's rows from an H100, so that reading them needs no GPU."""
+
+import dataclasses
+import uuid
+from pathlib import Path
+
+import numpy as np
+
+import pynvmlx
+from pynvmlx._demo import recording
+from pynvmlx._formats.pnx import chunks
+from pynvmlx._tables import Table
+
+_TIMES = ("start_ns", "end_ns", "launch_ns", "time_ns")
+_IDS = ("correlation", "range_id", "id", "parent")
+# Less than the gaps between the demo's kernels, so that they keep their order.
+_JITTER_NS = 256
+_RANKS_ON_A_HOST = 8
+
+
+def _repeat(rows: Table, times: int, period_ns: int, id_step: int) -> Table:
+    """Without the jitter, a compressor would find the repeats."""
+    generator = np.random.default_rng(0)
+    copies = np.tile(rows, times)
+    numbers = np.repeat(np.arange(times), len(rows))
+    for column in rows.dtype.names or ():
+        if column in _TIMES:
+            copies[column] += numbers * period_ns + generator.integers(_JITTER_NS, size=len(copies))
+        elif column in _IDS:
+            copies[column] += np.where(copies[column] < 0, 0, numbers * id_step)
+    return copies
+
+
+def repeated(kernels: int, *, only_kernels: bool = False) -> pynvmlx.Trace:
+    """The demo over and over, with its copies, a range for two kernels, and samples at 10 Hz."""
+    demo = recording.load()._data
+    demo.rows["samples"] = demo.rows["samples"][::100]
+    times, period_ns = -(-kernels // len(demo.rows["kernels"])), demo.end_ns - demo.start_ns
+    id_step = int(max(demo.rows["kernels"]["correlation"].max(), demo.rows["ranges"]["id"].max()))
+    rows = {name: table[:0] for name, table in demo.rows.items()}
+    rows["kernels"] = _repeat(demo.rows["kernels"], times, period_ns, 2 * id_step)[:kernels]
+    end_ns = int(rows["kernels"]["end_ns"][-1])
+    if only_kernels:
+        rows["kernels"]["range_id"] = -1
+    else:
+        for name in "memcpys", "memsets", "ranges", "samples":
+            table = _repeat(demo.rows[name], times, period_ns, 2 * id_step)
+            rows[name] = table[table["time_ns" if name == "samples" else "start_ns"] < end_ns]
+    rows |= {name: demo.rows[name] for name in ("processes", "devices")}
+    rows["processes"]["end_ns"] = end_ns
+    return pynvmlx.Trace(dataclasses.replace(demo, rows=rows, end_ns=end_ns))
+
+
+def save_as_ranks(trace: pynvmlx.Trace, folder: Path, ranks: int) -> None:
+    """A folder as `record` leaves it, in which each rank has that trace and a GPU of its own."""
+    folder.mkdir()
+    original = folder.with_suffix(chunks.SUFFIX)
+    trace.save(original)
+    with original.open("rb") as file:
+        kept = [c for c in chunks.scan(file) if c and c.kind not in ("facts", "end")]
+        bodies = [chunks.body(file, chunk) or b"" for chunk in kept]
+    for rank in range(ranks):
+        source, (host, place) = chunks.new_source(), divmod(rank, _RANKS_ON_A_HOST)
+        gpu = {"uuid": f"GPU-{uuid.UUID(int=rank)}", "name": trace.devices["name"][0]}
+        facts = {"role": "process", "host": f"node{host}", "pid": 1000 + place, "rank": rank}
+        facts |= {"start_ns": trace._data.start_ns, "end_ns": trace._data.end_ns}
+        facts["devices"] = [gpu | {"nvml_index": place}]
+        with (folder / f"{rank}{chunks.SUFFIX}").open("wb") as copy:
+            copy.write(chunks.FILE_HEADER + chunks.pack_object("facts", source, facts))
+            for chunk, body in zip(kept, bodies, strict=True):
+                span = chunk.first_ns, chunk.last_ns
+                copy.write(chunks.pack(chunk.kind, source, body, chunk.rows, span))
+            copy.write(chunks.pack_end(source))
