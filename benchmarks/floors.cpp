@@ -1,5 +1,6 @@
 // The least that the driver's interfaces can cost, with nothing of pynvmlx's around them: CUPTI
-// with the tracer's kinds and callbacks on and the records only counted, and a bare NVML loop.
+// with the tracer's kinds and callbacks on and the records only counted, and bare loops of NVML
+// queries and of launches.
 
 #include <cupti.h>
 #include <dlfcn.h>
@@ -29,7 +30,7 @@ constexpr CUpti_ActivityKind kKinds[] = {CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL,
 void* cupti;
 CUpti_SubscriberHandle subscriber;
 std::mutex mutex;
-std::vector<uint8_t*> spares;
+auto& spares = *new std::vector<uint8_t*>;  // CUPTI may call back during the exit.
 std::atomic<long> kernels;
 
 std::thread loop;
@@ -77,11 +78,10 @@ bool is_watched(const std::string& name) {
   return false;
 }
 
-}  // namespace
-
-extern "C" void floor_start(const char* cupti_path) {
+void start(const char* cupti_path, size_t spare_count) {
   cupti = dlopen(cupti_path, RTLD_NOW);
-  while (spares.size() < 8) spares.push_back(new_buffer());
+  require(cupti == nullptr, "dlopen");
+  while (spares.size() < spare_count) spares.push_back(new_buffer());
   kernels = 0;
   CUPTI(cuptiSubscribe, &subscriber, ignore_call, nullptr);
   uint8_t on = 1;
@@ -99,6 +99,23 @@ extern "C" void floor_start(const char* cupti_path) {
   for (const auto kind : kKinds) CUPTI(cuptiActivityEnable, kind);
 }
 
+}  // namespace
+
+extern "C" void floor_start(const char* cupti_path) { start(cupti_path, 8); }
+
+// The floor of a whole job, as the tool that CUDA_INJECTION64_PATH names. Like the recorder it uses
+// a CUPTI that is already loaded. Its memory is compared too, so it begins with few buffers.
+extern "C" int InitializeInjection() {
+  const char* path = std::getenv("PYNVMLX_BENCHMARK_CUPTI");
+  const char* name = basename(path);
+  start(dlopen(name, RTLD_NOW | RTLD_NOLOAD) ? name : path, 2);
+  std::atexit([] {
+    CUPTI(cuptiActivityFlushAll, CUPTI_ACTIVITY_FLAG_FLUSH_FORCED);
+    std::fprintf(stderr, "The floor saw %ld kernels.\n", kernels.load());
+  });
+  return 1;
+}
+
 // Returns how many kernels it saw.
 extern "C" long floor_stop() {
   for (const auto kind : kKinds) CUPTI(cuptiActivityDisable, kind);
@@ -106,6 +123,16 @@ extern "C" long floor_stop() {
   CUPTI(cuptiUnsubscribe, subscriber);
   require(FIND(cupti, cuptiFinalize)(), "cuptiFinalize");
   return kernels;
+}
+
+// Launches as a C++ program does, with no interpreter in between.
+extern "C" void launch_many(decltype(&cuLaunchKernel) launch, CUfunction kernel, CUstream stream,
+                            int count) {
+  long long unused = 0;
+  void* arguments[] = {&unused};
+  while (count-- > 0) {
+    require(launch(kernel, 1, 1, 1, 1, 1, 1, 0, stream, arguments, nullptr), "cuLaunchKernel");
+  }
 }
 
 // Makes the six calls behind the sampler's default metrics, once a period.

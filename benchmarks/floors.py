@@ -5,7 +5,7 @@ import functools
 import os
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -35,10 +35,27 @@ def _library() -> ctypes.CDLL:
     return ctypes.CDLL(os.environ[_VARIABLE])
 
 
+def _cupti_path() -> str:
+    discovery.load_cupti()
+    return discovery.report("cupti")[0] or ""
+
+
+def injection() -> dict[str, str]:
+    """The variables with which the driver loads the floor into a job, as it does the recorder."""
+    return {
+        "CUDA_INJECTION64_PATH": os.environ[_VARIABLE],
+        "PYNVMLX_BENCHMARK_CUPTI": _cupti_path(),
+    }
+
+
+def launcher(kernel: ctypes.c_void_p, stream: ctypes.c_void_p, count: int) -> Callable[[], object]:
+    launch = ctypes.CDLL(discovery.report("cuda")[0]).cuLaunchKernel
+    return functools.partial(_library().launch_many, launch, kernel, stream, count)
+
+
 @contextmanager
 def cupti_floor() -> Iterator[None]:
-    discovery.load_cupti()
-    _library().floor_start(os.fsencode(discovery.report("cupti")[0] or ""))
+    _library().floor_start(os.fsencode(_cupti_path()))
     yield
     if _library().floor_stop() == 0:
         raise RuntimeError("the floor saw no kernels")

@@ -16,6 +16,7 @@ import bindings
 import floors
 import query
 import reading
+import recording
 import sampling
 import tracing
 
@@ -38,6 +39,10 @@ BENCHMARKS: dict[str, Callable[[], None]] = {
     "calls_threaded": functools.partial(bindings.calls, threaded=True),
     "starting": bindings.starting,
     "query": query.rows_kept,
+    **{f"record_{name}": functools.partial(recording.overhead, name) for name in recording.CROWDS},
+    "record_size": recording.size,
+    "record_memory": recording.memory,
+    "record_short": recording.short_job,
     **_WITHOUT_GPU,
 }
 

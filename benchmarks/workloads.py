@@ -1,7 +1,20 @@
 """Programs that are bound by launching, where a profiler's cost shows most."""
 
+import ctypes
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
+
+import floors
+
+from pynvmlx._demo.driver import Driver
+
+_EMPTY_KERNEL = b"""
+.version 7.0
+.target sm_50
+.address_size 64
+.visible .entry nothing(.param .s64 unused) { ret; }
+"""
 
 
 @dataclass
@@ -14,6 +27,31 @@ class Workload:
         for _ in range(steps or self.steps):
             self.step()
         self.wait()
+
+
+def _native(is_graph: bool) -> Workload:
+    driver, non_blocking = Driver(), 1
+    stream = driver.create("cuStreamCreate", non_blocking)
+    (kernel,) = driver.load(_EMPTY_KERNEL, "nothing")
+    step = floors.launcher(kernel, stream, 1000)
+    if is_graph:
+        graph = ctypes.c_void_p()
+        driver.call("cuStreamBeginCapture_v2", stream, 0)
+        step()
+        driver.call("cuStreamEndCapture", stream, ctypes.byref(graph))
+        replay = driver.create("cuGraphInstantiateWithFlags", graph, ctypes.c_ulonglong(0))
+        step = functools.partial(driver.call, "cuGraphLaunch", replay, stream)
+    return Workload(step, lambda: driver.call("cuStreamSynchronize", stream), 40 if is_graph else 8)
+
+
+def native_kernels() -> Workload:
+    """A step is 1,000 empty kernels, launched from C++."""
+    return _native(is_graph=False)
+
+
+def native_graph() -> Workload:
+    """A step is one replay of 1,000 empty kernels, in a process that holds no framework."""
+    return _native(is_graph=True)
 
 
 def cupy_kernels() -> Workload:

@@ -1,0 +1,146 @@
+"""What `pynvmlx record` costs a job: in run time, on disk, in memory, and to start and end."""
+
+import collections
+import time
+
+import jobs
+import numpy as np
+import wrappers
+from jobs import Job
+from measuring import alternate, interval, interval_across_processes, resident_bytes, show
+from wrappers import LOG, PROFILE, UNTRACED, profile_bytes
+
+#: How many jobs the floor has, and each other contestant whose figure must be good to a few
+#: percent. Processes differ by about that much, except where the GPU sets the pace.
+CROWDS = {
+    "native_kernels": 4,
+    "native_graph": 1,
+    "cupy_kernels": 4,
+    "torch_training": 4,
+    "jax_loop": 4,
+}
+
+_ROUNDS = 3
+
+# The recorder flushes every 0.5 s, and at once when it is thawed later than that. So a turn that
+# is just shorter holds one flush of one turn's records, as half a second of a long job does.
+_TURN_S = 0.44
+
+# Less than this cannot hold a kernel's times. An nsys that only records gives no count.
+_LEAST_PEER_BYTES = 4
+
+
+def _check(group: list[Job]) -> float:
+    """Every profiler saw the same kernels in a step. Returns how many those are."""
+    seen = {job: job.wrapper.count_kernels(job.folder) for job in group}
+    in_a_step = {job: count / job.steps for job, count in seen.items() if count is not None}
+    usual = float(np.median(list(in_a_step.values())))
+    for job in group:
+        # Setting up launches a few kernels too, which weigh more in a job of fewer steps.
+        if usual < 1 or abs(in_a_step.get(job, usual) / usual - 1) > 0.01:
+            raise job.failure(f"saw {seen[job]} kernels in {job.steps} steps of about {usual}")
+        added = profile_bytes(job.folder) - job.wrapper.empty_bytes
+        if job.wrapper.is_peer and added < _LEAST_PEER_BYTES * usual * job.steps:
+            raise job.failure(f"wrote only {added} bytes for {job.steps} steps of {usual} kernels")
+    return usual
+
+
+def _take_turns(crowd: list[Job]) -> dict[str, list[list[float]]]:
+    """For each contestant, each of its jobs and each turn, the seconds that a step took."""
+    for job in crowd:
+        job.freeze()
+    for job in crowd:  # So far they have only run all at once, with the GPU and the cores shared.
+        job.run(seconds=0.03)
+        job.freeze()
+    turns: dict[Job, list[float]] = {job: [] for job in crowd}
+    for _, job in alternate(crowd, _ROUNDS):
+        turns[job].append(job.run(seconds=_TURN_S))
+        job.freeze()
+    times = collections.defaultdict(list)
+    for job in crowd:
+        times[job.wrapper.label].append(turns[job])
+    return times
+
+
+def overhead(name: str) -> None:
+    """Mean time for a step. The floor runs twice, and the two differ by the method's own error."""
+    ours = [wrappers.record()]
+    if name == "jax_loop":  # XLA opens ranges as soon as a tool listens, which the floor does not.
+        ours.append(wrappers.record("--no-nvtx"))
+    close = [*ours, wrappers.floor(), wrappers.floor("control")] * CROWDS[name]
+    distant = [UNTRACED, *wrappers.peers()] * min(CROWDS[name], 2)
+    with jobs.started(name, close + distant) as crowd:
+        times = _take_turns(crowd)
+        control = interval_across_processes(times["control"], over=times["floor"])
+        times["floor"] += times.pop("control")
+        rivals = sorted(times.keys() & {"floor", "nsys"})
+        pairs = [(each.label, rival) for rival in rivals for each in ours]
+        pairs += [(label, "untraced") for label in times if label != "untraced"]
+        for label, base in pairs:
+            show(f"{label} / {base}", interval_across_processes(times[label], over=times[base]))
+        show("control: half of the floor's jobs / the other half", control)
+        for label, table in times.items():
+            each_job = " ".join(f"{1e6 * np.mean(row):.0f}" for row in table)
+            show(f"a step in each job of {label}, µs", each_job)
+        jobs.end(crowd)
+        show("kernels in a step, and none lost", f"{_check(crowd):.1f}")
+
+
+def size() -> None:
+    """All the files of five seconds of PyTorch training, with the names, samples and start-up."""
+    with jobs.started("torch_training", [wrappers.record(), *wrappers.peers()]) as group:
+        for job in group:
+            job.run(seconds=5)
+            jobs.end([job])
+        kernels_in_a_step = _check(group)
+        for job in group:
+            kernels, written = kernels_in_a_step * job.steps, profile_bytes(job.folder)
+            kinds = {path.suffix for path in (job.folder / PROFILE).iterdir()} - {""}
+            figure = f"{written / kernels:.2f} ({written:,} for {kernels:,.0f} kernels)"
+            show(f"{job.wrapper.label}, bytes a kernel in {' and '.join(sorted(kinds))}", figure)
+            if job.wrapper.is_peer:
+                show("    bytes for a job that does nothing", f"{job.wrapper.empty_bytes:,}")
+
+
+def memory() -> None:
+    """The job's peak resident memory, as it replays graphs of 1,000 kernels without a pause."""
+    with jobs.started("native_graph", [UNTRACED, wrappers.floor(), wrappers.record()]) as group:
+        traced = group[1:]
+        for replays in 1000, 10_000:
+            for job in traced:
+                job.run(replays - job.steps)
+            time.sleep(1.1)  # For the last rows to be written.
+            bare, least, peak = (resident_bytes("VmHWM", job.pid) / 1e6 for job in group)
+            figure = f"{peak - least:.1f} ({peak:.1f}; floor {least:.1f}, untraced {bare:.1f})"
+            show(f"MB over the floor after {1000 * replays:,} kernels", figure)
+        jobs.end(group)
+        for job in traced:
+            if (seen := job.wrapper.count_kernels(job.folder)) != 1000 * job.steps:
+                raise job.failure(f"saw {seen} of {1000 * job.steps} kernels")
+        show("kernels recorded, and none lost", f"{seen:,}")
+
+
+def short_job() -> None:
+    """From starting the command until it has ended, for 8,000 kernels. Ours prints its summary."""
+    ours = wrappers.record(is_quiet=False)
+    seconds = collections.defaultdict(list)
+    for number, wrapper in alternate([UNTRACED, wrappers.floor(), ours, *wrappers.peers()], 5):
+        if wrapper.is_peer and number % 4:  # It takes longer than the others together.
+            continue
+        start = time.perf_counter()
+        with jobs.started("native_kernels", [wrapper]) as group:
+            jobs.end(group)
+            for job in group:
+                seconds[wrapper.label].append(time.perf_counter() - start)
+                if wrapper.count_kernels(job.folder) not in (None, 1000 * job.steps):
+                    raise job.failure("did not see every kernel")
+                if (
+                    wrapper is ours
+                    and f"{1000 * job.steps:,}" not in (job.folder / LOG).read_text()
+                ):
+                    raise job.failure("printed no summary")
+    untraced = seconds.pop("untraced")
+    show("untraced, s", interval(untraced, form="{:.2f}"))
+    for label, taken in seconds.items():
+        added = np.subtract(taken, np.median(untraced))
+        show(f"{label} adds, s", f"{interval(added, form='{:.2f}')}, most {added.max():.2f}")
