@@ -113,9 +113,11 @@ def test_four_ranks_of_an_executable(form, mpirun, solver, tmp_path):
     assert (len(t.memcpys), losses(t), t._data.notes) == (8, {}, [])
 
 
-@pytest.mark.parametrize("kernel_ns", [0, 20_000], ids=["queue empty", "queue full"])
-def test_delay_and_duration_while_the_program_launches_without_pause(kernel_ns, solver, tmp_path):
-    words = record([solver, COUNT, kernel_ns, "loop"], "--delay", "3", "--duration", "0.7")
+@pytest.mark.parametrize(("kernel_ns", "flags"), [(20_000, ""), (0, "--detach")])
+def test_part_of_a_program_that_launches_without_pause(kernel_ns, flags, solver, tmp_path):
+    """The longer kernels keep the queue full, so that their thread is always inside a launch."""
+    part = "--delay", "3", "--duration", "0.7", *flags.split()
+    words = record([solver, COUNT, kernel_ns, "loop"], *part)
     job = jobs.start(words, tmp_path)
 
     def has_let_go():
