@@ -6,6 +6,7 @@ A test with neither marker holds on both, which keeps the simulation honest.
 import itertools
 import os
 import re
+import shutil
 
 import pytest
 from support import children, jobs, simulation
@@ -126,3 +127,13 @@ def spin(tmp_path_factory):
     (folder / "spin.ptx").write_text(PTX)
     program = jobs.compile_program(children.TESTS / "native/spin.cpp", folder / "spin")
     return [program, folder / "spin.ptx"]
+
+
+@pytest.fixture
+def mpirun(monkeypatch):
+    for name in "OMPI_ALLOW_RUN_AS_ROOT", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM":
+        monkeypatch.setenv(name, "1")
+    if not shutil.which("mpirun"):
+        assert not os.environ.get("PYNVMLX_REQUIRE_MPI"), "mpirun is missing"
+        pytest.skip("needs Open MPI")
+    return ["mpirun", "--oversubscribe", "--bind-to", "none", "--mca", "oob_tcp_if_include", "lo"]

@@ -1,31 +1,15 @@
 """Several ranks in one recording."""
 
 import os
-import shutil
 
 import numpy as np
 import pytest
 from support import children, jobs
 from support.gpu import MILLISECOND
-from support.jobs import load, losses, record
+from support.jobs import kernels_by_rank, load, losses, record
 
 from pynvmlx import _launchers
 from pynvmlx._record import forwarding
-
-_AS_ROOT = {"OMPI_ALLOW_RUN_AS_ROOT": 1, "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": 1}
-
-
-@pytest.fixture
-def mpirun():
-    if not shutil.which("mpirun"):
-        assert not os.environ.get("PYNVMLX_REQUIRE_MPI"), "mpirun is missing"
-        pytest.skip("needs Open MPI")
-    return ["mpirun", "--oversubscribe", "--bind-to", "none", "--mca", "oob_tcp_if_include", "lo"]
-
-
-def kernels_by_rank(trace):
-    counts = np.bincount(trace.kernels["process"], minlength=len(trace.processes))
-    return dict(zip(trace.processes["rank"].tolist(), counts.tolist(), strict=True))
 
 
 def slurm(rank, size=2, step=0):
@@ -39,7 +23,7 @@ def test_four_ranks_make_one_recording_and_one_summary(form, mpirun, spin, tmp_p
     is_outside = form == "record mpirun"
     words = record(launcher + program) if is_outside else launcher + record(program)
     for folder in "run", "run-2":
-        job = jobs.run(words, tmp_path, **_AS_ROOT)
+        job = jobs.run(words, tmp_path)
         t = load(tmp_path / folder)
         assert kernels_by_rank(t) == {0: 400, 1: 401, 2: 402, 3: 403}
         assert (losses(t), t._data.notes, t._data.job.status) == ({}, [], 0)
@@ -58,11 +42,11 @@ def test_ranks_that_open_mpi_starts_on_another_host(passing, mpirun, spin, tmp_p
     agent.chmod(0o755)
     needed = [name for name in os.environ if name.startswith("PYNVMLX_")]
     launcher = [*mpirun, "--mca", "plm_rsh_agent", agent, "--host", "elsewhere.invalid:2"]
-    first, variables = ["-n", 1], _AS_ROOT
+    first, variables = ["-n", 1], {}
     if passing == "flags":
         first += [word for name in needed for word in ("-x", name)]
     else:
-        variables = variables | {"OMPI_MCA_mca_base_env_list": ";".join(needed)}
+        variables = {"OMPI_MCA_mca_base_env_list": ";".join(needed)}
     jobs.run(record([*launcher, *first, *spin, 5, ":", *first, *spin, 20]), tmp_path, **variables)
     assert kernels_by_rank(load(tmp_path / "run")) == {0: 5, 1: 21}
 

@@ -11,15 +11,12 @@ import time
 
 import numpy as np
 import pytest
-import test_record_ranks
 from support import children, jobs
 from support.gpu import MILLISECOND, SPIN, durations, names
 from support.jobs import load, losses, record
 from support.waiting import wait_until
 
 pytestmark = pytest.mark.gpu
-
-mpirun = test_record_ranks.mpirun
 
 COUNT = 200
 STATUS_FROM_THREAD, STATUS_AFTER_FAULT = 7, 9
@@ -108,8 +105,8 @@ def test_deep_queue_arrives_with_each_kernel_once(solver, tmp_path):
 def test_four_ranks_of_an_executable(form, mpirun, solver, tmp_path):
     launcher, program = [*mpirun, "-n", 4], [solver, COUNT, 100_000, "work"]
     words = record(launcher + program) if form == "record mpirun" else launcher + record(program)
-    _, t = run(words, tmp_path, **test_record_ranks._AS_ROOT)
-    assert test_record_ranks.kernels_by_rank(t) == {rank: COUNT + rank for rank in range(4)}
+    _, t = run(words, tmp_path)
+    assert jobs.kernels_by_rank(t) == {rank: COUNT + rank for rank in range(4)}
     assert (len(t.memcpys), losses(t), t._data.notes) == (8, {}, [])
 
 

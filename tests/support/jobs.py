@@ -6,6 +6,8 @@ import sys
 import textwrap
 import warnings
 
+import numpy as np
+
 import pynvmlx
 from pynvmlx import _launchers
 from pynvmlx._formats.pnx import chunks
@@ -57,6 +59,11 @@ def load(path, **selection):
 
 def losses(trace):
     return {kind: n for kind, n in trace.losses.items() if n and kind != "samples_missed"}
+
+
+def kernels_by_rank(trace):
+    counts = np.bincount(trace.kernels["process"], minlength=len(trace.processes))
+    return dict(zip(trace.processes["rank"].tolist(), counts.tolist(), strict=True))
 
 
 def state(pid):
