@@ -26,6 +26,7 @@ _LAUNCHERS = (
 )
 _JOB_IDS = ("SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "FLUX_JOB_ID", "JOB_ID")
 
+RANK_VARIABLES = tuple(launcher.rank for launcher in _LAUNCHERS)
 #: All that a recording keeps of the environment.
 KEPT = (
     *dict.fromkeys(name for launcher in _LAUNCHERS for name in (launcher.rank, launcher.size)),
@@ -59,6 +60,22 @@ def job_id(environment: Environment) -> str | None:
     return next(filter(None, map(environment.get, _JOB_IDS)), None)
 
 
+def _local_starter(environment: Environment, launcher: _Launcher) -> str:
+    """torchrun and MPICH name no launch. If all its ranks are on this host, their starter does."""
+    local_size = {"RANK": "LOCAL_WORLD_SIZE", "PMI_RANK": "MPI_LOCALNRANKS"}.get(launcher.rank, "")
+    if not 0 < _number(environment, local_size) == size(environment):
+        return ""
+    if launcher.rank == "RANK":  # FOLDER/attempt_N/RANK/error.json, in a folder made for the launch
+        return environment.get("TORCHELASTIC_ERROR_FILE", "").rsplit("/", 2)[0]
+    import socket
+
+    try:
+        with socket.fromfd(_number(environment, "PMI_FD"), socket.AF_UNIX, 0) as connection:
+            return connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 4).hex()  # Its pid.
+    except OSError:
+        return ""
+
+
 def launch_identity(environment: Environment) -> list[str] | None:
     """What this rank has in common with the others of its launch; None if there are no others."""
     launcher = _innermost(environment)
@@ -69,4 +86,5 @@ def launch_identity(environment: Environment) -> list[str] | None:
     if not is_known or size(environment) == 1:
         return None
     names = (*_JOB_IDS, "SLURM_RESTART_COUNT", launcher.size, *launcher.identity)
-    return [launcher.rank, *(environment.get(name, "") for name in names)]
+    values = (environment.get(name, "") for name in names)
+    return [launcher.rank, _local_starter(environment, launcher), *values]

@@ -40,7 +40,8 @@ def yielding_to(exception: object) -> contextlib.AbstractContextManager[None]:
 
 
 def describe(kind: str, count: int) -> str:
-    return KINDS[kind].format(f"{count:,}")
+    unknown = f"{count:,} losses are of the kind {kind!r}, which only a later pynvmlx knows"
+    return KINDS[kind].format(f"{count:,}") if kind in KINDS else unknown
 
 
 class LossReporter:

@@ -1,17 +1,22 @@
 """A job a piece at a time, so that one of any size can be reported or exported."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from pynvmlx import _tables
-from pynvmlx._analysis.grouping import groups
+from pynvmlx._analysis.grouping import NEVER, groups
 from pynvmlx._tables import Table, Tables
 
 #: The tables whose rows each belong to a process.
 OF_A_PROCESS = ("kernels", "memcpys", "memsets", "unfinished", "api", "ranges", "allocations")
+
+#: From one time up to another.
+Stretch = tuple[int, int]
+ALWAYS = -NEVER, NEVER
 
 
 class Pieces(Protocol):
@@ -24,8 +29,14 @@ class Pieces(Protocol):
         Reading a piece may find damage, so the losses and notes are final only after the last.
         """
 
-    def of_process(self, process: int) -> Tables:
-        """The outline with one process's rows, and that process's own span. It has no samples."""
+    def cuts(self, processes: Sequence[int]) -> list[int]:
+        """The times, in order, that part these processes' rows into stretches of a handy size."""
+
+    def of_process(self, process: int, stretch: Stretch = ALWAYS) -> Tables:
+        """The outline with one process's rows, and that process's own span. It has no samples.
+
+        Of a stretch between cuts it has the rows that start in it; the first has `unfinished`.
+        """
 
     def samples_of(self, device: int) -> Table:
         """One GPU's samples, in order of time."""
@@ -43,7 +54,10 @@ class InMemory:
             tables, rows=tables.rows | rows, other_ranges=_tables.empty("ranges")
         )
 
-    def of_process(self, process: int) -> Tables:
+    def cuts(self, processes: Sequence[int]) -> list[int]:
+        return []
+
+    def of_process(self, process: int, stretch: Stretch = ALWAYS) -> Tables:
         rows = {name: self._own(name, "process", process) for name in OF_A_PROCESS}
         return with_rows(self.outline, process, rows, self._own("other_ranges", "process", process))
 

@@ -196,6 +196,19 @@ def test_tables_columns_and_facts_of_a_later_release_are_passed_over(saved, open
     assert (contents(t), losses(t)) == (contents(expected), {})
 
 
+def test_losses_of_a_later_release_are_kept_and_its_ways_of_storing_refused(saved, opening):
+    t = opening(rewritten(saved, lambda _, body: body.replace(b'"dropped":0', b'"torn":7')))
+    assert losses(t) == {"torn": 7}
+    for old, new in (b'"after"', b'"times"'), (b'"i4"', b'"u2"'):
+        with pytest.raises(FormatError, match="stored in a way that is not known"):
+            opening(rewritten(saved, lambda _, body, old=old, new=new: body.replace(old, new, 1)))
+
+
+def test_names_that_claim_to_begin_far_on(opening):
+    with pytest.raises(FormatError, match="names claim to begin at number 67,108,864"):
+        opening(chunks.FILE_HEADER + chunks.pack_object("names", 1, {"first": 2**26}))
+
+
 class _RunsWhenUnpickled:
     def __reduce__(self):
         return os.mkdir, ("unpickled",)

@@ -51,7 +51,10 @@ class Generated:
         self.outline = made_up.job(processes=[made_up.process(n, **s) for n, s in enumerate(spans)])
         self.kernels, self.given = kernels, []
 
-    def of_process(self, process):
+    def cuts(self, processes):
+        return []
+
+    def of_process(self, process, stretch):
         rows = np.zeros(self.kernels, _tables.DTYPES["kernels"])
         rows["start_ns"] = process * HOUR + np.arange(len(rows)) * 10**9
         rows["end_ns"] = rows["start_ns"] + np.random.default_rng(process).integers(

@@ -174,7 +174,7 @@ def test_children_are_followed_and_forks_add_nothing(spin, tmp_path):
 
 
 def test_delay_and_duration_pick_a_part_of_the_job(tmp_path):
-    """The job watches the recording, so that the test does not depend on how fast it starts."""
+    """The job goes on until it sees that the recording is closed."""
     code = """
         import warnings
         warnings.simplefilter("ignore")
@@ -188,11 +188,11 @@ def test_delay_and_duration_pick_a_part_of_the_job(tmp_path):
         gpu.spin()
         """
     before = time.time_ns()
-    jobs.run(record(code, "--delay", "2.5", "--duration", "2"), tmp_path)
+    jobs.run(record(code, "--delay", "3", "--duration", "3"), tmp_path)
     t = load(tmp_path / "run")
     assert names(t)[-1] == "f"
-    assert t.kernels["launch_ns"].min() > before + 2500 * MILLISECOND
-    assert np.ptp(t.kernels["launch_ns"]) < 2500 * MILLISECOND
+    assert t.kernels["launch_ns"].min() > before + 3000 * MILLISECOND
+    assert np.ptp(t.kernels["launch_ns"]) < 3500 * MILLISECOND
     assert losses(t) == {}
 
 
@@ -216,7 +216,7 @@ def test_after_the_duration_cupti_is_let_go_only_as_far_as_is_safe(
             gpu.spin()
         assert len(t.kernels) == 1
         """
-    words = record(code, "--duration", "2", *flags)
+    words = record(code, "--duration", "3", *flags)
     assert (
         jobs.run(words, tmp_path, **scripted({"cuptiGetVersion": version})).stdout.strip()
         == expected
@@ -228,6 +228,12 @@ def test_job_that_ends_before_the_delay_is_not_held_up(spin, tmp_path):
     t = load(tmp_path / "run")
     assert (len(t.kernels), len(t.processes), losses(t)) == (0, 1, {})
     assert "--delay" in job.stderr
+
+
+def test_job_that_starts_cuda_after_the_duration_is_told_so(spin, tmp_path):
+    job = jobs.run(record([*spin, 5], "--duration", "1e-6", "-q"), tmp_path)
+    assert "only after --delay and --duration had passed" in job.stderr
+    assert len(load(tmp_path / "run").kernels) == 0
 
 
 def test_program_that_never_touches_a_gpu(tmp_path):
@@ -269,8 +275,8 @@ def test_kill_loses_at_most_two_seconds(tmp_path):
     code = """
         gpu = Gpu()
         say()
-        while True:
-            gpu.spin(MILLISECOND)
+        for number in range(1, 10**6):
+            gpu.spin(MILLISECOND, grid=(number, 1, 1), block=(32, 1, 1))
             gpu.synchronize()
         """
     job = jobs.start(record(code), tmp_path)
@@ -280,7 +286,7 @@ def test_kill_loses_at_most_two_seconds(tmp_path):
     t = load(tmp_path / "run")
     assert t.kernels["end_ns"].max() > killed_ns - 2000 * MILLISECOND
     assert t.samples["time_ns"].max() > killed_ns - 2000 * MILLISECOND
-    assert len(set(np.diff(t.kernels["correlation"][WARM_UP:]))) <= 3  # None is missing in between.
+    assert t.kernels["grid_x"][WARM_UP:].tolist() == [*range(1, count(t) + 1)]
     assert losses(t) == {"cut_short": 1}
 
 
@@ -311,24 +317,65 @@ def test_kernel_that_never_ends_holds_nothing_back_and_is_listed(tmp_path):
 def test_long_queue_is_written_as_it_runs_and_each_kernel_once(tmp_path):
     """All of it is in one buffer, which CUPTI holds until the last kernel has ended."""
     code = """
-        import warnings
-        warnings.simplefilter("ignore")
+        from support.jobs import load
         gpu = Gpu()
         for number in range(100):
             gpu.spin(10 * MILLISECOND, grid=(number + 1, 1, 1))
         gpu.spin(6000 * MILLISECOND, name="f")
-        time.sleep(5.5)
-        say(len(pynvmlx.load("run").kernels))
+        while len(load("run").kernels) < 3 + 100:
+            time.sleep(0.1)
+        say(time.time_ns())
         gpu.synchronize()
         """
     job = jobs.run(record(code), tmp_path)
     t = load(tmp_path / "run")
-    assert int(job.stdout) == WARM_UP + 100
     queue = t.kernels[WARM_UP:]
+    assert int(job.stdout) < queue["end_ns"][-1]
     assert queue["grid_x"].tolist() == [*range(1, 101), 1]
     assert durations(queue) == pytest.approx([1e7] * 100 + [6e9], rel=0.01)
     assert np.abs(queue["start_ns"][1:] - queue["end_ns"][:-1]).max() < MILLISECOND
-    assert (len(t.unfinished), losses(t)) == (0, {})
+    assert (len(t.unfinished), losses(t), t._data.notes) == (0, {}, [])
+
+
+@pytest.mark.simulated
+def test_cupti_that_changes_times_after_they_were_read_early_is_found_out(scripted, tmp_path):
+    code = """
+        gpu = Gpu()
+        for _ in range(50):
+            gpu.spin()
+        gpu.spin(3000 * MILLISECOND, name="f")
+        gpu.synchronize()
+        """
+    jobs.run(record(code), tmp_path, **scripted({"late_shift_ns": 500}))
+    t = load(tmp_path / "run")
+    assert len(t.kernels) == WARM_UP + 51
+    assert "it changed their times afterwards" in t._data.notes[0]
+
+
+@pytest.mark.simulated
+def test_exit_in_a_signal_handler_that_interrupts_a_launch_is_not_held_up(spin, scripted, tmp_path):
+    """The thread keeps a lock of CUPTI's for good, so no flush can end."""
+    machine = scripted({"record.delay_us": 100_000_000})
+    job = jobs.start(record([*spin, 1], "-q", "--timeout", "1000"), tmp_path, **machine)
+    wait_until(lambda: any(tmp_path.glob("run/*-????????????????.pnx")))
+    time.sleep(0.5)
+    job.terminate()
+    children.finish(job, status=3, timeout=60)
+    assert losses(load(tmp_path / "run"))["cut_short"] == 1
+
+
+def test_names_that_never_repeat_do_not_fill_the_budget(tmp_path):
+    code = """
+        gpu = Gpu()
+        for number in range(1500):
+            with pynvmlx.annotate(f"{number:32000}"):
+                gpu.spin()
+            time.sleep(0.002)
+        """
+    jobs.run(record(code, "-q", "--max-bytes", "64e6"), tmp_path)  # Ranges' names get half.
+    t = load(tmp_path / "run")
+    assert ([int(name) for name in names(t, "ranges")], count(t)) == ([*range(1500)], 1500)
+    assert losses(t) == {}
 
 
 def test_exit_waits_for_work_only_until_the_timeout(tmp_path):

@@ -4,6 +4,8 @@ import json
 import os
 import signal
 import sys
+import time
+from pathlib import Path
 
 import pytest
 from support import children, jobs
@@ -67,6 +69,36 @@ def test_each_signal_arrives_once(send, tmp_path):
     assert children.finish(job).stderr == ""
 
 
+def test_signals_to_processes_picked_by_name_arrive_once_too(tmp_path):
+    """As `pkill -f train.py`, `pkill -f pynvmlx` and `killall sleep` pick them, within the job."""
+    job = jobs.start(record(_COUNT_SIGNALS + "# train.py", "-q"), tmp_path)
+    job.stdout.readline()
+
+    def send(number, word):
+        pids = [job.pid, *jobs.children_of(job.pid)]
+        lines = {pid: Path(f"/proc/{pid}/cmdline").read_bytes() for pid in pids}
+        for pid in (pid for pid in pids if word in lines[pid]):
+            os.kill(pid, number)
+        return pids
+
+    send(signal.SIGUSR1, b"watched = ")
+    assert int(job.stdout.readline()) == signal.SIGUSR1
+    time.sleep(0.2)
+    before = send(signal.SIGTERM, b"/sleep\0")
+    wait_until(lambda: before[-1] not in jobs.children_of(job.pid))
+    send(signal.SIGTERM, b"pynvmlx\0record")
+    assert int(job.stdout.readline()) == signal.SIGTERM
+    os.kill(job.pid, signal.SIGRTMIN + 1)
+    assert job.stdout.read() == ""
+    children.finish(job)
+
+
+def test_reader_sees_the_end_of_the_output_when_the_command_closes_it(tmp_path):
+    job = jobs.start(record(["sh", "-c", "echo all; exec >&-; read line"], "-q"), tmp_path)
+    assert (job.stdout.read(), job.poll()) == ("all\n", None)
+    children.finish(job, status=1)
+
+
 def test_signal_to_the_group_reaches_a_command_that_has_left_it(tmp_path):
     job = jobs.start(record("os.setpgid(0, 0); say(); time.sleep(60)"), tmp_path)
     job.stdout.readline()
@@ -77,11 +109,10 @@ def test_signal_to_the_group_reaches_a_command_that_has_left_it(tmp_path):
 def test_killing_record_kills_the_command_and_leaves_nothing_behind(tmp_path):
     job = jobs.start(record(_COUNT_SIGNALS), tmp_path)
     job.stdout.readline()
-    with open(f"/proc/{job.pid}/task/{job.pid}/children") as file:
-        started = file.read().split()
+    wait_until(lambda: len(jobs.children_of(job.pid)) == 2)
+    started = jobs.children_of(job.pid)
     job.kill()
     children.finish(job, status=-signal.SIGKILL)
-    assert len(started) == 2
     wait_until(lambda: set(map(jobs.state, started)) == {"Z"})
     assert load(tmp_path / "run")._data.job.status is None
 
@@ -93,8 +124,21 @@ def test_stopping_and_continuing(tmp_path):
     job.send_signal(signal.SIGTSTP)
     wait_until(lambda: jobs.state(job.pid) == jobs.state(command) == "T")
     job.send_signal(signal.SIGCONT)
+    wait_until(lambda: jobs.state(command) != "T")
+    os.killpg(job.pid, signal.SIGTSTP)
+    time.sleep(0.01)
+    os.killpg(job.pid, signal.SIGCONT)
     job.send_signal(signal.SIGRTMIN + 1)
-    children.finish(job)
+    children.finish(job, timeout=30)
+
+
+def test_command_that_will_not_stop_does_not_leave_record_stopped(tmp_path):
+    code = "signal.signal(signal.SIGTSTP, lambda *_: sys.exit(5)); say(); time.sleep(60)"
+    own_group = {"start_new_session": False, "preexec_fn": os.setpgrp}
+    job = jobs.start(record(code, "-q"), tmp_path, popen=own_group)
+    job.stdout.readline()
+    job.send_signal(signal.SIGTSTP)
+    children.finish(job, status=5, timeout=30)
 
 
 def test_under_timeout_the_job_gets_its_signal_and_the_summary_is_printed(tmp_path):
@@ -156,7 +200,10 @@ def test_report_and_export_of_a_recorded_job(spin, tmp_path):
         for name in ("run", "run/home.pnx")
     ]
     assert reports[0] == reports[1]
-    assert len(load(tmp_path / "run").kernels) == 12  # The copy in the folder counts once.
+    load(tmp_path / "run").save(tmp_path / "run/a-copy.pnx")
+    (tmp_path / "run/a-folder.pnx").mkdir()
+    for paths in tmp_path / "run", [tmp_path / "run", tmp_path / "run/home.pnx"]:
+        assert len(load(paths).kernels) == 12
 
 
 _STARTS = ["touch", "started"]

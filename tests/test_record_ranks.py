@@ -34,7 +34,7 @@ def test_four_ranks_make_one_recording_and_one_summary(form, mpirun, spin, tmp_p
 
 
 @pytest.mark.simulated
-@pytest.mark.parametrize("passing", ["flags", "list"])
+@pytest.mark.parametrize("passing", ["flags", "list", "file"])
 def test_ranks_that_open_mpi_starts_on_another_host(passing, mpirun, spin, tmp_path):
     """In place of ssh stands a script that runs the command here, with a fresh environment."""
     agent = tmp_path / "agent"
@@ -45,6 +45,12 @@ def test_ranks_that_open_mpi_starts_on_another_host(passing, mpirun, spin, tmp_p
     first, variables = ["-n", 1], {}
     if passing == "flags":
         first += [word for name in needed for word in ("-x", name)]
+    elif passing == "file":
+        (tmp_path / ".openmpi").mkdir()
+        (tmp_path / ".openmpi/mca-params.conf").write_text(
+            f"mca_base_env_list = {';'.join(needed)}"
+        )
+        variables = {"HOME": tmp_path}
     else:
         variables = {"OMPI_MCA_mca_base_env_list": ";".join(needed)}
     jobs.run(record([*launcher, *first, *spin, 5, ":", *first, *spin, 20]), tmp_path, **variables)
@@ -75,7 +81,7 @@ def test_shared_gpu_is_sampled_once_and_another_rank_takes_over(tmp_path):
     times = t.samples["time_ns"][t.samples["device"] == 0]
     assert times[0] < t.processes["start_ns"][1] < t.processes["end_ns"][0] < times[-1]
     assert np.median(np.diff(times)) == pytest.approx(20 * MILLISECOND, rel=0.1)
-    alone = [load(path).samples for path in (tmp_path / "run").glob("*-*-*.pnx")]
+    alone = [load(path).samples for path in (tmp_path / "run").glob("*-????????????????.pnx")]
     assert sum(map(len, alone)) == len(t.samples)  # So the reader had nothing to leave out.
     assert np.array_equal(load(tmp_path / "run", ranks=1).samples, t.samples)
 
@@ -94,10 +100,44 @@ def test_runs_of_one_job_never_mix(spin, tmp_path):
         assert kernels_by_rank(load(tmp_path / folder)) == {0: count, 1: count + 1}
 
 
+def test_last_rank_to_end_prints_the_summary(spin, tmp_path):
+    slow = jobs.start(
+        record(["sh", "-c", 'echo; read line; "$@"', "-", *spin, 6]), tmp_path, **slurm(0)
+    )
+    slow.stdout.readline()
+    assert jobs.run(record([*spin, 100]), tmp_path, **slurm(1)).stderr == ""
+    summary = children.finish(slow).stderr
+    assert " 107 " in summary
+    assert "cut short" not in summary.lower()
+
+
+def test_launches_that_have_no_name_are_told_apart_by_what_started_them():
+    def torchrun(folder, rank):
+        files = {"TORCHELASTIC_ERROR_FILE": f"/tmp/{folder}/attempt_0/{rank}/error.json"}
+        return files | {"RANK": str(rank), "WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "2"}
+
+    identity = _launchers.launch_identity
+    assert identity(torchrun("a", 0)) == identity(torchrun("a", 1)) != identity(torchrun("b", 1))
+    several_hosts = {"WORLD_SIZE": "4"}
+    assert identity(torchrun("a", 0) | several_hosts) == identity(torchrun("b", 1) | several_hosts)
+    # MPICH's starter gives each rank one end of a pair of sockets.
+    code = """
+        import socket
+        from pynvmlx._launchers import launch_identity
+        for rank, end in enumerate(socket.socketpair()):
+            numbers = {"PMI_RANK": rank, "PMI_SIZE": 2, "MPI_LOCALNRANKS": 2, "PMI_FD": end.fileno()}
+            print(launch_identity({name: str(number) for name, number in numbers.items()}))
+        """
+    first, second = (set(children.run(code).stdout.splitlines()) for _ in range(2))
+    assert (len(first), len(first | second)) == (1, 2)
+
+
 def test_run_id_joins_commands_that_no_launcher_ties(spin, tmp_path):
     for run_id, count in ("a", 1), ("b", 10), ("a", 100):
         jobs.run(record([*spin, count], "-q", "--run-id", run_id), tmp_path)
-    assert [len(load(tmp_path / name).kernels) for name in ("run", "run-2")] == [101, 10]
+    for _ in range(2):
+        jobs.run(record([*spin, 20], "-q", "--run-id", "b"), tmp_path, **slurm(0))
+    assert [len(load(tmp_path / name).kernels) for name in ("run", "run-2")] == [101, 50]
 
 
 def test_ranks_that_are_missing_are_named_with_the_cure(spin, tmp_path):

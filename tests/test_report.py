@@ -194,7 +194,7 @@ def test_job_that_never_touched_a_gpu_is_told_why_that_may_be(report, is_partial
     text = report(tables).out
     for expected in "never touched a GPU", "CPU", "CUDA_VISIBLE_DEVICES", "other hosts", "sudo":
         assert expected in text
-    assert ("--delay was longer" in text) == is_partial
+    assert ("--duration chose held no work" in text) == is_partial
 
 
 @pytest.mark.parametrize("by", TABLE_BY)

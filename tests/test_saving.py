@@ -13,8 +13,9 @@ from support.made_up import EPOCH
 from support.recordings import contents, random_trace
 
 import pynvmlx
-from pynvmlx import Trace, _tables
-from pynvmlx._formats.pnx import writer
+from pynvmlx import Trace, _pieces, _tables
+from pynvmlx._analysis.job import summarise
+from pynvmlx._formats.pnx import reader, writer
 
 FORMAT_1 = children.TESTS / "data/format-1"
 
@@ -63,6 +64,31 @@ def test_window_and_ranks_give_the_rows_that_a_filter_would(seed, tmp_path, monk
     samples = whole.samples[(start <= whole.samples["time_ns"]) & (whole.samples["time_ns"] < end)]
     is_near = np.isin(whole.devices["host"][samples["device"]], t.processes["host"])
     assert t.samples.tobytes() == samples[is_near].tobytes()
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_report_in_short_stretches_equals_that_of_all_the_rows(seed, tmp_path, monkeypatch):
+    monkeypatch.setattr(writer, "_ROWS_A_CHUNK", 3)
+    monkeypatch.setattr(reader, "_ROWS_IN_A_STRETCH", 2)
+    path = tmp_path / "saved.pnx"
+    random_trace(seed).save(path)
+    window = [(None, None), (200, 800)][seed % 2]
+    recording = reader.Recording([FORMAT_1 / "job" if seed == 0 else path], None, *window)
+    assert recording.cuts(range(len(recording.outline.rows["processes"])))
+    whole, stretched = summarise(_pieces.InMemory(recording.whole())), summarise(recording)
+    assert stretched.launches == whole.launches
+    for name, rows in whole.tables.items():
+        assert repr(stretched.tables[name].tolist()) == repr(rows.tolist())
+
+
+def test_energy_does_not_cover_a_time_in_which_no_process_sampled(tmp_path):
+    for rank, times in enumerate([[0, 1, 2], [10, 11]]):
+        rows = made_up.samples(times, energy=[100 * (time - times[0]) for time in times])
+        Trace(made_up.job(processes=[made_up.process(rank)], samples=rows)).save(
+            tmp_path / f"{rank}.pnx"
+        )
+    (gpu,) = summarise(reader.Recording([tmp_path])).tables["devices"]
+    assert (gpu["energy_j"], gpu["energy_covered_ns"]) == (300, 3 * 10**9)
 
 
 def test_work_in_a_window_keeps_the_range_that_launched_it_earlier(tmp_path):
@@ -120,7 +146,7 @@ def test_job_recorded_in_format_1_opens_whole(is_packed, tmp_path):
     assert np.array_equal(durations(shaped), 10_000 * shaped["grid_x"])
     assert (len(shaped), np.count_nonzero(t.kernels["graph"] >= 0)) == (110, 60)
     assert (t.memcpys["bytes"].tolist(), t.memsets["bytes"].tolist()) == ([4096] * 20, [100] * 20)
-    assert (len(t.api), len(t.samples), t.allocations["freed"].tolist()) == (230, 110, [0, 0, 1])
+    assert (len(t.api), len(t.samples), t.allocations["freed"].tolist()) == (230, 102, [0, 1, 0])
     assert sorted(t.summary("range")[["name", "count", "launches"]].tolist()) == [
         ("epoch é", 2, 230),
         ("step", 20, 230),
@@ -182,7 +208,7 @@ def test_save_that_fails_leaves_the_older_file(tmp_path):
         ({"ranks": "0"}, TypeError, "ranks must be"),
         ({"ranks": [7]}, ValueError, "Its ranks are 0-1"),
         ({"start": -1}, ValueError, "start must be"),
-        ({"start": EPOCH}, ValueError, "the recording lasts 5"),
+        ({"start": EPOCH}, ValueError, "the recording lasts 4.99"),
         ({"start": 2, "end": 1}, ValueError, "end must be later"),
     ],
 )
@@ -195,8 +221,8 @@ def test_wrong_arguments(arguments, error, message):
     ("output", "message"),
     [
         ("out.txt", "does not tell a format"),
-        ("job/launcher-rank-0.pnx", "a part of the recording"),
-        ("missing/out.pnx", "No such file or directory: 'missing/out.pnx'"),
+        (f"job/{min(os.listdir(FORMAT_1 / 'job'))}", "a part of the recording"),
+        ("missing/out.pnx", "missing/out.pnx: No such file or directory"),
         ("folder.pnx", "not a regular file"),
     ],
 )

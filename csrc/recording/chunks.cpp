@@ -97,6 +97,7 @@ class Rows {
     if (starts.empty()) {
       starts = (*this)["start_ns"];
       ends = (*this)["end_ns"];
+      if (starts.empty() || ends.empty()) return {0, kNever};
       const Values launches = (*this)["launch_ns"];
       for (size_t row = 0; row < count_; ++row) {
         if (starts[row] < 0 && !launches.empty()) starts[row] = launches[row];

@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <cstring>
 
 #include "base/error.h"
 #include "drivers/cuda_api.h"
@@ -34,6 +35,15 @@ std::string command_line() {
     start += word.size() + 1;
   }
   return line;
+}
+
+int64_t rank(const Settings& settings) {
+  for (const std::string& name : settings.rank_variables) {
+    const char* value = std::getenv(name.c_str());
+    const size_t digits = value ? std::strspn(value, "0123456789") : 0;
+    if (0 < digits && digits < 10 && value[digits] == '\0') return std::atoi(value);
+  }
+  return -1;
 }
 
 std::string uuid_digits(const std::string& bytes) {
@@ -99,6 +109,7 @@ json::Object process_facts(const Settings& settings) {
     if (const char* value = std::getenv(name.c_str())) environment.set(name, value);
   }
   facts.set("role", "process").set("host", host_name()).set("pid", getpid());
+  facts.set("rank", rank(settings));
   if (settings.keeps_command) facts.set("command", command_line());
   return facts.set("environment", environment).set("created_ns", creation_ns());
 }

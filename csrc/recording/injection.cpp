@@ -23,7 +23,7 @@ std::atomic<Recorder*> recorder{nullptr};
   return is_recorded;
 }();
 
-// Exit handlers run last first, so this is called again after CUPTI has registered its own.
+// Exit handlers run last first, so this is called again after each library has registered its own.
 void stop_at_exit() {
   std::atexit([] { recorder.load()->stop(); });
 }

@@ -41,7 +41,7 @@ void ProcessFile::add_facts(const json::Object& facts) {
   file_->append(text_chunk("facts", source_, facts.text()));
 }
 
-// They are never dropped, since later rows need them. The tracer's budget bounds them.
+// They are never dropped, since later rows need them.
 void ProcessFile::add_names(const std::vector<std::string>& names) {
   for (auto name = names.begin(); name != names.end();) {
     json::Object chunk;
@@ -119,6 +119,11 @@ void ProcessFile::add_trace(const tracing::TraceData& data) {
   losses_["unfinished"] += data.losses.unfinished;
   losses_["over_max_bytes"] += data.losses.over_max_bytes;
   losses_["host_events"] += data.losses.host_events;
+  if (data.losses.read_too_early > 0) {
+    add_note(std::to_string(data.losses.read_too_early) +
+             " records were read while CUPTI held them back, and it changed their times afterwards."
+             " They keep the earlier times. Later records are not read early.");
+  }
   end_ns_ = data.end_ns;
 }
 

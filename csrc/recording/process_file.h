@@ -33,8 +33,9 @@ class ProcessFile {
 
   void close(int64_t timeout_ns);
 
- private:
   bool has_room() const { return file_->backlog() <= most_backlog_bytes_; }
+
+ private:
   void add_names(const std::vector<std::string>& names);
   void add_rows(const char* kind, const Layout& layout, std::string_view rows);
   template <class Row>

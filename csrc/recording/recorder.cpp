@@ -22,8 +22,8 @@ constexpr size_t kWorthAChunkBytes = 1 << 20;
 // Until cuInit has returned. A short program must be seen to have GPUs before it ends.
 constexpr int64_t kEagerPollPeriodNs = 5 * kMillisecond, kEagerForNs = 10 * kSecond;
 
-constexpr size_t kMostBacklogBytes = 32 << 20;
-constexpr int64_t kLongestWriteNs = 10 * kSecond, kLongestFlushNs = 5 * kSecond;
+constexpr size_t kMostBacklogBytes = 32 << 20, kMostNameBytes = 8 << 20;
+constexpr int64_t kLongestWriteNs = 10 * kSecond, kLongestStepNs = 3 * kSecond;
 
 // Asking the driver for the GPUs is no call of the program's.
 void remove_calls_of(int32_t thread, Block& calls) {
@@ -35,9 +35,9 @@ void remove_calls_of(int32_t thread, Block& calls) {
 
 }  // namespace
 
-Recorder::Recorder(Settings settings, void (*on_attached)())
+Recorder::Recorder(Settings settings, void (*on_library_started)())
     : settings_(std::move(settings)),
-      on_attached_(on_attached),
+      on_library_started_(on_library_started),
       owner_(getpid()),
       file_(settings_.folder, std::min(kMostBacklogBytes, settings_.trace.max_bytes)) {
   // Another host's clock may differ by any amount, so there the job begins with the process.
@@ -64,20 +64,29 @@ void Recorder::start(bool is_inside_cuinit) {
 void Recorder::stop() {
   if (getpid() != owner_) return;
   is_exiting_.set();
-  has_ended_.wait_for(settings_.timeout_ns + kLongestFlushNs + kLongestWriteNs);
+  const int64_t first_deadline = monotonic_ns() + kLongestStepNs;
+  while (!has_ended_.wait_until(std::max(first_deadline, news_due_ns_.load())) &&
+         news_due_ns_ > monotonic_ns()) {
+  }
   has_ended_.set();  // So that another exit handler does not wait as well.
+}
+
+void Recorder::promise_news_within(int64_t duration_ns) {
+  news_due_ns_ = monotonic_ns() + duration_ns;
 }
 
 void Recorder::attach(bool is_inside_cuinit) {
   has_tried_ = true;
-  if (monotonic_ns() >= until_ns_) return;
+  if (monotonic_ns() >= until_ns_) {
+    return file_.add_note("A process started CUDA only after --delay and --duration had passed.");
+  }
   try {
     tracing::TraceOptions options = settings_.trace;
     options.is_inside_cuinit = is_inside_cuinit;
     file_.add_facts(json::Object().set("start_ns", tracer_.emplace(options).start_ns()));
     // Now, so that at the exit we stop sampling before the gate closes on it.
     sampling::install_nvml_gate();
-    on_attached_();
+    on_library_started_();
   } catch (const std::exception& error) {
     file_.count_as_untraced();
     file_.add_note("A process on " + host_name() + " is not recorded. " + error.what());
@@ -89,6 +98,7 @@ void Recorder::run() {
   try {
     if (!has_tried_ && !is_exiting_.wait_until(from_ns_)) attach(false);
     if (tracer_) record();
+    promise_news_within(kLongestWriteNs);
     file_.close(kLongestWriteNs);
   } catch (const std::exception&) {
     // Out of memory. The file is left without its end, which is how a reader learns of it.
@@ -99,7 +109,7 @@ void Recorder::run() {
 
 void Recorder::record() {
   const int64_t eager_until = monotonic_ns() + kEagerForNs;
-  flush_due_ns_ = monotonic_ns() + kFlushPeriodNs;
+  flush_due_ns_ = monotonic_ns() + kPollPeriodNs;
   for (int64_t now; (now = monotonic_ns()) < until_ns_;) {
     const int64_t pause = !knows_gpus_ && now < eager_until ? kEagerPollPeriodNs : kPollPeriodNs;
     if (is_exiting_.wait_until(std::min({now + pause, flush_due_ns_, until_ns_}))) break;
@@ -120,10 +130,12 @@ void Recorder::list_gpus() {
     devices.add(device.text());
   }
   file_.add_facts(json::Object().set("devices", devices).set("cuda_ns", cuda_ns_));
+  on_library_started_();
   if (settings_.hz > 0) sampling_.emplace(settings_, gpus);
 }
 
 void Recorder::keep_up() {
+  promise_news_within(kLongestStepNs);
   list_gpus();
   if (sampling_) {
     for (const std::string& problem : sampling_->take_over_free_gpus()) file_.add_note(problem);
@@ -136,7 +148,8 @@ void Recorder::save_if_due() {
     if (auto data = tracer_->take_if_at_least(kWorthAChunkBytes)) save(std::move(*data));
     return;
   }
-  flush_due_ns_ = monotonic_ns() + kFlushPeriodNs;
+  // A short-lived worker that leaves by _exit would otherwise leave nothing.
+  flush_due_ns_ = monotonic_ns() + std::min(kFlushPeriodNs, (flushes_ / 4 + 1) * kPollPeriodNs);
   save(tracer_->read_even_held());
   if (flushes_++ % 2 != 0) return;  // These have few rows, so a chunk's own size would dominate.
   save_samples();
@@ -144,8 +157,12 @@ void Recorder::save_if_due() {
 }
 
 void Recorder::save(tracing::TraceData data) {
+  promise_news_within(kLongestStepNs);
   remove_calls_of(thread_, data.api);
   file_.add_trace(data);
+  // Names cannot be dropped, so while the file is behind it is the tracer's budget that bounds
+  // them.
+  if (file_.has_room()) tracer_->forget_names_beyond(kMostNameBytes);
 }
 
 void Recorder::save_samples() {
@@ -159,6 +176,7 @@ void Recorder::finish() {
   for (int64_t left; (left = deadline - monotonic_ns()) > 0; keep_up()) {
     if (tracer_->wait(std::min(left, kPollPeriodNs))) break;
   }
+  promise_news_within(kLongestStepNs);
   if (sampling_) sampling_->stop();
   save_samples();
   // At the exit the libraries are tearing down. Before it, the program may launch at any moment.

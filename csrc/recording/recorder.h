@@ -17,16 +17,17 @@ namespace pynvmlx::recording {
 // It is one more consumer of the tracing session, and is never destroyed.
 class Recorder {
  public:
-  // `on_attached` is called once CUPTI has started, which may be long after this has returned.
-  Recorder(Settings settings, void (*on_attached)());
+  // `on_library_started` is called after CUPTI, CUDA and NVML have started, from any thread.
+  Recorder(Settings settings, void (*on_library_started)());
 
-  // Unless there is a delay, tracing has begun when this returns. Inside cuInit the driver must be
-  // asked nothing.
+  // Unless there is a delay, tracing has begun when this returns. Inside cuInit the driver is
+  // asked for nothing but its version.
   void start(bool is_inside_cuinit);
 
   void note_cuda_start() { cuda_ns_ = now_ns(); }
 
-  // Closes the recording as the process exits. It waits for that, but not for ever.
+  // Closes the recording as the process exits. It waits only while that gets on: if a signal
+  // handler called exit(), this very thread may hold a lock of ours or of CUPTI's.
   void stop();
 
  private:
@@ -39,13 +40,14 @@ class Recorder {
   void save_samples();
   void list_gpus();
   void finish();
+  void promise_news_within(int64_t duration_ns);
 
   const Settings settings_;
-  void (*const on_attached_)();
+  void (*const on_library_started_)();
   const pid_t owner_;
   ClockHold clock_;
   int64_t from_ns_ = 0, until_ns_ = 0;  // On the monotonic clock.
-  std::atomic<int64_t> cuda_ns_{-1};
+  std::atomic<int64_t> cuda_ns_{-1}, news_due_ns_{0};
   Flag is_exiting_, has_ended_;
 
   // The thread's own, once that runs.

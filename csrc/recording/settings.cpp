@@ -56,6 +56,7 @@ std::optional<Settings> Settings::from_environment() {
   settings.origin_host = options["origin_host"];
   settings.metrics = split(options["metrics"], '+');
   settings.kept_variables = split(options["kept_variables"], '+');
+  settings.rank_variables = split(options["rank_variables"], '+');
   return settings;
 }
 

@@ -18,6 +18,7 @@ struct Settings {
   std::string run;  // The same in all the processes of a recording, on any host.
   std::vector<std::string> package_folders;
   std::vector<std::string> kept_variables;
+  std::vector<std::string> rank_variables;  // The first that holds a number counts.
   bool keeps_command = true;
 
   tracing::TraceOptions trace;

@@ -29,6 +29,17 @@ size_t record_size(CUpti_ActivityKind kind) {
   }
 }
 
+// "late_shift_ns" makes it a CUPTI that settles the times only as it hands a buffer over.
+static void shift_kernels(uint8_t* data, size_t used, int64_t shift_ns) {
+  for (size_t at = 0; at < used;) {
+    auto& record = *reinterpret_cast<CUpti_ActivityKernel9*>(data + at);
+    at += record_size(record.kind);
+    if (record.kind != CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL || record.end == 0) continue;
+    record.start += shift_ns;
+    record.end += shift_ns;
+  }
+}
+
 void ActivityBuffers::register_callbacks(CUpti_BuffersCallbackRequestFunc request,
                                          CUpti_BuffersCallbackCompleteFunc complete) {
   std::lock_guard lock(mutex_);
@@ -39,6 +50,7 @@ void ActivityBuffers::register_callbacks(CUpti_BuffersCallbackRequestFunc reques
 void ActivityBuffers::write(const void* record, size_t size, int64_t done_ns, size_t times_offset) {
   std::unique_lock lock(mutex_);
   if (!request_) return;
+  if (const int64_t delay_us = number("record.delay_us")) sleep_ns(1000 * delay_us);
   const auto thread = std::this_thread::get_id();
   auto entry = open_.find(thread);
   const bool is_full = entry != open_.end() && entry->second.used + size > entry->second.size;
@@ -88,6 +100,8 @@ void ActivityBuffers::deliver(std::unique_lock<std::mutex>&, bool forced) {
     auto& pending = buffer.pending;
     pending.erase(std::remove_if(pending.begin(), pending.end(), complete), pending.end());
     if (!pending.empty() && !forced) return false;
+    if (const int64_t shift = number("late_shift_ns"))
+      shift_kernels(buffer.data, buffer.used, shift);
     complete_(nullptr, 0, buffer.data, buffer.size, buffer.used);
     return true;
   });

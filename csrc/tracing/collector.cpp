@@ -31,11 +31,11 @@ Collector::~Collector() {
   pool_.clear();
 }
 
-void Collector::halt() {
+void Collector::halt(int64_t deadline_ns) {
   host_events::close();
   signals_->stop.set();
   pool_.wants_attention.set();
-  signals_->stopped.wait_until(kNever);
+  signals_->stopped.wait_until(deadline_ns);
 }
 
 void Collector::run() {
@@ -124,6 +124,11 @@ MemorySink::Tables Collector::take(MemorySink& sink) {
 size_t Collector::row_bytes(const MemorySink& sink) {
   std::lock_guard lock(mutex_);
   return sink.row_bytes();
+}
+
+void Collector::forget_names_beyond(size_t bytes, MemorySink& sink) {
+  std::lock_guard lock(mutex_);
+  sink.forget_names_beyond(bytes);
 }
 
 // Buffers are only ever recycled under our lock, so these stay as they are even if they come back.

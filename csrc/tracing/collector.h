@@ -23,6 +23,7 @@ class Collector {
   void remove(const std::shared_ptr<MemorySink>& sink);
   MemorySink::Tables take(MemorySink& sink);
   size_t row_bytes(const MemorySink& sink);
+  void forget_names_beyond(size_t bytes, MemorySink& sink);
 
   // Routes the finished records of the buffers before number `end` that CUPTI still holds, and
   // tells the sink of the kernels in them that are waiting.
@@ -38,7 +39,7 @@ class Collector {
   bool has_stalled_streams();
 
   // Ends the thread, so that it makes no more calls to CUPTI.
-  void halt();
+  void halt(int64_t deadline_ns = kNever);
 
  private:
   struct Signals {

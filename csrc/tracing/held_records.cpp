@@ -1,5 +1,7 @@
 #include "tracing/held_records.h"
 
+#include <utility>
+
 #include "base/clock.h"
 #include "tracing/decoder.h"
 
@@ -14,32 +16,42 @@ bool has_finished(const CUpti_Activity& record, uint64_t now) {
   return start != 0 && start <= end && end <= now + kSecond && start + kLongestWorkNs > now;
 }
 
+uint32_t digest_of_times(const CUpti_Activity& record) {
+  const auto [start, end] = times_of(record);
+  constexpr uint64_t kOdd = 0x9E3779B97F4A7C15;
+  return (start * kOdd + end) * kOdd >> 32;
+}
+
 }  // namespace
 
 void HeldRecords::look(const BufferPool::Held& buffer, const Visit& finished,
                        const Visit& running) {
   uint64_t now = 0;
-  if (cupti::api.GetTimestamp(&now) != CUPTI_SUCCESS) return;
-  std::vector<Marks::State>& states = marks_[buffer.number].states_;
+  if (!is_trusted_ || cupti::api.GetTimestamp(&now) != CUPTI_SUCCESS) return;
+  std::vector<Mark>& marks = marks_[buffer.number];
   for_each_record(buffer.data, BufferPool::kBufferBytes, [&](size_t index, const auto& record) {
-    if (index == states.size()) states.push_back(Marks::kNew);
-    Marks::State& state = states[index];
-    if (state == Marks::kTaken) return;
-    if (!has_finished(record, now)) {
-      if (state == Marks::kRunning) running(record);
-      state = Marks::kRunning;
-    } else if (state == Marks::kFinished) {
-      state = Marks::kTaken;
-      finished(record);
-    } else {
-      state = Marks::kFinished;
+    if (index == marks.size()) return marks.push_back({digest_of_times(record), false});
+    Mark& mark = marks[index];
+    if (mark.is_taken) return;
+    const bool is_done = has_finished(record, now);
+    if (const uint32_t times = digest_of_times(record); std::exchange(mark.times, times) != times) {
+      return;
     }
+    mark.is_taken = is_done;
+    (is_done ? finished : running)(record);
   });
 }
 
-HeldRecords::Marks HeldRecords::forget(uint64_t number) {
-  auto entry = marks_.extract(number);
-  return entry ? std::move(entry.mapped()) : Marks();
+int64_t HeldRecords::read_rest(const BufferPool::Filled& buffer, const Visit& visit) {
+  const auto entry = marks_.extract(buffer.number);
+  const size_t seen = entry ? entry.mapped().size() : 0;
+  int64_t changed = 0;
+  for_each_record(buffer.memory.get(), buffer.bytes, [&](size_t index, const auto& record) {
+    if (index >= seen || !entry.mapped()[index].is_taken) return visit(record);
+    changed += entry.mapped()[index].times != digest_of_times(record);
+  });
+  if (changed > 0) is_trusted_ = false;
+  return changed;
 }
 
 }  // namespace pynvmlx::tracing

@@ -18,28 +18,22 @@ class HeldRecords {
  public:
   using Visit = std::function<void(const CUpti_Activity&)>;
 
-  // What became of each record of one buffer.
-  class Marks {
-   public:
-    bool was_taken(size_t index) const {
-      return index < states_.size() && states_[index] == kTaken;
-    }
-
-   private:
-    friend HeldRecords;
-    enum State : uint8_t { kNew, kRunning, kFinished, kTaken };
-    std::vector<State> states_;
-  };
-
-  // CUPTI may be writing meanwhile, so a record is visited only if it was the same way last time.
-  // One that has finished is visited once.
+  // CUPTI may be writing meanwhile, so a record is visited only if its times are as they were last
+  // time. One that has finished is visited once.
   void look(const BufferPool::Held& buffer, const Visit& finished, const Visit& running);
 
-  // For a buffer that has come back.
-  Marks forget(uint64_t number);
+  // Visits the records that look() has not. Returns how many of the others have other times now,
+  // after which look() trusts no more.
+  int64_t read_rest(const BufferPool::Filled& buffer, const Visit& visit);
 
  private:
-  std::map<uint64_t, Marks> marks_;
+  struct Mark {
+    uint32_t times;  // A digest of them.
+    bool is_taken;
+  };
+
+  std::map<uint64_t, std::vector<Mark>> marks_;  // By the buffer's number.
+  bool is_trusted_ = true;
 };
 
 }  // namespace pynvmlx::tracing

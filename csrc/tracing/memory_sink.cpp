@@ -6,6 +6,7 @@ namespace pynvmlx::tracing {
 namespace {
 
 constexpr size_t kMostWaiting = 1 << 16;
+constexpr int32_t kMostForgottenNames = 1 << 30;  // Their numbers must not overflow.
 
 using SortKey = std::pair<int64_t, int64_t>;
 
@@ -36,9 +37,11 @@ void MemorySink::append(RowVector<Row>& table, Row row) {
 
 // -1, counted as a loss, if the name is new and there is no room for it.
 int32_t MemorySink::name_id(std::string_view name, size_t most_name_bytes) {
-  if (const int32_t known = names_.find(name); known >= 0) return known;
+  if (const int32_t known = names_.find(name); known >= 0) return names_forgotten_ + known;
   const size_t cost = NameTable::cost_of(name);
-  if (has_room(cost) && names_.bytes() + cost <= most_name_bytes) return names_.add(name);
+  if (has_room(cost) && names_.bytes() + cost <= most_name_bytes) {
+    return names_forgotten_ + names_.add(name);
+  }
   ++losses().over_max_bytes;
   return -1;
 }
@@ -122,11 +125,23 @@ void MemorySink::add_earlier_owners(const Range* range) {
   }
 }
 
+void MemorySink::collect_new_names() {
+  for (; names_taken_ < names_.size(); ++names_taken_) {
+    tables_.data.new_names.push_back(names_[names_taken_]);
+  }
+}
+
+void MemorySink::forget_names_beyond(size_t bytes) {
+  if (names_.bytes() <= bytes || names_forgotten_ > kMostForgottenNames) return;
+  collect_new_names();
+  names_forgotten_ += std::exchange(names_taken_, 0);
+  names_ = {};
+  forget_labels();
+}
+
 MemorySink::Tables MemorySink::take() {
+  collect_new_names();
   TraceData& data = tables_.data;
-  data.new_names.clear();
-  for (size_t id = names_taken_; id < names_.size(); ++id) data.new_names.push_back(names_[id]);
-  names_taken_ = names_.size();
   data.start_ns = taken_ns_;
   taken_ns_ = now_ns();
   data.end_ns = std::min(taken_ns_, stop_ns_);

@@ -60,12 +60,16 @@ class MemorySink {
   Losses& losses() { return tables_.data.losses; }
   Tables take();
 
+  // Frees the names if they take more than this. Those that come again get new numbers.
+  void forget_names_beyond(size_t bytes);
+
   const TraceOptions options;
 
  private:
   bool has_room(size_t bytes) const;
   int32_t name_id(std::string_view name, size_t most_name_bytes);
   int32_t name_id(const Label& label);
+  void collect_new_names();
   void add_named(const KernelsRow& row, const Range* range);
   void add_range(RowVector<RangesRow>& table, const Range& range);
   void add_earlier_owners(const Range* range);
@@ -80,6 +84,7 @@ class MemorySink {
   size_t row_bytes_ = 0;
   NameTable names_;
   size_t names_taken_ = 0;
+  int32_t names_forgotten_ = 0;
   std::vector<int32_t> name_of_label_;
 
   std::unordered_set<int64_t> other_range_ids_;

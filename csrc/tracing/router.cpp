@@ -52,10 +52,8 @@ void Router::route(const HostBatch& batch, const BufferPool::Delivery& delivery)
   apply(batch);
   for (const auto& buffer : delivery.buffers) {
     buffer_was_forced_ = buffer.was_forced;
-    const HeldRecords::Marks marks = held_.forget(buffer.number);
-    for_each_record(buffer.memory.get(), buffer.bytes, [&](size_t index, const auto& record) {
-      if (!marks.was_taken(index)) decoder_.decode(record, *this);
-    });
+    const auto decode = [&](const CUpti_Activity& record) { decoder_.decode(record, *this); };
+    count(&Losses::read_too_early, held_.read_rest(buffer, decode));
   }
   for (auto replay = replays_.begin(); replay != replays_.end();) {
     if (replay->second.buffers_lent > delivery.returned()) {

@@ -54,7 +54,9 @@ void Session::attach() {
   [[maybe_unused]] static const int exit_handler = std::atexit([] {
     Session& session = get();
     std::unique_lock lock(session.mutex_, std::try_to_lock);
-    if (lock && !session.is_inherited_ && session.collector_) session.collector_->halt();
+    if (!lock || session.is_inherited_ || !session.collector_) return;
+    // If a signal handler called exit(), its thread may hold a lock that the collector waits for.
+    session.collector_->halt(monotonic_ns() + kSecond);
   });
   try {
     if (!collector_) collector_.emplace(Subscription::pool(), stalled_);

@@ -24,6 +24,7 @@ struct Losses {
   int64_t unfinished = 0;
   int64_t over_max_bytes = 0;
   int64_t host_events = 0;
+  int64_t read_too_early = 0;  // Taken from a held buffer, with times that CUPTI then changed.
 };
 
 // What finished in one stretch of time. Each block is a table of `rows.h`, sorted by time.

@@ -105,6 +105,11 @@ std::optional<TraceData> Tracer::take_if_at_least(size_t bytes) {
   return take(lock);
 }
 
+void Tracer::forget_names_beyond(size_t bytes) {
+  const auto lock = Session::get().lock();
+  if (!is_finished_) Session::get().collector().forget_names_beyond(bytes, *sink_);
+}
+
 int64_t Tracer::start_ns() const { return sink_->start_ns(); }
 
 }  // namespace pynvmlx::tracing

@@ -40,6 +40,9 @@ class Tracer {
   // What CUPTI has delivered by itself, if that is at least so many bytes of rows.
   std::optional<TraceData> take_if_at_least(size_t bytes);
 
+  // For a reader that keeps no names, and can take one name under several numbers.
+  void forget_names_beyond(size_t bytes);
+
   int64_t start_ns() const;
 
   // In a forked child nothing but the destructor may be called.

@@ -21,18 +21,10 @@ _FROM_SAMPLES = np.dtype(
 
 
 class GpuTotals:
-    """Give it the processes in `order`, so that it can let go of what no later one may overlap."""
+    """Give it one host's pieces after another's, so that it can let go of a host's spans."""
 
     def __init__(self, outline: Tables) -> None:
         self._devices, processes = outline.rows["devices"], outline.rows["processes"]
-        hosts, starts = processes["host"].tolist(), processes["start_ns"].tolist()
-        self.order = sorted(range(len(processes)), key=lambda p: (hosts[p] or "", starts[p]))
-        #: When the next process of the same host starts.
-        self._next_ns = {
-            process: starts[after]
-            for process, after in zip(self.order, self.order[1:], strict=False)
-            if hosts[process] == hosts[after]
-        }
         self._spans = host_spans(processes)
         self._open: dict[tuple[int, bool], Coverage] = collections.defaultdict(Coverage)
         #: Kernels, copies and memsets, finished or not.
@@ -47,8 +39,8 @@ class GpuTotals:
                 if device >= 0:
                     self.launches[device] += len(places[members])
 
-    def cover(self, process: int, work: Work) -> None:
-        next_ns = self._next_ns.get(process, NEVER)
+    def cover(self, work: Work, next_ns: int) -> None:
+        """The host's later pieces hold nothing that starts before `next_ns`."""
         for device, members in groups(work.device[work.kernels]):
             if device < 0:
                 continue
@@ -61,7 +53,7 @@ class GpuTotals:
                 self._open[device, True].add(starts[is_nccl], ends[is_nccl], next_ns=next_ns)
                 starts, ends = starts[~is_nccl], ends[~is_nccl]
             self._open[device, False].add(starts, ends, next_ns=next_ns)
-        if process not in self._next_ns:  # The last of its host.
+        if next_ns == NEVER:  # The last of its host.
             for (device, communicates), coverage in self._open.items():
                 coverage.settle()
                 self._times[device, int(communicates)] += coverage.settled_ns

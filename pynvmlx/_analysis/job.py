@@ -1,5 +1,6 @@
 """All that a report says of a job, worked out from one piece of it at a time."""
 
+import itertools
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -9,11 +10,11 @@ from numpy.typing import NDArray
 
 from pynvmlx._analysis.durations import Durations
 from pynvmlx._analysis.gpus import GpuTotals
-from pynvmlx._analysis.grouping import Integers, longest_first
+from pynvmlx._analysis.grouping import NEVER, Integers, longest_first
 from pynvmlx._analysis.processes import ProcessTotals
 from pynvmlx._analysis.ranges import RangeTotals
 from pynvmlx._analysis.work import Communication, Work, columns
-from pynvmlx._pieces import Pieces
+from pynvmlx._pieces import Pieces, Stretch
 from pynvmlx._tables import LABELS, Job, Table, Tables, from_columns, name_array
 
 #: The table that each word after `--by` means.
@@ -84,7 +85,7 @@ class _Totals:
         self.gpus = GpuTotals(outline)
         self.launches = 0
 
-    def add(self, process: int, piece: Tables) -> None:
+    def add(self, process: int, piece: Tables, next_ns: int) -> None:
         work = self.add_durations(piece)
         unfinished = piece.rows["unfinished"]["name_id"]
         self.launches += len(work.duration_ns) + len(unfinished)
@@ -95,7 +96,7 @@ class _Totals:
         self._processes.add(process, work)
         self.gpus.count(piece, work)
         if "devices" in self._wanted:
-            self.gpus.cover(process, work)
+            self.gpus.cover(work, next_ns)
         if "ranges" in self._wanted:
             self._ranges.add(piece, work)
 
@@ -152,20 +153,33 @@ class _Totals:
         yield "unfinished", longest_first(unfinished[count > 0], "count")
 
 
+def _turns(pieces: Pieces) -> Iterator[tuple[int, Stretch, int]]:
+    """By host and then by time: each piece, and how early the host's later ones start."""
+    processes = pieces.outline.rows["processes"]
+    hosts, starts = processes["host"].tolist(), processes["start_ns"].tolist()
+    order = sorted(range(len(processes)), key=lambda process: (hosts[process], starts[process]))
+    for _, group in itertools.groupby(order, hosts.__getitem__):
+        members = list(group)
+        following = [*(starts[process] for process in members[1:]), NEVER]
+        for first, end in itertools.pairwise([-NEVER, *pieces.cuts(members), NEVER]):
+            for process, next_ns in zip(members, following, strict=True):
+                yield process, (first, end), min(max(next_ns, first), end)
+
+
 def summarise(pieces: Pieces, by: str | None = None) -> JobSummary:
     """With every table, or with just that of `by`."""
     wanted = TABLES if by is None else (TABLE_BY[by],)
     processes, devices = (pieces.outline.rows[name] for name in ("processes", "devices"))
     totals = _Totals(pieces.outline, wanted)
-    for process in totals.gpus.order:
-        totals.add(process, pieces.of_process(process))
+    for process, stretch, next_ns in _turns(pieces):
+        totals.add(process, pieces.of_process(process, stretch), next_ns)
     for device in range(len(devices)) if "devices" in wanted else ():
         totals.gpus.add_samples(device, pieces.samples_of(device))
     # Reading finds damage. Every piece has now been read once, and reading again adds no news.
     losses, notes = dict(pieces.outline.losses), list(pieces.outline.notes)
     while not totals.settle():
-        for process in totals.gpus.order:
-            totals.add_durations(pieces.of_process(process))
+        for process, stretch, _ in _turns(pieces):
+            totals.add_durations(pieces.of_process(process, stretch))
     return JobSummary(
         job=pieces.outline.job,
         processes=len(processes),

@@ -18,7 +18,7 @@ class ProcessTotals:
         kernels, copies = work.duration_ns[work.kernels], work.duration_ns[work.copies]
         communication = kernels[work.communicates].sum()
         computing = kernels.sum() - communication
-        self._sums[:, process] = len(work.duration_ns), computing, communication, copies.sum()
+        self._sums[:, process] += len(work.duration_ns), computing, communication, copies.sum()
 
     def table(self, **more: NDArray[Any]) -> Table:
         """A row for every process, in their order."""

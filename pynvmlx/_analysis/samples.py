@@ -51,10 +51,10 @@ def energy(samples: Table) -> Energy:
         times, values = samples["time_ns"], samples[source]
         values = np.where(np.isfinite(values), values, np.nan)
         if source == "energy":
-            # The GPU counts on through a gap. The count starts again when another rank takes over.
+            # The GPU counts on through a gap, unless no process was sampling it meanwhile.
             times, values = times[~np.isnan(values)], values[~np.isnan(values)]
             steps, joules = np.diff(times), np.diff(values)
-            counts = joules >= 0
+            counts = (joules > 0) | ((joules == 0) & (steps <= _HICCUP_NS))
         else:
             steps = np.diff(times)
             joules = (values[1:] + values[:-1]) / 2 * steps / 1e9

@@ -26,6 +26,12 @@ def _flush_or_discard() -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
 
 
+def _message(error: Exception) -> str:
+    if isinstance(error, OSError) and error.filename is not None:
+        return f"{error.filename}: {error.strerror}"
+    return str(error)
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = _arguments(sys.argv[1:] if argv is None else argv)
     try:
@@ -40,7 +46,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 141
     except (pynvmlx.Error, ImportError, OSError) as error:
         _flush_or_discard()
-        print(f"pynvmlx: {error}", file=sys.stderr)
+        print(f"pynvmlx: {_message(error)}", file=sys.stderr)
         return 1
     except MemoryError:
         print("pynvmlx: Out of memory. --start and --end read a part at a time.", file=sys.stderr)

@@ -3,12 +3,12 @@
 import argparse
 import contextlib
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 from pynvmlx import _loading
 from pynvmlx._errors import Error
 from pynvmlx._formats.pnx.reader import Recording
-from pynvmlx._pieces import Pieces
+from pynvmlx._pieces import ALWAYS, Pieces, Stretch
 from pynvmlx._tables import Table, Tables
 
 
@@ -24,17 +24,22 @@ def open_recording(arguments: argparse.Namespace) -> Recording:
 class _Followed:
     def __init__(self, pieces: Pieces, show: Callable[[str], None]) -> None:
         self._pieces, self._show = pieces, show
-        self._processes_read = 0
+        self._begun: set[int] = set()
 
     @property
     def outline(self) -> Tables:
         return self._pieces.outline
 
-    def of_process(self, process: int) -> Tables:
-        count = len(self.outline.rows["processes"])
-        self._show(f"Reading process {self._processes_read % count + 1:,} of {count:,}")
-        self._processes_read += 1
-        return self._pieces.of_process(process)
+    def cuts(self, processes: Sequence[int]) -> list[int]:
+        return self._pieces.cuts(processes)
+
+    def of_process(self, process: int, stretch: Stretch = ALWAYS) -> Tables:
+        self._begun.add(process)
+        processes = self.outline.rows["processes"]
+        start, end = processes[["start_ns", "end_ns"]][process].tolist()
+        done = f", {(stretch[0] - start) / (end - start):.0%}" if start < stretch[0] < end else ""
+        self._show(f"Reading process {len(self._begun):,} of {len(processes):,}{done}")
+        return self._pieces.of_process(process, stretch)
 
     def samples_of(self, device: int) -> Table:
         self._show(f"Reading the samples of GPU {device:,}")

@@ -4,14 +4,13 @@ import argparse
 import contextlib
 import shlex
 import time
-from pathlib import Path
 from typing import BinaryIO
 
 from pynvmlx import _launchers
 from pynvmlx._errors import Error, LibraryNotFoundError
 from pynvmlx._formats.pnx import chunks
 from pynvmlx._native import discovery
-from pynvmlx._record import child, folder, forwarding, settings, summary
+from pynvmlx._record import child, folder, forwarding, settings, signals, summary
 from pynvmlx._record.problems import OUR_FAILURE, StartError, remark
 
 
@@ -26,13 +25,13 @@ def _check_libraries(words: list[str]) -> None:
         discovery.load_cupti()
 
 
-def _write(seat: BinaryIO, data: bytes) -> None:
+def _write(log: BinaryIO, data: bytes) -> None:
     while data:
-        data = data[seat.write(data) :]
+        data = data[log.write(data) :]
 
 
 def _open_log(
-    seat: BinaryIO, source: int, rank: int, arguments: argparse.Namespace, words: list[str]
+    log: BinaryIO, source: int, rank: int, arguments: argparse.Namespace, words: list[str]
 ) -> None:
     facts = {
         "role": "launcher",
@@ -41,12 +40,14 @@ def _open_log(
         "partial": arguments.delay > 0 or arguments.duration is not None,
     }
     try:
-        _write(seat, chunks.FILE_HEADER + chunks.pack_object("facts", source, facts))
+        _write(log, chunks.FILE_HEADER + chunks.pack_object("facts", source, facts))
     except OSError as error:
-        raise StartError(f"{seat.name} cannot be written: {error.strerror}.") from None
+        raise StartError(f"{log.name} cannot be written: {error.strerror}.") from None
 
 
-def _record(arguments: argparse.Namespace, blocked: set[int]) -> tuple[Path, folder.Run, int]:
+def _record(
+    arguments: argparse.Namespace, given: child.Inheritance
+) -> tuple[folder.Seat, folder.Run, int]:
     words = arguments.words[1:] if arguments.words[:1] == ["--"] else arguments.words
     if not words:
         raise StartError("Name the command to record: pynvmlx record -o run -- python train.py")
@@ -58,36 +59,36 @@ def _record(arguments: argparse.Namespace, blocked: set[int]) -> tuple[Path, fol
     run = folder.identify(environment, arguments.run_id)
     job_id = _launchers.job_id(environment) or arguments.run_id or "local"
     wanted = folder.expand(arguments.output, job_id)
-    place, seat = folder.take_seat(wanted, run)
-    with seat:
+    seat = folder.take_seat(wanted, run)
+    with seat.file as log:
         source = chunks.new_source()
-        _open_log(seat, source, run.rank, arguments, words)
-        if place != wanted and run.rank <= 0:
-            remark(f"{wanted} holds something else, so this run is recorded in {place}.")
-        added |= settings.variables(options, place, run.id)
+        _open_log(log, source, run.rank, arguments, words)
+        if seat.folder != wanted and run.rank <= 0:
+            remark(f"{wanted} holds something else, so this run is recorded in {seat.folder}.")
+        added |= settings.variables(options, seat.folder, run.id)
         words = forwarding.forward(program, words, environment, added)
         started_ns = time.monotonic_ns()
-        status = child.run(program, words, environment | added, blocked)
+        status = child.run(program, words, environment | added, given)
         ending = {"status": status, "wall_ns": time.monotonic_ns() - started_ns}
         with contextlib.suppress(OSError):  # The disk is full, which the job's processes have said.
-            _write(seat, chunks.pack_object("facts", source, ending) + chunks.pack_end(source))
-            seat.close()
-    return place, run, status
+            _write(log, chunks.pack_object("facts", source, ending) + chunks.pack_end(source))
+            log.close()
+    return seat, run, status
 
 
 def run(arguments: argparse.Namespace) -> int:
-    blocked = child.hold_signals()
+    given = child.take_over()
     try:
-        place, run, status = _record(arguments, blocked)
+        seat, run, status = _record(arguments, given)
     except (Error, ValueError, TypeError) as error:
         remark(str(error))
         return error.status if isinstance(error, StartError) else OUR_FAILURE
     try:
         if not arguments.quiet:
-            with child.interruptible():
-                summary.show(place, run, status)
+            with signals.interruptible():
+                summary.show(seat, run)
     except KeyboardInterrupt:
         pass
     except Exception as error:  # Whatever it is, the job's status must be ours.
         remark(f"The summary failed: {error}")
-    return child.end_like(status)
+    return signals.end_like(status)

@@ -16,10 +16,8 @@ from pathlib import Path
 from typing import BinaryIO
 
 from pynvmlx import _launchers
-from pynvmlx._formats.pnx.chunks import SUFFIX
+from pynvmlx._formats.pnx.chunks import LAUNCHER_PREFIX, SUFFIX
 from pynvmlx._record.problems import StartError
-
-LAUNCHER_PREFIX = "launcher-"
 
 _CLAIM = "run-id"
 _PATIENCE_S = 10.0
@@ -29,23 +27,41 @@ _PATIENCE_S = 10.0
 class Run:
     #: The same in all the commands that share a recording. It is a digest, so it tells no secret.
     id: str
-    #: What this command alone is called in the recording. If that is taken, the run is another.
-    seat: str
-    #: Of several commands that a launcher started, which one this is and how many there are.
-    rank: int = -1
-    size: int = -1
+    #: The same in all the commands that a launcher started together.
+    launch: str
+    #: Which of those this is, and how many there are; -1 if that is not known.
+    rank: int
+    size: int
+    #: By --run-id. Otherwise a rank that finds its own file in a folder is of another run.
+    is_named: bool
+
+
+@dataclass(frozen=True)
+class Seat:
+    """One command's place in a recording."""
+
+    folder: Path
+    launch: str
+    file: BinaryIO
+
+    def path_of(self, rank: int) -> Path:
+        return _seat_path(self.folder, self.launch, rank)
+
+
+def _seat_path(folder: Path, launch: str, rank: int) -> Path:
+    return folder / f"{LAUNCHER_PREFIX}{launch}-{max(rank, 0)}{SUFFIX}"
+
+
+def _digest(parts: list[str]) -> str:
+    return hashlib.sha256(os.fsencode("\0".join(parts))).hexdigest()[:24]
 
 
 def identify(environment: Mapping[str, str], run_id: str | None) -> Run:
-    nonce = os.urandom(8).hex()
-    launch = _launchers.launch_identity(environment)
-    parts = ["named", run_id] if run_id is not None else launch or ["alone", nonce]
-    digest = hashlib.sha256(os.fsencode("\0".join(parts))).hexdigest()[:24]
-    if launch is None:
-        return Run(digest, nonce)
-    rank = _launchers.rank(environment)
-    seat = nonce if run_id is not None else f"rank-{rank}"
-    return Run(digest, seat, rank, _launchers.size(environment))
+    shared = _launchers.launch_identity(environment)
+    launch = _digest(shared or [os.urandom(16).hex()])
+    rank, size = (_launchers.rank(environment), _launchers.size(environment)) if shared else (-1, 1)
+    run = launch if run_id is None else _digest(["named", run_id])
+    return Run(run, launch[:12], rank, size, is_named=run_id is not None)
 
 
 def expand(pattern: str, job_id: str) -> Path:
@@ -81,7 +97,16 @@ def _claim(folder: Path, run: Run) -> bool:
     return True
 
 
-def take_seat(wanted: Path, run: Run) -> tuple[Path, BinaryIO]:
+def _sit(folder: Path, run: Run) -> Seat | None:
+    for attempt in itertools.count() if run.is_named else [0]:
+        launch = f"{run.launch}.{attempt}" if attempt else run.launch
+        with contextlib.suppress(FileExistsError):
+            file = _seat_path(folder, launch, run.rank).open("xb", buffering=0)
+            return Seat(folder, launch, file)
+    return None
+
+
+def take_seat(wanted: Path, run: Run) -> Seat:
     """The first of NAME, NAME-2, … that holds no other run, and this command's own file in it."""
     base = wanted if wanted.name not in ("", "..") else wanted.resolve() / "run"
     others = (base.with_name(f"{base.name}-{number}") for number in itertools.count(2))
@@ -90,10 +115,8 @@ def take_seat(wanted: Path, run: Run) -> tuple[Path, BinaryIO]:
         while True:
             if not os.path.lexists(folder) or folder.is_dir():
                 folder.mkdir(parents=True, exist_ok=True)
-                seat = folder / f"{LAUNCHER_PREFIX}{run.seat}{SUFFIX}"
-                if _claim(folder, run):
-                    with contextlib.suppress(FileExistsError):
-                        return folder, seat.open("xb", buffering=0)
+                if _claim(folder, run) and (seat := _sit(folder, run)):
+                    return seat
             folder = next(others)
     except OSError as error:
         raise StartError(

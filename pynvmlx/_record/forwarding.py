@@ -1,6 +1,8 @@
 """Get the recorder's variables to the ranks that a launcher starts on other hosts."""
 
+import contextlib
 import os
+import re
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
@@ -30,16 +32,29 @@ def _is_open_mpi(program: str) -> bool:
     return is_launcher or real.name in ("orterun", "prterun")
 
 
+def _list_in_files(program: str, environment: Mapping[str, str]) -> str:
+    """Asking ompi_info would add a third of a second to every job."""
+    prefix = Path(os.path.realpath(program)).parent.parent
+    site = "/etc/openmpi" if prefix == Path("/usr") else prefix / "etc"
+    usual = f"{environment.get('HOME', '')}/.openmpi/mca-params.conf,{site}/openmpi-mca-params.conf"
+    for path in environment.get("OMPI_MCA_mca_base_param_files", usual).split(","):
+        with contextlib.suppress(OSError):
+            text = os.fsdecode(Path(path).read_bytes())
+            if found := re.findall(r"^\s*mca_base_env_list[ \t]*=(.*)", text, re.MULTILINE):
+                return str(found[-1]).strip().strip("\"'")
+    return ""
+
+
 def _for_open_mpi(
-    words: list[str], environment: dict[str, str], names: Collection[str]
+    program: str, words: list[str], environment: dict[str, str], names: Collection[str]
 ) -> list[str]:
     """It refuses -x beside a list of variables, so a list that is there is added to instead."""
     separator = environment.get(_OPEN_MPI_LIST + "_delimiter", ";")
     if "mca_base_env_list" in words[:-1]:
         at = words.index("mca_base_env_list") + 1
         return [*words[:at], separator.join([words[at], *names]), *words[at + 1 :]]
-    if environment.get(_OPEN_MPI_LIST):
-        environment[_OPEN_MPI_LIST] = separator.join([environment[_OPEN_MPI_LIST], *names])
+    if listed := environment.get(_OPEN_MPI_LIST) or _list_in_files(program, environment):
+        environment[_OPEN_MPI_LIST] = separator.join([listed, *names])
         return words
     flags = [word for name in names for word in ("-x", name)]
     # A colon begins another program, which has flags of its own.
@@ -60,7 +75,7 @@ def forward(
     """The command to run, after which every rank has those variables; or else a remark."""
     name = _name(words[0])
     if _is_open_mpi(program):
-        return _for_open_mpi(words, environment, names)
+        return _for_open_mpi(program, words, environment, names)
     if name == "srun" and "ALL" not in _srun_exports(words, environment).upper().split(","):
         remark(f"srun is told not to pass the environment on. {_AFTER.format(name)}")
     elif name in _INHERITING and any(flag in words for flag in _HYDRA_LIMITS):

@@ -36,6 +36,7 @@ def options(arguments: argparse.Namespace) -> Options:
         "detach": int(arguments.detach),
         "keeps_command": int(not arguments.no_command_line),
         "kept_variables": "+".join(_launchers.KEPT),
+        "rank_variables": "+".join(_launchers.RANK_VARIABLES),
         "delay_ns": _arguments.nanoseconds("--delay", arguments.delay, allow_zero=True),
     }
     if arguments.duration is not None:

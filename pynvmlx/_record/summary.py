@@ -6,23 +6,46 @@ import time
 from pathlib import Path
 
 from pynvmlx._formats.pnx import chunks
-from pynvmlx._record.folder import LAUNCHER_PREFIX, Run
+from pynvmlx._record.folder import Run, Seat
 from pynvmlx._record.problems import remark
 
 # About ten million kernels. A larger recording would keep a job's nodes waiting for its summary.
 _MOST_BYTES = 2**26
-_PATIENCE_S = 5.0
 _ROWS = 10
+# For ranks that have not begun. They may never, if they are not recorded or share no folder.
+_PATIENCE_S = 1.0
 
 
-def _wait_for_other_ranks(folder: Path, size: int) -> None:
-    closed: set[Path] = set()
+def _has_ended(path: Path) -> bool | None:
+    """None if that rank has not begun."""
+    try:
+        with path.open("rb") as file:
+            return chunks.is_closed(file)
+    except FileNotFoundError:
+        return None
+
+
+def _speaks_for_all(seat: Seat, run: Run) -> bool:
+    """The last rank to end does. Each looks only until it finds one that is still running."""
+    if run.size <= 1:
+        return run.rank <= 0
+    absent = [(run.rank + step) % run.size for step in range(1, run.size)]
     deadline = time.monotonic() + _PATIENCE_S
-    while len(closed) < size and time.monotonic() < deadline:
+    while True:
+        unknown, absent = absent, []
+        for rank in unknown:
+            if (has_ended := _has_ended(seat.path_of(rank))) is None:
+                absent.append(rank)
+            elif not has_ended:
+                return False
+        if not absent or time.monotonic() > deadline:
+            break
         time.sleep(0.05)
-        for path in set(folder.glob(f"{LAUNCHER_PREFIX}*{chunks.SUFFIX}")) - closed:
-            with path.open("rb") as file:
-                closed |= {path} if chunks.is_closed(file) else set()
+    try:  # Two may have ended together. One that begins only after this will speak again.
+        (seat.folder / f".summary-{seat.launch}-{len(absent)}").touch(exist_ok=False)
+    except FileExistsError:
+        return False
+    return True
 
 
 def _print_report(folder: Path) -> None:
@@ -35,12 +58,10 @@ def _print_report(folder: Path) -> None:
     print_report(Recording([folder]), Console(stderr=True), top=_ROWS)
 
 
-def show(folder: Path, run: Run, status: int) -> None:
-    """Of several ranks the first speaks for all."""
-    if run.rank > 0:
+def show(seat: Seat, run: Run) -> None:
+    if not _speaks_for_all(seat, run):
         return
-    if status == 0:  # A launcher ends the other ranks only when it hears of a failure.
-        _wait_for_other_ranks(folder, run.size)
+    folder = seat.folder
     size = sum(path.stat().st_size for path in folder.glob("*" + chunks.SUFFIX))
     if size <= _MOST_BYTES:
         _print_report(folder)

@@ -11,6 +11,13 @@ from pynvmlx._report.spelling import counted, duration
 from pynvmlx._tables import Job
 
 _LONGEST_COMMAND = 300
+_CURES_UNDER_RECORD = {
+    "unfinished": "if the job ended by itself, raise --timeout",
+    "over_max_bytes": "raise --max-bytes",
+    "samples_missed": "lower --hz, or leave a CPU core free",
+    "samples_overwritten": "lower --hz",
+    "cut_short": "by a signal or os._exit, as are multiprocessing's forked and terminated workers",
+}
 
 
 def _ending(job: Job) -> str:
@@ -51,7 +58,7 @@ def head(summary: JobSummary) -> Iterator[str]:
 def why_no_work(summary: JobSummary) -> tuple[str, list[str]]:
     """A sentence, and the likely causes."""
     is_partial = summary.job is not None and summary.job.is_partial
-    causes = ["--delay was longer than the job, or the part chosen held no work."] * is_partial
+    causes = ["The part that --delay and --duration chose held no work."] * is_partial
     if any(summary.losses[kind] for kind in ("untraced", "cut_short", "unwritten", "damaged")):
         causes.append("Its work is among the losses below.")
     causes.append("It ran on the CPU, as a framework's CPU-only build does.")
@@ -64,9 +71,16 @@ def why_no_work(summary: JobSummary) -> tuple[str, list[str]]:
         "CUDA_VISIBLE_DEVICES hid the GPUs, or the job was given none.",
         "Its ranks ran on other hosts, and were not started through `pynvmlx record`.",
         "sudo or a container cleared the environment, through which `record` follows it.",
+        "The driver could not load pynvmlx into it, as happens with an older libstdc++.",
     ]
     return f"{what} Possible causes:", causes
 
 
 def losses(summary: JobSummary) -> list[str]:
-    return [f"{_losses.describe(kind, count)}." for kind, count in summary.losses.items() if count]
+    def sentence(kind: str, count: int) -> str:
+        text = _losses.describe(kind, count)
+        if summary.job and kind in _CURES_UNDER_RECORD:
+            text = f"{text.partition(' (')[0]} ({_CURES_UNDER_RECORD[kind]})"
+        return text + "."
+
+    return [sentence(kind, count) for kind, count in summary.losses.items() if count]

@@ -118,7 +118,7 @@ def test_part_of_a_program_that_launches_without_pause(kernel_ns, flags, solver,
     job = jobs.start(words, tmp_path)
 
     def has_let_go():
-        if not any(tmp_path.glob("run/*-*-*.pnx")):
+        if not any(tmp_path.glob("run/*-????????????????.pnx")):
             return False
         return load(tmp_path / "run").processes["ended_cleanly"].any()
 

@@ -1,8 +1,10 @@
 // A program that knows nothing of Python or pynvmlx: spin PTX_FILE COUNT launches COUNT kernels,
 // and as many more as its rank, and ends without waiting for them. It needs no NVIDIA header.
+// As many programs do, it calls exit() when it is asked to end.
 
 #include <dlfcn.h>
 
+#include <csignal>
 #include <cstdio>
 #include <cstdlib>
 #include <fstream>
@@ -33,6 +35,7 @@ int own_rank() {
 }  // namespace
 
 int main(int, char** words) {
+  std::signal(SIGTERM, [](int) { std::exit(3); });
   std::ifstream file(words[1]);
   const std::string ptx(std::istreambuf_iterator<char>(file), {});
   void *context, *module, *kernel;

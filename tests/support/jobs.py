@@ -66,6 +66,11 @@ def kernels_by_rank(trace):
     return dict(zip(trace.processes["rank"].tolist(), counts.tolist(), strict=True))
 
 
+def children_of(pid):
+    with open(f"/proc/{pid}/task/{pid}/children") as file:
+        return list(map(int, file.read().split()))
+
+
 def state(pid):
     """The letter that ps shows; Z also for a process that is gone."""
     try:

@@ -10,6 +10,8 @@ from typing import Any, BinaryIO, NamedTuple
 from pynvmlx._errors import FormatError
 
 SUFFIX = ".pnx"
+#: How the names of `record`'s own files begin.
+LAUNCHER_PREFIX = "launcher-"
 VERSION = 1
 MOST_ROWS = 2**16
 MOST_BYTES = 2**26

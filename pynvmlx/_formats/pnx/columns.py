@@ -13,6 +13,8 @@ from pynvmlx._tables import Table
 
 Integers = NDArray[np.int64]
 
+_KEYS = frozenset(("name", "type", "width", "least", "steps_from", "after"))
+
 
 def extents(rows: Table) -> tuple[Integers, Integers]:
     """From when until when each row lasted, as far as that is known."""
@@ -103,8 +105,9 @@ def decode(body: bytes, out: Table) -> None:
         if name in missing:
             missing.remove(name)
             is_float = out.dtype[name].kind == "f"
-            if is_float != (column.get("type") == "f8"):
-                raise FormatError(f"the column {name!r} has the wrong type")
+            types = ("f8",) if is_float else ("i4", "i8")
+            if column.get("type") not in types or not column.keys() <= _KEYS:
+                raise FormatError(f"the column {name!r} is stored in a way that is not known")
             out[name] = values.view(np.float64) if is_float else values
     for name in missing:
         out[name] = np.nan if out.dtype[name].kind == "f" else -1

@@ -75,7 +75,7 @@ def losses(sources: Iterable[Source]) -> dict[str, int]:
     total = dict.fromkeys(_losses.KINDS, 0)
     for source in sources:
         for kind, count in source.facts.losses.items():
-            total[kind] += count
+            total[kind] = total.get(kind, 0) + count
         if source.facts.role == "process" and not source.has_ended:
             total["cut_short"] += 1
             if waiting := source.snapshots.get("waiting"):

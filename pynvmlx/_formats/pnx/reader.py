@@ -1,47 +1,52 @@
-"""Read a recording's rows: all of them, or a piece at a time."""
+"""Read a recording: all of it, or a piece at a time."""
 
 import dataclasses
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from pynvmlx import _pieces, _tables
-from pynvmlx._errors import FormatError
-from pynvmlx._formats.pnx import chunks, columns, outline
-from pynvmlx._formats.pnx.chunks import Chunk
-from pynvmlx._formats.pnx.sources import Index, Source, opened
+from pynvmlx._formats.pnx import outline
+from pynvmlx._formats.pnx.chunks import FOREVER
+from pynvmlx._formats.pnx.rows import RowReader, Window, sort
+from pynvmlx._formats.pnx.sources import Index, Source
 from pynvmlx._tables import Table, Tables
 
-Window = tuple[int, int]
-
-_ALWAYS = -chunks.FOREVER, chunks.FOREVER
-_DEVICE_COLUMNS = ("device", "src_device", "dst_device")
 _LOST_NAME = "(name lost)"
+_ROWS_IN_A_STRETCH = 2**19
 
 
-def _renumber(column: NDArray[Any], numbers: NDArray[np.int32]) -> None:
-    """The last of the `numbers` stands for all that are out of range."""
-    column[:] = numbers[np.minimum(column.astype(np.uint64), len(numbers) - 1).astype(np.intp)]
+def _choose(processes: Sequence[Source], ranks: Collection[int]) -> list[Source]:
+    chosen = [process for process in processes if process.facts.rank in ranks]
+    if not chosen:
+        present = {process.facts.rank for process in processes} - {-1}
+        has = f"Its ranks are {outline.spelled(present)}" if present else "It has no ranks"
+        raise ValueError(f"None of those ranks is in the recording. {has}.")
+    return chosen
 
 
-def _overlaps(rows: Table, window: Window) -> NDArray[np.bool_]:
-    starts, ends = columns.extents(rows)
-    return (ends >= window[0]) & (starts < window[1])
+def _window(span: tuple[int, int], start_ns: int | None, end_ns: int | None) -> Window:
+    origin, last = span
+    if start_ns and origin + start_ns > last:
+        raise ValueError(
+            f"start is {start_ns / 1e9:g} s, but the recording lasts {(last - origin) / 1e9:g} s"
+        )
+    return Window(
+        ends_from=origin + start_ns if start_ns else -FOREVER,
+        starts_before=FOREVER if end_ns is None else min(origin + end_ns, FOREVER),
+    )
 
 
-def _sort(rows: Table, *keys: str) -> Table:
-    """In place. Rows come nearly in order, so only those that are out of place are moved."""
-    key = np.ascontiguousarray(rows[keys[0]])
-    if len(keys) > 1 or (key[1:] < key[:-1]).any():
-        order = np.lexsort([*(rows[name] for name in keys[:0:-1]), key])
-        moved = np.flatnonzero(order != np.arange(len(order)))
-        plain = rows.view(f"V{rows.itemsize}")
-        plain[moved] = plain[order[moved]]
-    return rows
+def _with_open(ranges: Table, still_open: Table) -> Table:
+    """A file may have been cut between a range's row and the news that it is open no more."""
+    if len(still_open) == 0:
+        return ranges
+    keys = ["process", "id"]
+    closed = set(ranges[np.isin(ranges["id"], still_open["id"])][keys].tolist())
+    is_open = [key not in closed for key in still_open[keys].tolist()]
+    return np.concatenate([ranges, still_open[is_open]])
 
 
 class Recording:
@@ -59,26 +64,18 @@ class Recording:
             outline.in_order(index.sources.values(), role)
             for role in ("file", "process", "launcher")
         )
-        self._by_id = {source.id: source for source in index.sources.values()}
-        self._processes = everyone if ranks is None else self._choose(everyone, ranks)
-        origin, end = outline.whole_span(files + everyone)
-        self._window = (
-            _ALWAYS[0] if start_ns is None else min(origin + start_ns, chunks.FOREVER),
-            _ALWAYS[1] if end_ns is None else min(origin + end_ns, chunks.FOREVER),
-        )
-        if start_ns and origin + start_ns > end:
-            raise ValueError(
-                f"start is {start_ns / 1e9:g} s, but the recording lasts {(end - origin) / 1e9:g} s"
-            )
-        devices, self._devices_of = outline.device_table(files + everyone)
+        self._processes = everyone if ranks is None else _choose(everyone, ranks)
+        self._window = _window(outline.whole_span(files + everyone), start_ns, end_ns)
+        limits = self._window.ends_from, self._window.starts_before
+        devices, devices_of = outline.device_table(files + everyone)
         processes = outline.process_table(self._processes)
         for column in "start_ns", "end_ns":
-            processes[column] = np.clip(processes[column], *self._window)
-        span = outline.whole_span(self._processes or files)
-        first, last = (min(max(time, self._window[0]), self._window[1]) for time in span)
-        names, self._lost_name = dict(index.names), -1
+            processes[column] = np.clip(processes[column], *limits)
+        first, last = np.clip(outline.whole_span(self._processes or files), *limits).tolist()
+        names, lost_name = dict(index.names), -1
         if index.damage or any(file.facts.losses["damaged"] for file in files):
-            self._lost_name = names.setdefault(_LOST_NAME, len(names))
+            lost_name = names.setdefault(_LOST_NAME, len(names))
+        self._rows = RowReader(index, devices_of, lost_name)
         self._outline = Tables(first, last, names=_tables.name_array(list(names)))
         self._outline.rows.update(processes=processes, devices=devices)
         self._outline.job = outline.job(launchers)
@@ -92,8 +89,8 @@ class Recording:
         metrics: dict[str, None] = {}
         for source in files + everyone:
             if "samples" in source.offsets:
-                metrics |= dict.fromkeys(self._metrics_of(source))
-                for device in dict.fromkeys(self._devices_of[source.id]):
+                metrics |= dict.fromkeys(self._rows.metrics(source))
+                for device in dict.fromkeys(devices_of[source.id]):
                     if ranks is None or devices["host"][device] in hosts:
                         self._samplers[device].append(source)
         wanted = [name for name in metrics if name not in ("", "time_ns", "device")]
@@ -107,8 +104,19 @@ class Recording:
         notes = outline.fewest(self._notes + self.index.notes)
         return dataclasses.replace(self._outline, losses=losses, notes=notes)
 
-    def of_process(self, process: int) -> Tables:
-        rows, other_ranges = self._rows_of([process])
+    def cuts(self, processes: Sequence[int]) -> list[int]:
+        self._rows.forget()
+        sources = [self._processes[process] for process in processes]
+        found = [self._rows.extents(s, kind) for s in sources for kind in _pieces.OF_A_PROCESS]
+        extents = np.concatenate(found)
+        extents = sort(extents[self._window.touches(extents)], "first_ns")
+        stretches = (np.cumsum(extents["rows"]) - extents["rows"]) // _ROWS_IN_A_STRETCH
+        return sorted(set(extents["first_ns"][1:][np.diff(stretches) > 0].tolist()))
+
+    def of_process(self, process: int, stretch: _pieces.Stretch = _pieces.ALWAYS) -> Tables:
+        rows, other_ranges = self._rows_of([process], stretch)
+        if stretch == _pieces.ALWAYS:
+            self._rows.forget()
         return _pieces.with_rows(self.outline, process, rows, other_ranges)
 
     def samples_of(self, device: int) -> Table:
@@ -120,123 +128,51 @@ class Recording:
                 run = run[run["time_ns"] > kept[-1]["time_ns"][-1]]
                 if len(run) and "energy" in (run.dtype.names or ()):
                     so_far = np.fmax.reduce(kept[-1]["energy"], initial=0)
-                    run["energy"] += so_far - np.fmin.reduce(run["energy"])
-            kept += [run] * bool(len(run))
+                    run["energy"] = run["energy"] - np.fmin.reduce(run["energy"]) + so_far
+            if len(run):
+                kept.append(run)
         return np.concatenate([self._outline.rows["samples"], *kept])
 
     def whole(self) -> Tables:
-        rows, other_ranges = self._rows_of(range(len(self._processes)))
+        rows, other_ranges = self._rows_of(range(len(self._processes)), _pieces.ALWAYS)
         samples = [self._outline.rows["samples"], *map(self.samples_of, sorted(self._samplers))]
-        rows["samples"] = _sort(np.concatenate(samples), "time_ns")
+        rows["samples"] = sort(np.concatenate(samples), "time_ns")
         tables = self.outline
         return dataclasses.replace(tables, rows=tables.rows | rows, other_ranges=other_ranges)
-
-    @staticmethod
-    def _choose(processes: Sequence[Source], ranks: Collection[int]) -> list[Source]:
-        chosen = [process for process in processes if process.facts.rank in ranks]
-        if not chosen:
-            present = {process.facts.rank for process in processes} - {-1}
-            has = f"Its ranks are {outline.spelled(present)}" if present else "It has no ranks"
-            raise ValueError(f"None of those ranks is in the recording. {has}.")
-        return chosen
-
-    def _metrics_of(self, source: Source) -> list[str]:
-        with opened(source.path) as file:
-            for offset in source.offsets["samples"]:
-                chunk = chunks.header_at(file, offset)
-                if chunk and (body := self.index.body(source.path, file, chunk)) is not None:
-                    return columns.float_columns(body)
-        return []
 
     def _samples(self, source: Source) -> Table:
         if self._last_samples is None or self._last_samples[0] is not source:
             dtype = self._outline.rows["samples"].dtype
-            rows = self._read([(-1, source)], "samples", dtype, self._window)
-            self._last_samples = source, _sort(rows, "time_ns")
+            rows = self._rows.read([(-1, source)], "samples", dtype, self._window)
+            self._rows.forget()
+            self._last_samples = source, sort(rows, "time_ns")
         return self._last_samples[1]
 
-    def _rows_of(self, processes: Iterable[int]) -> tuple[dict[str, Table], Table]:
+    def _rows_of(
+        self, processes: Iterable[int], stretch: _pieces.Stretch
+    ) -> tuple[dict[str, Table], Table]:
         sources = [(process, self._processes[process]) for process in processes]
+        ends_from, starts_before, _ = self._window
+        own = Window(ends_from, min(starts_before, stretch[1]), starts_from=stretch[0])
 
-        def read(kind: str, like: str, window: Window = self._window) -> Table:
-            return self._read(sources, kind, _tables.DTYPES[like], window)
+        def read(kind: str, like: str, window: Window = own) -> Table:
+            return self._rows.read(sources, kind, _tables.DTYPES[like], window)
 
-        rows = {name: _sort(read(name, name), "start_ns") for name in (*_tables.WORK, "api")}
-        rows["allocations"] = _sort(read("allocations", "allocations"), "time_ns")
-        unfinished = np.concatenate([read(kind, "kernels") for kind in ("unfinished", "waiting")])
-        rows["unfinished"] = _sort(unfinished, "process", "correlation")
+        rows = {name: sort(read(name, name), "start_ns") for name in (*_tables.WORK, "api")}
+        rows["allocations"] = sort(read("allocations", "allocations"), "time_ns")
+        kinds = ("unfinished", "waiting") if stretch[0] == -FOREVER else ()
+        unfinished = [read(kind, "kernels", self._window) for kind in kinds]
+        unfinished.append(_tables.empty("unfinished"))
+        rows["unfinished"] = sort(np.concatenate(unfinished), "process", "correlation")
 
-        # Work in the window may belong to a range that had ended by then.
-        earliest = self._window[0]
-        if earliest != _ALWAYS[0]:
-            for name in (*_tables.WORK, "unfinished"):
-                launches = rows[name]["launch_ns"]
-                earliest = int(launches.min(initial=earliest, where=launches >= 0))
-        wider = earliest, self._window[1]
-        ranges, still_open = read("ranges", "ranges", wider), read("open_ranges", "ranges", wider)
-        if len(still_open):
-            keys = ["process", "id"]
-            rivals = ranges[np.isin(ranges["id"], still_open["id"])]
-            closed = set(rivals[keys].tolist())
-            is_open = [key not in closed for key in still_open[keys].tolist()]
-            ranges = np.concatenate([ranges, still_open[is_open]])
-        is_inside = _overlaps(_sort(ranges, "start_ns"), self._window)
-        rows["ranges"] = ranges if is_inside.all() else ranges[is_inside]
-        return rows, np.concatenate([read("other_ranges", "ranges", _ALWAYS), ranges[~is_inside]])
-
-    def _chunks(self, source: Source, kind: str, window: Window) -> list[Chunk]:
-        found: list[Chunk | None] = []
-        if kind in source.snapshots and not source.has_ended:
-            found = [source.snapshots[kind]]
-        elif kind in source.offsets:
-            with opened(source.path) as file:
-                found = [chunks.header_at(file, offset) for offset in source.offsets[kind]]
-        return [c for c in found if c and c.last_ns >= window[0] and c.first_ns < window[1]]
-
-    def _read(
-        self,
-        sources: Sequence[tuple[int, Source]],
-        kind: str,
-        dtype: np.dtype[np.void],
-        window: Window,
-    ) -> Table:
-        """The rows are decoded where they stay, so that they are never held twice."""
-        plans = [(*entry, self._chunks(entry[1], kind, window)) for entry in sources]
-        table = np.empty(sum(chunk.rows for *_, plan in plans for chunk in plan), dtype)
-        count = 0
-        for process, source, plan in plans:
-            if not plan:
-                continue
-            numberings = self._numberings(source, dtype)
-            with opened(source.path) as file:
-                for chunk in plan:
-                    if (body := self.index.body(source.path, file, chunk)) is None:
-                        continue
-                    rows = table[count : count + chunk.rows]
-                    columns.decode(body, rows)
-                    self._place_in_job(rows, process, numberings)
-                    if chunk.first_ns < window[0] or chunk.last_ns >= window[1] != chunks.FOREVER:
-                        rows = rows[_overlaps(rows, window)]
-                        table[count : count + len(rows)] = rows
-                    count += len(rows)
-        return table[:count]
-
-    def _numberings(self, source: Source, dtype: np.dtype[np.void]) -> dict[str, NDArray[np.int32]]:
-        owner = self._by_id.get(source.facts.borrows_from or "", source)
-        gpus = self._devices_of.get(owner.id, [])
-        numberings = dict.fromkeys(_DEVICE_COLUMNS, np.array([*gpus, -1], np.int32))
-        if not owner.facts.devices and gpus:  # Its list is lost, and one row stands for them all.
-            numberings["device"] = np.array(gpus, np.int32)
-        names = np.append(np.asarray(owner.name_ids, np.int32), np.int32(-1))
-        numberings["name_id"] = np.where(names < 0, np.int32(self._lost_name), names)
-        return {name: numberings[name] for name in dtype.names or () if name in numberings}
-
-    def _place_in_job(
-        self, rows: Table, process: int, numberings: dict[str, NDArray[np.int32]]
-    ) -> None:
-        if process >= 0:
-            rows["process"] = process
-        for column, numbers in numberings.items():
-            _renumber(rows[column], numbers)
-        if "name_id" in numberings and rows["name_id"].min(initial=0) < 0:
-            raise FormatError("a row has a name that is not listed")
+        # Work belongs to the ranges that were open at its launch, which may lie outside.
+        first, last = max(own.ends_from, own.starts_from), own.starts_before
+        for name in (*_tables.WORK, "unfinished") if own != Window() else ():
+            launches = rows[name]["launch_ns"]
+            first = int(launches.min(initial=first, where=launches >= 0))
+            last = int(launches.max(initial=last - 1)) + 1
+        wider = Window(first, min(last, FOREVER))
+        ranges = _with_open(read("ranges", "ranges", wider), read("open_ranges", "ranges", wider))
+        is_own = own.holds(sort(ranges, "start_ns"))
+        rows["ranges"] = ranges if is_own.all() else ranges[is_own]
+        return rows, np.concatenate([read("other_ranges", "ranges", Window()), ranges[~is_own]])

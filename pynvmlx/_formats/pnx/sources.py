@@ -16,8 +16,6 @@ from pynvmlx._formats.pnx.fields import each, field, mapping
 #: Of these kinds only a source's last chunk counts, and only if the source has no end.
 SNAPSHOTS = ("open_ranges", "waiting")
 
-_MOST_NAMES = 2**26
-
 
 @contextlib.contextmanager
 def opened(path: Path) -> Iterator[BinaryIO]:
@@ -27,6 +25,14 @@ def opened(path: Path) -> Iterator[BinaryIO]:
             yield file
         except FormatError as error:
             raise FormatError(f"{path} cannot be read: {error}.") from None
+
+
+def _was_saved(path: Path) -> bool:
+    with opened(path) as file:
+        chunks.begins_as_recording(file)
+        first = chunks.header_at(file, len(chunks.FILE_HEADER))
+        body = chunks.body(file, first) if first and first.kind == "facts" else None
+        return body is not None and chunks.from_json(body).get("role") == "file"
 
 
 class Facts:
@@ -39,7 +45,7 @@ class Facts:
         self.command: str | None = field(said, "command", str, None)
         environment = mapping(said, "environment", str)
         self.visible_devices = environment.get("CUDA_VISIBLE_DEVICES")
-        self.rank: int = field(said, "rank", int, _launchers.rank(environment), bits=32)
+        self.rank: int = field(said, "rank", int, -1, bits=32)
         self.size = _launchers.size(environment)
         times = ("created_ns", "cuda_ns", "start_ns", "end_ns", "wall_ns")
         self.created_ns, self.cuda_ns, self.start_ns, self.end_ns, self.wall_ns = (
@@ -50,7 +56,7 @@ class Facts:
         self.borrows_from: str | None = field(said, "borrows_from", str, None)
         self.notes: list[str] = each(said, "notes", str)
         counts = mapping(said, "losses", int)
-        self.losses: dict[str, int] = {kind: counts.get(kind, 0) for kind in _losses.KINDS}
+        self.losses: dict[str, int] = dict.fromkeys(_losses.KINDS, 0) | counts
         self.devices: list[tuple[str, str, str, int]] = [
             (
                 field(gpu, "host", str, self.host),
@@ -86,6 +92,7 @@ class Index:
         self.names: dict[str, int] = {}
         self.damage: dict[Path, set[int]] = defaultdict(set)
         self.files: list[Path] = []
+        self._room_for_lost_names = 2**20  # And one for each byte, which no real name beats.
         for path in paths:
             if path.is_dir():
                 self._add_folder(path)
@@ -112,6 +119,10 @@ class Index:
     def _add_folder(self, folder: Path) -> None:
         # A hidden file is a copying program's, such as the ._ files of macOS.
         paths = [p for p in folder.iterdir() if p.suffix == chunks.SUFFIX and p.name[0] != "."]
+        paths = [path for path in paths if path.is_file()]
+        if any(path.name.startswith(chunks.LAUNCHER_PREFIX) for path in paths):
+            # What was exported or saved into a job's folder repeats the job's own rows.
+            paths = [path for path in paths if not _was_saved(path)]
         if not paths:
             raise FormatError(
                 f"{folder} holds no recording: it has no {chunks.SUFFIX} files. Give the folder "
@@ -140,6 +151,7 @@ class Index:
     def _scan(self, path: Path, file: BinaryIO) -> None:
         said: dict[int, dict[str, Any]] = {}
         offset = 0
+        self._room_for_lost_names += path.stat().st_size
         for chunk in chunks.scan(file):
             if chunk is None:
                 self.damage[path].add(offset)
@@ -174,7 +186,8 @@ class Index:
 
     def _take_names(self, source: Source, listed: dict[str, Any]) -> None:
         first = field(listed, "first", int, 0)
-        if not 0 <= first <= _MOST_NAMES:
+        self._room_for_lost_names -= max(first - len(source.name_ids), 0)
+        if first < 0 or self._room_for_lost_names < 0:
             raise FormatError(f"its names claim to begin at number {first:,}")
         source.name_ids.extend(array("i", [-1]) * (first - len(source.name_ids)))
         ids = [self.names.setdefault(name, len(self.names)) for name in each(listed, "names", str)]

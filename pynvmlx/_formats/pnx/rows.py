@@ -1,0 +1,135 @@
+"""Decode a recording's chunks into tables that index the whole job's names and GPUs."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pynvmlx._errors import FormatError
+from pynvmlx._formats.pnx import chunks, columns
+from pynvmlx._formats.pnx.chunks import FOREVER, Chunk
+from pynvmlx._formats.pnx.sources import Index, Source, opened
+from pynvmlx._tables import Table
+
+Numbering = NDArray[np.int32]
+
+_DEVICE_COLUMNS = ("device", "src_device", "dst_device")
+_EXTENT = np.dtype([(name, "i8") for name in ("offset", "first_ns", "last_ns", "rows")])
+
+
+class Window(NamedTuple):
+    """Which rows are wanted."""
+
+    ends_from: int = -FOREVER
+    starts_before: int = FOREVER
+    starts_from: int = -FOREVER
+
+    def holds(self, rows: Table) -> NDArray[np.bool_]:
+        starts, ends = columns.extents(rows)
+        is_inside = (self.starts_from <= starts) & (starts < self.starts_before)
+        return is_inside & (ends >= self.ends_from)
+
+    def touches(self, extents: Table) -> NDArray[np.bool_]:
+        earliest = max(self.ends_from, self.starts_from)
+        return (extents["last_ns"] >= earliest) & (extents["first_ns"] < self.starts_before)
+
+    def covers(self, chunk: Chunk) -> bool:
+        is_over = chunk.last_ns < self.starts_before or self.starts_before == FOREVER
+        return is_over and chunk.first_ns >= max(self.ends_from, self.starts_from)
+
+
+def _renumber(column: NDArray[Any], numbers: Numbering) -> None:
+    """The last of the `numbers` stands for all that are out of range."""
+    column[:] = numbers[np.minimum(column.astype(np.uint64), len(numbers) - 1).astype(np.intp)]
+
+
+def sort(rows: Table, *keys: str) -> Table:
+    """In place. Rows come nearly in order, so only those that are out of place are moved."""
+    key = np.ascontiguousarray(rows[keys[0]])
+    if len(keys) > 1 or (key[1:] < key[:-1]).any():
+        order = np.lexsort([*(rows[name] for name in keys[:0:-1]), key])
+        moved = np.flatnonzero(order != np.arange(len(order)))
+        plain = rows.view(f"V{rows.itemsize}")
+        plain[moved] = plain[order[moved]]
+    return rows
+
+
+class RowReader:
+    def __init__(self, index: Index, devices_of: Mapping[str, list[int]], lost_name: int) -> None:
+        self._index, self._devices_of, self._lost_name = index, devices_of, lost_name
+        self._by_id = {source.id: source for source in index.sources.values()}
+        self._extents: dict[tuple[Source, str], Table] = {}
+
+    def extents(self, source: Source, kind: str) -> Table:
+        """Where and when its chunks of a kind are. They are remembered until `forget`."""
+        if (source, kind) not in self._extents:
+            found: list[Chunk | None] = []
+            if kind in source.snapshots and not source.has_ended:
+                found = [source.snapshots[kind]]
+            elif kind in source.offsets:
+                with opened(source.path) as file:
+                    found = [chunks.header_at(file, offset) for offset in source.offsets[kind]]
+            rows = [(c.offset, c.first_ns, c.last_ns, c.rows) for c in found if c]
+            self._extents[source, kind] = np.array(rows, _EXTENT)
+        return self._extents[source, kind]
+
+    def forget(self) -> None:
+        self._extents.clear()
+
+    def metrics(self, source: Source) -> list[str]:
+        with opened(source.path) as file:
+            for offset in source.offsets["samples"]:
+                chunk = chunks.header_at(file, offset)
+                if chunk and (body := self._index.body(source.path, file, chunk)) is not None:
+                    return columns.float_columns(body)
+        return []
+
+    def read(
+        self,
+        sources: Sequence[tuple[int, Source]],
+        kind: str,
+        dtype: np.dtype[np.void],
+        window: Window,
+    ) -> Table:
+        """Each source comes with its process. Rows are decoded in place, never held twice."""
+        extents = [self.extents(source, kind) for _, source in sources]
+        plans = [each[window.touches(each)] if len(each) else each for each in extents]
+        table = np.empty(sum(int(plan["rows"].sum()) for plan in plans), dtype)
+        count = 0
+        for (process, source), plan in zip(sources, plans, strict=True):
+            if len(plan) == 0:
+                continue
+            numberings = self._numberings(source, dtype)
+            with opened(source.path) as file:
+                for offset in plan["offset"].tolist():
+                    chunk = chunks.header_at(file, offset)
+                    if not chunk or (body := self._index.body(source.path, file, chunk)) is None:
+                        continue
+                    rows = table[count : count + chunk.rows]
+                    columns.decode(body, rows)
+                    self._place_in_job(rows, process, numberings)
+                    if not window.covers(chunk):
+                        rows = rows[window.holds(rows)]
+                        table[count : count + len(rows)] = rows
+                    count += len(rows)
+        return table[:count]
+
+    def _numberings(self, source: Source, dtype: np.dtype[np.void]) -> dict[str, Numbering]:
+        owner = self._by_id.get(source.facts.borrows_from or "", source)
+        gpus = self._devices_of.get(owner.id, [])
+        numberings = dict.fromkeys(_DEVICE_COLUMNS, np.array([*gpus, -1], np.int32))
+        if not owner.facts.devices and gpus:  # Its list is lost, and one row stands for them all.
+            numberings["device"] = np.array(gpus, np.int32)
+        names = np.append(np.asarray(owner.name_ids, np.int32), np.int32(-1))
+        numberings["name_id"] = np.where(names < 0, np.int32(self._lost_name), names)
+        return {name: numberings[name] for name in dtype.names or () if name in numberings}
+
+    @staticmethod
+    def _place_in_job(rows: Table, process: int, numberings: dict[str, Numbering]) -> None:
+        if process >= 0:
+            rows["process"] = process
+        for column, numbers in numberings.items():
+            _renumber(rows[column], numbers)
+        if "name_id" in numberings and rows["name_id"].min(initial=0) < 0:
+            raise FormatError("a row has a name that is not listed")
