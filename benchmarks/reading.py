@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import nsys_table
+import numpy as np
 import repeating
 from measuring import alternate, interval, show
 
@@ -18,6 +19,9 @@ import pynvmlx
 
 _MILLION = 1_000_000
 _KERNELS_IN_A_RANK = 10_000
+# A virtual machine may hand free memory back to its host, and then pays seconds a gigabyte to have
+# it again. Only the larger job needs that much, so it is also timed on memory that was just in use.
+_WARM = "the same in warm memory"
 
 # It measures itself, since the peak that wait4 gives is at least that of the parent.
 _MEASURED_COMMAND = f"""
@@ -76,6 +80,7 @@ def _write_both(kernels: int, stem: Path) -> dict[str, Callable[[], object]]:
 
     return {
         "load and summary": load_and_sum,
+        _WARM: load_and_sum,
         "pynvmlx report": lambda: _report(ours, kernels),
         "SQLite": sum_in_sqlite,
     }
@@ -89,6 +94,8 @@ def summing() -> None:
         ways = {kernels: _write_both(kernels, Path(folder, str(kernels))) for kernels in sizes}
         for number, (label, kernels) in alternate([(w, n) for n in sizes for w in ways[n]], 5):
             if label != "SQLite" or number % 2 == 0:
+                if label == _WARM:
+                    np.ones(2**31, np.uint8)
                 start = time.perf_counter()
                 ways[kernels][label]()
                 seconds[label, kernels].append(time.perf_counter() - start)

@@ -125,7 +125,7 @@ def test_launches_that_have_no_name_are_told_apart_by_what_started_them():
         import socket
         from pynvmlx._launchers import launch_identity
         for rank, end in enumerate(socket.socketpair()):
-            numbers = {"PMI_RANK": rank, "PMI_SIZE": 2, "MPI_LOCALNRANKS": 2, "PMI_FD": end.fileno()}
+            numbers = dict(PMI_RANK=rank, PMI_SIZE=2, MPI_LOCALNRANKS=2, PMI_FD=end.fileno())
             print(launch_identity({name: str(number) for name, number in numbers.items()}))
         """
     first, second = (set(children.run(code).stdout.splitlines()) for _ in range(2))

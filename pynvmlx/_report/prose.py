@@ -16,7 +16,7 @@ _CURES_UNDER_RECORD = {
     "over_max_bytes": "raise --max-bytes",
     "samples_missed": "lower --hz, or leave a CPU core free",
     "samples_overwritten": "lower --hz",
-    "cut_short": "by a signal or os._exit, as are multiprocessing's forked and terminated workers",
+    "cut_short": "a signal or os._exit does that, and so ends many of multiprocessing's workers",
 }
 
 
