@@ -8,7 +8,7 @@ import socket
 
 import numpy as np
 import pytest
-from support import children, perfetto_judge
+from support import children, jobs, perfetto_judge
 from support.gpu import SPIN
 from support.perfetto_jobs import EPOCH, NAMES, expected_slices, job, random_job
 
@@ -247,6 +247,15 @@ def test_command_exports_the_chosen_ranks_and_time(tmp_path, is_whole):
         kept = [row for row in rows if row["process"] and 200 <= row["start_ns"] <= 400]
         tables = dict.fromkeys(tables, kept)
     assert_has_every_slice(found, job(list(processes.values()), **tables), list(processes))
+
+
+def test_job_that_the_core_recorded_and_that_was_killed_is_whole(tmp_path):
+    folder = children.TESTS / "data/format-1/job"
+    children.command("export", str(folder), "-o", "job.pftrace", cwd=tmp_path)
+    t = jobs.load(folder)
+    first, second = (f"Rank {rank}, node1, pid {pid}" for pid, rank in t.processes[["pid", "rank"]])
+    found = perfetto_judge.read((tmp_path / "job.pftrace").read_bytes())
+    assert_has_every_slice(found, t._data, [first, second + ", cut short"])
 
 
 @pytest.mark.parametrize("data", [_tables.Tables(), job()], ids=["no process", "no rows"])

@@ -142,7 +142,6 @@ _QUICK_RECORDINGS = (
     "whole_graphs",
     "children_are_followed_and_forks_add_nothing",
     "delay_and_duration_pick_a_part_of_the_job",
-    "kill_loses_at_most_two_seconds",
 )
 
 
@@ -159,6 +158,7 @@ def test_tracing_tests_also_pass_with_cupti_12():
         pytest.skip("needs CUPTI 13 in use, and nvidia-cuda-cupti-cu12 or Triton beside it")
     files = [f"test_{name}.py" for name in ("tracing", "graphs", "ranges", "session", "cupti")]
     files += [f"test_record.py::test_{name}" for name in _QUICK_RECORDINGS]
+    files.append("test_record_failures.py::test_kill_loses_at_most_two_seconds")
     subprocess.run(
         [sys.executable, "-m", "pytest", "--gpu", "-q", "--tb=short", "--timeout=60", *files],
         cwd=children.TESTS,

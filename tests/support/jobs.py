@@ -12,7 +12,10 @@ import pynvmlx
 from pynvmlx import _launchers
 from pynvmlx._formats.pnx import chunks
 from support import children
+from support.gpu import SPIN, names
 
+#: A `Gpu` launches each of its kernels once as it starts.
+WARM_UP = 3
 PYNVMLX = [sys.executable, "-m", "pynvmlx"]
 _PRELUDE = """\
 import os, signal, sys, time
@@ -55,6 +58,11 @@ def load(path, **selection):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", pynvmlx.LossWarning)
         return pynvmlx.load(path, **selection)
+
+
+def count(trace):
+    """Of the kernels that `Gpu.spin` launched for the job itself."""
+    return names(trace).count(SPIN) - 1
 
 
 def losses(trace):
