@@ -56,6 +56,12 @@ def _forget_warnings():
     _tracing._reasons_given.clear()
 
 
+@pytest.fixture(autouse=True)
+def _end_jobs():
+    yield
+    jobs.end_all()
+
+
 @pytest.fixture
 def sim(request):
     assert request.node.get_closest_marker("simulated"), "mark the test as simulated"

@@ -17,7 +17,7 @@ _COUNT_SIGNALS = """
     signal.pthread_sigmask(signal.SIG_BLOCK, watched)
     say(os.getpid())
     while (number := signal.sigwait(watched)) != signal.SIGRTMIN + 1:
-        say(number)
+        say(int(number))
     """
 
 

@@ -1,6 +1,7 @@
 """Run `pynvmlx record` as a user does, and read what it left."""
 
 import os
+import signal
 import subprocess
 import sys
 import textwrap
@@ -26,6 +27,9 @@ def say(*words):
 """
 
 
+_started = []
+
+
 def python(code):
     return [sys.executable, "-X", "faulthandler", "-c", _PRELUDE + textwrap.dedent(code)]
 
@@ -40,7 +44,17 @@ def start(words, cwd, *, popen=(), **changes):
     """In a session of its own, so that its group can be signalled."""
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     options = pipes | {"text": True, "start_new_session": True} | dict(popen)
-    return subprocess.Popen(list(map(str, words)), cwd=cwd, env=environment(**changes), **options)
+    job = subprocess.Popen(list(map(str, words)), cwd=cwd, env=environment(**changes), **options)
+    _started.append(job)
+    return job
+
+
+def end_all():
+    """A test that fails must not leave its job running, least of all on a GPU."""
+    while _started:
+        with _started.pop() as job:
+            if job.poll() is None:
+                os.killpg(job.pid, signal.SIGKILL)
 
 
 def run(words, cwd, *, status=0, **options):
