@@ -74,18 +74,25 @@ def test_signals_to_processes_picked_by_name_arrive_once_too(tmp_path):
     job = jobs.start(record(_COUNT_SIGNALS + "# train.py", "-q"), tmp_path)
     job.stdout.readline()
 
+    bystanders = []
+
+    def is_settled():
+        """A bystander that has been signalled is replaced, and the new one is `record` at first."""
+        *others, last = jobs.children_of(job.pid)
+        is_new = len(others) == 1 and last not in bystanders
+        return is_new and b"/sleep\0" in Path(f"/proc/{last}/cmdline").read_bytes()
+
     def send(number, word):
+        wait_until(is_settled)
         pids = [job.pid, *jobs.children_of(job.pid)]
+        bystanders.append(pids[-1])
         lines = {pid: Path(f"/proc/{pid}/cmdline").read_bytes() for pid in pids}
-        for pid in (pid for pid in pids if word in lines[pid]):
+        for pid in reversed([pid for pid in pids if word in lines[pid]]):
             os.kill(pid, number)
-        return pids
 
     send(signal.SIGUSR1, b"watched = ")
     assert int(job.stdout.readline()) == signal.SIGUSR1
-    time.sleep(0.2)
-    before = send(signal.SIGTERM, b"/sleep\0")
-    wait_until(lambda: before[-1] not in jobs.children_of(job.pid))
+    send(signal.SIGTERM, b"/sleep\0")
     send(signal.SIGTERM, b"pynvmlx\0record")
     assert int(job.stdout.readline()) == signal.SIGTERM
     os.kill(job.pid, signal.SIGRTMIN + 1)
