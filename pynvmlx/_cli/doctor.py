@@ -14,7 +14,7 @@ import numpy as np
 import pynvmlx
 from pynvmlx import _devices, _ranges, nvml
 from pynvmlx._native import discovery
-from pynvmlx._report.terminal import as_text
+from pynvmlx._report.spelling import printable
 
 Findings = dict[str, Any]
 
@@ -181,5 +181,5 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.json:
         print(json.dumps(findings, indent=2))
     else:
-        print("\n".join(as_text(line).plain for line in _lines(findings)))
+        print("\n".join(map(printable, _lines(findings))))
     return 0 if all(findings["checks"][name]["works"] for name in ("sampling", "tracing")) else 1

@@ -6,14 +6,12 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.segment import Segment, Segments
 from rich.style import Style
-from rich.text import Text
 
 from pynvmlx._analysis.job import JobSummary, summarise
 from pynvmlx._pieces import Pieces
 from pynvmlx._report import prose
 from pynvmlx._report.layout import Line, Page
 from pynvmlx._report.sections import sections
-from pynvmlx._report.spelling import printable
 
 _USUAL_ROWS = 15
 _LOG_WIDTH = 160
@@ -25,11 +23,6 @@ _NONE_OF = {
     "process": "No process was recorded.",
     "device": "No GPU was recorded.",
 }
-
-
-def as_text(name: str) -> Text:
-    """Neither rich's markup nor a terminal's escapes mean anything in it."""
-    return Text(printable(name))
 
 
 def _width(console: Console) -> int:

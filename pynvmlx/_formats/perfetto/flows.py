@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pynvmlx._formats.perfetto.wire import Integers
+from pynvmlx._analysis.grouping import Integers
 from pynvmlx._tables import Table
 
 

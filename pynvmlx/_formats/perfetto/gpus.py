@@ -1,5 +1,6 @@
 """The groups of GPUs, and their samples as counters."""
 
+from pynvmlx._analysis.samples import metrics_of
 from pynvmlx._formats.perfetto.packets import Writer
 from pynvmlx._tables import Table
 
@@ -25,6 +26,5 @@ def group(writer: Writer, parent: int, devices: Table, device: int, *, with_host
 
 
 def write_samples(writer: Writer, gpu: int, samples: Table) -> None:
-    for metric in samples.dtype.names or ():
-        if metric not in ("time_ns", "device"):
-            writer.counter(gpu, metric, UNITS.get(metric, ""), samples["time_ns"], samples[metric])
+    for metric in metrics_of(samples):
+        writer.counter(gpu, metric, UNITS.get(metric, ""), samples["time_ns"], samples[metric])

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from pynvmlx._formats.perfetto.wire import Integers
+from pynvmlx._analysis.grouping import Integers
 
 # Past a depth of a few hundred Perfetto loses track of which slice ends, and reports no error.
 _DEEPEST = 200

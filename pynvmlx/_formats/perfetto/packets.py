@@ -7,6 +7,7 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
+from pynvmlx._analysis.grouping import Integers
 from pynvmlx._formats.perfetto import wire
 from pynvmlx._formats.perfetto.fields import (
     Clock,
@@ -18,7 +19,7 @@ from pynvmlx._formats.perfetto.fields import (
     Trace,
     Track,
 )
-from pynvmlx._formats.perfetto.wire import Column, Integers
+from pynvmlx._formats.perfetto.wire import Column
 from pynvmlx._tables import Names
 
 _SEQUENCE = wire.integer(Packet.SEQUENCE_ID, 1)

@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pynvmlx import _tables
+from pynvmlx._analysis.grouping import Integers, groups
 from pynvmlx._formats.perfetto import flows, gpus
 from pynvmlx._formats.perfetto.packets import Writer
 from pynvmlx._formats.perfetto.slices import Slices, write_track
-from pynvmlx._formats.perfetto.wire import Integers
 from pynvmlx._tables import LABELS, Table, Tables
 
 _COPIES = ["Copy", *(f"Copy {direction.replace('_', ' ')}" for direction in LABELS["direction"])]
@@ -78,11 +78,8 @@ def _split(contents: Contents, column: str) -> dict[int, Contents]:
     """The rows that have each value of a column, lowest value first."""
     parts = collections.defaultdict(list)
     for slices, picked in contents:
-        values = slices.rows[column][picked]
-        order = np.argsort(values, kind="stable")
-        distinct, firsts = np.unique(values[order], return_index=True)
-        for value, own in zip(distinct.tolist(), np.split(picked[order], firsts)[1:], strict=True):
-            parts[value].append((slices, own))
+        for value, members in groups(slices.rows[column][picked]):
+            parts[value].append((slices, picked[members]))
     return {value: parts[value] for value in sorted(parts)}
 
 

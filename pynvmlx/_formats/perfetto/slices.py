@@ -5,14 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from pynvmlx._analysis.grouping import NEVER, Integers
 from pynvmlx._formats.perfetto import lanes, wire
 from pynvmlx._formats.perfetto.fields import Annotation, Event, Interned
 from pynvmlx._formats.perfetto.flows import Flows
 from pynvmlx._formats.perfetto.packets import Words, Writer, batches
-from pynvmlx._formats.perfetto.wire import Column, Integers
+from pynvmlx._formats.perfetto.wire import Column
 from pynvmlx._tables import LABELS, Table
-
-_NEVER = np.iinfo(np.int64).max
 
 #: The columns that become a slice's arguments, where its table has them.
 _ARGUMENTS = (
@@ -87,7 +86,7 @@ def _write_begins(writer: Writer, slices: Slices, picked: Integers, tracks: Inte
 
 def _ends(starts: Integers, ends: Integers) -> Integers:
     """A slice with no end keeps its lane for good, and none ends before it starts."""
-    return np.where(ends < 0, _NEVER, np.maximum(starts, ends))
+    return np.where(ends < 0, NEVER, np.maximum(starts, ends))
 
 
 def write_track(

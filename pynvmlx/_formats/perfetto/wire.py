@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-Integers = NDArray[np.int64]
+from pynvmlx._analysis.grouping import Integers
 
 _VARINT, _FIXED64, _SIZED = 0, 1, 2
 

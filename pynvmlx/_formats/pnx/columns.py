@@ -6,12 +6,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pynvmlx import _layouts
+from pynvmlx._analysis.grouping import Integers
 from pynvmlx._errors import FormatError
 from pynvmlx._formats.pnx import chunks
 from pynvmlx._formats.pnx.fields import field
 from pynvmlx._tables import Table
-
-Integers = NDArray[np.int64]
 
 _KEYS = frozenset(("name", "type", "width", "least", "steps_from", "after"))
 
