@@ -52,8 +52,9 @@ def _recorded(folder: Path) -> int:
         warnings.simplefilter("ignore", pynvmlx.LossWarning)
         trace = pynvmlx.load(folder / PROFILE)
     is_long = (trace.processes["end_ns"] - trace.processes["start_ns"] > 2e9).any()
-    # A job that is frozen between its turns misses ticks.
-    if any((trace.losses | {"samples_missed": 0}).values()) or (is_long and not len(trace.samples)):
+    # A job that is frozen between its turns misses ticks, and a query in progress times out.
+    losses = trace.losses | {"samples_missed": 0, "sample_errors": 0}
+    if any(losses.values()) or (is_long and not len(trace.samples)):
         raise RuntimeError(f"the recording is not whole: {trace}, {trace.losses}")
     return len(trace.kernels)
 

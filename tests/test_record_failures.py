@@ -73,11 +73,14 @@ def test_kill_loses_at_most_two_seconds(tmp_path):
 def test_kernel_that_never_ends_holds_nothing_back_and_is_listed(tmp_path):
     code = """
         gpu = Gpu()
+        free = gpu.stream()
         for _ in range(100):
             gpu.spin()
         with pynvmlx.annotate("all_reduce"):
             gpu.spin(30_000 * MILLISECOND, name="nccl")
         gpu.spin(name="f")
+        for _ in range(20):
+            gpu.spin(stream=free)
         say()
         gpu.synchronize()
         """
@@ -88,7 +91,7 @@ def test_kernel_that_never_ends_holds_nothing_back_and_is_listed(tmp_path):
     finally:
         kill(job)
     t = load(tmp_path / "run")
-    assert count(t) == 100
+    assert count(t) == 100 + 20
     assert [name[:4] for name in names(t, "unfinished")] == ["nccl", "f"]
     assert t.unfinished["range_id"].tolist() == [t.ranges["id"][0], -1]
     assert losses(t) == {"cut_short": 1, "unfinished": 2}

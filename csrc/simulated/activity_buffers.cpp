@@ -9,6 +9,8 @@
 
 namespace pynvmlx::simulated {
 
+constexpr uint32_t kIncomplete = 1u << 31;
+
 size_t record_size(CUpti_ActivityKind kind) {
   if (const size_t scripted = number("record_size." + std::to_string(kind))) return scripted;
   switch (kind) {
@@ -28,6 +30,10 @@ size_t record_size(CUpti_ActivityKind kind) {
       return sizeof(CUpti_ActivityAPI);
   }
 }
+
+static uint32_t& kind_of(uint8_t* record) { return *reinterpret_cast<uint32_t*>(record); }
+
+bool is_complete(const uint8_t* record) { return *reinterpret_cast<const int32_t*>(record) > 0; }
 
 // "late_shift_ns" makes it a CUPTI that settles the times only as it hands a buffer over.
 static void shift_kernels(uint8_t* data, size_t used, int64_t shift_ns) {
@@ -71,7 +77,8 @@ void ActivityBuffers::write(const void* record, size_t size, int64_t done_ns, si
   std::memcpy(place, record, size);
   if (done_ns) {
     Pending& pending =
-        buffer.pending.emplace_back(Pending{buffer.used + times_offset, done_ns, {}});
+        buffer.pending.emplace_back(Pending{buffer.used, buffer.used + times_offset, done_ns, {}});
+    kind_of(place) |= kIncomplete;
     std::swap_ranges(std::begin(pending.times), std::end(pending.times), place + times_offset);
   }
   buffer.used += size;
@@ -95,11 +102,13 @@ void ActivityBuffers::deliver(std::unique_lock<std::mutex>&, bool forced) {
     const auto complete = [&](const Pending& record) {
       if (record.done_ns > now) return false;
       std::memcpy(buffer.data + record.times_offset, record.times, sizeof record.times);
+      kind_of(buffer.data + record.offset) &= ~kIncomplete;
       return true;
     };
     auto& pending = buffer.pending;
     pending.erase(std::remove_if(pending.begin(), pending.end(), complete), pending.end());
     if (!pending.empty() && !forced) return false;
+    for (const Pending& record : pending) kind_of(buffer.data + record.offset) &= ~kIncomplete;
     if (const int64_t shift = number("late_shift_ns"))
       shift_kernels(buffer.data, buffer.used, shift);
     complete_(nullptr, 0, buffer.data, buffer.size, buffer.used);

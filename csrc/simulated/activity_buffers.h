@@ -18,7 +18,7 @@ class ActivityBuffers {
                           CUpti_BuffersCallbackCompleteFunc complete);
 
   // The record is complete once the monotonic clock reaches `done_ns`. Its two timestamps, at
-  // `times_offset`, read zero until a flush after that.
+  // `times_offset`, read zero until a flush after that, and its kind has the top bit set.
   void write(const void* record, size_t size, int64_t done_ns = 0, size_t times_offset = 0);
 
   CUptiResult flush(bool forced);
@@ -26,7 +26,7 @@ class ActivityBuffers {
 
  private:
   struct Pending {
-    size_t times_offset;
+    size_t offset, times_offset;
     int64_t done_ns;
     uint8_t times[16];
   };
@@ -48,5 +48,8 @@ class ActivityBuffers {
 
 // The size of a kind's records: the header's newest layout, unless "record_size.<kind>" says.
 size_t record_size(CUpti_ActivityKind kind);
+
+// False also for the unused part of a buffer.
+bool is_complete(const uint8_t* record);
 
 }  // namespace pynvmlx::simulated

@@ -317,6 +317,7 @@ CUptiResult cuptiActivityGetNextRecord(uint8_t* buffer, size_t bytes, CUpti_Acti
   uint8_t* next =
       *record ? reinterpret_cast<uint8_t*>(*record) + record_size((*record)->kind) : buffer;
   if (next >= buffer + bytes) return CUPTI_ERROR_MAX_LIMIT_REACHED;
+  if (!is_complete(next)) return CUPTI_ERROR_INVALID_KIND;
   *record = reinterpret_cast<CUpti_Activity*>(next);
   return CUPTI_SUCCESS;
 }

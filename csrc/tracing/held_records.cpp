@@ -1,5 +1,6 @@
 #include "tracing/held_records.h"
 
+#include <cstring>
 #include <utility>
 
 #include "base/clock.h"
@@ -9,6 +10,10 @@ namespace pynvmlx::tracing {
 namespace {
 
 constexpr uint64_t kLongestWorkNs = 100 * 86'400 * kSecond;
+constexpr size_t kLargestRecord = 1024;
+
+// CUPTI sets this in a record's kind until its work is done.
+constexpr uint32_t kIncomplete = 1u << 31;
 
 // CUPTI does not say what an unfinished record holds, so only times that can be true count.
 bool has_finished(const CUpti_Activity& record, uint64_t now) {
@@ -24,22 +29,45 @@ uint32_t digest_of_times(const CUpti_Activity& record) {
 
 }  // namespace
 
+// CUPTI does not step onto an incomplete record, so we step by ourselves. It shows how far in a
+// buffer that has this kind at every offset. Zero if it knows no such kind.
+size_t HeldRecords::size_of(uint32_t kind) {
+  const auto [entry, is_new] = sizes_.try_emplace(kind, 0);
+  if (is_new) {
+    std::vector<uint64_t> kinds(2 * kLargestRecord / sizeof(uint64_t), uint64_t{kind} << 32 | kind);
+    auto* first = reinterpret_cast<uint8_t*>(kinds.data());
+    for_each_record(first, 2 * kLargestRecord, [&, &size = entry->second](size_t index, auto& at) {
+      const size_t offset = reinterpret_cast<const uint8_t*>(&at) - first;
+      if (index == 1 && offset <= kLargestRecord) size = offset;
+    });
+  }
+  return entry->second;
+}
+
 void HeldRecords::look(const BufferPool::Held& buffer, const Visit& finished,
                        const Visit& running) {
   uint64_t now = 0;
   if (!is_trusted_ || cupti::api.GetTimestamp(&now) != CUPTI_SUCCESS) return;
   std::vector<Mark>& marks = marks_[buffer.number];
-  for_each_record(buffer.data, BufferPool::kBufferBytes, [&](size_t index, const auto& record) {
-    if (index == marks.size()) return marks.push_back({digest_of_times(record), false});
-    Mark& mark = marks[index];
-    if (mark.is_taken) return;
-    const bool is_done = has_finished(record, now);
-    if (const uint32_t times = digest_of_times(record); std::exchange(mark.times, times) != times) {
-      return;
+  alignas(8) uint8_t copy[kLargestRecord];
+  const auto& record = *reinterpret_cast<const CUpti_Activity*>(copy);
+  for (size_t index = 0, at = 0, size; at < BufferPool::kBufferBytes; ++index, at += size) {
+    uint32_t marked_kind;
+    std::memcpy(&marked_kind, buffer.data + at, sizeof marked_kind);
+    const uint32_t kind = marked_kind & ~kIncomplete;
+    size = size_of(kind);
+    if (size == 0 || at + size > BufferPool::kBufferBytes) return;
+    if (index < marks.size() && marks[index].is_taken) continue;
+    std::memcpy(copy, buffer.data + at, size);
+    std::memcpy(copy, &kind, sizeof kind);
+    const uint32_t times = digest_of_times(record);
+    if (index == marks.size()) {
+      marks.push_back({times, false});
+    } else if (std::exchange(marks[index].times, times) == times) {
+      marks[index].is_taken = kind == marked_kind && has_finished(record, now);
+      (marks[index].is_taken ? finished : running)(record);
     }
-    mark.is_taken = is_done;
-    (is_done ? finished : running)(record);
-  });
+  }
 }
 
 int64_t HeldRecords::read_rest(const BufferPool::Filled& buffer, const Visit& visit) {

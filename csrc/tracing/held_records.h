@@ -32,6 +32,9 @@ class HeldRecords {
     bool is_taken;
   };
 
+  size_t size_of(uint32_t kind);
+
+  std::map<uint32_t, size_t> sizes_;
   std::map<uint64_t, std::vector<Mark>> marks_;  // By the buffer's number.
   bool is_trusted_ = true;
 };

@@ -158,7 +158,10 @@ def test_tracing_tests_also_pass_with_cupti_12():
         pytest.skip("needs CUPTI 13 in use, and nvidia-cuda-cupti-cu12 or Triton beside it")
     files = [f"test_{name}.py" for name in ("tracing", "graphs", "ranges", "session", "cupti")]
     files += [f"test_record.py::test_{name}" for name in _QUICK_RECORDINGS]
-    files.append("test_record_failures.py::test_kill_loses_at_most_two_seconds")
+    files += [
+        "test_record_failures.py::test_kill_loses_at_most_two_seconds",
+        "test_record_failures.py::test_kernel_that_never_ends_holds_nothing_back_and_is_listed",
+    ]
     subprocess.run(
         [sys.executable, "-m", "pytest", "--gpu", "-q", "--tb=short", "--timeout=60", *files],
         cwd=children.TESTS,

@@ -84,8 +84,10 @@ def losses(trace):
 
 
 def kernels_by_rank(trace):
+    """An mpirun that was built for CUDA starts it too, and is then a process with no rank."""
     counts = np.bincount(trace.kernels["process"], minlength=len(trace.processes))
-    return dict(zip(trace.processes["rank"].tolist(), counts.tolist(), strict=True))
+    pairs = zip(trace.processes["rank"].tolist(), counts.tolist(), strict=True)
+    return dict(pair for pair in pairs if pair != (-1, 0))
 
 
 def children_of(pid):
