@@ -21,7 +21,7 @@ def render(layouts: Mapping[str, Any]) -> str:
     lines += ["#include <cstdint>", '#include "storage/column.h"']
     lines += ["namespace pynvmlx {", "#pragma pack(push, 4)"]
     for table, columns in layouts["RECORDED"].items():
-        struct = f"{table.title()}Row"
+        struct = f"{table.title().replace('_', '')}Row"
         size = sum(int(code[1:]) for _, code in columns)
         stored = [(name, code) for name, code in columns if name != "process"]
         lines.append(f"struct {struct} {{")

@@ -41,6 +41,10 @@ RECORDED: dict[str, Layout] = {
         *_columns("i8", "time_ns correlation range_id address bytes"),
         *_columns("i4", "process thread device stream memory_kind freed"),
     ),
+    "stack_samples": (
+        *_columns("i8", "start_ns end_ns"),
+        *_columns("i4", "process thread stack_id"),
+    ),
 }
 
 #: The tables that describe where the rows came from.
@@ -53,6 +57,15 @@ DESCRIPTIVE: dict[str, Layout] = {
         *_columns("i8", "created_ns cuda_ns start_ns end_ns"),
     ),
     "devices": (*_columns("O", "host uuid name"), ("nvml_index", "i4")),
+    "stacks": _columns("i4", "parent frame"),
+    "frames": (
+        *_columns("O", "function file"),
+        *_columns("i4", "line first_line"),
+        ("kind", "O"),
+        ("is_user", "?"),
+        *_columns("O", "source module build_id"),
+        ("address", "i8"),
+    ),
 }
 
 #: In a file these columns are stored as steps from the row before,

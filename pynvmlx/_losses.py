@@ -15,6 +15,8 @@ KINDS = {
     "unfinished": "{} pieces of GPU work had not finished (see Trace.unfinished; raise timeout)",
     "over_max_bytes": "{} rows did not fit (raise max_bytes, or read more often)",
     "host_events": "{} launches or ranges were too many to follow (are ranges left open?)",
+    "stacks_dropped": "{} launches or samples have no stack, as there were too many different ones",
+    "stacks_torn": "{} samples of stacks changed while they were read, so their time has no line",
     "samples_missed": "{} ticks were missed (lower hz, or leave a CPU core free)",
     "samples_overwritten": "{} samples were overwritten unread (raise max_bytes, or read sooner)",
     "sample_errors": "{} NVML queries failed, and their values are NaN",

@@ -12,7 +12,7 @@ from pynvmlx._analysis.grouping import NEVER, groups
 from pynvmlx._tables import Table, Tables
 
 #: The tables whose rows each belong to a process.
-OF_A_PROCESS = ("kernels", "memcpys", "memsets", "unfinished", "api", "ranges", "allocations")
+OF_A_PROCESS = (*_tables.WORK, "unfinished", "api", "ranges", "allocations", "stack_samples")
 
 #: From one time up to another.
 Stretch = tuple[int, int]
@@ -20,11 +20,11 @@ ALWAYS = -NEVER, NEVER
 
 
 class Pieces(Protocol):
-    """In every piece `process`, `device` and `name_id` index the outline's tables."""
+    """In every piece `process`, `device`, `name_id` and `stack_id` index the outline's tables."""
 
     @property
     def outline(self) -> Tables:
-        """The span, `processes`, `devices`, names, losses, job and notes, with no other rows.
+        """The span, the tables that others index, names, losses, job and notes; no other rows.
 
         Reading a piece may find damage, so the losses and notes are final only after the last.
         """

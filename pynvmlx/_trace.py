@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
-from pynvmlx import _arguments, _pieces, _tables
+from pynvmlx import _arguments, _layouts, _pieces, _tables
 from pynvmlx._analysis import busy, summaries
 from pynvmlx._errors import Error
 from pynvmlx._formats import exporting
@@ -74,6 +74,21 @@ class Trace:
     def samples(self) -> Table:
         """The rows of a `Sampler`, with `hz` or `metrics`."""
         return self._data.rows["samples"]
+
+    @property
+    def stack_samples(self) -> Table:
+        """Where each Python thread was, by the wall clock, with `stacks=True`."""
+        return self._data.rows["stack_samples"]
+
+    @property
+    def stacks(self) -> Table:
+        """What the `stack_id` columns index: a tree, in which `parent` is the caller's row."""
+        return self._data.rows["stacks"]
+
+    @property
+    def frames(self) -> Table:
+        """What `stacks["frame"]` indexes: functions, files and lines."""
+        return self._data.rows["frames"]
 
     @property
     def processes(self) -> Table:
@@ -150,7 +165,7 @@ class Trace:
         counts = [
             f"{len(rows):,} {name}"
             for name, rows in self._filled.rows.items()
-            if name == "kernels" or (len(rows) and name not in ("processes", "devices"))
+            if name == "kernels" or (len(rows) and name not in _layouts.DESCRIPTIVE)
         ]
         if lost := sum(self.losses.values()):
             counts.append(f"{lost:,} losses")

@@ -158,7 +158,8 @@ class Recording:
         def read(kind: str, like: str, window: Window = own) -> Table:
             return self._rows.read(sources, kind, _tables.DTYPES[like], window)
 
-        rows = {name: sort(read(name, name), "start_ns") for name in (*_tables.WORK, "api")}
+        timed = (*_tables.WORK, "api", "stack_samples")
+        rows = {name: sort(read(name, name), "start_ns") for name in timed}
         rows["allocations"] = sort(read("allocations", "allocations"), "time_ns")
         kinds = ("unfinished", "waiting") if stretch[0] == -FOREVER else ()
         unfinished = [read(kind, "kernels", self._window) for kind in kinds]
