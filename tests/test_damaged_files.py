@@ -42,12 +42,15 @@ def opening(tmp_path):
 
 
 def check_indexes(t):
+    assert ((t.stacks["parent"] >= -1) & (t.stacks["parent"] < np.arange(len(t.stacks)))).all()
+    assert ((t.stacks["frame"] >= 0) & (t.stacks["frame"] < len(t.frames))).all()
     for name in _TABLES:
         rows = getattr(t, name)
         for column, least, size in (
             ("name_id", 0, len(t.names)),
             ("process", 0, len(t.processes)),
             ("device", -1, len(t.devices)),
+            ("stack_id", -1, len(t.stacks)),
         ):
             if column in rows.dtype.names:
                 assert ((least <= rows[column]) & (rows[column] < size)).all()
@@ -135,7 +138,8 @@ def test_nonsense_under_valid_checksums_is_read_or_refused(seed, saved, opening)
     chance, outcomes = random.Random(seed), set()
     data = [saved, max((path.read_bytes() for path in JOB.iterdir()), key=len)][seed % 2]
     for _ in range(25):
-        kind = chance.choice(["facts", "facts", "names", "kernels", "ranges", "samples"])
+        kinds = ["facts", "facts", "names", "kernels", "ranges", "samples"]
+        kind = chance.choice(kinds + ["frames", "stacks"] * 2 * (data is saved))
         victim = chance.choice([chunk for chunk in chunks_of(data) if chunk.kind == kind])
 
         def change(chunk, body, victim=victim):

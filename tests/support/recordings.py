@@ -6,10 +6,36 @@ import random
 import numpy as np
 
 from pynvmlx import Trace, _pieces, _tables
-from pynvmlx._formats.pnx import chunks
+from pynvmlx._formats.pnx import chunks, columns
+from pynvmlx._frames import Frame
 from support import made_up
 
 _AWKWARD_NAMES = ["", 'a "b"\\\n\0', "é€🚀", "\udcff", "</script>", "=1+1", "x" * 70_000]
+
+
+def random_stacks(chance, frame_count=12, stack_count=40):
+    """The two tables, with no row twice."""
+    frames = [Frame("(inferred)", kind="inferred")]
+    for line in range(1, frame_count):
+        function, file, source = (chance.choice(_AWKWARD_NAMES[1:-1]) for _ in range(3))
+        frame = Frame(function, file, line, 1, is_user=bool(line % 2), source=source)
+        native = Frame(function, kind="native", module="/no/a.out", build_id="", address=line)
+        frames.append(frame if line % 4 else native)
+    stacks = {}
+    while len(stacks) < stack_count:
+        stacks[chance.randrange(-1, len(stacks)), chance.randrange(frame_count)] = None
+    return {
+        "frames": np.array(frames, _tables.DTYPES["frames"]),
+        "stacks": np.array(list(stacks), _tables.DTYPES["stacks"]),
+    }
+
+
+def spelled_stacks(trace):
+    """The frames of each stack, outermost first, and last an empty one for the id -1."""
+    frames, paths = [Frame(*row) for row in trace.frames.tolist()], []
+    for parent, frame in trace.stacks.tolist():
+        paths.append((*(paths[parent] if parent >= 0 else ()), frames[frame]))
+    return [*paths, ()]
 
 
 def random_trace(seed):
@@ -31,6 +57,11 @@ def random_trace(seed):
             if column not in fixed and not column.endswith(("_ns", "device")):
                 limit = 2 ** chance.randrange(8 * rows[name].dtype[column].itemsize)
                 rows[name][column] = numbers.integers(-limit, limit, len(rows[name]))
+    rows |= random_stacks(chance)
+    waits = [made_up.span(10 * n, 10, thread=5) for n in range(20)]
+    rows["stack_samples"] = made_up.table("stack_samples", waits)
+    for name in *_tables.WORK, "unfinished", "stack_samples":
+        rows[name]["stack_id"] = numbers.integers(-1, len(rows["stacks"]), len(rows[name]))
     values = [np.nan, np.inf, -0.0, 1e-300, 0.1, 2.0**60]
     rows["samples"] = made_up.samples(np.arange(9) * 1e-7, power_draw=numbers.choice(values, 9))
     rows["samples"]["device"] = numbers.integers(0, 6, 9)
@@ -44,11 +75,29 @@ def random_trace(seed):
 def contents(trace):
     """Something to compare, in which rows that start together may come in any order."""
     data = trace._data
-    found = {name: data.rows[name].tolist() for name in ("processes", "devices")}
+    found = {
+        name: data.rows[name].tolist() for name in ("processes", "devices", "frames", "stacks")
+    }
     for name in *_pieces.OF_A_PROCESS, "samples":
         found[name] = data.rows[name].dtype, sorted(row.tobytes() for row in data.rows[name])
     found |= {"names": list(data.names), "other_ranges": data.other_ranges.tolist()}
     return found | {name: getattr(data, name) for name in ("start_ns", "end_ns", "job")}
+
+
+def stack_file(frames, parents, own_frames, launches=None, source=1, **facts):
+    """A process's file as the core writes it, with a kernel from each stack unless told which."""
+    launches = range(len(parents)) if launches is None else launches
+    kernels = [made_up.kernel(n, stack_id=stack) for n, stack in enumerate(launches)]
+    rows, span = made_up.table("kernels", kernels), (made_up.EPOCH, made_up.EPOCH + 1000)
+    objects = {
+        "facts": {"start_ns": span[0], "end_ns": span[1], **facts},
+        "names": {"names": ["kernel"]},
+        "frames": {"first": 0, "frames": frames},
+        "stacks": {"first": 0, "parents": parents, "frames": own_frames},
+    }
+    parts = [chunks.pack_object(kind, source, value) for kind, value in objects.items()]
+    parts.append(chunks.pack("kernels", source, columns.encode(rows), len(rows), span))
+    return b"".join([chunks.FILE_HEADER, *parts, chunks.pack_end(source)])
 
 
 def chunks_of(data):

@@ -20,7 +20,7 @@ def field(owner: Mapping[str, Any], key: str, kind: type, default: Any, *, bits:
 def each(owner: Mapping[str, Any], key: str, kind: type) -> list[Any]:
     """A list of values of one type, which is empty if the key is missing."""
     values: list[Any] = field(owner, key, list, [])
-    if any(type(value) is not kind for value in values):
+    if not set(map(type, values)) <= {kind}:
         raise FormatError(f"{key!r} lists a value that the format does not allow")
     return values
 

@@ -12,9 +12,12 @@ from pynvmlx._formats.pnx import outline
 from pynvmlx._formats.pnx.chunks import FOREVER
 from pynvmlx._formats.pnx.rows import RowReader, Window, sort
 from pynvmlx._formats.pnx.sources import Index, Source
+from pynvmlx._stack_tree import NamedStacks
+from pynvmlx._symbols import Symbols
 from pynvmlx._tables import Table, Tables
 
 _LOST_NAME = "(name lost)"
+_GAPS = "Some stacks or frames are missing from the recording, so some time has no line."
 _ROWS_IN_A_STRETCH = 2**19
 
 
@@ -75,13 +78,18 @@ class Recording:
         names, lost_name = dict(index.names), -1
         if index.damage or any(file.facts.losses["damaged"] for file in files):
             lost_name = names.setdefault(_LOST_NAME, len(names))
-        self._rows = RowReader(index, devices_of, lost_name)
+        self.symbols = Symbols(
+            keeps_source=all(s.facts.keeps_source for s in index.sources.values())
+        )
+        stacks = NamedStacks(self.symbols)
+        stacks.add(list(index.stacks.tree.frames), index.stacks.tree.stacks)
+        self._rows = RowReader(index, devices_of, lost_name, stacks.numbering())
         self._outline = Tables(first, last, names=_tables.name_array(list(names)))
-        self._outline.rows.update(processes=processes, devices=devices)
+        self._outline.rows.update(stacks.tree.tables(), processes=processes, devices=devices)
         self._outline.job = outline.job(launchers)
         self._outline.losses = outline.losses(files + self._processes)
         self._notes = [note for source in files + self._processes for note in source.facts.notes]
-        self._notes += outline.missing_ranks(everyone)
+        self._notes += outline.missing_ranks(everyone) + self.symbols.notes
 
         # The rank that sampled a GPU need not be among those chosen.
         hosts = {process.facts.host for process in self._processes}
@@ -101,8 +109,11 @@ class Recording:
     def outline(self) -> Tables:
         losses = dict(self._outline.losses)
         losses["damaged"] += self.index.damaged
-        notes = outline.fewest(self._notes + self.index.notes)
-        return dataclasses.replace(self._outline, losses=losses, notes=notes)
+        notes = self._notes + self.index.notes
+        if self.index.stacks.has_gaps:
+            losses["damaged"] = losses["damaged"] or 1  # Else it follows from what is counted.
+            notes.append(_GAPS)
+        return dataclasses.replace(self._outline, losses=losses, notes=outline.fewest(notes))
 
     def cuts(self, processes: Sequence[int]) -> list[int]:
         self._rows.forget()

@@ -1,4 +1,4 @@
-"""Decode a recording's chunks into tables that index the whole job's names and GPUs."""
+"""Decode a recording's chunks into tables that index the whole job's names, stacks and GPUs."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -56,7 +56,16 @@ def sort(rows: Table, *keys: str) -> Table:
 
 
 class RowReader:
-    def __init__(self, index: Index, devices_of: Mapping[str, list[int]], lost_name: int) -> None:
+    """`stack_ids` are the job's numbers for the index's stacks, and then -1."""
+
+    def __init__(
+        self,
+        index: Index,
+        devices_of: Mapping[str, list[int]],
+        lost_name: int,
+        stack_ids: Numbering,
+    ) -> None:
+        self._stack_ids = stack_ids
         self._index, self._devices_of, self._lost_name = index, devices_of, lost_name
         self._by_id = {source.id: source for source in index.sources.values()}
         self._extents: dict[tuple[Source, str], Table] = {}
@@ -123,13 +132,23 @@ class RowReader:
             numberings["device"] = np.array(gpus, np.int32)
         names = np.append(np.asarray(owner.name_ids, np.int32), np.int32(-1))
         numberings["name_id"] = np.where(names < 0, np.int32(self._lost_name), names)
+        if "stack_id" in (dtype.names or ()):
+            numberings["stack_id"] = self._stack_ids[np.append(owner.stack_ids, np.int32(-1))]
         return {name: numberings[name] for name in dtype.names or () if name in numberings}
 
-    @staticmethod
-    def _place_in_job(rows: Table, process: int, numberings: dict[str, Numbering]) -> None:
+    def _place_in_job(self, rows: Table, process: int, numberings: dict[str, Numbering]) -> None:
         if process >= 0:
             rows["process"] = process
         for column, numbers in numberings.items():
-            _renumber(rows[column], numbers)
+            if column == "stack_id":
+                self._renumber_stacks(rows[column], numbers)
+            else:
+                _renumber(rows[column], numbers)
         if "name_id" in numberings and rows["name_id"].min(initial=0) < 0:
             raise FormatError("a row has a name that is not listed")
+
+    def _renumber_stacks(self, column: NDArray[Any], numbers: Numbering) -> None:
+        if with_stack := np.count_nonzero(column != -1):
+            _renumber(column, numbers)
+            if np.count_nonzero(column != -1) < with_stack:
+                self._index.stacks.has_gaps = True

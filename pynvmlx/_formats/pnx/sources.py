@@ -12,9 +12,11 @@ from pynvmlx._errors import FormatError
 from pynvmlx._formats.pnx import chunks
 from pynvmlx._formats.pnx.chunks import Chunk
 from pynvmlx._formats.pnx.fields import each, field, mapping
+from pynvmlx._formats.pnx.stacks import StackReader
 
 #: Of these kinds only a source's last chunk counts, and only if the source has no end.
 SNAPSHOTS = ("open_ranges", "waiting")
+_READ_AT_ONCE = ("facts", "names", "frames", "stacks")
 
 
 @contextlib.contextmanager
@@ -53,6 +55,7 @@ class Facts:
         )
         self.status: int | None = field(said, "status", int, None, bits=32)
         self.is_partial: bool = field(said, "partial", bool, False)
+        self.keeps_source = bool(field(said, "keeps_source", int, 1))
         self.borrows_from: str | None = field(said, "borrows_from", str, None)
         self.notes: list[str] = each(said, "notes", str)
         counts = mapping(said, "losses", int)
@@ -77,8 +80,8 @@ class Source:
         self.path = path
         self.id = f"{number:016x}"
         self.has_ended = False
-        #: The job's number for each of its names, and -1 for one that was lost.
-        self.name_ids = array("i")
+        #: The index's number for each of its own, and -1 for one that was lost.
+        self.name_ids, self.frame_ids, self.stack_ids = array("i"), array("i"), array("i")
         self.offsets: dict[str, array[int]] = defaultdict(lambda: array("q"))
         self.snapshots: dict[str, Chunk] = {}
         self.last_work_ns = -1
@@ -90,9 +93,10 @@ class Index:
     def __init__(self, paths: Iterable[Path]) -> None:
         self.sources: dict[int, Source] = {}
         self.names: dict[str, int] = {}
+        self.stacks = StackReader()
         self.damage: dict[Path, set[int]] = defaultdict(set)
         self.files: list[Path] = []
-        self._room_for_lost_names = 2**20  # And one for each byte, which no real name beats.
+        self._room_for_lost = 2**20  # And one for each byte, which no real name or stack beats.
         for path in paths:
             if path.is_dir():
                 self._add_folder(path)
@@ -151,7 +155,7 @@ class Index:
     def _scan(self, path: Path, file: BinaryIO) -> None:
         said: dict[int, dict[str, Any]] = {}
         offset = 0
-        self._room_for_lost_names += path.stat().st_size
+        self._room_for_lost += path.stat().st_size
         for chunk in chunks.scan(file):
             if chunk is None:
                 self.damage[path].add(offset)
@@ -173,7 +177,7 @@ class Index:
             source.has_ended = True
         elif chunk.kind in SNAPSHOTS:
             source.snapshots[chunk.kind] = chunk
-        elif chunk.kind not in ("facts", "names"):
+        elif chunk.kind not in _READ_AT_ONCE:
             source.offsets[chunk.kind].append(chunk.offset)
             if chunk.kind in _tables.WORK and chunk.last_ns != chunks.FOREVER:
                 source.last_work_ns = max(source.last_work_ns, chunk.last_ns)
@@ -181,14 +185,29 @@ class Index:
             pass
         elif chunk.kind == "facts":
             said.update(chunks.from_json(body))
-        else:
+        elif chunk.kind == "names":
             self._take_names(source, chunks.from_json(body))
+        else:
+            self._take_stacks(source, chunk.kind, chunks.from_json(body))
+
+    def _skip_lost(self, kind: str, listed: dict[str, Any], ids: "array[int]", least: int) -> int:
+        """The number at which the chunk's list begins, which `ids` then reach."""
+        first: int = field(listed, "first", int, 0)
+        self._room_for_lost -= max(first - len(ids), 0)
+        if first < least or self._room_for_lost < 0:
+            raise FormatError(f"its {kind} claim to begin at number {first:,}")
+        ids.extend(array("i", [-1]) * (first - len(ids)))
+        return first
 
     def _take_names(self, source: Source, listed: dict[str, Any]) -> None:
-        first = field(listed, "first", int, 0)
-        self._room_for_lost_names -= max(first - len(source.name_ids), 0)
-        if first < 0 or self._room_for_lost_names < 0:
-            raise FormatError(f"its names claim to begin at number {first:,}")
-        source.name_ids.extend(array("i", [-1]) * (first - len(source.name_ids)))
+        first = self._skip_lost("names", listed, source.name_ids, 0)
         ids = [self.names.setdefault(name, len(self.names)) for name in each(listed, "names", str)]
         source.name_ids[first : first + len(ids)] = array("i", ids)
+
+    def _take_stacks(self, source: Source, kind: str, listed: dict[str, Any]) -> None:
+        ids = source.frame_ids if kind == "frames" else source.stack_ids
+        self._skip_lost(kind, listed, ids, len(ids))
+        if kind == "frames":
+            self.stacks.take_frames(listed, ids)
+        else:
+            self.stacks.take_stacks(listed, source.frame_ids, ids)

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from typing import Any, BinaryIO
 
 from pynvmlx import _pieces
-from pynvmlx._formats.pnx import chunks, columns
+from pynvmlx._formats.pnx import chunks, columns, frames
 from pynvmlx._formats.pnx.sources import Index, opened
+from pynvmlx._frames import Frame
 from pynvmlx._tables import Names, Table
 
 _ROWS_A_CHUNK = 2**14
@@ -28,6 +29,13 @@ def _name_chunks(source: int, names: Names) -> Iterator[bytes]:
             listed = {"first": first, "names": names[first:end].tolist()}
             yield chunks.pack_object("names", source, listed)
             first, size = end, 0
+
+
+def _stack_chunks(source: int, stacks: Table) -> Iterator[bytes]:
+    for first in range(0, len(stacks), _ROWS_A_CHUNK):
+        rows = stacks[first : first + _ROWS_A_CHUNK]
+        listed = {"parents": rows["parent"].tolist(), "frames": rows["frame"].tolist()}
+        yield chunks.pack_object("stacks", source, {"first": first, **listed})
 
 
 def _as_objects(table: Table) -> list[dict[str, Any]]:
@@ -54,6 +62,9 @@ def write(pieces: _pieces.Pieces, file: BinaryIO) -> None:
     facts["devices"] = _as_objects(outline.rows["devices"])
     file.write(chunks.FILE_HEADER + chunks.pack_object("facts", owner, facts))
     file.writelines(_name_chunks(owner, outline.names))
+    own_frames = [Frame(*row) for row in outline.rows["frames"].tolist()]
+    file.writelines(frames.frame_chunks(owner, own_frames))
+    file.writelines(_stack_chunks(owner, outline.rows["stacks"]))
     if job := outline.job:
         launcher = chunks.new_source()
         told = {"role": "launcher", "command": job.command, "status": job.status}

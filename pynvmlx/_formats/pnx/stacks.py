@@ -1,0 +1,55 @@
+"""Gather the frames and stacks of all sources into one tree, with addresses not yet named."""
+
+from array import array
+from collections.abc import Mapping
+from typing import Any
+
+from pynvmlx import _frames
+from pynvmlx._errors import FormatError
+from pynvmlx._formats.pnx import frames
+from pynvmlx._formats.pnx.fields import each
+from pynvmlx._stack_tree import StackTree
+
+
+class StackReader:
+    """It appends to a source's own lists of the tree's ids, in which -1 is one that was lost."""
+
+    def __init__(self) -> None:
+        self.tree = StackTree()
+        #: Whether anything refers to a frame or stack that is not listed.
+        self.has_gaps = False
+        # Ranks repeat each other's frames, and looking one up is much quicker than checking it.
+        self._checked: dict[tuple[Any, ...], int] = {}
+
+    def take_frames(self, listed: Mapping[str, Any], frame_ids: "array[int]") -> None:
+        for said in each(listed, "frames", dict):
+            key = *said, *said.values()
+            try:
+                found = self._checked.get(key)
+            except TypeError:  # It has a list or an object, perhaps under a later release's key.
+                found = self.tree.frame_id(frames.checked(said))
+            if found is None:
+                found = self._checked[key] = self.tree.frame_id(frames.checked(said))
+            frame_ids.append(found)
+
+    def take_stacks(
+        self, listed: Mapping[str, Any], frame_ids: "array[int]", stack_ids: "array[int]"
+    ) -> None:
+        parents, own_frames = each(listed, "parents", int), each(listed, "frames", int)
+        if len(parents) != len(own_frames) or min(own_frames, default=0) < 0:
+            raise FormatError("its stacks do not have one frame each")
+        frame_count, stack_id = len(frame_ids), self.tree.stack_id
+        for own_parent, own_frame in zip(parents, own_frames, strict=True):
+            if own_parent == -1:
+                parent = -1
+            elif not 0 <= own_parent < len(stack_ids):
+                raise FormatError("a stack's parent does not come before it")
+            elif (parent := stack_ids[own_parent]) < 0:
+                parent = stack_id(-1, self._lost_frame())
+            if own_frame >= frame_count or (frame := frame_ids[own_frame]) < 0:
+                frame = self._lost_frame()
+            stack_ids.append(stack_id(parent, frame))
+
+    def _lost_frame(self) -> int:
+        self.has_gaps = True
+        return self.tree.frame_id(_frames.LOST)

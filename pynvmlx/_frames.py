@@ -1,0 +1,55 @@
+"""One frame of a call stack: a row of the `frames` table. This needs no NumPy."""
+
+import os
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+#: A module's path and build id, and an address in it.
+Place = tuple[str, str, int]
+
+
+class Frame(NamedTuple):
+    function: str = ""
+    file: str = ""
+    line: int = -1
+    first_line: int = -1
+    kind: str = "python"
+    is_user: bool = False
+    source: str | None = None
+    module: str | None = None
+    build_id: str | None = None
+    address: int = -1
+
+    @property
+    def place(self) -> Place:
+        return self.module or "", self.build_id or "", self.address
+
+    @property
+    def needs_symbols(self) -> bool:
+        return self.kind == "native" and not self.function
+
+
+#: It stands for the frames that a damaged recording lacks.
+LOST = Frame("(frames lost)", kind="cut")
+
+_PSEUDO_FUNCTIONS = {"inferred": "(inferred)", "cut": "(frames left out)"}
+
+
+def from_object(said: Mapping[str, Any]) -> Frame:
+    """Any key may be missing or None."""
+    frame = Frame(**{key: said[key] for key in Frame._fields if said.get(key) is not None})
+    function = frame.function or _PSEUDO_FUNCTIONS.get(frame.kind, "")
+    return frame._replace(function=function, is_user=bool(frame.is_user))
+
+
+def to_object(frame: Frame) -> dict[str, Any]:
+    said = frame._replace(is_user=bool(frame.is_user))._asdict()
+    said = {key: value for key, value in said.items() if value != Frame._field_defaults[key]}
+    return said | {"kind": frame.kind} | ({"is_user": 1} if frame.is_user else {})
+
+
+def at(place: Place) -> Frame:
+    """The native frame of which nothing more is known."""
+    module, build_id, address = place
+    name = f"{os.path.basename(module) or '(unknown module)'}+{address:#x}"
+    return Frame(name, kind="native", module=module, build_id=build_id, address=address)
