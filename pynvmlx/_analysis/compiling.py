@@ -1,0 +1,36 @@
+"""Tell, by a library's frame, that all below it is tracing, compiling or autotuning."""
+
+_ANY = None
+
+# Most of these files also hold wrappers that every later call goes through, such as the `run` of
+# an autotuner, so a whole file counts only where it has none.
+_FUNCTIONS = {
+    "jax/_src/compiler.py": _ANY,
+    "jax/_src/pjit.py": "_trace_for_jit _create_pjit_jaxpr _resolve_and_lower _pjit_lower",
+    "jax/_src/stages.py": "lower compile",
+    "jax/_src/interpreters/mlir.py": "lower_jaxpr_to_module",
+    # Not trace_to_jaxpr_nounits: under it a gradient that is not jitted does its real work.
+    "jax/_src/interpreters/partial_eval.py": "trace_to_jaxpr trace_to_jaxpr_dynamic",
+    "jax/_src/interpreters/pxla.py": "lower_sharding_computation compile from_hlo",
+    "torch/_dynamo/convert_frame.py": _ANY,
+    "torch/_dynamo/backends/common.py": "_wrapped_bw_compiler",
+    "torch/_inductor/compile_fx.py": "compile_fx compile_fx_inner compile_fx_backward",
+    "torch/_inductor/runtime/triton_heuristics.py": (
+        "precompile autotune_to_one_config benchmark_all_configs coordinate_descent_tuning"
+    ),
+    "triton/compiler/compiler.py": "compile",
+    "triton/runtime/autotuner.py": "_bench check_disk_cache",
+    "triton/runtime/build.py": "_build compile_module_from_src",
+    "triton/runtime/jit.py": "_do_compile",
+    "cupy/cuda/compiler.py": _ANY,
+    "cupyx/jit/_compile.py": "transpile",
+}
+_ENDINGS = tuple(f"/{file}" for file in _FUNCTIONS)
+
+
+def is_compiler(function: str, file: str) -> bool:
+    path = f"/{file}"
+    if function == "<module>" or not path.endswith(_ENDINGS):
+        return False
+    names = next(names for ending, names in _FUNCTIONS.items() if path.endswith(f"/{ending}"))
+    return names is _ANY or function.rpartition(".")[2] in names.split()
