@@ -43,6 +43,8 @@ def _add_record(command: argparse.ArgumentParser) -> None:
     add("--api", action="store_true", help="also record CUDA runtime and driver calls")
     add("--allocations", action="store_true", help="also record allocations and frees")
     add("--graphs", choices=("nodes", "whole"), default="nodes", help="a row a node, or a replay")
+    add("--no-stacks", action="store_true", help="do not record Python stacks or their wall time")
+    add("--native-stacks", action="store_true", help="also record C, C++ and Fortran stacks")
     add("--hz", type=float, default=10, help="samples a second, or 0 for none (default: 10)")
     add("--metrics", metavar="NAMES", help="what to sample, separated by commas")
     add("--timeout", type=float, default=10, metavar="SECONDS", help="to wait for work at the end")
@@ -50,6 +52,7 @@ def _add_record(command: argparse.ArgumentParser) -> None:
     add("--detach", action="store_true", help="after --duration, finalize CUPTI if the job is idle")
     add("--no-nvtx", action="store_true", help="do not record other libraries' NVTX ranges")
     add("--no-command-line", action="store_true", help="keep command lines out of the recording")
+    add("--no-source", action="store_true", help="keep the text of your lines out of the recording")
     add("-q", "--quiet", action="store_true", help="print no summary at the end")
     add("words", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
 
