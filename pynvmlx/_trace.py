@@ -8,11 +8,13 @@ from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
-from pynvmlx import _arguments, _layouts, _pieces, _tables
-from pynvmlx._analysis import busy, summaries
+from pynvmlx import _arguments, _layouts, _losses, _pieces, _tables
+from pynvmlx._analysis import busy, code, summaries
+from pynvmlx._analysis.call_tree import call_tree
 from pynvmlx._errors import Error
 from pynvmlx._formats import exporting
 from pynvmlx._formats.pnx import writer
+from pynvmlx._report import notebook, prose
 from pynvmlx._tables import Names, Table
 
 if TYPE_CHECKING:
@@ -110,9 +112,23 @@ class Trace:
         """The count of each kind of loss; all are 0 if the trace is whole."""
         return self._data.losses
 
-    def summary(self, by: Literal["kernel", "range", "api", "process"] = "kernel") -> Table:
-        """A row for each name or process, longest first: `name`, `count`, `total_ns` and more."""
-        return summaries.BY[_arguments.one_of("summary", by, summaries.BY)](self._data)
+    def summary(
+        self,
+        by: Literal["kernel", "range", "api", "process", "function", "line", "file"] = "kernel",
+        *,
+        libraries: bool = False,
+    ) -> Table:
+        """A row for each name or process, longest first: `name`, `count`, `total_ns` and more.
+
+        By function, line or file it needs `stacks=True`. Time in libraries then counts toward the
+        innermost line of your own code, unless `libraries` asks for their frames.
+        """
+        if _arguments.one_of("summary", by, [*summaries.BY, *code.BY]) in summaries.BY:
+            return summaries.BY[by](self._data)
+        rows = code.summary(call_tree(_pieces.InMemory(self._data), libraries=libraries), by)
+        if len(self.stacks) == 0 and rows["count"].any():
+            _losses.warn_at_caller(prose.NO_STACKS, UserWarning)
+        return rows
 
     def busy(self, hz: float = 1000) -> Table:
         """For each interval and each GPU that was used, the percent of it in which kernels ran.
@@ -170,3 +186,6 @@ class Trace:
         if lost := sum(self.losses.values()):
             counts.append(f"{lost:,} losses")
         return f"<Trace: {', '.join(counts)}>"
+
+    def _repr_html_(self) -> str:
+        return notebook.as_html(repr(self).strip("<>"), self._filled)

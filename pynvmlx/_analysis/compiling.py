@@ -20,7 +20,7 @@ _FUNCTIONS = {
     ),
     "triton/compiler/compiler.py": "compile",
     "triton/runtime/autotuner.py": "_bench check_disk_cache",
-    "triton/runtime/build.py": "_build compile_module_from_src",
+    "triton/runtime/build.py": _ANY,
     "triton/runtime/jit.py": "_do_compile",
     "cupy/cuda/compiler.py": _ANY,
     "cupyx/jit/_compile.py": "transpile",

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from pynvmlx._analysis import code
+from pynvmlx._analysis.call_tree import CallTree, TreeBuilder, call_tree, rank_by_rank
 from pynvmlx._analysis.durations import Durations
 from pynvmlx._analysis.gpus import GpuTotals
 from pynvmlx._analysis.grouping import NEVER, Integers, longest_first
@@ -26,6 +28,8 @@ TABLE_BY = {
     "process": "processes",
     "device": "devices",
 }
+#: Those that come from stacks. The tree has a flag of its own.
+CODE_TABLE_BY = {"function": "functions", "line": "lines", "file": "files", "tree": "tree"}
 TABLES = (*TABLE_BY.values(), "samples", "unfinished")
 
 _COPY_NAMES = name_array(["unknown", *LABELS["direction"], "memset"])
@@ -44,6 +48,12 @@ class JobSummary:
     tables: dict[str, Table]
     losses: dict[str, int]
     notes: list[str]
+    has_stacks: bool
+    #: Whether library frames are shown unasked, because no launch has a frame of the user's.
+    shows_libraries_instead: bool
+    has_ranks: bool
+    #: How many ranks, or else processes, the tree's least, mean and most are of.
+    compared: int
 
     def energy_j(self) -> float:
         """Of the GPUs that had work: the others were sampled only because they were visible."""
@@ -166,13 +176,28 @@ def _turns(pieces: Pieces) -> Iterator[tuple[int, Stretch, int]]:
                 yield process, (first, end), min(max(next_ns, first), end)
 
 
-def summarise(pieces: Pieces, by: str | None = None) -> JobSummary:
-    """With every table, or with just that of `by`."""
-    wanted = TABLES if by is None else (TABLE_BY[by],)
+def _code_table(tree: CallTree, by: str | None) -> dict[str, Table]:
+    by = by or "function"
+    return {CODE_TABLE_BY[by]: code.nodes(tree) if by == "tree" else code.summary(tree, by)}
+
+
+def summarise(pieces: Pieces, by: str | None = None, *, libraries: bool = False) -> JobSummary:
+    """With the usual tables, led by the functions if there are stacks, or just that of `by`."""
+    wanted = TABLES if by is None else ((TABLE_BY | CODE_TABLE_BY)[by],)
     processes, devices = (pieces.outline.rows[name] for name in ("processes", "devices"))
     totals = _Totals(pieces.outline, wanted)
-    for process, stretch, next_ns in _turns(pieces):
-        totals.add(process, pieces.of_process(process, stretch), next_ns)
+    has_stacks = len(pieces.outline.rows["stacks"]) > 0
+    builder, tree, turns = None, None, _turns(pieces)
+    if by in CODE_TABLE_BY or (by is None and has_stacks):
+        builder = TreeBuilder(pieces.outline, libraries=libraries)
+        if by == "tree":
+            turns = ((*turn, NEVER) for turn in rank_by_rank(pieces, builder))
+    for process, stretch, next_ns in turns:
+        piece = pieces.of_process(process, stretch)
+        totals.add(process, piece, next_ns)
+        if builder:
+            builder.add(process, piece)
+        del piece  # Or two would be held while the next is read.
     for device in range(len(devices)) if "devices" in wanted else ():
         totals.gpus.add_samples(device, pieces.samples_of(device))
     # Reading finds damage. Every piece has now been read once, and reading again adds no news.
@@ -180,6 +205,10 @@ def summarise(pieces: Pieces, by: str | None = None) -> JobSummary:
     while not totals.settle():
         for process, stretch, _ in _turns(pieces):
             totals.add_durations(pieces.of_process(process, stretch))
+    tables = {name: rows for name, rows in totals.tables() if name in wanted}
+    if builder:
+        tree = call_tree(pieces, libraries=True) if builder.hides_all_work else builder.tree()
+        tables = _code_table(tree, by) | tables
     return JobSummary(
         job=pieces.outline.job,
         processes=len(processes),
@@ -187,7 +216,11 @@ def summarise(pieces: Pieces, by: str | None = None) -> JobSummary:
         gpus=len(devices),
         gpus_used=int(np.count_nonzero(totals.gpus.launches)),
         launches=totals.launches,
-        tables={name: rows for name, rows in totals.tables() if name in wanted},
+        tables=tables,
         losses=losses,
         notes=notes,
+        has_stacks=has_stacks,
+        shows_libraries_instead=bool(tree and tree.libraries and not libraries),
+        has_ranks=bool((processes["rank"] >= 0).any()),
+        compared=tree.ranks if tree else 0,
     )

@@ -59,8 +59,13 @@ def _add_record(command: argparse.ArgumentParser) -> None:
 
 def _add_report(command: argparse.ArgumentParser) -> None:
     _add_selection(command)
-    tables = "kernel", "copy", "api", "range", "process", "device"
-    command.add_argument("--by", choices=tables, help="only this table, with all its rows")
+    tables = "kernel", "copy", "api", "range", "process", "device", "function", "line", "file"
+    which = command.add_mutually_exclusive_group()
+    which.add_argument("--by", choices=tables, help="only this table, with all its rows")
+    which.add_argument("--tree", action="store_true", help="only the calling-context tree")
+    command.add_argument(
+        "--libraries", action="store_true", help="show library frames, not only your own code"
+    )
     command.add_argument("--top", type=_count, metavar="N", help="at most this many rows a table")
     form = command.add_mutually_exclusive_group()
     form.add_argument("--json", action="store_true", help="print the report as JSON")

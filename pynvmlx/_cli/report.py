@@ -5,7 +5,7 @@ import sys
 
 from rich.console import Console
 
-from pynvmlx._analysis.job import summarise
+from pynvmlx._analysis.job import CODE_TABLE_BY, summarise
 from pynvmlx._cli import reading
 from pynvmlx._report import documents, prose
 from pynvmlx._report.spelling import printable
@@ -13,15 +13,18 @@ from pynvmlx._report.terminal import print_summary
 
 
 def run(arguments: argparse.Namespace) -> int:
-    by = arguments.by or ("kernel" if arguments.csv else None)
+    by = "tree" if arguments.tree else arguments.by or ("kernel" if arguments.csv else None)
     with reading.progress() as follow:
-        summary = summarise(follow(reading.open_recording(arguments)), by)
+        pieces = follow(reading.open_recording(arguments))
+        summary = summarise(pieces, by, libraries=arguments.libraries)
+    if by in CODE_TABLE_BY and not summary.has_stacks and summary.launches:
+        summary.notes.append(prose.NO_STACKS)
     console = Console()
     if arguments.json:
         documents.write_json(summary, console.file, arguments.top)
     elif arguments.csv:
-        (table,) = summary.tables.values()
-        documents.write_csv(table[: arguments.top], console.file)
+        ((name, table),) = summary.tables.items()
+        documents.write_csv(documents.limited(name, table, arguments.top), console.file)
         for remark in *prose.losses(summary), *summary.notes:
             print(f"pynvmlx: {printable(remark)}", file=sys.stderr)
     else:

@@ -6,7 +6,8 @@ import math
 from collections.abc import Iterator
 from typing import IO, Any
 
-from pynvmlx._analysis.job import JobSummary
+from pynvmlx._analysis import code
+from pynvmlx._analysis.job import CODE_TABLE_BY, JobSummary
 from pynvmlx._report.spelling import printable
 from pynvmlx._tables import Table
 
@@ -41,10 +42,16 @@ def _job(summary: JobSummary) -> dict[str, Any]:
     }
 
 
+def limited(name: str, table: Table, top: int | None) -> Table:
+    if name in CODE_TABLE_BY.values():
+        return code.heaviest(table, top)
+    return table if name == "samples" else table[:top]
+
+
 def write_json(summary: JobSummary, file: IO[str], top: int | None = None) -> None:
     document: dict[str, Any] = {"job": _job(summary)} if len(summary.tables) > 1 else {}
     for name, table in summary.tables.items():
-        rows = _rows(table if name == "samples" else table[:top])
+        rows = _rows(limited(name, table, top))
         document[name] = [dict(zip(table.dtype.names or (), row, strict=True)) for row in rows]
     document |= {"losses": summary.losses, "notes": summary.notes}
     file.write(json.dumps(document, indent=2, allow_nan=False) + "\n")

@@ -10,6 +10,11 @@ from pynvmlx._analysis.job import JobSummary
 from pynvmlx._report.spelling import counted, duration
 from pynvmlx._tables import Job
 
+NO_STACKS = (
+    "No stacks were recorded. `pynvmlx record` and trace(stacks=True) record those of Python, and "
+    "`pynvmlx record --native-stacks` those of C, C++ and Fortran."
+)
+
 _LONGEST_COMMAND = 300
 _CURES_UNDER_RECORD = {
     "unfinished": "if the job ended by itself, raise --timeout",

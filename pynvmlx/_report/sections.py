@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from pynvmlx._analysis.job import JobSummary
-from pynvmlx._report import names, spelling
+from pynvmlx._report import code, names, spelling
 from pynvmlx._report.layout import Section
 from pynvmlx._report.spelling import MISSING, counted, duration, number, percent
 from pynvmlx._tables import Table
@@ -225,6 +225,10 @@ def sections(summary: JobSummary, top: int | None) -> Iterator[Section]:
     """Of the tables that the summary has, those with rows."""
     is_alone = len(summary.tables) == 1
     makers: dict[str, Callable[[], Section]] = {
+        "functions": lambda: code.by_code(summary, "functions", top),
+        "lines": lambda: code.by_code(summary, "lines", top),
+        "files": lambda: code.by_code(summary, "files", top),
+        "tree": lambda: code.tree(summary, top),
         "kernels": lambda: _kernels(summary, top),
         "copies": lambda: _copies(summary, top),
         "api": lambda: _api(summary, top),

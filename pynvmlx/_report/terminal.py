@@ -46,7 +46,7 @@ def _blocks(
     tables = [list(page.table(section)) for section in sections(summary, top)]
     yield from tables
     if by and summary.launches and not tables:
-        yield page.paragraph(_NONE_OF[by])
+        yield page.paragraph(_NONE_OF.get(by, "No launch that finished was recorded."))
     losses = prose.losses(summary)
     yield _listed(page, "Losses:", losses) if losses else page.paragraph("Losses: none")
     if summary.notes:

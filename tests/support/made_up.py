@@ -61,6 +61,41 @@ def job(names=NAMES, **rows):
     return tables
 
 
+def frame(text):
+    """From `function:line`, in the user's app.py, or `file:function:line`. `/lib` is a library's.
+
+    A function begins at the multiple of ten below its line.
+    """
+    row = {"source": None, "module": None, "build_id": None, "is_user": False}
+    if kind := {"(inferred)": "inferred", "(frames left out)": "cut"}.get(text):
+        return row | {"function": text, "file": "", "kind": kind}
+    file, function, line = f"/home/app.py:{text}".split(":")[-3:]
+    row |= {"function": function, "file": file, "kind": "python"}
+    row |= {"line": int(line), "first_line": int(line) // 10 * 10}
+    return row if file.startswith("/lib") else row | {"is_user": True, "source": f"do({line})"}
+
+
+def stacked_job(names=NAMES, **rows):
+    """As `job`, but a row may have a `stack`: frames from the outermost, with ` > ` between."""
+    frames, stacks = {}, {}
+
+    def with_id(row):
+        row, stack_id = dict(row), -1
+        for text in filter(None, row.pop("stack").split(" > ")):
+            step = stack_id, frames.setdefault(text, len(frames))
+            stack_id = stacks.setdefault(step, len(stacks))
+        return row | {"stack_id": stack_id}
+
+    rows = {name: [with_id(r) if "stack" in r else r for r in own] for name, own in rows.items()}
+    rows["stacks"] = [{"parent": parent, "frame": frame_id} for parent, frame_id in stacks]
+    return job(names, frames=[frame(text) for text in frames], **rows)
+
+
+def sample(start, length, stack, process=0, **more):
+    """A stack sample, of the main thread unless told otherwise."""
+    return span(start, length, stack=stack, process=process, **{"thread": 100 + process} | more)
+
+
 def random_rows(seed):
     """Ranks that share GPUs and reuse each other's ids, on hosts whose clocks are hours apart."""
     chance = random.Random(seed)

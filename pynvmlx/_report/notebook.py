@@ -1,0 +1,45 @@
+"""A trace as a table in a notebook."""
+
+import html
+
+from pynvmlx._analysis.job import summarise
+from pynvmlx._pieces import InMemory
+from pynvmlx._report import names, prose
+from pynvmlx._report.layout import Section
+from pynvmlx._report.sections import sections
+from pynvmlx._report.spelling import printable
+from pynvmlx._tables import Tables
+
+_ROWS = 15
+_ROOM_FOR_NAMES = 100
+
+
+def _element(tag: str, text: str, attributes: str = "") -> str:
+    return f"<{tag}{attributes}>{html.escape(printable(text))}</{tag}>"
+
+
+def _row(tag: str, figures: list[str], name: str) -> str:
+    cells = [_element(tag, figure, ' style="white-space: nowrap"') for figure in figures]
+    name_cell = _element(tag, name, ' style="text-align: left"')
+    return f"<tr>{''.join(cells)}{name_cell}</tr>"
+
+
+def _table(section: Section) -> str:
+    short = names.shorten([row[-1] for row in section.rows], _ROOM_FOR_NAMES, section.forms_of)
+    head = _row("th", list(section.headers[:-1]), section.headers[-1])
+    body = [_row("td", list(row[:-1]), name) for row, name in zip(section.rows, short, strict=True)]
+    caption = _element("caption", section.title)
+    return f"<table>{caption}<thead>{head}</thead><tbody>{''.join(body)}</tbody></table>"
+
+
+def as_html(heading: str, tables: Tables | None) -> str:
+    parts = [_element("p", heading)]
+    if tables is not None:
+        summary = summarise(
+            InMemory(tables), "function" if len(tables.rows["stacks"]) else "kernel"
+        )
+        for section in sections(summary, _ROWS):
+            parts += [_table(section), *(_element("p", remark) for remark in section.remarks)]
+        parts += [_element("p", remark) for remark in (*prose.losses(summary), *summary.notes)]
+    # Without these classes MathJax would typeset what lies between two dollar signs in a name.
+    return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
