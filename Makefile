@@ -72,7 +72,7 @@ format: $(VENV)/.ready
 	@clang-format -i $(CPP_FILES)
 
 # ThreadSanitizer cannot cope with the address randomisation of recent kernels.
-sanitize: $(VENV)/.ready
+sanitize: compile
 	set -e; for tool in thread address,undefined; do \
 		folder=build/sanitize-$${tool%,*}; \
 		$(CONFIGURE) -B $$folder -DPYNVMLX_SANITIZER=$$tool; \
@@ -80,6 +80,8 @@ sanitize: $(VENV)/.ready
 		LD_LIBRARY_PATH=$(CURDIR)/$$folder/simulated TSAN_OPTIONS=halt_on_error=1 \
 			setarch -R $$folder/stress; \
 	done
+	PYNVMLX_SANITIZED_CORE=$$(ls -t $(CURDIR)/build/sanitize-address/csrc/libpynvmlx-*.so | head -1) \
+		setarch -R $(BIN)/python -m pytest -q tests/test_python_versions.py -k traceback
 
 # The GPU checks run on an installed wheel: WHEEL if it is given, or else one built from here.
 gpu-site: $(CHAINER_WHEEL)

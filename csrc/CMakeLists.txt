@@ -38,8 +38,8 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_L
 endif()
 
 file(GLOB core_sources CONFIGURE_DEPENDS
-     base/*.cpp discovery/*.cpp drivers/*.cpp recording/*.cpp sampling/*.cpp storage/*.cpp
-     tracing/*.cpp)
+     base/*.cpp discovery/*.cpp drivers/*.cpp recording/*.cpp sampling/*.cpp stacks/*.cpp
+     storage/*.cpp tracing/*.cpp)
 add_library(core SHARED ${core_sources} "${generated}/rows.h")
 target_link_libraries(core PUBLIC headers)
 target_compile_options(core PRIVATE -fno-semantic-interposition)
@@ -48,6 +48,16 @@ target_link_options(core PRIVATE -Wl,-z,nodelete -Wl,-Bsymbolic-functions)
 # With the version in its name, the loader never hands one release another's core.
 set_target_properties(core PROPERTIES OUTPUT_NAME "pynvmlx-${PYNVMLX_VERSION}")
 install(TARGETS core LIBRARY DESTINATION pynvmlx)
+
+# The core loads the one for the interpreter that it finds itself in.
+if(TARGET Python::Module)
+  add_library(cpython_layout MODULE stacks/cpython/layout.cpp)
+  target_include_directories(cpython_layout SYSTEM PRIVATE ${Python_INCLUDE_DIRS})
+  set_target_properties(
+    cpython_layout PROPERTIES CXX_VISIBILITY_PRESET hidden
+    OUTPUT_NAME "pynvmlx-cpython-${Python_VERSION_MAJOR}.${Python_VERSION_MINOR}")
+  install(TARGETS cpython_layout LIBRARY DESTINATION pynvmlx)
+endif()
 
 add_library(simulation_script OBJECT simulated/script.cpp)
 target_link_libraries(simulation_script PUBLIC headers)

@@ -1,16 +1,39 @@
 """Turn what the core hands over into tables."""
 
+import contextlib
+import linecache
+import os
+from typing import Any
+
 import numpy as np
 
 from pynvmlx import _tables
 from pynvmlx._native.tracing import Batch
+from pynvmlx._stack_tree import LiveStacks
+
+_LONGEST_LINE = 400
+
+
+def _add_source(frames: list[dict[str, Any]]) -> None:
+    """By way of linecache, which also has a notebook's cells."""
+    own = [frame for frame in frames if frame.get("is_user")]
+    files = {frame["file"] for frame in own}
+    readable = {file for file in files if file in linecache.cache or os.path.isfile(file)}
+    for file in readable:
+        linecache.checkcache(file)
+    for frame in own:
+        if frame["file"] in readable:
+            with contextlib.suppress(SyntaxError, UnicodeError):
+                text = linecache.getline(frame["file"], frame["line"]).strip()
+                frame["source"] = text[:_LONGEST_LINE] or None
 
 
 class BatchReader:
-    """Reads the successive batches of one trace. Each brings only the names that are new."""
+    """Reads the successive batches of one trace. Each brings only the new names and stacks."""
 
     def __init__(self) -> None:
         self._names = _tables.name_array([])
+        self._stacks = LiveStacks()
         self._told_until_ns: int | None = None
 
     def read(self, batch: Batch) -> _tables.Tables:
@@ -22,6 +45,10 @@ class BatchReader:
             else:
                 tables.rows[name] = _tables.from_memory(memory, _tables.DTYPES[name])
         tables.losses.update(batch.losses)
+        tables.notes += batch.notes
+        _add_source(batch.new_frames)
+        parents, frames = ([stack[part] for stack in batch.new_stacks] for part in (0, 1))
+        self._stacks.read(tables, batch.new_frames, parents, frames)
         # While work is in flight, the stretch only reaches as far as the work that has arrived.
         tables.start_ns = self._told_until_ns or batch.start_ns
         known = tables.start_ns if batch.has_work_in_flight else max(batch.end_ns, tables.start_ns)

@@ -4,7 +4,7 @@ import contextlib
 import os
 import sys
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from pynvmlx._errors import LossWarning
 
@@ -50,7 +50,11 @@ class LossReporter:
     def __init__(self) -> None:
         self._reported: set[str] = set()
 
-    def report(self, losses: Mapping[str, int]) -> None:
+    def report(self, losses: Mapping[str, int], notes: Iterable[str] = ()) -> None:
+        for note in notes:
+            if note not in self._reported:
+                self._reported.add(note)
+                warn_at_caller(note, LossWarning)
         for kind, count in losses.items():
             if count and kind not in self._reported:
                 self._reported.add(kind)

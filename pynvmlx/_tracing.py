@@ -54,6 +54,8 @@ class Tracer:
     Args:
         api: Also record CUDA runtime and driver calls.
         allocations: Also record allocations and frees.
+        stacks: Give each launch its Python stack, and sample where Python's threads spend time.
+        native_stacks: Give each launch its C, C++ or Fortran stack.
         graphs: `"nodes"` for a row for each kernel of a CUDA graph, `"whole"` for one a replay.
         hz: Sample every visible GPU alongside, at this rate.
         metrics: What to sample; by itself it implies 1,000 Hz.
@@ -68,6 +70,8 @@ class Tracer:
         *,
         api: bool = False,
         allocations: bool = False,
+        stacks: bool = False,
+        native_stacks: bool = False,
         graphs: Literal["nodes", "whole"] = "nodes",
         hz: float | None = None,
         metrics: str | Iterable[str] | None = None,
@@ -76,6 +80,7 @@ class Tracer:
         max_bytes: int = 2**30,
     ) -> None:
         self._api, self._allocations, self._detach = bool(api), bool(allocations), bool(detach)
+        self._stacks, self._native_stacks = bool(stacks), bool(native_stacks)
         self._whole_graphs = _arguments.one_of("graphs", graphs, ("nodes", "whole")) == "whole"
         self._timeout_ns = _arguments.nanoseconds("timeout", timeout, allow_zero=True)
         self._max_bytes = _arguments.byte_limit(max_bytes)
@@ -100,6 +105,8 @@ class Tracer:
             core = tracing.Tracer(
                 api=self._api,
                 allocations=self._allocations,
+                stacks=self._stacks,
+                native_stacks=self._native_stacks,
                 whole_graphs=self._whole_graphs,
                 max_bytes=self._max_bytes,
             )
@@ -121,7 +128,7 @@ class Tracer:
             # It is kept until nothing more can raise; even a warning may be set to.
             tables = self._undelivered = self._undelivered or self._take()
             _describe_origin(tables)
-            self._reporter.report(tables.losses)
+            self._reporter.report(tables.losses, tables.notes)
             self._undelivered = None
         return Trace(tables)
 
@@ -207,7 +214,7 @@ class TraceBlock:
             if not self._tracer._started().is_inherited:
                 _describe_origin(tables)
         with yielding_to(kind):
-            self._tracer._reporter.report(tables.losses)
+            self._tracer._reporter.report(tables.losses, tables.notes)
             self._tracer._report_attachment(why_attached)
 
 
@@ -215,6 +222,8 @@ def trace(
     *,
     api: bool = False,
     allocations: bool = False,
+    stacks: bool = False,
+    native_stacks: bool = False,
     graphs: Literal["nodes", "whole"] = "nodes",
     hz: float | None = None,
     metrics: str | Iterable[str] | None = None,
@@ -230,6 +239,8 @@ def trace(
         Tracer(
             api=api,
             allocations=allocations,
+            stacks=stacks,
+            native_stacks=native_stacks,
             graphs=graphs,
             hz=hz,
             metrics=metrics,

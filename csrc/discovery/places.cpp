@@ -196,4 +196,22 @@ std::string read_file(const std::string& path) {
   return content;
 }
 
+std::vector<std::string> command_words(const std::string& pid) {
+  std::string line = read_file("/proc/" + pid + "/cmdline");
+  // A program that has retitled itself leaves a run of zeros behind.
+  line.erase(line.find_last_not_of('\0') + 1);
+  std::vector<std::string> words;
+  for (size_t start = 0; start < line.size(); start += words.back().size() + 1) {
+    words.emplace_back(&line[start]);
+  }
+  return words;
+}
+
+std::string process_field(const std::string& pid, int number) {
+  const std::string fields = read_file("/proc/" + pid + "/stat");
+  size_t at = fields.rfind(')');  // Field 2 is a name in brackets that may hold anything.
+  for (int field = 2; field < number && at != fields.npos; ++field) at = fields.find(' ', at + 1);
+  return at == fields.npos ? "" : fields.substr(at + 1, fields.find(' ', at + 1) - at - 1);
+}
+
 }  // namespace pynvmlx::discovery

@@ -36,4 +36,10 @@ std::string core_library_path();
 // Empty if the file cannot be read.
 std::string read_file(const std::string& path);
 
+// A process's program and arguments.
+std::vector<std::string> command_words(const std::string& pid = "self");
+
+// A field of /proc/PID/stat, from the third on; empty if it cannot be read.
+std::string process_field(const std::string& pid, int number);
+
 }  // namespace pynvmlx::discovery

@@ -26,13 +26,9 @@ std::string shell_word(const std::string& word) {
 }
 
 std::string command_line() {
-  std::string words = discovery::read_file("/proc/self/cmdline"), line;
-  // A program that has retitled itself leaves a run of zeros behind.
-  words.erase(words.find_last_not_of('\0') + 1);
-  for (size_t start = 0; start < words.size();) {
-    const std::string word = &words[start];
-    line += (start ? " " : "") + shell_word(word);
-    start += word.size() + 1;
+  std::string line;
+  for (const std::string& word : discovery::command_words()) {
+    line += (line.empty() ? "" : " ") + shell_word(word);
   }
   return line;
 }
@@ -86,13 +82,10 @@ std::string plain_host_name() {
 }
 
 int64_t creation_ns() {
-  // The start is field 22, and field 2 is a name in brackets that may hold anything.
-  const std::string fields = discovery::read_file("/proc/self/stat");
-  size_t at = fields.rfind(')');
-  for (int field = 2; field < 22 && at != fields.npos; ++field) at = fields.find(' ', at + 1);
+  const int64_t ticks = std::strtoll(discovery::process_field("self", 22).c_str(), nullptr, 10);
   timespec uptime;
-  if (at == fields.npos || clock_gettime(CLOCK_BOOTTIME, &uptime) != 0) return -1;
-  const int64_t born_ns = std::strtoll(&fields[at], nullptr, 10) * (kSecond / sysconf(_SC_CLK_TCK));
+  if (clock_gettime(CLOCK_BOOTTIME, &uptime) != 0) return -1;
+  const int64_t born_ns = ticks * (kSecond / sysconf(_SC_CLK_TCK));
   const int64_t age_ns = uptime.tv_sec * kSecond + uptime.tv_nsec - born_ns;
   return born_ns > 0 && age_ns >= 0 ? now_ns() - age_ns : -1;
 }
@@ -111,6 +104,7 @@ json::Object process_facts(const Settings& settings) {
   facts.set("role", "process").set("host", host_name()).set("pid", getpid());
   facts.set("rank", rank(settings));
   if (settings.keeps_command) facts.set("command", command_line());
+  if (!settings.keeps_source) facts.set("keeps_source", 0);
   return facts.set("environment", environment).set("created_ns", creation_ns());
 }
 

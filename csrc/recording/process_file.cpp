@@ -30,10 +30,11 @@ std::string_view bytes_of(const Block& block) { return {block.data(), block.size
 
 }  // namespace
 
-ProcessFile::ProcessFile(const std::string& folder, size_t most_backlog_bytes)
+ProcessFile::ProcessFile(const std::string& folder, size_t most_backlog_bytes, bool keeps_source)
     : source_(random_number()),
       most_backlog_bytes_(most_backlog_bytes),
-      file_(AppendFile::create(path_in(folder, source_))) {
+      file_(AppendFile::create(path_in(folder, source_))),
+      stacks_(source_, keeps_source) {
   file_->append(file_header());
 }
 
@@ -102,9 +103,10 @@ void ProcessFile::add_waiting(const Block& kernels) {
   }
 }
 
-// In this order, a file that is cut anywhere has every row's name and no kernel twice.
+// In this order, a file that is cut anywhere has every row's name and stack, and no kernel twice.
 void ProcessFile::add_trace(const tracing::TraceData& data) {
   add_names(data.new_names);
+  for (std::string& chunk : stacks_.encode(data)) file_->append(std::move(chunk));
   if (data.waiting) add_waiting(*data.waiting);
   add_table<RangesRow>("ranges", data.ranges);
   add_open_ranges(data.other_ranges);
@@ -114,6 +116,10 @@ void ProcessFile::add_trace(const tracing::TraceData& data) {
   add_table<KernelsRow>("unfinished", data.unfinished);
   add_table<ApiRow>("api", data.api);
   add_table<AllocationsRow>("allocations", data.allocations);
+  add_table<StackSamplesRow>("stack_samples", data.stack_samples);
+  for (const std::string& note : data.notes) add_note(note);
+  losses_["stacks_dropped"] += data.losses.stacks_dropped;
+  losses_["stacks_torn"] += data.losses.stacks_torn;
   losses_["dropped"] += data.losses.dropped;
   losses_["no_timestamps"] += data.losses.no_timestamps;
   losses_["unfinished"] += data.losses.unfinished;

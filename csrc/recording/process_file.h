@@ -8,6 +8,7 @@
 #include "recording/append_file.h"
 #include "recording/chunks.h"
 #include "recording/json.h"
+#include "recording/stack_chunks.h"
 #include "sampling/sampler.h"
 #include "tracing/trace_data.h"
 
@@ -17,7 +18,7 @@ namespace pynvmlx::recording {
 // One thread at a time may use it.
 class ProcessFile {
  public:
-  ProcessFile(const std::string& folder, size_t most_backlog_bytes);
+  ProcessFile(const std::string& folder, size_t most_backlog_bytes, bool keeps_source);
 
   void add_facts(const json::Object& facts);
   void add_trace(const tracing::TraceData& data);
@@ -50,6 +51,7 @@ class ProcessFile {
   const size_t most_backlog_bytes_;
   const std::shared_ptr<AppendFile> file_;
 
+  StackChunks stacks_;
   size_t names_ = 0;
   int64_t end_ns_ = -1;
   std::map<std::string, int64_t> losses_;

@@ -39,7 +39,8 @@ Recorder::Recorder(Settings settings, void (*on_library_started)())
     : settings_(std::move(settings)),
       on_library_started_(on_library_started),
       owner_(getpid()),
-      file_(settings_.folder, std::min(kMostBacklogBytes, settings_.trace.max_bytes)) {
+      file_(settings_.folder, std::min(kMostBacklogBytes, settings_.trace.max_bytes),
+            settings_.keeps_source) {
   // Another host's clock may differ by any amount, so there the job begins with the process.
   int64_t origin = plain_host_name() == settings_.origin_host ? settings_.origin_ns : creation_ns();
   if (origin <= 0 || origin > now_ns()) origin = now_ns();

@@ -43,6 +43,9 @@ std::optional<Settings> Settings::from_environment() {
   read("api", settings.trace.api);
   read("allocations", settings.trace.allocations);
   read("whole_graphs", settings.trace.whole_graphs);
+  read("stacks", settings.trace.stacks);
+  read("native_stacks", settings.trace.native_stacks);
+  read("keeps_source", settings.keeps_source);
   read("max_bytes", settings.trace.max_bytes);
   read("timeout_ns", settings.timeout_ns);
   read("detach", settings.detach);

@@ -19,7 +19,7 @@ struct Settings {
   std::vector<std::string> package_folders;
   std::vector<std::string> kept_variables;
   std::vector<std::string> rank_variables;  // The first that holds a number counts.
-  bool keeps_command = true;
+  bool keeps_command = true, keeps_source = true;
 
   tracing::TraceOptions trace;
   int64_t timeout_ns = 10 * kSecond;

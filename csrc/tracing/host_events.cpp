@@ -10,6 +10,7 @@
 #include <mutex>
 
 #include "base/clock.h"
+#include "stacks/capture.h"
 #include "tracing/early_ranges.h"
 
 namespace pynvmlx::tracing::host_events {
@@ -48,15 +49,13 @@ const ThisThread& identify_thread() {
   return self;
 }
 
-void note(HostEvent::Kind kind, int64_t id, const void* domain, std::string_view text) noexcept {
-  const ThisThread& self = identify_thread();
-  const int64_t time = now_ns();
+void append(HostEvent event, std::string_view text) noexcept {
   text = text.substr(0, kLongestName);
   std::lock_guard lock(queue.mutex);
-  if (kind == HostEvent::kLaunch) {
-    if (queue.last_launcher != self.id) queue.last_launch_of_another_ns = queue.last_launch_ns;
-    queue.last_launcher = self.id;
-    queue.last_launch_ns = time;
+  if (event.kind == HostEvent::kLaunch) {
+    if (queue.last_launcher != event.thread) queue.last_launch_of_another_ns = queue.last_launch_ns;
+    queue.last_launcher = event.thread;
+    queue.last_launch_ns = event.time_ns;
   }
   HostBatch& batch = queue.batch;
   const auto offset = static_cast<uint32_t>(batch.text.size());
@@ -64,8 +63,8 @@ void note(HostEvent::Kind kind, int64_t id, const void* domain, std::string_view
     ++batch.dropped;
     return;
   }
-  const auto size = static_cast<uint32_t>(text.size());
-  const HostEvent event{time, id, domain, self.id, offset, size, kind, self.is_autograd};
+  event.text_offset = offset;
+  event.text_size = text.size();
   try {
     if (remembering.load(std::memory_order_relaxed)) return queue.early.apply(event, text);
     if (!text.empty()) batch.text += text;
@@ -73,6 +72,12 @@ void note(HostEvent::Kind kind, int64_t id, const void* domain, std::string_view
   } catch (const std::bad_alloc&) {
     ++batch.dropped;
   }
+}
+
+void note(HostEvent::Kind kind, int64_t id, const void* domain, std::string_view text) noexcept {
+  const ThisThread& self = identify_thread();
+  const auto stack = kind == HostEvent::kLaunch ? stacks::capture(self.is_autograd) : stacks::kNone;
+  append({now_ns(), id, stack, domain, self.id, 0, 0, kind, self.is_autograd}, text);
 }
 
 bool is_open() { return accepting.load(std::memory_order_relaxed); }
@@ -109,6 +114,11 @@ void close_in_forked_child() {
 
 void note_launch(uint32_t correlation) noexcept {
   if (is_open()) note(HostEvent::kLaunch, correlation, nullptr, {});
+}
+
+void note_sample(int32_t thread, stacks::Id stack, int64_t start_ns, int64_t end_ns) noexcept {
+  if (!is_open()) return;
+  append({end_ns, start_ns, stack, nullptr, thread, 0, 0, HostEvent::kSample, false}, {});
 }
 
 int64_t note_range(HostEvent::Kind kind, const void* domain, std::string_view name) noexcept {

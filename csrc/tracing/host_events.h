@@ -8,6 +8,8 @@
 #include <string_view>
 #include <vector>
 
+#include "stacks/stack_table.h"
+
 namespace pynvmlx::tracing {
 
 struct HostEvent {
@@ -17,11 +19,13 @@ struct HostEvent {
     kPop,
     kStart,  // Opens range `id`, which a kEnd of that id closes, from any thread.
     kEnd,
-    kMark,  // A range of no length.
+    kMark,    // A range of no length.
+    kSample,  // Its thread was in `stack` since the time `id`.
   };
 
   int64_t time_ns;
   int64_t id;
+  stacks::Id stack;
   const void* domain;
   int32_t thread;
   uint32_t text_offset, text_size;
@@ -52,6 +56,7 @@ void remember_early_ranges();
 bool wants_ranges();
 
 void note_launch(uint32_t correlation) noexcept;
+void note_sample(int32_t thread, stacks::Id stack, int64_t start_ns, int64_t end_ns) noexcept;
 
 // Returns the id of the range, or 0 if none is wanted.
 int64_t note_range(HostEvent::Kind kind, const void* domain, std::string_view name) noexcept;

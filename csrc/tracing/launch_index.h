@@ -11,6 +11,7 @@ struct Launch {
   int64_t correlation;
   int64_t time_ns;
   RangePointer range;
+  stacks::Id stack;
   uint64_t buffers_lent;  // All its records are in the buffers lent up to then.
   int32_t thread;
   bool has_record;

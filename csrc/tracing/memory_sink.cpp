@@ -19,20 +19,21 @@ Block sorted(RowVector<Row>& table, Key key) {
 }  // namespace
 
 MemorySink::MemorySink(const TraceOptions& options, int64_t start_ns)
-    : options(options), start_ns_(start_ns), taken_ns_(start_ns) {}
+    : options(options), start_ns_(start_ns), taken_ns_(start_ns), stacks_(options) {}
 
 bool MemorySink::has_room(size_t bytes) const {
   return row_bytes_ + names_.bytes() + bytes <= options.max_bytes;
 }
 
 template <class Row>
-void MemorySink::append(RowVector<Row>& table, Row row) {
+bool MemorySink::append(RowVector<Row>& table, Row row) {
   row.process = 0;
-  if (has_room(sizeof(Row)) && table.append(row)) {
-    row_bytes_ += sizeof(Row);
-  } else {
+  if (!has_room(sizeof(Row)) || !table.append(row)) {
     ++losses().over_max_bytes;
+    return false;
   }
+  row_bytes_ += sizeof(Row);
+  return true;
 }
 
 // -1, counted as a loss, if the name is new and there is no room for it.
@@ -98,6 +99,26 @@ void MemorySink::add(ApiRow row, const Label& name) {
 
 void MemorySink::add(const Range& range) { add_range(tables_.ranges, range); }
 
+// While a thread stays where it is, its last row grows.
+void MemorySink::add_sample(int32_t thread, stacks::Id stack, int64_t start_ns, int64_t end_ns) {
+  StackSamplesRow row;
+  row.start_ns = std::max(start_ns, start_ns_);
+  row.end_ns = std::min(end_ns, stop_ns_);
+  if (!options.stacks || row.end_ns <= row.start_ns) return;
+  row.thread = thread;
+  row.stack_id = stack_id(stack);
+  RowVector<StackSamplesRow>& table = tables_.stack_samples;
+  if (const auto known = last_sample_of_thread_.find(thread);
+      known != last_sample_of_thread_.end()) {
+    StackSamplesRow& last = table.begin()[known->second];
+    if (last.stack_id == row.stack_id && last.end_ns == row.start_ns) {
+      last.end_ns = row.end_ns;
+      return;
+    }
+  }
+  if (append(table, row)) last_sample_of_thread_[thread] = table.end() - table.begin() - 1;
+}
+
 void MemorySink::add_other(const Range& range) {
   if (other_range_ids_.insert(range.id).second) add_range(tables_.other_ranges, range);
 }
@@ -147,6 +168,7 @@ MemorySink::Tables MemorySink::take() {
   data.end_ns = std::min(taken_ns_, stop_ns_);
   row_bytes_ = 0;
   other_range_ids_.clear();
+  last_sample_of_thread_.clear();
   last_owner_id_ = -1;
   return std::exchange(tables_, {});
 }
@@ -165,6 +187,9 @@ TraceData MemorySink::Tables::finish() {
   if (waiting) data.waiting = sorted(*waiting, by_launch);
   data.allocations = sorted(allocations, [](const AllocationsRow& row) {
     return SortKey(+row.time_ns, +row.correlation);
+  });
+  data.stack_samples = sorted(stack_samples, [](const StackSamplesRow& row) {
+    return SortKey(+row.start_ns, +row.thread);
   });
   return std::move(data);
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <unordered_map>
 #include <unordered_set>
 
 #include "base/clock.h"
@@ -8,6 +9,7 @@
 #include "storage/row_vector.h"
 #include "tracing/decoder.h"
 #include "tracing/range_tracker.h"
+#include "tracing/stack_numbering.h"
 #include "tracing/trace_data.h"
 
 namespace pynvmlx::tracing {
@@ -24,6 +26,7 @@ class MemorySink {
     RowVector<ApiRow> api;
     RowVector<RangesRow> ranges, other_ranges;
     RowVector<AllocationsRow> allocations;
+    RowVector<StackSamplesRow> stack_samples;
     std::optional<RowVector<KernelsRow>> waiting;
     TraceData data;
 
@@ -47,6 +50,11 @@ class MemorySink {
   void add(const AllocationsRow& row, const Range* range);
   void add(ApiRow row, const Label& name);
   void add(const Range& range);
+  void add_sample(int32_t thread, stacks::Id stack, int64_t start_ns, int64_t end_ns);
+  void add_note(std::string sentence) { tables_.data.notes.push_back(std::move(sentence)); }
+
+  // This trace's number for a stack, or -1.
+  int32_t stack_id(stacks::Id stack) { return stacks_.number(stack, tables_.data); }
 
   // For a range that is still open when the rows are taken.
   void add_other(const Range& range);
@@ -74,7 +82,7 @@ class MemorySink {
   void add_range(RowVector<RangesRow>& table, const Range& range);
   void add_earlier_owners(const Range* range);
   template <class Row>
-  void append(RowVector<Row>& table, Row row);
+  bool append(RowVector<Row>& table, Row row);
 
   const int64_t start_ns_;
   int64_t stop_ns_ = kNever;
@@ -86,6 +94,9 @@ class MemorySink {
   size_t names_taken_ = 0;
   int32_t names_forgotten_ = 0;
   std::vector<int32_t> name_of_label_;
+
+  StackNumbering stacks_;
+  std::unordered_map<int32_t, size_t> last_sample_of_thread_;
 
   std::unordered_set<int64_t> other_range_ids_;
   int64_t last_owner_id_ = -1;

@@ -9,6 +9,7 @@
 #include <string>
 #include <unordered_set>
 
+#include "base/utf8.h"
 #include "storage/name_table.h"
 #include "tracing/host_events.h"
 
@@ -30,14 +31,7 @@ std::string_view to_text(const char* text) { return text ? text : ""; }
 
 std::string to_text(const wchar_t* text) {
   std::string utf8;
-  for (; text && *text; ++text) {
-    auto code = static_cast<uint32_t>(*text);
-    if (code > 0x10FFFF) code = 0xFFFD;
-    const int extra = code < 0x80 ? 0 : code < 0x800 ? 1 : code < 0x10000 ? 2 : 3;
-    constexpr unsigned kLead[] = {0x00, 0xC0, 0xE0, 0xF0};
-    utf8 += static_cast<char>(kLead[extra] | code >> (6 * extra));
-    for (int i = extra - 1; i >= 0; --i) utf8 += static_cast<char>(0x80 | (code >> (6 * i) & 0x3F));
-  }
+  for (; text && *text; ++text) append_utf8(utf8, *text);
   return utf8;
 }
 

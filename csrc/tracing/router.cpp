@@ -85,15 +85,22 @@ void Router::list_as_waiting(const CUpti_Activity& record, MemorySink& sink) {
   const Label* name = decoder_.decode_kernel(record, row);
   if (!name) return;
   row.start_ns = row.end_ns = -1;
-  join_with_launch(row);
-  if (belongs_to(sink, row)) sink.add_waiting(row, *name);
+  const Arrival arrival = join_with_launch(row);
+  if (!belongs_to(sink, row)) return;
+  if (arrival.stack >= 0)
+    row.stack_id = sink.stack_id(arrival.stack);  // Its loss is counted later.
+  sink.add_waiting(row, *name);
 }
 
 void Router::apply(const HostBatch& batch) {
   for (const HostEvent& event : batch.events) {
     if (event.kind == HostEvent::kLaunch) {
-      launches_.add({launches_.widen(event.id), event.time_ns, ranges_.owner_of(event),
+      launches_.add({launches_.widen(event.id), event.time_ns, ranges_.owner_of(event), event.stack,
                      buffers_lent_, event.thread, false});
+    } else if (event.kind == HostEvent::kSample) {
+      for (const auto& sink : sinks_) {
+        sink->add_sample(event.thread, event.stack, event.id, event.time_ns);
+      }
     } else {
       ranges_.apply(event, batch.text_of(event));
     }
@@ -104,22 +111,22 @@ void Router::apply(const HostBatch& batch) {
   }
 }
 
-// Fills in what the launch knows, and returns the range that owns it.
+// Fills in what the launch knows and all traces share.
 template <class Row>
-RangePointer Router::join_with_launch(Row& row) {
+Router::Arrival Router::join_with_launch(Row& row) {
   row.correlation = launches_.widen(row.correlation);
   const Launch* launch = launches_.match(row.correlation, buffers_lent_);
-  if (!launch) return nullptr;
+  if (!launch) return {};
   row.launch_ns = launch->time_ns;
   row.thread = launch->thread;
   if (launch->range) row.range_id = launch->range->id;
-  return launch->range;
+  return {launch->range, launch->stack};
 }
 
 // Joins the row with its launch, and puts it on the recording's clock.
 template <class Row>
 Router::Arrival Router::complete(Row& row) {
-  Arrival arrival{join_with_launch(row)};
+  Arrival arrival = join_with_launch(row);
   const bool has_end = row.start_ns != 0 && row.end_ns != 0;
   row.start_ns = row.start_ns == 0 ? -1 : clock_.convert(row.start_ns, row.launch_ns);
   row.end_ns = has_end ? clock_.convert(row.end_ns, row.start_ns) : -1;
@@ -148,7 +155,9 @@ void Router::deliver(Row& row, bool is_node, Add add) {
     is_folded |= wants_replay;
     if (wants_replay && arrival.loss != &Losses::no_timestamps) continue;
     if (arrival.loss) ++(sink->losses().*arrival.loss);
-    if (is_listed) add(*sink, arrival.range.get());
+    if (!is_listed) continue;
+    row.stack_id = sink->stack_id(arrival.stack);
+    add(*sink, arrival.range.get());
   }
   if (is_folded && arrival.loss != &Losses::no_timestamps) fold(row, arrival);
 }
@@ -159,6 +168,7 @@ void Router::fold(const Row& node, const Arrival& arrival) {
   KernelsRow& row = entry->second.row;
   if (is_new) {
     entry->second.range = arrival.range;
+    entry->second.stack = arrival.stack;
     entry->second.buffers_lent = buffers_lent_;
     row.launch_ns = node.launch_ns;
     row.correlation = node.correlation;
@@ -178,7 +188,9 @@ void Router::fold(const Row& node, const Arrival& arrival) {
 void Router::hand_over(const Replay& replay, MemorySink& sink) {
   if (!sink.options.whole_graphs || !belongs_to(sink, replay.row)) return;
   if (replay.row.end_ns < 0) ++sink.losses().unfinished;
-  sink.add_graph(replay.row, replay.range.get());
+  KernelsRow row = replay.row;
+  row.stack_id = sink.stack_id(replay.stack);
+  sink.add_graph(row, replay.range.get());
 }
 
 void Router::on_kernel(KernelsRow& row, const Label& name) {

@@ -45,12 +45,14 @@ class Router final : private RowReceiver {
   struct Replay {
     KernelsRow row;
     RangePointer range;
+    stacks::Id stack;
     uint64_t buffers_lent;
   };
 
   // What became of a record of GPU work.
   struct Arrival {
     RangePointer range;
+    stacks::Id stack = stacks::kNone;
     int64_t Losses::* loss = nullptr;
   };
 
@@ -64,7 +66,7 @@ class Router final : private RowReceiver {
   void list_as_waiting(const CUpti_Activity& record, MemorySink& sink);
   void apply(const HostBatch& batch);
   template <class Row>
-  RangePointer join_with_launch(Row& row);
+  Arrival join_with_launch(Row& row);
   template <class Row>
   Arrival complete(Row& row);
   template <class Row, class Add>

@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "drivers/cuda_api.h"
+#include "stacks/capture.h"
 
 namespace pynvmlx::tracing {
 namespace {
@@ -81,7 +82,6 @@ std::shared_ptr<MemorySink> Session::add_trace(const TraceOptions& options) {
   // CUPTI 12 completes a whole graph's record only when the program synchronises.
   const bool can_trace_whole =
       options.whole_graphs && is_before_cuda && cupti::version() >= cupti::kVersion13_0;
-  auto sink = std::make_shared<MemorySink>(options, now_ns());
   if (!options.whole_graphs && subscription_->kinds().count(CUPTI_ACTIVITY_KIND_GRAPH_TRACE)) {
     if (!traces_.empty()) {
       throw Error(ErrorKind::kProfilerBusy,
@@ -90,6 +90,15 @@ std::shared_ptr<MemorySink> Session::add_trace(const TraceOptions& options) {
     }
     subscription_->disable(CUPTI_ACTIVITY_KIND_GRAPH_TRACE);
   }
+  std::string stacks_problem;
+  try {
+    stacks_problem = choose_stacks(options);
+  } catch (...) {
+    release_unused(true);
+    throw;
+  }
+  auto sink = std::make_shared<MemorySink>(options, now_ns());
+  if (options.stacks && !stacks_problem.empty()) sink->add_note(stacks_problem);
   traces_.push_back(sink);
   try {
     collector_->add(sink);
@@ -120,6 +129,18 @@ void Session::remove_trace(const std::shared_ptr<MemorySink>& sink, bool gives_u
   traces_.erase(std::find(traces_.begin(), traces_.end(), sink));
   if (gives_up) collector_->flush_by_force();
   collector_->remove(sink);
+  choose_stacks({});
+}
+
+bool Session::is_wanted(bool TraceOptions::* option) const {
+  return std::any_of(traces_.begin(), traces_.end(),
+                     [&](const auto& trace) { return trace->options.*option; });
+}
+
+std::string Session::choose_stacks(const TraceOptions& also) {
+  return stacks::choose(also.stacks || is_wanted(&TraceOptions::stacks),
+                        also.native_stacks || is_wanted(&TraceOptions::native_stacks),
+                        host_events::note_sample);
 }
 
 Detachment Session::release_unused(bool detach) {
@@ -131,10 +152,6 @@ Detachment Session::release_unused(bool detach) {
 // Switches off the costly kinds that only a trace that has ended wanted.
 void Session::release_kinds() {
   if (disabling_is_risky()) return;
-  const auto is_wanted = [&](bool TraceOptions::* option) {
-    return std::any_of(traces_.begin(), traces_.end(),
-                       [&](const auto& trace) { return trace->options.*option; });
-  };
   if (!is_wanted(&TraceOptions::api)) {
     subscription_->disable(CUPTI_ACTIVITY_KIND_RUNTIME);
     subscription_->disable(CUPTI_ACTIVITY_KIND_DRIVER);

@@ -52,6 +52,8 @@ class Session {
   Session();
 
   void attach();
+  bool is_wanted(bool TraceOptions::* option) const;
+  std::string choose_stacks(const TraceOptions& also);
   void release_kinds();
   bool others_are_launching() const;
   Detachment wind_down(bool detach);

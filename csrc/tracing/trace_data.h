@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "stacks/stack_table.h"
 #include "storage/block.h"
 
 namespace pynvmlx::tracing {
@@ -13,6 +14,7 @@ struct TraceOptions {
   bool api = false;
   bool allocations = false;
   bool whole_graphs = false;
+  bool stacks = false, native_stacks = false;
   size_t max_bytes = size_t{1} << 30;
   bool is_inside_cuinit =
       false;  // Then CUDA is not in use yet, and must not be asked whether it is.
@@ -24,18 +26,27 @@ struct Losses {
   int64_t unfinished = 0;
   int64_t over_max_bytes = 0;
   int64_t host_events = 0;
+  int64_t stacks_dropped = 0;
+  int64_t stacks_torn = 0;
   int64_t read_too_early = 0;  // Taken from a held buffer, with times that CUPTI then changed.
+};
+
+struct StackRow {
+  int32_t parent, frame;
 };
 
 // What finished in one stretch of time. Each block is a table of `rows.h`, sorted by time.
 struct TraceData {
   int64_t start_ns = 0, end_ns = 0;
   bool has_work_in_flight = false;  // Then the rows do not tell all up to `end_ns`.
-  Block kernels, memcpys, memsets, api, ranges, allocations;
+  Block kernels, memcpys, memsets, api, ranges, allocations, stack_samples;
   Block unfinished;              // Kernels.
   Block other_ranges;            // They own work in this stretch, but did not end in it.
   std::optional<Block> waiting;  // Kernels that are held back unfinished, if those were looked for.
   std::vector<std::string> new_names;
+  std::vector<stacks::Frame> new_frames;
+  std::vector<StackRow> new_stacks;
+  std::vector<std::string> notes;  // On what was asked for and cannot be had.
   Losses losses;
 };
 

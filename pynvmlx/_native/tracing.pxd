@@ -1,8 +1,17 @@
-from libc.stdint cimport int64_t
+from libc.stdint cimport int32_t, int64_t
 from libcpp.string cimport string
 from libcpp.vector cimport vector
 
 from pynvmlx._native.memory cimport Block
+
+
+cdef extern from "stacks/stack_table.h" namespace "pynvmlx::stacks" nogil:
+    cdef cppclass Frame:
+        string function, file, module, build_id
+        int32_t line, first_line
+        bint is_user
+        int64_t address
+        const char* kind_name()
 
 
 cdef extern from "tracing/trace_data.h" namespace "pynvmlx::tracing" nogil:
@@ -12,12 +21,20 @@ cdef extern from "tracing/trace_data.h" namespace "pynvmlx::tracing" nogil:
         int64_t unfinished
         int64_t over_max_bytes
         int64_t host_events
+        int64_t stacks_dropped
+        int64_t stacks_torn
+
+    cdef cppclass StackRow:
+        int32_t parent, frame
 
     cdef cppclass TraceData:
         int64_t start_ns, end_ns
         bint has_work_in_flight
         Block kernels, memcpys, memsets, api, ranges, allocations, unfinished, other_ranges
-        vector[string] new_names
+        Block stack_samples
+        vector[string] new_names, notes
+        vector[Frame] new_frames
+        vector[StackRow] new_stacks
         Losses losses
 
 

@@ -1,4 +1,4 @@
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from typing_extensions import Self, disjoint_base
 
@@ -10,6 +10,9 @@ class Batch(NamedTuple):
     has_work_in_flight: bool
     tables: dict[str, Memory]
     new_names: list[str]
+    new_frames: list[dict[str, Any]]
+    new_stacks: list[tuple[int, int]]
+    notes: list[str]
     losses: dict[str, int]
 
 def start_range(name: str) -> int: ...
@@ -18,7 +21,14 @@ def end_range(id: int) -> None: ...
 @disjoint_base
 class Tracer:
     def __new__(
-        cls, *, api: bool, allocations: bool, whole_graphs: bool, max_bytes: int
+        cls,
+        *,
+        api: bool,
+        allocations: bool,
+        whole_graphs: bool,
+        stacks: bool,
+        native_stacks: bool,
+        max_bytes: int,
     ) -> Self: ...
     @property
     def is_inherited(self) -> bool: ...

@@ -16,6 +16,8 @@ cdef extern from "tracing/tracer.h" namespace "pynvmlx::tracing" nogil:
         bool api
         bool allocations
         bool whole_graphs
+        bool stacks
+        bool native_stacks
         size_t max_bytes
 
     cdef enum class Detachment:
@@ -46,7 +48,29 @@ cdef extern from "recording/injection.h" namespace "pynvmlx::recording" nogil:
     void start_early()
 
 
-Batch = namedtuple("Batch", "start_ns end_ns has_work_in_flight tables new_names losses")
+Batch = namedtuple(
+    "Batch",
+    "start_ns end_ns has_work_in_flight tables new_names new_frames new_stacks notes losses",
+)
+
+
+cdef dict describe(Frame& frame):
+    kind = frame.kind_name().decode()
+    if kind == "native":
+        return {
+            "kind": kind,
+            "module": frame.module.decode("utf-8", "replace"),
+            "build_id": frame.build_id.decode(),
+            "address": frame.address,
+        }
+    return {
+        "kind": kind,
+        "function": frame.function.decode("utf-8", "replace"),
+        "file": frame.file.decode("utf-8", "replace"),
+        "line": frame.line,
+        "first_line": frame.first_line,
+        "is_user": int(frame.is_user),
+    }
 
 
 cdef object unpack(TraceData& data):
@@ -59,9 +83,19 @@ cdef object unpack(TraceData& data):
         "allocations": adopt(data.allocations),
         "unfinished": adopt(data.unfinished),
         "other_ranges": adopt(data.other_ranges),
+        "stack_samples": adopt(data.stack_samples),
     }
-    names = [name.decode("utf-8", "replace") for name in data.new_names]
-    return Batch(data.start_ns, data.end_ns, data.has_work_in_flight, tables, names, data.losses)
+    return Batch(
+        data.start_ns,
+        data.end_ns,
+        data.has_work_in_flight,
+        tables,
+        [name.decode("utf-8", "replace") for name in data.new_names],
+        [describe(frame) for frame in data.new_frames],
+        [(stack.parent, stack.frame) for stack in data.new_stacks],
+        [note.decode("utf-8", "replace") for note in data.notes],
+        data.losses,
+    )
 
 
 def start_range(str name not None):
@@ -79,11 +113,13 @@ cdef class Tracer:
     cdef CoreTracer* core
     cdef object __weakref__
 
-    def __cinit__(self, *, api, allocations, whole_graphs, max_bytes):
+    def __cinit__(self, *, api, allocations, whole_graphs, stacks, native_stacks, max_bytes):
         cdef TraceOptions options
         options.api = api
         options.allocations = allocations
         options.whole_graphs = whole_graphs
+        options.stacks = stacks
+        options.native_stacks = native_stacks
         options.max_bytes = max_bytes
         share_import_path()
         with nogil:

@@ -104,8 +104,17 @@ def state(pid):
         return "Z"
 
 
-def compile_program(source, output):
-    command = [os.environ.get("CXX", "c++"), "-O1", "-std=c++17", source, "-o", output, "-ldl"]
+def compile_program(source, output, *flags):
+    command = [
+        os.environ.get("CXX", "c++"),
+        "-O1",
+        "-std=c++17",
+        source,
+        "-o",
+        output,
+        "-ldl",
+        *flags,
+    ]
     subprocess.run(list(map(str, command)), check=True)
     return output
 

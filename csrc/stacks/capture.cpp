@@ -1,0 +1,129 @@
+#include "stacks/capture.h"
+
+#include <pthread.h>
+
+#include <atomic>
+#include <cerrno>
+#include <cstring>
+#include <optional>
+#include <utility>
+
+#include "stacks/native_walker.h"
+#include "stacks/own_code.h"
+#include "stacks/waiter.h"
+
+namespace pynvmlx::stacks {
+namespace {
+
+std::atomic<bool> wants_any{false}, wants_native{false}, can_copy{false};
+std::atomic<const Interpreter*> python{nullptr};  // Null unless its stacks are wanted.
+
+// What one thread remembers from launch to launch.
+class Walkers {
+ public:
+  explicit Walkers(const Interpreter* interpreter)
+      : interpreter(interpreter), generation(StackTable::get().generation()) {}
+
+  Id stack(bool serves_python) {
+    chain_.clear();
+    const Id caller = interpreter ? python_stack(serves_python) : kNone;
+    if (!wants_native.load(std::memory_order_relaxed)) return caller;
+    if (!native_) native_.emplace(interpreter ? interpreter->inside : 0);
+    native_->walk(!chain_.empty(), frames_);
+    return native_path_.intern(caller, frames_);
+  }
+
+  const Interpreter* const interpreter;
+  const int64_t generation;
+
+ private:
+  Id python_stack(bool serves_python) {
+    Address thread;
+    {
+      const Interpreter::Visit visit(*interpreter);
+      if ((thread = visit.thread())) read_own_chain(*interpreter, thread, chain_);
+      if (!names_) names_.emplace(*interpreter, Need::kLaunch);
+      if (!names_->name(chain_, frames_)) return kTorn;
+    }
+    if (serves_python || frames_.empty()) return python_path_.intern(waiting(thread), frames_);
+    const Id stack = python_path_.intern(kNone, frames_);
+    Waiter::note_launch(thread, stack);
+    return stack;
+  }
+
+  Id waiting(Address own_thread) {
+    if (interpreter->is_exiting()) return kNone;
+    if (!can_copy) return Waiter::guess();
+    if (!waiter_) waiter_.emplace(*interpreter);
+    return waiter_->find(own_thread);
+  }
+
+  std::optional<PythonNames<OwnMemory>> names_;
+  std::optional<Waiter> waiter_;
+  std::optional<NativeWalker> native_;
+  Path python_path_{Need::kLaunch}, native_path_{Need::kLaunch};
+  Chain chain_;
+  std::vector<Id> frames_;
+};
+
+// A thread may launch after its thread_local objects are destroyed, so a key owns these instead.
+thread_local Walkers* own_walkers = nullptr;
+
+Walkers& walkers() {
+  const Interpreter* interpreter = python.load(std::memory_order_acquire);
+  Walkers* known = own_walkers;
+  if (known && known->interpreter == interpreter &&
+      known->generation == StackTable::get().generation()) {
+    return *known;
+  }
+  static const pthread_key_t key = [] {
+    pthread_key_t made;
+    const auto free = [](void*) { delete std::exchange(own_walkers, nullptr); };
+    if (pthread_key_create(&made, free) != 0) throw std::bad_alloc();
+    return made;
+  }();
+  delete std::exchange(own_walkers, new Walkers(interpreter));
+  pthread_setspecific(key, own_walkers);
+  return *own_walkers;
+}
+
+}  // namespace
+
+std::string choose(bool wants_python, bool native, WallSampler::Receiver receiver) {
+  static auto& sampler = *new std::optional<WallSampler>;
+  std::string problem;
+  const Interpreter* interpreter = wants_python ? Interpreter::find(problem) : nullptr;
+  if (interpreter) {
+    prepare_users_files();
+    const int refusal = copying_refusal();
+    can_copy = refusal == 0;
+    if (refusal) {
+      problem = std::string("Wall time is not available: the system refuses process_vm_readv (") +
+                std::strerror(refusal) + "). In a container, allow it in the seccomp profile.";
+    }
+  }
+  if (!interpreter || !can_copy) {
+    sampler.reset();
+  } else if (!sampler) {
+    sampler.emplace(*interpreter, receiver);
+  }
+  python = interpreter;
+  wants_native = native;
+  if (wants_any.exchange(interpreter || native) && !wants_any) StackTable::get().clear();
+  return problem;
+}
+
+Id capture(bool serves_python) noexcept {
+  if (!wants_any.load(std::memory_order_relaxed)) return kNone;
+  const int error = errno;
+  Id stack = kDropped;
+  try {
+    stack = walkers().stack(serves_python);
+  } catch (const std::exception&) {
+    // Out of memory, which is counted as a loss.
+  }
+  errno = error;
+  return stack;
+}
+
+}  // namespace pynvmlx::stacks

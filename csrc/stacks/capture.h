@@ -1,0 +1,22 @@
+#pragma once
+
+// Which stacks the process takes, and taking a launch's.
+
+#include <string>
+
+#include "stacks/stack_table.h"
+#include "stacks/wall_sampler.h"
+
+namespace pynvmlx::stacks {
+
+// Takes these kinds from now on, and with Python's also samples the wall clock. With neither, all
+// stacks so far are forgotten. One thread at a time may call it.
+//
+// Returns a sentence on what cannot be had and why, or nothing.
+std::string choose(bool python, bool native, WallSampler::Receiver receiver);
+
+// The calling thread's stack; kNone at the cost of one load if none is wanted.
+// `serves_python` is for a thread that works for another even while it has frames of its own.
+Id capture(bool serves_python) noexcept;
+
+}  // namespace pynvmlx::stacks

@@ -1,0 +1,50 @@
+#pragma once
+
+// Two ways to read the interpreter's memory. In each, what `at` returns is good until its next
+// call.
+
+#include <cstddef>
+#include <vector>
+
+#include "stacks/cpython/layout.h"
+
+namespace pynvmlx::stacks {
+
+// For what the calling thread's own frames keep alive.
+struct OwnMemory {
+  static constexpr bool kMayChange = false;
+  const void* at(Address address, size_t) { return reinterpret_cast<const void*>(address); }
+  void forget() {}
+};
+
+// For other threads' frames, which may be changed or unmapped at any moment.
+class CopiedMemory {
+ public:
+  static constexpr bool kMayChange = true;
+
+  // Null if nothing is there. It copies whole pages, and serves from those until forget().
+  const void* at(Address address, size_t bytes);
+  void forget() { used_ = 0; }
+
+ private:
+  struct Window {
+    Address start;
+    std::vector<char> bytes;
+  };
+
+  std::vector<Window> windows_;
+  size_t used_ = 0;
+};
+
+struct Span {
+  Address start;
+  size_t bytes;
+};
+
+// Has the kernel copy the spans end to end, so that a bad address is an error and not a fault.
+bool copy_safely(const std::vector<Span>& spans, void* target);
+
+// Why the system refuses such copies, as an errno; 0 if it does not.
+int copying_refusal();
+
+}  // namespace pynvmlx::stacks

@@ -1,0 +1,105 @@
+#include "stacks/modules.h"
+
+#include <link.h>
+#include <pthread.h>
+
+#include <algorithm>
+#include <cstring>
+#include <filesystem>
+#include <vector>
+
+namespace pynvmlx::stacks::modules {
+namespace {
+
+std::mutex mutex;
+
+std::string build_id_in(Address notes, size_t bytes, size_t alignment) {
+  const auto padded = [&](size_t size) { return (size + alignment - 1) / alignment * alignment; };
+  for (size_t at = 0; at + sizeof(ElfW(Nhdr)) <= bytes;) {
+    const auto* start = reinterpret_cast<const unsigned char*>(notes + at);
+    const auto& note = *reinterpret_cast<const ElfW(Nhdr)*>(start);
+    const size_t content = padded(sizeof note + note.n_namesz);
+    if (at + content + note.n_descsz > bytes) break;
+    if (note.n_type == NT_GNU_BUILD_ID && note.n_namesz == 4 &&
+        std::memcmp(start + sizeof note, "GNU", 4) == 0) {
+      std::string digits;
+      for (const auto* byte = start + content; byte < start + content + note.n_descsz; ++byte) {
+        digits += {"0123456789abcdef"[*byte >> 4], "0123456789abcdef"[*byte & 15]};
+      }
+      return digits;
+    }
+    at += content + padded(note.n_descsz);
+  }
+  return {};
+}
+
+struct Search {
+  Address address;
+  Module found;
+};
+
+int take_if_it_holds(dl_phdr_info* info, size_t, void* data) try {
+  auto& search = *static_cast<Search*>(data);
+  Module module{~Address{0}, 0, info->dlpi_addr, {}, {}};
+  const ElfW(Phdr)* const end = info->dlpi_phdr + info->dlpi_phnum;
+  for (const auto* part = info->dlpi_phdr; part != end; ++part) {
+    if (part->p_type != PT_LOAD) continue;
+    module.start = std::min<Address>(module.start, module.bias + part->p_vaddr);
+    module.end = std::max<Address>(module.end, module.bias + part->p_vaddr + part->p_memsz);
+  }
+  if (!module.holds(search.address)) return 0;
+  for (const auto* part = info->dlpi_phdr; part != end && module.build_id.empty(); ++part) {
+    if (part->p_type != PT_NOTE) continue;
+    module.build_id =
+        build_id_in(module.bias + part->p_vaddr, part->p_memsz, part->p_align == 8 ? 8 : 4);
+  }
+  module.path = *info->dlpi_name ? info->dlpi_name : "/proc/self/exe";
+  search.found = std::move(module);
+  return 1;
+} catch (const std::bad_alloc&) {
+  return 1;
+}
+
+}  // namespace
+
+std::unique_lock<std::mutex> lock() {
+  [[maybe_unused]] static const int fork_handler =
+      pthread_atfork([] { mutex.lock(); }, [] { mutex.unlock(); }, [] { mutex.unlock(); });
+  return std::unique_lock(mutex);
+}
+
+Module at(Address address) {
+  static auto& known = *new std::vector<Module>;
+  static uint64_t unloaded_then = 0;
+  if (const uint64_t now = unloaded(); now != unloaded_then) {
+    unloaded_then = now;
+    known.clear();
+  }
+  for (const Module& module : known) {
+    if (module.holds(address)) return module;
+  }
+  Search search{address, {}};
+  dl_iterate_phdr(take_if_it_holds, &search);
+  Module& module = search.found;
+  if (module.path.empty()) return module;
+  std::error_code error;
+  if (module.path == "/proc/self/exe") {
+    module.path = std::filesystem::read_symlink(module.path, error);
+  } else if (module.path[0] != '/') {
+    module.path = std::filesystem::absolute(module.path, error).lexically_normal();
+  }
+  return known.emplace_back(module);
+}
+
+uint64_t unloaded() {
+  uint64_t count = 0;
+  dl_iterate_phdr(
+      [](dl_phdr_info* info, size_t, void* data) {
+        *static_cast<uint64_t*>(data) = info->dlpi_subs;
+        return 1;
+      },
+      &count);
+  return count;
+}
+
+}  // namespace pynvmlx::stacks::modules

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <cstdint>
+#include <mutex>
+#include <string>
+
+#include "stacks/cpython/layout.h"
+
+// The executable and the libraries of this process. All of it needs the lock.
+namespace pynvmlx::stacks::modules {
+
+// The loader's own lock would stay taken in a child that is forked while we hold it. This one makes
+// fork wait.
+std::unique_lock<std::mutex> lock();
+
+struct Module {
+  Address start = 0, end = 0;
+  Address bias = 0;  // Is added to the addresses in its file.
+  std::string path, build_id;
+
+  bool holds(Address address) const { return start <= address && address < end; }
+};
+
+// One with no path if the address is in none, as generated code is.
+Module at(Address address);
+
+// How many have been unloaded. After one, an address may mean something else.
+uint64_t unloaded();
+
+}  // namespace pynvmlx::stacks::modules

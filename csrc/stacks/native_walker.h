@@ -1,0 +1,59 @@
+#pragma once
+
+#include <unordered_map>
+#include <vector>
+
+#include "stacks/cpython/layout.h"
+#include "stacks/stack_table.h"
+
+namespace pynvmlx::stacks {
+
+// The calling thread's C stack, without the frames of the driver, of CUPTI and of ours.
+//
+// The compiler's unwinder takes many microseconds, so each step that it made is remembered: from
+// this return address in this place on the stack, to the place of the next. A later walk follows
+// those steps while it finds the same addresses there, and unwinds afresh when it does not.
+class NativeWalker {
+ public:
+  // `interpreter` is an address in Python's machine code, or 0.
+  explicit NativeWalker(Address interpreter);
+
+  // Replaces `frames`, outermost first.
+  void walk(bool stops_at_interpreter, std::vector<Id>& frames);
+
+ private:
+  struct Return {
+    Address place, address;
+    bool operator==(const Return& other) const {
+      return place == other.place && address == other.address;
+    }
+  };
+
+  struct Hash {
+    size_t operator()(const Return& at) const { return at.place * 31 + at.address; }
+  };
+
+  struct Site {
+    Id frame;  // kNone if it is left out.
+    bool is_interpreter;
+  };
+
+  struct Step {
+    Site site;
+    Address next_place;  // 0 at the outermost frame.
+  };
+
+  bool follow_known_steps(Address place, bool stops_at_interpreter, std::vector<Id>& frames);
+  void unwind(Address first_place, bool stops_at_interpreter, std::vector<Id>& frames);
+  Site site_of(Address return_address);
+  bool holds(const Return& at) const;
+
+  const Address interpreter_;
+  Address stack_start_ = 0, stack_end_ = 0;
+  uint64_t unloaded_ = 0;
+  std::unordered_map<Return, Step, Hash> steps_;
+  std::unordered_map<Address, Site> sites_;
+  std::vector<Return> returns_;
+};
+
+}  // namespace pynvmlx::stacks

@@ -1,0 +1,92 @@
+#include "stacks/waiter.h"
+
+#include <unistd.h>
+
+#include <atomic>
+
+#include "base/clock.h"
+#include "discovery/places.h"
+
+namespace pynvmlx::stacks {
+namespace {
+
+// No thread wakes, goes on to another line and hands over more work in less than this.
+constexpr int64_t kShortestTurnNs = 20 * kMicrosecond;
+
+// A search takes tens of microseconds, so its result is kept: a line while its thread stands still.
+constexpr int64_t kLineKeptNs = 10 * kMillisecond, kNothingKeptNs = kMillisecond;
+
+// Where PyTorch waits for its backward pass, and JAX for XLA's threads that try kernels out.
+constexpr const char* kWaitingPlaces[] = {"torch/autograd/graph.py", "torch/autograd/__init__.py",
+                                          "jax/_src/compiler.py"};
+
+std::atomic<Address> last_launcher{0};
+std::atomic<Id> last_stack{kNone};
+std::atomic<uint64_t> launches{0};
+
+bool is_at_waiting_place(Id stack) {
+  const auto node = StackTable::get().node(stack);
+  const auto frame = StackTable::get().frame(node ? node->frame : kNone);
+  return frame && std::any_of(std::begin(kWaitingPlaces), std::end(kWaitingPlaces),
+                              [&](auto* place) { return frame->file.find(place) != ~size_t{0}; });
+}
+
+bool is_asleep(int32_t thread) {
+  return discovery::process_field("self/task/" + std::to_string(thread), 3) == "S";
+}
+
+Id marked(Id stack) {
+  StackTable& table = StackTable::get();
+  const Id mark = table.add(Frame::marker(Frame::kInferred), Need::kLaunch);
+  std::vector<Id> stacks;
+  table.extend(stack, &mark, 1, Need::kLaunch, stacks);
+  return stacks[0];
+}
+
+}  // namespace
+
+void Waiter::note_launch(Address thread, Id stack) {
+  last_launcher.store(thread, std::memory_order_relaxed);
+  last_stack.store(stack, std::memory_order_relaxed);
+  launches.fetch_add(1, std::memory_order_relaxed);
+}
+
+Id Waiter::guess() {
+  const Id stack = last_stack;
+  return is_at_waiting_place(stack) ? marked(stack) : kNone;
+}
+
+Id Waiter::find(Address own_thread) {
+  const int64_t now = monotonic_ns(), age = now - searched_ns_;
+  if (launches == launches_ && age < (stack_ == kNone ? kNothingKeptNs : kLineKeptNs)) {
+    if (stack_ == kNone || now - checked_ns_ < kShortestTurnNs) return stack_;
+    checked_ns_ = now;
+    if (others_.threads.is_unchanged(chain_)) return stack_;
+  }
+  launches_ = launches;
+  const Id stack = search(own_thread);
+  searched_ns_ = checked_ns_ = monotonic_ns();
+  return stack_ = stack == kNone ? kNone : marked(stack);
+}
+
+Id Waiter::search(Address own_thread) {
+  const auto stack_of = [&](Address thread) {
+    chain_.clear();
+    thread_ = thread;
+    return thread == 0 || thread == own_thread ? kNone : others_.read(thread, chain_);
+  };
+  const Address launcher = last_launcher;
+  for (const Address likely : {launcher, thread_}) {
+    if (const Id stack = stack_of(likely); is_at_waiting_place(stack)) return stack;
+  }
+  // Failing a known place, it is the thread that launched last, or else the first, if that sleeps.
+  std::optional<PythonThread> sleeper;
+  for (const PythonThread& thread : others_.threads.list()) {
+    if (const Id stack = stack_of(thread.state); is_at_waiting_place(stack)) return stack;
+    if (thread.state == launcher || (thread.id == getpid() && !sleeper)) sleeper = thread;
+  }
+  const Id stack = sleeper && is_asleep(sleeper->id) ? stack_of(sleeper->state) : kNone;
+  return stack == kTorn ? kNone : stack;
+}
+
+}  // namespace pynvmlx::stacks

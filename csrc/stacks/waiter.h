@@ -1,0 +1,32 @@
+#pragma once
+
+#include "stacks/other_stacks.h"
+
+namespace pynvmlx::stacks {
+
+// Finds the Python line that waits for the calling thread, which works for it.
+class Waiter {
+ public:
+  explicit Waiter(const Interpreter& interpreter) : others_(interpreter, Need::kLaunch) {}
+
+  // Each launch from Python is to be told, as its thread is the likeliest to wait next.
+  static void note_launch(Address thread, Id stack);
+
+  // That line's stack with the mark of inference below it, or kNone.
+  Id find(Address own_thread);
+
+  // Where other threads cannot be read: the last launch's, if that came from where a thread waits.
+  static Id guess();
+
+ private:
+  Id search(Address own_thread);
+
+  OtherStacks others_;
+  Chain chain_;
+  Address thread_ = 0;
+  Id stack_ = kNone;
+  uint64_t launches_ = 0;
+  int64_t searched_ns_ = 0, checked_ns_ = 0;
+};
+
+}  // namespace pynvmlx::stacks

@@ -1,0 +1,302 @@
+"""Which Python stack each piece of work gets."""
+
+import ctypes
+import linecache
+import sys
+import textwrap
+import threading
+
+import numpy as np
+import pytest
+from support import children, jobs
+from support.gpu import MILLISECOND
+from support.stacks import frames, functions, this_line
+
+import pynvmlx
+from pynvmlx._native import discovery
+
+
+def own_line(trace, row):
+    """The innermost line of this file."""
+    stack = frames(trace, row["stack_id"])
+    return stack[stack["file"] == __file__][-1]
+
+
+def test_kernels_copies_and_memsets_get_the_line_that_launched_them(gpu):
+    address = gpu.allocate(64)
+    with pynvmlx.trace(stacks=True) as t:
+        first = this_line() + 1
+        gpu.spin()
+        gpu.upload(address, bytes(64))
+        gpu.clear(address, 64)
+    gpu.free(address)
+    found = [own_line(t, rows[0]) for rows in (t.kernels, t.memcpys, t.memsets)]
+    assert [frame["line"] for frame in found] == [first, first + 1, first + 2]
+    assert found[0][["kind", "is_user", "source"]].tolist() == ("python", True, "gpu.spin()")
+    innermost = frames(t, t.kernels["stack_id"][0])[-1]
+    assert innermost["function"].endswith("call")
+    assert (innermost["is_user"], innermost["source"]) == (False, None)
+    assert (t.stacks["parent"] < np.arange(len(t.stacks))).all()
+
+
+def test_only_a_trace_that_asks_has_stacks(gpu):
+    with pynvmlx.trace() as outer:
+        gpu.spin()
+        with pynvmlx.trace(stacks=True) as middle, pynvmlx.trace() as inner:
+            gpu.spin()
+        with pynvmlx.trace(stacks=True) as later:
+            gpu.spin()
+    for t in outer, inner:
+        assert set(t.kernels["stack_id"]) == {-1}
+        assert len(t.stacks) == len(t.frames) == len(t.stack_samples) == 0
+    assert (
+        own_line(later, later.kernels[0])["line"] == own_line(middle, middle.kernels[0])["line"] + 2
+    )
+
+
+def test_ids_stay_the_same_across_reads(gpu):
+    reads = []
+    with pynvmlx.Tracer(stacks=True) as tracer:
+        for _ in range(3):
+            gpu.spin()
+            gpu.synchronize()
+            reads.append(tracer.read())
+    assert len({int(t.kernels["stack_id"][0]) for t in reads}) == 1
+    assert reads[2].stacks[: len(reads[0].stacks)].tolist() == reads[0].stacks.tolist()
+    assert own_line(reads[2], reads[2].kernels[0])["source"] == "gpu.spin()"
+
+
+@pytest.mark.parametrize("graphs", ["nodes", "whole"])
+def test_replayed_graph_goes_to_the_line_that_replays_it(graphs, gpu):
+    stream = gpu.stream()
+    with pynvmlx.trace(stacks=True, graphs=graphs) as t:
+        graph = gpu.graph(stream)
+        gpu.replay(graph, stream)
+    sources = [own_line(t, row)["source"] for row in t.kernels]
+    assert sources == ["gpu.replay(graph, stream)"] * (3 if graphs == "nodes" else 1)
+
+
+def test_each_thread_has_its_own_stack(gpu):
+    def launch(depth, grid):
+        if depth:
+            return launch(depth - 1, grid)
+        gpu.make_current()
+        for _ in range(200):
+            gpu.spin(grid=(grid, 1, 1))
+        return None
+
+    threads = [threading.Thread(target=launch, args=(n, n + 1)) for n in range(4)]
+    with pynvmlx.trace(stacks=True, detach=False) as t:
+        for thread in threads:
+            thread.start()
+        for thread in threads:
+            thread.join()
+    pairs = set(t.kernels[["grid_x", "stack_id"]].tolist())
+    # The driver's own launch() is one more.
+    assert sorted((grid, functions(t, stack).count("launch")) for grid, stack in pairs) == [
+        (n, n + 1) for n in range(1, 5)
+    ]
+
+
+@pytest.fixture(scope="module")
+def worker(tmp_path_factory):
+    """Runs `count` launches, or else a callback, on a thread that Python did not start."""
+    source = """
+        #define _GNU_SOURCE
+        #include <pthread.h>
+        #include <unistd.h>
+        typedef int Launch(void*, int, int, int, int, int, int, int, void*, void*, void*);
+        static struct { const char* name; int (*set)(void*); Launch* launch; void* context;
+                        void* kernel; void (*callback)(void); } job;
+        static void* work(void* unused) {
+            long long ns = 1000; void* arguments[] = {&ns};
+            pthread_setname_np(pthread_self(), job.name);
+            job.set(job.context);
+            usleep(20000);
+            if (job.callback) job.callback();
+            for (int i = 0; i < 50 && !job.callback; ++i) {
+                job.launch(job.kernel, 7, 1, 1, 1, 1, 1, 0, 0, arguments, 0);
+            }
+            return 0;
+        }
+        int run(const char* name, void* set, void* launch, void* context, void* kernel,
+                void* callback, int waits) {
+            pthread_t thread;
+            job = (typeof(job)){name, set, launch, context, kernel, callback};
+            pthread_create(&thread, 0, work, 0);
+            while (!waits && pthread_tryjoin_np(thread, 0) != 0) {}
+            return waits ? pthread_join(thread, 0) : 0;
+        }
+        """
+    path = tmp_path_factory.mktemp("worker") / "worker.so"
+    library = ctypes.CDLL(str(children.compile_c(source, path, "-pthread")))
+
+    def arguments(gpu, name, callback=None, waits=True):
+        cuda = ctypes.CDLL(discovery.report("cuda")[0])
+        calls = cuda.cuCtxSetCurrent, cuda.cuLaunchKernel
+        return name.encode(), *calls, gpu._context, gpu._kernels["f"], callback, waits
+
+    return library.run, arguments
+
+
+def as_pytorch_waits(run):
+    scope = {"run": run}
+    source = "def _engine_run_backward(arguments): run(*arguments)"
+    exec(compile(source, "/lib/site-packages/torch/autograd/graph.py", "exec"), scope)
+    return scope["_engine_run_backward"]
+
+
+def test_thread_without_frames_works_for_the_line_that_waits(gpu, worker):
+    run, arguments = worker
+    with pynvmlx.trace(stacks=True, detach=False) as t:
+        first = this_line() + 1
+        run(*arguments(gpu, "pool"))
+        run(*arguments(gpu, "pool"))
+    assert [own_line(t, row)["line"] for row in t.kernels] == [first] * 50 + [first + 1] * 50
+    assert {frames(t, stack)["kind"][-1] for stack in t.kernels["stack_id"]} == {"inferred"}
+
+
+def test_work_that_nobody_waits_for_has_no_stack(gpu, worker):
+    run, arguments = worker
+    with pynvmlx.trace(stacks=True, detach=False) as t:
+        gpu.spin()
+        run(*arguments(gpu, "pool", waits=False))
+    assert set(t.kernels["stack_id"][1:]) == {-1}
+
+
+def test_backward_pass_goes_to_its_caller_though_another_thread_launches(gpu, worker):
+    run, arguments = worker
+    backward = as_pytorch_waits(run)
+
+    @ctypes.CFUNCTYPE(None)
+    def hook():
+        gpu.spin(grid=(9, 1, 1))
+
+    with pynvmlx.trace(stacks=True, detach=False) as t, gpu.another_thread_launching():
+        first = this_line() + 1
+        backward(arguments(gpu, "pt_autograd_0", waits=False))
+        backward(arguments(gpu, "pt_autograd_0", hook))
+    native = t.kernels[t.kernels["grid_x"] == 7]
+    assert [own_line(t, row)["line"] for row in native] == [first] * 50
+    (hooked,) = t.kernels["stack_id"][t.kernels["grid_x"] == 9]
+    names = functions(t, hooked)
+    at = names.index("(inferred)")
+    assert names[at - 1 : at + 3] == ["_engine_run_backward", "(inferred)", "hook", "spin"]
+    assert frames(t, hooked)["line"][at - 2] == first + 1
+
+
+def test_notebook_cell_keeps_its_text(gpu, monkeypatch):
+    file, source = "/tmp/ipykernel_1/2.py", "x = 1\ngpu.spin()  # in a cell\n"
+    monkeypatch.setitem(linecache.cache, file, (len(source), None, source.splitlines(True), file))
+    with pynvmlx.trace(stacks=True) as t:
+        exec(compile(source, file, "exec"), {"gpu": gpu})
+    (frame,) = t.frames[t.frames["file"] == file]
+    assert frame[["line", "is_user", "source"]].tolist() == (2, True, "gpu.spin()  # in a cell")
+
+
+@pytest.mark.parametrize("content", [None, b"\n\xff\xfe\n", b"\n\n\n# \xe9\n" * 9000])
+def test_source_that_is_missing_or_not_text_still_gives_names_and_lines(content, gpu, tmp_path):
+    path = tmp_path / "odd.py"
+    if content:
+        path.write_bytes(content)
+    with pynvmlx.trace(stacks=True) as t:
+        exec(compile("def odd():\n    gpu.spin()\nodd()", str(path), "exec"), {"gpu": gpu})
+    stack = frames(t, t.kernels["stack_id"][0])
+    own = stack[stack["file"] == str(path)]
+    assert own[["function", "line", "source"]].tolist() == [("<module>", 3, None), ("odd", 2, None)]
+
+
+@pytest.mark.simulated
+def test_stacks_beyond_the_table_are_counted_and_the_next_trace_has_room(gpu):
+    scope = {"gpu": gpu}
+    with pytest.warns(pynvmlx.LossWarning, match="have no stack"), pynvmlx.trace(stacks=True) as t:
+        for number in range(7000):
+            exec(compile("gpu.spin(1)", f"<{number:04000}>", "exec"), scope)
+    lacking = np.count_nonzero(t.kernels["stack_id"] < 0)
+    assert (len(t.kernels), t.kernels["stack_id"][:5000].min() >= 0) == (7000, True)
+    assert 0 < lacking <= t.losses["stacks_dropped"]
+    with pynvmlx.trace(stacks=True) as t:
+        gpu.spin()
+    assert own_line(t, t.kernels[0])["source"] == "gpu.spin()"
+
+
+_JOB = """\
+import multiprocessing, sys, threading
+from support.gpu import Gpu
+def simulate(count):
+    gpu = Gpu()
+    for _ in range(count):
+        gpu.spin(grid=(count, 1, 1))  # the hot line
+    gpu.synchronize()
+if __name__ == "__main__":
+    worker = multiprocessing.get_context("spawn").Process(target=simulate, args=(30,))
+    worker.start()
+    simulate(20)
+    worker.join()
+"""
+
+
+def hot_frames(trace):
+    """For each grid, the user's frames above `Gpu.spin`."""
+    found = {}
+    for grid, stack_id in set(trace.kernels[["grid_x", "stack_id"]].tolist()):
+        stack = frames(trace, stack_id)
+        found[grid] = stack[stack["is_user"]][:-1][["function", "line", "source"]].tolist()
+    return found
+
+
+@pytest.mark.parametrize("how", ["script", "module", "installed module"])
+def test_record_has_the_stacks_and_lines_of_a_program_and_its_workers(how, tmp_path):
+    folder = tmp_path / "lib/site-packages" if how == "installed module" else tmp_path
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "job.py").write_bytes(_JOB.replace("\n", "\r\n").encode())
+    words = ["job.py"] if how == "script" else ["-u", "-W", "ignore", "-m", "job"]
+    jobs.run(jobs.record([sys.executable, *words], "-o", tmp_path / "run"), folder)
+    (folder / "job.py").unlink()
+    found = hot_frames(jobs.load(tmp_path / "run"))
+    hot = "simulate", 6, "gpu.spin(grid=(count, 1, 1))  # the hot line"
+    assert found[20] == [("<module>", 11, "simulate(20)"), hot]
+    assert found[30] == [hot]
+
+
+def test_record_can_leave_out_the_text_or_the_stacks(tmp_path):
+    (tmp_path / "job.py").write_text(_JOB)
+    for folder, flag in ("run", "--no-source"), ("run-2", "--no-stacks"):
+        jobs.run(jobs.record([sys.executable, "job.py"], flag), tmp_path)
+        assert b"the hot line" not in jobs.bodies(tmp_path / folder)
+    assert hot_frames(jobs.load(tmp_path / "run"))[30] == [("simulate", 6, None)]
+    t = jobs.load(tmp_path / "run-2")
+    assert (set(t.kernels["stack_id"]), len(t.stacks), len(t.stack_samples)) == ({-1}, 0, 0)
+
+
+def test_record_keeps_latin_1_lines_and_none_of_a_file_that_was_edited_since(tmp_path):
+    (tmp_path / "edited.py").write_text("def edited(gpu): gpu.spin()")
+    code = """\
+        # coding: latin-1
+        import os, time, edited
+        from support.gpu import Gpu
+        with open("edited.py", "w") as file:
+            file.write("something else")
+        os.utime("edited.py", (time.time() + 2,) * 2)
+        edited.edited(Gpu())  # café
+        """
+    (tmp_path / "job.py").write_bytes(textwrap.dedent(code).encode("latin-1"))
+    jobs.run(jobs.record([sys.executable, "job.py"]), tmp_path)
+    t = jobs.load(tmp_path / "run")
+    stack = frames(t, t.kernels["stack_id"][-1])[["function", "line", "source"]].tolist()
+    assert stack[:2] == [("<module>", 7, "edited.edited(Gpu())  # caf\ufffd"), ("edited", 1, None)]
+
+
+def test_killed_job_and_its_hung_kernel_have_their_stacks(tmp_path):
+    code = f"""
+        from support.jobs import load
+        def hang():
+            Gpu().spin({30_000 * MILLISECOND})
+        hang()
+        while not len(load("run").unfinished):
+            time.sleep(0.2)
+        os.kill(os.getpid(), signal.SIGKILL)
+        """
+    jobs.run(jobs.record(code), tmp_path, status=-9)
+    t = jobs.load(tmp_path / "run")
+    assert functions(t, t.unfinished["stack_id"][0])[:3] == ["<module>", "hang", "spin"]
