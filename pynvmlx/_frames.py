@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 #: A module's path and build id, and an address in it.
 Place = tuple[str, str, int]
+#: Of the frames at one place.
+MOST_INLINED = 256
 
 
 class Frame(NamedTuple):
@@ -43,8 +45,8 @@ def from_object(said: Mapping[str, Any]) -> Frame:
 
 
 def to_object(frame: Frame) -> dict[str, Any]:
-    said = frame._replace(is_user=bool(frame.is_user))._asdict()
-    said = {key: value for key, value in said.items() if value != Frame._field_defaults[key]}
+    defaults = Frame._field_defaults
+    said = {key: value for key, value in frame._asdict().items() if value != defaults[key]}
     return said | {"kind": frame.kind} | ({"is_user": 1} if frame.is_user else {})
 
 

@@ -23,7 +23,7 @@ def run(arguments: argparse.Namespace) -> int:
             raise Error(f"{path} is a part of the recording that is read. Choose another name.")
         with exporting.replacing(path) as file:
             if write is writer.write and is_whole:
-                writer.copy(recording.index, file)
+                writer.copy(recording.index, recording.symbols, file)
             else:
                 write(follow(recording), file)
     LossReporter().report(recording.outline.losses)

@@ -1,16 +1,65 @@
 """Turn the addresses of native frames into functions and lines. This needs no NumPy."""
 
-from collections.abc import Iterable
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 
 from pynvmlx import _frames
 from pynvmlx._frames import Frame, Place
 
+_PATIENCE_S = 120.0
+
 
 class Symbols:
-    """The frames at each place, outermost first: there are several where calls were inlined."""
+    """The frames at each place, outermost first: there are several where calls were inlined.
 
-    def __init__(self, *, keeps_source: bool = True, unchanged_since_ns: int | None = None) -> None:
-        self.notes: list[str] = []
+    A module with no build id is read only if it is known to be as it was at `unchanged_since_ns`.
+    """
+
+    def __init__(
+        self,
+        known: Mapping[Place, list[Frame]] | None = None,
+        *,
+        keeps_source: bool = True,
+        unchanged_since_ns: int | None = None,
+    ) -> None:
+        self._known = known or {}
+        self._keeps_source, self._unchanged_since_ns = keeps_source, unchanged_since_ns
+        #: What the modules themselves have told, which is worth keeping, and what it lacks.
+        self.found: dict[Place, list[Frame]] = {}
+        self.notes_on_found: dict[str, None] = {}
+        self._failures: dict[str, None] = {}
+
+    @property
+    def notes(self) -> list[str]:
+        return [*self._failures, *self.notes_on_found]
 
     def look_up(self, places: Iterable[Place]) -> dict[Place, list[Frame]]:
-        return {place: [_frames.at(place)] for place in places}
+        places = list(places)
+        wanted: dict[tuple[str, str], set[int]] = defaultdict(set)
+        for place in places:
+            path, build_id, address = place
+            if path and address >= 0 and place not in self._known and place not in self.found:
+                wanted[path, build_id].add(address)
+        deadline = time.monotonic() + _PATIENCE_S
+        for (path, build_id), addresses in wanted.items():
+            self._read(path, build_id, sorted(addresses), deadline)
+        return {
+            place: self._known.get(place) or self.found.get(place) or [_frames.at(place)]
+            for place in places
+        }
+
+    def _read(self, path: str, build_id: str, addresses: list[int], deadline: float) -> None:
+        # Most recordings have no native frames, and need not wait for these imports.
+        from pynvmlx._symbols.modules import Module
+        from pynvmlx._symbols.tools import NoAnswerError
+
+        try:
+            module = Module(path, build_id, addresses, self._unchanged_since_ns, deadline)
+        except NoAnswerError as reason:
+            self._failures[f"Frames in {path} are shown as addresses, as {reason}."] = None
+            return
+        for address in addresses:
+            frames = module.frames(address, keeps_source=self._keeps_source)
+            self.found[path, build_id, address] = frames
+        self.notes_on_found |= module.notes

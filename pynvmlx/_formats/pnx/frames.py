@@ -6,8 +6,9 @@ from typing import Any
 from pynvmlx import _frames
 from pynvmlx._errors import FormatError
 from pynvmlx._formats.pnx import chunks
-from pynvmlx._formats.pnx.fields import field
-from pynvmlx._frames import Frame
+from pynvmlx._formats.pnx.fields import each, field
+from pynvmlx._frames import Frame, Place
+from pynvmlx._symbols import Symbols
 
 _BYTES_A_CHUNK = 2**22
 
@@ -36,3 +37,26 @@ def _portions(objects: Sequence[Any]) -> Iterator[tuple[int, Sequence[Any]]]:
 def frame_chunks(source: int, frames: Sequence[Frame]) -> Iterator[bytes]:
     for first, objects in _portions([_frames.to_object(frame) for frame in frames]):
         yield chunks.pack_object("frames", source, {"first": first, "frames": objects})
+
+
+def symbol_chunks(source: int, symbols: Symbols) -> Iterator[bytes]:
+    """What was found in modules, so that a later reader needs none of them."""
+    nowhere: dict[str, Any] = {"module": None, "build_id": None, "address": -1}
+    places = [
+        dict(zip(nowhere, place, strict=True))
+        | {"frames": [_frames.to_object(frame._replace(**nowhere)) for frame in inlined]}
+        for place, inlined in symbols.found.items()
+    ]
+    for first, objects in _portions(places):
+        notes = [] if first else list(symbols.notes_on_found)
+        yield chunks.pack_object("symbols", source, {"places": objects, "notes": notes})
+
+
+def named_places(listed: Mapping[str, Any]) -> Iterator[tuple[Place, list[Frame]]]:
+    for said in each(listed, "places", dict):
+        module, build_id, address = place = checked(said).place
+        where = {"kind": "native", "module": module, "build_id": build_id, "address": address}
+        inlined = [checked(frame | where) for frame in each(said, "frames", dict)]
+        if not 0 < len(inlined) <= _frames.MOST_INLINED or not all(f.function for f in inlined):
+            raise FormatError("an address has frames that the format does not allow")
+        yield place, inlined

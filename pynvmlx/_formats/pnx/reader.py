@@ -78,9 +78,8 @@ class Recording:
         names, lost_name = dict(index.names), -1
         if index.damage or any(file.facts.losses["damaged"] for file in files):
             lost_name = names.setdefault(_LOST_NAME, len(names))
-        self.symbols = Symbols(
-            keeps_source=all(s.facts.keeps_source for s in index.sources.values())
-        )
+        keeps_source = all(source.facts.keeps_source for source in index.sources.values())
+        self.symbols = Symbols(index.stacks.symbols, keeps_source=keeps_source)
         stacks = NamedStacks(self.symbols)
         stacks.add(list(index.stacks.tree.frames), index.stacks.tree.stacks)
         self._rows = RowReader(index, devices_of, lost_name, stacks.numbering())
@@ -89,7 +88,7 @@ class Recording:
         self._outline.job = outline.job(launchers)
         self._outline.losses = outline.losses(files + self._processes)
         self._notes = [note for source in files + self._processes for note in source.facts.notes]
-        self._notes += outline.missing_ranks(everyone) + self.symbols.notes
+        self._notes += outline.missing_ranks(everyone) + index.stacks.notes + self.symbols.notes
 
         # The rank that sampled a GPU need not be among those chosen.
         hosts = {process.facts.host for process in self._processes}

@@ -16,7 +16,7 @@ from pynvmlx._formats.pnx.stacks import StackReader
 
 #: Of these kinds only a source's last chunk counts, and only if the source has no end.
 SNAPSHOTS = ("open_ranges", "waiting")
-_READ_AT_ONCE = ("facts", "names", "frames", "stacks")
+_READ_AT_ONCE = ("facts", "names", "frames", "stacks", "symbols")
 
 
 @contextlib.contextmanager
@@ -185,6 +185,8 @@ class Index:
             pass
         elif chunk.kind == "facts":
             said.update(chunks.from_json(body))
+        elif chunk.kind == "symbols":
+            self.stacks.take_symbols(body)
         elif chunk.kind == "names":
             self._take_names(source, chunks.from_json(body))
         else:

@@ -1,14 +1,21 @@
 """Gather the frames and stacks of all sources into one tree, with addresses not yet named."""
 
+import hashlib
 from array import array
 from collections.abc import Mapping
 from typing import Any
 
 from pynvmlx import _frames
 from pynvmlx._errors import FormatError
-from pynvmlx._formats.pnx import frames
+from pynvmlx._formats.pnx import chunks, frames
 from pynvmlx._formats.pnx.fields import each
+from pynvmlx._frames import Frame, Place
 from pynvmlx._stack_tree import StackTree
+
+_TWO_BUILDS = (
+    "Some frames in {} are shown as addresses, as two builds of it ran that cannot be told apart. "
+    "Link it with -Wl,--build-id."
+)
 
 
 class StackReader:
@@ -20,6 +27,23 @@ class StackReader:
         self.has_gaps = False
         # Ranks repeat each other's frames, and looking one up is much quicker than checking it.
         self._checked: dict[tuple[Any, ...], int] = {}
+        #: What was found out about native frames earlier, and the notes on it.
+        self.symbols: dict[Place, list[Frame]] = {}
+        self.notes: list[str] = []
+        self._symbols_seen: set[bytes] = set()
+
+    def take_symbols(self, body: bytes) -> None:
+        if (digest := hashlib.sha256(body).digest()) in self._symbols_seen:
+            return
+        self._symbols_seen.add(digest)
+        listed = chunks.from_json(body)
+        self.notes += each(listed, "notes", str)
+        for place, inlined in frames.named_places(listed):
+            earlier = self.symbols.setdefault(place, inlined)
+            _, build_id, _ = place
+            if not build_id and [f[:3] for f in earlier] != [f[:3] for f in inlined]:
+                self.symbols[place] = [_frames.at(place)]
+                self.notes.append(_TWO_BUILDS.format(place[0]))
 
     def take_frames(self, listed: Mapping[str, Any], frame_ids: "array[int]") -> None:
         for said in each(listed, "frames", dict):

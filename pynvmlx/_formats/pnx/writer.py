@@ -7,6 +7,7 @@ from pynvmlx import _pieces
 from pynvmlx._formats.pnx import chunks, columns, frames
 from pynvmlx._formats.pnx.sources import Index, opened
 from pynvmlx._frames import Frame
+from pynvmlx._symbols import Symbols
 from pynvmlx._tables import Names, Table
 
 _ROWS_A_CHUNK = 2**14
@@ -80,7 +81,7 @@ def write(pieces: _pieces.Pieces, file: BinaryIO) -> None:
     file.write(chunks.pack_object("facts", owner, closing) + chunks.pack_end(owner))
 
 
-def copy(index: Index, file: BinaryIO) -> None:
+def copy(index: Index, symbols: Symbols, file: BinaryIO) -> None:
     """Nothing is decoded, so this is quick, and keeps even what only a later release can read."""
     owner = chunks.new_source()
     file.write(chunks.FILE_HEADER + chunks.pack_object("facts", owner, {"role": "file"}))
@@ -94,5 +95,6 @@ def copy(index: Index, file: BinaryIO) -> None:
                     file.write(data)
                 else:
                     index.damage[path].add(chunk.offset)
+    file.writelines(frames.symbol_chunks(owner, symbols))
     closing = {"losses": {"damaged": index.damaged}, "notes": index.notes}
     file.write(chunks.pack_object("facts", owner, closing) + chunks.pack_end(owner))

@@ -1,0 +1,46 @@
+"""Which modules, files and functions are not the user's own."""
+
+import os
+import re
+
+_PACKAGES = r"/(site|dist)-packages/"
+_LIBRARY_PATH = re.compile(
+    rf"^/(usr/)?(lib|lib64|libexec|bin|sbin)/|^/usr/local/cuda|^/opt/(nvidia|intel)/|{_PACKAGES}"
+    r"|/lib/python3[^/]*/"
+)
+_LIBRARY_NAME = re.compile(
+    r"python[0-9.]*t?$|ld-|mca_|lib(c|m|dl|rt|pthread|ffi|stdc\+\+|c\+\+|gcc_s|gfortran|[gi]?omp5?"
+    r"|python3\w*|p?mpi(ch|cxx|fort|_\w+)?|open-(pal|rte)|pmix|fabric|uc[cmpst](_\w+)?|nccl|c10\w*"
+    r"|cu(da|dart|pti|blas|blasLt|dnn|fft|rand|solver|sparse|tensor)(_\w+)?|torch(_\w+)?"
+    r"|nv(rtc|shmem|idia|omp|hpc|f|c)(_\w+)?|acc(host|device|devaux|cuda)|cudafor\w*)[.-]"
+)
+_LIBRARY_SOURCE = re.compile(
+    rf"^/usr/(local/)?(include|lib|lib64)/|^/usr/local/cuda|^/opt/(nvidia|intel)/|{_PACKAGES}"
+    r"|/include/(c\+\+|crt|cccl|cub|cuda|thrust|nvtx3)/|/include/cuda\w*\.h(pp)?$"
+    r"|/targets/[^/]+/include/|/lib/(gcc|clang)/|/sysdeps/|/csu/"
+)
+_GENERATED_SOURCE = re.compile(r"\.cudafe1\.stub\.c$")
+_GENERATED_FUNCTION = re.compile(r"__device_stub_|__sti____cuda|__nv_hdl_wrapper")
+_LIBRARY_FUNCTION = re.compile(
+    r"(\w+ )?(std|thrust|cub|cuda|cudart|__gnu_cxx)::|_start$|start_thread$|clone3?$|_*libc_"
+    r"|_*(cuda|cublas|cublasLt|cudnn|cufft|curand|cusolver|cusparse|nccl)[A-Z]|__cudart|__nv"
+    r"|lib\w+_static_|P?MPI_|p?mpi_|ompi_|GOMP_|gomp_|_gfortran|__cxa_|__run_exit_handlers"
+)
+
+
+def is_library(module: str) -> bool:
+    if _LIBRARY_PATH.search(module) or _LIBRARY_NAME.match(os.path.basename(module)):
+        return True
+    prefix, folder = os.path.split(os.path.dirname(module))
+    return folder == "lib" and os.path.isdir(os.path.join(prefix, "conda-meta"))
+
+
+def is_generated(function: str, file: str) -> bool:
+    return bool(_GENERATED_FUNCTION.search(function) or _GENERATED_SOURCE.search(file))
+
+
+def is_own(function: str, file: str) -> bool:
+    """Of a function in the user's module. Its file decides; without one, its name has to."""
+    if is_generated(function, file):
+        return False
+    return not (_LIBRARY_SOURCE.search(file) if file else _LIBRARY_FUNCTION.match(function))
