@@ -1,7 +1,7 @@
 """One frame of a call stack: a row of the `frames` table. This needs no NumPy."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 #: A module's path and build id, and an address in it.
@@ -33,6 +33,7 @@ class Frame(NamedTuple):
 
 #: It stands for the frames that a damaged recording lacks.
 LOST = Frame("(frames lost)", kind="cut")
+UNNAMED = "(unnamed)"
 
 _PSEUDO_FUNCTIONS = {"inferred": "(inferred)", "cut": "(frames left out)"}
 
@@ -55,3 +56,20 @@ def at(place: Place) -> Frame:
     module, build_id, address = place
     name = f"{os.path.basename(module) or '(unknown module)'}+{address:#x}"
     return Frame(name, kind="native", module=module, build_id=build_id, address=address)
+
+
+def label(frame: Frame) -> str:
+    """As "step (train.py:12)": one line, with escapes for whatever cannot be printed."""
+    text = frame.function or UNNAMED
+    if frame.file:
+        text += f" ({frame.file}:{frame.line})" if frame.line > 0 else f" ({frame.file})"
+    if text.isprintable():
+        return text
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+
+
+def upward(parents: Sequence[int], node: int) -> Iterator[int]:
+    """A node of a tree, its parent, and so on."""
+    while node >= 0:
+        yield node
+        node = parents[node]

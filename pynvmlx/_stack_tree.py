@@ -1,7 +1,10 @@
 """The job's `frames` and `stacks`, in which what several sources have in common is there once."""
 
+import os
+import time
 from array import array
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -75,11 +78,20 @@ class NamedStacks:
         return np.append(np.array(self._stack_ids, np.int32), np.int32(-1))
 
 
-class LiveStacks:
-    """The stacks of one running trace. `started_ns` is when this process began."""
+def _process_start_ns() -> int | None:
+    try:
+        ticks = int(Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()[19])
+    except OSError:
+        return None
+    booted_ns = time.time_ns() - time.clock_gettime_ns(time.CLOCK_BOOTTIME)
+    return booted_ns + ticks * 10**9 // os.sysconf("SC_CLK_TCK")
 
-    def __init__(self, *, keeps_source: bool = True, started_ns: int | None = None) -> None:
-        self._symbols = Symbols(keeps_source=keeps_source, unchanged_since_ns=started_ns)
+
+class LiveStacks:
+    """The stacks of one running trace, in this process."""
+
+    def __init__(self, *, keeps_source: bool = True) -> None:
+        self._symbols = Symbols(keeps_source=keeps_source, unchanged_since_ns=_process_start_ns())
         self._named = NamedStacks(self._symbols)
 
     def read(

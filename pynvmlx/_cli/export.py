@@ -1,4 +1,4 @@
-"""`pynvmlx export`: write a recording as one file, for Perfetto or to copy home."""
+"""`pynvmlx export`: write a recording as one file, for a viewer or to copy home."""
 
 import argparse
 import sys
@@ -21,8 +21,10 @@ def run(arguments: argparse.Namespace) -> int:
         recording = reading.open_recording(arguments)
         if path.exists() and any(path.samefile(original) for original in recording.index.files):
             raise Error(f"{path} is a part of the recording that is read. Choose another name.")
+        if arguments.no_source:
+            recording.drop_source()
         with exporting.replacing(path) as file:
-            if write is writer.write and is_whole:
+            if write is writer.write and is_whole and not arguments.no_source:
                 writer.copy(recording.index, recording.symbols, file)
             else:
                 write(follow(recording), file)

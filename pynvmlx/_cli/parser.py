@@ -74,9 +74,10 @@ def _add_report(command: argparse.ArgumentParser) -> None:
 
 def _add_export(command: argparse.ArgumentParser) -> None:
     _add_selection(command)
-    command.add_argument(
-        "-o", "--output", type=Path, required=True, metavar="FILE", help="a .pftrace or a .pnx"
-    )
+    add = command.add_argument
+    formats = "a .pftrace, .pprof, .folded, .wall.folded or .pnx"
+    add("-o", "--output", type=Path, required=True, metavar="FILE", help=formats)
+    add("--no-source", action="store_true", help="leave the text of source lines out of a .pnx")
 
 
 def build() -> argparse.ArgumentParser:
@@ -94,5 +95,5 @@ def build() -> argparse.ArgumentParser:
     add("query", "print or log GPUs' state, as nvidia-smi --query-gpu does")
     _add_record(add("record", "run a command, and record what it does on the GPU"))
     _add_report(add("report", "summarise a recording"))
-    _add_export(add("export", "write a recording as one file, for Perfetto or to copy"))
+    _add_export(add("export", "write a recording as one file, for a viewer or to copy"))
     return parser

@@ -10,7 +10,7 @@ from pynvmlx import _launchers
 from pynvmlx._errors import Error, LibraryNotFoundError
 from pynvmlx._formats.pnx import chunks
 from pynvmlx._native import discovery
-from pynvmlx._record import child, folder, forwarding, settings, signals, summary
+from pynvmlx._record import child, folder, forwarding, settings, signals, summary, symbols
 from pynvmlx._record.problems import OUR_FAILURE, StartError, remark
 
 
@@ -38,11 +38,24 @@ def _open_log(
         "rank": rank,
         "command": None if arguments.no_command_line else shlex.join(words),
         "partial": arguments.delay > 0 or arguments.duration is not None,
+        "keeps_source": int(not arguments.no_source),
     }
     try:
         _write(log, chunks.FILE_HEADER + chunks.pack_object("facts", source, facts))
     except OSError as error:
         raise StartError(f"{log.name} cannot be written: {error.strerror}.") from None
+
+
+def _symbol_chunks(namer: symbols.Namer, source: int) -> bytes:
+    """What is left out here is named when the recording is read."""
+    try:
+        with signals.interruptible():
+            return namer.chunks(source)
+    except KeyboardInterrupt:
+        pass
+    except Exception as error:  # Whatever it is, the job's status must be ours.
+        remark(f"Naming the native frames failed: {error}")
+    return b""
 
 
 def _record(
@@ -67,11 +80,16 @@ def _record(
             remark(f"{wanted} holds something else, so this run is recorded in {seat.folder}.")
         added |= settings.variables(options, seat.folder, run.id)
         words = forwarding.forward(program, words, environment, added)
+        namer = None
+        if arguments.native_stacks:
+            namer = symbols.Namer(seat.folder, environment, keeps_source=not arguments.no_source)
         started_ns = time.monotonic_ns()
         status = child.run(program, words, environment | added, given)
         ending = {"status": status, "wall_ns": time.monotonic_ns() - started_ns}
         with contextlib.suppress(OSError):  # The disk is full, which the job's processes have said.
-            _write(log, chunks.pack_object("facts", source, ending) + chunks.pack_end(source))
+            _write(log, chunks.pack_object("facts", source, ending))
+            named = _symbol_chunks(namer, source) if namer else b""
+            _write(log, named + chunks.pack_end(source))
             log.close()
     return seat, run, status
 

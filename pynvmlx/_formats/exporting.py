@@ -11,18 +11,28 @@ from pynvmlx._pieces import Pieces
 
 Writer = Callable[[Pieces, BinaryIO], None]
 
-_MODULES = {".pnx": "pnx.writer", ".pftrace": "perfetto", ".perfetto-trace": "perfetto"}
+# The first that fits is taken.
+_WRITERS = {
+    ".pnx": "pnx.writer.write",
+    ".pftrace": "perfetto.write",
+    ".perfetto-trace": "perfetto.write",
+    ".pprof": "pprof.write",
+    ".pb.gz": "pprof.write",
+    ".wall.folded": "folded.write_wall_time",
+    ".folded": "folded.write",
+}
 
 
 def writer_for(path: Path) -> Writer:
-    module = _MODULES.get(path.suffix.lower())
-    if module is None:
-        raise ValueError(
-            f"The name {str(path)!r} does not tell a format. End it with .pftrace for Perfetto, or "
-            "with .pnx for a recording in one file."
-        )
-    write: Writer = importlib.import_module(f"{__package__}.{module}").write
-    return write
+    for suffix, writer in _WRITERS.items():
+        if path.name.lower().endswith(suffix):
+            module, _, name = writer.rpartition(".")
+            write: Writer = getattr(importlib.import_module(f"{__package__}.{module}"), name)
+            return write
+    raise ValueError(
+        f"The name {str(path)!r} does not tell a format. End it with .pftrace for Perfetto, .pprof "
+        "for pprof, .folded for a flame graph, or .pnx for a recording in one file."
+    )
 
 
 @contextlib.contextmanager

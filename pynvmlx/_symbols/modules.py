@@ -123,7 +123,7 @@ class Module:
         for at, call in enumerate(calls):
             is_user = (
                 not self._is_library
-                and ownership.is_own(call.function, call.file)
+                and ownership.is_own(call.function, call.file, self._symbols.get(address, ""))
                 and not self._is_kernel_stub(address, calls, at)
                 and not (self._is_fortran and call.function == "main")
             )

@@ -22,10 +22,12 @@ _LIBRARY_SOURCE = re.compile(
 _GENERATED_SOURCE = re.compile(r"\.cudafe1\.stub\.c$")
 _GENERATED_FUNCTION = re.compile(r"__device_stub_|__sti____cuda|__nv_hdl_wrapper")
 _LIBRARY_FUNCTION = re.compile(
-    r"(\w+ )?(std|thrust|cub|cuda|cudart|__gnu_cxx)::|_start$|start_thread$|clone3?$|_*libc_"
+    r"_start$|start_thread$|clone3?$|_*libc_"
     r"|_*(cuda|cublas|cublasLt|cudnn|cufft|curand|cusolver|cusparse|nccl)[A-Z]|__cudart|__nv"
     r"|lib\w+_static_|P?MPI_|p?mpi_|ompi_|GOMP_|gomp_|_gfortran|__cxa_|__run_exit_handlers"
 )
+# A template's readable name begins with its result's type, and its mangled one with its namespace.
+_LIBRARY_NAMESPACE = re.compile(r"_ZZ?(NK?)?(St|6thrust|3cub|4cuda|6cudart|9__gnu_cxx)")
 
 
 def is_library(module: str) -> bool:
@@ -39,8 +41,10 @@ def is_generated(function: str, file: str) -> bool:
     return bool(_GENERATED_FUNCTION.search(function) or _GENERATED_SOURCE.search(file))
 
 
-def is_own(function: str, file: str) -> bool:
+def is_own(function: str, file: str, symbol: str = "") -> bool:
     """Of a function in the user's module. Its file decides; without one, its name has to."""
     if is_generated(function, file):
         return False
-    return not (_LIBRARY_SOURCE.search(file) if file else _LIBRARY_FUNCTION.match(function))
+    if file:
+        return not _LIBRARY_SOURCE.search(file)
+    return not (_LIBRARY_FUNCTION.match(function) or _LIBRARY_NAMESPACE.match(symbol))

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 # Binutils comes last. It misnames some inlined C++ functions, and before 2.41 some files.
-_FLAGS = {"llvm-symbolizer": ["--output-style=GNU"], "eu-addr2line": [], "addr2line": []}
+_FLAGS = {"llvm-symbolizer": ["--output-style=GNU"], "eu-addr2line": ["-A"], "addr2line": []}
 _BINUTILS = "addr2line"
 # The first has each of them fetch debug information over the network.
 _UNWANTED_VARIABLES = "DEBUGINFOD_URLS", "LLVM_SYMBOLIZER_OPTS"
@@ -66,14 +66,14 @@ def ask(path: str, addresses: list[int], deadline: float) -> Answer:
                 capture_output=True,
                 env=environment | {"LC_ALL": "C"},
                 timeout=max(deadline - time.monotonic(), 0),
-                check=True,
+                check=False,  # elfutils exits with 1 if the last address is not known.
             )
         except subprocess.TimeoutExpired:
             raise NoAnswerError(
                 f"{name} took too long. Read the recording again when the files are quick to reach"
             ) from None
-        except (OSError, subprocess.CalledProcessError):
+        except OSError:
             continue
-        if calls := _parse(os.fsdecode(result.stdout), addresses):
+        if result.returncode >= 0 and (calls := _parse(os.fsdecode(result.stdout), addresses)):
             return Answer(calls, name == _BINUTILS)
     raise NoAnswerError(f"{problem}. Install llvm-symbolizer, elfutils or binutils")

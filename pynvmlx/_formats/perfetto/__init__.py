@@ -5,6 +5,7 @@ from typing import BinaryIO
 from pynvmlx import _losses
 from pynvmlx._formats.perfetto import gpus, processes
 from pynvmlx._formats.perfetto.packets import Writer
+from pynvmlx._formats.perfetto.stacks import FlameChart, StackTexts
 from pynvmlx._pieces import Pieces
 
 _VIEWER_HOLDS = 3_000_000
@@ -14,8 +15,9 @@ def write(pieces: Pieces, file: BinaryIO) -> None:
     """It holds one process's rows, or one GPU's samples, at a time."""
     outline = pieces.outline
     writer = Writer(file, outline.start_ns)
+    stacks, chart = StackTexts(outline), FlameChart(outline)
     for process in range(len(outline.rows["processes"])):
-        processes.write(writer, outline, process, pieces.of_process(process))
+        processes.write(writer, outline, process, pieces.of_process(process), stacks, chart)
 
     devices = outline.rows["devices"]
     several_hosts = len(set(devices["host"])) > 1

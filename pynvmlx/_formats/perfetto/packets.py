@@ -1,14 +1,14 @@
 """The file: one sequence of packets, with its interned strings and its tracks."""
 
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
 
 from pynvmlx._analysis.grouping import Integers
-from pynvmlx._formats.perfetto import wire
+from pynvmlx._formats import wire
 from pynvmlx._formats.perfetto.fields import (
     Clock,
     ClockSnapshot,
@@ -19,7 +19,7 @@ from pynvmlx._formats.perfetto.fields import (
     Trace,
     Track,
 )
-from pynvmlx._formats.perfetto.wire import Column
+from pynvmlx._formats.wire import Column
 from pynvmlx._tables import Names
 
 _SEQUENCE = wire.integer(Packet.SEQUENCE_ID, 1)
@@ -30,7 +30,7 @@ _BATCH_ROWS = 8192
 # Perfetto asks that a packet of compressed packets be under 512 KB.
 _BLOCK_BYTES = 400_000
 
-Words = Sequence[str] | Names
+Words = Sequence[str] | Names | Mapping[int, str]
 
 
 def batches(rows: Integers) -> Iterator[Integers]:

@@ -12,6 +12,7 @@ from pynvmlx._analysis.grouping import Integers, groups
 from pynvmlx._formats.perfetto import flows, gpus
 from pynvmlx._formats.perfetto.packets import Writer
 from pynvmlx._formats.perfetto.slices import Slices, write_track
+from pynvmlx._formats.perfetto.stacks import FlameChart, StackTexts
 from pynvmlx._tables import LABELS, Table, Tables
 
 _COPIES = ["Copy", *(f"Copy {direction.replace('_', ' ')}" for direction in LABELS["direction"])]
@@ -98,14 +99,44 @@ def _write_net_allocations(writer: Writer, gpu: int, allocations: Contents) -> N
         writer.counter(gpu, name, "B", rows["time_ns"], net)
 
 
-def write(writer: Writer, outline: Tables, process: int, piece: Tables) -> None:
+def _flames(chart: FlameChart, samples: Table) -> Contents:
+    rows = chart.slices(samples)
+    texts = {"defined_at": ("function", chart.files)}
+    return _whole(
+        [Slices("stack", rows, chart.names, rows["function"], texts)] if len(rows) else []
+    )
+
+
+def _write_threads(
+    writer: Writer, group: int, calls: dict[int, Contents], samples: Table, chart: FlameChart
+) -> None:
+    sampled = dict(groups(samples["thread"]))
+    for thread in sorted({*calls, *sampled}):
+        flames = _flames(chart, samples[sampled[thread]]) if thread in sampled else []
+        for contents, suffix in (calls.get(thread), ""), (flames, ", sampled stack"):
+            if contents:
+                name = _numbered("Thread", thread) + suffix
+                write_track(writer, group, name, contents, nests=True)
+
+
+def write(
+    writer: Writer,
+    outline: Tables,
+    process: int,
+    piece: Tables,
+    stacks: StackTexts,
+    chart: FlameChart,
+) -> None:
     group = _group(writer, outline.rows["processes"], process)
     tables = _slices(piece, piece.end_ns if piece.end_ns > 0 else outline.end_ns)
-    _add_flows(writer, tables["api"], [tables[name] for name in (*_tables.WORK, "unfinished")])
+    launched = [tables[name] for name in (*_tables.WORK, "unfinished")]
+    _add_flows(writer, tables["api"], launched)
+    for slices in launched:
+        slices.texts = {"stack": ("stack_id", stacks)}
 
     # Calls are written before work, so that an arrow leaves the call if both start together.
-    for thread, contents in _split(_whole([tables["ranges"], tables["api"]]), "thread").items():
-        write_track(writer, group, _numbered("Thread", thread), contents, nests=True)
+    calls = _split(_whole([tables["ranges"], tables["api"]]), "thread")
+    _write_threads(writer, group, calls, piece.rows["stack_samples"], chart)
 
     work, unfinished, allocations = (
         _split(_whole(tables[name] for name in names), "device")

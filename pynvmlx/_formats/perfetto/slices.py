@@ -1,16 +1,18 @@
 """Rows of the tables as the slices of one track."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pynvmlx._analysis.grouping import NEVER, Integers
-from pynvmlx._formats.perfetto import lanes, wire
+from pynvmlx._formats import wire
+from pynvmlx._formats.perfetto import lanes
 from pynvmlx._formats.perfetto.fields import Annotation, Event, Interned
 from pynvmlx._formats.perfetto.flows import Flows
 from pynvmlx._formats.perfetto.packets import Words, Writer, batches
-from pynvmlx._formats.perfetto.wire import Column
+from pynvmlx._formats.wire import Column
 from pynvmlx._tables import LABELS, Table
 
 #: The columns that become a slice's arguments, where its table has them.
@@ -30,25 +32,34 @@ class Slices:
     rows: Table
     names: Words
     name_ids: Integers
+    #: Further arguments, by name: a column, and the texts that it indexes.
+    texts: Mapping[str, tuple[str, Words]] = field(default_factory=dict)
     flows: Flows | None = None
 
 
-def _arguments(writer: Writer, rows: Table) -> Iterator[Column]:
+def _argument(
+    writer: Writer, name: str, values: Integers, is_known: NDArray[np.bool_], words: Words | None
+) -> list[Column]:
+    if not len(values := values[is_known]):
+        return []
+    kind = Annotation.POINTER if name == "address" else Annotation.INTEGER
+    if words is not None:
+        kind = Annotation.STRING_ID
+        values = writer.intern_each(Interned.ANNOTATION_STRINGS, words, values)
+    key = wire.integer(Annotation.NAME_ID, writer.intern(Interned.ANNOTATION_NAMES, name))
+    fields = wire.constant(key, len(values)), wire.integers(kind, values)
+    return wire.only_in(is_known, wire.messages(Event.ANNOTATION, *fields))
+
+
+def _arguments(writer: Writer, slices: Slices, rows: Table) -> Iterator[Column]:
     for column in _ARGUMENTS.split():
         if column not in (rows.dtype.names or ()):
             continue
         values, words = rows[column], _LABELS.get(column)
         is_known = (values > 0) & (values <= len(words)) if words else values != -1
-        values = values[is_known]
-        if not len(values):
-            continue
-        field = Annotation.POINTER if column == "address" else Annotation.INTEGER
-        if words:
-            field = Annotation.STRING_ID
-            values = writer.intern_each(Interned.ANNOTATION_STRINGS, words, values - 1)
-        name = wire.integer(Annotation.NAME_ID, writer.intern(Interned.ANNOTATION_NAMES, column))
-        fields = wire.constant(name, len(values)), wire.integers(field, values)
-        yield from wire.only_in(is_known, wire.messages(Event.ANNOTATION, *fields))
+        yield from _argument(writer, column, values - 1 if words else values, is_known, words)
+    for name, (column, texts) in slices.texts.items():
+        yield from _argument(writer, name, rows[column], rows[column] >= 0, texts)
 
 
 def _flow_ids(flows: Flows | None, picked: Integers) -> Iterator[Column]:
@@ -79,7 +90,7 @@ def _write_begins(writer: Writer, slices: Slices, picked: Integers, tracks: Inte
             wire.integers(Event.TRACK_UUID, own_tracks),
             wire.constant(category, len(batch)),
             wire.integers(Event.NAME_ID, names),
-            *_arguments(writer, rows),
+            *_arguments(writer, slices, rows),
             *_flow_ids(slices.flows, batch),
         )
 

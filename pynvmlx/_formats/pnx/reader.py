@@ -114,6 +114,9 @@ class Recording:
             notes.append(_GAPS)
         return dataclasses.replace(self._outline, losses=losses, notes=outline.fewest(notes))
 
+    def drop_source(self) -> None:
+        self._outline.rows["frames"]["source"] = None
+
     def cuts(self, processes: Sequence[int]) -> list[int]:
         self._rows.forget()
         sources = [self._processes[process] for process in processes]

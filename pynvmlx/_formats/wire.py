@@ -1,6 +1,6 @@
 """Protobuf's wire format: for one message, and for a message in each row of a table."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -32,6 +32,10 @@ def integer(field: int, value: int) -> bytes:
 def message(field: int, *fields: bytes) -> bytes:
     body = b"".join(fields)
     return _key(field, _SIZED) + _varint(len(body)) + body
+
+
+def packed(field: int, values: Iterable[int]) -> bytes:
+    return message(field, *(_varint(value % 2**64) for value in values))
 
 
 def text(field: int, value: str) -> bytes:
