@@ -231,8 +231,7 @@ def test_tree_is_the_same_however_the_job_is_cut(seed):
         below = np.zeros(len(rows) + 1, np.int64)
         np.add.at(below, rows["parent"], rows["total_ns"])
         assert (rows["total_ns"] == rows["self_ns"] + below[:-1]).all()
-        columns = ["depth", "name", "line", "total_ns", "wall_ns", "min_ns", "max_ns"]
-        found.append(sorted(rows[columns].tolist()))
+        found.append(rows.tolist())
     assert found[0] == found[1]
 
 

@@ -118,6 +118,16 @@ def _longest_first(figures: Table) -> NDArray[np.intp]:
     return np.lexsort((-figures["wall_ns"], -figures["total_ns"]))
 
 
+def _callers_first(tree: CallTree) -> list[int]:
+    """The nodes in an order that settles ties, and does not depend on which piece came first."""
+    frames = tree.frames[["function", "file", "line", "first_line"]].tolist()
+    depths: list[int] = []
+    for parent in tree.nodes["parent"].tolist():
+        depths.append(0 if parent == ROOT else depths[parent] + 1)
+    own = tree.nodes["frame"].tolist()
+    return sorted(range(len(own)), key=lambda node: (depths[node], frames[own[node]]))
+
+
 def summary(tree: CallTree, by: str) -> Table:
     row_of, passed_over = BY[by]
     frames = [Frame(*frame) for frame in tree.frames.tolist()]
@@ -125,13 +135,14 @@ def summary(tree: CallTree, by: str) -> Table:
     parents = tree.nodes["parent"].tolist()
     places: dict[Hashable, int] = {}
     rows: list[_Row] = []
-    owners: list[int] = []
-    for parent, frame in zip(parents, tree.nodes["frame"].tolist(), strict=True):
+    owners, frame_ids = [0] * len(parents), tree.nodes["frame"].tolist()
+    for node in _callers_first(tree):
+        parent, frame = parents[node], frame_ids[node]
         if parent != ROOT and frames[frame].kind in passed_over:
-            owners.append(owners[parent])
+            owners[node] = owners[parent]
             continue
-        owners.append(places.setdefault(named[frame].key, len(rows)))
-        rows += [named[frame]] * (owners[-1] == len(rows))
+        owners[node] = places.setdefault(named[frame].key, len(rows))
+        rows += [named[frame]] * (owners[node] == len(rows))
 
     figures, is_outermost = _figures(tree), _is_outermost(parents, owners)
     sums = np.zeros(len(rows), figures.dtype)
@@ -144,7 +155,8 @@ def summary(tree: CallTree, by: str) -> Table:
 def nodes(tree: CallTree) -> Table:
     """A row for each node, depth first, and among siblings the longest first."""
     figures = _figures(tree)
-    walk = _walk(tree.nodes["parent"].tolist(), _longest_first(figures).tolist())
+    settled = np.array(_callers_first(tree), np.intp)
+    walk = _walk(tree.nodes["parent"].tolist(), settled[_longest_first(figures[settled])].tolist())
     order, depths = np.array(list(walk), np.int64).reshape(-1, 2).T
     numbers = np.append(np.argsort(order), ROOT)
     named = [_line(Frame(*frame))._replace(name=frame[0]) for frame in tree.frames.tolist()]
