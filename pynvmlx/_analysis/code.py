@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pynvmlx._analysis.call_tree import CallTree, inclusive
-from pynvmlx._analysis.contexts import LIBRARY_THREADS, MARKS, ROOT, Frame
+from pynvmlx._analysis.contexts import LIBRARY_THREADS, MARKS, ROOT
+from pynvmlx._frames import Frame
 from pynvmlx._tables import Table, from_columns
 
 _WHERE = np.dtype([("function", "O"), ("file", "O"), ("line", "i4"), ("source", "O")])

@@ -1,7 +1,7 @@
 """The nodes of a calling-context tree: recorded stacks, folded or not, with pseudo-frames."""
 
 import posixpath
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,27 +10,12 @@ from pynvmlx import _tables
 from pynvmlx._analysis.compiling import is_compiler
 from pynvmlx._analysis.grouping import Integers
 from pynvmlx._analysis.xla import Place
+from pynvmlx._frames import Frame
 from pynvmlx._tables import Table, Tables
 
-
-class Frame(NamedTuple):
-    """A row of `frames`."""
-
-    function: str
-    file: str = ""
-    line: int = -1
-    first_line: int = -1
-    kind: str = "unattributed"
-    is_user: bool = False
-    source: str | None = None
-    module: str | None = None
-    build_id: str | None = None
-    address: int = -1
-
-
-NO_STACK = Frame("(no stack)")
-NO_USER_FRAME = Frame("(no user frame)")
-LIBRARY_THREADS = Frame("(library threads)")
+NO_STACK = Frame("(no stack)", kind="unattributed")
+NO_USER_FRAME = Frame("(no user frame)", kind="unattributed")
+LIBRARY_THREADS = Frame("(library threads)", kind="unattributed")
 COMPILING = Frame("(compiling)", kind="compiling")
 
 #: The kinds of frame that only say something about those below them.
