@@ -18,6 +18,7 @@ import query
 import reading
 import recording
 import sampling
+import stacks
 import tracing
 
 import pynvmlx
@@ -35,6 +36,8 @@ BENCHMARKS: dict[str, Callable[[], None]] = {
     "regained": tracing.regained,
     "stopping": tracing.stopping,
     "scale": tracing.scale,
+    **{f"stacks_{name}": functools.partial(stacks.overhead, name) for name in stacks.PEERS},
+    "stacks_native": stacks.native,
     "calls": bindings.calls,
     "calls_threaded": functools.partial(bindings.calls, threaded=True),
     "starting": bindings.starting,

@@ -3,7 +3,7 @@
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import Literal
+from typing import Any
 
 import floors
 
@@ -11,28 +11,32 @@ import pynvmlx
 
 
 @contextmanager
-def _ours(graphs: Literal["nodes", "whole"] = "nodes") -> Iterator[None]:
-    with pynvmlx.trace(graphs=graphs) as trace:
+def _ours(**options: Any) -> Iterator[None]:
+    with pynvmlx.trace(**options) as trace:
         yield
-    if len(trace.kernels) == 0 or any(trace.losses.values()):
+    if len(trace.kernels) == 0 or any((trace.losses | {"stacks_torn": 0}).values()):
         raise RuntimeError(f"the trace is not whole: {trace}")
+    if options.keys() & {"stacks", "native_stacks"} and (trace.kernels["stack_id"] < 0).any():
+        raise RuntimeError("some kernels have no stack")
 
 
 @contextmanager
-def _torch_profiler() -> Iterator[None]:
+def _torch_profiler(with_stack: bool = False) -> Iterator[None]:
     from torch.profiler import ProfilerActivity, profile
 
-    with profile(activities=[ProfilerActivity.CUDA]) as profiler:
+    # It has stacks only beside the operators.
+    activities = [ProfilerActivity.CUDA] + [ProfilerActivity.CPU] * with_stack
+    with profile(activities=activities, with_stack=with_stack) as profiler:
         yield
     profiler.profiler.kineto_results.events()
 
 
 @contextmanager
-def _proton() -> Iterator[None]:
+def _proton(context: str = "shadow") -> Iterator[None]:
     import triton.profiler as proton
 
     with tempfile.TemporaryDirectory() as folder:
-        proton.start(f"{folder}/profile", context="shadow", backend="cupti")
+        proton.start(f"{folder}/profile", context=context, backend="cupti")
         yield
         proton.finalize()
 
@@ -49,8 +53,12 @@ TOOLS: dict[str, Callable[[], AbstractContextManager[None]]] = {
     "untraced": nullcontext,
     "floor": floors.cupti_floor,
     "pynvmlx": _ours,
-    'pynvmlx, graphs="whole"': lambda: _ours("whole"),
+    'pynvmlx, graphs="whole"': lambda: _ours(graphs="whole"),
+    "pynvmlx with stacks": lambda: _ours(stacks=True),
+    "pynvmlx with native stacks": lambda: _ours(native_stacks=True),
     "torch.profiler": _torch_profiler,
+    "torch.profiler with stacks": lambda: _torch_profiler(with_stack=True),
     "Proton": _proton,
+    "Proton with stacks": lambda: _proton("python"),
     "jax.profiler": _jax_profiler,
 }

@@ -53,7 +53,7 @@ def _recorded(folder: Path) -> int:
         trace = pynvmlx.load(folder / PROFILE)
     is_long = (trace.processes["end_ns"] - trace.processes["start_ns"] > 2e9).any()
     # A job that is frozen between its turns misses ticks, and a query in progress times out.
-    losses = trace.losses | {"samples_missed": 0, "sample_errors": 0}
+    losses = trace.losses | {"samples_missed": 0, "sample_errors": 0, "stacks_torn": 0}
     if any(losses.values()) or (is_long and not len(trace.samples)):
         raise RuntimeError(f"the recording is not whole: {trace}, {trace.losses}")
     return len(trace.kernels)

@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from pynvmlx import _layouts, _tables
+from pynvmlx import _tables
 from pynvmlx._trace import Trace
 
-_TABLES = (*_layouts.RECORDED, "samples")
+_TABLES = (*_tables.WORK, "api", "ranges", "allocations", "samples")
 
 
 def save(trace: Trace, path: str | Path) -> None:

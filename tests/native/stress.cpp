@@ -105,12 +105,13 @@ class Launcher {
     host_events::note_pop(nullptr);
   }
 
-  int count_own(const TraceData& data) const {
+  int count_own(const TraceData& data, const TraceOptions& options) const {
     const auto* rows = reinterpret_cast<const KernelsRow*>(data.kernels.data());
     int count = 0;
     for (size_t i = 0; i < data.kernels.size() / sizeof *rows; ++i) {
       if (rows[i].grid_x != int(grid_)) continue;
       require(rows[i].range_id > 0, "a kernel has its range");
+      require((rows[i].stack_id >= 0) == options.native_stacks, "it has a stack if that is wanted");
       ++count;
     }
     return count;
@@ -134,16 +135,17 @@ void trace_repeatedly(unsigned grid) {
     TraceOptions options;
     options.api = round % 3 == 0;
     options.whole_graphs = round % 4 == 0;
+    options.native_stacks = round % 5 == 0;
     Tracer tracer(options);
     int seen = 0;
     for (int step = 0; step < 50; ++step) {
       launcher.launch_two_in_a_range();
-      if (step % 20 == 0) seen += launcher.count_own(tracer.read());
+      if (step % 20 == 0) seen += launcher.count_own(tracer.read(), options);
     }
     tracer.close();
     require(tracer.wait(60 * kSecond), "the work ends");
     tracer.finish(round % 2);
-    seen += launcher.count_own(tracer.read());
+    seen += launcher.count_own(tracer.read(), options);
     require(seen == (options.whole_graphs ? 50 : 100), "every kernel arrives once");
   }
 }

@@ -27,6 +27,7 @@ def say(*words):
 """
 
 
+_BY_CHANCE = "samples_missed", "stacks_torn"
 _started = []
 
 
@@ -80,7 +81,7 @@ def count(trace):
 
 
 def losses(trace):
-    return {kind: n for kind, n in trace.losses.items() if n and kind != "samples_missed"}
+    return {kind: n for kind, n in trace.losses.items() if n and kind not in _BY_CHANCE}
 
 
 def kernels_by_rank(trace):
