@@ -3,9 +3,11 @@
 import os
 import random
 import shutil
+import subprocess
 
 import pytest
 from support import children, jobs, made_up, programs
+from support.gpu import PTX
 from support.jobs import load, losses
 from support.recordings import chunks_of, spelled_stacks, stack_file
 
@@ -399,3 +401,16 @@ def test_whose_code_it_is():
     assert not any(ownership.is_own(function, "") for function in linked_in.split())
     assert ownership.is_own("cudaSolve", "/home/a/solver.cu")
     assert not ownership.is_own("f", "/sw/cuda/include/cuda_runtime.h")
+
+
+def test_recorded_program_has_its_lines_after_it_is_gone(tmp_path):
+    source, program = children.TESTS / "native/spin.cpp", tmp_path / "spin"
+    flags = ["-g", "-std=c++17", "-Wl,--build-id", "-ldl"]
+    subprocess.run(["c++", source, "-o", program, *flags], check=True)
+    (tmp_path / "spin.ptx").write_text(PTX)
+    jobs.run(jobs.record([program, "spin.ptx", 3], "-q", "--native-stacks"), tmp_path)
+    program.unlink()
+    main, launch, *_ = (frame for frame in stack(load(tmp_path / "run")) if frame.is_user)
+    assert (main.function, main.file, launch.function) == ("main", str(source), "launch_spin")
+    assert main.source == source.read_text().splitlines()[main.line - 1].strip()
+    assert "launch_spin(" in main.source
