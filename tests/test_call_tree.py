@@ -10,6 +10,7 @@ import pytest
 from support import made_up
 from support.made_up import EPOCH, kernel, sample, stacked_job
 
+import pynvmlx
 from pynvmlx import Trace, _tables
 from pynvmlx._analysis.call_tree import call_tree
 from pynvmlx._analysis.job import summarise
@@ -116,9 +117,11 @@ def test_library_threads_that_launch_nothing_share_one_row(libraries):
     assert rows["wait" if libraries else "(no user frame)"] == (1080 if libraries else 1030,)
 
 
-def test_samples_are_clipped_to_the_time_that_was_chosen():
-    tables = stacked_job(stack_samples=[sample(-500, 600, "a:1"), sample(900, 5000, "b:11")])
-    assert by_name(tables, "function", "wall_ns") == {"a": (100,), "b": (100,)}
+def test_samples_are_cut_to_the_time_that_was_chosen(tmp_path):
+    tables = stacked_job(stack_samples=[sample(0, 400, "a:1"), sample(400, 600, "b:11")])
+    Trace(tables).save(tmp_path / "run.pnx")
+    rows = pynvmlx.load(tmp_path / "run.pnx", start=300e-9, end=650e-9).summary("function")
+    assert rows[["name", "wall_ns"]].tolist() == [("b", 250), ("a", 100)]
 
 
 def test_wall_time_without_samples_is_missing():

@@ -67,6 +67,19 @@ def test_samples_of_a_thread_follow_each_other_within_the_trace():
     assert t._data.start_ns <= own["start_ns"][0] < own["end_ns"][-1] <= t._data.end_ns
 
 
+def test_reads_share_out_all_the_wall_time():
+    with pynvmlx.Tracer(stacks=True) as tracer:
+        reads = []
+        for _ in range(20):
+            sleep(0.015)
+            reads.append(tracer.read())
+    reads = [t for t in (*reads, tracer.read()) if len(t.stack_samples)]
+    assert len(reads) > 1
+    for t in reads:
+        sampled = t.stack_samples["end_ns"] - t.stack_samples["start_ns"]
+        assert t.summary("function")["self_wall_ns"].sum() == sampled.sum()
+
+
 def test_traces_share_one_sampler_which_ends_with_them_and_lets_a_child_exit():
     children.run("""
         from support.stacks import wall_ns

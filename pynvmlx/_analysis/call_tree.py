@@ -166,8 +166,7 @@ class TreeBuilder:
         is_aside = ~has_user & (stack_ids >= 0) & ~np.isin(threads, list(known.active_threads))
         if is_aside.any():
             nodes[is_aside] = self._contexts.child(ROOT, LIBRARY_THREADS)
-        waits = np.minimum(ends, piece.end_ns) - np.maximum(starts, piece.start_ns)
-        return nodes, np.maximum(waits, 0)
+        return nodes, np.maximum(ends - starts, 0)
 
     def tree(self) -> CallTree:
         parents = np.array(self._contexts.parents, np.int64)

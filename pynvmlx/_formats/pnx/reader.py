@@ -173,6 +173,9 @@ class Recording:
 
         timed = (*_tables.WORK, "api", "stack_samples")
         rows = {name: sort(read(name, name), "start_ns") for name in timed}
+        samples = rows["stack_samples"]  # One row may stand for hours in one place.
+        for column in "start_ns", "end_ns":
+            samples[column] = np.clip(samples[column], ends_from, starts_before)
         rows["allocations"] = sort(read("allocations", "allocations"), "time_ns")
         kinds = ("unfinished", "waiting") if stretch[0] == -FOREVER else ()
         unfinished = [read(kind, "kernels", self._window) for kind in kinds]
