@@ -8,6 +8,7 @@
 #include <optional>
 #include <utility>
 
+#include "stacks/known_stacks.h"
 #include "stacks/native_walker.h"
 #include "stacks/own_code.h"
 #include "stacks/waiter.h"
@@ -25,11 +26,11 @@ class Walkers {
       : interpreter(interpreter), generation(StackTable::get().generation()) {}
 
   Id stack(bool serves_python) {
-    chain_.clear();
+    has_python_frames_ = false;
     const Id caller = interpreter ? python_stack(serves_python) : kNone;
     if (!wants_native.load(std::memory_order_relaxed)) return caller;
     if (!native_) native_.emplace(interpreter ? interpreter->inside : 0);
-    native_->walk(!chain_.empty(), frames_);
+    native_->walk(has_python_frames_, frames_);
     return native_path_.intern(caller, frames_);
   }
 
@@ -41,12 +42,22 @@ class Walkers {
     Address thread;
     {
       const Interpreter::Visit visit(*interpreter);
-      if ((thread = visit.thread())) read_own_chain(*interpreter, thread, chain_);
+      thread = visit.thread();
+      const Id known = known_.find(interpreter->layout, serves_python ? 0 : thread);
+      if (known != kNone) {
+        has_python_frames_ = true;
+        Waiter::note_launch(thread, known);
+        return known;
+      }
+      chain_.clear();
+      if (thread) read_own_chain(*interpreter, thread, chain_);
+      has_python_frames_ = !chain_.empty();
       if (!names_) names_.emplace(*interpreter, Need::kLaunch);
       if (!names_->name(chain_, frames_)) return kTorn;
     }
     if (serves_python || frames_.empty()) return python_path_.intern(waiting(thread), frames_);
     const Id stack = python_path_.intern(kNone, frames_);
+    known_.remember(stack);
     Waiter::note_launch(thread, stack);
     return stack;
   }
@@ -58,6 +69,8 @@ class Walkers {
     return waiter_->find(own_thread);
   }
 
+  bool has_python_frames_ = false;
+  KnownStacks known_;
   std::optional<PythonNames<OwnMemory>> names_;
   std::optional<Waiter> waiter_;
   std::optional<NativeWalker> native_;

@@ -1,8 +1,10 @@
 #include "stacks/waiter.h"
 
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <atomic>
+#include <utility>
 
 #include "base/clock.h"
 #include "discovery/places.h"
@@ -12,6 +14,10 @@ namespace {
 
 // No thread wakes, goes on to another line and hands over more work in less than this.
 constexpr int64_t kShortestTurnNs = 20 * kMicrosecond;
+
+// Between two pieces of work a thread nearly always sleeps. That is much cheaper to ask than where
+// the waiting thread is, so while it has not, the latter is asked only this often.
+constexpr int64_t kLongestTrustNs = 250 * kMicrosecond;
 
 // A search takes tens of microseconds, so its result is kept: a line while its thread stands still.
 constexpr int64_t kLineKeptNs = 10 * kMillisecond, kNothingKeptNs = kMillisecond;
@@ -35,6 +41,13 @@ bool is_asleep(int32_t thread) {
   return discovery::process_field("self/task/" + std::to_string(thread), 3) == "S";
 }
 
+// 0 on a system that does not count them.
+int64_t own_context_switches() {
+  rusage usage{};
+  getrusage(RUSAGE_THREAD, &usage);
+  return usage.ru_nvcsw + usage.ru_nivcsw;
+}
+
 Id marked(Id stack) {
   StackTable& table = StackTable::get();
   const Id mark = table.add(Frame::marker(Frame::kInferred), Need::kLaunch);
@@ -48,7 +61,8 @@ Id marked(Id stack) {
 void Waiter::note_launch(Address thread, Id stack) {
   last_launcher.store(thread, std::memory_order_relaxed);
   last_stack.store(stack, std::memory_order_relaxed);
-  launches.fetch_add(1, std::memory_order_relaxed);
+  // Only a change matters, so a count that is lost in a race does no harm.
+  launches.store(launches.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
 }
 
 Id Waiter::guess() {
@@ -59,14 +73,21 @@ Id Waiter::guess() {
 Id Waiter::find(Address own_thread) {
   const int64_t now = monotonic_ns(), age = now - searched_ns_;
   if (launches == launches_ && age < (stack_ == kNone ? kNothingKeptNs : kLineKeptNs)) {
-    if (stack_ == kNone || now - checked_ns_ < kShortestTurnNs) return stack_;
-    checked_ns_ = now;
-    if (others_.threads.is_unchanged(chain_)) return stack_;
+    if (stack_ == kNone || still_waits(now)) return stack_;
   }
   launches_ = launches;
   const Id stack = search(own_thread);
-  searched_ns_ = checked_ns_ = monotonic_ns();
+  searched_ns_ = checked_ns_ = read_ns_ = monotonic_ns();
   return stack_ = stack == kNone ? kNone : marked(stack);
+}
+
+bool Waiter::still_waits(int64_t now_ns) {
+  if (now_ns - checked_ns_ < kShortestTurnNs) return true;
+  checked_ns_ = now_ns;
+  const int64_t before = std::exchange(switches_, own_context_switches());
+  if (switches_ > 0 && switches_ == before && now_ns - read_ns_ < kLongestTrustNs) return true;
+  read_ns_ = now_ns;
+  return others_.threads.is_unchanged(chain_);
 }
 
 Id Waiter::search(Address own_thread) {

@@ -19,6 +19,7 @@ class Waiter {
   static Id guess();
 
  private:
+  bool still_waits(int64_t now_ns);
   Id search(Address own_thread);
 
   OtherStacks others_;
@@ -26,7 +27,7 @@ class Waiter {
   Address thread_ = 0;
   Id stack_ = kNone;
   uint64_t launches_ = 0;
-  int64_t searched_ns_ = 0, checked_ns_ = 0;
+  int64_t searched_ns_ = 0, checked_ns_ = 0, read_ns_ = 0, switches_ = 0;
 };
 
 }  // namespace pynvmlx::stacks

@@ -161,6 +161,23 @@ int32_t line_of(const uint8_t* table, size_t size, int32_t first_line, intptr_t 
 
 #endif
 
+ptrdiff_t fingerprint_of(Address thread, uint64_t* words, size_t most) {
+  if (PY_MINOR_VERSION < 12) return -1;
+  const auto at = [](Address address) { return reinterpret_cast<const void*>(address); };
+  size_t count = 0;
+  Address address = *static_cast<const Address*>(at(thread_of(at(thread), thread).frame_holder));
+  while (address != 0) {
+    const Layout::Frame frame = frame_of(at(address));
+    address = frame.caller;
+    if (frame.code == 0) continue;
+    const Layout::Code code = code_of(at(frame.code));
+    if (code.version == 0 || count + 2 > most) return -1;
+    words[count++] = frame.code | frame.is_generator;
+    words[count++] = uint64_t{code.version} << 32 | uint32_t(frame.position - frame.code);
+  }
+  return count;
+}
+
 // Later patch releases add fields to the end of a thread's state, and none of those is read.
 constexpr size_t kThreadBytes = offsetof(PyThreadState, thread_id) + 2 * sizeof(long);
 
@@ -176,7 +193,8 @@ constexpr Layout kLayout{kThreadBytes,
                          str_of,
                          bytes_of,
                          instruction_at,
-                         line_of};
+                         line_of,
+                         fingerprint_of};
 
 }  // namespace
 }  // namespace pynvmlx::stacks

@@ -65,6 +65,10 @@ struct Layout {
 
   // -1 if the instruction has no line.
   int32_t (*line)(const uint8_t* table, size_t size, int32_t first_line, intptr_t instruction);
+
+  // For the calling thread alone, whose frames it reads in place: writes words that no other stack
+  // has had, and returns how many. -1 if there are none such, or they do not fit.
+  ptrdiff_t (*fingerprint)(Address thread, uint64_t* words, size_t most);
 };
 
 }  // namespace pynvmlx::stacks
