@@ -47,6 +47,7 @@ def test_executable_gets_its_own_functions_and_lines(flags, spin, tmp_path):
         3: {"main with_scratch launch"},
         4: {"main on_signal launch"},
         5: {"in_thread launch"},
+        7: {"main padded with_scratch launch"},
         **{10 + n: {f"main {'descend ' * (n + 1)}launch"} for n in range(5)},
         102: {"main first launch"},
         104: {"main other launch"},

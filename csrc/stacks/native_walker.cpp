@@ -22,6 +22,15 @@ __attribute__((no_sanitize("address", "thread"))) Address word_at(Address place)
   return *reinterpret_cast<const Address*>(place);
 }
 
+Address frame_pointer_of([[maybe_unused]] _Unwind_Context* context) {
+#if defined(__x86_64__)
+  constexpr int kRbp = 6;
+  return _Unwind_GetGR(context, kRbp);
+#else
+  return 0;
+#endif
+}
+
 }  // namespace
 
 NativeWalker::NativeWalker(Address interpreter) : interpreter_(interpreter) {
@@ -55,13 +64,27 @@ NativeWalker::Site NativeWalker::site_of(Address return_address) {
   return sites_[return_address] = {id, module.holds(interpreter_)};
 }
 
-bool NativeWalker::follow_known_steps(Address place, bool stops_at_interpreter,
-                                      std::vector<Id>& frames) {
+std::optional<NativeWalker::Step> NativeWalker::step_between(const Return& at, const Return& next,
+                                                             Site site) {
+  const bool is_inside = at.place < at.frame_pointer && at.frame_pointer < next.place;
+  Step step{site, next.place, is_inside ? at.frame_pointer : 0, 0};
+  if (next.place == 0 || next.frame_pointer == at.frame_pointer) return step;
+  // Registers are saved at the top, so no stale word comes before the right one.
+  for (step.saved_at = next.place; (step.saved_at -= sizeof(Address)) > at.place;) {
+    if (word_at(step.saved_at) == next.frame_pointer) return step;
+  }
+  return std::nullopt;
+}
+
+bool NativeWalker::follow_known_steps(Address place, Address frame_pointer,
+                                      bool stops_at_interpreter, std::vector<Id>& frames) {
   while (place != 0) {
     const auto known = steps_.find({place, word_at(place)});
     if (known == steps_.end()) return false;
     const Step& step = known->second;
     if (stops_at_interpreter && step.site.is_interpreter) break;
+    if (step.frame_pointer != 0 && step.frame_pointer != frame_pointer) return false;
+    if (step.saved_at != 0) frame_pointer = word_at(step.saved_at);
     if (step.site.frame != kNone) frames.push_back(step.site.frame);
     place = step.next_place;
   }
@@ -76,7 +99,8 @@ void NativeWalker::unwind(Address first_place, bool stops_at_interpreter, std::v
         auto& returns = *static_cast<std::vector<Return>*>(data);
         const Address address = _Unwind_GetIP(context);
         if (address == 0 || returns.size() == kMostSteps) return _URC_END_OF_STACK;
-        returns.push_back({_Unwind_GetCFA(context) - sizeof(Address), address});
+        const Address place = _Unwind_GetCFA(context) - sizeof(Address);
+        returns.push_back({place, address, frame_pointer_of(context)});
         return _URC_NO_REASON;
       },
       &returns_);
@@ -91,8 +115,10 @@ void NativeWalker::unwind(Address first_place, bool stops_at_interpreter, std::v
   bool has_stopped = false;
   for (size_t i = 0; i < returns_.size(); ++i) {
     const Site site = site_of(returns_[i].address);
-    const Address next_place = i + 1 < returns_.size() ? returns_[i + 1].place : 0;
-    if (can_repeat) steps_[returns_[i]] = {site, next_place};
+    if (can_repeat) {
+      const Return next = i + 1 < returns_.size() ? returns_[i + 1] : Return{0, 0};
+      if (const auto step = step_between(returns_[i], next, site)) steps_[returns_[i]] = *step;
+    }
     has_stopped |= stops_at_interpreter && site.is_interpreter;
     if (!has_stopped && site.frame != kNone) frames.push_back(site.frame);
   }
@@ -110,7 +136,8 @@ __attribute__((noinline)) void NativeWalker::walk(bool stops_at_interpreter,
   }
   const Address place = reinterpret_cast<Address>(__builtin_dwarf_cfa()) - sizeof(Address);
   frames.clear();
-  if (!follow_known_steps(place, stops_at_interpreter, frames)) {
+  const Address callers_pointer = word_at(reinterpret_cast<Address>(__builtin_frame_address(0)));
+  if (!follow_known_steps(place, callers_pointer, stops_at_interpreter, frames)) {
     lock.lock();
     unwind(place, stops_at_interpreter, frames);
   }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <unordered_map>
 #include <vector>
 
@@ -13,6 +14,9 @@ namespace pynvmlx::stacks {
 // The compiler's unwinder takes many microseconds, so each step that it made is remembered: from
 // this return address in this place on the stack, to the place of the next. A later walk follows
 // those steps while it finds the same addresses there, and unwinds afresh when it does not.
+//
+// A frame whose size varies, as with alloca, may end elsewhere the next time. Such a frame has a
+// frame pointer, so that register is followed too, and must be what it was.
 class NativeWalker {
  public:
   // `interpreter` is an address in Python's machine code, or 0.
@@ -24,6 +28,7 @@ class NativeWalker {
  private:
   struct Return {
     Address place, address;
+    Address frame_pointer = 0;  // The register, in the frame that it returns to.
     bool operator==(const Return& other) const {
       return place == other.place && address == other.address;
     }
@@ -40,10 +45,14 @@ class NativeWalker {
 
   struct Step {
     Site site;
-    Address next_place;  // 0 at the outermost frame.
+    Address next_place;     // 0 at the outermost frame.
+    Address frame_pointer;  // 0 unless it points into this frame.
+    Address saved_at;       // Where the caller's is; 0 if it is the same.
   };
 
-  bool follow_known_steps(Address place, bool stops_at_interpreter, std::vector<Id>& frames);
+  static std::optional<Step> step_between(const Return& at, const Return& next, Site site);
+  bool follow_known_steps(Address place, Address frame_pointer, bool stops_at_interpreter,
+                          std::vector<Id>& frames);
   void unwind(Address first_place, bool stops_at_interpreter, std::vector<Id>& frames);
   Site site_of(Address return_address);
   bool holds(const Return& at) const;

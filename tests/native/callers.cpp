@@ -27,9 +27,15 @@ FUNCTION void descend(unsigned depth, unsigned grid) {
   depth ? descend(depth - 1, grid) : launch(grid);
 }
 
-FUNCTION void with_scratch(size_t bytes) {
+FUNCTION void with_scratch(size_t bytes, unsigned grid) {
   static_cast<volatile char*>(alloca(bytes))[0] = 0;
-  launch(3);
+  launch(grid);
+}
+
+// With less scratch, its launch lies where one straight from main did.
+FUNCTION void padded(size_t bytes) {
+  volatile char padding[200];
+  with_scratch(bytes + (padding[0] = 0), 7);
 }
 
 FUNCTION void on_signal(int) { launch(4); }
@@ -45,10 +51,13 @@ int main(int count, char** words) {
   for (int round = 0; round < 20; ++round) {
     assemble();
     solve();
-    with_scratch(16 * (round % 7 + 1));
     std::raise(SIGUSR1);
     descend(round % 5, 10 + round % 5);
     descend(1000, 6);
+  }
+  for (int round = 0; round < 500; ++round) {
+    with_scratch(8 + round * 37 % 800, 3);
+    padded(8 + round * 53 % 800);
   }
   std::thread(in_thread).join();
   for (int i = 2; i < count; i += 2) {
