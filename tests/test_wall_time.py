@@ -2,12 +2,13 @@
 
 import collections
 import ctypes
+import json
 import threading
 import time
 
 import numpy as np
 import pytest
-from support import children
+from support import children, jobs
 from support.stacks import functions, wall_ns
 
 import pynvmlx
@@ -65,6 +66,30 @@ def test_samples_of_a_thread_follow_each_other_within_the_trace():
     own = rows[rows["thread"] == threading.get_native_id()]
     assert np.array_equal(own["start_ns"][1:], own["end_ns"][:-1])
     assert t._data.start_ns <= own["start_ns"][0] < own["end_ns"][-1] <= t._data.end_ns
+
+
+def test_thread_that_keeps_calling_through_c_has_no_gaps():
+    class Layer:
+        def __call__(self, depth):
+            return self(depth - 1) if depth else json.dumps({"a": [1.5]})
+
+    with pynvmlx.trace(stacks=True) as t:
+        end = time.monotonic() + 1
+        while time.monotonic() < end:
+            Layer()(6)
+    own = t.stack_samples[t.stack_samples["thread"] == threading.get_native_id()]
+    assert np.array_equal(own["start_ns"][1:], own["end_ns"][:-1])
+
+
+def test_exit_handlers_are_sampled(tmp_path):
+    code = """
+        import atexit
+        def save(): time.sleep(0.5)
+        atexit.register(save)
+        Gpu()
+        """
+    jobs.run(jobs.record(code), tmp_path)
+    assert wall_ns(jobs.load(tmp_path / "run"), "save") > 0.25e9
 
 
 def test_reads_share_out_all_the_wall_time():

@@ -106,13 +106,20 @@ bool OtherThreads::read_once(Address state, Chain& chain) {
 bool OtherThreads::read(Address state, Chain& chain) {
   other_.swap(chain);
   if (!read_once(state, chain)) return false;
-  if (chain.empty() || chain == other_) return true;
+  if (chain.empty()) {
+    // Before 3.13 the way to the frames leads over the C stack, where zeros may have replaced it.
+    for (int reading = 0; reading < 3; ++reading) {
+      if (!read_once(state, other_) || !other_.empty()) return false;
+    }
+    return true;
+  }
+  if (chain == other_) return true;
   if (!read_once(state, other_)) return false;
   const auto [own, other] = std::mismatch(chain.begin(), chain.end(), other_.begin(), other_.end());
   const bool has_moved_on =
       own != chain.end() && other != other_.end() && own->is_same_call(*other);
   chain.erase(own + has_moved_on, chain.end());
-  return !chain.empty() || other_.empty();
+  return !chain.empty();
 }
 
 bool OtherThreads::is_unchanged(const Chain& chain) {

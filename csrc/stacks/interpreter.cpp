@@ -98,7 +98,11 @@ Interpreter::Interpreter(const Layout& layout)
 const Interpreter* Interpreter::find(std::string& problem) {
   static const Interpreter* found = nullptr;
   const auto is_initialised = function<int()>("Py_IsInitialized");
-  if (found || !is_initialised || !is_initialised()) return found;
+  if (found || !is_initialised) return found;
+  if (!is_initialised()) {
+    problem = "There are no Python stacks: the program started CUDA before its Python, if any.";
+    return nullptr;
+  }
   int major = 0, minor = 0;
   std::sscanf(function<const char*()>("Py_GetVersion")(), "%d.%d", &major, &minor);
   const std::string version = std::to_string(major) + "." + std::to_string(minor);

@@ -29,7 +29,9 @@ class Interpreter {
     Address thread_ = 0;
   };
 
+  // From some time among its exit handlers, and from after the last of them.
   bool is_exiting() const;
+  bool is_finalizing() const { return is_finalizing_(); }
 
   // These may be freed at any moment, so they are only to be read through copies. 0 if there is
   // none.

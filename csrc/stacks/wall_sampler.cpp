@@ -37,7 +37,7 @@ void sample_until(const Flag& stop, const Interpreter& interpreter, WallSampler:
     for (const PythonThread& thread : others.threads.list()) {
       Chain& chain = chains[thread.state] = std::move(earlier[thread.state]);
       const Id stack = others.read(thread.state, chain);
-      if (interpreter.is_exiting()) return;
+      if (interpreter.is_finalizing()) return;
       if (stack != kNone) receiver(thread.id, stack, last_ns, time_ns);
     }
     last_ns = time_ns;
