@@ -7,18 +7,28 @@ from typing import Any
 
 import numpy as np
 
-from pynvmlx import _tables
+from pynvmlx import _process, _tables
 from pynvmlx._native.tracing import Batch
 from pynvmlx._stack_tree import LiveStacks
 
 _LONGEST_LINE = 400
 
 
+def _is_as_it_was_run(file: str) -> bool:
+    entry = linecache.cache.get(file, ())
+    if len(entry) > 1 and entry[1] is None:  # A cell, or other text that is in no file.
+        return True
+    try:
+        return os.path.isfile(file) and os.path.getmtime(file) < _process.created() + 1
+    except OSError:
+        return False
+
+
 def _add_source(frames: list[dict[str, Any]]) -> None:
     """By way of linecache, which also has a notebook's cells."""
     own = [frame for frame in frames if frame.get("is_user")]
     files = {frame["file"] for frame in own}
-    readable = {file for file in files if file in linecache.cache or os.path.isfile(file)}
+    readable = set(filter(_is_as_it_was_run, files))
     for file in readable:
         linecache.checkcache(file)
     for frame in own:

@@ -2,9 +2,11 @@
 
 import ctypes
 import linecache
+import os
 import sys
 import textwrap
 import threading
+import time
 
 import numpy as np
 import pytest
@@ -194,11 +196,55 @@ def test_notebook_cell_keeps_its_text(gpu, monkeypatch):
     assert frame[["line", "is_user", "source"]].tolist() == (2, True, "gpu.spin()  # in a cell")
 
 
+@pytest.mark.parametrize(
+    ("file", "is_user"),
+    [
+        ("<timed exec>", True),
+        ("<string>", False),
+        ("/scratch/cache/ab/cab" + "x" * 49 + ".py", False),
+        ("/scratch/cache/ab/cba" + "x" * 49 + ".py", True),
+    ],
+)
+def test_code_that_a_library_generates_is_not_the_users(file, is_user, gpu):
+    with pynvmlx.trace(stacks=True) as t:
+        exec(compile("gpu.spin()", file, "exec"), {"gpu": gpu})
+    assert t.frames["is_user"][t.frames["file"] == file].tolist() == [is_user]
+
+
+def test_dataclass_is_not_the_users_though_the_code_of_python_c_is():
+    children.run(
+        """
+        import dataclasses
+        from support.gpu import Gpu
+        from support.stacks import frames
+        @dataclasses.dataclass
+        class State:
+            field: None = dataclasses.field(default_factory=Gpu().spin)
+        with pynvmlx.trace(stacks=True) as t:
+            State()
+        stack = frames(t, t.kernels["stack_id"][0])
+        assert stack[["file", "is_user"]][:2].tolist() == [("<string>", True), ("<string>", False)]
+        """
+    )
+
+
+@pytest.mark.parametrize("is_edited", [False, True])
+def test_file_has_its_text_unless_it_was_written_since_the_start(is_edited, gpu, tmp_path):
+    path = tmp_path / "step.py"
+    path.write_text("gpu.spin()")
+    os.utime(path, (time.time() + 2 if is_edited else 0,) * 2)
+    with pynvmlx.trace(stacks=True) as t:
+        exec(compile("gpu.spin()", str(path), "exec"), {"gpu": gpu})
+    (source,) = t.frames["source"][t.frames["file"] == str(path)]
+    assert source == (None if is_edited else "gpu.spin()")
+
+
 @pytest.mark.parametrize("content", [None, b"\n\xff\xfe\n", b"\n\n\n# \xe9\n" * 9000])
 def test_source_that_is_missing_or_not_text_still_gives_names_and_lines(content, gpu, tmp_path):
     path = tmp_path / "odd.py"
     if content:
         path.write_bytes(content)
+        os.utime(path, (0, 0))
     with pynvmlx.trace(stacks=True) as t:
         exec(compile("def odd():\n    gpu.spin()\nodd()", str(path), "exec"), {"gpu": gpu})
     stack = frames(t, t.kernels["stack_id"][0])
@@ -257,6 +303,12 @@ def test_record_has_the_stacks_and_lines_of_a_program_and_its_workers(how, tmp_p
     hot = "simulate", 6, "gpu.spin(grid=(count, 1, 1))  # the hot line"
     assert found[20] == [("<module>", 11, "simulate(20)"), hot]
     assert found[30] == [hot]
+
+
+def test_script_that_a_runner_names_by_a_relative_path_keeps_its_text(tmp_path):
+    (tmp_path / "job.py").write_text("from support.gpu import Gpu\nGpu()  # here")
+    jobs.run(jobs.record([sys.executable, "-m", "cProfile", "job.py"]), tmp_path)
+    assert "Gpu()  # here" in jobs.load(tmp_path / "run").frames["source"]
 
 
 def test_record_can_leave_out_the_text_or_the_stacks(tmp_path):

@@ -19,12 +19,19 @@ std::string trimmed(std::string_view line) {
   return std::string(line.substr(0, std::min(line.find_last_not_of(kSpace) + 1, kLongestLine)));
 }
 
+// A relative path was relative to a folder that the program may have left. The script of a runner,
+// as in `python -m mpi4py job.py`, is worth that risk.
+bool is_certain(const std::string& path) {
+  if (path[0] == '/') return true;
+  const std::vector<std::string> words = discovery::command_words();
+  return std::find(words.begin(), words.end(), path) != words.end();
+}
+
 }  // namespace
 
 std::vector<std::string> SourceLines::read(const std::string& path) const {
   struct stat file;
-  // A relative path was relative to a folder that the program may have left.
-  if (path[0] != '/' || stat(path.c_str(), &file) != 0 || !S_ISREG(file.st_mode) ||
+  if (!is_certain(path) || stat(path.c_str(), &file) != 0 || !S_ISREG(file.st_mode) ||
       file.st_size > kLargestFileBytes || file.st_mtim.tv_sec > unchanged_since_ns_ / kSecond) {
     return {};
   }

@@ -14,6 +14,9 @@ constexpr std::string_view kLibraryPlaces[] = {"/site-packages/", "/dist-package
                                                "/lib/python3.",   "/lib64/python3.",
                                                "/torchinductor_", "/torch_compile_cache/"};
 
+constexpr std::string_view kTypedIn[] = {"<stdin", "<python-input", "<ipython-input", "<timed ",
+                                         "<magic-timeit"};
+
 // Under `python -m` these run the user's code, and are not it.
 constexpr std::string_view kRunners[] = {
     "IPython", "accelerate", "coverage", "debugpy", "deepspeed", "ipykernel", "ipykernel_launcher",
@@ -22,16 +25,16 @@ constexpr std::string_view kRunners[] = {
 bool contains(std::string_view text, std::string_view part) { return text.find(part) != text.npos; }
 bool begins(std::string_view text, std::string_view start) { return text.rfind(start, 0) == 0; }
 
-// The package in `python -m package.module`, or nothing.
-std::string main_package(const std::vector<std::string>& words) {
+// What Python was told to run: "-c", "-m" and the module, or nothing for a script.
+std::string main_option(const std::vector<std::string>& words) {
   for (size_t i = 1; i < words.size() && begins(words[i], "-"); ++i) {
     const std::string& word = words[i];
     const size_t letter = word.find_first_of("cmWX");
     if (begins(word, "--") || letter == word.npos) continue;
     std::string value = word.substr(letter + 1);
     if (value.empty() && i + 1 < words.size()) value = words[++i];
-    if (word[letter] == 'c') break;
-    if (word[letter] == 'm') return value.substr(0, value.find('.'));
+    if (word[letter] == 'c') return "-c";
+    if (word[letter] == 'm') return "-m" + value;
   }
   return {};
 }
@@ -43,15 +46,24 @@ bool is_from_multiprocessing(const std::vector<std::string>& words) {
   });
 }
 
+// Wherever torch.compile's cache is, a file has a hash for its name, and its folder a part of that.
+bool is_from_inductor(std::string_view file) {
+  constexpr size_t kNameBytes = 55;
+  if (file.size() < kNameBytes + 4) return false;
+  const std::string_view end = file.substr(file.size() - kNameBytes - 4);
+  return end.substr(3, 2) == "/c" && end[0] == '/' && end.substr(1, 2) == end.substr(5, 2);
+}
+
 struct Process {
   Process() {
     std::vector<std::string> words = discovery::command_words();
-    is_spawned = is_from_multiprocessing(words);
+    runs_users_string = main_option(words) == "-c" && !is_from_multiprocessing(words);
     for (std::string pid = "self"; is_from_multiprocessing(words);) {
       pid = discovery::process_field(pid, 4);  // Its parent.
       words = pid.empty() ? decltype(words)() : discovery::command_words(pid);
     }
-    const std::string package = main_package(words);
+    const std::string option = main_option(words);
+    const std::string package = begins(option, "-m") ? option.substr(2, option.find('.') - 2) : "";
     if (!package.empty() && !std::count(std::begin(kRunners), std::end(kRunners), package)) {
       installed_main = {"-packages/" + package + "/", "-packages/" + package + ".py"};
     }
@@ -60,7 +72,7 @@ struct Process {
   const std::string our_folder =
       std::filesystem::path(discovery::core_library_path()).lexically_normal().remove_filename();
   std::vector<std::string> installed_main;
-  bool is_spawned;  // Then the code of `python -c` is multiprocessing's.
+  bool runs_users_string;
 };
 
 const Process& process() {
@@ -72,17 +84,18 @@ const Process& process() {
 
 void prepare_users_files() { process(); }
 
-bool is_users_file(std::string_view file) {
-  if (file == "<string>") return !process().is_spawned;
+bool is_users_code(std::string_view file, std::string_view function) {
+  // Libraries make such code too, as dataclasses do.
+  if (file == "<string>") return process().runs_users_string && !begins(function, "__create_fn__");
   if (begins(file, "<")) {
-    return begins(file, "<stdin") || begins(file, "<ipython-input") ||
-           begins(file, "<python-input");
+    return std::any_of(std::begin(kTypedIn), std::end(kTypedIn),
+                       [&](std::string_view start) { return begins(file, start); });
   }
   const auto is_in = [&](const auto& places) {
     return std::any_of(std::begin(places), std::end(places),
                        [&](std::string_view place) { return contains(file, place); });
   };
-  if (begins(file, process().our_folder)) return false;
+  if (begins(file, process().our_folder) || is_from_inductor(file)) return false;
   return is_in(process().installed_main) || !is_in(kLibraryPlaces);
 }
 

@@ -132,7 +132,7 @@ Id PythonNames<Memory>::frame_at(Code& code, intptr_t instruction) {
     frame.first_line = code.header.first_line;
     frame.line = interpreter_.layout.line(reinterpret_cast<const uint8_t*>(table.data()),
                                           table.size(), frame.first_line, instruction);
-    frame.is_user = is_users_file(frame.file);
+    frame.is_user = is_users_code(frame.file, frame.function);
     known = code.frames.emplace(instruction, StackTable::get().add(frame, need_)).first;
     bytes_ += 48;
   }
