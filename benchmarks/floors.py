@@ -24,7 +24,8 @@ def build(folder: str) -> None:
     found = [f for group in headers.candidates(os.environ, sys.path) for f in group.folders]
     complete = [f for f in found if all((f / h).exists() for h in ("cupti.h", "nvml.h", "crt"))]
     output = os.environ[_VARIABLE] = f"{folder}/floors.so"
-    flags = ["-O2", "-std=c++17", "-shared", "-fPIC", "-pthread", "-Wno-deprecated-declarations"]
+    flags = ["-O2", "-g", "-std=c++17", "-shared", "-fPIC", "-pthread"]
+    flags += ["-Wno-deprecated-declarations"]
     flags += [f"-I{folder}" for folder in complete + found]
     compiler = os.environ.get("CXX", "c++")
     subprocess.run([compiler, *flags, _HERE / "floors.cpp", "-o", output, "-ldl"], check=True)
