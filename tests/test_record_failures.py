@@ -77,24 +77,46 @@ def test_kernel_that_never_ends_holds_nothing_back_and_is_listed(tmp_path):
         for _ in range(100):
             gpu.spin()
         with pynvmlx.annotate("all_reduce"):
-            gpu.spin(30_000 * MILLISECOND, name="nccl")
+            gpu.spin(60_000 * MILLISECOND, name="nccl")
         gpu.spin(name="f")
         for _ in range(20):
             gpu.spin(stream=free)
         say()
+        input()
+        gpu.spin(stream=free)
         gpu.synchronize()
         """
     job = jobs.start(record(code), tmp_path)
     job.stdout.readline()
     try:
         wait_until(lambda: len(load(tmp_path / "run").unfinished), seconds=10, pause=0.2)
+        assert [name[:4] for name in names(load(tmp_path / "run"), "unfinished")] == ["nccl", "f"]
+        wait_until(lambda: load(tmp_path / "run")._data.notes, seconds=10, pause=0.2)
+        assert count(load(tmp_path / "run")) == 100 + 20
+        job.stdin.write("\n")
+        job.stdin.flush()
+        wait_until(lambda: count(load(tmp_path / "run")) > 100 + 20, seconds=15, pause=0.2)
     finally:
         kill(job)
     t = load(tmp_path / "run")
-    assert count(t) == 100 + 20
+    assert count(t) == 100 + 20 + 1
     assert [name[:4] for name in names(t, "unfinished")] == ["nccl", "f"]
     assert t.unfinished["range_id"].tolist() == [t.ranges["id"][0], -1]
     assert losses(t) == {"cut_short": 1, "unfinished": 2}
+
+
+@pytest.mark.parametrize(("stream", "flags"), [("None", ()), ("gpu.stream()", ("--timeout", 60))])
+@pytest.mark.simulated
+def test_long_kernel_keeps_its_time_if_it_hides_nothing_or_is_waited_for(stream, flags, tmp_path):
+    code = f"""
+        gpu = Gpu()
+        gpu.spin(8000 * MILLISECOND, name="f")
+        gpu.spin(stream={stream})
+        gpu.synchronize()
+        """
+    jobs.run(record(code, *flags), tmp_path)
+    t = load(tmp_path / "run")
+    assert (durations(t.kernels).max(), losses(t), t._data.notes) == (8 * 10**9, {}, [])
 
 
 def test_long_queue_is_written_as_it_runs_and_each_kernel_once(tmp_path):
@@ -224,7 +246,8 @@ def test_stalled_file_system_holds_no_launch_up_and_what_is_dropped_is_counted(t
             time.sleep(0.025)
         os.remove("stalled")
         """
-    jobs.run(record(code, "--max-bytes", "4096", "--hz", "0"), tmp_path, LD_PRELOAD=preload)
+    flags = "--max-bytes", "4096", "--hz", "0", "--no-stacks"
+    jobs.run(record(code, *flags), tmp_path, LD_PRELOAD=preload)
     t = load(tmp_path / "run")
     assert t.losses["unwritten"] > 0
     assert len(t.kernels) + sum(t.losses.values()) == WARM_UP + 5000

@@ -22,6 +22,10 @@ constexpr size_t kWorthAChunkBytes = 1 << 20;
 // Until cuInit has returned. A short program must be seen to have GPUs before it ends.
 constexpr int64_t kEagerPollPeriodNs = 5 * kMillisecond, kEagerForNs = 10 * kSecond;
 
+// Records that are held back must be on disk within the timeout, and it takes a few flushes to
+// notice them.
+constexpr int64_t kLeastTimeoutNs = 10 * kSecond, kNoticingNs = 4 * kSecond;
+
 constexpr size_t kMostBacklogBytes = 32 << 20, kMostNameBytes = 8 << 20;
 constexpr int64_t kLongestWriteNs = 10 * kSecond, kLongestStepNs = 3 * kSecond;
 
@@ -151,7 +155,7 @@ void Recorder::save_if_due() {
   }
   // A short-lived worker that leaves by _exit would otherwise leave nothing.
   flush_due_ns_ = monotonic_ns() + std::min(kFlushPeriodNs, (flushes_ / 4 + 1) * kPollPeriodNs);
-  save(tracer_->read_even_held());
+  save(tracer_->read_even_held(std::max(settings_.timeout_ns, kLeastTimeoutNs) - kNoticingNs));
   if (flushes_++ % 2 != 0) return;  // These have few rows, so a chunk's own size would dominate.
   save_samples();
   file_.add_progress();

@@ -76,8 +76,8 @@ void ActivityBuffers::write(const void* record, size_t size, int64_t done_ns, si
   }
   std::memcpy(place, record, size);
   if (done_ns) {
-    Pending& pending =
-        buffer.pending.emplace_back(Pending{buffer.used, buffer.used + times_offset, done_ns, {}});
+    Pending& pending = buffer.pending.emplace_back(
+        Pending{buffer.used, buffer.used + times_offset, done_ns, written_++, {}});
     kind_of(place) |= kIncomplete;
     std::swap_ranges(std::begin(pending.times), std::end(pending.times), place + times_offset);
   }
@@ -98,9 +98,19 @@ CUptiResult ActivityBuffers::flush(bool forced) {
 // with the real library.
 void ActivityBuffers::deliver(std::unique_lock<std::mutex>&, bool forced) {
   const int64_t now = clock_ns(CLOCK_MONOTONIC);
+  int64_t first_running = INT64_MAX;
+  const auto look_at = [&](const Buffer& buffer) {
+    for (const Pending& record : buffer.pending) {
+      if (record.done_ns <= now || forced) continue;
+      first_running = std::min(first_running, record.number);
+      break;
+    }
+  };
+  for (const Buffer& buffer : closed_) look_at(buffer);
+  for (const auto& [thread, buffer] : open_) look_at(buffer);
   closed_.remove_if([&](Buffer& buffer) {
     const auto complete = [&](const Pending& record) {
-      if (record.done_ns > now) return false;
+      if (record.done_ns > now || record.number > first_running) return false;
       std::memcpy(buffer.data + record.times_offset, record.times, sizeof record.times);
       kind_of(buffer.data + record.offset) &= ~kIncomplete;
       return true;

@@ -18,7 +18,8 @@ class ActivityBuffers {
                           CUpti_BuffersCallbackCompleteFunc complete);
 
   // The record is complete once the monotonic clock reaches `done_ns`. Its two timestamps, at
-  // `times_offset`, read zero until a flush after that, and its kind has the top bit set.
+  // `times_offset`, read zero until a flush after that, and its kind has the top bit set. A plain
+  // flush also waits for all earlier records.
   void write(const void* record, size_t size, int64_t done_ns = 0, size_t times_offset = 0);
 
   CUptiResult flush(bool forced);
@@ -27,7 +28,7 @@ class ActivityBuffers {
  private:
   struct Pending {
     size_t offset, times_offset;
-    int64_t done_ns;
+    int64_t done_ns, number;
     uint8_t times[16];
   };
 
@@ -44,6 +45,7 @@ class ActivityBuffers {
   CUpti_BuffersCallbackCompleteFunc complete_ = nullptr;
   std::map<std::thread::id, Buffer> open_;
   std::list<Buffer> closed_;
+  int64_t written_ = 0;
 };
 
 // The size of a kind's records: the header's newest layout, unless "record_size.<kind>" says.

@@ -132,9 +132,9 @@ void Collector::forget_names_beyond(size_t bytes, MemorySink& sink) {
 }
 
 // Buffers are only ever recycled under our lock, so these stay as they are even if they come back.
-void Collector::look_into_held(uint64_t end, MemorySink& sink) {
+int64_t Collector::look_into_held(uint64_t end, MemorySink& sink) {
   std::lock_guard lock(mutex_);
-  router_.look_into(pool_.held_before(end), sink);
+  return router_.look_into(pool_.held_before(end), sink);
 }
 
 bool Collector::has_routed(uint64_t first, uint64_t end) {

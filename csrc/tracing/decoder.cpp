@@ -108,32 +108,44 @@ const Record& as(const CUpti_Activity& record) {
   return reinterpret_cast<const Record&>(record);
 }
 
-template <class Record>
-std::pair<uint64_t, uint64_t> start_and_end(const CUpti_Activity& record) {
-  return {+as<Record>(record).start, +as<Record>(record).end};
-}
-
 bool is_kernel(const CUpti_Activity& record) {
   return record.kind == CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL ||
          record.kind == CUPTI_ACTIVITY_KIND_KERNEL;
 }
 
-}  // namespace
-
-std::pair<uint64_t, uint64_t> times_of(const CUpti_Activity& record) {
-  if (is_kernel(record)) return start_and_end<CUpti_ActivityKernel9>(record);
+// Shows it the record in its own layout, if that is of work on the GPU.
+template <class Visit>
+auto visit_work(const CUpti_Activity& record, Visit visit)
+    -> std::optional<decltype(visit(CUpti_ActivityKernel9{}))> {
+  if (is_kernel(record)) return visit(as<CUpti_ActivityKernel9>(record));
   switch (record.kind) {
     case CUPTI_ACTIVITY_KIND_GRAPH_TRACE:
-      return start_and_end<CUpti_ActivityGraphTrace>(record);
+      return visit(as<CUpti_ActivityGraphTrace>(record));
     case CUPTI_ACTIVITY_KIND_MEMCPY:
-      return start_and_end<CUpti_ActivityMemcpy5>(record);
+      return visit(as<CUpti_ActivityMemcpy5>(record));
     case CUPTI_ACTIVITY_KIND_MEMCPY2:
-      return start_and_end<CUpti_ActivityMemcpyPtoP4>(record);
+      return visit(as<CUpti_ActivityMemcpyPtoP4>(record));
     case CUPTI_ACTIVITY_KIND_MEMSET:
-      return start_and_end<CUpti_ActivityMemset4>(record);
+      return visit(as<CUpti_ActivityMemset4>(record));
+    default:
+      return std::nullopt;
+  }
+}
+
+}  // namespace
+
+std::optional<Work> work_of(const CUpti_Activity& record) {
+  return visit_work(
+      record, [](const auto& own) { return Work{own.deviceId, own.streamId, own.correlationId}; });
+}
+
+std::pair<uint64_t, uint64_t> times_of(const CUpti_Activity& record) {
+  const auto start_and_end = [](const auto& own) { return std::pair(+own.start, +own.end); };
+  if (const auto times = visit_work(record, start_and_end)) return *times;
+  switch (record.kind) {
     case CUPTI_ACTIVITY_KIND_RUNTIME:
     case CUPTI_ACTIVITY_KIND_DRIVER:
-      return start_and_end<CUpti_ActivityAPI>(record);
+      return start_and_end(as<CUpti_ActivityAPI>(record));
     case CUPTI_ACTIVITY_KIND_MEMORY2: {
       const uint64_t time = as<CUpti_ActivityMemory3>(record).timestamp;
       return {time, time};

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <deque>
+#include <optional>
 #include <string>
 #include <unordered_map>
 
@@ -46,6 +47,13 @@ void for_each_record(uint8_t* buffer, size_t bytes, Visit visit) {
 
 // A record's start and end, by CUPTI's clock; zeros if it is of a kind that we do not read.
 std::pair<uint64_t, uint64_t> times_of(const CUpti_Activity& record);
+
+struct Work {
+  uint32_t device, stream, correlation;
+};
+
+// Nothing unless it is the record of a kernel, a graph, a copy or a memset.
+std::optional<Work> work_of(const CUpti_Activity& record);
 
 // Reads the records of any CUPTI from 12.0 on. Later ones only add fields at the end, so it reads
 // the layouts of 12.0.

@@ -70,7 +70,7 @@ void Router::route(const HostBatch& batch, const BufferPool::Delivery& delivery)
   }
 }
 
-void Router::look_into(const std::vector<BufferPool::Held>& buffers, MemorySink& wants_waiting) {
+int64_t Router::look_into(const std::vector<BufferPool::Held>& buffers, MemorySink& wants_waiting) {
   buffer_was_forced_ = false;
   wants_waiting.list_waiting();
   for (const BufferPool::Held& buffer : buffers) {
@@ -78,9 +78,16 @@ void Router::look_into(const std::vector<BufferPool::Held>& buffers, MemorySink&
         buffer, [&](const CUpti_Activity& record) { decoder_.decode(record, *this); },
         [&](const CUpti_Activity& record) { list_as_waiting(record, wants_waiting); });
   }
+  stalls_.end_look(stalled_, monotonic_ns());
+  return stalls_.hiding_for_ns();
 }
 
 void Router::list_as_waiting(const CUpti_Activity& record, MemorySink& sink) {
+  const std::optional<Work> work = work_of(record);
+  if (!work) return;
+  const Stream stream(work->device, work->stream);
+  stalls_.see(stream, launches_.widen(work->correlation));
+  if (stalls_.is_hidden(stream)) return;
   KernelsRow row;
   const Label* name = decoder_.decode_kernel(record, row);
   if (!name) return;

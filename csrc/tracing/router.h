@@ -2,7 +2,6 @@
 
 #include <map>
 #include <memory>
-#include <set>
 #include <vector>
 
 #include "tracing/buffer_pool.h"
@@ -11,11 +10,9 @@
 #include "tracing/held_records.h"
 #include "tracing/launch_index.h"
 #include "tracing/memory_sink.h"
+#include "tracing/stall_watch.h"
 
 namespace pynvmlx::tracing {
-
-// The (device, stream) pairs on which work was still running when we gave up on it.
-using StalledStreams = std::set<std::pair<int32_t, int32_t>>;
 
 // Joins CUPTI's records with their launches and ranges, and hands each row to the traces that it
 // belongs to. It has no thread and no lock of its own.
@@ -32,7 +29,7 @@ class Router final : private RowReceiver {
   void route(const HostBatch& batch, const BufferPool::Delivery& delivery);
 
   // Routes the records that have finished in buffers that are still out; route() then skips them.
-  void look_into(const std::vector<BufferPool::Held>& buffers, MemorySink& wants_waiting);
+  int64_t look_into(const std::vector<BufferPool::Held>& buffers, MemorySink& wants_waiting);
 
   // Counts as dropped the launches whose records were in buffers that CUPTI never gave back.
   void write_off_launches(uint64_t buffers_lent);
@@ -78,6 +75,7 @@ class Router final : private RowReceiver {
   std::vector<std::shared_ptr<MemorySink>> sinks_;
   Decoder decoder_;
   HeldRecords held_;
+  StallWatch stalls_;
   ClockMap clock_;
   LaunchIndex launches_;
   RangeTracker ranges_;

@@ -89,14 +89,24 @@ TraceData Tracer::read() {
   return take(lock);
 }
 
-TraceData Tracer::read_even_held() {
+TraceData Tracer::read_even_held(int64_t patience_ns) {
   auto lock = Session::get().lock();
+  bool gives_up = false;
   if (!is_finished_) {
     const uint64_t end = std::exchange(lent_at_last_read_, Subscription::pool().lent());
-    Session::get().collector().flush();
-    Session::get().collector().look_into_held(end, *sink_);
+    Collector& collector = Session::get().collector();
+    collector.flush();
+    gives_up = collector.look_into_held(end, *sink_) >= patience_ns;
+    if (gives_up) collector.flush_by_force();
   }
-  return take(lock);
+  TraceData data = take(lock);
+  if (gives_up) {
+    data.waiting.emplace();
+    data.notes.push_back(
+        "Work that ran long held back the records of other streams. To get those, all that was "
+        "unfinished then was given up, even if it ended later. Raise --timeout to wait longer.");
+  }
+  return data;
 }
 
 std::optional<TraceData> Tracer::take_if_at_least(size_t bytes) {

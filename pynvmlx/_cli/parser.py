@@ -47,7 +47,7 @@ def _add_record(command: argparse.ArgumentParser) -> None:
     add("--native-stacks", action="store_true", help="also record C, C++ and Fortran stacks")
     add("--hz", type=float, default=10, help="samples a second, or 0 for none (default: 10)")
     add("--metrics", metavar="NAMES", help="what to sample, separated by commas")
-    add("--timeout", type=float, default=10, metavar="SECONDS", help="to wait for work at the end")
+    add("--timeout", type=float, default=10, metavar="SECONDS", help="to wait for unfinished work")
     add("--max-bytes", type=float, default=2**28, metavar="N", help="for unwritten rows and names")
     add("--detach", action="store_true", help="after --duration, finalize CUPTI if the job is idle")
     add("--no-nvtx", action="store_true", help="do not record other libraries' NVTX ranges")
