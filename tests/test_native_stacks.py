@@ -22,7 +22,7 @@ def own_chains(trace):
     chains = collections.defaultdict(set)
     for grid, stack_id in set(trace.kernels[["grid_x", "stack_id"]].tolist()):
         stack = frames(trace, stack_id)
-        is_own = (stack["file"] == str(SOURCE)) | (stack["kind"] == "cut")
+        is_own = (stack["file"] == str(SOURCE)) & stack["is_user"] | (stack["kind"] == "cut")
         chains[grid].add(" ".join(stack["function"][is_own]))
     return chains
 

@@ -8,6 +8,7 @@ import pytest
 from support import children, jobs
 from support.gpu import MILLISECOND, SPIN, durations, names
 from support.jobs import WARM_UP, count, load, losses, record
+from support.stacks import functions
 
 import pynvmlx
 
@@ -36,7 +37,7 @@ def test_plain_executable_that_ends_without_waiting(spin, tmp_path):
 def test_recording_has_the_rows_of_a_trace_that_the_program_takes_itself(tmp_path):
     code = """
         gpu = Gpu()
-        with pynvmlx.trace(api=True, allocations=True) as t:
+        with pynvmlx.trace(api=True, allocations=True, stacks=True) as t:
             with pynvmlx.annotate('a "name"\\n\\\\ é\\0'):
                 memory, stream = gpu.allocate(4096), gpu.stream()
                 gpu.upload(memory, bytes(4096))
@@ -63,6 +64,9 @@ def test_recording_has_the_rows_of_a_trace_that_the_program_takes_itself(tmp_pat
         for column in theirs.dtype.names:
             if column == "name_id":
                 assert list(t.names[ours[column]]) == list(own.names[theirs[column]])
+            elif column == "stack_id":
+                for our, their in set(zip(ours[column], theirs[column], strict=True)):
+                    assert functions(t, our) == functions(own, their) != []
             else:
                 assert np.array_equal(ours[column], theirs[column]), (table, column)
 

@@ -200,7 +200,6 @@ def test_notebook_cell_keeps_its_text(gpu, monkeypatch):
     ("file", "is_user"),
     [
         ("<timed exec>", True),
-        ("<string>", False),
         ("/scratch/cache/ab/cab" + "x" * 49 + ".py", False),
         ("/scratch/cache/ab/cba" + "x" * 49 + ".py", True),
     ],
@@ -306,9 +305,11 @@ def test_record_has_the_stacks_and_lines_of_a_program_and_its_workers(how, tmp_p
 
 
 def test_script_that_a_runner_names_by_a_relative_path_keeps_its_text(tmp_path):
-    (tmp_path / "job.py").write_text("from support.gpu import Gpu\nGpu()  # here")
+    (tmp_path / "job.py").write_text("from support.gpu import Gpu\nexec('Gpu()')")
     jobs.run(jobs.record([sys.executable, "-m", "cProfile", "job.py"]), tmp_path)
-    assert "Gpu()  # here" in jobs.load(tmp_path / "run").frames["source"]
+    found = jobs.load(tmp_path / "run").frames
+    assert "exec('Gpu()')" in found["source"]
+    assert set(found["is_user"][found["file"] == "<string>"]) == {False}
 
 
 def test_record_can_leave_out_the_text_or_the_stacks(tmp_path):

@@ -193,7 +193,8 @@ def test_jax_simulation_is_shown_below_its_line_with_compiling_apart(tmp_path):
     assert later[["compile_ns", "compile_wall_ns"]].tolist() == (0, 0)
     assert first["compile_wall_ns"] > 0.5 * first["wall_ns"]
     assert first["compile_ns"] >= first["inferred_ns"]
-    assert named["jit(simulate)"]["count"] == later["count"] // 20 * 21
+    # The first call also makes cuFFT's plans, with a few copies.
+    assert 0 <= named["jit(simulate)"]["count"] - later["count"] // 20 * 21 < 20
     assert 0 < named["jit(simulate)/react"]["total_ns"] < named["jit(simulate)"]["total_ns"]
     assert first["total_ns"] + later["total_ns"] > 0.99 * gpu_ns(t)
 
