@@ -121,9 +121,10 @@ class Module:
             self._note("are shown as addresses, as it is stripped. Keep its symbols, and use -g")
             yield unknown
         for at, call in enumerate(calls):
+            symbol = self._symbols.get(address, "") if at == len(calls) - 1 else ""
             is_user = (
                 not self._is_library
-                and ownership.is_own(call.function, call.file, self._symbols.get(address, ""))
+                and ownership.is_own(call.function, call.file, symbol)
                 and not self._is_kernel_stub(address, calls, at)
                 and not (self._is_fortran and call.function == "main")
             )

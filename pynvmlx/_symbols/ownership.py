@@ -42,9 +42,12 @@ def is_generated(function: str, file: str) -> bool:
 
 
 def is_own(function: str, file: str, symbol: str = "") -> bool:
-    """Of a function in the user's module. Its file decides; without one, its name has to."""
-    if is_generated(function, file):
+    """Of a function in the user's module. Its file decides; without one, its name has to.
+
+    A library's namespace in its symbol decides first, as binutils can name the wrong file.
+    """
+    if is_generated(function, file) or _LIBRARY_NAMESPACE.match(symbol):
         return False
     if file:
         return not _LIBRARY_SOURCE.search(file)
-    return not (_LIBRARY_FUNCTION.match(function) or _LIBRARY_NAMESPACE.match(symbol))
+    return not _LIBRARY_FUNCTION.match(function)
