@@ -54,7 +54,7 @@ class OtherThreads {
   bool read_once(Address state, Chain& chain);
 
   const Interpreter& interpreter_;
-  CopiedMemory memory_;
+  CopiedMemory memory_{CopiedMemory::kPageBytes};
   Chain other_;
   std::vector<Span> spans_;
   std::vector<size_t> offsets_;

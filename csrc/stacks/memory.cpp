@@ -9,7 +9,6 @@
 namespace pynvmlx::stacks {
 namespace {
 
-constexpr Address kPageBytes = 4096;
 constexpr size_t kMostWindows = 64;
 
 static_assert(sizeof(Span) == sizeof(iovec));
@@ -41,8 +40,9 @@ const void* CopiedMemory::at(Address address, size_t bytes) {
   if (used_ == kMostWindows) forget();
   if (used_ == windows_.size()) windows_.emplace_back();
   Window& window = windows_[used_];
-  window.start = address / kPageBytes * kPageBytes;
-  window.bytes.resize((address + bytes + kPageBytes - 1) / kPageBytes * kPageBytes - window.start);
+  window.start = address / block_bytes_ * block_bytes_;
+  const Address end = (address + bytes + block_bytes_ - 1) / block_bytes_ * block_bytes_;
+  window.bytes.resize(end - window.start);
   if (!copy_safely({{window.start, window.bytes.size()}}, window.bytes.data())) return nullptr;
   ++used_;
   return window.bytes.data() + (address - window.start);

@@ -22,7 +22,11 @@ class CopiedMemory {
  public:
   static constexpr bool kMayChange = true;
 
-  // Null if nothing is there. It copies whole pages, and serves from those until forget().
+  // What is copied leaves the other thread's cache, so whole pages pay only where much is wanted.
+  static constexpr size_t kPageBytes = 4096, kObjectBytes = 256;
+  explicit CopiedMemory(size_t block_bytes = kObjectBytes) : block_bytes_(block_bytes) {}
+
+  // Null if nothing is there. It copies whole blocks, and serves from those until forget().
   const void* at(Address address, size_t bytes);
   void forget() { used_ = 0; }
 
@@ -32,6 +36,7 @@ class CopiedMemory {
     std::vector<char> bytes;
   };
 
+  const size_t block_bytes_;
   std::vector<Window> windows_;
   size_t used_ = 0;
 };
