@@ -64,9 +64,9 @@ def _take_turns(crowd: list[Job]) -> dict[str, list[list[float]]]:
 
 def overhead(name: str) -> None:
     """Mean time for a step. The floor runs twice, and the two differ by the method's own error."""
-    ours = [wrappers.record()]
+    ours = [wrappers.record("--no-stacks")]  # What stacks add is resolved better in one process.
     if name == "jax_loop":  # XLA opens ranges as soon as a tool listens, which the floor does not.
-        ours.append(wrappers.record("--no-nvtx"))
+        ours.append(wrappers.record("--no-stacks", "--no-nvtx"))
     close = [*ours, wrappers.floor(), wrappers.floor("control")] * CROWDS[name]
     distant = [UNTRACED, *wrappers.peers()] * min(CROWDS[name], 2)
     with jobs.started(name, close + distant) as crowd:

@@ -142,11 +142,12 @@ def test_system_that_refuses_the_copies_has_stacks_and_no_wall_time(tmp_path):
             return prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) || prctl(PR_SET_SECCOMP, 2, &filter);
         }
         """
+    library = children.compile_c(source, tmp_path / "refuse.so")
     children.run(f"""
         import ctypes
         from support.gpu import Gpu
         from support.stacks import by_name
-        assert ctypes.CDLL({str(children.compile_c(source, tmp_path / "refuse.so"))!r}).refuse() == 0
+        assert ctypes.CDLL({str(library)!r}).refuse() == 0
         def work():
             gpu.spin()
             time.sleep(0.1)
