@@ -210,6 +210,7 @@ def test_code_that_a_library_generates_is_not_the_users(file, is_user, gpu):
     assert t.frames["is_user"][t.frames["file"] == file].tolist() == [is_user]
 
 
+@pytest.mark.skipif(sys.version_info < (3, 11), reason="only its qualified name tells it apart")
 def test_dataclass_is_not_the_users_though_the_code_of_python_c_is():
     children.run(
         """
