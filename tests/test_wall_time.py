@@ -49,6 +49,7 @@ def test_time_comes_back_whether_or_not_the_gil_is_released():
             taken[part.__name__] += time.perf_counter_ns() - start
     for name, ns in taken.items():
         assert wall_ns(t, name) == pytest.approx(ns, abs=0.05 * taken.total()), name
+    assert wall_ns(t, "nest") < 1.08 * wall_ns(t, "call_much")  # No stack has lost its callers.
 
 
 def test_samples_of_a_thread_follow_each_other_within_the_trace():

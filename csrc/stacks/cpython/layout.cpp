@@ -94,7 +94,11 @@ constexpr size_t kFirstThreadOffset = sizeof(void*);  // It follows the link to 
 
 Layout::Frame frame_of(const void* bytes) {
   const auto& frame = *static_cast<const PyFrameObject*>(bytes);
-  return {address_of(frame.f_code), address_of(frame.f_back), frame.f_lasti, false};
+  // Freed frames are linked as live ones are, and their list must not pass for a stack.
+  constexpr Address kUnreadable = 1;
+  const bool is_freed = frame.ob_base.ob_base.ob_refcnt == 0;
+  return {address_of(frame.f_code), is_freed ? kUnreadable : address_of(frame.f_back),
+          frame.f_lasti, false};
 }
 
 intptr_t instruction_at(Address, intptr_t position) { return position; }
