@@ -4,19 +4,11 @@ import functools
 import os
 import shlex
 import sys
-import time
-from pathlib import Path
 
 import numpy as np
 
 from pynvmlx import _devices, _launchers, _tables
 from pynvmlx._native import discovery
-
-
-def created() -> float:
-    """When this process began, in seconds since the epoch."""
-    ticks = int(Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()[19])
-    return time.time() - time.clock_gettime(time.CLOCK_BOOTTIME) + ticks / os.sysconf("SC_CLK_TCK")
 
 
 def process_table(start_ns: int, end_ns: int) -> _tables.Table:
