@@ -14,14 +14,11 @@ from support.stacks import by_name, frames
 
 pytestmark = pytest.mark.gpu
 
-# PyTorch aborts if Python exits while the autograd thread still wants the GIL to tidy up.
-_PAUSE = "\nimport time; time.sleep(0.1)"
-
 
 def record(needs, code, folder, *launcher):
     if not importlib.util.find_spec(needs):
         pytest.skip(f"needs {needs}")
-    (folder / "job.py").write_text("".join(map(textwrap.dedent, [*code, _PAUSE])))
+    (folder / "job.py").write_text("".join(map(textwrap.dedent, code)))
     words = jobs.record([sys.executable, *launcher, "job.py"], "-q")
     job = jobs.run(words, folder, XLA_PYTHON_CLIENT_PREALLOCATE="false")
     for flags in (), ("--tree",):
