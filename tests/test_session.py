@@ -4,12 +4,14 @@ import ctypes
 import gc
 import resource
 import signal
+import threading
 import time
 from pathlib import Path
 
 import pytest
 from support import children
 from support.gpu import MILLISECOND, SPIN, names
+from support.waiting import wait_until
 
 import pynvmlx
 from pynvmlx import cupti
@@ -351,6 +353,25 @@ def test_cupti_12_is_not_made_to_wait_for_a_kernel_that_does_not_end(scripted):
         """,
         **scripted({"cuptiGetVersion": 26}),
     )
+
+
+@pytest.mark.simulated
+def test_call_that_began_between_two_traces_takes_no_kernels_place_in_the_second(gpu, sim):
+    with pynvmlx.trace():
+        gpu.spin()
+    stream = gpu.stream()
+    gpu.begin_capture(stream)
+    sim.set({"call.delay_us": 300_000})
+    straggler = threading.Thread(target=lambda: (gpu.make_current(), gpu.spin(stream=stream)))
+    straggler.start()
+    wait_until(lambda: sim.calls("delayed"))
+    sim.set({"call.delay_us": 0})
+    with pynvmlx.trace() as t:
+        straggler.join()
+        for _ in range(20):
+            gpu.spin()
+    gpu.end_capture(stream)
+    assert list(t.kernels["thread"]) == [threading.get_native_id()] * 20
 
 
 @pytest.mark.simulated

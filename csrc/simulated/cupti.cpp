@@ -63,6 +63,7 @@ int64_t clock_shift_ns() {
 }
 
 struct CurrentCall {
+  uint32_t attachment;  // The one in which it began, or 0.
   uint32_t correlation;
   uint64_t start;
   int64_t shift_ns;
@@ -73,17 +74,20 @@ thread_local CurrentCall current;
 
 struct Cupti final : Tool {
   void attach() {
-    if (is_attached.exchange(true)) return;
+    if (attachment != 0) return;
     driver().wait_until_idle();
     next_correlation = number("first_correlation", 1);
+    attachment = ++attachments;
     driver().set_tool(this);
   }
 
-  bool is_on(CUpti_ActivityKind kind) const { return kinds >> kind & 1; }
+  // A call that began before CUPTI was attached has an id that will be given out again.
+  bool sees_call() const { return current.attachment != 0 && current.attachment == attachment; }
+  bool is_on(CUpti_ActivityKind kind) const { return kinds >> kind & 1 && sees_call(); }
 
   void call_back(CUpti_CallbackId id, CUpti_ApiCallbackSite site) {
     const CUpti_CallbackFunc function = callback;
-    if (!function || !watched[id] || number("skips_callbacks")) return;
+    if (!function || !watched[id] || !sees_call() || number("skips_callbacks")) return;
     CUpti_CallbackData data{};
     data.callbackSite = site;
     data.functionName = name_of(id);
@@ -93,7 +97,11 @@ struct Cupti final : Tool {
 
   void on_enter(CUpti_CallbackId id) override {
     const int64_t shift = clock_shift_ns();
-    current = {next_correlation++, 0, shift};
+    current = {attachment, next_correlation++, 0, shift};
+    if (const int64_t delay_us = number("call.delay_us")) {
+      add("calls.delayed", 1);
+      sleep_ns(1000 * delay_us);
+    }
     current.start = current.now();
     call_back(id, CUPTI_API_ENTER);
   }
@@ -196,7 +204,7 @@ struct Cupti final : Tool {
     buffers.forget_everything();
     std::lock_guard lock(graphs_mutex);
     broken_graphs.merge(whole_graphs);
-    is_attached = false;
+    attachment = 0;
   }
 
   void unsubscribe() {
@@ -205,7 +213,7 @@ struct Cupti final : Tool {
   }
 
   ActivityBuffers buffers;
-  std::atomic<bool> is_attached{false};
+  std::atomic<uint32_t> attachment{0}, attachments{0};
   std::atomic<uint64_t> kinds{0};
   std::atomic<uint32_t> next_correlation{1};
   std::atomic<CUpti_CallbackFunc> callback{nullptr};

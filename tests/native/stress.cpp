@@ -138,15 +138,27 @@ void trace_repeatedly(unsigned grid) {
     options.native_stacks = round % 5 == 0;
     Tracer tracer(options);
     int seen = 0;
+    const auto read = [&] {
+      const TraceData data = tracer.read();
+      const Losses& lost = data.losses;
+      require(lost.no_timestamps == 0, "every record has times that can be true");
+      require(lost.unfinished == 0, "no work is given up");
+      require(lost.dropped + lost.host_events + lost.read_too_early == 0, "nothing is lost");
+      seen += launcher.count_own(data, options);
+    };
     for (int step = 0; step < 50; ++step) {
       launcher.launch_two_in_a_range();
-      if (step % 20 == 0) seen += launcher.count_own(tracer.read(), options);
+      if (step % 20 == 0) read();
     }
     tracer.close();
     require(tracer.wait(60 * kSecond), "the work ends");
     tracer.finish(round % 2);
-    seen += launcher.count_own(tracer.read(), options);
-    require(seen == (options.whole_graphs ? 50 : 100), "every kernel arrives once");
+    read();
+    const int launched = options.whole_graphs ? 50 : 100;
+    if (seen != launched) {
+      std::fprintf(stderr, "thread %u, round %d: %d of %d kernels\n", grid, round, seen, launched);
+    }
+    require(seen == launched, "every kernel arrives once");
   }
 }
 
