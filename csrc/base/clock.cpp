@@ -1,9 +1,11 @@
 #include "base/clock.h"
 
+#include <pthread.h>
 #include <time.h>
 
 #include <atomic>
 #include <cstdlib>
+#include <mutex>
 
 namespace pynvmlx {
 namespace {
@@ -32,6 +34,11 @@ int64_t measure_shift() {
 std::atomic<int64_t> shift_ns{measure_shift()};
 std::atomic<int> holds{0};
 
+// A second hold must not begin until the first has settled the shift.
+std::mutex settling;
+[[maybe_unused]] const int fork_handler =
+    pthread_atfork([] { settling.lock(); }, [] { settling.unlock(); }, [] { settling.unlock(); });
+
 }  // namespace
 
 int64_t monotonic_ns() { return read_clock(CLOCK_MONOTONIC); }
@@ -43,6 +50,7 @@ int64_t to_recording_time(int64_t monotonic_time_ns) {
 }
 
 ClockHold::ClockHold() {
+  std::lock_guard lock(settling);
   if (holds++ > 0) return;
   // NTP slews both clocks alike, so anything beyond measuring noise is a step.
   const int64_t shift = measure_shift();

@@ -134,9 +134,9 @@ Router::Arrival Router::join_with_launch(Row& row) {
 template <class Row>
 Router::Arrival Router::complete(Row& row) {
   Arrival arrival = join_with_launch(row);
-  const bool has_end = row.start_ns != 0 && row.end_ns != 0;
-  row.start_ns = row.start_ns == 0 ? -1 : clock_.convert(row.start_ns, row.launch_ns);
-  row.end_ns = has_end ? clock_.convert(row.end_ns, row.start_ns) : -1;
+  const uint64_t start = row.start_ns, end = row.end_ns;
+  row.start_ns = start == 0 ? -1 : clock_.convert(start, row.launch_ns);
+  row.end_ns = start == 0 || end == 0 ? -1 : clock_.convert_end(start, end, row.start_ns);
   if (row.end_ns < 0 || row.end_ns < row.start_ns) {
     arrival.loss = buffer_was_forced_ ? &Losses::unfinished : &Losses::no_timestamps;
     row.end_ns = -1;
@@ -218,10 +218,11 @@ void Router::on_memset(MemsetsRow& row) {
 }
 
 void Router::on_call(ApiRow& row, const Label& name) {
-  const bool has_times = row.start_ns != 0 && row.end_ns != 0;
+  const uint64_t start = row.start_ns, end = row.end_ns;
+  const bool has_times = start != 0 && end != 0;
   row.correlation = launches_.widen(row.correlation);
-  row.start_ns = clock_.convert(row.start_ns, -1);
-  row.end_ns = clock_.convert(row.end_ns, row.start_ns);
+  row.start_ns = clock_.convert(start, -1);
+  row.end_ns = clock_.convert_end(start, end, row.start_ns);
   for (const auto& sink : sinks_) {
     if (!sink->options.api) continue;
     if (!has_times) {
