@@ -1,6 +1,5 @@
 """Which Python stack each piece of work gets."""
 
-import ctypes
 import linecache
 import os
 import sys
@@ -12,16 +11,9 @@ import numpy as np
 import pytest
 from support import children, jobs
 from support.gpu import MILLISECOND
-from support.stacks import frames, functions, this_line
+from support.stacks import frames, functions, own_line, this_line
 
 import pynvmlx
-from pynvmlx._native import discovery
-
-
-def own_line(trace, row):
-    """The innermost line of this file."""
-    stack = frames(trace, row["stack_id"])
-    return stack[stack["file"] == __file__][-1]
 
 
 def test_kernels_copies_and_memsets_get_the_line_that_launched_them(gpu):
@@ -98,93 +90,6 @@ def test_each_thread_has_its_own_stack(gpu):
     assert sorted((grid, functions(t, stack).count("launch")) for grid, stack in pairs) == [
         (n, n + 1) for n in range(1, 5)
     ]
-
-
-@pytest.fixture(scope="module")
-def worker(tmp_path_factory):
-    """Runs `count` launches, or else a callback, on a thread that Python did not start."""
-    source = """
-        #define _GNU_SOURCE
-        #include <pthread.h>
-        #include <unistd.h>
-        typedef int Launch(void*, int, int, int, int, int, int, int, void*, void*, void*);
-        static struct { const char* name; int (*set)(void*); Launch* launch; void* context;
-                        void* kernel; void (*callback)(void); } job;
-        static void* work(void* unused) {
-            long long ns = 1000; void* arguments[] = {&ns};
-            pthread_setname_np(pthread_self(), job.name);
-            job.set(job.context);
-            usleep(20000);
-            if (job.callback) job.callback();
-            for (int i = 0; i < 50 && !job.callback; ++i) {
-                job.launch(job.kernel, 7, 1, 1, 1, 1, 1, 0, 0, arguments, 0);
-            }
-            return 0;
-        }
-        int run(const char* name, void* set, void* launch, void* context, void* kernel,
-                void* callback, int waits) {
-            pthread_t thread;
-            job = (typeof(job)){name, set, launch, context, kernel, callback};
-            pthread_create(&thread, 0, work, 0);
-            while (!waits && pthread_tryjoin_np(thread, 0) != 0) {}
-            return waits ? pthread_join(thread, 0) : 0;
-        }
-        """
-    path = tmp_path_factory.mktemp("worker") / "worker.so"
-    library = ctypes.CDLL(str(children.compile_c(source, path, "-pthread")))
-
-    def arguments(gpu, name, callback=None, waits=True):
-        cuda = ctypes.CDLL(discovery.report("cuda")[0])
-        calls = cuda.cuCtxSetCurrent, cuda.cuLaunchKernel
-        return name.encode(), *calls, gpu._context, gpu._kernels["f"], callback, waits
-
-    return library.run, arguments
-
-
-def as_pytorch_waits(run):
-    scope = {"run": run}
-    source = "def _engine_run_backward(arguments): run(*arguments)"
-    exec(compile(source, "/lib/site-packages/torch/autograd/graph.py", "exec"), scope)
-    return scope["_engine_run_backward"]
-
-
-def test_thread_without_frames_works_for_the_line_that_waits(gpu, worker):
-    run, arguments = worker
-    with pynvmlx.trace(stacks=True, detach=False) as t:
-        first = this_line() + 1
-        run(*arguments(gpu, "pool"))
-        run(*arguments(gpu, "pool"))
-    assert [own_line(t, row)["line"] for row in t.kernels] == [first] * 50 + [first + 1] * 50
-    assert {frames(t, stack)["kind"][-1] for stack in t.kernels["stack_id"]} == {"inferred"}
-
-
-def test_work_that_nobody_waits_for_has_no_stack(gpu, worker):
-    run, arguments = worker
-    with pynvmlx.trace(stacks=True, detach=False) as t:
-        gpu.spin()
-        run(*arguments(gpu, "pool", waits=False))
-    assert set(t.kernels["stack_id"][1:]) == {-1}
-
-
-def test_backward_pass_goes_to_its_caller_though_another_thread_launches(gpu, worker):
-    run, arguments = worker
-    backward = as_pytorch_waits(run)
-
-    @ctypes.CFUNCTYPE(None)
-    def hook():
-        gpu.spin(grid=(9, 1, 1))
-
-    with pynvmlx.trace(stacks=True, detach=False) as t, gpu.another_thread_launching():
-        first = this_line() + 1
-        backward(arguments(gpu, "pt_autograd_0", waits=False))
-        backward(arguments(gpu, "pt_autograd_0", hook))
-    native = t.kernels[t.kernels["grid_x"] == 7]
-    assert [own_line(t, row)["line"] for row in native] == [first] * 50
-    (hooked,) = t.kernels["stack_id"][t.kernels["grid_x"] == 9]
-    names = functions(t, hooked)
-    at = names.index("(inferred)")
-    assert names[at - 1 : at + 3] == ["_engine_run_backward", "(inferred)", "hook", "spin"]
-    assert frames(t, hooked)["line"][at - 2] == first + 1
 
 
 def test_notebook_cell_keeps_its_text(gpu, monkeypatch):

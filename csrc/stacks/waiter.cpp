@@ -19,6 +19,9 @@ constexpr int64_t kShortestTurnNs = 20 * kMicrosecond;
 // the waiting thread is, so while it has not, the latter is asked only this often.
 constexpr int64_t kLongestTrustNs = 250 * kMicrosecond;
 
+// Even that is a system call at every launch, so a turn that goes as usual is checked this rarely.
+constexpr int64_t kRoutineTrustNs = kMillisecond;
+
 // A search takes tens of microseconds, so its result is kept: a line while its thread stands still.
 constexpr int64_t kLineKeptNs = 10 * kMillisecond, kNothingKeptNs = kMillisecond;
 
@@ -72,17 +75,25 @@ Id Waiter::guess() {
 
 Id Waiter::find(Address own_thread) {
   const int64_t now = monotonic_ns(), age = now - searched_ns_;
-  if (launches == launches_ && age < (stack_ == kNone ? kNothingKeptNs : kLineKeptNs)) {
-    if (stack_ == kNone || still_waits(now)) return stack_;
-  }
-  launches_ = launches;
-  const Id stack = search(own_thread);
+  const bool holds =
+      launches == launches_ &&
+      (stack_ == kNone ? age < kNothingKeptNs : age < kLineKeptNs && still_waits(now));
+  if (!holds) look_again(own_thread);
+  routine_.count_launch();
+  return stack_;
+}
+
+void Waiter::look_again(Address own_thread) {
+  const uint64_t before = std::exchange(launches_, launches);
+  const Id found = search(own_thread), stack = found == kNone ? kNone : marked(found);
   searched_ns_ = checked_ns_ = read_ns_ = monotonic_ns();
-  return stack_ = stack == kNone ? kNone : marked(stack);
+  if (launches_ != before || stack != stack_) routine_.begin_turn(stack, launches_ != before);
+  stack_ = stack;
 }
 
 bool Waiter::still_waits(int64_t now_ns) {
-  if (now_ns - checked_ns_ < kShortestTurnNs) return true;
+  if (now_ns - checked_ns_ < (routine_.expects_next() ? kRoutineTrustNs : kShortestTurnNs))
+    return true;
   checked_ns_ = now_ns;
   const int64_t before = std::exchange(switches_, own_context_switches());
   if (switches_ > 0 && switches_ == before && now_ns - read_ns_ < kLongestTrustNs) return true;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "stacks/other_stacks.h"
+#include "stacks/routine.h"
 
 namespace pynvmlx::stacks {
 
@@ -20,9 +21,11 @@ class Waiter {
 
  private:
   bool still_waits(int64_t now_ns);
+  void look_again(Address own_thread);
   Id search(Address own_thread);
 
   OtherStacks others_;
+  Routine routine_;
   Chain chain_;
   Address thread_ = 0;
   Id stack_ = kNone;

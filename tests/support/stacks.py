@@ -19,6 +19,12 @@ def functions(trace, stack_id):
     return [name.rpartition(".")[2] for name in frames(trace, stack_id)["function"]]
 
 
+def own_line(trace, row):
+    """The innermost line of the caller's file."""
+    stack = frames(trace, row["stack_id"])
+    return stack[stack["file"] == sys._getframe(1).f_code.co_filename][-1]
+
+
 def by_name(trace, by="function", **options):
     """The rows of a summary, by the last part of the function's name."""
     rows = trace.summary(by, **options)
