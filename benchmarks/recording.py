@@ -10,15 +10,11 @@ from jobs import Job
 from measuring import alternate, interval, interval_across_processes, resident_bytes, show
 from wrappers import LOG, PROFILE, UNTRACED, profile_bytes
 
-#: How many jobs the floor has, and each other contestant whose figure must be good to a few
-#: percent. Processes differ by about that much, except where the GPU sets the pace.
-CROWDS = {
-    "native_kernels": 4,
-    "native_graph": 1,
-    "cupy_kernels": 4,
-    "torch_training": 4,
-    "jax_loop": 4,
-}
+WORKLOADS = "native_kernels", "native_graph", "cupy_kernels", "torch_training", "jax_loop"
+
+# How many jobs each contestant has whose figure must be good to a few percent. Processes differ by
+# about that much, and by more when they replay graphs.
+_CROWD = 4
 
 _ROUNDS = 3
 
@@ -67,8 +63,8 @@ def overhead(name: str) -> None:
     ours = [wrappers.record("--no-stacks")]  # What stacks add is resolved better in one process.
     if name == "jax_loop":  # XLA opens ranges as soon as a tool listens, which the floor does not.
         ours.append(wrappers.record("--no-stacks", "--no-nvtx"))
-    close = [*ours, wrappers.floor(), wrappers.floor("control")] * CROWDS[name]
-    distant = [UNTRACED, *wrappers.peers()] * min(CROWDS[name], 2)
+    close = [*ours, wrappers.floor(), wrappers.floor("control")] * _CROWD
+    distant = [UNTRACED, *wrappers.peers()] * 2
     with jobs.started(name, close + distant) as crowd:
         times = _take_turns(crowd)
         control = interval_across_processes(times["control"], over=times["floor"])

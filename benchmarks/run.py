@@ -14,6 +14,7 @@ from collections.abc import Callable
 
 import bindings
 import floors
+import killing
 import query
 import reading
 import recording
@@ -42,10 +43,14 @@ BENCHMARKS: dict[str, Callable[[], None]] = {
     "calls_threaded": functools.partial(bindings.calls, threaded=True),
     "starting": bindings.starting,
     "query": query.rows_kept,
-    **{f"record_{name}": functools.partial(recording.overhead, name) for name in recording.CROWDS},
+    **{
+        f"record_{name}": functools.partial(recording.overhead, name)
+        for name in recording.WORKLOADS
+    },
     "record_size": recording.size,
     "record_memory": recording.memory,
     "record_short": recording.short_job,
+    "record_lag": killing.lag,
     **_WITHOUT_GPU,
 }
 

@@ -3,6 +3,7 @@
 import collections
 import statistics
 
+import numpy as np
 from measuring import alternate, interval, show
 from workers import Worker
 
@@ -24,18 +25,16 @@ def _take_turns(worker: Worker, tools: list[str], rounds: int) -> dict[str, list
 
 
 def overhead(name: str) -> None:
-    """Each process is first timed untraced. Ours then takes turns with the floor in its own."""
+    """Each process is first timed untraced. Ours then takes turns with the floor and plain tracing."""
     workers = {tool: Worker(name) for tool in (_OURS, *PEERS[name])}
     for worker in workers.values():
         worker.wait_until_ready()
     for tool, worker in workers.items():
         untraced = [worker.time().running for _ in range(20)]
         if tool == _OURS:
-            seconds = _take_turns(worker, ["floor", tool], _ROUNDS)
-            ratios = [
-                ours / floor for ours, floor in zip(seconds[tool], seconds["floor"], strict=True)
-            ]
-            show(f"{tool} / floor", interval(ratios))
+            seconds = _take_turns(worker, ["floor", "pynvmlx", tool], _ROUNDS)
+            for label, base in (tool, "floor"), (tool, "pynvmlx"), ("pynvmlx", "floor"):
+                show(f"{label} / {base}", interval(np.divide(seconds[label], seconds[base])))
         else:
             seconds = _take_turns(worker, [tool], _PEER_ROUNDS)
         for label, taken in seconds.items():

@@ -16,6 +16,25 @@ _EMPTY_KERNEL = b"""
 .visible .entry nothing(.param .s64 unused) { ret; }
 """
 
+# It lasts as many nanoseconds as its argument says.
+_TIMED_KERNEL = b"""
+.version 7.0
+.target sm_50
+.address_size 64
+.visible .entry linger(.param .s64 duration) {
+    .reg .pred %is_over;
+    .reg .s64 %until, %time;
+    ld.param.s64 %until, [duration];
+    mov.u64 %time, %globaltimer;
+    add.s64 %until, %until, %time;
+AGAIN:
+    mov.u64 %time, %globaltimer;
+    setp.ge.s64 %is_over, %time, %until;
+    @!%is_over bra AGAIN;
+    ret;
+}
+"""
+
 
 @dataclass
 class Workload:
@@ -52,6 +71,24 @@ def native_kernels() -> Workload:
 def native_graph() -> Workload:
     """A step is one replay of 1,000 empty kernels, in a process that holds no framework."""
     return _native(is_graph=True)
+
+
+def one_kernel(other_stream_s: int = 0) -> Workload:
+    """A step is one short kernel. Another stream may be busy with a long one meanwhile."""
+    driver, non_blocking, one = Driver(), 1, (1, 1, 1)
+    own, other = (driver.create("cuStreamCreate", non_blocking) for _ in range(2))
+    (kernel,) = driver.load(_TIMED_KERNEL, "linger")
+
+    def launch(duration_ns: int, stream: ctypes.c_void_p) -> None:
+        driver.launch(kernel, one, one, [ctypes.c_longlong(duration_ns)], stream=stream)
+
+    launch(other_stream_s * 10**9, other)
+    return Workload(lambda: launch(1000, own), lambda: driver.call("cuStreamSynchronize", own), 1)
+
+
+def beside_a_hung_kernel() -> Workload:
+    """It outlasts the benchmark, but does end, in case killing its job fails."""
+    return one_kernel(other_stream_s=30)
 
 
 def cupy_kernels() -> Workload:
