@@ -231,9 +231,14 @@ def test_running_child_on_nvidia_ml_py_sees_each_change(gpus):
             assert int(child.stdout.readline()) == percent
 
 
-def test_driver_can_fail_to_start():
+def test_driver_can_fail_to_start_even_after_it_was_used():
+    with simulated_gpus():
+        pynvmlx.sample(duration=0.01)
     with simulated_gpus(init_status=nvml.ERROR_NO_PERMISSION):
-        assert status_of(nvml.init) == nvml.ERROR_NO_PERMISSION
+        for call in nvml.init, pynvmlx.devices, pynvmlx.sample:
+            assert status_of(call) == nvml.ERROR_NO_PERMISSION
+    with simulated_gpus(2):
+        assert len(pynvmlx.devices()) == 2
 
 
 def test_inner_block_gives_the_outer_gpus_back(gpus):

@@ -57,6 +57,8 @@ nvmlReturn_t driver_status() {
   return text("*.nvmlDeviceGetCount") ? NVML_SUCCESS : NVML_ERROR_DRIVER_NOT_LOADED;
 }
 
+bool is_running() { return references > 0 && number("nvmlInit.status") == 0; }
+
 bool was_forked_inside_a_call() { return is_stranded; }
 
 nvmlReturn_t copy_text(const std::string& text, char* out, unsigned length) {
@@ -85,7 +87,7 @@ Call::Call(const char* function, nvmlDevice_t device, std::string inputs)
   if (!status && (code > 0xFFFF || (instance >= 0 && is_for_whole_gpus(stem_)))) {
     status = NVML_ERROR_INVALID_ARGUMENT;
   }
-  if (references == 0) status = NVML_ERROR_UNINITIALIZED;
+  if (!is_running()) status = NVML_ERROR_UNINITIALIZED;
 }
 
 Call::~Call() { --calls_in_progress; }

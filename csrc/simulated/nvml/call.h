@@ -23,6 +23,9 @@ namespace pynvmlx::simulated {
 
 extern std::atomic<int> references;
 
+// While it is scripted not to start, references from before that do not count.
+bool is_running();
+
 // Handles are small numbers, so that a wrong one is seen and never followed.
 enum class HandleKind { kDevice, kGpuInstance, kComputeInstance, kEventSet, kSystemSet, kSample };
 constexpr uintptr_t kHandlesOfAKind = 0x100000;

@@ -19,8 +19,8 @@ unsigned instance_count(unsigned gpu) { return number(std::to_string(gpu) + ".in
 
 // Of a call that concerns no GPU in particular, and so does not fail with GPU 0.
 nvmlReturn_t library_status(const std::string& function) {
-  if (references == 0) return NVML_ERROR_UNINITIALIZED;
   const nvmlReturn_t status = driver_status();
+  if (!is_running()) return NVML_ERROR_UNINITIALIZED;
   return status ? status : nvmlReturn_t(enter("*." + function));
 }
 
