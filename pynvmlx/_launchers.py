@@ -11,6 +11,8 @@ class _Launcher(NamedTuple):
     size: str
     #: Variables that are the same in all the ranks of one launch.
     identity: tuple[str, ...]
+    #: A batch script has a rank too, but no size.
+    needs_size: bool = False
 
 
 _PMIX = ("PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid", "OMPI_MCA_orte_precondition_transports")
@@ -22,11 +24,12 @@ _LAUNCHERS = (
     _Launcher("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", _PMIX),
     _Launcher("PMIX_RANK", "SLURM_STEP_NUM_TASKS", _PMIX),
     _Launcher("PMI_RANK", "PMI_SIZE", ("PMI_JOBID", "PMI_KVSNAME")),
-    _Launcher("SLURM_PROCID", "SLURM_STEP_NUM_TASKS", ("SLURM_STEP_ID",)),
+    _Launcher("SLURM_PROCID", "SLURM_STEP_NUM_TASKS", ("SLURM_STEP_ID",), needs_size=True),
 )
 _JOB_IDS = ("SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "FLUX_JOB_ID", "JOB_ID")
 
-RANK_VARIABLES = tuple(launcher.rank for launcher in _LAUNCHERS)
+#: For the core, which chooses among them as `_innermost` does.
+RANK_VARIABLES = tuple(f"{each.rank}/{each.size}/{each.needs_size:d}" for each in _LAUNCHERS)
 #: All that a recording keeps of the environment.
 KEPT = (
     *dict.fromkeys(name for launcher in _LAUNCHERS for name in (launcher.rank, launcher.size)),
@@ -42,7 +45,14 @@ def _number(environment: Environment, name: str) -> int:
 
 
 def _innermost(environment: Environment) -> _Launcher | None:
-    return next((each for each in _LAUNCHERS if _number(environment, each.rank) >= 0), None)
+    """One that started a single rank tells no processes apart, so it gives way to any other."""
+    present = [
+        each
+        for each in _LAUNCHERS
+        if _number(environment, each.rank) >= 0
+        and (_number(environment, each.size) >= 0 or not each.needs_size)
+    ]
+    return min(present, key=lambda each: _number(environment, each.size) == 1, default=None)
 
 
 def rank(environment: Environment) -> int:
@@ -76,12 +86,19 @@ def _local_starter(environment: Environment, launcher: _Launcher) -> str:
         return ""
 
 
+def is_only_a_meeting_place(environment: Environment) -> bool:
+    """Whether nothing but an address ties the ranks, which is the same at every try."""
+    launcher = _innermost(environment)
+    if launcher is None or launcher.rank != "RANK":
+        return False
+    return "MASTER_ADDR" in environment and not _local_starter(environment, launcher)
+
+
 def launch_identity(environment: Environment) -> list[str] | None:
     """What this rank has in common with the others of its launch; None if there are no others."""
     launcher = _innermost(environment)
     if launcher is None:
         return None
-    # A batch script has a rank too, but no step and no size.
     is_known = any(name in environment for name in (launcher.size, *launcher.identity))
     if not is_known or size(environment) == 1:
         return None

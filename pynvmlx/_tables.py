@@ -66,12 +66,14 @@ class Job:
     """What `pynvmlx record` knew of the command that it ran."""
 
     command: str | None = None
-    #: As subprocess gives it, so -9 is SIGKILL; of several ranks', the first that is not 0.
+    #: As subprocess gives it, so -9 is SIGKILL; of several ranks', that of the one that failed.
     #: None if `record` itself did not live to see it.
     status: int | None = None
     wall_ns: int = -1
     #: Whether `--delay` or `--duration` left a part of the job out.
     is_partial: bool = False
+    #: The rank whose status that is, if others had another.
+    failed_rank: int = -1
 
 
 @dataclass

@@ -213,6 +213,12 @@ def test_report_and_export_of_a_recorded_job(spin, tmp_path):
         assert len(load(paths).kernels) == 12
 
 
+def test_working_directory_may_be_gone(spin, tmp_path):
+    words = record([*spin, 3], "-q", "-o", tmp_path / "run")
+    jobs.run(["sh", "-c", 'mkdir gone; cd gone; rmdir ../gone; exec "$@"', "-", *words], tmp_path)
+    assert len(load(tmp_path / "run").kernels) == 3
+
+
 _STARTS = ["touch", "started"]
 
 
@@ -222,7 +228,9 @@ _STARTS = ["touch", "started"]
         (["--", "no-such-program"], {}, 127, "'no-such-program' was not found"),
         (["--", "plain.py"], {}, 127, "write ./plain.py"),
         (["--", "./plain.py"], {}, 126, "not an executable"),
+        (["--", "plain.py"], {"PATH": "."}, 126, "not an executable"),
         ([], {}, 125, "Name the command"),
+        (["--run-id", "", *_STARTS], {}, 125, "--run-id is empty"),
         (["-o", "plain.py/run", *_STARTS], {}, 125, "cannot be written"),
         (["-o", "/proc/run", *_STARTS], {}, 125, "cannot be written"),
         (["-o", "", *_STARTS], {}, 125, "-o is empty"),

@@ -3,6 +3,8 @@
 import collections
 import os
 import signal
+import sys
+import textwrap
 import time
 
 import numpy as np
@@ -251,6 +253,61 @@ def test_stalled_file_system_holds_no_launch_up_and_what_is_dropped_is_counted(t
     t = load(tmp_path / "run")
     assert t.losses["unwritten"] > 0
     assert len(t.kernels) + sum(t.losses.values()) == WARM_UP + 5000
+
+
+@pytest.mark.parametrize(
+    ("clearing", "ending", "kernels"),
+    [
+        ("shutil.rmtree('run'); os.mkdir('run')", "time.sleep(2); os._exit(0)", 2),
+        ("[os.remove(entry) for entry in os.scandir('run')]; time.sleep(1); left()", "", 2),
+        ("shutil.rmtree('run')", "", None),
+    ],
+)
+def test_job_that_deletes_its_recording_gets_it_back_if_the_folder_is_there(
+    clearing, ending, kernels, tmp_path
+):
+    code = f"""
+        import shutil
+        def left(): assert os.listdir("run") == []  # So an rmdir would succeed.
+        gpu = Gpu()
+        gpu.spin()
+        time.sleep(0.5)
+        {clearing}
+        gpu.spin()
+        {ending}
+        """
+    job = jobs.run(record(code), tmp_path)
+    assert job.stderr.count(".pnx was deleted") == 1
+    assert "failed" not in job.stderr
+    assert (count(load(tmp_path / "run")) if os.listdir(tmp_path) else None) == kernels
+
+
+@pytest.mark.parametrize("method", ["fork", "forkserver", "spawn"])
+@pytest.mark.parametrize("late", ["", "thread", "atexit"])
+def test_worker_of_multiprocessing_is_whole_or_says_that_it_is_not(method, late, tmp_path):
+    (tmp_path / "job.py").write_text(
+        textwrap.dedent(f"""
+            import atexit, multiprocessing, threading, time
+            from support.gpu import Gpu
+            def work(late):
+                gpu = Gpu()
+                def last(): time.sleep(0.1); gpu.make_current(); gpu.spin()
+                if late == "thread": threading.Thread(target=last).start()
+                elif late == "atexit" and {method!r} == "spawn": atexit.register(last)
+                else: last()
+            if __name__ == "__main__":
+                context = multiprocessing.get_context({method!r})
+                worker = context.Process(target=work, args=[{late!r}])
+                worker.start()
+                worker.join()
+                raise SystemExit(worker.exitcode)
+            """)
+    )
+    job = jobs.run(record([sys.executable, "job.py"], "-q", "--no-stacks"), tmp_path)
+    t = load(tmp_path / "run")
+    may_be_cut = late == "thread" and method != "spawn"
+    assert (count(t), losses(t)) == (1, {}) or (may_be_cut and losses(t) == {"cut_short": 1})
+    assert "Traceback" not in job.stderr
 
 
 def test_program_that_closes_our_files_and_reuses_their_numbers(tmp_path):

@@ -1,5 +1,6 @@
 """Several ranks in one recording."""
 
+import json
 import os
 
 import numpy as np
@@ -34,7 +35,7 @@ def test_four_ranks_make_one_recording_and_one_summary(form, mpirun, spin, tmp_p
 
 
 @pytest.mark.simulated
-@pytest.mark.parametrize("passing", ["flags", "list", "file"])
+@pytest.mark.parametrize("passing", ["flags", "list", "file", "named file"])
 def test_ranks_that_open_mpi_starts_on_another_host(passing, mpirun, spin, tmp_path):
     """In place of ssh stands a script that runs the command here, with a fresh environment."""
     agent = tmp_path / "agent"
@@ -45,6 +46,9 @@ def test_ranks_that_open_mpi_starts_on_another_host(passing, mpirun, spin, tmp_p
     first, variables = ["-n", 1], {}
     if passing == "flags":
         first += [word for name in needed for word in ("-x", name)]
+    elif passing == "named file":
+        (tmp_path / "mine.conf").write_text(f"mca_base_env_list = {';'.join(needed)}")
+        launcher += ["--mca", "mca_base_param_files", tmp_path / "mine.conf"]
     elif passing == "file":
         (tmp_path / ".openmpi").mkdir()
         (tmp_path / ".openmpi/mca-params.conf").write_text(
@@ -100,6 +104,58 @@ def test_runs_of_one_job_never_mix(spin, tmp_path):
         assert kernels_by_rank(load(tmp_path / folder)) == {0: count, 1: count + 1}
 
 
+@pytest.mark.parametrize("first_try", [0, 1])
+def test_ranks_started_by_hand_do_not_join_an_earlier_try(first_try, spin, tmp_path):
+    meeting = {"MASTER_ADDR": "localhost", "MASTER_PORT": 29500, "WORLD_SIZE": 2}
+    jobs.run(record([*spin, 1], "-q"), tmp_path, RANK=first_try, **meeting)
+    words = record(["sh", "-c", 'echo; read line; "$@"', "-", *spin, 10], "-q")
+    ranks = []
+    for rank in 1 - first_try, first_try:
+        ranks.append(jobs.start(words, tmp_path, RANK=rank, **meeting))
+        ranks[-1].stdout.readline()
+    for rank in ranks:
+        children.finish(rank)
+    assert list(kernels_by_rank(load(tmp_path / "run"))) == [first_try]
+    assert list(kernels_by_rank(load(tmp_path / "run-2"))) == [0, 1]
+
+
+@pytest.mark.parametrize(
+    ("endings", "sentence", "failed_rank"),
+    [
+        (["kill $$", "exit 0", "exit 3"], "Rank 2 exited with status 3", 2),
+        (["exit 143", "kill -USR1 $$"], "Rank 1 was ended by signal 10", 1),
+        (["kill $$", "kill $$"], "It was ended by signal 15", None),
+    ],
+)
+def test_report_names_the_rank_that_failed_and_not_those_ended_for_it(
+    endings, sentence, failed_rank, tmp_path
+):
+    for rank, ending in enumerate(endings):
+        words = record(["sh", "-c", ending], "-q")
+        jobs.start(words, tmp_path, **slurm(rank, len(endings))).wait()
+    load(tmp_path / "run").save(tmp_path / "saved.pnx")
+    for path in f"{tmp_path}/run", f"{tmp_path}/saved.pnx":
+        assert sentence in children.command("report", path).stdout
+        job = json.loads(children.command("report", path, "--json").stdout)["job"]
+        assert job["failed_rank"] == failed_rank
+
+
+@pytest.mark.parametrize(
+    ("variables", "rank"),
+    [
+        ({"RANK": 0, "WORLD_SIZE": 1} | slurm(1), 1),
+        ({"RANK": 3, "WORLD_SIZE": 4} | slurm(1), 3),
+        ({"RANK": 3} | slurm(1), 3),
+        ({"RANK": 0, "WORLD_SIZE": 1}, 0),
+        ({"SLURM_JOB_ID": 9, "SLURM_PROCID": 0}, -1),
+    ],
+)
+def test_core_and_command_agree_on_the_rank(variables, rank, spin, tmp_path):
+    jobs.run(record([*spin, 1], "-q"), tmp_path, **variables)
+    assert load(tmp_path / "run").processes["rank"].tolist() == [rank]
+    assert _launchers.rank({name: str(value) for name, value in variables.items()}) == rank
+
+
 def test_last_rank_to_end_prints_the_summary(spin, tmp_path):
     slow = jobs.start(
         record(["sh", "-c", 'echo; read line; "$@"', "-", *spin, 6]), tmp_path, **slurm(0)
@@ -138,6 +194,8 @@ def test_run_id_joins_commands_that_no_launcher_ties(spin, tmp_path):
     for _ in range(2):
         jobs.run(record([*spin, 20], "-q", "--run-id", "b"), tmp_path, **slurm(0))
     assert [len(load(tmp_path / name).kernels) for name in ("run", "run-2")] == [101, 50]
+    commands = load(tmp_path / "run")._data.job.command.split("; ")
+    assert [command.split()[-1] for command in commands] == ["1", "100"]
 
 
 def test_ranks_that_are_missing_are_named_with_the_cure(spin, tmp_path):

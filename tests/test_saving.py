@@ -240,6 +240,10 @@ def test_export_of_a_part_to_one_file(tmp_path):
     job, part = str(FORMAT_1 / "job"), str(tmp_path / "part.pnx")
     children.command("export", job, "-o", part, "--ranks", "1", "--start", "0.002", "--end", "2")
     assert contents(load(part)) == contents(load(job, ranks=1, start=0.002, end=2))
+    notes = " ".join(load(part)._data.notes)
+    assert "ranks were chosen: 1." in notes
+    assert "chosen: 0.002 s to 2 s." in notes
+    assert "are not recorded: 7-8." in " ".join(load(job, ranks=[1, 7, 8])._data.notes)
 
 
 @pytest.mark.parametrize("words", [["report", "--json"], ["export", "-o", "job.pftrace"]])

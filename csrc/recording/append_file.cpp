@@ -7,6 +7,27 @@
 #include "base/clock.h"
 
 namespace pynvmlx::recording {
+namespace {
+
+constexpr int kFlags = O_RDWR | O_APPEND | O_CLOEXEC;
+
+bool is_deleted(const Descriptor& descriptor) {
+  struct stat status;
+  return fstat(descriptor.get(), &status) == 0 && status.st_nlink == 0;
+}
+
+bool copy_whole(int from, int to) {
+  std::string block(1 << 20, 0);
+  for (off_t at = 0;;) {
+    const ssize_t size = pread(from, block.data(), block.size(), at);
+    if (size <= 0) return size == 0;
+    const ssize_t written = write(to, block.data(), size);
+    if (written <= 0) return false;
+    at += written;
+  }
+}
+
+}  // namespace
 
 std::shared_ptr<AppendFile> AppendFile::create(std::string path) {
   std::shared_ptr<AppendFile> file(new AppendFile(std::move(path)));
@@ -47,6 +68,7 @@ void AppendFile::run() {
     has_news_.wait_until(kNever);
     has_news_.clear();
     is_last = is_closing_.is_set();
+    restore_if_deleted(is_last);
     if (write_backlog()) continue;
     const std::string cause = std::generic_category().message(errno);
     if (!std::exchange(has_warned, true)) {
@@ -56,6 +78,7 @@ void AppendFile::run() {
     is_closing_.wait_for(kSecond);
     has_news_.set();
   }
+  folder_.reset();
   file_.reset();  // On NFS it is closing that shows the data to other hosts.
 }
 
@@ -83,17 +106,38 @@ bool AppendFile::write(const std::string& bytes) {
   return true;
 }
 
+// While the old folder is there, a new file in it could make the program's rmdir fail. A folder
+// that stays away was not wanted, and is not made again.
+void AppendFile::restore_if_deleted(bool is_last) {
+  // Some file systems count no links.
+  if (!is_deleted(file_) || access(path_.c_str(), F_OK) == 0) return;
+  if (!std::exchange(has_told_of_deletion_, true)) {
+    tell_user(path_ + " was deleted. It is written again if its folder is there.");
+  }
+  if (!is_last && !is_deleted(folder_)) return;
+  Descriptor fresh;
+  fresh.reset(open(path_.c_str(), kFlags | O_CREAT | O_EXCL, 0666));
+  if (fresh.get() < 0) return;
+  if (copy_whole(file_.get(), fresh.get())) {
+    file_.reset();  // The next write opens the new one.
+  } else {
+    unlink(path_.c_str());
+  }
+}
+
 int AppendFile::descriptor() {
   if (const int number = file_.get(); number >= 0) return number;
-  int flags = O_WRONLY | O_APPEND | O_CLOEXEC;
+  const std::filesystem::path folder = std::filesystem::path(path_).parent_path();
+  int flags = kFlags;
   if (!exists_) {
     flags |= O_CREAT | O_EXCL;
     std::error_code ignored;  // A host that shares no file system has no folder yet.
-    std::filesystem::create_directories(std::filesystem::path(path_).parent_path(), ignored);
+    std::filesystem::create_directories(folder, ignored);
   }
   const int opened = open(path_.c_str(), flags, 0666);
   if (opened < 0) return -1;
   exists_ = true;
+  folder_.reset(open(folder.c_str(), O_PATH | O_CLOEXEC));
   file_.reset(opened);
   return file_.get();
 }

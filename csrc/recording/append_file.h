@@ -12,6 +12,7 @@ namespace pynvmlx::recording {
 
 // A new file that grows on a thread of its own, so that no one else waits for the file system.
 // After a failure it goes on from where it stopped, since a full disk may get room again.
+// If the program deletes it, it is put back once that cannot get in the program's way.
 class AppendFile {
  public:
   static std::shared_ptr<AppendFile> create(std::string path);
@@ -31,6 +32,7 @@ class AppendFile {
   bool write_backlog();
   bool write(const std::string& bytes);
   int descriptor();
+  void restore_if_deleted(bool is_last);
 
   const std::string path_;
   Flag has_news_, is_closing_, is_closed_;
@@ -40,8 +42,8 @@ class AppendFile {
   size_t backlog_ = 0;
 
   // The thread's own.
-  Descriptor file_;
-  bool exists_ = false;
+  Descriptor file_, folder_;
+  bool exists_ = false, has_told_of_deletion_ = false;
   std::string unwritten_;
   size_t unwritten_from_ = 0;
 };

@@ -33,13 +33,22 @@ std::string command_line() {
   return line;
 }
 
+int64_t number_in(const std::string& variable) {
+  const char* value = std::getenv(variable.c_str());
+  const size_t digits = value ? std::strspn(value, "0123456789") : 0;
+  return 0 < digits && digits < 10 && value[digits] == '\0' ? std::atoi(value) : -1;
+}
+
+// pynvmlx/_launchers.py chooses alike, and says why.
 int64_t rank(const Settings& settings) {
-  for (const std::string& name : settings.rank_variables) {
-    const char* value = std::getenv(name.c_str());
-    const size_t digits = value ? std::strspn(value, "0123456789") : 0;
-    if (0 < digits && digits < 10 && value[digits] == '\0') return std::atoi(value);
+  int64_t lone_rank = -1;
+  for (const Settings::Launcher& launcher : settings.launchers) {
+    const int64_t rank = number_in(launcher.rank), size = number_in(launcher.size);
+    if (rank < 0 || (launcher.needs_size && size < 0)) continue;
+    if (size != 1) return rank;
+    if (lone_rank < 0) lone_rank = rank;
   }
-  return -1;
+  return lone_rank;
 }
 
 std::string uuid_digits(const std::string& bytes) {

@@ -6,6 +6,7 @@
 #include <cstdlib>
 #include <filesystem>
 
+#include "base/python_host.h"
 #include "discovery/places.h"
 #include "recording/recorder.h"
 #include "tracing/host_events.h"
@@ -23,10 +24,26 @@ std::atomic<Recorder*> recorder{nullptr};
   return is_recorded;
 }();
 
+void stop() { recorder.load()->stop(); }
+
 // Exit handlers run last first, so this is called again after each library has registered its own.
-void stop_at_exit() {
-  std::atexit([] { recorder.load()->stop(); });
-}
+void stop_at_exit() { std::atexit(stop); }
+
+// A worker that multiprocessing has forked leaves by os._exit, which runs no exit handler. Its last
+// finalizer stops the recording, unless a thread that it has yet to join may still launch work.
+constexpr python_host::Hook kStopWithForkedWorker{R"(
+import sys
+def stop():
+    frame, threading = sys._getframe(), sys.modules["threading"]
+    while frame and frame.f_code.co_name != "spawn_main":
+        frame = frame.f_back
+    if not frame and sum(not thread.daemon for thread in threading.enumerate()) <= 1:
+        callback()
+parent = getattr(sys.modules.get("multiprocessing.process"), "parent_process", None)
+if parent and parent() and "multiprocessing.util" in sys.modules:
+    sys.modules["multiprocessing.util"].Finalize(None, stop, exitpriority=-sys.maxsize)
+)",
+                                                  stop};
 
 void start(bool is_inside_cuinit) noexcept try {
   std::optional<Settings> settings = Settings::from_environment();
@@ -38,6 +55,7 @@ void start(bool is_inside_cuinit) noexcept try {
   recorder = new Recorder(std::move(*settings), stop_at_exit);
   recorder.load()->start(is_inside_cuinit);
   stop_at_exit();
+  python_host::install(kStopWithForkedWorker);
 } catch (const std::exception& error) {
   std::fprintf(stderr, "pynvmlx: this process is not recorded: %s\n", error.what());
 }

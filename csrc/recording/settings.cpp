@@ -59,7 +59,10 @@ std::optional<Settings> Settings::from_environment() {
   settings.origin_host = options["origin_host"];
   settings.metrics = split(options["metrics"], '+');
   settings.kept_variables = split(options["kept_variables"], '+');
-  settings.rank_variables = split(options["rank_variables"], '+');
+  for (const std::string& launcher : split(options["rank_variables"], '+')) {
+    const std::vector<std::string> parts = split(launcher, '/');
+    if (parts.size() == 3) settings.launchers.push_back({parts[0], parts[1], parts[2] == "1"});
+  }
   return settings;
 }
 

@@ -11,6 +11,12 @@ namespace pynvmlx::recording {
 
 // What `pynvmlx record` asks for. pynvmlx/_record/settings.py writes the variables.
 struct Settings {
+  // The variables in which a launcher tells a rank its number, and how many there are.
+  struct Launcher {
+    std::string rank, size;
+    bool needs_size;
+  };
+
   // Nothing unless this process is a part of a recorded job.
   static std::optional<Settings> from_environment();
 
@@ -18,7 +24,7 @@ struct Settings {
   std::string run;  // The same in all the processes of a recording, on any host.
   std::vector<std::string> package_folders;
   std::vector<std::string> kept_variables;
-  std::vector<std::string> rank_variables;  // The first that holds a number counts.
+  std::vector<Launcher> launchers;  // The innermost first.
   bool keeps_command = true, keeps_source = true;
 
   tracing::TraceOptions trace;

@@ -9,6 +9,7 @@
 #include <filesystem>
 
 #include "base/clock.h"
+#include "base/python_host.h"
 #include "base/threads.h"
 #include "build_config.h"
 #include "discovery/places.h"
@@ -21,10 +22,7 @@ std::atomic<int> visitors{0};
 std::atomic<bool> is_closed{false};
 thread_local bool has_closed = false;
 
-template <class Function>
-Function* function(const char* name) {
-  return reinterpret_cast<Function*>(dlsym(RTLD_DEFAULT, name));
-}
+using python_host::function;
 
 Address symbol(const char* name) { return reinterpret_cast<Address>(dlsym(RTLD_DEFAULT, name)); }
 
@@ -34,42 +32,14 @@ int (*finalizing_test())() {
 }
 
 // Python calls this before it frees any thread's frames.
-void* close_at_exit(void*, void*) {
+void close_at_exit() {
   has_closed = is_closed = true;
   for (const int64_t end = monotonic_ns() + kSecond; visitors > 0 && monotonic_ns() < end;) {
     sleep_for(50 * kMicrosecond);
   }
-  return function<void*(const char*, ...)>("Py_BuildValue")("");
 }
 
-// The main thread runs this between two instructions, as it does a signal's handler.
-int register_closing(void*) {
-  constexpr int kTakesNoArguments = 4;
-  static struct {
-    const char* name = "close_pynvmlx_stacks";
-    void* (*body)(void*, void*) = close_at_exit;
-    int flags = kTakesNoArguments;
-    const char* doc = nullptr;
-  } method;
-  const auto release = function<void(void*)>("Py_DecRef");
-  void* module = function<void*(const char*)>("PyImport_ImportModule")("atexit");
-  void* closer = nullptr;
-  void* result = nullptr;
-  if (module) closer = function<void*(void*, void*, void*)>("PyCFunction_NewEx")(&method, 0, 0);
-  if (closer) {
-    const auto call = function<void*(void*, const char*, const char*, ...)>("PyObject_CallMethod");
-    result = call(module, "register", "O", closer);
-  }
-  for (void* object : {result, closer, module}) release(object);
-  if (result) return 0;
-  for (const char* ours : {"PyExc_ImportError", "PyExc_RecursionError", "PyExc_MemoryError"}) {
-    if (function<int(void*)>("PyErr_ExceptionMatches")(*reinterpret_cast<void**>(symbol(ours)))) {
-      function<void()>("PyErr_Clear")();
-      return 0;
-    }
-  }
-  return -1;  // A signal's handler raised meanwhile, and that is the program's exception.
-}
+constexpr python_host::Hook kClosing{"import atexit; atexit.register(callback)", close_at_exit};
 
 const Layout* load_layout(const std::string& version) {
   const auto path = std::filesystem::path(discovery::core_library_path())
@@ -91,7 +61,7 @@ Interpreter::Interpreter(const Layout& layout)
       first_thread_(function<void*(void*)>("PyInterpreterState_ThreadHead")),
       is_finalizing_(finalizing_test()) {
   pthread_atfork(nullptr, nullptr, [] { visitors = 0; });
-  function<int(int (*)(void*), void*)>("Py_AddPendingCall")(register_closing, nullptr);
+  python_host::install(kClosing);
 }
 
 // Only ever called under the session's lock.

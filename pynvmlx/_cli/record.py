@@ -36,6 +36,7 @@ def _open_log(
     facts = {
         "role": "launcher",
         "rank": rank,
+        "created_ns": time.time_ns(),
         "command": None if arguments.no_command_line else shlex.join(words),
         "partial": arguments.delay > 0 or arguments.duration is not None,
         "keeps_source": int(not arguments.no_source),

@@ -38,8 +38,8 @@ def take_over() -> Inheritance:
 def find(name: str) -> str:
     if found := shutil.which(name):
         return found
-    if os.sep in name and os.path.exists(name):
-        raise StartError(f"{name} is not an executable file.", NOT_EXECUTABLE)
+    if found := name if os.sep in name and os.path.exists(name) else shutil.which(name, os.F_OK):
+        raise StartError(f"{found} is not an executable file.", NOT_EXECUTABLE)
     hint = f" If it is the one in this folder, write ./{name}." if os.path.isfile(name) else ""
     raise StartError(f"The command {name!r} was not found.{hint}", NOT_FOUND)
 

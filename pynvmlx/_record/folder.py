@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from pynvmlx import _launchers
-from pynvmlx._formats.pnx.chunks import LAUNCHER_PREFIX, SUFFIX
+from pynvmlx._formats.pnx.chunks import LAUNCHER_PREFIX, SUFFIX, is_closed
 from pynvmlx._record.problems import StartError
 
 _CLAIM = "run-id"
@@ -34,6 +34,8 @@ class Run:
     size: int
     #: By --run-id. Otherwise a rank that finds its own file in a folder is of another run.
     is_named: bool
+    #: Whether a rank that comes after all the others have ended is of another run.
+    must_overlap: bool
 
 
 @dataclass(frozen=True)
@@ -57,11 +59,14 @@ def _digest(parts: list[str]) -> str:
 
 
 def identify(environment: Mapping[str, str], run_id: str | None) -> Run:
+    if run_id == "":
+        raise StartError("--run-id is empty; give a text that no other run has, or leave it out.")
     shared = _launchers.launch_identity(environment)
     launch = _digest(shared or [os.urandom(16).hex()])
     rank, size = (_launchers.rank(environment), _launchers.size(environment)) if shared else (-1, 1)
     run = launch if run_id is None else _digest(["named", run_id])
-    return Run(run, launch[:12], rank, size, is_named=run_id is not None)
+    must_overlap = run_id is None and _launchers.is_only_a_meeting_place(environment)
+    return Run(run, launch[:12], rank, size, run_id is not None, must_overlap)
 
 
 def expand(pattern: str, job_id: str) -> Path:
@@ -97,7 +102,23 @@ def _claim(folder: Path, run: Run) -> bool:
     return True
 
 
+def has_ended(seat: Path) -> bool | None:
+    """None if that rank has not begun."""
+    try:
+        with seat.open("rb") as file:
+            return is_closed(file)
+    except FileNotFoundError:
+        return None
+
+
+def _is_over(folder: Path, run: Run) -> bool:
+    seats = list(folder.glob(f"{LAUNCHER_PREFIX}{run.launch}-*{SUFFIX}"))
+    return bool(seats) and all(map(has_ended, seats))
+
+
 def _sit(folder: Path, run: Run) -> Seat | None:
+    if run.must_overlap and _is_over(folder, run):
+        return None
     for attempt in itertools.count() if run.is_named else [0]:
         launch = f"{run.launch}.{attempt}" if attempt else run.launch
         with contextlib.suppress(FileExistsError):

@@ -32,12 +32,15 @@ def _is_open_mpi(program: str) -> bool:
     return is_launcher or real.name in ("orterun", "prterun")
 
 
-def _list_in_files(program: str, environment: Mapping[str, str]) -> str:
+def _list_in_files(program: str, words: list[str], environment: Mapping[str, str]) -> str:
     """Asking ompi_info would add a third of a second to every job."""
     prefix = Path(os.path.realpath(program)).parent.parent
     site = "/etc/openmpi" if prefix == Path("/usr") else prefix / "etc"
     usual = f"{environment.get('HOME', '')}/.openmpi/mca-params.conf,{site}/openmpi-mca-params.conf"
-    for path in environment.get("OMPI_MCA_mca_base_param_files", usual).split(","):
+    paths = environment.get("OMPI_MCA_mca_base_param_files", usual)
+    if "mca_base_param_files" in words[:-1]:
+        paths = words[words.index("mca_base_param_files") + 1]
+    for path in paths.split(","):
         with contextlib.suppress(OSError):
             text = os.fsdecode(Path(path).read_bytes())
             if found := re.findall(r"^\s*mca_base_env_list[ \t]*=(.*)", text, re.MULTILINE):
@@ -53,7 +56,7 @@ def _for_open_mpi(
     if "mca_base_env_list" in words[:-1]:
         at = words.index("mca_base_env_list") + 1
         return [*words[:at], separator.join([words[at], *names]), *words[at + 1 :]]
-    if listed := environment.get(_OPEN_MPI_LIST) or _list_in_files(program, environment):
+    if listed := environment.get(_OPEN_MPI_LIST) or _list_in_files(program, words, environment):
         environment[_OPEN_MPI_LIST] = separator.join([listed, *names])
         return words
     flags = [word for name in names for word in ("-x", name)]

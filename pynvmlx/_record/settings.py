@@ -75,7 +75,7 @@ def variables(chosen: Options, folder: Path, run: str) -> dict[str, str]:
     chosen = chosen | {"run": run, "origin_host": plain_host_name(), "origin_ns": time.time_ns()}
     # A job that is not this Python's has to find the same CUPTI wheel as the check before it did.
     wheels = [entry for entry in sys.path if os.path.isdir(os.path.join(entry, "nvidia"))]
-    wheels = [entry for entry in wheels if os.path.isabs(entry) and entry != os.getcwd()]
+    wheels = [each for each in wheels if os.path.isabs(each) and not os.path.samefile(each, ".")]
     return {
         "PYNVMLX_RECORD_FOLDER": os.path.abspath(folder),
         "PYNVMLX_RECORD_OPTIONS": ",".join(f"{key}:{value}" for key, value in chosen.items()),

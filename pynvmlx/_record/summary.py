@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 
 from pynvmlx._formats.pnx import chunks
-from pynvmlx._record.folder import Run, Seat
+from pynvmlx._record.folder import Run, Seat, has_ended
 from pynvmlx._record.problems import remark
 
 # About ten million kernels. A larger recording would keep a job's nodes waiting for its summary.
@@ -14,15 +14,6 @@ _MOST_BYTES = 2**26
 _ROWS = 10
 # For ranks that have not begun. They may never, if they are not recorded or share no folder.
 _PATIENCE_S = 1.0
-
-
-def _has_ended(path: Path) -> bool | None:
-    """None if that rank has not begun."""
-    try:
-        with path.open("rb") as file:
-            return chunks.is_closed(file)
-    except FileNotFoundError:
-        return None
 
 
 def _speaks_for_all(seat: Seat, run: Run) -> bool:
@@ -34,9 +25,9 @@ def _speaks_for_all(seat: Seat, run: Run) -> bool:
     while True:
         unknown, absent = absent, []
         for rank in unknown:
-            if (has_ended := _has_ended(seat.path_of(rank))) is None:
+            if (is_over := has_ended(seat.path_of(rank))) is None:
                 absent.append(rank)
-            elif not has_ended:
+            elif not is_over:
                 return False
         if not absent or time.monotonic() > deadline:
             break
@@ -59,10 +50,12 @@ def _print_report(folder: Path) -> None:
 
 
 def show(seat: Seat, run: Run) -> None:
-    if not _speaks_for_all(seat, run):
-        return
+    if seat.folder.exists() and not _speaks_for_all(seat, run):
+        return None
     folder = seat.folder
     size = sum(path.stat().st_size for path in folder.glob("*" + chunks.SUFFIX))
+    if size == 0:
+        return remark(f"The recording in {folder} was deleted while the job ran.")
     if size <= _MOST_BYTES:
         _print_report(folder)
     remark(f"Recorded {size:,} bytes. To see it all: pynvmlx report {shlex.quote(str(folder))}")

@@ -31,6 +31,7 @@ def _job(summary: JobSummary) -> dict[str, Any]:
         "command": job.command if job else None,
         "exit_status": status if status is not None and status >= 0 else None,
         "signal": -status if status is not None and status < 0 else None,
+        "failed_rank": _known(job.failed_rank) if job else None,
         "wall_ns": _known(job.wall_ns) if job else None,
         "is_partial": job.is_partial if job else False,
         "processes": summary.processes,

@@ -21,7 +21,7 @@ _CURES_UNDER_RECORD = {
     "over_max_bytes": "raise --max-bytes",
     "samples_missed": "lower --hz, or leave a CPU core free",
     "samples_overwritten": "lower --hz",
-    "cut_short": "a signal or os._exit does that, and so ends many of multiprocessing's workers",
+    "cut_short": "a signal does that, or a full disk, or os._exit",
 }
 
 
@@ -29,10 +29,13 @@ def _ending(job: Job) -> str:
     after = f" after {duration(job.wall_ns)}" if job.wall_ns >= 0 else ""
     if job.status is None:
         return "Its end was not recorded: it still runs, or the recorder was killed with it."
-    if job.status >= 0:
-        return f"It exited with status {job.status}{after}."
     known = {each.value: f" ({each.name})" for each in signal.Signals}
-    return f"It was ended by signal {-job.status}{known.get(-job.status, '')}{after}."
+    how = f"was ended by signal {-job.status}{known.get(-job.status, '')}"
+    if job.status >= 0:
+        how = f"exited with status {job.status}"
+    if job.failed_rank >= 0:
+        return f"Rank {job.failed_rank} {how}, and the job ended{after}."
+    return f"It {how}{after}."
 
 
 def _before_cuda(summary: JobSummary) -> Iterator[str]:

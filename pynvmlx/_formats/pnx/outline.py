@@ -8,6 +8,8 @@ from pynvmlx import _losses, _tables
 from pynvmlx._formats.pnx.sources import Facts, Source
 
 _MOST_NOTES = 20
+# With these, SIGKILL and SIGTERM, a launcher ends the other ranks when one has failed.
+_WAS_ENDED = -9, -15, 128 + 9, 128 + 15
 
 
 def in_order(sources: Iterable[Source], role: str) -> list[Source]:
@@ -62,10 +64,15 @@ def job(launchers: Sequence[Source]) -> _tables.Job | None:
     if not launchers:
         return None
     facts = [launcher.facts for launcher in launchers]
-    statuses = [each.status for each in facts]
+    worst = min(facts, key=lambda f: (not f.status, f.status in _WAS_ENDED, f.status is not None))
+    stands_out = worst.status and any(each.status != worst.status for each in facts)
+    # Under one --run-id there may be several launches, each with a first rank.
+    firsts = [each for each in facts if each.rank <= 0] or facts[:1]
+    commands = (each.command for each in sorted(firsts, key=lambda each: each.created_ns))
     return _tables.Job(
-        command=facts[0].command,
-        status=next(filter(None, statuses), None if None in statuses else 0),
+        command="; ".join(dict.fromkeys(filter(None, commands))) or None,
+        status=worst.status,
+        failed_rank=worst.rank if stands_out else worst.failed_rank,
         wall_ns=max(each.wall_ns for each in facts),
         is_partial=any(each.is_partial for each in facts),
     )
@@ -105,6 +112,30 @@ def missing_ranks(processes: Sequence[Source]) -> list[str]:
         "sure of every rank, put `pynvmlx record` after the launcher: "
         "mpirun pynvmlx record -- PROGRAM."
     ]
+
+
+def selection(
+    ranks: Collection[int] | None,
+    chosen: Sequence[Source],
+    start_ns: int | None,
+    end_ns: int | None,
+) -> list[str]:
+    """Notes on what was chosen. They go with the rows into any file that is made of them."""
+    notes = []
+    if ranks is not None:
+        present = {process.facts.rank for process in chosen}
+        notes.append(
+            f"Only these ranks were chosen: {spelled(present)}. A GPU's busy time has only their "
+            "work, but its memory and energy are everyone's."
+        )
+        if absent := [rank for rank in ranks if rank not in present]:
+            notes.append(f"These ranks were asked for, but are not recorded: {spelled(absent)}.")
+    if start_ns or end_ns is not None:
+        end = "its end" if end_ns is None else f"{end_ns / 1e9:g} s"
+        notes.append(
+            f"Only a part of the recording was chosen: {(start_ns or 0) / 1e9:g} s to {end}."
+        )
+    return notes
 
 
 def fewest(notes: Iterable[str]) -> list[str]:

@@ -87,7 +87,8 @@ class Recording:
         self._outline.rows.update(stacks.tree.tables(), processes=processes, devices=devices)
         self._outline.job = outline.job(launchers)
         self._outline.losses = outline.losses(files + self._processes)
-        self._notes = [note for source in files + self._processes for note in source.facts.notes]
+        self._notes = outline.selection(ranks, self._processes, start_ns, end_ns)
+        self._notes += [note for source in files + self._processes for note in source.facts.notes]
         self._notes += outline.missing_ranks(everyone) + index.stacks.notes + self.symbols.notes
 
         # The rank that sampled a GPU need not be among those chosen.

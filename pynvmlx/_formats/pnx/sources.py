@@ -48,6 +48,7 @@ class Facts:
         environment = mapping(said, "environment", str)
         self.visible_devices = environment.get("CUDA_VISIBLE_DEVICES")
         self.rank: int = field(said, "rank", int, -1, bits=32)
+        self.failed_rank: int = field(said, "failed_rank", int, -1, bits=32)
         self.size = _launchers.size(environment)
         times = ("created_ns", "cuda_ns", "start_ns", "end_ns", "wall_ns")
         self.created_ns, self.cuda_ns, self.start_ns, self.end_ns, self.wall_ns = (

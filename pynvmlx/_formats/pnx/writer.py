@@ -69,7 +69,7 @@ def write(pieces: _pieces.Pieces, file: BinaryIO) -> None:
     if job := outline.job:
         launcher = chunks.new_source()
         told = {"role": "launcher", "command": job.command, "status": job.status}
-        told |= {"wall_ns": job.wall_ns, "partial": job.is_partial}
+        told |= {"wall_ns": job.wall_ns, "partial": job.is_partial, "failed_rank": job.failed_rank}
         file.write(chunks.pack_object("facts", launcher, told) + chunks.pack_end(launcher))
     for process in range(len(outline.rows["processes"])):
         file.writelines(_process_chunks(pieces, process, owner))

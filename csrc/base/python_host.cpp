@@ -1,0 +1,62 @@
+#include "base/python_host.h"
+
+#include <initializer_list>
+
+namespace pynvmlx::python_host {
+namespace {
+
+using Object = void*;
+
+Object call_back(Object hook, Object) {
+  static_cast<const Hook*>(function<void*(Object)>("PyLong_AsVoidPtr")(hook))->callback();
+  return function<Object(const char*, ...)>("Py_BuildValue")("");
+}
+
+bool run_source(void* hook) {
+  constexpr int kTakesNoArguments = 4, kStatements = 257;
+  static struct {
+    const char* name = "pynvmlx_callback";
+    Object (*body)(Object, Object) = call_back;
+    int flags = kTakesNoArguments;
+    const char* doc = nullptr;
+  } method;
+  const auto build = function<Object(const char*, ...)>("Py_BuildValue");
+  const auto compile = function<Object(const char*, const char*, int)>("Py_CompileString");
+  Object callback = nullptr, names = nullptr, code = nullptr, result = nullptr;
+  const Object address = function<Object(void*)>("PyLong_FromVoidPtr")(hook);
+  if (address) {
+    callback = function<Object(void*, Object, Object)>("PyCFunction_NewEx")(&method, address, 0);
+  }
+  if (callback) {
+    const Object builtins = function<Object()>("PyEval_GetBuiltins")();
+    names = build("{sOsO}", "callback", callback, "__builtins__", builtins);
+  }
+  if (names) code = compile(static_cast<const Hook*>(hook)->source, "<pynvmlx>", kStatements);
+  if (code)
+    result = function<Object(Object, Object, Object)>("PyEval_EvalCode")(code, names, names);
+  for (const Object each : {result, code, names, callback, address}) {
+    function<void(Object)>("Py_DecRef")(each);
+  }
+  return result;
+}
+
+int run_pending(void* hook) {
+  if (run_source(hook)) return 0;
+  for (const char* ours : {"PyExc_ImportError", "PyExc_RecursionError", "PyExc_MemoryError"}) {
+    if (function<int(Object)>("PyErr_ExceptionMatches")(*function<Object>(ours))) {
+      function<void()>("PyErr_Clear")();
+      return 0;
+    }
+  }
+  return -1;  // A signal's handler raised meanwhile, and that is the program's exception.
+}
+
+}  // namespace
+
+void install(const Hook& hook) {
+  const auto is_initialised = function<int()>("Py_IsInitialized");
+  if (!is_initialised || !is_initialised()) return;
+  function<int(int (*)(void*), const void*)>("Py_AddPendingCall")(run_pending, &hook);
+}
+
+}  // namespace pynvmlx::python_host

@@ -1,0 +1,26 @@
+#pragma once
+
+// The Python that the core may find itself in. Nothing here depends on its version.
+
+#include <dlfcn.h>
+
+namespace pynvmlx::python_host {
+
+// Null if the process has none of that name.
+template <class Function>
+Function* function(const char* name) {
+  return reinterpret_cast<Function*>(dlsym(RTLD_DEFAULT, name));
+}
+
+// Python source that arranges for `callback` to be called, which it knows by that name.
+struct Hook {
+  const char* source;
+  void (*callback)();
+};
+
+// The main thread runs the source between two instructions, as it does a signal's handler. Any
+// thread may ask for that, without the GIL, and the hook must last for ever. If no Python is
+// running, nothing happens.
+void install(const Hook& hook);
+
+}  // namespace pynvmlx::python_host
