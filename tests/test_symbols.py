@@ -56,6 +56,27 @@ program heat
 end program
 """
 
+CONTAINED = """\
+program heat
+  call relax()
+contains
+  subroutine relax()
+    call probe()
+  end subroutine
+end program
+"""
+
+NAMESAKES = """\
+extern "C" void probe_();
+volatile int sink;
+void step(int) { auto run = [] { probe_(); sink = 1; }; run(); sink = 2; }
+void step(double) {
+  auto run = [] { step(1); sink = 3; };
+  run();
+}
+int main() { step(1.0); return sink; }
+"""
+
 # The launch ends in the probe, so it needs no GPU.
 LAUNCHER = """\
 extern "C" void probe_();
@@ -173,6 +194,26 @@ def test_fortran(flag, lines, tool, only, tmp_path):
     main = "heat" if (tool, flag) == ("eu-addr2line", "-g") else "(main program)"
     functions = main, "sweep", "grid::relax"
     assert own(load(path)) == list(zip(functions, lines, strict=True))
+
+
+@pytest.mark.parametrize("flags", ["-g", "-g -O2", "-O0", "-O2"])
+def test_fortran_with_a_contained_procedure_and_no_main_of_the_compilers(flags, only, tmp_path):
+    flags = [*flags.split(), "-fno-optimize-sibling-calls"]
+    path = recorded(programs.build("gfortran", tmp_path / "heat.f90", CONTAINED, *flags))
+    only("llvm-symbolizer")
+    main, *inner = (function for function, _ in own(load(path)))
+    assert main in ("heat", "(main program)")
+    assert inner == ([] if flags[0] == "-O2" else ["relax"])
+
+
+@pytest.mark.parametrize("flag", ["-O0", "-O2"])
+def test_overloads_and_lambdas_are_functions_of_their_own(flag, only, tmp_path):
+    flags = "-g", flag, "-fno-optimize-sibling-calls"
+    path = recorded(programs.build("c++", tmp_path / "steps.cpp", NAMESAKES, *flags))
+    only("llvm-symbolizer")
+    rows = load(path).summary("function")
+    assert sorted(rows["line"][rows["name"] == "step"]) == [3, 4]
+    assert sum(name.endswith("operator()") for name in rows["name"]) == 2
 
 
 @pytest.mark.parametrize(
@@ -394,13 +435,17 @@ def test_readable_names(given, readable):
 
 def test_whose_code_it_is():
     libraries = "/usr/lib/a.so /sw/lib/libmpi.so.40 /v/site-packages/a.so /v/bin/python3.12"
+    libraries += " /sw/libmpi_usempif08.so /sw/libcudnn_ops.so.9 /sw/libtorch_cuda.so"
     assert all(map(ownership.is_library, libraries.split()))
     programs_of_users = "/home/a/solver /home/a/lib/libcurve.so /usr/src/app/a /home/libmesh.so"
+    programs_of_users += " /a/libcuda_kernels.so /a/libtorch_mine.so /a/libmpi_halo.so"
     assert not any(map(ownership.is_library, programs_of_users.split()))
     linked_in = "cudaLaunchKernel libcudart_static_4d8b __cudart512 _start PMPI_Send"
     assert not any(ownership.is_own(function, "") for function in linked_in.split())
-    assert ownership.is_own("cudaSolve", "/home/a/solver.cu")
-    assert not ownership.is_own("f", "/sw/cuda/include/cuda_runtime.h")
+    for file in "solver.cu", "include/cuda_ops.h", "include/cuda/ops.h":
+        assert ownership.is_own("cudaSolve", f"/home/a/{file}")
+    for file in "cuda_runtime.h", "cuda/atomic", "cuda/std/__utility/move.h":
+        assert not ownership.is_own("f", f"/sw/cuda/include/{file}")
 
 
 def test_recorded_program_has_its_lines_after_it_is_gone(tmp_path):

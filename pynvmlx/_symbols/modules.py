@@ -17,6 +17,7 @@ _LONGEST_LINE = 400
 _FORTRAN_FILE = re.compile(r"\.(f|for|ftn|f[0-9]{2}|cuf)$", re.IGNORECASE)
 _WHERE_IT_RAN = "Read the recording where the program ran, and export it there as one .pnx"
 _INLINED = "(inlined)"
+_GFORTRAN_START = "_gfortran_set_options"
 
 
 def _regular(path: str) -> os.stat_result:
@@ -45,7 +46,8 @@ class Module:
                 self._check_identity(elf.build_id(), unchanged_since_ns)
                 self._symbols = elf.symbols_at(addresses)
                 self._kernels = Kernels(elf)
-                self._is_fortran = names.FORTRAN_MAIN in elf.symbols_with(names.FORTRAN_MAIN)
+                self._has_main_program = names.FORTRAN_MAIN in elf.symbols_with(names.FORTRAN_MAIN)
+                self._is_fortran = self._has_main_program or bool(elf.symbols_with(_GFORTRAN_START))
         except (OSError, ValueError):
             raise NoAnswerError(f"it cannot be read here. {_WHERE_IT_RAN}") from None
         self._answer = tools.ask(path, addresses, deadline)
@@ -89,7 +91,7 @@ class Module:
         # Else the name is that of the nearest symbol, which in a stripped file is another's.
         if not (calls[-1].function and (has_debug_information or address in self._symbols)):
             return []
-        calls = [call._replace(function=self._readable(call)) for call in calls]
+        calls = [self._readable(call) for call in calls]
         if self._answer.is_from_binutils:
             first = calls[0]
             # For an inlined function with no mangled name, it gives that of the outermost.
@@ -98,11 +100,21 @@ class Module:
             if first.file.endswith(".cudafe1.cpp"):  # Its unit's first file, for the second.
                 calls[0] = Call(first.function, "", -1)
                 self._note("have no line, as addr2line misread it. Install elfutils or LLVM")
+        if self._is_fortran and not self._has_main_program and calls[-1].function == "main":
+            return self._with_main_program(calls)
         return calls
 
-    def _readable(self, call: Call) -> str:
+    @staticmethod
+    def _with_main_program(calls: list[Call]) -> list[Call]:
+        """It was inlined into the compiler's `main`, which only debug information tells."""
+        return calls if calls[1:] else [calls[0]._replace(function=names.MAIN_PROGRAM)]
+
+    def _readable(self, call: Call) -> Call:
         is_fortran = bool(_FORTRAN_FILE.search(call.file)) if call.file else self._is_fortran
-        return names.readable(call.function, is_fortran=is_fortran) or _INLINED
+        function = names.readable(call.function, is_fortran=is_fortran) or _INLINED
+        # Nothing but their lines tells inlined lambdas apart.
+        is_nameless = function == "operator()" and call.first_line < 0
+        return Call(function, call.file, call.line, call.line if is_nameless else call.first_line)
 
     def _is_kernel_stub(self, address: int, calls: list[Call], at: int) -> bool:
         if at > 0:

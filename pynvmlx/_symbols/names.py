@@ -7,8 +7,10 @@ _CLONE = re.compile(
 )
 _QUALIFIERS = re.compile(r"(?<=\))( const| volatile| &&?)+$")
 _MODULE_PROCEDURE = re.compile(r"__(\w+?)_MOD_(\w+)(\.\d+)?")
-_EXTERNAL_PROCEDURE = re.compile(r"([a-z][a-z0-9_]*)_")
+# The one with a number is contained in another.
+_OTHER_PROCEDURE = re.compile(r"([a-z][a-z0-9_]*)(_|\.[0-9]+)")
 FORTRAN_MAIN = "MAIN__"
+MAIN_PROGRAM = "(main program)"
 
 
 def _without_group(name: str, opening: str, closing: str) -> str:
@@ -27,10 +29,10 @@ def readable(name: str, *, is_fortran: bool) -> str:
     name = _CLONE.sub("", name)
     if match := _MODULE_PROCEDURE.fullmatch(name):
         return f"{match[1]}::{match[2]}"
-    if is_fortran and (match := _EXTERNAL_PROCEDURE.fullmatch(name)):
+    if is_fortran and (match := _OTHER_PROCEDURE.fullmatch(name)):
         return match[1]
     if name == FORTRAN_MAIN:
-        return "(main program)"
+        return MAIN_PROGRAM
     return _without_group(_QUALIFIERS.sub("", name), "(", ")")
 
 

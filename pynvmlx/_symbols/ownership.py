@@ -10,13 +10,16 @@ _LIBRARY_PATH = re.compile(
 )
 _LIBRARY_NAME = re.compile(
     r"python[0-9.]*t?$|ld-|mca_|lib(c|m|dl|rt|pthread|ffi|stdc\+\+|c\+\+|gcc_s|gfortran|[gi]?omp5?"
-    r"|python3\w*|p?mpi(ch|cxx|fort|_\w+)?|open-(pal|rte)|pmix|fabric|uc[cmpst](_\w+)?|nccl|c10\w*"
-    r"|cu(da|dart|pti|blas|blasLt|dnn|fft|rand|solver|sparse|tensor)(_\w+)?|torch(_\w+)?"
-    r"|nv(rtc|shmem|idia|omp|hpc|f|c)(_\w+)?|acc(host|device|devaux|cuda)|cudafor\w*)[.-]"
+    r"|python3\w*|p?mpi(ch|cxx|fort)?|mpi_(cxx|mpifh|usempi|gtl|cray|gnu|intel|nvidia|ibm)\w*"
+    r"|open-(pal|rte)|pmix|fabric|uc[cmpst]|uc[mst]_(cuda|ib|cma|rdmacm)\w*|nccl|c10(_cuda)?"
+    r"|cu(da|dart|pti|blas|blasLt|dnn|fft|rand|solver|sparse|tensor)"
+    r"|cudnn_(adv|cnn|ops|graph|engines|heuristic)\w*|torch(_cpu|_cuda|_cuda_linalg|_python)?"
+    r"|nv(rtc|shmem|shmem_host|idia|omp|hpc|f|c)|acc(host|device|devaux|cuda)|cudafor(_?[0-9]+)?)[.-]"
 )
 _LIBRARY_SOURCE = re.compile(
     rf"^/usr/(local/)?(include|lib|lib64)/|^/usr/local/cuda|^/opt/(nvidia|intel)/|{_PACKAGES}"
-    r"|/include/(c\+\+|crt|cccl|cub|cuda|thrust|nvtx3)/|/include/cuda\w*\.h(pp)?$"
+    r"|/include/(c\+\+|crt|cccl|cub|thrust|nvtx3)/|/include/cuda/(std/|__|\w+$)"
+    r"|/include/cuda(_runtime|_runtime_api|_device_runtime_api|_fp[0-9]+|_bf16)?\.h(pp)?$"
     r"|/targets/[^/]+/include/|/lib/(gcc|clang)/|/sysdeps/|/csu/"
 )
 _GENERATED_SOURCE = re.compile(r"\.cudafe1\.stub\.c$")

@@ -9,11 +9,18 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 # Binutils comes last. It misnames some inlined C++ functions, and before 2.41 some files.
-_FLAGS = {"llvm-symbolizer": ["--output-style=GNU"], "eu-addr2line": ["-A"], "addr2line": []}
+_FLAGS = {
+    "llvm-symbolizer": ["--output-style=GNU", "--verbose"],
+    "eu-addr2line": ["-A"],
+    "addr2line": [],
+}
 _BINUTILS = "addr2line"
 # The first has each of them fetch debug information over the network.
 _UNWANTED_VARIABLES = "DEBUGINFOD_URLS", "LLVM_SYMBOLIZER_OPTS"
 _LOCATION = re.compile(r"(.*?):([0-9]{1,9})(?::[0-9]+)?(?: \(discriminator [0-9]+\))?")
+
+# A function, and then its location on one line or, from LLVM, an indented line for each fact.
+_CALL = re.compile(r"(.*)\n((?:  [A-Za-z ]+: .*\n)+|.*\n)")
 
 
 class NoAnswerError(Exception):
@@ -26,6 +33,7 @@ class Call(NamedTuple):
     function: str
     file: str
     line: int
+    first_line: int = -1
 
 
 class Answer(NamedTuple):
@@ -36,18 +44,23 @@ class Answer(NamedTuple):
 
 def _call(function: str, location: str) -> Call:
     function = "" if function == "??" else function.partition(" inlined at ")[0]
-    match = _LOCATION.fullmatch(location)
-    if match and int(match[2]) and match[1] not in ("", "??"):
-        return Call(function, os.path.normpath(match[1]), int(match[2]))
-    return Call(function, "", -1)
+    facts = dict(re.findall(r"^  ([A-Za-z ]+): (.*)", location, re.MULTILINE))
+    file = facts.get("Filename")
+    match = _LOCATION.fullmatch(f"{file}:{facts.get('Line')}" if file else location.rstrip("\n"))
+    if not match or not int(match[2]) or match[1] in ("", "??"):
+        return Call(function, "", -1)
+    first = facts.get("Function start line", "")
+    is_in_file = (facts.get("Function start filename") or file) == file
+    is_known = is_in_file and re.fullmatch("[0-9]{1,9}", first)
+    return Call(function, os.path.normpath(match[1]), int(match[2]), int(first) if is_known else -1)
 
 
 def _parse(output: str, addresses: Sequence[int]) -> dict[int, list[Call]] | None:
     _, *parts = re.split(r"^(0x[0-9a-f]+)\n", output, flags=re.MULTILINE)
-    blocks = [block.rstrip("\n").split("\n") for block in parts[1::2]]
-    if [int(text, 16) for text in parts[::2]] != addresses or any(len(b) % 2 for b in blocks):
+    blocks = [block.rstrip("\n") + "\n" for block in parts[1::2]]
+    if [int(text, 16) for text in parts[::2]] != addresses or any(_CALL.sub("", b) for b in blocks):
         return None
-    calls = (list(map(_call, lines[::2], lines[1::2])) for lines in blocks)
+    calls = ([_call(*said) for said in _CALL.findall(block)] for block in blocks)
     return dict(zip(addresses, calls, strict=True))
 
 
