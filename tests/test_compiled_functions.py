@@ -1,10 +1,12 @@
 """Scopes from XLA's ranges, and compiling told apart from the steady state."""
 
 import collections
+import importlib.util
+import sys
 
 import numpy as np
 import pytest
-from support import children, made_up
+from support import children, jobs, made_up
 from support.made_up import kernel, sample, stacked_job
 
 import pynvmlx
@@ -160,3 +162,45 @@ def test_users_code_that_jax_traces_is_compile_time():
         ("model", 75, 70),
         ("(compiling)", 70, 70),
     ]
+
+
+_COMPILED = """\
+import torch
+from support.gpu import Gpu
+import pynvmlx
+gpu = Gpu()
+@torch.library.custom_op("test::work", mutates_args=())
+def work(x: torch.Tensor) -> torch.Tensor:
+    gpu.spin()
+    return x.clone()
+work.register_fake(torch.empty_like)
+@torch.compiler.disable
+def plain(): gpu.spin()
+@torch.compile(backend="eager")
+def model(x):
+    x = work(x)
+    plain()  # first break
+    x = work(x)
+    plain()  # second break
+    return work(x)
+model(torch.ones(1))
+with pynvmlx.trace(stacks=True) as t:
+    model(torch.ones(1))  # the call
+t.save("job.pnx")
+"""
+
+
+@pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="needs PyTorch")
+def test_graphs_of_torch_compile_go_to_the_calling_line_and_not_to_graph_breaks(tmp_path):
+    (tmp_path / "job.py").write_text(_COMPILED)
+    jobs.run([sys.executable, "job.py"], tmp_path)
+    t = pynvmlx.load(tmp_path / "job.pnx")
+    lines, functions = (t.summary(by) for by in ("line", "function"))
+    lines = lines[lines["function"] == "model"][["source", "count"]].tolist()
+    assert {line for line in lines if line[1]} == {
+        ("plain()  # first break", 1),
+        ("plain()  # second break", 1),
+    }
+    counts = dict(functions[["name", "count"]].tolist())
+    assert (counts["torch.compile(model)"], counts["model"], counts["<module>"]) == (3, 2, 5)
+    assert not any("resume" in name for name in counts)

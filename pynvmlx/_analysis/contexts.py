@@ -1,12 +1,14 @@
 """The nodes of a calling-context tree: recorded stacks, folded or not, with pseudo-frames."""
 
 import posixpath
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from pynvmlx import _tables
+from pynvmlx._analysis import dynamo
 from pynvmlx._analysis.compiling import is_compiler
 from pynvmlx._analysis.grouping import Integers
 from pynvmlx._analysis.xla import Place
@@ -87,12 +89,30 @@ class Contexts:
         pending = []
         while stack_id >= 0 and self._node_of[stack_id] == _UNKNOWN:
             parent, frame_id = self._stacks[stack_id].tolist()
-            pending.append((stack_id, self._recorded[frame_id]))
+            pending.append((stack_id, parent, self._recorded[frame_id]))
             stack_id = parent
         node = ROOT if stack_id < 0 else int(self._node_of[stack_id])
-        for inner, frame in reversed(pending):
+        for inner, parent, frame in reversed(pending):
+            if not self._libraries and self._has_user[node]:
+                node, frame = self._as_written(node, frame, parent)
             self._node_of[inner] = node = self._called(node, frame)
             self._stack_has_user[inner] = self._has_user[node]
+
+    def _outward(self, stack_id: int) -> Iterator[Frame]:
+        while stack_id >= 0:
+            stack_id, frame_id = self._stacks[stack_id].tolist()
+            yield self._recorded[frame_id]
+
+    def _as_written(self, node: int, frame: Frame, caller_stack: int) -> tuple[int, Frame]:
+        """Undo what torch.compile has made of the user's function at this node."""
+        caller, above = self._frames[self.frame_ids[node]], self.parents[node]
+        if not caller.is_user:
+            return node, frame
+        if frame.is_user and dynamo.is_resumption(frame) and frame.file == caller.file:
+            return above, caller._replace(line=frame.line, source=frame.source)
+        if self._has_user[above] and dynamo.enters_graph(frame, self._outward(caller_stack)):
+            node = self.child(above, Frame(f"torch.compile({caller.function})", kind="scope"))
+        return node, frame
 
     def _called(self, node: int, frame: Frame) -> int:
         if not self._libraries and not self._has_user[node]:
