@@ -135,6 +135,16 @@ def test_library_frames_that_were_not_asked_for_are_explained(report):
     assert "frames of libraries are shown" not in report(tables, "--libraries").out
 
 
+@pytest.mark.parametrize("workers", [0, 200])
+def test_idle_workers_of_a_pool_hide_nothing_and_are_said_to_be_summed(report, workers):
+    pool = range(1, workers + 1)
+    kernels = [kernel(stack="work:31", thread=thread) for thread in (0, *pool)]
+    samples = [sample(0, 1000, "/lib/thread.py:_worker:5", thread=thread) for thread in pool]
+    samples += [sample(0, 900, "main:1", thread=0), sample(900, 100, "main:2 > read:11", thread=0)]
+    text = report(job(*kernels, samples=samples), "--tree").out
+    assert ("read (" in text, "summed over threads" in text) == (True, workers > 0)
+
+
 def test_tree_and_by_exclude_each_other(capsys):
     with pytest.raises(SystemExit):
         main(["report", "run", "--tree", "--by", "line"])

@@ -4,7 +4,7 @@
 recorded kinds of frame, the tree has these, with no file or line:
 
 - "scope": below the line that called it, a function that XLA compiled, as `jit(f)`, and then its
-  inner functions and scopes, as `jit(g)` and `jit(g)/scope`.
+  inner functions and scopes, as `jit(g)` and `jit(g)/scope`; in a folded tree `torch.compile(f)`.
 - "compiling": `(compiling)`, above the frames that trace, compile or autotune.
 - "unattributed", always a root: `(no stack)`, which has the torn samples too; in a folded tree
   `(no user frame)`; and `(library threads)`, the wall time outside the user's code of threads that
@@ -38,6 +38,8 @@ class CallTree:
     #: With the dtype of `Trace.frames`. Without a source file, `file` is the module's base name.
     frames: Table
     has_wall_time: bool
+    #: Whether that is a sum over several threads, of one process or of more.
+    sums_threads: bool
     #: Whether library frames are shown, be it only because no work had a frame of the user's.
     libraries: bool
     #: For each node, the least, mean and most of one rank, children included: `min_ns`, `mean_ns`,
@@ -106,7 +108,9 @@ class TreeBuilder:
         self._processes: dict[int, _Process] = {}
         self._own = self._before_rank = np.zeros((3, 0), np.int64)
         self._gpu_spread, self._wall_spread = _Spread(), _Spread()
-        self._has_samples = self._has_stacked_work = self._has_user_work = False
+        #: No more of them than tell one from several.
+        self._sampled_threads: set[tuple[int, int]] = set()
+        self._has_stacked_work = self._has_user_work = False
         self._rank_is_sampled = self._rank_is_traced = False
 
     @property
@@ -127,7 +131,9 @@ class TreeBuilder:
         self._own[_LAUNCHES] += np.bincount(work, minlength=self._own.shape[1])
         np.add.at(self._own[_GPU], work, durations)
         np.add.at(self._own[_WALL], samples, waits)
-        self._has_samples |= len(samples) > 0
+        if len(samples) and len(self._sampled_threads) < 2:
+            threads = piece.rows["stack_samples"]["thread"]
+            self._sampled_threads |= {(process, threads.min()), (process, threads.max())}
         self._rank_is_sampled |= len(samples) > 0
         self._rank_is_traced |= len(work) > 0 or piece.start_ns < piece.end_ns
 
@@ -178,7 +184,7 @@ class TreeBuilder:
             frame=np.array(self._contexts.frame_ids, np.int64),
             launches=launches,
             gpu_ns=gpu,
-            wall_ns=wall if self._has_samples else np.full_like(wall, -1),
+            wall_ns=wall if self._sampled_threads else np.full_like(wall, -1),
         )
         spread = from_columns(
             **self._gpu_spread.columns("_ns", len(nodes)),
@@ -187,7 +193,8 @@ class TreeBuilder:
         return CallTree(
             nodes=nodes[is_used],
             frames=self._contexts.frames(),
-            has_wall_time=self._has_samples,
+            has_wall_time=bool(self._sampled_threads),
+            sums_threads=len(self._sampled_threads) > 1,
             libraries=self._libraries,
             spread=spread[is_used],
             ranks=self._gpu_spread.count,

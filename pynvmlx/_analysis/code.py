@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pynvmlx._analysis.call_tree import CallTree, inclusive
-from pynvmlx._analysis.contexts import LIBRARY_THREADS, MARKS, ROOT
+from pynvmlx._analysis.contexts import LIBRARY_THREADS, MARKS, NO_USER_FRAME, ROOT
 from pynvmlx._frames import Frame
 from pynvmlx._tables import Table, from_columns
 
@@ -175,11 +175,13 @@ def nodes(tree: CallTree) -> Table:
 def weights(rows: Table) -> NDArray[np.float64]:
     """The greater of each row's shares of GPU time and of wall time. No child outweighs its parent.
 
-    A process may have dozens of library threads that only wait, so they weigh nothing.
+    A process may have dozens of threads that only wait. Those of libraries weigh nothing, and
+    neither they nor a pool's idle workers make the user's own wall time weigh less.
     """
     counts = rows["name"] != LIBRARY_THREADS.function
     gpu = rows["total_ns"] / max(rows["self_ns"].sum(), 1)
-    wall = rows["wall_ns"] * counts / max(rows["self_wall_ns"][counts].sum(), 1)
+    outside = rows["wall_ns"][rows["name"] == NO_USER_FRAME.function].sum()
+    wall = rows["wall_ns"] * counts / max(rows["self_wall_ns"][counts].sum() - outside, 1)
     return np.asarray(np.maximum(gpu, wall))
 
 

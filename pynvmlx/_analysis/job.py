@@ -51,6 +51,8 @@ class JobSummary:
     has_stacks: bool
     #: Whether library frames are shown unasked, because no launch has a frame of the user's.
     shows_libraries_instead: bool
+    #: Whether wall time is a sum over several threads.
+    sums_threads: bool
     has_ranks: bool
     #: How many ranks, or else processes, the tree's least, mean and most are of.
     compared: int
@@ -221,6 +223,7 @@ def summarise(pieces: Pieces, by: str | None = None, *, libraries: bool = False)
         notes=notes,
         has_stacks=has_stacks,
         shows_libraries_instead=bool(tree and tree.libraries and not libraries),
+        sums_threads=bool(tree and tree.sums_threads),
         has_ranks=bool((processes["rank"] >= 0).any()),
         compared=tree.ranks if tree else 0,
     )

@@ -88,7 +88,7 @@ def _remarks(summary: JobSummary, rows: Table, shown: Table) -> Iterator[str]:
         yield "No launch has a frame of your own code, so the frames of libraries are shown."
     if (rows["wall_ns"] < 0).any():
         yield "Wall time is not available, as no stacks were sampled."
-    elif summary.processes > 1 or LIBRARY_THREADS.function in shown["name"]:
+    elif summary.sums_threads:
         yield "Wall time is summed over threads and processes."
     if (shown["count"][shown["name"] == NO_STACK.function] > 0).any():
         yield f"{NO_STACK.function} is work whose caller is not known."
