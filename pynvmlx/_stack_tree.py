@@ -91,8 +91,7 @@ class LiveStacks:
     """The stacks of one running trace, in this process."""
 
     def __init__(self, *, keeps_source: bool = True) -> None:
-        self.process_start_ns = start_ns = _process_start_ns()
-        self._symbols = Symbols(keeps_source=keeps_source, unchanged_since_ns=start_ns)
+        self._symbols = Symbols(keeps_source=keeps_source, unchanged_since_ns=_process_start_ns())
         self._named = NamedStacks(self._symbols)
 
     def read(

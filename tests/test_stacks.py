@@ -1,11 +1,11 @@
 """Which Python stack each piece of work gets."""
 
+import ast
 import linecache
 import os
 import sys
 import textwrap
 import threading
-import time
 
 import numpy as np
 import pytest
@@ -133,28 +133,48 @@ def test_dataclass_is_not_the_users_though_the_code_of_python_c_is():
     )
 
 
-@pytest.mark.parametrize("is_edited", [False, True])
-def test_file_has_its_text_unless_it_was_written_since_the_start(is_edited, gpu, tmp_path):
-    path = tmp_path / "step.py"
-    path.write_text("gpu.spin()")
-    os.utime(path, (time.time() + 2 if is_edited else 0,) * 2)
-    with pynvmlx.trace(stacks=True) as t:
-        exec(compile("gpu.spin()", str(path), "exec"), {"gpu": gpu})
-    (source,) = t.frames["source"][t.frames["file"] == str(path)]
-    assert source == (None if is_edited else "gpu.spin()")
+def sources_under_trace(path, before=""):
+    """Of two frames, as if the file had been run in a process that began after it was written."""
+    code = f"""
+        import os, time
+        from support.gpu import Gpu
+        from support.stacks import frames
+        gpu, path = Gpu(), {str(path)!a}
+        {before}
+        with pynvmlx.trace(stacks=True) as t:
+            exec(compile("def odd():\\n    gpu.spin()\\nodd()", path, "exec"))
+        stack = frames(t, t.kernels["stack_id"][0])[1:3]
+        assert stack[["function", "line"]].tolist() == [("<module>", 3), ("odd", 2)]
+        print(ascii(stack["source"].tolist()))
+        """
+    return ast.literal_eval(children.run(code).stdout)
 
 
-@pytest.mark.parametrize("content", [None, b"\n\xff\xfe\n", b"\n\n\n# \xe9\n" * 9000])
-def test_source_that_is_missing_or_not_text_still_gives_names_and_lines(content, gpu, tmp_path):
-    path = tmp_path / "odd.py"
+@pytest.mark.parametrize(
+    "change", ["", "open(path, 'w').write('a\\nb\\nc')", "os.rename(path + '~', path)"]
+)
+def test_file_has_its_text_unless_it_was_written_or_replaced_since_the_start(change, tmp_path):
+    (tmp_path / "odd.py").write_text("def odd():\n    gpu.spin()\nodd()")
+    (tmp_path / "odd.py~").write_text("an\nolder\nfile")
+    sources = sources_under_trace(tmp_path / "odd.py", change and f"time.sleep(1.1); {change}")
+    assert sources == ([None, None] if change else ["odd()", "gpu.spin()"])
+
+
+@pytest.mark.parametrize(
+    ("content", "sources"),
+    [
+        (None, [None, None]),
+        (b"\n\xff\xfe\n", [None, "\ufffd\ufffd"]),
+        (b"\ngpu.spin()\nodd()\n# \xe9\n", ["odd()", "gpu.spin()"]),
+    ],
+)
+def test_source_that_is_missing_or_not_utf_8_still_gives_names_and_lines(
+    content, sources, tmp_path
+):
+    path = tmp_path / os.fsdecode(b"caf\xe9.py")
     if content:
         path.write_bytes(content)
-        os.utime(path, (0, 0))
-    with pynvmlx.trace(stacks=True) as t:
-        exec(compile("def odd():\n    gpu.spin()\nodd()", str(path), "exec"), {"gpu": gpu})
-    stack = frames(t, t.kernels["stack_id"][0])
-    own = stack[stack["file"] == str(path)]
-    assert own[["function", "line", "source"]].tolist() == [("<module>", 3, None), ("odd", 2, None)]
+    assert sources_under_trace(path) == sources
 
 
 @pytest.mark.simulated
@@ -216,6 +236,34 @@ def test_script_that_a_runner_names_by_a_relative_path_keeps_its_text(tmp_path):
     found = jobs.load(tmp_path / "run").frames
     assert "exec('Gpu()')" in found["source"]
     assert set(found["is_user"][found["file"] == "<string>"]) == {False}
+
+
+def test_script_with_a_relative_path_does_not_get_the_text_of_another_folders(tmp_path):
+    (tmp_path / "other").mkdir()
+    (tmp_path / "other/job.py").write_text("wrong\n" * 3)
+    (tmp_path / "job.py").write_text(
+        "from support.gpu import Gpu\nimport os; os.chdir('other')\nGpu().spin()"
+    )
+    jobs.run(jobs.record([sys.executable, "-m", "cProfile", "job.py"]), tmp_path)
+    found = jobs.load(tmp_path / "run").frames
+    assert set(found["source"][found["file"] == "job.py"]) == {None}
+
+
+@pytest.mark.parametrize(("package", "own"), [("mysim", ["main"]), ("deepspeed", [])])
+def test_package_that_is_run_as_a_command_is_the_users_unless_it_is_a_runner(
+    package, own, tmp_path
+):
+    (folder := tmp_path / "site-packages" / package).mkdir(parents=True)
+    (folder / "__init__.py").touch()
+    (folder / "cli.py").write_text("from support.gpu import Gpu\ndef main(): Gpu().spin()")
+    (tmp_path / "command").write_text(
+        f"import sys; sys.path.insert(0, {str(folder.parent)!r})\nfrom {package}.cli import main\n"
+        "sys.argv[0] = sys.argv[0].removesuffix('.exe')\nsys.exit(main())"
+    )
+    jobs.run(jobs.record([sys.executable, "./command"]), tmp_path)
+    t = jobs.load(tmp_path / "run")
+    stack = frames(t, t.kernels["stack_id"][-1])
+    assert stack["function"][stack["is_user"]].tolist()[:-1] == own
 
 
 def test_record_can_leave_out_the_text_or_the_stacks(tmp_path):

@@ -1,11 +1,15 @@
 #include "recording/source_lines.h"
 
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include <algorithm>
+#include <cstdlib>
+#include <filesystem>
 
 #include "base/clock.h"
 #include "discovery/places.h"
+#include "recording/identity.h"
 
 namespace pynvmlx::recording {
 namespace {
@@ -19,20 +23,34 @@ std::string trimmed(std::string_view line) {
   return std::string(line.substr(0, std::min(line.find_last_not_of(kSpace) + 1, kLongestLine)));
 }
 
-// A relative path was relative to a folder that the program may have left. The script of a runner,
-// as in `python -m mpi4py job.py`, is worth that risk.
+bool is_where_it_started() {
+  std::error_code ignored;
+  const char* told = std::getenv("PWD");
+  return std::filesystem::equivalent(".", told ? told : "", ignored) ||
+         std::filesystem::equivalent(".", "/proc/" + std::to_string(getppid()) + "/cwd", ignored);
+}
+
+// A relative path was relative to a folder that the program may have left. Only for the script of a
+// runner, as in `python -m mpi4py job.py`, is it known which.
 bool is_certain(const std::string& path) {
   if (path[0] == '/') return true;
   const std::vector<std::string> words = discovery::command_words();
-  return std::find(words.begin(), words.end(), path) != words.end();
+  return std::find(words.begin(), words.end(), path) != words.end() && is_where_it_started();
 }
 
-}  // namespace
+// Copying and moving can keep a file's time of modification, but not that of its last change.
+bool has_changed(const struct stat& file) {
+  // The system tells when a process was created only to a tick of its clock.
+  constexpr int64_t kTickNs = 10 * kMillisecond;
+  const int64_t created_ns = creation_ns();
+  const int64_t since_ns = (created_ns < 0 ? now_ns() : created_ns) + kTickNs;
+  return std::max(file.st_mtim.tv_sec, file.st_ctim.tv_sec) > since_ns / kSecond;
+}
 
-std::vector<std::string> SourceLines::read(const std::string& path) const {
+std::vector<std::string> read_lines(const std::string& path) {
   struct stat file;
   if (!is_certain(path) || stat(path.c_str(), &file) != 0 || !S_ISREG(file.st_mode) ||
-      file.st_size > kLargestFileBytes || file.st_mtim.tv_sec > unchanged_since_ns_ / kSecond) {
+      file.st_size > kLargestFileBytes || has_changed(file)) {
     return {};
   }
   const std::string bytes = discovery::read_file(path);
@@ -45,9 +63,11 @@ std::vector<std::string> SourceLines::read(const std::string& path) const {
   return lines;
 }
 
+}  // namespace
+
 std::string SourceLines::text(const std::string& path, int32_t line) {
   const auto [entry, is_new] = files_.try_emplace(path);
-  if (is_new) entry->second = read(path);
+  if (is_new) entry->second = read_lines(path);
   return 0 < line && size_t(line) <= entry->second.size() ? entry->second[line - 1] : "";
 }
 

@@ -1,8 +1,6 @@
 #include "recording/stack_chunks.h"
 
-#include "base/clock.h"
 #include "recording/chunks.h"
-#include "recording/identity.h"
 #include "recording/json.h"
 #include "recording/source_lines.h"
 
@@ -10,9 +8,6 @@ namespace pynvmlx::recording {
 namespace {
 
 constexpr size_t kJsonBytesInChunk = 1 << 20;
-
-// The system tells when a process was created only to a tick of its clock.
-constexpr int64_t kTickNs = 10 * kMillisecond;
 
 json::Object described(const stacks::Frame& frame) {
   json::Object object;
@@ -29,11 +24,11 @@ json::Object described(const stacks::Frame& frame) {
 }  // namespace
 
 StackChunks::StackChunks(uint64_t source, bool keeps_source)
-    : source_(source), keeps_source_(keeps_source), created_ns_(creation_ns()) {}
+    : source_(source), keeps_source_(keeps_source) {}
 
 std::vector<std::string> StackChunks::encode(const tracing::TraceData& data) {
   std::vector<std::string> chunks;
-  SourceLines lines((created_ns_ < 0 ? now_ns() : created_ns_) + kTickNs);
+  SourceLines lines;
   for (auto frame = data.new_frames.begin(); frame != data.new_frames.end();) {
     json::Object chunk;
     chunk.set("first", frames_);

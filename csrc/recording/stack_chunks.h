@@ -17,7 +17,6 @@ class StackChunks {
  private:
   const uint64_t source_;
   const bool keeps_source_;
-  const int64_t created_ns_;
   size_t frames_ = 0, stacks_ = 0;
 };
 

@@ -17,7 +17,7 @@ constexpr std::string_view kLibraryPlaces[] = {"/site-packages/", "/dist-package
 constexpr std::string_view kTypedIn[] = {"<stdin", "<python-input", "<ipython-input", "<timed ",
                                          "<magic-timeit"};
 
-// Under `python -m` these run the user's code, and are not it.
+// Under `python -m`, or as commands, these run the user's code, and are not it.
 constexpr std::string_view kRunners[] = {
     "IPython", "accelerate", "coverage", "debugpy", "deepspeed", "ipykernel", "ipykernel_launcher",
     "ipdb",    "mpi4py",     "pynvmlx",  "pytest",  "ray",       "torch"};
@@ -25,10 +25,11 @@ constexpr std::string_view kRunners[] = {
 bool contains(std::string_view text, std::string_view part) { return text.find(part) != text.npos; }
 bool begins(std::string_view text, std::string_view start) { return text.rfind(start, 0) == 0; }
 
-// What Python was told to run: "-c", "-m" and the module, or nothing for a script.
+// What Python was told to run: "-c", "-m" and the module, or a script.
 std::string main_option(const std::vector<std::string>& words) {
-  for (size_t i = 1; i < words.size() && begins(words[i], "-"); ++i) {
+  for (size_t i = 1; i < words.size(); ++i) {
     const std::string& word = words[i];
+    if (!begins(word, "-")) return word;
     const size_t letter = word.find_first_of("cmWX");
     if (begins(word, "--") || letter == word.npos) continue;
     std::string value = word.substr(letter + 1);
@@ -37,6 +38,18 @@ std::string main_option(const std::vector<std::string>& words) {
     if (word[letter] == 'm') return "-m" + value;
   }
   return {};
+}
+
+// The module that it calls, if the script is one that an installer wrote for a package's command.
+std::string module_of_command(const std::string& script) {
+  constexpr uintmax_t kLongestBytes = 1024;
+  constexpr std::string_view kImport = "\nfrom ";
+  std::error_code ignored;  // The size is then the greatest, as it is for a pipe.
+  if (std::filesystem::file_size(script, ignored) > kLongestBytes) return {};
+  const std::string text = discovery::read_file(script);
+  const size_t at = text.find(kImport), start = at + kImport.size();
+  const bool is_command = contains(text, "sys.argv[0] = ") && contains(text, "sys.exit(");
+  return is_command && at != text.npos ? text.substr(start, text.find(' ', start) - start) : "";
 }
 
 bool is_from_multiprocessing(const std::vector<std::string>& words) {
@@ -63,7 +76,10 @@ struct Process {
       words = pid.empty() ? decltype(words)() : discovery::command_words(pid);
     }
     const std::string option = main_option(words);
-    const std::string package = begins(option, "-m") ? option.substr(2, option.find('.') - 2) : "";
+    const bool is_module = begins(option, "-m");
+    const std::string module = is_module ? option.substr(2) : module_of_command(option);
+    if (!is_module && !module.empty()) command = std::filesystem::path(option).filename();
+    const std::string package = module.substr(0, module.find('.'));
     if (!package.empty() && !std::count(std::begin(kRunners), std::end(kRunners), package)) {
       installed_main = {"-packages/" + package + "/", "-packages/" + package + ".py"};
     }
@@ -72,6 +88,7 @@ struct Process {
   const std::string our_folder =
       std::filesystem::path(discovery::core_library_path()).lexically_normal().remove_filename();
   std::vector<std::string> installed_main;
+  std::string command;  // The name of the installer's script, if one is run.
   bool runs_users_string;
 };
 
@@ -96,6 +113,9 @@ bool is_users_code(std::string_view file, std::string_view function) {
                        [&](std::string_view place) { return contains(file, place); });
   };
   if (begins(file, process().our_folder) || is_from_inductor(file)) return false;
+  if (!process().command.empty() && file.substr(file.rfind('/') + 1) == process().command) {
+    return false;
+  }
   return is_in(process().installed_main) || !is_in(kLibraryPlaces);
 }
 

@@ -2,7 +2,7 @@
 
 from collections import namedtuple
 
-from libc.stdint cimport int64_t
+from libc.stdint cimport int32_t, int64_t
 from libcpp cimport bool
 from libcpp.string cimport string
 
@@ -48,13 +48,19 @@ cdef extern from "recording/injection.h" namespace "pynvmlx::recording" nogil:
     void start_early()
 
 
+cdef extern from "recording/source_lines.h" namespace "pynvmlx::recording" nogil:
+    cdef cppclass SourceLines:
+        string text(const string& path, int32_t line) except +raise_python_error
+
+
 Batch = namedtuple(
     "Batch",
     "start_ns end_ns has_work_in_flight tables new_names new_frames new_stacks notes losses",
 )
 
 
-cdef dict describe(Frame& frame):
+cdef dict describe(Frame& frame, SourceLines& lines):
+    cdef string source
     kind = frame.kind_name().decode()
     if kind == "native":
         return {
@@ -63,6 +69,9 @@ cdef dict describe(Frame& frame):
             "build_id": frame.build_id.decode(),
             "address": frame.address,
         }
+    if frame.is_user:
+        with nogil:
+            source = lines.text(frame.file, frame.line)
     return {
         "kind": kind,
         "function": frame.function.decode("utf-8", "replace"),
@@ -70,10 +79,12 @@ cdef dict describe(Frame& frame):
         "line": frame.line,
         "first_line": frame.first_line,
         "is_user": int(frame.is_user),
+        "source": source.decode("utf-8", "replace") or None,
     }
 
 
 cdef object unpack(TraceData& data):
+    cdef SourceLines lines
     tables = {
         "kernels": adopt(data.kernels),
         "memcpys": adopt(data.memcpys),
@@ -91,7 +102,7 @@ cdef object unpack(TraceData& data):
         data.has_work_in_flight,
         tables,
         [name.decode("utf-8", "replace") for name in data.new_names],
-        [describe(frame) for frame in data.new_frames],
+        [describe(frame, lines) for frame in data.new_frames],
         [(stack.parent, stack.frame) for stack in data.new_stacks],
         [note.decode("utf-8", "replace") for note in data.notes],
         data.losses,
