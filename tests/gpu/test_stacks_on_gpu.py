@@ -14,11 +14,14 @@ from support.stacks import by_name, frames
 
 pytestmark = pytest.mark.gpu
 
+# With or without pynvmlx, PyTorch can abort if Python exits while the autograd thread tidies up.
+_PAUSE = "\nimport time; time.sleep(0.1)"
+
 
 def record(needs, code, folder, *launcher):
     if not importlib.util.find_spec(needs):
         pytest.skip(f"needs {needs}")
-    (folder / "job.py").write_text("".join(map(textwrap.dedent, code)))
+    (folder / "job.py").write_text("".join(map(textwrap.dedent, [*code, _PAUSE])))
     words = jobs.record([sys.executable, *launcher, "job.py"], "-q")
     job = jobs.run(words, folder, XLA_PYTHON_CLIENT_PREALLOCATE="false")
     for flags in (), ("--tree",):
@@ -163,6 +166,7 @@ def test_torch_compile_counts_toward_its_callers_with_compiling_apart(tmp_path):
     assert rows["first"]["compile_wall_ns"] > 0.5 * rows["first"]["wall_ns"]
     assert rows["later"][["compile_ns", "compile_wall_ns"]].tolist() == (0, 0)
     assert min(by_line[line]["count"] for line in ("loss = loss_of(x)", "loss.backward()")) > 50
+    assert by_line["loss = loss_of(x)"]["self_ns"] >= rows["compile(loss_of)"]["self_ns"] > 0
     assert by_line["loss.backward()"]["inferred_ns"] > 0
     assert rows["step"]["total_ns"] > 0.95 * gpu_ns(t)
 
