@@ -25,7 +25,7 @@ def _take_turns(worker: Worker, tools: list[str], rounds: int) -> dict[str, list
 
 
 def overhead(name: str) -> None:
-    """Each process is first timed untraced. Ours then takes turns with the floor and plain tracing."""
+    """Each process is first timed untraced. Ours takes turns with the floor and plain tracing."""
     workers = {tool: Worker(name) for tool in (_OURS, *PEERS[name])}
     for worker in workers.values():
         worker.wait_until_ready()

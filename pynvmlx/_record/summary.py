@@ -51,11 +51,12 @@ def _print_report(folder: Path) -> None:
 
 def show(seat: Seat, run: Run) -> None:
     if seat.folder.exists() and not _speaks_for_all(seat, run):
-        return None
+        return
     folder = seat.folder
     size = sum(path.stat().st_size for path in folder.glob("*" + chunks.SUFFIX))
     if size == 0:
-        return remark(f"The recording in {folder} was deleted while the job ran.")
+        remark(f"The recording in {folder} was deleted while the job ran.")
+        return
     if size <= _MOST_BYTES:
         _print_report(folder)
     remark(f"Recorded {size:,} bytes. To see it all: pynvmlx report {shlex.quote(str(folder))}")
