@@ -4,7 +4,6 @@ import collections
 import os
 import signal
 import sys
-import textwrap
 import time
 
 import numpy as np
@@ -282,32 +281,52 @@ def test_job_that_deletes_its_recording_gets_it_back_if_the_folder_is_there(
     assert (count(load(tmp_path / "run")) if os.listdir(tmp_path) else None) == kernels
 
 
-@pytest.mark.parametrize("method", ["fork", "forkserver", "spawn"])
-@pytest.mark.parametrize("late", ["", "thread", "atexit"])
-def test_worker_of_multiprocessing_is_whole_or_says_that_it_is_not(method, late, tmp_path):
-    (tmp_path / "job.py").write_text(
-        textwrap.dedent(f"""
-            import atexit, multiprocessing, threading, time
-            from support.gpu import Gpu
-            def work(late):
-                gpu = Gpu()
-                def last(): time.sleep(0.1); gpu.make_current(); gpu.spin()
-                if late == "thread": threading.Thread(target=last).start()
-                elif late == "atexit" and {method!r} == "spawn": atexit.register(last)
-                else: last()
-            if __name__ == "__main__":
-                context = multiprocessing.get_context({method!r})
-                worker = context.Process(target=work, args=[{late!r}])
-                worker.start()
-                worker.join()
-                raise SystemExit(worker.exitcode)
-            """)
-    )
-    job = jobs.run(record([sys.executable, "job.py"], "-q", "--no-stacks"), tmp_path)
+_WORKER = """\
+import atexit, multiprocessing, os, sys, threading, time
+from concurrent.futures import ThreadPoolExecutor
+from support.gpu import Gpu
+method, work = sys.argv[1:]
+early = Gpu() if __name__ != "__main__" and work == "early.spin()" else None
+def run(method, work):
+    worker = multiprocessing.get_context(method).Process(target=do, args=[work])
+    worker.start()
+    worker.join()
+def do(work): exec(work, globals())
+def late(gpu):
+    time.sleep(0.1)
+    gpu.make_current()
+    gpu.spin()
+if __name__ == "__main__":
+    multiprocessing.set_forkserver_preload([])
+    starter = threading.Thread(target=run, args=[method, work], daemon=True)  # As a pool has.
+    starter.start()
+    starter.join()
+"""
+
+
+@pytest.mark.parametrize(
+    ("method", "work"),
+    [
+        *((method, "late(Gpu())") for method in ("fork", "forkserver", "spawn")),
+        ("fork", "threading.Thread(target=late, args=[Gpu()], daemon=False).start()"),
+        ("fork", "pool = ThreadPoolExecutor(); pool.submit(late, Gpu())"),
+        ("forkserver", "early.spin()"),
+        ("spawn", "atexit.register(late, Gpu())"),
+        ("spawn", "run('fork', 'late(Gpu())')"),
+    ],
+)
+def test_worker_of_multiprocessing_is_whole(method, work, tmp_path):
+    (tmp_path / "job.py").write_text(_WORKER)
+    job = jobs.run(record([sys.executable, "job.py", method, work], "-q", "--no-stacks"), tmp_path)
     t = load(tmp_path / "run")
-    may_be_cut = late == "thread" and method != "spawn"
-    assert (count(t), losses(t)) == (1, {}) or (may_be_cut and losses(t) == {"cut_short": 1})
-    assert "Traceback" not in job.stderr
+    assert (count(t), losses(t), "Traceback" in job.stderr) == (1, {}, False)
+
+
+def test_forked_worker_that_calls_os_exit_itself_leaves_at_once(tmp_path):
+    (tmp_path / "job.py").write_text(_WORKER)
+    work = "Gpu(); time.sleep(1); os._exit(0)"
+    jobs.run(record([sys.executable, "job.py", "fork", work], "-q"), tmp_path)
+    assert losses(load(tmp_path / "run")) == {"cut_short": 1}
 
 
 def test_program_that_closes_our_files_and_reuses_their_numbers(tmp_path):

@@ -112,7 +112,7 @@ void AppendFile::restore_if_deleted(bool is_last) {
   // Some file systems count no links.
   if (!is_deleted(file_) || access(path_.c_str(), F_OK) == 0) return;
   if (!std::exchange(has_told_of_deletion_, true)) {
-    tell_user(path_ + " was deleted. It is written again if its folder is there.");
+    tell_user(path_ + " was deleted. It is written again at the exit, if its folder is there.");
   }
   if (!is_last && !is_deleted(folder_)) return;
   Descriptor fresh;

@@ -29,21 +29,28 @@ void stop() { recorder.load()->stop(); }
 // Exit handlers run last first, so this is called again after each library has registered its own.
 void stop_at_exit() { std::atexit(stop); }
 
-// A worker that multiprocessing has forked leaves by os._exit, which runs no exit handler. Its last
-// finalizer stops the recording, unless a thread that it has yet to join may still launch work.
-constexpr python_host::Hook kStopWithForkedWorker{R"(
-import sys
-def stop():
-    frame, threading = sys._getframe(), sys.modules["threading"]
-    while frame and frame.f_code.co_name != "spawn_main":
-        frame = frame.f_back
-    if not frame and sum(not thread.daemon for thread in threading.enumerate()) <= 1:
-        callback()
-parent = getattr(sys.modules.get("multiprocessing.process"), "parent_process", None)
-if parent and parent() and "multiprocessing.util" in sys.modules:
-    sys.modules["multiprocessing.util"].Finalize(None, stop, exitpriority=-sys.maxsize)
-)",
-                                                  stop};
+// A worker that multiprocessing has forked leaves by os._exit, which runs no exit handler. Its
+// finalizers come too early, as it joins its threads after them. The program's own os._exit may be
+// a flight from a hung GPU, so that one does not wait.
+constexpr char kForkedWorkerSource[] = R"(
+import os, sys
+def is_forking(frame):
+    name = frame.f_globals.get("__name__")
+    return name in ("multiprocessing.popen_fork", "multiprocessing.forkserver")
+def _exit(status, leave=os._exit):
+    try:
+        if (caller := sys._getframe().f_back) and is_forking(caller):
+            callback()
+    finally:
+        leave(status)
+frame = sys._getframe()
+while frame and not is_forking(frame):
+    frame = frame.f_back
+if frame:
+    os._exit = _exit
+del frame
+)";
+constexpr python_host::Hook kStopWithForkedWorker{kForkedWorkerSource, stop};
 
 void start(bool is_inside_cuinit) noexcept try {
   std::optional<Settings> settings = Settings::from_environment();

@@ -55,7 +55,7 @@ def show(seat: Seat, run: Run) -> None:
     folder = seat.folder
     size = sum(path.stat().st_size for path in folder.glob("*" + chunks.SUFFIX))
     if size == 0:
-        remark(f"The recording in {folder} was deleted while the job ran.")
+        remark(f"The recording in {folder} was deleted or moved while the job ran.")
         return
     if size <= _MOST_BYTES:
         _print_report(folder)
