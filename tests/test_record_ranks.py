@@ -124,13 +124,14 @@ def test_ranks_started_by_hand_do_not_join_an_earlier_try(first_try, spin, tmp_p
     [
         (["kill $$", "exit 0", "exit 3"], "Rank 2 exited with status 3", 2),
         (["exit 143", "kill -USR1 $$"], "Rank 1 was ended by signal 10", 1),
+        (["exit 1", "exit 1", "kill -KILL $$"], "Rank 2 was ended by signal 9", 2),
         (["kill $$", "kill $$"], "It was ended by signal 15", None),
     ],
 )
 def test_report_names_the_rank_that_failed_and_not_those_ended_for_it(
     endings, sentence, failed_rank, tmp_path
 ):
-    for rank, ending in enumerate(endings):
+    for rank, ending in reversed(list(enumerate(endings))):
         words = record(["sh", "-c", ending], "-q")
         jobs.start(words, tmp_path, **slurm(rank, len(endings))).wait()
     load(tmp_path / "run").save(tmp_path / "saved.pnx")

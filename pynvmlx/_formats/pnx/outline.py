@@ -8,8 +8,8 @@ from pynvmlx import _losses, _tables
 from pynvmlx._formats.pnx.sources import Facts, Source
 
 _MOST_NOTES = 20
-# With these, SIGKILL and SIGTERM, a launcher ends the other ranks when one has failed.
-_WAS_ENDED = -9, -15, 128 + 9, 128 + 15
+# With SIGTERM a launcher ends the other ranks when one has failed.
+_WAS_ENDED = -15, 128 + 15
 
 
 def in_order(sources: Iterable[Source], role: str) -> list[Source]:
@@ -60,11 +60,17 @@ def device_table(sources: Iterable[Source]) -> tuple[_tables.Table, dict[str, li
     return np.array(rows, _tables.DTYPES["devices"]), of_source
 
 
+def _causes_first(facts: Facts) -> tuple[int, ...]:
+    """The rank that failed first, then those that followed or were ended, the unknown, the well."""
+    status, end_ns = facts.status, facts.created_ns + facts.wall_ns
+    return status == 0, status is None, status in _WAS_ENDED, end_ns
+
+
 def job(launchers: Sequence[Source]) -> _tables.Job | None:
     if not launchers:
         return None
     facts = [launcher.facts for launcher in launchers]
-    worst = min(facts, key=lambda f: (not f.status, f.status in _WAS_ENDED, f.status is not None))
+    worst = min(facts, key=_causes_first)
     stands_out = worst.status and any(each.status != worst.status for each in facts)
     # Under one --run-id there may be several launches, each with a first rank.
     firsts = [each for each in facts if each.rank <= 0] or facts[:1]
