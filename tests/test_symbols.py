@@ -216,6 +216,15 @@ def test_overloads_and_lambdas_are_functions_of_their_own(flag, only, tmp_path):
     assert sum(name.endswith("operator()") for name in rows["name"]) == 2
 
 
+def test_parallel_region_is_a_part_of_its_function(only, tmp_path):
+    text = "void probe_(void);\nint main() {\n#pragma omp parallel num_threads(1)\nprobe_();\n}"
+    path = recorded(programs.build("gcc", tmp_path / "team.c", text, "-g", "-fopenmp"))
+    only("llvm-symbolizer")
+    t = load(path)
+    assert [function for function, _ in own(t)] == ["main", "main"]
+    assert t.summary("function")[["name", "line"]].tolist() == [("main", 2)]
+
+
 @pytest.mark.parametrize(
     ("kernel", "name", "flags"),
     [

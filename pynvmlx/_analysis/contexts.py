@@ -1,5 +1,6 @@
 """The nodes of a calling-context tree: recorded stacks, folded or not, with pseudo-frames."""
 
+import collections
 import posixpath
 from collections.abc import Iterator
 from typing import Any
@@ -32,7 +33,9 @@ class Contexts:
     def __init__(self, outline: Tables, *, libraries: bool) -> None:
         self._libraries = libraries
         self._stacks = outline.rows["stacks"]
-        self._recorded = [_with_file(Frame(*row)) for row in outline.rows["frames"].tolist()]
+        self._recorded = _with_first_lines(
+            [_with_file(Frame(*row)) for row in outline.rows["frames"].tolist()]
+        )
         self._frames: list[Frame] = []
         self._frame_ids: dict[tuple[Any, ...], int] = {}
         self._children: dict[tuple[int, int], int] = {}
@@ -130,6 +133,18 @@ class Contexts:
         if node == ROOT or self.parents[node] == ROOT:
             return ROOT
         return self.child(self._marks_alone(self.parents[node]), self._frames[self.frame_ids[node]])
+
+
+def _with_first_lines(frames: list[Frame]) -> list[Frame]:
+    """What a compiler has split off a function, as for OpenMP, has no first line of its own."""
+    known = collections.defaultdict(set)
+    for frame in frames:
+        known[frame.function, frame.file].add(frame.first_line)
+    for at, frame in enumerate(frames):
+        if frame.first_line < 0 < frame.line:
+            above = (first for first in known[frame.function, frame.file] if first <= frame.line)
+            frames[at] = frame._replace(first_line=max(above))
+    return frames
 
 
 def _with_file(frame: Frame) -> Frame:
