@@ -3,6 +3,7 @@
 import ast
 import linecache
 import os
+import shutil
 import sys
 import textwrap
 import threading
@@ -249,21 +250,48 @@ def test_script_with_a_relative_path_does_not_get_the_text_of_another_folders(tm
     assert set(found["source"][found["file"] == "job.py"]) == {None}
 
 
-@pytest.mark.parametrize(("package", "own"), [("mysim", ["main"]), ("deepspeed", [])])
-def test_package_that_is_run_as_a_command_is_the_users_unless_it_is_a_runner(
-    package, own, tmp_path
-):
-    (folder := tmp_path / "site-packages" / package).mkdir(parents=True)
-    (folder / "__init__.py").touch()
-    (folder / "cli.py").write_text("from support.gpu import Gpu\ndef main(): Gpu().spin()")
-    (tmp_path / "command").write_text(
-        f"import sys; sys.path.insert(0, {str(folder.parent)!r})\nfrom {package}.cli import main\n"
+def own_functions(recording):
+    t = jobs.load(recording)
+    stack = frames(t, t.kernels["stack_id"][-1])
+    return stack["function"][stack["is_user"]].tolist()[:-1]
+
+
+def test_package_that_is_run_by_its_command_is_the_users(tmp_path):
+    (folder := tmp_path / "site-packages/mysim").mkdir(parents=True)
+    (folder / "train.py").write_text(
+        "import os\nfrom support.gpu import Gpu\ndef main(): os.chdir('/'); Gpu().spin()"
+    )
+    (tmp_path / "train.py").write_text(
+        f"import sys; sys.path.insert(0, {str(folder.parent)!r})\nfrom mysim.train import main\n"
         "sys.argv[0] = sys.argv[0].removesuffix('.exe')\nsys.exit(main())"
     )
-    jobs.run(jobs.record([sys.executable, "./command"]), tmp_path)
-    t = jobs.load(tmp_path / "run")
-    stack = frames(t, t.kernels["stack_id"][-1])
-    assert stack["function"][stack["is_user"]].tolist()[:-1] == own
+    jobs.run(jobs.record([sys.executable, "./train.py"]), tmp_path)
+    assert own_functions(tmp_path / "run") == ["main"]
+
+
+def test_runner_that_is_run_by_its_command_is_not_the_users(tmp_path):
+    command = shutil.which("pytest", path=os.path.dirname(sys.executable))
+    if not command:
+        pytest.skip("needs pytest's command beside Python")
+    (tmp_path / "test_a.py").write_text("from support.gpu import Gpu\ndef test_a(): Gpu().spin()")
+    jobs.run(jobs.record([command, "test_a.py"]), tmp_path, PYTEST_DISABLE_PLUGIN_AUTOLOAD=1)
+    assert own_functions(tmp_path / "run") == ["test_a"]
+
+
+def test_forked_worker_has_no_text_of_a_file_edited_before_the_fork(tmp_path):
+    code = """\
+        import multiprocessing, time
+        from support.gpu import Gpu
+        def work(): Gpu().spin()
+        time.sleep(1.1)
+        with open(__file__, "w") as file:
+            file.write("wrong\\n" * 20)
+        multiprocessing.get_context("fork").Process(target=work).start()
+        """
+    (tmp_path / "job.py").write_text(textwrap.dedent(code))
+    jobs.run(jobs.record([sys.executable, "job.py"]), tmp_path)
+    found = jobs.load(tmp_path / "run").frames
+    assert set(found["source"][found["function"] == "work"]) == {None}
 
 
 def test_record_can_leave_out_the_text_or_the_stacks(tmp_path):

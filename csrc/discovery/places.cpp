@@ -207,6 +207,12 @@ std::vector<std::string> command_words(const std::string& pid) {
   return words;
 }
 
+std::vector<std::string> starting_folders() {
+  std::vector<std::string> folders{"/proc/" + process_field("self", 4) + "/cwd"};
+  if (const char* told = std::getenv("PWD")) folders.push_back(told);
+  return folders;
+}
+
 std::string process_field(const std::string& pid, int number) {
   const std::string fields = read_file("/proc/" + pid + "/stat");
   size_t at = fields.rfind(')');  // Field 2 is a name in brackets that may hold anything.

@@ -39,6 +39,10 @@ std::string read_file(const std::string& path);
 // A process's program and arguments.
 std::vector<std::string> command_words(const std::string& pid = "self");
 
+// Where this process began, as far as it can be told once it has changed its working directory.
+// There are several guesses, any of which may be wrong.
+std::vector<std::string> starting_folders();
+
 // A field of /proc/PID/stat, from the third on; empty if it cannot be read.
 std::string process_field(const std::string& pid, int number);
 

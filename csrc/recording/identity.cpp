@@ -90,8 +90,8 @@ std::string plain_host_name() {
   return name;
 }
 
-int64_t creation_ns() {
-  const int64_t ticks = std::strtoll(discovery::process_field("self", 22).c_str(), nullptr, 10);
+int64_t creation_ns(const std::string& pid) {
+  const int64_t ticks = std::strtoll(discovery::process_field(pid, 22).c_str(), nullptr, 10);
   timespec uptime;
   if (clock_gettime(CLOCK_BOOTTIME, &uptime) != 0) return -1;
   const int64_t born_ns = ticks * (kSecond / sysconf(_SC_CLK_TCK));

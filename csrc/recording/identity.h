@@ -21,8 +21,8 @@ std::string host_name();
 // With only the characters that are safe in a file's name.
 std::string plain_host_name();
 
-// When this process began, on the recording's clock; -1 if the system does not say.
-int64_t creation_ns();
+// When a process began, on the recording's clock; -1 if the system does not say.
+int64_t creation_ns(const std::string& pid = "self");
 
 uint64_t random_number();
 

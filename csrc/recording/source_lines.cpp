@@ -1,10 +1,8 @@
 #include "recording/source_lines.h"
 
 #include <sys/stat.h>
-#include <unistd.h>
 
 #include <algorithm>
-#include <cstdlib>
 #include <filesystem>
 
 #include "base/clock.h"
@@ -25,9 +23,10 @@ std::string trimmed(std::string_view line) {
 
 bool is_where_it_started() {
   std::error_code ignored;
-  const char* told = std::getenv("PWD");
-  return std::filesystem::equivalent(".", told ? told : "", ignored) ||
-         std::filesystem::equivalent(".", "/proc/" + std::to_string(getppid()) + "/cwd", ignored);
+  for (const std::string& folder : discovery::starting_folders()) {
+    if (std::filesystem::equivalent(".", folder, ignored)) return true;
+  }
+  return false;
 }
 
 // A relative path was relative to a folder that the program may have left. Only for the script of a
@@ -38,11 +37,24 @@ bool is_certain(const std::string& path) {
   return std::find(words.begin(), words.end(), path) != words.end() && is_where_it_started();
 }
 
+// A forked worker runs the code that its parent has read.
+std::string process_that_began_the_program() {
+  constexpr int kParent = 4;
+  std::string pid = "self";
+  const std::vector<std::string> words = discovery::command_words();
+  while (!words.empty()) {
+    const std::string parent = discovery::process_field(pid, kParent);
+    if (parent.empty() || discovery::command_words(parent) != words) break;
+    pid = parent;
+  }
+  return pid;
+}
+
 // Copying and moving can keep a file's time of modification, but not that of its last change.
 bool has_changed(const struct stat& file) {
   // The system tells when a process was created only to a tick of its clock.
   constexpr int64_t kTickNs = 10 * kMillisecond;
-  const int64_t created_ns = creation_ns();
+  const int64_t created_ns = creation_ns(process_that_began_the_program());
   const int64_t since_ns = (created_ns < 0 ? now_ns() : created_ns) + kTickNs;
   return std::max(file.st_mtim.tv_sec, file.st_ctim.tv_sec) > since_ns / kSecond;
 }

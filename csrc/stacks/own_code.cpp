@@ -20,7 +20,7 @@ constexpr std::string_view kTypedIn[] = {"<stdin", "<python-input", "<ipython-in
 // Under `python -m`, or as commands, these run the user's code, and are not it.
 constexpr std::string_view kRunners[] = {
     "IPython", "accelerate", "coverage", "debugpy", "deepspeed", "ipykernel", "ipykernel_launcher",
-    "ipdb",    "mpi4py",     "pynvmlx",  "pytest",  "ray",       "torch"};
+    "ipdb",    "mpi4py",     "pynvmlx",  "pytest",  "_pytest",   "ray",       "torch"};
 
 bool contains(std::string_view text, std::string_view part) { return text.find(part) != text.npos; }
 bool begins(std::string_view text, std::string_view start) { return text.rfind(start, 0) == 0; }
@@ -76,19 +76,38 @@ struct Process {
       words = pid.empty() ? decltype(words)() : discovery::command_words(pid);
     }
     const std::string option = main_option(words);
-    const bool is_module = begins(option, "-m");
-    const std::string module = is_module ? option.substr(2) : module_of_command(option);
-    if (!is_module && !module.empty()) command = std::filesystem::path(option).filename();
+    const std::string module = begins(option, "-m") ? option.substr(2) : find_command(option);
     const std::string package = module.substr(0, module.find('.'));
     if (!package.empty() && !std::count(std::begin(kRunners), std::end(kRunners), package)) {
       installed_main = {"-packages/" + package + "/", "-packages/" + package + ".py"};
     }
   }
 
+  std::string find_command(const std::string& script) {
+    std::vector<std::string> folders = discovery::starting_folders();
+    folders.insert(folders.begin(), ".");
+    for (const std::string& folder : folders) {
+      const std::filesystem::path path = std::filesystem::path(folder) / script;
+      if (std::string module = module_of_command(path); !module.empty()) {
+        std::error_code ignored;
+        command = std::filesystem::canonical(path, ignored);
+        command_name = std::filesystem::path(script).filename();
+        return module;
+      }
+    }
+    return {};
+  }
+
+  bool is_command(std::string_view file) const {
+    std::error_code ignored;
+    return !command.empty() && file.substr(file.rfind('/') + 1) == command_name &&
+           std::filesystem::equivalent(file, command, ignored);
+  }
+
   const std::string our_folder =
       std::filesystem::path(discovery::core_library_path()).lexically_normal().remove_filename();
   std::vector<std::string> installed_main;
-  std::string command;  // The name of the installer's script, if one is run.
+  std::string command, command_name;  // The installer's script, if one is run.
   bool runs_users_string;
 };
 
@@ -113,9 +132,7 @@ bool is_users_code(std::string_view file, std::string_view function) {
                        [&](std::string_view place) { return contains(file, place); });
   };
   if (begins(file, process().our_folder) || is_from_inductor(file)) return false;
-  if (!process().command.empty() && file.substr(file.rfind('/') + 1) == process().command) {
-    return false;
-  }
+  if (process().is_command(file)) return false;
   return is_in(process().installed_main) || !is_in(kLibraryPlaces);
 }
 
