@@ -384,7 +384,9 @@ def test_script_starts_it_in_the_background_and_stops_it_with_sigint(tmp_path):
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_signal_ends_a_long_sleep_with_status_0(start, number):
+    before = signal.signal(signal.SIGHUP, signal.SIG_DFL)  # The tests may run under nohup.
     child = start("--query-gpu=index", "--format=noheader", "-i", 1, "-l", 1000)
+    signal.signal(signal.SIGHUP, before)
     assert child.stdout.readline() == "1\n"
     child.send_signal(number)
     ended = children.finish(child)
