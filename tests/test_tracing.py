@@ -210,10 +210,12 @@ class TestTracer:
         assert np.sum(rows["busy"] < 90) <= 5
 
     def test_samples_are_shared_out_among_reads(self, gpu):
-        times = []
+        rows = []
         with pynvmlx.Tracer(metrics="power_draw") as tracer:
-            wait_until(lambda: times.extend(tracer.read().samples["time_ns"]) or len(times) > 50)
-        assert times == sorted(set(times))
+            wait_until(lambda: rows.extend(tracer.read().samples) or len(rows) > 50)
+        for device in {row["device"] for row in rows}:
+            times = [row["time_ns"] for row in rows if row["device"] == device]
+            assert times == sorted(set(times))
 
     def test_starting_twice_is_refused_and_loses_nothing(self, gpu):
         tracer = pynvmlx.Tracer()
