@@ -9,11 +9,14 @@ namespace pynvmlx::stacks {
 class OtherStacks {
  public:
   OtherStacks(const Interpreter& interpreter, Need need)
-      : threads(interpreter), names_(interpreter, need), path_(need) {}
+      : threads(interpreter),
+        attempts_(need == Need::kSample ? 64 : 16),
+        names_(interpreter, need),
+        path_(need) {}
 
   // kNone if it runs no Python. `chain` is the thread's last, or empty, and is replaced.
   Id read(Address state, Chain& chain) {
-    for (int attempt = 0; attempt < kAttempts; ++attempt) {
+    for (int attempt = 0; attempt < attempts_; ++attempt) {
       if (threads.read(state, chain) && names_.name(chain, frames_)) {
         return path_.intern(kNone, frames_);
       }
@@ -25,8 +28,8 @@ class OtherStacks {
   OtherThreads threads;
 
  private:
-  static constexpr int kAttempts = 16;
-
+  // On Python 3.10 nine in ten fail while a thread makes tiny calls. A launch cannot wait as long.
+  const int attempts_;
   PythonNames<CopiedMemory> names_;
   Path path_;
   std::vector<Id> frames_;
