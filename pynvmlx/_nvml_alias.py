@@ -29,10 +29,6 @@ class NvmlAlias(ModuleType):
         value = vars(self)[name] = getattr(nvml, name)
         return value
 
-    @staticmethod
-    def shutdown() -> None:
-        """Do nothing. With no init() before it, nvmlShutdown would end NVML for every sampler."""
-
     def __dir__(self) -> list[str]:
         return list(self.__all__)
 

@@ -297,6 +297,31 @@ def test_sampling_goes_on_when_another_library_shuts_its_nvml_down():
     assert not np.isnan(sampler.read()["power_draw"]).any()
 
 
+@pytest.mark.parametrize(
+    "calls",
+    [
+        "nvml.shutdown()",
+        "nvml.init(); nvml.shutdown(); nvml.shutdown()",
+        "pynvml.nvmlInit(); pynvml.nvmlShutdown(); pynvml.nvmlShutdown()",
+        "pynvml.nvmlInit(); nvml.shutdown(); pynvml.nvmlShutdown()",
+    ],
+)
+def test_sampling_goes_on_when_nvml_is_shut_down_once_too_often(calls):
+    children.run(
+        f"""
+        import numpy as np
+        from pynvmlx import nvml, pynvml
+        from support.waiting import wait_until
+        with pynvmlx.Sampler(metrics=["memory_used"]) as sampler:
+            {calls}
+            goal = sampler.stats.ticks + 20
+            wait_until(lambda: sampler.stats.ticks >= goal)
+        assert sampler.stats.errors == 0
+        assert not np.isnan(sampler.read()["memory_used"]).any()
+        """
+    )
+
+
 def test_forked_children_neither_hang_nor_disturb_and_can_sample():
     children.run(
         """

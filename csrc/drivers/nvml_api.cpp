@@ -128,12 +128,14 @@ void init(unsigned flags) {
 }
 
 void ensure_ready() {
-  // Someone who shuts NVML down once too often takes our reference with theirs.
+  // Another binding that shuts NVML down once too often takes our reference with its own.
   unsigned count;
   if (holds_reference && api.DeviceGetCount_v2(&count) != NVML_ERROR_UNINITIALIZED) return;
   init(0);
   holds_reference = true;
 }
+
+bool is_held() { return holds_reference; }
 
 discovery::Report report() {
   std::lock_guard lock(mutex);

@@ -34,6 +34,10 @@ void init(unsigned flags);
 // nvmlShutdown pulls the library from under a sampler.
 void ensure_ready();
 
+// Whether it does so. Our bindings then make no nvmlShutdown: one that has its init would change
+// nothing, and one that has none would take the core's reference.
+bool is_held();
+
 discovery::Report report();
 
 // NVML's own words for a status.

@@ -39,6 +39,7 @@ cdef extern from "drivers/nvml_versions.h" namespace "pynvmlx::nvml" nogil:
 
 cdef extern from "drivers/nvml_api.h" namespace "pynvmlx::nvml" nogil:
     void init(unsigned int flags) except +raise_python_error
+    bint is_held()
     string status_text(int status) except +raise_python_error
 
     cdef cppclass Function:

@@ -41,8 +41,9 @@ def initWithFlags(flags) -> None:
 
 
 def shutdown() -> None:
-    """Undo one init() (nvmlShutdown)."""
-    call(api.Shutdown)
+    """Undo one init() (nvmlShutdown). Once the rest of pynvmlx has used NVML, it stays on."""
+    if not _api.is_held():
+        call(api.Shutdown)
 
 
 def errorString(status) -> str:

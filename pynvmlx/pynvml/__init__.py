@@ -83,7 +83,8 @@ def nvmlInit() -> None:
 
 def nvmlShutdown() -> None:
     global _nvmlLib_refcount
-    _calls.call("nvmlShutdown")
+    if nvmlLib is None or not _calls.is_held():
+        _calls.call("nvmlShutdown")
     _nvmlLib_refcount = max(_nvmlLib_refcount - 1, 0)
 
 

@@ -97,6 +97,11 @@ def start(flags):
     _package["nvmlLib"] = _own_library = library
 
 
+def is_held():
+    """Whether the core keeps NVML on for the life of the process."""
+    return _api.is_held()
+
+
 def exists(str name not None):
     cdef const Signature* signature = &kSignatures[<size_t>_numbers[name]]
     return signature.exists(signature.function)
