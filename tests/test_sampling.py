@@ -288,36 +288,47 @@ class TestFaults:
         )
 
 
-def test_sampling_goes_on_when_another_library_shuts_its_nvml_down():
-    with pynvmlx.Sampler() as sampler:
-        pynvmlx.nvml.init()
-        pynvmlx.nvml.shutdown()
-        more_ticks(sampler, 20)
-    assert sampler.stats.errors == 0
-    assert not np.isnan(sampler.read()["power_draw"]).any()
-
-
 @pytest.mark.parametrize(
     "calls",
     [
+        "other.nvmlInit(); other.nvmlShutdown()",
         "nvml.shutdown()",
+        "nvml.init(); nvml.shutdown()",
         "nvml.init(); nvml.shutdown(); nvml.shutdown()",
         "pynvml.nvmlInit(); pynvml.nvmlShutdown(); pynvml.nvmlShutdown()",
         "pynvml.nvmlInit(); nvml.shutdown(); pynvml.nvmlShutdown()",
     ],
 )
-def test_sampling_goes_on_when_nvml_is_shut_down_once_too_often(calls):
+def test_sampling_goes_on_when_a_binding_shuts_nvml_down(calls):
     children.run(
         f"""
         import numpy as np
+        import pynvml as other
         from pynvmlx import nvml, pynvml
         from support.waiting import wait_until
-        with pynvmlx.Sampler(metrics=["memory_used"]) as sampler:
+        with pynvmlx.Sampler() as sampler:
             {calls}
             goal = sampler.stats.ticks + 20
             wait_until(lambda: sampler.stats.ticks >= goal)
         assert sampler.stats.errors == 0
-        assert not np.isnan(sampler.read()["memory_used"]).any()
+        rows = sampler.read()
+        assert not np.isnan(rows["memory_used"]).any()
+        assert not np.isnan(rows["power_draw"]).any()
+        """
+    )
+
+
+def test_nvml_starts_again_after_another_library_shut_it_down_once_too_often():
+    children.run(
+        """
+        import pynvml as other
+        import pytest
+        count = len(pynvmlx.devices())
+        other.nvmlInit()
+        other.nvmlShutdown()
+        other.nvmlShutdown()
+        pytest.raises(other.NVMLError_Uninitialized, other.nvmlDeviceGetCount)
+        assert len(pynvmlx.devices()) == count
         """
     )
 
