@@ -25,10 +25,8 @@ SharedSampling::SharedSampling(const Settings& settings, const std::vector<Gpu>&
 }
 
 std::vector<std::string> SharedSampling::take_over_free_gpus(bool is_ending) {
-  const bool has_counters =
-      std::any_of(settings_.metrics.begin(), settings_.metrics.end(), hardware::is_counter);
   std::vector<std::string> problems;
-  if (has_counters && is_ending) return problems;
+  if (has_counters() && is_ending) return problems;
   for (size_t index = 0; index < shares_.size(); ++index) {
     Share& share = shares_[index];
     if (share.was_tried) continue;
@@ -36,23 +34,32 @@ std::vector<std::string> SharedSampling::take_over_free_gpus(bool is_ending) {
       share.held_elsewhere_ns = monotonic_ns();
       continue;
     }
-    share.was_tried = true;
-    const std::string problem = start(share, index, false);
-    if (problem.empty()) {
-      // It samples.
-    } else if (has_counters && monotonic_ns() - share.held_elsewhere_ns < kHandOverNs) {
-      share.was_tried = false;
-      share.lease.release();
-    } else if (has_counters && start(share, index, true).empty()) {
-      problems.push_back("A GPU of " + host_name() + " is sampled without its counters. " +
-                         problem);
-    } else {
-      share.lease.release();
-      problems.push_back("A GPU of " + host_name() + " is not sampled. " + problem);
+    if (const std::string problem = take_over(share, index); !problem.empty()) {
+      problems.push_back("A GPU of " + host_name() + problem);
     }
-    if (has_counters) break;  // Each takes half a second, and the recording has to go on.
+    if (has_counters()) break;  // Each takes half a second, and the recording has to go on.
   }
   return problems;
+}
+
+bool SharedSampling::has_counters() const {
+  return std::any_of(settings_.metrics.begin(), settings_.metrics.end(), hardware::is_counter);
+}
+
+std::string SharedSampling::take_over(Share& share, int index) {
+  share.was_tried = true;
+  const std::string problem = start(share, index, false);
+  if (problem.empty()) return "";
+  if (has_counters() && monotonic_ns() - share.held_elsewhere_ns < kHandOverNs) {
+    share.was_tried = false;
+    share.lease.release();
+    return "";
+  }
+  if (has_counters() && start(share, index, true).empty()) {
+    return " is sampled without its counters. " + problem;
+  }
+  share.lease.release();
+  return " is not sampled. " + problem;
 }
 
 std::vector<std::string> SharedSampling::notes() const {

@@ -39,6 +39,9 @@ class SharedSampling {
     std::unique_ptr<sampling::Sampler> sampler;
   };
 
+  bool has_counters() const;
+  // Its lease is held. Returns the rest of a sentence about the GPU, if something went wrong.
+  std::string take_over(Share& share, int index);
   // Returns what went wrong, if anything.
   std::string start(Share& share, int index, bool without_counters);
 
