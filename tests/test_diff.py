@@ -256,6 +256,38 @@ def test_host_time_of_a_range_fails_unless_only_kernels_are_judged(diff):
     assert diff(before, after, "--fail-above", "5", "--by", "kernel").status == PASSED
 
 
+def warming_up(first, later, calls=20, ranks=1):
+    parts = ((first, 1), (later, calls - 1))
+    return job(*(within("step", work("k", US), host=ns, calls=n) for ns, n in parts), ranks=ranks)
+
+
+@pytest.mark.parametrize("ranks", [1, 4])
+def test_slower_warming_up_alone_fails_nothing(diff, ranks):
+    before, after = (warming_up(ms * MS, 10 * MS, ranks=ranks) for ms in (330, 480))
+    ran = diff(before, after, "--fail-above", "5")
+    assert (ran.status, ran.lines[-1]) == (
+        PASSED,
+        "Passed: nothing is more than 5% slower, except 1 range by the longest call alone.",
+    )
+    assert diff(before, after, "--json").changes("ranges_host") == [
+        ("step", "slower", 150 * MS * ranks)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "status"),
+    [
+        (warming_up(330 * MS, 10 * MS), warming_up(480 * MS, 10_500 * US), PASSED),
+        (warming_up(330 * MS, 10 * MS), warming_up(480 * MS, 10_501 * US), FAILED),
+        (warming_up(10 * MS, 10 * MS), warming_up(10_501 * US, 10_501 * US), FAILED),
+        (warming_up(330 * MS, 10 * MS, 9), warming_up(480 * MS, 10 * MS, 9), FAILED),
+        (warming_up(330 * MS, 10 * MS, 10), warming_up(480 * MS, 10 * MS, 10), PASSED),
+    ],
+)
+def test_range_fails_by_its_other_calls_or_if_it_has_few(diff, before, after, status):
+    assert diff(before, after, "--fail-above", "5").status == status
+
+
 def test_sampled_host_time_of_a_function_fails_nothing(diff):
     before, after = (
         job(work("k", MS, stack="f:11"), stack_samples=[made_up.sample(0, ms * MS, "f:11")])

@@ -22,6 +22,8 @@ LEAST_PERCENT = 2
 SHOWN_WEIGHT, FAILING_WEIGHT = 0.001, 0.01
 #: And the time, however short the run is.
 LEAST_GPU_NS, LEAST_HOST_NS = 10_000, 1_000_000
+#: A range with so many calls a process is not failed for its longest, in which it warms up.
+LEAST_REPEATED = 10
 
 #: The tables that each word after `--by` means.
 TABLES_BY = {
@@ -42,6 +44,8 @@ class Change(NamedTuple):
     #: Whether it is slower by more than was allowed, and whether it weighs enough to fail for that.
     is_above: bool = False
     fails: bool = False
+    #: Whether it would fail, but does not without its longest call.
+    is_excused: bool = False
 
     @property
     def latest(self) -> Measured:
@@ -149,7 +153,12 @@ def side(pieces: Pieces, by: str | None = None, *, libraries: bool = False) -> S
         "kernels": measured("kernels", "total_ns"),
         "copies": measured("copies", "total_ns"),
         "ranges": measured("ranges", "gpu_ns", "launches"),
-        "ranges_host": measured("ranges", "total_ns", "launches"),
+        "ranges_host": [
+            Measured(name, ns, calls, launches, longest_ns=longest_ns)
+            for name, ns, calls, launches, longest_ns in read(
+                "ranges", "total_ns", "count", "launches", "max_ns"
+            )
+        ],
     }
     devices = tables["devices"]
     return Side(
@@ -205,7 +214,21 @@ class _Judge:
         fails = is_above and gained >= max(FAILING_WEIGHT * whole_ns, least_ns)
         return Change(old, new, status, expected_ns, is_above, fails)
 
-    def table(self, table: str, pairs: Sequence[Pair]) -> list[Change]:
+    def _excused(self, row: Change, whole_ns: float, processes: Sequence[int]) -> Change:
+        """A first call compiles and loads, for a time that differs much from run to run."""
+        old, new = row.before, row.after
+        if not (row.fails and old and new):
+            return row
+        steady = []
+        for own, count in zip((old, new), processes, strict=True):
+            if own.calls < LEAST_REPEATED * (count := max(count, 1)):
+                return row
+            steady.append(max(own.total_ns - count * own.longest_ns, 0))
+        old, new = old._replace(total_ns=steady[0]), new._replace(total_ns=steady[1])
+        fails = self._row((old, new), whole_ns, on_gpu=False).fails
+        return row._replace(fails=fails, is_excused=not fails)
+
+    def table(self, table: str, pairs: Sequence[Pair], processes: Sequence[int]) -> list[Change]:
         on_gpu, whole_ns = not table.endswith("_host"), self._gpu_ns
         if not on_gpu:
             longest = max((old.total_ns for old, _ in pairs if old), default=0)
@@ -215,6 +238,8 @@ class _Judge:
         rows = [self._row(pair, whole_ns, on_gpu=on_gpu) for pair in pairs]
         if table == "functions_host":  # It is sampled, and holds imports and the reading of files.
             rows = [row._replace(is_above=False, fails=False) for row in rows]
+        elif table == "ranges_host":
+            rows = [self._excused(row, whole_ns, processes) for row in rows]
         return sorted(
             rows, key=lambda row: (not row.fails, row.status == "same", -abs(row.change_ns))
         )
@@ -243,7 +268,8 @@ def compare(
     whole_ns = length.expected_of_mixed_ns(old, new, on_gpu=True)
     judge = _Judge(length, fail_above, whole_ns)
     for table in TABLES_BY[by] if by else pairs:
-        if _is_comparable(table, before, after) and (rows := judge.table(table, pairs[table])):
+        is_comparable = _is_comparable(table, before, after)
+        if is_comparable and (rows := judge.table(table, pairs[table], processes)):
             comparison.tables[table] = rows
     if old.launches and by != "range":
         # Copies may be a negligible part of the run, even all of them together.

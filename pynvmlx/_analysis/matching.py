@@ -31,6 +31,8 @@ class Measured(NamedTuple):
     launches: int
     file: str | None = None
     line: int = -1
+    #: Of one call. Only a range on the host has it.
+    longest_ns: int = 0
 
 
 Pair = tuple[Measured | None, Measured | None]
@@ -38,7 +40,9 @@ Pair = tuple[Measured | None, Measured | None]
 
 def together(rows: Sequence[Measured], name: str, file: str | None = None) -> Measured:
     total_ns, calls = sum(row.total_ns for row in rows), sum(row.calls for row in rows)
-    return Measured(name, total_ns, max(calls, -1), sum(row.launches for row in rows), file)
+    launches = sum(row.launches for row in rows)
+    longest_ns = max((row.longest_ns for row in rows), default=0)
+    return Measured(name, total_ns, max(calls, -1), launches, file, longest_ns=longest_ns)
 
 
 def _grouped(items: Iterable[_Item], key: Callable[[_Item], str]) -> dict[str, list[_Item]]:

@@ -182,10 +182,13 @@ def _verdict(comparison: Comparison, page: Page) -> list[Line]:
         limit += f" than is expected of {comparison.length.ratio:,.4g} times the work"
     if verdict == "failed":
         return printing.listed(page, f"FAILED, for being {limit}:", found)
-    if light := sum(row.is_above for _, row in comparison.rows()):
-        text = f"Passed: nothing is {limit}, except {counted(light, 'row')} of negligible weight."
-        return page.paragraph(text, "bold")
-    return page.paragraph(f"Passed: nothing is {limit}.", "bold")
+    above = collections.Counter(row.is_excused for _, row in comparison.rows() if row.is_above)
+    exceptions = [
+        f"{counted(above[False], 'row')} of negligible weight" * bool(above[False]),
+        f"{counted(above[True], 'range')} by the longest call alone" * bool(above[True]),
+    ]
+    but = f", except {' and '.join(filter(None, exceptions))}" * bool(above)
+    return page.paragraph(f"Passed: nothing is {limit}{but}.", "bold")
 
 
 def _blocks(

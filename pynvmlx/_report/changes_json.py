@@ -13,8 +13,8 @@ from pynvmlx._report import caveats, changes
 def _measured(row: Measured | None) -> dict[str, Any] | None:
     if row is None:
         return None
-    found = row._asdict()
-    return {key: None if found[key] == -1 else found[key] for key in found if key != "name"}
+    found = {key: getattr(row, key) for key in ("total_ns", "calls", "launches", "file", "line")}
+    return {key: None if value == -1 else value for key, value in found.items()}
 
 
 def _row(row: Change) -> dict[str, Any]:
