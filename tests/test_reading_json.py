@@ -82,6 +82,23 @@ def test_annotations_and_operators_are_ranges_but_their_shadows_on_the_gpu_are_n
     assert list(t.kernels["range_id"]) == [0, 1, -1]
 
 
+def test_finding_tells_the_functions_of_one_file_apart(path):
+    events = []
+    for step in range(10):
+        for n, name, start in (
+            (1, "train.py(5): forward", 0),
+            (2, "train.py(9): update", 3 * 10**6),
+        ):
+            at, correlation = step * 4 * 10**6 + start, 2 * step + n
+            events += [
+                event("python_function", name, at, at + 3000),
+                kineto_call(at + 1000, at + 2000, correlation),
+                kineto_kernel("gemm", at + 5000, at + 100_000, correlation),
+            ]
+    (found,) = pynvmlx.load(kineto(path, events)).findings()
+    assert re.search(r"update in train.py \(7\d.\d%\), forward in train.py", found.evidence)
+
+
 def test_python_s_calls_become_stacks_which_the_backward_pass_borrows(path):
     events = [
         event("python_function", "train.py(1): <module>", 0, 7000),

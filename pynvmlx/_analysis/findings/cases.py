@@ -25,7 +25,7 @@ def short_name(name: str) -> str:
 
 def label(frame: Frame) -> str:
     name = posixpath.basename(frame.file)
-    return f"{name}:{frame.line}" if frame.line > 0 else name
+    return f"{name}:{frame.line}" if frame.line > 0 else f"{frame.function} in {name}"
 
 
 def at_line(finding: Finding, frame: Frame | None) -> Finding:

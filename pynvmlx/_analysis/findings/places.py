@@ -22,7 +22,7 @@ class Places:
     def __init__(self, outline: Tables) -> None:
         self._contexts = Contexts(outline, libraries=False)
         self.frames: list[Frame] = []
-        self._numbers: dict[tuple[str, int], int] = {}
+        self._numbers: dict[tuple[str, int | str], int] = {}
         # In both, the last is for a `stack_id` of -1.
         self._places = np.append(np.full(len(outline.rows["stacks"]), _UNKNOWN), NOWHERE)
         self._compiles = np.zeros(len(self._places), bool)
@@ -54,7 +54,8 @@ class Places:
     def _number(self, frame: Frame) -> int:
         if not frame.file:
             return NOWHERE
-        number = self._numbers.setdefault((frame.file, frame.line), len(self.frames))
+        within = frame.line if frame.line > 0 else frame.function  # torch.profiler tells no lines.
+        number = self._numbers.setdefault((frame.file, within), len(self.frames))
         if number == len(self.frames):
             self.frames.append(frame)
         elif frame.source:
