@@ -5,12 +5,12 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from pynvmlx._formats.foreign.profile import Gpu
 from pynvmlx._formats.foreign.request import Request
 from pynvmlx._formats.from_chrome import events, xplane
 from pynvmlx._formats.from_chrome.events import Event, identifier, memory_kind, nanoseconds
 from pynvmlx._frames import Frame
 
-_GPU = re.compile(r"/device:GPU:([0-9]{1,9})")
 _FUNCTION = re.compile(r"\$(?:(.*):([0-9]{1,9})|\S*) (.*)", re.DOTALL)
 _CALL = re.compile(r"cu(da)?[A-Z]\w+(?=$| \()")
 _DIRECTIONS = {"MemcpyH2D": 1, "MemcpyD2H": 2, "MemcpyD2D": 8, "MemcpyP2P": 10, "MemcpyOther": -1}
@@ -70,7 +70,7 @@ class Xla(events.Collector):
             elif pid not in self._other_devices:
                 self._on_host(event, times)
         elif phase == "M" and event["name"] == "process_name":
-            if match := _GPU.search(name := event["args"]["name"]):
+            if match := xplane.GPU.search(name := event["args"]["name"]):
                 self._gpus[event["pid"]] = int(match[1])
             elif "/device:" in name:
                 self._other_devices.add(event["pid"])
@@ -113,7 +113,9 @@ class Xla(events.Collector):
     def describe(self, header: Mapping[str, Any]) -> int:
         profile, path = self.profile, self.request.path
         session = xplane.session_beside(path)
-        profile.processes[profile.process_number(0)].host = session.host
+        process = profile.processes[profile.process_number(0)]
+        process.host = session.host
+        process.gpus = {number: Gpu(name=name) for number, name in session.gpu_names.items()}
         if session.start_ns < 0:
             profile.note(f"{path} has no date, and no .xplane.pb beside it, so it begins in 1970.")
         elif session.end_ns >= session.start_ns:
