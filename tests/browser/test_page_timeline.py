@@ -97,6 +97,14 @@ def test_hover_names_a_kernel_and_a_click_shows_its_shape_and_stack(opened):
     ]
 
 
+def test_names_stay_in_sight_when_the_details_narrow_the_table(opened):
+    opened.page.mouse.click(*opened.at(12 * MS, FIRST))
+    rows = opened.page.locator("#timeline-view .rows")
+    assert rows.evaluate("(rows) => rows.scrollWidth > rows.clientWidth")
+    room, name = rows.bounding_box(), rows.locator("td.name").first.bounding_box()
+    assert room["x"] < name["x"] < name["x"] + name["width"] <= room["x"] + room["width"] + 1
+
+
 def test_shift_drag_selects_and_escape_clears(opened):
     def calls():
         return [row["Calls"] for row in opened.rows(opened.page.locator(".below"))]
