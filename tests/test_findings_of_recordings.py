@@ -4,7 +4,7 @@ import random
 
 import numpy as np
 import pytest
-from support import children, jobs, made_up, recordings, twins
+from support import children, jobs, made_up, planted, recordings, twins
 from support.loops import (
     MIB,
     MS,
@@ -108,6 +108,19 @@ class TestRecordedOnAGpu:
     @staticmethod
     def load(name):
         return jobs.load(children.TESTS / "data" / name)
+
+    @pytest.mark.parametrize(("kind", "variant"), planted.CASES)
+    def test_planted_fault_is_the_only_finding_and_its_twin_has_none(self, kind, variant):
+        t = self.load(f"findings/{planted.file_name(kind, variant)}")
+        planted.check(kind, variant, t)
+        assert len(t.findings()) == (variant == "faulty")
+
+    @pytest.mark.parametrize(
+        ("kind", "planted_ns"), [("idle", 14 * 20 * MS), ("underfill", 200 * MS * 130 / 132)]
+    )
+    def test_time_at_stake_is_what_was_planted(self, kind, planted_ns):
+        found = self.load(f"findings/{kind}-faulty.pnx").findings()
+        assert stakes(found) == {kind: pytest.approx(planted_ns, rel=0.03)}
 
     def test_demo_idles_after_each_checkpoint(self):
         t = self.load("format-1/demo-h100.pnx")

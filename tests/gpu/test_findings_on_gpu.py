@@ -1,14 +1,11 @@
-"""Each finding, in a recording of a program with that fault and in none of its mended twin.
+"""Each finding, in a recording of a program with that fault and in none of its mended twin."""
 
-If PYNVMLX_KEEP_RECORDINGS names a folder, each recording is saved there as one file.
-"""
-
-import os
 import sys
 from pathlib import Path
 
 import pytest
 from support import jobs, planted, trainers
+from support.keeping import keep
 
 from pynvmlx._analysis.findings.filling import multiprocessors
 
@@ -23,9 +20,8 @@ def test_fault_is_found_at_its_line_and_not_once_it_is_mended(kind, variant, tmp
     flags = "-q", "--hz", "0", "--no-command-line", *planted.FLAGS[kind]
     jobs.run(jobs.record([sys.executable, PROGRAMS, kind, variant], *flags), tmp_path)
     t = jobs.load(tmp_path / "run")
-    if folder := os.environ.get("PYNVMLX_KEEP_RECORDINGS"):
-        Path(folder).mkdir(parents=True, exist_ok=True)
-        t.save(Path(folder, planted.file_name(kind, variant)))
+    t.save(path := tmp_path / planted.file_name(kind, variant))
+    keep(path)
     print(t.findings())
     name, uuid = t.devices[["name", "uuid"]][0].tolist()
     if kind == "underfill" and multiprocessors(name, uuid) is None:

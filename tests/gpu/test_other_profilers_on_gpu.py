@@ -1,25 +1,19 @@
-"""Files that other tools have just written on this GPU, against pynvmlx's own view of the work.
+"""Files that other tools have just written on this GPU, against pynvmlx's own view of the work."""
 
-If PYNVMLX_KEEP_RECORDINGS names a folder, each file is copied there.
-"""
-
-import collections
-import os
-import shutil
 import signal
 import subprocess
 import sys
 import time
-from pathlib import Path
 
 import pytest
-from support import children, trainers
+from support import children, profiled_twice, trainers
+from support.keeping import keep
+from support.profiled_twice import STEPS
 
 import pynvmlx
 
 pytestmark = pytest.mark.gpu
 
-STEPS = 20
 # Each program does the same work twice: under pynvmlx, and then under the other profiler.
 TORCH = f"""
 import torch
@@ -40,7 +34,7 @@ def work():
 work()
 with pynvmlx.trace() as t:
     work()
-t.save("ours.pnx")
+t.save("torch.pnx")
 with profile(activities=[ProfilerActivity.CPU, ProfilerActivity.CUDA], with_stack=True) as theirs:
     work()
 theirs.export_chrome_trace("torch.json")
@@ -60,60 +54,34 @@ def work():
 work()
 with pynvmlx.trace() as t:
     work()
-t.save("ours.pnx")
+t.save("jax.pnx")
 with jax.profiler.trace("jax"):
     work()
 """
 
 
-def keep(*paths):
-    if folder := os.environ.get("PYNVMLX_KEEP_RECORDINGS"):
-        Path(folder).mkdir(parents=True, exist_ok=True)
-        for path in paths:
-            shutil.copy(path, folder)
-
-
-def launches(trace):
-    shapes = trace.kernels[["grid_x", "grid_y", "block_x", "registers"]].tolist()
-    return collections.Counter(shapes)
-
-
-def inward_bytes(trace):
-    return trace.memcpys["bytes"][trace.memcpys["direction"] == 1].sum()
-
-
 def profiled(needs, program, name, folder):
-    """The other tool's trace, once it has been compared with ours."""
+    """Our trace and the other tool's, which are of the time that has just passed."""
     trainers.need(needs)
     script = folder / "program.py"
     script.write_text(f"import time\nimport pynvmlx\n{program}")
     before_ns = time.time_ns()
     variables = children.environment(XLA_PYTHON_CLIENT_PREALLOCATE="false")
     subprocess.run([sys.executable, script], cwd=folder, env=variables, check=True, timeout=120)
-    keep(*folder.glob("*.json"), *folder.glob("jax/plugins/profile/*/*"))
-    ours, theirs = pynvmlx.load(folder / "ours.pnx"), pynvmlx.load(folder / name)
-    assert not any(theirs.losses.values())
-    assert launches(theirs) == launches(ours)
-    assert inward_bytes(theirs) == inward_bytes(ours) == STEPS * 2048 * 2048 * 4
-    longest, our_longest = theirs.summary()[0], ours.summary()[0]
-    assert (longest["name"], longest["count"]) == (our_longest["name"], our_longest["count"])
-    assert longest["median_ns"] == pytest.approx(our_longest["median_ns"], rel=0.2)
-    assert before_ns < ours.kernels["end_ns"].max() < theirs.kernels["start_ns"].min()
-    assert theirs.kernels["end_ns"].max() < time.time_ns()
-    assert (theirs.kernels["launch_ns"] > 0).all()
-    assert dict(theirs.summary("range")[["name", "count"]].tolist())["step"] == STEPS
-    return theirs
+    keep(*folder.glob("*.pnx"), *folder.glob("*.json"), *folder.glob("jax/plugins/profile/*/*"))
+    ours, theirs = pynvmlx.load(folder / f"{needs}.pnx"), pynvmlx.load(folder / name)
+    assert (
+        before_ns < ours.kernels["end_ns"].max() < theirs.kernels["end_ns"].max() < time.time_ns()
+    )
+    return ours, theirs
 
 
 def test_torch_profiler_s_trace(tmp_path):
-    t = profiled("torch", TORCH, "torch.json", tmp_path)
-    everything = len(t.kernels) + len(t.memcpys) + len(t.memsets)
-    assert dict(t.summary("range")[["name", "launches"]].tolist())["step"] == everything
-    assert dict(t.summary("function")[["name", "count"]].tolist())["step"] == everything
+    profiled_twice.check_torch(*profiled("torch", TORCH, "torch.json", tmp_path))
 
 
 def test_jax_profiler_s_trace(tmp_path):
-    profiled("jax", JAX, "jax", tmp_path)
+    profiled_twice.check(*profiled("jax", JAX, "jax", tmp_path))
 
 
 @pytest.mark.parametrize("form", ["csv", "csv,nounits", "csv,noheader"])
