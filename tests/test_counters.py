@@ -94,8 +94,8 @@ def test_trace_that_ends_beside_a_sampler_leaves_its_counters_running(gpu):
 
 def test_burst_at_100_khz_is_whole(gpu):
     gpu.fill(1000)
-    rows = pynvmlx.sample(0, 100_000, "sm_active", duration=0.2)
-    assert len(rows) == 20_000
+    rows = pynvmlx.sample(0, 100_000, "sm_active", duration=0.5)
+    assert len(rows) == 50_000
     assert np.abs(np.diff(rows["time_ns"]) - 10_000).max() < 100
 
 

@@ -11,8 +11,10 @@ namespace {
 constexpr double kFastestClockGhz = 2.5;
 
 // The GPU writes its records to pinned memory of the host: some for each sample, and more whenever
-// a counter is about to wrap.
-constexpr size_t kSampleBytes = 3 << 10, kMetricBytes = 600, kWrapBytes = 64 << 20;
+// a counter is about to wrap. CUPTI does not say how many, and it depends on the GPU and on which
+// metrics they are. So any set gets the room of all the named ones, 10 to 12 kB on an H200.
+constexpr size_t kSampleBytes = 12 << 10, kMetricBytes = 400, kWrapBytes = 64 << 20;
+constexpr size_t kMostBufferBytes = size_t{4000} << 20;
 
 // Clearing the image costs by its size, so it is filled over several batches.
 constexpr size_t kBatchesInImage = 10;
@@ -55,7 +57,7 @@ void CounterStream::configure() {
   params.configSize = config_.image.size();
   params.pConfig = config_.image.data();
   const size_t bytes = kWrapBytes + most_waiting_ * (kSampleBytes + kMetricBytes * values_.size());
-  params.hardwareBufferSize = (bytes >> 20) << 20;
+  params.hardwareBufferSize = (std::min(bytes, kMostBufferBytes) >> 20) << 20;
   params.samplingInterval = options_.interval;
   params.triggerMode = options_.counts_cycles ? CUPTI_PM_SAMPLING_TRIGGER_MODE_GPU_SYSCLK_INTERVAL
                                               : CUPTI_PM_SAMPLING_TRIGGER_MODE_GPU_TIME_INTERVAL;

@@ -40,7 +40,7 @@ struct CUpti_PmSampling_Object {
 namespace {
 
 constexpr double kSystemClockGhz = 1.41;
-constexpr size_t kRecordBytes = 3000;
+constexpr size_t kRecordBytes = 12'000;  // The most that the named counters take on an H200.
 
 struct Sample {
   uint64_t start, end;

@@ -53,6 +53,12 @@ def test_load_that_is_busy_2_ms_of_every_5_has_a_mean_of_40(gpu, hz):
     assert mean == pytest.approx(40, abs=2)
 
 
+def test_one_second_of_every_counter_at_100_khz_is_whole():
+    rows = pynvmlx.sample(0, 100_000, "counters", duration=1)
+    assert len(rows) == 100_000
+    assert np.abs(np.diff(rows["time_ns"]) - 10_000).max() < 1000
+
+
 def test_one_thread_keeps_nvml_at_100_but_not_the_counters(gpu):
     with pynvmlx.trace(metrics="utilization_gpu,sm_active,sm_occupancy") as t:
         gpu.spin(600 * MILLISECOND, name="f")
