@@ -18,6 +18,9 @@ from wrappers import LOG, PROFILE, Wrapper
 _PROGRAM = Path(__file__).resolve().with_name("job_main.py")
 _PATIENCE_S = 90
 
+# Nsight Systems sometimes hangs in a turn of graph replays.
+_PEERS_TURN_PATIENCE_S = 15
+
 
 class Job:
     def __init__(self, workload_name: str, wrapper: Wrapper, folder: Path) -> None:
@@ -43,9 +46,9 @@ class Job:
         log = (self.folder / LOG).read_text(errors="replace")[-3000:]
         return RuntimeError(f"{self._process.args!r} {what}. It printed:\n{log}")
 
-    def _receive(self) -> Any:
+    def _receive(self, patience_s: float = _PATIENCE_S) -> Any:
         with contextlib.suppress(EOFError, ConnectionError):
-            if self._connection.poll(_PATIENCE_S):
+            if self._connection.poll(patience_s):
                 return self._connection.recv()
         raise self.failure("does not answer")
 
@@ -60,7 +63,8 @@ class Job:
     def run(self, steps: int = 0, *, seconds: float = 0) -> float:
         """Run that many steps, or for at least that long. Returns the seconds that a step took."""
         self._request((steps, seconds))
-        done, taken = self._receive()
+        patience_s = _PEERS_TURN_PATIENCE_S if self.wrapper.is_peer else _PATIENCE_S
+        done, taken = self._receive(seconds + patience_s)
         self.steps += done
         return float(taken / done)
 

@@ -116,6 +116,33 @@ def cost() -> None:
         show(f"{name}: run time", interval(np.divide(seconds[name, True], seconds[name, False])))
 
 
+def _show_clocks(name: str, work: Callable[[], object]) -> None:
+    metrics = ["clocks_sm", "clocks_mem", "clocks_event_reasons_active"]
+    parts = collections.defaultdict(list)
+    for _, is_on in alternate([False, True], 2):
+        with pynvmlx.Sampler(0, 100, metrics + ["counters"] * is_on) as sampler:
+            deadline = time.monotonic() + 1
+            while time.monotonic() < deadline:
+                work()
+        parts[is_on].append(sampler.window(0.5))
+    for is_on in False, True:
+        rows = np.concatenate(parts[is_on])
+        sm, memory = (f"{rows[m].min():.0f} to {rows[m].max():.0f}" for m in metrics[:2])
+        reasons = " ".join(f"{int(mask):#x}" for mask in np.unique(rows[metrics[2]]))
+        label = f"{name}, {'with' if is_on else 'no'} counters: SM; memory; reasons"
+        show(label, f"{sm} MHz; {memory} MHz; {reasons}")
+
+
+def clocks() -> None:
+    """NVML's readings, to tell whether CUPTI holds the clocks while it samples counters."""
+    import cupy
+
+    _show_clocks("no context", lambda: time.sleep(0.1))
+    _show_clocks("tiny kernels", workloads.cupy_kernels().run)
+    matrix = cupy.random.default_rng(0).standard_normal((8192, 8192), "f").astype("e")
+    _show_clocks("full power", lambda: (matrix @ matrix).device.synchronize())
+
+
 def pc_sampling() -> None:
     """Run time over that in a plain trace, after a first turn that is timed by itself."""
     loads = {"long kernels": _long_kernels(), "tiny CuPy kernels": workloads.cupy_kernels().run}

@@ -64,6 +64,7 @@ BENCHMARKS: dict[str, Callable[[], None]] = {
     "counters_streaming": monitors.streaming,
     "counters_burst": monitors.burst,
     "counters_cost": monitors.cost,
+    "counters_clocks": monitors.clocks,
     "pc_sampling": monitors.pc_sampling,
     **_WITHOUT_GPU,
 }

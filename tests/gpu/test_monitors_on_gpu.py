@@ -125,6 +125,7 @@ torch.cuda.synchronize()
 """
     t = recorded(program, tmp_path, "--hz", "10000", "--metrics", "counters")
     tensor = dict(t.summary("range")[["name", "tensor_active"]].tolist())
+    print(tensor)
     assert (tensor["product"] > 50, tensor["elementwise"]) == (True, 0)
 
 
