@@ -269,6 +269,36 @@ def test_package_that_is_run_by_its_command_is_the_users(tmp_path):
     assert own_functions(tmp_path / "run") == ["main"]
 
 
+@pytest.mark.parametrize("spelled", ["{}/deps", "{}/x/..//deps/", "deps"])
+@pytest.mark.parametrize(
+    ("words", "expected"),
+    [
+        (["deps/job.py"], ["<module>", "mine"]),
+        (["-m", "solver"], ["<module>", "solve", "mine"]),
+        (["-m", "single"], ["<module>", "step", "mine"]),
+    ],
+)
+def test_what_pip_put_into_a_target_folder_is_a_librarys(spelled, words, expected, tmp_path):
+    files = {
+        "job.py": "import solver; solver.solve()",
+        "solver/__init__.py": "import single\ndef solve(): single.step()",
+        "solver/__main__.py": "import solver; solver.solve()",
+        "single.py": "import solver_mine\ndef step(): solver_mine.mine()\n"
+        "if __name__ == '__main__': step()",
+        "solver_mine.py": "from support.gpu import Gpu\ndef mine(): Gpu().spin()",
+        "solver-1.0.dist-info/RECORD": "../../bin/solve,,\r\nsolver/__init__.py,sha256=x,1\r\n",
+        "single-1.0.dist-info/RECORD": "single.py,,",
+        "empty-1.0.dist-info/METADATA": "",
+        "notes/RECORD": "solver_mine.py,,",
+    }
+    for name, text in files.items():
+        (path := tmp_path / "deps" / name).parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+    folders = ["/missing", spelled.format(tmp_path), children.environment()["PYTHONPATH"]]
+    jobs.run(jobs.record([sys.executable, *words]), tmp_path, PYTHONPATH=":".join(folders))
+    assert own_functions(tmp_path / "run") == expected
+
+
 def test_runner_that_is_run_by_its_command_is_not_the_users(tmp_path):
     command = shutil.which("pytest", path=os.path.dirname(sys.executable))
     if not command:

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "discovery/places.h"
+#include "stacks/installed_files.h"
 
 namespace pynvmlx::stacks {
 namespace {
@@ -95,6 +96,7 @@ struct Process {
     const std::string package = module.substr(0, module.find('.'));
     if (!package.empty() && !std::count(std::begin(kRunners), std::end(kRunners), package)) {
       installed_main = {"-packages/" + package + "/", "-packages/" + package + ".py"};
+      libraries.leave_out(package);
     }
   }
 
@@ -122,6 +124,7 @@ struct Process {
   const std::string our_folder =
       std::filesystem::path(discovery::core_library_path()).lexically_normal().remove_filename();
   std::vector<std::string> installed_main;
+  InstalledFiles libraries;
   std::string command, command_name;  // The installer's script, if one is run.
   bool runs_users_string;
 };
@@ -140,7 +143,7 @@ bool is_users_code(std::string_view file, std::string_view function) {
   if (file == "<string>") return process().runs_users_string && !begins(function, "__create_fn__");
   if (begins(file, "<")) return fits_any(file, begins, kTypedIn);
   if (begins(file, process().our_folder) || is_from_inductor(file)) return false;
-  if (process().is_command(file)) return false;
+  if (process().is_command(file) || process().libraries.holds(file)) return false;
   return fits_any(file, contains, process().installed_main) ||
          !fits_any(file, contains, kLibraryPlaces);
 }
