@@ -12,6 +12,8 @@ from support import children, jobs
 from support.jobs import PYNVMLX, load, record
 from support.waiting import wait_until
 
+from pynvmlx._formats.pnx import chunks
+
 _COUNT_SIGNALS = """
     watched = {signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGRTMIN + 1}
     signal.pthread_sigmask(signal.SIG_BLOCK, watched)
@@ -211,6 +213,22 @@ def test_report_and_export_of_a_recorded_job(spin, tmp_path):
     (tmp_path / "run/a-folder.pnx").mkdir()
     for paths in tmp_path / "run", [tmp_path / "run", tmp_path / "run/home.pnx"]:
         assert len(load(paths).kernels) == 12
+
+
+@pytest.mark.parametrize(
+    ("given", "kept"),
+    [
+        ("--hz 10.0 --graphs nodes --no-source --timeout 3", []),
+        ("--hz 1e2 --api", ["--api", "--hz=100"]),
+        ("--metrics power_draw,energy --delay .5", ["--delay=0.5", "--metrics=energy,power_draw"]),
+        ("--no-stacks --graphs=whole --hz 0", ["--graphs=whole", "--hz=0", "--no-stacks"]),
+    ],
+)
+def test_measuring_flags_are_recorded_in_one_spelling(given, kept, tmp_path):
+    jobs.run(record(["true"], "-q", *given.split()), tmp_path)
+    with next((tmp_path / "run").glob("*.pnx")).open("rb") as file:
+        facts = chunks.from_json(chunks.body(file, next(chunks.scan(file))))
+    assert facts["flags"] == kept
 
 
 def test_working_directory_may_be_gone(spin, tmp_path):

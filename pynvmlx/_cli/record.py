@@ -7,6 +7,7 @@ import time
 from typing import BinaryIO
 
 from pynvmlx import _launchers
+from pynvmlx._cli import parser
 from pynvmlx._errors import Error, LibraryNotFoundError
 from pynvmlx._formats.pnx import chunks
 from pynvmlx._native import discovery
@@ -38,6 +39,7 @@ def _open_log(
         "rank": rank,
         "created_ns": time.time_ns(),
         "command": None if arguments.no_command_line else shlex.join(words),
+        "flags": settings.flags(arguments, parser.build().parse_args(["record"])),
         "partial": arguments.delay > 0 or arguments.duration is not None,
         "keeps_source": int(not arguments.no_source),
     }

@@ -20,6 +20,12 @@ CUDA_VARIABLE = "CUDA_INJECTION64_PATH"
 
 Options = dict[str, int | str]
 
+# The flags that change what is measured, or what that costs.
+_MEASURING = (
+    "allocations api delay detach duration graphs hz metrics native_stacks no_nvtx no_stacks "
+    "pc_sampling"
+)
+
 
 def plain_host_name() -> str:
     return re.sub(rb"[^\w.-]", b"_", os.fsencode(os.uname().nodename)).decode()
@@ -74,6 +80,20 @@ def options(arguments: argparse.Namespace) -> Options:
     elif arguments.metrics is not None:
         raise ValueError("--metrics names what to sample, but --hz 0 samples nothing")
     return chosen
+
+
+def flags(arguments: argparse.Namespace, defaults: argparse.Namespace) -> list[str]:
+    """The measuring flags that differ from their defaults, in one order and one spelling."""
+    given = []
+    for name in _MEASURING.split():
+        if (value := getattr(arguments, name)) == getattr(defaults, name):
+            continue
+        if name == "metrics":
+            value = ",".join(sorted({metric.strip() for metric in value.split(",")}))
+        elif isinstance(value, float):
+            value = f"{value:.15g}"
+        given.append("--" + name.replace("_", "-") + ("" if value is True else f"={value}"))
+    return given
 
 
 def _is_another_tool(environment: Mapping[str, str], variable: str) -> bool:
