@@ -60,7 +60,10 @@ DESCRIPTIVE: dict[str, Layout] = {
         ("ended_cleanly", "?"),
         *_columns("i8", "created_ns cuda_ns start_ns end_ns"),
     ),
-    "devices": (*_columns("O", "host uuid name"), ("nvml_index", "i4")),
+    "devices": (
+        *_columns("O", "host uuid name"),
+        *_columns("i4", "nvml_index sm_count compute_major compute_minor"),
+    ),
     "stacks": _columns("i4", "parent frame"),
     "frames": (
         *_columns("O", "function file"),

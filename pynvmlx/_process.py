@@ -19,8 +19,8 @@ def process_table(start_ns: int, end_ns: int) -> _tables.Table:
 
 def _list_devices() -> _tables.Table:
     host = os.uname().nodename
-    rows = [(host, g.uuid, g.name, g.nvml_index) for g in _devices.devices_even_without_nvml()]
-    return np.array(rows, _tables.DTYPES["devices"])
+    gpus = _devices.devices_even_without_nvml()
+    return _tables.device_table(_tables.DeviceRow(host, g.uuid, g.name, g.nvml_index) for g in gpus)
 
 
 _settled_devices = functools.cache(_list_devices)

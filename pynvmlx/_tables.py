@@ -1,8 +1,8 @@
 """The dtypes of the tables, and a trace's tables as plain data."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -61,6 +61,22 @@ def from_columns(**columns: NDArray[Any]) -> Table:
     return table
 
 
+class DeviceRow(NamedTuple):
+    """A row of `devices`, with what stands for an unknown value in each column."""
+
+    host: str = ""
+    uuid: str = ""
+    name: str = "unknown GPU"
+    nvml_index: int = -1
+    sm_count: int = -1
+    compute_major: int = -1
+    compute_minor: int = -1
+
+
+def device_table(rows: Iterable[DeviceRow]) -> Table:
+    return np.array(list(rows), DTYPES["devices"])
+
+
 @dataclass
 class Job:
     """What `pynvmlx record` knew of the command that it ran."""
@@ -74,6 +90,8 @@ class Job:
     is_partial: bool = False
     #: The rank whose status that is, if others had another.
     failed_rank: int = -1
+    #: The flags of `record` that change what is measured or its cost. None if they are not known.
+    flags: list[str] | None = None
 
 
 @dataclass
@@ -92,6 +110,8 @@ class Tables:
     notes: list[str] = field(default_factory=list)
     #: The time that was chosen when it was read. Rows that overlap it reach beyond it.
     window: tuple[int, int] = (-(2**62), 2**62)
+    #: How many ranks the job had, whether or not they are all here. -1 if it is not known.
+    world_size: int = -1
 
     @property
     def host_frames(self) -> Table:

@@ -37,8 +37,8 @@ def load() -> Trace:
         data.rows.update({name: stored[name] for name in _TABLES})
     data.names = _tables.name_array(about["names"])
     data.losses.update(about["losses"])
-    gpus = [("", "", name, -1) for name in about["gpus"]]
-    data.rows["devices"] = np.array(gpus, _tables.DTYPES["devices"])
+    gpus = [_tables.DeviceRow(name=name) for name in about["gpus"]]
+    data.rows["devices"] = _tables.device_table(gpus)
     process = ("", -1, -1, "pynvmlx demo", None, True, -1, -1, data.start_ns, data.end_ns)
     data.rows["processes"] = np.array([process], _tables.DTYPES["processes"])
     return Trace(data)

@@ -40,8 +40,8 @@ def job(processes=(("node", 7, -1),), devices=("node",), names=NAMES, **tables):
     data = _tables.Tables(EPOCH, EPOCH + LENGTH, names=_tables.name_array(names))
     rest = "train", None, True, -1, -1, data.start_ns, data.end_ns
     data.rows["processes"] = np.array([(*p, *rest) for p in processes], _tables.DTYPES["processes"])
-    gpus = [(host, f"GPU-{index}", "H100", index) for index, host in enumerate(devices)]
-    data.rows["devices"] = np.array(gpus, _tables.DTYPES["devices"])
+    gpus = [_tables.DeviceRow(host, f"GPU-{at}", "H100", at) for at, host in enumerate(devices)]
+    data.rows["devices"] = _tables.device_table(gpus)
     defaults = {"process": 0, "device": 0, "stream": 7, "thread": 9, "name_id": 0}
     for name, rows in tables.items():
         table = data.rows[name] = np.full(len(rows), -1, _tables.DTYPES[name])

@@ -10,7 +10,7 @@ import numpy as np
 
 from pynvmlx._analysis.grouping import groups
 from pynvmlx._analysis.work import columns
-from pynvmlx._tables import Tables
+from pynvmlx._tables import DeviceRow, Tables
 
 _CYCLES = (
     "Some files are of one process at different times. Each is a row of the processes, and they "
@@ -18,15 +18,8 @@ _CYCLES = (
 )
 
 
-class Device(NamedTuple):
-    host: str
-    uuid: str
-    name: str
-    nvml_index: int
-
-
-def devices_of(tables: Tables) -> list[Device]:
-    return [Device(*row) for row in tables.rows["devices"].tolist()]
+def devices_of(tables: Tables) -> list[DeviceRow]:
+    return [DeviceRow(*row) for row in tables.rows["devices"].tolist()]
 
 
 class _Seen(NamedTuple):
@@ -37,7 +30,7 @@ class _Seen(NamedTuple):
     rank: int
     start_ns: int
     end_ns: int
-    gpus: list[Device]
+    gpus: list[DeviceRow]
 
 
 def _fingerprints(tables: Tables) -> dict[int, bytes]:
@@ -58,7 +51,7 @@ class Joiner:
     def __init__(self) -> None:
         #: By a part and its row of `devices`. GPUs with one key are the same, even with no UUID.
         self.gpu_keys: dict[tuple[Path, int], Hashable] = {}
-        self.gpus: dict[Hashable, Device] = {}
+        self.gpus: dict[Hashable, DeviceRow] = {}
         self._processes: dict[tuple[str, int, int], _Seen] = {}
         self._originals: dict[bytes, list[tuple[Path, int]]] = defaultdict(list)
 

@@ -7,13 +7,12 @@ import numpy as np
 
 from pynvmlx._analysis.busy import union
 from pynvmlx._analysis.samples import metrics_of
-from pynvmlx._formats.foreign.joining import Device, Joiner, devices_of
-from pynvmlx._formats.foreign.profile import Gpu
-from pynvmlx._tables import Tables
+from pynvmlx._formats.foreign.joining import Joiner, devices_of
+from pynvmlx._tables import DeviceRow, Tables
 
 
-def _may_be_alike(one: Device, other: Device) -> bool:
-    names = {gpu.name.removeprefix("NVIDIA ") for gpu in (one, other)} - {Gpu().name}
+def _may_be_alike(one: DeviceRow, other: DeviceRow) -> bool:
+    names = {gpu.name.removeprefix("NVIDIA ") for gpu in (one, other)} - {DeviceRow().name}
     hosts = {gpu.host.partition(".")[0] for gpu in (one, other)} - {""}
     return len(names) < 2 and len(hosts) < 2 and not (one.uuid and other.uuid)
 
@@ -84,7 +83,7 @@ class Logs:
         tied = [place for place, gpu in enumerate(own) if gpu.uuid in self._by_uuid]
         for place in tied:
             rows[place] = self._by_uuid[own[place].uuid]
-        profiled: list[tuple[Hashable, Device]] = list(self._joiner.gpus.items())
+        profiled: list[tuple[Hashable, DeviceRow]] = list(self._joiner.gpus.items())
         if tied or not (may_guess and self._has_one_gpu and len(own) == len(profiled) == 1):
             return bool(tied)
         key, gpu = profiled[0]

@@ -3,7 +3,7 @@
 import dataclasses
 import re
 from collections import defaultdict
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from pynvmlx._formats.foreign.request import Request
 from pynvmlx._formats.foreign.stacks import CallStacks
 from pynvmlx._formats.pnx.rows import sort
 from pynvmlx._frames import Frame
-from pynvmlx._tables import Table, Tables
+from pynvmlx._tables import DeviceRow, Table, Tables
 
 MOST_PROCESSES = 2**16
 MOST_GPUS = 2**10
@@ -46,11 +46,6 @@ def _is_timed(rows: Table, kind: str) -> Any:
     return (starts >= 0) & (has_ended | is_open)
 
 
-class Gpu(NamedTuple):
-    uuid: str = ""
-    name: str = "unknown GPU"
-
-
 @dataclasses.dataclass
 class Process:
     pid: int = -1
@@ -59,7 +54,7 @@ class Process:
     command: str | None = None
     visible_devices: str | None = None
     #: By the numbers that its rows have for them.
-    gpus: dict[int, Gpu] = dataclasses.field(default_factory=dict)
+    gpus: dict[int, DeviceRow] = dataclasses.field(default_factory=dict)
     #: PyTorch's own, which launch the backward pass.
     autograd_threads: set[int] = dataclasses.field(default_factory=set)
 
@@ -108,7 +103,7 @@ class Profile:
         rows = {kind: self._in_order(kind) for kind in _KINDS}
         members = {kind: dict(groups(rows[kind]["process"])) for kind in _KINDS}
         stacks, samples = CallStacks(self.frames), [_tables.empty("stack_samples")]
-        devices: dict[object, tuple[int, tuple[str, str, str, int]]] = {}
+        devices: dict[object, tuple[int, DeviceRow]] = {}
         processes, too_deep = [], 0
         for number, process in enumerate(self.processes):
             places = {kind: members[kind].get(number, slice(0)) for kind in _KINDS}
@@ -136,7 +131,7 @@ class Profile:
         tables.rows |= stacks.tree.tables()
         tables.rows["stack_samples"] = sort(np.concatenate(samples), "start_ns")
         tables.rows["processes"] = np.array(processes, dtype_of("processes"))
-        tables.rows["devices"] = np.array([row for _, row in devices.values()], dtype_of("devices"))
+        tables.rows["devices"] = _tables.device_table(row for _, row in devices.values())
         tables.names = _tables.name_array(list(self._names))
         spans = [row[-2:] for row in processes if row[-2] >= 0] or [(0, 0)]
         tables.start_ns, tables.end_ns = min(s for s, _ in spans), max(e for _, e in spans)
@@ -181,9 +176,9 @@ class Profile:
             used = set(range(max([*used, *known], default=-1) + 1))
         numbers = {-1: -1}
         for own in sorted(used):
-            gpu = process.gpus.get(own, Gpu())
+            gpu = process.gpus.get(own, DeviceRow())._replace(host=process.host)
             key = process.host, gpu.uuid or (own, process.visible_devices)
-            numbers[own], _ = devices.setdefault(key, (len(devices), (process.host, *gpu, -1)))
+            numbers[own], _ = devices.setdefault(key, (len(devices), gpu))
         for column, gpus in zip(found, listed, strict=True):
             if any(numbers.get(gpu) != gpu for gpu in gpus):
                 column[:] = renumbered(column, lambda gpu: numbers.get(gpu, -1))

@@ -10,11 +10,12 @@ import numpy as np
 
 from pynvmlx import _tables
 from pynvmlx._analysis.grouping import positions
-from pynvmlx._formats.foreign.profile import Gpu, call_name
+from pynvmlx._formats.foreign.profile import call_name
 from pynvmlx._formats.foreign.request import Request
 from pynvmlx._formats.from_chrome import events
 from pynvmlx._formats.from_chrome.events import Event, identifier, memory_kind, nanoseconds, whole
 from pynvmlx._frames import Frame
+from pynvmlx._tables import DeviceRow
 
 _DIRECTIONS = "HtoD DtoH HtoA AtoH AtoA AtoD DtoA DtoD HtoH PtoP"
 _COPY = re.compile(r"Memcpy (\w+)(?: \((.*) -> (.*)\))?")
@@ -57,9 +58,9 @@ def rank_in(header: Mapping[str, Any], request: Request) -> int:
     return rank if type(rank) is int and 0 <= rank < 2**31 else request.rank
 
 
-def _gpus(listed: Any) -> dict[int, Gpu]:
+def _gpus(listed: Any) -> dict[int, DeviceRow]:
     return {
-        number: Gpu(str(said.get("uuid", "")), said["name"])
+        number: DeviceRow(uuid=str(said.get("uuid", "")), name=said["name"])
         for said in (listed if isinstance(listed, list) else ())
         if isinstance(said, dict) and type(said.get("name")) is str
         if type(number := whole(said.get("id"))) is int

@@ -6,7 +6,8 @@ from collections.abc import Mapping
 
 from pynvmlx import _launchers
 from pynvmlx._formats.foreign.database import Database
-from pynvmlx._formats.foreign.profile import Gpu, Process, Profile
+from pynvmlx._formats.foreign.profile import Process, Profile
+from pynvmlx._tables import DeviceRow
 
 #: A global id has 24 bits for the thread, 24 for the process, and then the machine.
 THREAD_BITS = 24
@@ -37,23 +38,23 @@ def _launch(database: Database) -> tuple[list[str], dict[str, str]]:
     return words, environment
 
 
-def _gpu(name: object, uuid: object) -> Gpu:
+def _gpu(name: object, uuid: object) -> DeviceRow:
     known = uuid if isinstance(uuid, str) else ""
     prefix = "GPU-" if re.fullmatch(r"[0-9a-f-]{36}", known) else ""
-    return Gpu(prefix + known, name) if isinstance(name, str) else Gpu(prefix + known)
+    return DeviceRow(uuid=prefix + known, name=name if isinstance(name, str) else DeviceRow().name)
 
 
 def _describe_gpus(database: Database, processes: Mapping[int, Process]) -> None:
     """A row's `deviceId` is its process's number for the GPU, which `id` need not be."""
-    by_id: dict[object, Gpu] = {}
-    by_number: dict[int, Gpu] = {}
+    by_id: dict[object, DeviceRow] = {}
+    by_number: dict[int, DeviceRow] = {}
     for number, name, uuid, key in database.rows("TARGET_INFO_GPU", "cuDevice name uuid id", int):
         by_id[key] = by_number[number if isinstance(number, int) else key] = _gpu(name, uuid)
-    own: dict[object, dict[int, Gpu]] = {}
+    own: dict[object, dict[int, DeviceRow]] = {}
     for pid, key, uuid, number in database.rows(
         "TARGET_INFO_CUDA_DEVICE", "pid gpuId uuid cudaId", int
     ):
-        gpu = by_id.get(key, Gpu())
+        gpu = by_id.get(key, DeviceRow())
         own.setdefault(pid, {})[number] = _gpu(gpu.name, gpu.uuid or uuid)
     for process in processes.values():
         process.gpus = own.get(process.pid, by_number)

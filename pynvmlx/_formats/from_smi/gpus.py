@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from pynvmlx import _tables
 from pynvmlx._analysis.grouping import Integers
 from pynvmlx._errors import FormatError
-from pynvmlx._formats.foreign.profile import MOST_GPUS, Gpu
+from pynvmlx._formats.foreign.profile import MOST_GPUS
 from pynvmlx._formats.from_smi.numbers import is_missing
 from pynvmlx._formats.from_smi.sheet import Sheet
 
@@ -78,13 +78,14 @@ def of(
         numbers[at] = _match(gpus, said[at])
         if len(gpus) > MOST_GPUS or len(different) > len(said):
             raise FormatError(f"it names more than {MOST_GPUS:,} GPUs. Are its columns in order?")
-    rows = [
-        (gpu.get("hostname", ""), gpu.get("uuid", ""), gpu.get("name", Gpu().name), _index(gpu))
-        for gpu in gpus
-    ]
-    order = np.array(sorted(range(len(rows)), key=lambda at: (rows[at][0], rows[at][-1])), np.intp)
-    devices = np.array(rows, _tables.DTYPES["devices"])[order]
-    return np.argsort(order)[numbers][inverse.ravel()], devices
+    devices = _tables.device_table(map(_row, gpus))
+    order = np.lexsort((devices["nvml_index"], devices["host"]))
+    return np.argsort(order)[numbers][inverse.ravel()], devices[order]
+
+
+def _row(gpu: dict[str, str]) -> _tables.DeviceRow:
+    row = _tables.DeviceRow(gpu.get("hostname", ""), gpu.get("uuid", ""), nvml_index=_index(gpu))
+    return row._replace(name=gpu.get("name", row.name))
 
 
 def _index(gpu: dict[str, str]) -> int:

@@ -50,21 +50,21 @@ def device_table(
     sources: Iterable[Source], keys: GpuKeys
 ) -> tuple[_tables.Table, dict[str, list[int]]]:
     """Each GPU once, and for each source the rows of its GPUs."""
-    rows: list[tuple[str, str, str, int]] = []
+    rows: list[_tables.DeviceRow] = []
     numbers: dict[Hashable, int] = {}
     of_source: dict[str, list[int]] = {}
     for source in sources:
         of_source[source.id] = []
         gpus = source.facts.devices
         if not gpus and source.offsets.keys() & _tables.WORK and not source.facts.borrows_from:
-            gpus = [(source.facts.host, "", "unknown GPU", -1)]
+            gpus = [_tables.DeviceRow(source.facts.host)]
         for place, gpu in enumerate(gpus):
             host, uuid, *_ = gpu
             key = (host, uuid) if uuid else keys.get((source.path, place), (source, place))
             number = numbers.setdefault(key, len(rows))
             rows += [gpu] * (number == len(rows))
             of_source[source.id].append(number)
-    return np.array(rows, _tables.DTYPES["devices"]), of_source
+    return _tables.device_table(rows), of_source
 
 
 def _causes_first(facts: Facts) -> tuple[int, ...]:
@@ -88,7 +88,12 @@ def job(launchers: Sequence[Source]) -> _tables.Job | None:
         failed_rank=worst.rank if stands_out else worst.failed_rank,
         wall_ns=max(each.wall_ns for each in facts),
         is_partial=any(each.is_partial for each in facts),
+        flags=firsts[0].flags,
     )
+
+
+def world_size(sources: Iterable[Source]) -> int:
+    return max((source.facts.world_size for source in sources), default=-1)
 
 
 def losses(sources: Iterable[Source]) -> dict[str, int]:

@@ -87,6 +87,7 @@ class Recording:
         self._outline = Tables(first, last, names=_tables.name_array(list(names)))
         self._outline.rows.update(stacks.tree.tables(), processes=processes, devices=devices)
         self._outline.job, self._outline.window = outline.job(launchers), limits
+        self._outline.world_size = outline.world_size(files + everyone)
         self._outline.losses = outline.losses(files + self._processes)
         self._notes = outline.selection(ranks, self._processes, start_ns, end_ns)
         self._notes += [note for source in files + self._processes for note in source.facts.notes]

@@ -17,6 +17,7 @@ from pynvmlx._formats.pnx.stacks import StackReader
 #: Of these kinds only a source's last chunk counts, and only if the source has no end.
 SNAPSHOTS = ("open_ranges", "waiting")
 _READ_AT_ONCE = ("facts", "names", "frames", "stacks", "symbols")
+_DEVICE_NUMBERS = "nvml_index", "sm_count", "compute_major", "compute_minor"
 
 
 @contextlib.contextmanager
@@ -50,6 +51,8 @@ class Facts:
         self.rank: int = field(said, "rank", int, -1, bits=32)
         self.failed_rank: int = field(said, "failed_rank", int, -1, bits=32)
         self.size = _launchers.size(environment)
+        self.world_size: int = field(said, "world_size", int, self.size, bits=32)
+        self.flags = None if said.get("flags") is None else each(said, "flags", str)
         times = ("created_ns", "cuda_ns", "start_ns", "end_ns", "wall_ns")
         self.created_ns, self.cuda_ns, self.start_ns, self.end_ns, self.wall_ns = (
             int(field(said, key, int, -1)) for key in times
@@ -61,12 +64,12 @@ class Facts:
         self.notes: list[str] = each(said, "notes", str)
         counts = mapping(said, "losses", int)
         self.losses: dict[str, int] = dict.fromkeys(_losses.KINDS, 0) | counts
-        self.devices: list[tuple[str, str, str, int]] = [
-            (
+        self.devices = [
+            _tables.DeviceRow(
                 field(gpu, "host", str, self.host),
                 field(gpu, "uuid", str, ""),
                 field(gpu, "name", str, ""),
-                field(gpu, "nvml_index", int, -1, bits=32),
+                *(field(gpu, key, int, -1, bits=32) for key in _DEVICE_NUMBERS),
             )
             for gpu in each(said, "devices", dict)
         ]

@@ -60,7 +60,7 @@ def _process_chunks(pieces: _pieces.Pieces, process: int, owner: int) -> Iterato
 def write(pieces: _pieces.Pieces, file: BinaryIO) -> None:
     owner, outline = chunks.new_source(), pieces.outline
     facts = {"role": "file", "start_ns": outline.start_ns, "end_ns": outline.end_ns}
-    facts["devices"] = _as_objects(outline.rows["devices"])
+    facts |= {"devices": _as_objects(outline.rows["devices"]), "world_size": outline.world_size}
     file.write(chunks.FILE_HEADER + chunks.pack_object("facts", owner, facts))
     file.writelines(_name_chunks(owner, outline.names))
     own_frames = [Frame(*row) for row in outline.rows["frames"].tolist()]
@@ -68,8 +68,9 @@ def write(pieces: _pieces.Pieces, file: BinaryIO) -> None:
     file.writelines(_stack_chunks(owner, outline.rows["stacks"]))
     if job := outline.job:
         launcher = chunks.new_source()
-        told = {"role": "launcher", "command": job.command, "status": job.status}
-        told |= {"wall_ns": job.wall_ns, "partial": job.is_partial, "failed_rank": job.failed_rank}
+        told = {"role": "launcher", "command": job.command, "flags": job.flags}
+        told |= {"status": job.status, "failed_rank": job.failed_rank}
+        told |= {"wall_ns": job.wall_ns, "partial": job.is_partial}
         file.write(chunks.pack_object("facts", launcher, told) + chunks.pack_end(launcher))
     for process in range(len(outline.rows["processes"])):
         file.writelines(_process_chunks(pieces, process, owner))
