@@ -1,9 +1,10 @@
 """Open recordings, and other tools' files."""
 
 import datetime
+import functools
 import operator
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, Protocol, SupportsIndex
 
@@ -11,6 +12,7 @@ from pynvmlx import _arguments
 from pynvmlx._formats.foreign import job, options
 from pynvmlx._losses import LossReporter
 from pynvmlx._pieces import Pieces
+from pynvmlx._secrets import mask_command, mask_source
 from pynvmlx._tables import Tables
 from pynvmlx._trace import Trace
 
@@ -26,9 +28,6 @@ class Opened(Pieces, Protocol):
 
     def whole(self) -> Tables:
         """All the chosen rows at once."""
-
-    def drop_source(self) -> None:
-        """Forget the text of source lines."""
 
 
 def _paths(path: Any) -> list[Path]:
@@ -48,6 +47,23 @@ def _ranks(ranks: Any) -> set[int] | None:
         raise TypeError(f"ranks must be a number or several numbers, not {ranks!r}") from None
 
 
+def _conceal(outline: Tables, *, keeps_commands: bool, keeps_source: bool) -> None:
+    """In place, since every piece shares the outline's job and its tables of text."""
+
+    def concealing(mask: Callable[[str], str], is_kept: bool) -> Callable[[str | None], str | None]:
+        return functools.cache(lambda text: mask(text) if is_kept and text is not None else None)
+
+    command, source = (
+        concealing(mask_command, keeps_commands),
+        concealing(mask_source, keeps_source),
+    )
+    processes, frames = outline.rows["processes"], outline.rows["frames"]
+    processes["command"] = list(map(command, processes["command"]))
+    frames["source"] = list(map(source, frames["source"]))
+    if outline.job:
+        outline.job.command = command(outline.job.command)
+
+
 def open_recording(
     path: Any,
     ranks: Any = None,
@@ -57,13 +73,18 @@ def open_recording(
     columns: Any = None,
     timezone: Any = None,
     day_first: Any = None,
+    keeps_commands: bool = True,
+    keeps_source: bool = True,
 ) -> Opened:
+    """Older recordings and other tools' files may hold secrets, which are masked here."""
     start_ns = None if start is None else _arguments.nanoseconds("start", start, allow_zero=True)
     end_ns = None if end is None else _arguments.nanoseconds("end", end)
     if start_ns is not None and end_ns is not None and end_ns <= start_ns:
         raise ValueError(f"end must be later than start, but is {end!r} against {start!r}")
     log = options.log_options(columns, timezone, day_first)
-    return job.open_job(_paths(path), _ranks(ranks), start_ns or None, end_ns, log)
+    opened = job.open_job(_paths(path), _ranks(ranks), start_ns or None, end_ns, log)
+    _conceal(opened.outline, keeps_commands=keeps_commands, keeps_source=keeps_source)
+    return opened
 
 
 def load(
@@ -90,6 +111,7 @@ def load(
             it is this machine's.
         day_first: Whether 01/02/2026 in a log is in February. It is needed only if no date tells.
 
+    What looks like a secret in a command line or a source line is masked.
     What is cut short or damaged gives a `LossWarning`, and is counted in `Trace.losses`.
     """
     opened = open_recording(

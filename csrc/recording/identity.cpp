@@ -12,6 +12,7 @@
 #include "base/error.h"
 #include "drivers/cuda_api.h"
 #include "drivers/nvml_api.h"
+#include "recording/secrets.h"
 
 namespace pynvmlx::recording {
 namespace {
@@ -30,7 +31,7 @@ std::string command_line() {
   for (const std::string& word : discovery::command_words()) {
     line += (line.empty() ? "" : " ") + shell_word(word);
   }
-  return line;
+  return mask_command(line);
 }
 
 int64_t number_in(const std::string& variable) {

@@ -8,6 +8,7 @@
 #include "base/clock.h"
 #include "discovery/places.h"
 #include "recording/identity.h"
+#include "recording/secrets.h"
 
 namespace pynvmlx::recording {
 namespace {
@@ -18,7 +19,7 @@ constexpr size_t kLongestLine = 400;
 std::string trimmed(std::string_view line) {
   constexpr char kSpace[] = " \t\f";
   line.remove_prefix(std::min(line.find_first_not_of(kSpace), line.size()));
-  return std::string(line.substr(0, std::min(line.find_last_not_of(kSpace) + 1, kLongestLine)));
+  return std::string(line.substr(0, line.find_last_not_of(kSpace) + 1));
 }
 
 bool is_where_it_started() {
@@ -80,7 +81,9 @@ std::vector<std::string> read_lines(const std::string& path) {
 std::string SourceLines::text(const std::string& path, int32_t line) {
   const auto [entry, is_new] = files_.try_emplace(path);
   if (is_new) entry->second = read_lines(path);
-  return 0 < line && size_t(line) <= entry->second.size() ? entry->second[line - 1] : "";
+  if (line <= 0 || size_t(line) > entry->second.size()) return "";
+  // It is cut after masking, as a secret that is cut in two may no longer look like one.
+  return mask_source(entry->second[line - 1].substr(0, 10 * kLongestLine)).substr(0, kLongestLine);
 }
 
 }  // namespace pynvmlx::recording

@@ -38,7 +38,8 @@ def run(arguments: argparse.Namespace) -> int:
     print(file=sys.stderr)
     pieces = InMemory(dataclasses.replace(tables, notes=tables.notes + notes))
     try:
-        pages.write(page.render(pieces, "demo", start_s=None).html, arguments.html or _USUAL_PAGE)
+        target = arguments.html or _USUAL_PAGE
+        pages.write(target, lambda: page.render(pieces, "demo", start_s=None).html)
     except OSError as error:
         if arguments.html:
             raise

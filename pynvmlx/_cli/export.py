@@ -1,40 +1,30 @@
 """`pynvmlx export`: write a recording for a viewer, for another tool, or to copy home."""
 
 import argparse
-import contextlib
-import signal
+import itertools
 import sys
-import threading
-from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from pynvmlx import _exporting
-from pynvmlx._cli import reading
+from pynvmlx._cli import reading, writing
 from pynvmlx._errors import Error
 from pynvmlx._formats import exporting
 from pynvmlx._formats.pnx import writer
 from pynvmlx._formats.pnx.reader import Recording
 from pynvmlx._losses import LossReporter
+from pynvmlx._secrets import mask_command, mask_source
 from pynvmlx._spelling import counted
 
 
-def _refuse_own_input(path: Path, originals: Iterable[Path]) -> None:
-    for original in originals if path.exists() else ():
-        if path.samefile(original):
-            raise Error(f"{path} is a part of the recording that is read. Choose another name.")
-        if path.is_dir() and any(map(path.samefile, original.resolve().parents)):
-            raise Error(f"{path} holds the recording that is read. Choose another name.")
-
-
-@contextlib.contextmanager
-def _unwinding_when_terminated() -> Iterator[None]:
-    """A batch system's SIGTERM would otherwise leave a large hidden file behind."""
-    is_main = threading.current_thread() is threading.main_thread()
-    with contextlib.ExitStack() as stack:
-        if is_main and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
-            signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-            stack.callback(signal.signal, signal.SIGTERM, signal.SIG_DFL)
-        yield
+def _holds_secret(recording: Recording) -> bool:
+    """Only the tables are masked, so such a recording's chunks must not be copied as they are."""
+    index = recording.index
+    commands = {source.facts.command or "" for source in index.sources.values()}
+    named = (index.stacks.symbols | recording.symbols.found).values()
+    lines = {frame.source or "" for frame in itertools.chain(index.stacks.tree.frames, *named)}
+    return any(mask_command(command) != command for command in commands) or any(
+        mask_source(line) != line for line in lines
+    )
 
 
 def _extent(path: Path) -> str:
@@ -49,7 +39,7 @@ def _write_page(arguments: argparse.Namespace) -> int:
     from pynvmlx._cli import pages
 
     options = argparse.Namespace(**vars(arguments) | {"libraries": False})
-    pages.write(pages.render(options, arguments.output), arguments.output)
+    pages.export(options, arguments.output)
     return 0
 
 
@@ -62,14 +52,14 @@ def run(arguments: argparse.Namespace) -> int:
     if (suffix := _exporting.suffix_of(path)) == _exporting.PAGE:
         return _write_page(arguments)
     is_whole = (arguments.ranks, arguments.start, arguments.end) == (None, None, None)
-    is_copy = is_whole and not arguments.no_source and suffix == ".pnx"
+    is_copy = (
+        is_whole and not (arguments.no_source or arguments.no_command_line) and suffix == ".pnx"
+    )
     remarks = []
-    with _unwinding_when_terminated(), reading.progress() as follow:
+    with writing.unwinding_when_terminated(), reading.progress() as follow:
         recording = reading.open_recording(arguments)
-        _refuse_own_input(path, recording.files)
-        if arguments.no_source:
-            recording.drop_source()
-        if is_copy and isinstance(recording, Recording):
+        writing.refuse_own_input(path, recording.files)
+        if is_copy and isinstance(recording, Recording) and not _holds_secret(recording):
             with exporting.replacing(path) as file:
                 writer.copy(recording.index, recording.symbols, file)
         else:

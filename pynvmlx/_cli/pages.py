@@ -3,9 +3,10 @@
 import argparse
 import os
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
-from pynvmlx._cli import reading
+from pynvmlx._cli import reading, writing
 from pynvmlx._errors import Error
 from pynvmlx._formats import exporting
 from pynvmlx._report import page
@@ -14,7 +15,7 @@ from pynvmlx._spelling import printable
 
 def _refuse_other_file(target: Path) -> None:
     """As in `report --html rank*.json`, where the page's name is forgotten."""
-    if target.is_file() and target.suffix.lower() not in (".html", ".htm"):
+    if target.suffix.lower() not in (".html", ".htm"):
         with target.open("rb") as file:
             if not b"<!doctype html".startswith(file.read(14).lower()):
                 raise Error(
@@ -29,12 +30,8 @@ def render(arguments: argparse.Namespace, target: Path | None = None) -> bytes:
     title = names[0] + (f" and {len(names) - 1:,} more" if len(names) > 1 else "")
     with reading.progress() as follow:
         recording = reading.open_recording(arguments)
-        if target and target.exists() and any(map(target.samefile, recording.files)):
-            raise Error(f"{target} is a part of the recording that is read. Choose another name.")
         if target:
-            _refuse_other_file(target)
-        if getattr(arguments, "no_source", False):
-            recording.drop_source()
+            writing.refuse_own_input(target, recording.files)
         # The chosen ranks may have begun later than the recording.
         start_s = (arguments.start or 0) if arguments.ranks is None else None
         made = page.render(follow(recording), title, libraries=arguments.libraries, start_s=start_s)
@@ -43,7 +40,15 @@ def render(arguments: argparse.Namespace, target: Path | None = None) -> bytes:
     return made.html
 
 
-def write(html: bytes, target: Path) -> None:
-    with exporting.replacing(target) as file:
-        file.write(html)
-    print(f"Wrote {target} ({len(html):,} bytes). Open it in any browser.", file=sys.stderr)
+def write(target: Path, make_html: Callable[[], bytes]) -> None:
+    """A target that cannot be written shows before the page is made, which may take minutes."""
+    with writing.unwinding_when_terminated(), exporting.replacing(target) as file:
+        size = file.write(make_html())
+    print(f"Wrote {target} ({size:,} bytes). Open it in any browser.", file=sys.stderr)
+
+
+def export(arguments: argparse.Namespace, target: Path) -> None:
+    if target.is_file():
+        writing.refuse_own_input(target, filter(Path.is_file, map(Path, arguments.recording)))
+        _refuse_other_file(target)
+    write(target, lambda: render(arguments, target))

@@ -30,6 +30,9 @@ def _add_selection(command: argparse.ArgumentParser) -> None:
         "recording", nargs="+", help="a job's folder, a .pnx, or other tools' files"
     )
     _add_reading(command)
+    add = command.add_argument
+    add("--no-command-line", action="store_true", help="leave out the command lines")
+    add("--no-source", action="store_true", help="leave out the text of source lines")
 
 
 def _add_reading(command: argparse.ArgumentParser) -> None:
@@ -95,7 +98,6 @@ def _add_report(command: argparse.ArgumentParser) -> None:
     form.add_argument("--json", action="store_true", help="print the report as JSON")
     form.add_argument("--csv", action="store_true", help="print one table as CSV")
     form.add_argument("--html", type=Path, metavar="FILE", help="write a page to open anywhere")
-    command.add_argument("--no-source", action="store_true", help="leave out your lines' text")
 
 
 def _port(text: str) -> int:
@@ -122,6 +124,7 @@ def _add_diff(command: argparse.ArgumentParser) -> None:
     add("before", help="the recording to compare with")
     add("after", help="the recording that may have changed")
     _add_reading(command)
+    command.set_defaults(no_command_line=False, no_source=False)
     add("--by", choices=("kernel", "copy", "range", "function"), help="only this table")
     add("--libraries", action="store_true", help="show library frames, not only your own code")
     add("--top", type=_count, metavar="N", help="at most this many rows a table")
@@ -135,7 +138,6 @@ def _add_export(command: argparse.ArgumentParser) -> None:
     formats = "a .pftrace, .sqlite, .json, .parquet, .csv, .pprof, .folded, .wall.folded or .pnx"
     add("-o", "--output", type=Path, required=True, metavar="FILE", help=formats)
     add("--table", help="the one table that a .csv holds (default: kernels)")
-    add("--no-source", action="store_true", help="leave the text of source lines out of a .pnx")
 
 
 def build() -> argparse.ArgumentParser:

@@ -22,6 +22,8 @@ def open_recording(arguments: argparse.Namespace, paths: object = None) -> _load
             columns=arguments.columns,
             timezone=arguments.timezone,
             day_first=arguments.day_first,
+            keeps_commands=not arguments.no_command_line,
+            keeps_source=not arguments.no_source,
         )
     except ValueError as error:
         raise Error(error) from None

@@ -13,6 +13,7 @@ from pynvmlx._formats.pnx import chunks
 from pynvmlx._native import discovery
 from pynvmlx._record import child, folder, forwarding, settings, signals, summary, symbols
 from pynvmlx._record.problems import OUR_FAILURE, StartError, remark
+from pynvmlx._secrets import mask_command
 
 
 def _check_libraries(words: list[str]) -> None:
@@ -38,7 +39,7 @@ def _open_log(
         "role": "launcher",
         "rank": rank,
         "created_ns": time.time_ns(),
-        "command": None if arguments.no_command_line else shlex.join(words),
+        "command": None if arguments.no_command_line else mask_command(shlex.join(words)),
         "flags": settings.flags(arguments, parser.build().parse_args(["record"])),
         "partial": arguments.delay > 0 or arguments.duration is not None,
         "keeps_source": int(not arguments.no_source),

@@ -18,7 +18,7 @@ def _write_page(arguments: argparse.Namespace) -> int:
 
     if arguments.by or arguments.tree or arguments.top:
         raise Error("The page has every table. Leave out --by, --tree and --top, or --html.")
-    pages.write(pages.render(arguments, arguments.html), arguments.html)
+    pages.export(arguments, arguments.html)
     return 0
 
 
@@ -28,8 +28,6 @@ def run(arguments: argparse.Namespace) -> int:
     by = "tree" if arguments.tree else arguments.by or ("kernel" if arguments.csv else None)
     with reading.progress() as follow:
         recording = reading.open_recording(arguments)
-        if arguments.no_source:
-            recording.drop_source()
         summary = summarise(follow(recording), by, libraries=arguments.libraries)
     if by in CODE_TABLE_BY and not summary.has_stacks and summary.launches:
         summary.notes.append(prose.NO_STACKS)

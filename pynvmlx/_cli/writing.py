@@ -1,0 +1,29 @@
+"""What the commands that write a file share."""
+
+import contextlib
+import signal
+import sys
+import threading
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from pynvmlx._errors import Error
+
+
+def refuse_own_input(path: Path, originals: Iterable[Path]) -> None:
+    for original in originals if path.exists() else ():
+        if path.samefile(original):
+            raise Error(f"{path} is a part of the recording that is read. Choose another name.")
+        if path.is_dir() and any(map(path.samefile, original.resolve().parents)):
+            raise Error(f"{path} holds the recording that is read. Choose another name.")
+
+
+@contextlib.contextmanager
+def unwinding_when_terminated() -> Iterator[None]:
+    """A batch system's SIGTERM would otherwise leave a large hidden file behind."""
+    is_main = threading.current_thread() is threading.main_thread()
+    with contextlib.ExitStack() as stack:
+        if is_main and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
+            signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+            stack.callback(signal.signal, signal.SIGTERM, signal.SIG_DFL)
+        yield
