@@ -103,3 +103,23 @@ def test_names_stay_text_and_fit_the_terminal():
     print_report(InMemory(t._data), Console(file=output, width=90))
     assert "[bold]\\x1b[2J\\n:smile:xxx" in output.getvalue()
     assert max(map(len, output.getvalue().splitlines())) <= 90
+
+
+@pytest.mark.parametrize("words", [["report", "--html"], ["export", "-o"]])
+def test_page_target_is_checked_before_the_recording_is_read(words, tmp_path):
+    command, flag = words
+    job = children.command(command, "missing.pnx", flag, "no/such.html", cwd=tmp_path, status=1)
+    assert job.stderr == "pynvmlx: no/such.html: No such file or directory\n"
+
+
+@pytest.mark.parametrize("words", [["report", "--html"], ["export", "-o"]])
+def test_terminated_page_leaves_only_the_older_one(words, tmp_path):
+    (tmp_path / "run.html").write_text("older")
+    code = f"""
+        import signal
+        from pynvmlx import _cli, _loading
+        _loading.open_recording = lambda *_, **__: signal.raise_signal(signal.SIGTERM)
+        _cli.main([*{words}, "run.html", "run"])
+        """
+    children.run(code, cwd=tmp_path, status=143)
+    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"run.html": "older"}
