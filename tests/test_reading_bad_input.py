@@ -28,6 +28,7 @@ from pynvmlx._formats.from_chrome import stream
 from pynvmlx._formats.from_smi import sheet
 
 HEADER = b"index, power.draw [W]\n"
+AT = b"2025/01/02 03:04:00.000"
 
 
 def zipped(name):
@@ -77,7 +78,20 @@ NEAR_MISSES = [
     ("prices.csv", b"item,price\ntea,3\n", "text with no header of nvidia-smi's"),
     ("cut.json", b'{"schemaVersion": 1, "traceEv', "cut off before any event"),
     ("two.json", b'{"traceEvents": []}\n{"traceEvents": []}', "as a file of its own"),
-    ("broken.json", b'{"traceEvents": [\n{"ph": oops}' + b" " * 99 + b"]}", "damaged in line 2"),
+    ("broken.json", b'{"traceEvents": [\n[oops]' + b" " * 99 + b"]}", "damaged in line 2"),
+    ("renamed.csv", b"timestamp, utilization\n" + AT + b", 10 %\n", "not know: 'utilization'. If"),
+    ("mostly.csv", b"Zeit;GPU;power.draw\n" + AT + b";0;70\n", "not know: 'Zeit', 'GPU'. If"),
+    ("loss.csv", b"step,loss\n1,2.5\n2,2.1\n", "does not know: 'step', 'loss'. If it is a log"),
+    ("gpus.csv", b"name, driver_version\nNVIDIA H100, 580.1\n", "nvidia-smi that has no metric"),
+    ("apps.csv", b"pid, process_name, used_gpu_memory [MiB]\n11, a, 5 MiB\n", "list of processes"),
+    ("accounted.csv", b"pid, max_memory_usage [MiB]\n11, 5\n", "list of processes"),
+    ("sum.csv", b"Time(%),Time,Calls,Avg,Min,Max,Name\n100%,3ms,3,1,1,1,f\n", "nvprof printed"),
+    ("sum.txt", b"==7== Profiling result:\n   Type  Time(%)  Time  Calls\n", "nvprof printed"),
+    ("trace.csv", b'==7== NVPROF\n"Start","Duration","Grid X"\n1,2,3\n', "nvprof printed"),
+    ("kern_sum.csv", b"Time (%),Total Time (ns),Instances\n1,2,3\n", "`nsys stats` printed"),
+    ("gpu_trace.csv", b"Start (ns),Duration (ns),CorrId\n1,2,3\n", "`nsys stats` printed"),
+    ("ncu.csv", b'==PROF== Connected\n"ID","Process ID","Process Name"\n', "Nsight Compute's"),
+    ("averages.txt", b"-----  ----\n   Name    Self CPU %\n", "torch.profiler printed"),
 ]
 
 
@@ -90,6 +104,11 @@ def test_message_says_what_the_file_is(name, content, said, pack, refusal):
 def test_unrelated_database(refusal):
     message = refusal(lambda path: database(path, {"users": [{"name": "x"}]}))
     assert "an SQLite database, but with no tables of nvprof or Nsight Systems. Give a" in message
+
+
+def test_export_of_nsight_systems_with_no_cuda(refusal):
+    message = refusal(lambda path: nsys(path, KERNEL=None, RUNTIME=None))
+    assert "an export of Nsight Systems with no CUDA activity" in message
 
 
 def test_folder_of_reports_that_were_not_exported(tmp_path):

@@ -8,6 +8,7 @@ import re
 import pytest
 from support.other_tools import (
     EPOCH,
+    SIZE,
     XLA_GPU,
     XLA_HOST,
     event,
@@ -203,6 +204,70 @@ def test_malformed_event_is_counted_and_the_others_are_read(change, path):
         t = pynvmlx.load(path)
     assert "1 events in" in str(caught[0].message)
     assert (kernels(t), t.losses["damaged"]) == (KERNELS, 1)
+
+
+@pytest.mark.parametrize("place", [0, 3, 6])
+@pytest.mark.parametrize("block", [50, 2**18])
+@pytest.mark.parametrize("bare", ['{"device": "cpu"}(12): run', r"C:\Users\me.py", "end\\"])
+def test_event_that_was_written_without_escapes_is_counted(bare, block, place, path, monkeypatch):
+    monkeypatch.setattr(stream, "_BLOCK", block)
+    events = kineto_events()
+    events.insert(place, event("python_function", "BARE", 10, 20))
+    path.write_text(kineto(path, events).read_text().replace("BARE", bare))
+    with pytest.warns(pynvmlx.LossWarning, match="not valid JSON|could not be read"):
+        t = pynvmlx.load(path)
+    assert (kernels(t), t.losses["damaged"]) == (KERNELS, 1)
+
+
+@pytest.mark.parametrize("after", ["", ', "displayTimeUnit": "ms"'])
+def test_name_of_the_trace_that_was_written_without_escapes_loses_nothing(after, path):
+    path.write_text(kineto(path).read_text()[:-1] + rf', "traceName": "C:\Users\a.json"{after}}}')
+    assert kernels(pynvmlx.load(path)) == KERNELS
+
+
+def test_ranges_that_begin_and_end_apart_or_never_end(path):
+    def edge(phase, us, name=None):
+        return {
+            "ph": phase,
+            "cat": "user_annotation",
+            "name": name,
+            "pid": 100,
+            "tid": 101,
+            "ts": us,
+        }
+
+    edges = [edge("E", 0), edge("B", 1, "epoch"), edge("B", 3, "step"), edge("E", 5)]
+    t = pynvmlx.load(kineto(path, kineto_events() + edges))
+    assert spelled(t, "ranges", "name start_ns end_ns") == [
+        ("epoch", 1000, -1),
+        ("step", 3000, 5000),
+    ]
+    assert t.kernels["range_id"].tolist() == [0, 1, 0]
+
+
+def test_category_that_is_not_read_is_named_unless_it_repeats_another(path, capsys):
+    more = [event(kind, "x", 1, 2) for kind in ("cuda_profiler_range", "cuda_sync", "overhead")]
+    said = report(capsys, kineto(path, kineto_events() + more))
+    assert "which are not read: 'cuda_profiler_range' (1)." in said
+
+
+@pytest.mark.parametrize(
+    ("said", "size"),
+    [
+        ({"numSms": 28, "computeMajor": 8, "computeMinor": 6}, (28, 8, 6)),
+        ({"numSms": 28.0, "computeMajor": 8}, (28, -1, -1)),
+        ({"numSms": 2**40, "computeMajor": "x", "computeMinor": 0}, (-1, -1, -1)),
+    ],
+)
+def test_sm_count_and_compute_capability(said, size, path):
+    t = pynvmlx.load(kineto(path, deviceProperties=[{"id": 0, "name": "A GPU"} | said]))
+    assert t.devices[SIZE].tolist() == [size]
+
+
+def test_world_size(path):
+    kineto(path, distributedInfo={"rank": 1, "world_size": 4})
+    assert pynvmlx.load(path)._data.world_size == 4
+    assert pynvmlx.load(path, ranks=1)._data.world_size == 4
 
 
 def test_names_that_are_not_text_survive_a_job_of_several_files(tmp_path, capsys):

@@ -3,6 +3,7 @@
 import datetime
 import json
 import re
+import zoneinfo
 
 import numpy as np
 import pytest
@@ -349,3 +350,47 @@ def test_throttling_is_found_in_a_column_for_one_reason(load):
     rows = (f"2026/03/14 15:09:{second:02}, 0, {state}\n" for second, state in enumerate(states))
     (finding,) = load(header + "".join(rows)).findings()
     assert (finding.title, finding.at_stake_ns) == ("The GPU is slowed by heat", 10 * 10**9)
+
+
+def three_hours_in_berlin(day, gpus=1):
+    """Of 100 W, around the time at which its clocks change."""
+    start = datetime.datetime.fromisoformat(f"{day}T00:00+00:00") - datetime.timedelta(minutes=30)
+    times = (start + datetime.timedelta(seconds=10 * step) for step in range(1081))
+    local = [time.astimezone(zoneinfo.ZoneInfo("Europe/Berlin")) for time in times]
+    rows = (f"{time:%Y/%m/%d %T}.000, {gpu}, 100 W\n" for time in local for gpu in range(gpus))
+    return "timestamp, index, power.draw [W]\n" + "".join(rows)
+
+
+@pytest.mark.parametrize("gpus", [1, 2])
+@pytest.mark.parametrize(("day", "way"), [("2026-10-25", "back"), ("2026-03-29", "forward")])
+def test_change_of_the_clock_in_another_zone_asks_for_the_zone(day, way, gpus, path, capsys):
+    path.write_text(three_hours_in_berlin(day, gpus))
+    said = children.command("report", str(path), status=1, TZ="UTC").stderr
+    assert re.search(rf"in line [\d,]+, .* the clock steps {way} by an hour.* --timezone", said)
+    found = json.loads(report(capsys, path, "--timezone", "Europe/Berlin", "--json"))["devices"]
+    assert [gpu["energy_j"] for gpu in found] == pytest.approx([1_080_000] * gpus, rel=1e-3)
+
+
+def test_zone_that_is_given_is_trusted_unless_time_runs_backward(load):
+    assert len(load(three_hours_in_berlin("2026-03-29"), timezone="UTC").samples) == 1081
+    with pytest.raises(FormatError, match="the clock steps back"):
+        load(three_hours_in_berlin("2026-10-25"), timezone="UTC")
+
+
+def test_pause_and_rows_in_another_order_are_no_change_of_the_clock(load):
+    header, *rows = three_hours_in_berlin("2026-07-01", 2).splitlines(keepends=True)
+    by_gpu, paused, swapped = (
+        rows[::2] + rows[1::2],
+        rows[:100] + rows[820:],
+        rows[700:] + rows[:700],
+    )
+    for own in by_gpu, paused, swapped, rows[::-1]:
+        assert len(load(header + "".join(own), timezone=None).samples) == len(own)
+
+
+@pytest.mark.parametrize(
+    ("text", "size"), [("8.6", (8, 6)), ("12,0", (12, 0)), ("9", (9, 0)), ("[N/A]", (-1, -1))]
+)
+def test_compute_capability(text, size, load):
+    t = load(f"index;compute_cap;power.draw [W]\n0;{text};70\n")
+    assert t.devices[["compute_major", "compute_minor"]].tolist() == [size]

@@ -3,6 +3,7 @@
 import pytest
 from support.other_tools import (
     EPOCH,
+    SIZE,
     UUID,
     global_id,
     nsys,
@@ -57,10 +58,30 @@ def test_copies_and_memsets_have_cupti_s_numbers_for_their_kinds(load):
     assert spelled(t, "memcpys", "bytes direction src_kind dst_kind src_device dst_device") == [
         (2**33, 1, 1, 3, -1, -1),
         (2**33, 10, 3, 3, 0, 1),
-        (2**33, 2, 5, -1, -1, -1),
+        (2**33, 2, 5, 5, -1, -1),
         (2**33, -1, -1, 2, -1, -1),
     ]
     assert spelled(t, "memsets", "end_ns bytes memory_kind launch_ns") == [(60, 64, 3, -1)]
+
+
+def test_migration_with_no_kinds_of_memory_leaves_pageable_copies_checked(load):
+    copy = WORK | {"start": 10, "end": 20, "bytes": 64, "copyKind": 1, "srcKind": 0, "dstKind": 2}
+    t = load(MEMCPY=[copy, copy | {"copyKind": 11, "srcKind": None, "dstKind": None}])
+    assert "pageable" not in t.findings().unchecked
+
+
+@pytest.mark.parametrize(("available", "sms"), [(None, 132), (0, 132), (16, 16)])
+def test_gpu_has_the_sms_that_its_process_could_use(available, sms, load):
+    gpu = {"id": 3, "name": "H100", "smCount": 132, "computeMajor": 9, "computeMinor": 0}
+    own = {"pid": 100, "gpuId": 3, "cudaId": 0, "numMultiprocessors": available}
+    t = load(TARGET_INFO_GPU=[gpu], TARGET_INFO_CUDA_DEVICE=[own])
+    assert t.devices[SIZE].tolist() == [(sms, 9, 0)]
+
+
+def test_ranges_without_cuda_are_read_and_said_to_be_so(tmp_path, capsys):
+    path = nsys(tmp_path / "run.sqlite", KERNEL=None, RUNTIME=None, NVTX_EVENTS=[nvtx(1, 9, "a")])
+    assert spelled(pynvmlx.load(path), "ranges", "name") == [("a",)]
+    assert "an export of Nsight Systems with no CUDA activity" in report(capsys, path)
 
 
 def test_allocations(load):

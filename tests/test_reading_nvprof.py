@@ -5,6 +5,7 @@ import shutil
 import pytest
 from support.other_tools import (
     EPOCH,
+    SIZE,
     UUID,
     nvprof,
     nvprof_call,
@@ -124,3 +125,9 @@ def test_only_what_is_mangled_is_changed(has_runtime, monkeypatch):
         monkeypatch.setattr(demangling, "_RUNTIMES", [])
     names = ["_Z4gemmPfi", "f", "_Znonsense", "_Z1fv\n_Z1gv", "_Z4gemmPfi"]
     assert demangling.demangled(names) == {"_Z4gemmPfi": GEMM}
+
+
+def test_gpu_has_its_sm_count_and_compute_capability(tmp_path):
+    gpu = {"id": 0, "numMultiprocessors": 80, "computeCapabilityMajor": 7}
+    path = nvprof(tmp_path / "run.nvp", DEVICE=[gpu | {"computeCapabilityMinor": 0}])
+    assert pynvmlx.load(path).devices[SIZE].tolist() == [(80, 7, 0)]

@@ -5,7 +5,7 @@ import random
 import shutil
 
 import pytest
-from support import children, profiled_twice
+from support import children, other_tools, profiled_twice
 
 import pynvmlx
 from pynvmlx._formats.from_chrome import xplane
@@ -33,14 +33,28 @@ def test_torch_profiler_s_trace_has_our_findings_and_names_their_function():
     assert theirs[0].evidence.endswith("made at step in program.py (100%).")
 
 
+@pytest.mark.parametrize(
+    ("name", "size"),
+    [
+        ("torch.json.gz", (132, 9, 0)),
+        ("node0.trace.json.gz", (132, 9, 0)),
+        ("kineto_alexnet.json.gz", (108, 8, 0)),
+        ("nsys_fuser_2024.6.sqlite", (132, 9, 0)),
+    ],
+)
+def test_gpu_has_its_sm_count_and_compute_capability(name, size):
+    path = DATA / name if (DATA / name).exists() else other_tools.public(name)
+    assert pynvmlx.load(path).devices[other_tools.SIZE].tolist()[0] == size
+
+
 def test_cut_or_damaged_xplane_gives_what_is_whole(tmp_path):
     trace = tmp_path / "node0.trace.json.gz"
     path = tmp_path / shutil.copy(DATA / "node0.xplane.pb", tmp_path)
     whole, data, chance = xplane.session_beside(trace), path.read_bytes(), random.Random(0)
-    assert (whole.host, whole.gpu_names) == ("node0", {0: "NVIDIA H200"})
+    assert (whole.host, whole.gpus[0].name) == ("node0", "NVIDIA H200")
     path.write_bytes(data[:-1])
     assert xplane.session_beside(trace) == xplane.Session(
-        "", whole.start_ns, whole.end_ns, whole.gpu_names
+        "", whole.start_ns, whole.end_ns, whole.gpus
     )
     for _ in range(200):
         damaged = bytearray(data)

@@ -15,6 +15,7 @@ from support import children
 EPOCH = 1_700_000_000 * 10**9
 CUPTI = "CUPTI_ACTIVITY_KIND_"
 UUID = "01234567-89ab-cdef-0123-456789abcdef"
+SIZE = ["sm_count", "compute_major", "compute_minor"]
 
 
 def public(name):

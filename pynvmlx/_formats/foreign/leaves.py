@@ -74,7 +74,7 @@ class _Pages:
                     count = int(page[3:5].view(">u2")[0])
                     _expect(count < self.size // 6)
                     cells = page[12 : 12 + 2 * count].view(">u2")
-                    children.append(_every(page, ">u4")[np.append(cells, 8)])
+                    children.append(_every(page, ">u4")[np.append(cells, np.intp(8))])
             level = np.concatenate(children).astype(np.int64)
         return level
 

@@ -86,7 +86,7 @@ class Waiters:
         self._autograd = np.array(sorted(autograd), np.int64)
         others = np.flatnonzero(~self.is_autograd(threads) & (times >= 0))
         others = others[np.argsort(times[others], kind="stable")]
-        self._times, self._threads = times[others], np.append(threads[others], -1)
+        self._times, self._threads = times[others], np.append(threads[others], np.int32(-1))
 
     def is_autograd(self, threads: NDArray[Any]) -> NDArray[np.bool_]:
         is_among: NDArray[np.bool_] = positions(self._autograd, threads) >= 0

@@ -38,6 +38,20 @@ def call_name(name: str) -> str:
     return _CALL_SUFFIXES.sub("", name)
 
 
+def stated_gpu(
+    name: object, uuid: str = "", sms: object = None, major: object = None, minor: object = None
+) -> DeviceRow:
+    """What a file says of a GPU, without the values that cannot be true."""
+
+    def number(said: object, least: int) -> int:
+        return said if type(said) is int and least <= said < 2**31 else -1
+
+    gpu = DeviceRow(uuid=uuid, sm_count=number(sms, 1))
+    if number(major, 1) > 0 and number(minor, 0) >= 0:
+        gpu = gpu._replace(compute_major=number(major, 1), compute_minor=number(minor, 0))
+    return gpu._replace(name=name) if isinstance(name, str) else gpu
+
+
 def _is_timed(rows: Table, kind: str) -> Any:
     starts = rows["time_ns" if kind == "allocations" else "start_ns"]
     ends = starts if kind == "allocations" else rows["end_ns"]

@@ -64,6 +64,26 @@ _NEAR_MISSES = (
         "Log with `nvidia-smi --query-gpu=timestamp,index,... --format=csv -l 1`",
     ),
     (
+        rb'(.*\n)?[ "]*(Start \(ns\)|Time \(%\)[ ",;\t]+Total Time)',
+        "a table that `nsys stats` printed",
+        "Give the .sqlite file that `nsys export --type sqlite` writes",
+    ),
+    (
+        rb'(.*\n)?[ "]*((Type[ ",;\t]+)?Time\(%\)|Start[ ",;\t]+Duration[ ",;\t]+Grid)',
+        "a summary or a table that nvprof printed",
+        "Give the SQLite file that `nvprof -o` writes",
+    ),
+    (
+        rb'(.*\n)?"?ID[",;\t]+Process ID[",;\t]+Process Name',
+        "a table of Nsight Compute's metrics, which has no timeline",
+        "For one, run the program under `pynvmlx record`",
+    ),
+    (
+        rb"[- ]+\r?\n +Name +Self CPU",
+        "a table that torch.profiler printed",
+        "Give the trace that its `export_chrome_trace` writes",
+    ),
+    (
         rb"version https://git-lfs",
         "a pointer of Git LFS, and not the file itself",
         "Run `git lfs pull`",

@@ -30,7 +30,7 @@ class _Reading:
             elif key in _KEPT.split():
                 self.header[key] = document.value()
             else:
-                document.value()
+                document.skip()
 
     def _is_unwanted(self) -> bool:
         rank = kineto.rank_in(self.header, self._request)

@@ -56,7 +56,7 @@ def whole(said: Any) -> Any:
 def identifier(said: Any) -> int:
     """A process's or thread's number, which is cut to 31 bits where it is an address or a hash."""
     if type(said) is int:
-        return said & 0x7FFFFFFF
+        return said if said == -1 else said & 0x7FFFFFFF
     digits = re.search(r"(-?[0-9]{1,20})(\.0+)?$", str(said))
     return int(digits[1]) & 0x7FFFFFFF if digits else -1
 
@@ -147,8 +147,8 @@ class Collector:
                 self.profile.add(kind, rows)
         if self.malformed:
             self.profile.note(
-                f"{self.malformed:,} events in {self.request.path} lack a name or a time, or have "
-                "values of the wrong kind, and are left out.",
+                f"{self.malformed:,} events in {self.request.path} are not valid JSON, lack a name "
+                "or a time, or have values of the wrong kind, and are left out.",
                 damaged=self.malformed,
             )
         return self.profile.finish()

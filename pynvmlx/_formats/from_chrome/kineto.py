@@ -1,8 +1,8 @@
 """The events of Kineto, which torch.profiler writes."""
 
+import collections
 import functools
 import re
-import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -10,37 +10,18 @@ import numpy as np
 
 from pynvmlx import _tables
 from pynvmlx._analysis.grouping import positions
-from pynvmlx._formats.foreign.profile import call_name
+from pynvmlx._formats.foreign.profile import call_name, stated_gpu
 from pynvmlx._formats.foreign.request import Request
-from pynvmlx._formats.from_chrome import events
+from pynvmlx._formats.from_chrome import events, kineto_frames
 from pynvmlx._formats.from_chrome.events import Event, identifier, memory_kind, nanoseconds, whole
-from pynvmlx._frames import Frame
 from pynvmlx._tables import DeviceRow
 
 _DIRECTIONS = "HtoD DtoH HtoA AtoH AtoA AtoD DtoA DtoD HtoH PtoP"
 _COPY = re.compile(r"Memcpy (\w+)(?: \((.*) -> (.*)\))?")
-_FUNCTION = re.compile(r"(.*)\(([0-9]{1,9})\): (.*)", re.DOTALL)
 _NO_SHAPE = -1, -1, -1
+# These repeat other events on the GPU's rows, or are the profiler's own.
+_NO_NEWS = "gpu_user_annotation", "cuda_sync", "overhead", "pynvmlx"
 _NOTHING: dict[str, Any] = {}
-# PyTorch takes the folders of sys.path off its files' names, so a library is known by its own.
-_PACKAGES = (
-    "torch torchvision torchaudio torchmetrics triton functorch numpy scipy pandas PIL sklearn "
-    "transformers diffusers accelerate datasets tokenizers peft timm einops deepspeed megatron "
-    "apex flash_attn xformers vllm sglang lightning pytorch_lightning ray tqdm wandb tensorboard "
-    "cupy jax sympy typing_extensions IPython ipykernel tornado zmq traitlets pytest _pytest pluggy"
-)
-_LIBRARIES = sys.stdlib_module_names | set(_PACKAGES.split())
-_LIBRARY_PATH = re.compile(r"(site|dist)-packages|/lib(64)?/python3|torchinductor_|^<frozen")
-
-
-def _frame(name: str) -> Frame:
-    """The line that it tells is the function's first, not the one that was running."""
-    if not (match := _FUNCTION.fullmatch(name)):
-        return Frame(re.sub(r" at 0x[0-9a-f]+>$", ">", name))
-    file = match[1]
-    package = re.split(r"[/\\]", file)[0].removesuffix(".py")
-    is_user = package not in _LIBRARIES and not _LIBRARY_PATH.search(file)
-    return Frame(match[3], file, first_line=int(match[2]), is_user=is_user)
 
 
 @functools.lru_cache(maxsize=256)
@@ -52,18 +33,25 @@ def _copy_kinds(name: str) -> tuple[int, int, int]:
     return direction, memory_kind(match[2] or ""), memory_kind(match[3] or "")
 
 
-def rank_in(header: Mapping[str, Any], request: Request) -> int:
+def _distributed(header: Mapping[str, Any], key: str, default: int) -> int:
     said = header.get("distributedInfo")
-    rank = whole(said.get("rank")) if isinstance(said, dict) else None
-    return rank if type(rank) is int and 0 <= rank < 2**31 else request.rank
+    number = whole(said.get(key)) if isinstance(said, dict) else None
+    return number if type(number) is int and 0 <= number < 2**31 else default
+
+
+def rank_in(header: Mapping[str, Any], request: Request) -> int:
+    return _distributed(header, "rank", request.rank)
 
 
 def _gpus(listed: Any) -> dict[int, DeviceRow]:
     return {
-        number: DeviceRow(uuid=str(said.get("uuid", "")), name=said["name"])
+        number: stated_gpu(
+            said.get("name"),
+            str(said.get("uuid", "")),
+            *(whole(said.get(key)) for key in ("numSms", "computeMajor", "computeMinor")),
+        )
         for said in (listed if isinstance(listed, list) else ())
-        if isinstance(said, dict) and type(said.get("name")) is str
-        if type(number := whole(said.get("id"))) is int
+        if isinstance(said, dict) and type(number := whole(said.get("id"))) is int
     }
 
 
@@ -75,6 +63,9 @@ class Kineto(events.Collector):
         self._commands: dict[int, str] = {}
         self._autograd: set[tuple[int, int]] = set()
         self._call_ids: dict[str, int] = {}
+        self._unread: collections.Counter[str] = collections.Counter()
+        #: By process and thread, the events that have begun and not ended, and their starts.
+        self._begun: dict[tuple[Any, Any], list[tuple[Event, int]]] = collections.defaultdict(list)
         # The names with capitals are those of PyTorch before 1.12.
         kinds: dict[str, Callable[[Event, int, int], None]] = {
             "kernel Kernel": self._kernel,
@@ -90,13 +81,30 @@ class Kineto(events.Collector):
     def take_event(self, event: Event) -> None:
         phase = event.get("ph")
         if phase == "X":
-            if take := self._takers.get(event.get("cat", "")):
-                self.is_recognised = True
-                take(event, nanoseconds(event["ts"]), nanoseconds(event["dur"]))
+            self._take_timed(event, nanoseconds(event["ts"]), nanoseconds(event["dur"]))
+        elif phase == "B":
+            self._begun[event["pid"], event["tid"]].append((event, nanoseconds(event["ts"])))
+        elif phase == "E" and (begun := self._begun[event["pid"], event["tid"]]):
+            first, start = begun.pop()
+            self._take_timed(first, start, nanoseconds(event["ts"]) - start)
         elif phase == "M" and event["name"] == "process_name":
             self._commands[identifier(event["pid"])] = str(event["args"]["name"])
         elif phase == "M" and "pt_autograd" in str(event.get("args")):
             self._autograd.add((identifier(event["pid"]), identifier(event["tid"])))
+
+    def _take_timed(self, event: Event, start: int, length: int) -> None:
+        if take := self._takers.get(category := event.get("cat", "")):
+            self.is_recognised = True
+            take(event, start, length)
+        elif category not in _NO_NEWS:
+            self._unread[str(category)] += 1
+
+    def flush(self) -> None:
+        """A negative length stands for an end that never came."""
+        unended = [event for begun in self._begun.values() for event, _ in begun]
+        self._begun.clear()
+        self.take([event | {"ph": "X", "dur": -1} for event in unended])
+        super().flush()
 
     def _work(self, event: Event, start: int, length: int) -> tuple[Any, ...]:
         """Its `pid` is the GPU's number, so its process is found later."""
@@ -150,7 +158,8 @@ class Kineto(events.Collector):
 
     def _function(self, event: Event, start: int, length: int) -> None:
         who = identifier(event["pid"]), identifier(event["tid"])
-        self.values["functions"] += start, length, *who, self.frame_id(event["name"], _frame)
+        frame_id = self.frame_id(event["name"], kineto_frames.parse)
+        self.values["functions"] += start, length, *who, frame_id
 
     def _session(self, event: Event, start: int, length: int) -> None:
         if 0 <= start <= start + length < 2**61:
@@ -167,7 +176,7 @@ class Kineto(events.Collector):
             return
         calls = np.concatenate(self.batches["api"])
         ids, firsts = np.unique(calls["correlation"], return_index=True)
-        owners = np.append(calls["process"][firsts], -1)
+        owners = np.append(calls["process"][firsts], np.int32(-1))
         for rows in work:
             rows["process"] = owners[positions(ids, rows["correlation"])]
         if (owners[np.searchsorted(ids, calls["correlation"])] != calls["process"]).any():
@@ -187,6 +196,13 @@ class Kineto(events.Collector):
             process.pid, process.rank = pid, rank_in(header, self.request)
             process.command, process.gpus = self._commands.get(pid), gpus
             process.host = host if isinstance(host, str) else ""
+        self.profile.tables.world_size = _distributed(header, "world_size", -1)
+        if self._unread:
+            listed = (f"{name[:60]!r} ({count:,})" for name, count in self._unread.most_common(10))
+            self.profile.note(
+                f"The profile also has events of these categories, which are not read: "
+                f"{', '.join(listed)}."
+            )
         for pid, thread in self._autograd:
             if pid in processes:
                 processes[pid].autograd_threads.add(thread)

@@ -15,6 +15,9 @@ _SPACE = re.compile(r"\s*")
 _LAST_GAP = re.compile(r".*\}(?=\s*,\s*\{)", re.DOTALL)
 # Fractions stay text: a float cannot hold the nanoseconds of a date. Kineto escapes no tabs.
 _DECODER = json.JSONDecoder(parse_float=str, strict=False)
+_FIRST_KEY = re.compile(r'\{\s*("\w{1,30}")\s*:')
+_LIST_END = re.compile(r"\}(?=\s*\]\s*(,\s*\"\w+\"\s*:|\}?\s*$))")
+_TEXT_END = re.compile(r'"(?=\s*(,\s*"\w+"\s*:|\}\s*$))')
 _CURE = "Copy it again, or export it anew"
 # No more than this lies between the place of an error that a cut causes and the cut.
 _LONGEST_TOKEN = 32
@@ -22,6 +25,10 @@ _LONGEST_TOKEN = 32
 
 class CutOffError(Exception):
     """The text ends too early."""
+
+
+class _DamageError(FormatError):
+    """The text breaks JSON's rules."""
 
 
 class Document:
@@ -42,7 +49,7 @@ class Document:
     def _damage(self, problem: str, at: int) -> FormatError:
         line = self._lines_before + self._text.count("\n", 0, at) + 1
         near = self._text[max(at - 30, 0) : at + 30]
-        return FormatError(
+        return _DamageError(
             f"its JSON is damaged in line {line:,}, near {near!r}: {problem}. {_CURE}"
         )
 
@@ -83,8 +90,35 @@ class Document:
                     self._at = end
                     return value
 
+    def _skip_to(self, end: re.Pattern[str]) -> bool:
+        while not (found := end.search(self._text, self._at + 1)):
+            if not self._read_more():
+                return False
+        self._at = found.end()
+        return True
+
+    def skip(self) -> None:
+        """Pass over a value. Kineto writes a path or a name as it is, with no escapes."""
+        is_text = self.peek() == '"'
+        try:
+            self.value()
+        except (_DamageError, CutOffError):
+            if not is_text or not self._skip_to(_TEXT_END):
+                raise
+
+    def _event(self) -> Any:
+        """None if it is broken, as by bare quotes in a name. The next begins with the same key."""
+        try:
+            return self.value()
+        except _DamageError:
+            if key := _FIRST_KEY.match(self._text, self._at):
+                gap = re.compile(rf"\}}(?=\s*,\s*\{{\s*{key[1]}\s*:)")
+                if self._skip_to(gap) or self._skip_to(_LIST_END):
+                    return None
+            raise
+
     def keys(self) -> Iterator[str]:
-        """After each, the caller takes its `value` or its `batches`."""
+        """After each, the caller takes its `value` or its `batches`, or calls `skip`."""
         self._take("{")
         while self.peek() != "}":
             if not isinstance(key := self.value(), str):
@@ -117,7 +151,7 @@ class Document:
         while self.peek() != "]":
             batch = None if tried is self._text else self._many()
             tried = self._text
-            yield batch or [self.value()]
+            yield batch or [self._event()]
             if self.peek() != "]":
                 self._take(",")
         self._at += 1

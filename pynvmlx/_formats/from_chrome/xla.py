@@ -9,7 +9,6 @@ from pynvmlx._formats.foreign.request import Request
 from pynvmlx._formats.from_chrome import events, xplane
 from pynvmlx._formats.from_chrome.events import Event, identifier, memory_kind, nanoseconds
 from pynvmlx._frames import Frame
-from pynvmlx._tables import DeviceRow
 
 _FUNCTION = re.compile(r"\$(?:(.*):([0-9]{1,9})|\S*) (.*)", re.DOTALL)
 _CALL = re.compile(r"cu(da)?[A-Z]\w+(?=$| \()")
@@ -114,8 +113,7 @@ class Xla(events.Collector):
         profile, path = self.profile, self.request.path
         session = xplane.session_beside(path)
         process = profile.processes[profile.process_number(0)]
-        process.host = session.host
-        process.gpus = {number: DeviceRow(name=name) for number, name in session.gpu_names.items()}
+        process.host, process.gpus = session.host, session.gpus
         if session.start_ns < 0:
             profile.note(f"{path} has no date, and no .xplane.pb beside it, so it begins in 1970.")
         elif session.end_ns >= session.start_ns:

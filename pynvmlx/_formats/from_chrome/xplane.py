@@ -8,13 +8,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
+from pynvmlx._formats.foreign.profile import stated_gpu
+from pynvmlx._tables import DeviceRow
+
 #: The name of a GPU's plane, and of its process in the trace.
 GPU = re.compile(r"/device:GPU:([0-9]{1,9})")
 
 # The numbers of protobuf fields: in the file, in a plane, and in a statistic or its description.
 _PLANE, _HOST = 1, 4
 _NAME, _DESCRIPTION, _STATISTIC = 2, 5, 6
-_KEY, _UNSIGNED, _TEXT = 1, 3, 5
+_KEY, _UNSIGNED, _SIGNED, _TEXT = 1, 3, 4, 5
 _LONGEST_TEXT = 2**10
 _MOST_FIELDS = 2**18
 _DAMAGE = OSError, EOFError, KeyError, TypeError, ValueError, OverflowError
@@ -25,7 +28,7 @@ class Session:
     host: str = ""
     start_ns: int = -1
     end_ns: int = -1
-    gpu_names: dict[int, str] = field(default_factory=dict)
+    gpus: dict[int, DeviceRow] = field(default_factory=dict)
 
 
 class _Span(NamedTuple):
@@ -91,7 +94,10 @@ def _read_plane(reader: _Reader, plane: _Span, session: Session) -> None:
             session.start_ns, session.end_ns = start, end
     elif gpu := GPU.fullmatch(name):
         said = reader.statistics(plane)
-        session.gpu_names[int(gpu[1])] = reader.text(said["gpu_device_name"][_TEXT])
+        model = reader.text(said["gpu_device_name"][_TEXT]) if "gpu_device_name" in said else None
+        keys = "core_count", "compute_cap_major", "compute_cap_minor"
+        numbers = (said.get(key, {}).get(_SIGNED) for key in keys)
+        session.gpus[int(gpu[1])] = stated_gpu(model, "", *numbers)
 
 
 def session_beside(trace: Path) -> Session:

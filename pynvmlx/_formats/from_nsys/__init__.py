@@ -11,7 +11,7 @@ from pynvmlx._formats.foreign.activity import PREFIX
 from pynvmlx._formats.foreign.arrays import blocks, renumbered
 from pynvmlx._formats.foreign.database import Database
 from pynvmlx._formats.foreign.profile import Profile, call_name, dtype_of
-from pynvmlx._formats.foreign.request import Request
+from pynvmlx._formats.foreign.request import Request, UnrelatedFileError
 from pynvmlx._formats.from_nsys import target
 from pynvmlx._formats.from_nsys.target import THREAD_BITS
 from pynvmlx._tables import Table
@@ -23,7 +23,12 @@ _MARKS, _RANGES = (34, 65), (59, 60, 70, 71)
 _MEMORY_KINDS = np.array([1, 2, 3, 4, 5, 6, 7, -1], np.int32)
 # Unified memory's migrations have numbers of their own, from 11.
 _DIRECTIONS = np.array([-1, *range(1, 11), 1, 2, 8, -1], np.int32)
+_MIGRATIONS, _MANAGED = (11, 12, 13), 5
 _PEER_TO_PEER = 10
+_NO_CUDA = (
+    "an export of Nsight Systems with no CUDA activity. Profile the process that uses the GPU, "
+    "with `nsys profile --trace=cuda,nvtx`"
+)
 
 _ALLOCATION = {
     "time_ns": "start",
@@ -47,8 +52,9 @@ _UNREAD = {
 
 
 def has_written(database: Database) -> bool:
-    tables = PREFIX + "KERNEL", PREFIX + "MEMCPY", PREFIX + "RUNTIME", _NVTX, "ANALYSIS_DETAILS"
-    return database.has("StringIds") and any(map(database.has, tables))
+    tables = PREFIX + "KERNEL", PREFIX + "MEMCPY", PREFIX + "RUNTIME", _NVTX
+    about = "ANALYSIS_DETAILS", "TARGET_INFO_SESSION_START_TIME", "TARGET_INFO_GPU"
+    return database.has("StringIds") and any(map(database.has, tables + about))
 
 
 def _translate(rows: Table, column: str, ours: NDArray[np.int32]) -> None:
@@ -111,9 +117,11 @@ class _Reader:
 
     def read_memory(self) -> None:
         copies = self._rows(PREFIX + "MEMCPY", "memcpys", activity.COPY)
+        is_migration = np.isin(copies["direction"], _MIGRATIONS)
         _translate(copies, "direction", _DIRECTIONS)
         for side in "src", "dst":
             _translate(copies, f"{side}_kind", _MEMORY_KINDS)
+            copies[f"{side}_kind"][is_migration] = _MANAGED
             copies[f"{side}_device"][copies["direction"] != _PEER_TO_PEER] = -1
         self._profile.add("memcpys", copies)
         columns = activity.WORK | {"bytes": "bytes", "memory_kind": "memKind"}
@@ -148,7 +156,12 @@ def read(database: Database, request: Request) -> Profile:
     reader.read_kernels()
     reader.read_memory()
     reader.read_calls()
+    has_cuda = bool(profile.processes)
     reader.read_ranges()
+    if not profile.processes:
+        raise UnrelatedFileError(f"it is {_NO_CUDA}")
+    if not has_cuda:
+        profile.note(f"{request.path} is {_NO_CUDA}.")
     target.describe(database, profile, reader.strings, reader.origin_ns)
     activity.note_unread(database, profile, _UNREAD)
     return profile

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from pynvmlx import _launchers
 from pynvmlx._formats.foreign.database import Database
-from pynvmlx._formats.foreign.profile import Process, Profile
+from pynvmlx._formats.foreign.profile import Process, Profile, stated_gpu
 from pynvmlx._tables import DeviceRow
 
 #: A global id has 24 bits for the thread, 24 for the process, and then the machine.
@@ -38,24 +38,26 @@ def _launch(database: Database) -> tuple[list[str], dict[str, str]]:
     return words, environment
 
 
-def _gpu(name: object, uuid: object) -> DeviceRow:
-    known = uuid if isinstance(uuid, str) else ""
-    prefix = "GPU-" if re.fullmatch(r"[0-9a-f-]{36}", known) else ""
-    return DeviceRow(uuid=prefix + known, name=name if isinstance(name, str) else DeviceRow().name)
+def _uuid(said: object) -> str:
+    known = said if isinstance(said, str) else ""
+    return f"GPU-{known}" if re.fullmatch(r"[0-9a-f-]{36}", known) else known
 
 
 def _describe_gpus(database: Database, processes: Mapping[int, Process]) -> None:
     """A row's `deviceId` is its process's number for the GPU, which `id` need not be."""
     by_id: dict[object, DeviceRow] = {}
     by_number: dict[int, DeviceRow] = {}
-    for number, name, uuid, key in database.rows("TARGET_INFO_GPU", "cuDevice name uuid id", int):
-        by_id[key] = by_number[number if isinstance(number, int) else key] = _gpu(name, uuid)
+    columns = "cuDevice name uuid smCount computeMajor computeMinor id"
+    for number, name, uuid, *size, key in database.rows("TARGET_INFO_GPU", columns, int):
+        gpu = stated_gpu(name, _uuid(uuid), *size)
+        by_id[key] = by_number[number if isinstance(number, int) else key] = gpu
     own: dict[object, dict[int, DeviceRow]] = {}
-    for pid, key, uuid, number in database.rows(
-        "TARGET_INFO_CUDA_DEVICE", "pid gpuId uuid cudaId", int
-    ):
+    columns = "pid gpuId uuid numMultiprocessors cudaId"
+    for pid, key, uuid, sms, number in database.rows("TARGET_INFO_CUDA_DEVICE", columns, int):
         gpu = by_id.get(key, DeviceRow())
-        own.setdefault(pid, {})[number] = _gpu(gpu.name, gpu.uuid or uuid)
+        # Under MIG a process has only some of its GPU's SMs.
+        size = [sms or gpu.sm_count, gpu.compute_major, gpu.compute_minor]
+        own.setdefault(pid, {})[number] = stated_gpu(gpu.name, gpu.uuid or _uuid(uuid), *size)
     for process in processes.values():
         process.gpus = own.get(process.pid, by_number)
 
@@ -69,6 +71,7 @@ def describe(database: Database, profile: Profile, strings: Mapping[int, str], o
         for name, machine, value in settings
         if name == "Hostname"
     }
+    profile.tables.world_size = _launchers.size(environment)
     for key, process in processes.items():
         process.pid = -1 if key == -1 else key & _LOW
         process.host = hosts.get(key >> THREAD_BITS, next(iter(hosts.values()), ""))

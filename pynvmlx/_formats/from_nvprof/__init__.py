@@ -11,11 +11,11 @@ from pynvmlx._formats.foreign import activity
 from pynvmlx._formats.foreign.activity import LOST_NAME, PREFIX
 from pynvmlx._formats.foreign.arrays import distinct, renumbered, unknown
 from pynvmlx._formats.foreign.database import Database
-from pynvmlx._formats.foreign.profile import Profile, dtype_of
+from pynvmlx._formats.foreign.profile import Profile, dtype_of, stated_gpu
 from pynvmlx._formats.foreign.request import Request
 from pynvmlx._formats.from_nvprof import calls
 from pynvmlx._symbols import demangling
-from pynvmlx._tables import LABELS, DeviceRow, Table
+from pynvmlx._tables import LABELS, Table
 
 # Bits of a marker's flags.
 _MARK, _START, _END = 1, 2, 4
@@ -140,12 +140,11 @@ class _Reader:
         self.profile.add("ranges", rows)
 
     def describe(self) -> None:
-        for name, raw, number in self._database.rows(PREFIX + "DEVICE", "name uuid id", int):
+        columns = "name uuid numMultiprocessors computeCapabilityMajor computeCapabilityMinor id"
+        for name, raw, *size, number in self._database.rows(PREFIX + "DEVICE", columns, int):
             is_known = isinstance(raw, bytes) and len(raw) == 16 and any(raw)
-            self._process.gpus[number] = DeviceRow(
-                uuid=f"GPU-{uuid.UUID(bytes=raw)}" if is_known else "",
-                name=self._strings.get(name, DeviceRow().name),
-            )
+            spelled = f"GPU-{uuid.UUID(bytes=raw)}" if is_known else ""
+            self._process.gpus[number] = stated_gpu(self._strings.get(name), spelled, *size)
         for kind, name in self._database.rows(PREFIX + "NAME", "objectKind name"):
             if kind == _PROCESS_OBJECT and name in self._strings:
                 self._process.command = text = self._strings[name]

@@ -5,7 +5,7 @@ import numpy as np
 from pynvmlx import _tables
 from pynvmlx._formats.foreign import unpacking
 from pynvmlx._formats.foreign.request import Request
-from pynvmlx._formats.from_smi import gpus, numbers, times
+from pynvmlx._formats.from_smi import daylight_saving, gpus, numbers, times
 from pynvmlx._formats.from_smi.sheet import Sheet
 from pynvmlx._formats.pnx.rows import sort
 
@@ -30,6 +30,7 @@ def read(request: Request) -> _tables.Tables:
     samples["device"][is_kept], tables.rows["devices"] = gpus.of(
         sheet, is_kept, samples["time_ns"][is_kept], tables.notes
     )
+    daylight_saving.check(sheet, request.log, samples["time_ns"], samples["device"])
     tables.rows["samples"] = samples = sort(samples[is_kept], "time_ns")
     if len(samples) and samples["time_ns"][0] >= 0:
         tables.start_ns, tables.end_ns = samples["time_ns"][[0, -1]].tolist()

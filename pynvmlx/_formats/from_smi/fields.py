@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 Role = Literal["time", "identity", "metric", "other"]
 
 _IDENTITY = {
-    **{name: name for name in ("index", "uuid", "name", "serial", "hostname")},
+    **{name: name for name in ("index", "uuid", "name", "serial", "hostname", "compute_cap")},
     **{f"gpu_{name}": name for name in ("uuid", "name", "serial")},
     **dict.fromkeys(["pci_bus_id", "gpu_bus_id"], "bus"),
 }
@@ -17,7 +17,7 @@ _METRIC = re.compile(
 )
 # Settings and versions, which are no measurements.
 _OTHER = re.compile(
-    r"count|compute_cap|\w+_(version|mode)|gpu_recovery_action|power_management"
+    r"count|\w+_(version|mode)|gpu_recovery_action|power_management"
     r"|(pci|display|accounting|driver_model|inforom|gom|gpu_operation_mode|ecc_mode|mig|gsp|c2c"
     r"|dramencryption|fabric|platform|vgpu|power_smoothing|reset_status)_\w+"
 )

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from pynvmlx import _tables
 from pynvmlx._analysis.grouping import Integers
 from pynvmlx._errors import FormatError
-from pynvmlx._formats.foreign.profile import MOST_GPUS
+from pynvmlx._formats.foreign.profile import MOST_GPUS, stated_gpu
 from pynvmlx._formats.from_smi.numbers import is_missing
 from pynvmlx._formats.from_smi.sheet import Sheet
 
@@ -41,11 +41,10 @@ def of(
     sheet: Sheet, is_kept: NDArray[np.bool_], times: Integers, notes: list[str]
 ) -> tuple[Integers, _tables.Table]:
     """The GPU of each row that is kept, and the table of the GPUs."""
-    columns = {
-        kind: sheet.columns[kind] for kind in (*_IDENTITIES, "hostname") if kind in sheet.columns
-    }
+    kinds = *_IDENTITIES, "hostname", "compute_cap"
+    columns = {kind: sheet.columns[kind] for kind in kinds if kind in sheet.columns}
     texts = {kind: [" ".join(t.split()) for t in column.texts] for kind, column in columns.items()}
-    is_told = bool(columns.keys() - {"name", "hostname"})
+    is_told = bool(columns.keys() - {"name", "hostname", "compute_cap"})
     has_hosts = len(set(texts.get("hostname", ())) - {""}) > 1
     places = None if is_told or has_hosts else _places_in_ticks(times)
     if places is not None:
@@ -84,8 +83,11 @@ def of(
 
 
 def _row(gpu: dict[str, str]) -> _tables.DeviceRow:
-    row = _tables.DeviceRow(gpu.get("hostname", ""), gpu.get("uuid", ""), nvml_index=_index(gpu))
-    return row._replace(name=gpu.get("name", row.name))
+    # A spreadsheet turns 8.0 into 8, and 8.6 into 8,6 or 8.60.
+    capability = re.fullmatch(r"([0-9]{1,2})(?:[.,]([0-9])0*)?", gpu.get("compute_cap", ""))
+    major, minor = map(int, capability.groups("0")) if capability else (-1, -1)
+    row = stated_gpu(gpu.get("name"), gpu.get("uuid", ""), major=major, minor=minor)
+    return row._replace(host=gpu.get("hostname", ""), nvml_index=_index(gpu))
 
 
 def _index(gpu: dict[str, str]) -> int:

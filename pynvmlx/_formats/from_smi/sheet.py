@@ -1,6 +1,5 @@
 """Take a log apart into columns of text, past titles, repeated headers and broken lines."""
 
-import csv
 import re
 from array import array
 from collections.abc import Iterator
@@ -10,18 +9,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pynvmlx._errors import FormatError
-from pynvmlx._formats.foreign.request import Request, unrelated
-from pynvmlx._formats.from_smi import fields
+from pynvmlx._formats.foreign.request import Request
+from pynvmlx._formats.from_smi import fields, headers
 from pynvmlx._formats.from_smi.fields import Field
 
 LONGEST_LINE = 2**16
 MOST_TITLE_LINES = 100
 MOST_COLUMNS = 512
 
-# A comma comes last, since beside the others it may be a decimal mark.
-_SEPARATORS = "\t;|,"
-_LOGGED = re.compile(r"\d (MiB|%|W|MHz)\b|\d %|\d{4}/\d\d/\d\d \d\d:|NVIDIA|Tesla|GPU-|\[N/A]")
-_ONLY_NUMBERS = re.compile(r"[\d .]+([,;\t][\d .]+)+")
 _WHOLE_CELL = re.compile(r".*(\d ?(MiB|%|W|MHz)|]|N/A)")
 _DIGIT = re.compile(r"\d")
 
@@ -42,27 +37,8 @@ class Column:
         return np.asarray(self.ids, np.int32)
 
 
-def _cells(line: str, separator: str) -> list[str]:
-    if '"' not in line:
-        return [cell.strip() for cell in line.split(separator)]
-    cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
-    return [cell.strip() for cell in cells]
-
-
 def _decimals(text: str) -> int:
     return len(found[1]) if (found := re.fullmatch(r"\d+[.,](\d\d)", text)) else 0
-
-
-def _heading(line: str) -> tuple[str, list[str]] | None:
-    """The separator and the cells, if most of those that are filled name fields."""
-    best, most = None, 0
-    for separator in _SEPARATORS:
-        cells = _cells(line, separator)
-        known = [field for cell in cells if (field := fields.find(cell))]
-        is_log = any(field.role == "metric" for field in known)
-        if is_log and len(known) > most and 2 * len(known) >= len(list(filter(None, cells))):
-            best, most = (separator, cells), len(known)
-    return best
 
 
 class Sheet:
@@ -82,7 +58,7 @@ class Sheet:
         for number, line, has_ended in _lines(file):
             self._take(number, line, has_ended)
         if not self._layout:
-            raise self._no_header()
+            raise headers.missing(self._title, self._given)
         if not self.rows:
             raise self._no_rows()
         for column in self.columns.values():
@@ -133,11 +109,11 @@ class Sheet:
     def _take(self, number: int, line: str, has_ended: bool) -> None:
         if not self._layout and not self._begin(line):
             return
-        cells = _cells(line, self.separator)
+        cells = headers.cells_of(line, self.separator)
         if cells == self._header or not any(cells):
             return
         # A log may have been added to with other fields. Their names hardly have digits.
-        if len(_DIGIT.findall(line)) * 20 < len(line) and (heading := _heading(line)):
+        if len(_DIGIT.findall(line)) * 20 < len(line) and (heading := headers.find(line)):
             self._lay_out(*heading)
             return
         width = len(self._layout)
@@ -173,11 +149,11 @@ class Sheet:
 
     def _begin(self, line: str) -> bool:
         """Whether the line is the first row."""
-        if heading := _heading(line):
+        if heading := headers.find(line):
             self._lay_out(*heading)
             return False
-        for separator in _SEPARATORS if self._given and _DIGIT.search(line) else "":
-            cells, given = _cells(line, separator), list(self._given or ())
+        for separator in headers.SEPARATORS if self._given and _DIGIT.search(line) else "":
+            cells, given = headers.cells_of(line, separator), list(self._given or ())
             fits = len(cells) >= len(given) and not any(cells[len(given) :])
             is_split = separator in line or separator == ","
             if fits and is_split and 2 * len(list(filter(None, cells))) > len(given):
@@ -185,7 +161,7 @@ class Sheet:
                 return True
         self._title.append(line)
         if len(self._title) > MOST_TITLE_LINES:
-            raise self._no_header()
+            raise headers.missing(self._title, self._given)
         return False
 
     def _no_rows(self) -> FormatError:
@@ -201,21 +177,6 @@ class Sheet:
         return FormatError(
             f"no row fits its header: line {number:,} has {cells} cells, and the header has "
             f"{width}. {cure}"
-        )
-
-    def _no_header(self) -> FormatError:
-        rows = [t for t in self._title if _LOGGED.search(t) or _ONLY_NUMBERS.fullmatch(t)]
-        if not rows or (self._given is None and 2 * len(rows) <= len(self._title)):
-            return unrelated("not a pynvmlx recording, but text with no header of nvidia-smi's")
-        separator = next((each for each in _SEPARATORS if each in rows[0]), ",")
-        width, sample = len(_cells(rows[0], separator)), rows[0][:80]
-        if self._given:
-            return FormatError(
-                f"{len(self._given)} columns are named, but its rows have {width}, as in {sample!r}"
-            )
-        return FormatError(
-            f"it looks like a log of nvidia-smi without a header, as in {sample!r}. Name its "
-            f"{width} columns as --query-gpu did, with --columns or with load(columns=...)"
         )
 
 

@@ -23,6 +23,7 @@ _NUMBER = re.compile(r"\d{5,19}([.,]\d{1,20})?")
 _MONTHS = "jan feb mar apr may jun jul aug sep oct nov dec"
 # Spreadsheets count days from here.
 _DAY_ZERO = datetime.datetime(1899, 12, 30)
+_MOST_DAYS = 10**5
 _CURE = "In the spreadsheet, give the column the format yyyy-mm-dd hh:mm:ss.000, and save it again"
 _MINUTE_NS = 60 * 10**9
 
@@ -51,6 +52,17 @@ def _date(text: str) -> _Date | None:
         return _Date(year, first, second, True)
     # Only those who put the day first use dots.
     return _Date(year, second, first, True) if "." in text else _Date(year, first, second, False)
+
+
+def error_at(line: int, text: str, problem: str) -> FormatError:
+    return FormatError(f"in line {line:,}, the time {text[:60]!r} {problem}")
+
+
+def is_local(text: str) -> bool:
+    """Whether a time that was read depends on the zone that it was read in."""
+    if match := _STAMP.fullmatch(text):
+        return not match[7]
+    return float(text.replace(",", ".")) < _MOST_DAYS
 
 
 class _Clock:
@@ -83,8 +95,7 @@ class _Clock:
         return bool(day_first) or True in shown
 
     def error(self, text: str, problem: str) -> FormatError:
-        line = self._sheet.first_line(self._column, text)
-        return FormatError(f"in line {line:,}, the time {text[:60]!r} {problem}")
+        return error_at(self._sheet.first_line(self._column, text), text, problem)
 
     def _both(self, local: datetime.datetime, zone: datetime.tzinfo | None) -> tuple[int, int]:
         """When clocks are set back, an hour comes twice."""
@@ -102,7 +113,7 @@ class _Clock:
     def _counted(self, text: str) -> tuple[int, int]:
         """A spreadsheet's days, or else seconds or their thousandths since the epoch."""
         count = decimal.Decimal(text.replace(",", "."))
-        if count < 10**5:
+        if count < _MOST_DAYS:
             since = datetime.timedelta(milliseconds=round(count * 86_400_000))
             return self._both(_DAY_ZERO + since, self._zone)
         for scale in 10**9, 10**6, 10**3, 1:

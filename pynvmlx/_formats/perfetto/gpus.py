@@ -2,15 +2,20 @@
 
 from pynvmlx._analysis.samples import UNITS, counters_of, interval_starts, metrics_of
 from pynvmlx._formats.perfetto.packets import Writer
-from pynvmlx._tables import Table
+from pynvmlx._tables import DeviceRow, Table
 
 
 def group(writer: Writer, parent: int, devices: Table, device: int, *, with_host: bool) -> int:
     if not 0 <= device < len(devices):
         return writer.group(parent, "Unknown GPU")
-    host, uuid, model, index = devices[["host", "uuid", "name", "nvml_index"]][device].tolist()
-    name = f"GPU {device}", model, host if with_host else ""
-    about = uuid, f"nvidia-smi's GPU {index}" if index >= 0 else ""
+    gpu = DeviceRow(*devices[device].tolist())
+    name = f"GPU {device}", gpu.name, gpu.host if with_host else ""
+    about = (
+        gpu.uuid,
+        f"nvidia-smi's GPU {gpu.nvml_index}" * (gpu.nvml_index >= 0),
+        f"{gpu.sm_count} SMs" * (gpu.sm_count >= 0),
+        f"compute capability {gpu.compute_major}.{gpu.compute_minor}" * (gpu.compute_major >= 0),
+    )
     return writer.group(parent, ", ".join(filter(None, name)), ", ".join(filter(None, about)))
 
 

@@ -13,6 +13,7 @@ from pynvmlx._pieces import Pieces
 # HolisticTraceAnalysis 0.5 keeps events' numbers in the narrowest type that holds all correlation
 # ids, and with pandas 3 fails if they do not fit. A last event has this id, which widens the type.
 _UNUSED_CORRELATION = 2**53 - 1
+_SIZE = ("sm_count", "numSms"), ("compute_major", "computeMajor"), ("compute_minor", "computeMinor")
 
 
 class _Process(NamedTuple):
@@ -65,6 +66,7 @@ class Documents:
         return [
             {"id": int(self._events.gpu_numbers[row])}
             | {key: devices[key][row] for key in ("name", "uuid") if devices[key][row]}
+            | {theirs: int(devices[key][row]) for key, theirs in _SIZE if devices[key][row] >= 0}
             for row in np.flatnonzero(is_near if is_near.any() else ~is_near)
         ]
 
@@ -72,7 +74,8 @@ class Documents:
         gpus = self._gpus(about.host)
         # HolisticTraceAnalysis takes the first `"rank": 0` in the text, with that space.
         head: dict[str, Any] = {"schemaVersion": 1}
-        head |= {"distributedInfo": {"rank": rank}} if rank >= 0 else {}
+        size = {"world_size": self._outline.world_size} if rank < self._outline.world_size else {}
+        head |= {"distributedInfo": {"rank": rank, **size}} if rank >= 0 else {}
         head |= {"host_name": about.host} if about.host else {}
         head |= {"deviceProperties": gpus, "displayTimeUnit": "ms"}
         head["baseTimeNanoseconds"] = self._events.base_ns

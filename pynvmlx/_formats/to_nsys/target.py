@@ -84,13 +84,16 @@ def write(database: Database, outline: Tables) -> list[int]:
     machines = _Machines()
     global_pids = _write_processes(database, outline.rows["processes"], machines)
     # nsys joins work to its GPU by `id` alone, so each GPU of the job has a number of its own.
-    devices = outline.rows["devices"][["host", "name", "uuid"]].tolist()
+    columns = ["host", "name", "uuid", "sm_count", "compute_major", "compute_minor"]
+    devices = outline.rows["devices"][columns].tolist()
     database.add_rows(
         "TARGET_INFO_GPU",
-        "vmId INTEGER NOT NULL, id INTEGER NOT NULL, name TEXT, busLocation TEXT, uuid TEXT",
+        "vmId INTEGER NOT NULL, id INTEGER NOT NULL, name TEXT, busLocation TEXT, uuid TEXT, "
+        "smCount INTEGER, computeMajor INTEGER, computeMinor INTEGER",
         [
-            (machines[host, 0], number, name, None, uuid and _PREFIX.sub("", uuid))
-            for number, (host, name, uuid) in enumerate(devices)
+            [machines[host, 0], number, name, None, uuid and _PREFIX.sub("", uuid)]
+            + [None if value < 0 else value for value in size]
+            for number, (host, name, uuid, *size) in enumerate(devices)
         ],
     )
     database.add_rows(
