@@ -232,7 +232,7 @@ def test_login_node_without_a_driver_can_start_a_launcher(tmp_path):
 def test_launcher_that_will_not_pass_the_variables_on_is_pointed_out(
     words, environment, is_told, capfd
 ):
-    assert forwarding.forward("/no/such", words.split(), environment, ["A"]) == words.split()
+    assert forwarding.forward("/no/such", words.split(), environment, {"A": "1"}) == words.split()
     assert ("pynvmlx record -- PROGRAM" in capfd.readouterr().err) == is_told
 
 

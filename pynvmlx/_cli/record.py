@@ -16,11 +16,11 @@ from pynvmlx._record.problems import OUR_FAILURE, StartError, remark
 from pynvmlx._secrets import mask_command
 
 
-def _check_libraries(words: list[str]) -> None:
+def _check_libraries(program: str, words: list[str]) -> None:
     try:
         discovery.load_cuda()
     except LibraryNotFoundError:
-        if not forwarding.may_run_elsewhere(words):
+        if not forwarding.may_run_elsewhere(program, words):
             raise
         remark("This host has no CUDA driver, so the hosts of the job will look for CUPTI.")
     else:
@@ -71,7 +71,7 @@ def _record(
     options, environment = settings.options(arguments), child.own_environment()
     program = child.find(words[0])
     added = settings.hooks(environment, with_nvtx=not arguments.no_nvtx)
-    _check_libraries(words)
+    _check_libraries(program, words)
 
     run = folder.identify(environment, arguments.run_id)
     job_id = _launchers.job_id(environment) or arguments.run_id or "local"
