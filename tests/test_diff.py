@@ -486,13 +486,74 @@ def test_run_too_short_to_fail_does_not_pass_when_slower(diff):
 def test_side_without_stacks_is_named(diff):
     ran = diff(functions(OLD), job(*(work("k", ns) for ns in OLD.values())), "--json")
     assert "functions" not in ran.json
-    assert ran.json["notes"] == ["AFTER has no stacks, so functions are not compared."]
+    assert ran.json["notes"][1:] == ["AFTER has no stacks, so functions are not compared."]
+    assert ran.json["notes"][0].endswith("only BEFORE has Python stacks (--no-stacks).")
+
+
+@pytest.mark.parametrize(
+    ("ranks", "world_size", "flags", "lacks"),
+    [
+        ([0, 1, 2], 4, [], "rank 3"),
+        ([0, 3], 8, [], "ranks 1-2, 4-7"),
+        ([0, 2, 3], -1, [], "rank 1"),
+        ([0, 1, 2], 4, ["--ranks", "2-9"], "rank 3"),
+        ([0, 1, 2], 4, ["--ranks", "0-2"], None),
+        ([0, 1], 2, [], None),
+    ],
+)
+def test_recording_that_lacks_a_rank_neither_passes_nor_fails(
+    diff, ranks, world_size, flags, lacks
+):
+    whole, part = steps(10, ranks=4), steps(10, ranks=len(ranks))
+    whole.world_size, part.world_size, part.rows["processes"]["rank"] = 4, world_size, ranks
+    for label, pair in ("AFTER", (whole, part)), ("BEFORE", (part, whole)):
+        ran = diff(*pair, "--fail-above", "5", "--json", *flags)
+        reasons = [text.partition(".")[0] for text in ran.json["reasons"]]
+        expected = (NOT_JUDGED, [f"{label} lacks {lacks}"]) if lacks else (PASSED, [])
+        assert (ran.status, reasons) == expected
+        assert (f"{label} lacks" in diff(*pair, *flags).out) == bool(lacks)
+
+
+@pytest.mark.parametrize(("about", "status"), [(None, PASSED), (Job(status=0), NOT_JUDGED)])
+def test_same_rank_on_both_sides_is_enough_only_without_record(diff, about, status):
+    one = steps(10)
+    one.world_size, one.job = 8, about
+    assert diff(one, one, "--fail-above", "5").status == status
+
+
+def flag_notes(diff, before, after):
+    notes = diff(before, after, "--json").json["notes"]
+    return [text.partition("times: ")[2] for text in notes if "different flags" in text]
+
+
+def test_different_flags_are_named(diff):
+    before, after = steps(10), steps(10)
+    before.job, after.job = Job(status=0, flags=[]), Job(status=0, flags=["--api", "--hz=100"])
+    assert flag_notes(diff, before, after) == ["none before, and --api --hz=100 after."]
+    before.job.flags = after.job.flags
+    after.rows["api"] = made_up.table("api", [made_up.span(0, 5, name_id=0)])
+    assert flag_notes(diff, before, after) == []
+
+
+def test_without_recorded_flags_the_content_tells(diff):
+    def sampled(hz, **rows):
+        samples = made_up.samples([n / hz for n in range(9)], power_draw=70)
+        tables = job(work("a", MS), **rows)
+        tables.rows["samples"] = samples
+        return tables
+
+    calls, allocations = [made_up.span(0, 5, name_id=0)], [{"process": 0, "time_ns": EPOCH}]
+    assert flag_notes(diff, sampled(10), sampled(11)) == []
+    assert flag_notes(diff, sampled(10, api=calls), sampled(100, allocations=allocations)) == [
+        "only BEFORE has API calls (--api); only AFTER has allocations (--allocations); "
+        "samples are at 10 Hz before, and 100 Hz after (--hz)."
+    ]
 
 
 def test_json_has_every_figure(diff):
     ran = diff(job(work("a", MS, 2)), job(work("a", 2 * MS, 2)), "--json", "--fail-above", "50")
     sides = {"before": ("a.pnx", 2 * MS), "after": ("b.pnx", 4 * MS)}
-    about = {"launches": 2, "processes": 1, "gpu_models": ["Test GPU"]}
+    about = {"launches": 2, "processes": 1, "gpu_models": ["Test GPU"], "flags": None}
 
     def row(name, calls, per_call):
         measured = {"calls": calls, "launches": 2, "file": None, "line": None}

@@ -3,12 +3,14 @@
 import numpy as np
 import pytest
 from support.loops import (
+    H100,
     MIB,
     MS,
     NAMES,
     PAGEABLE,
     PINNED,
     US,
+    CutAt,
     Program,
     S,
     findings,
@@ -20,7 +22,8 @@ from support.twins import POWER_CAP, TWINS, clocks, ranks
 
 from pynvmlx import Trace
 from pynvmlx._analysis.findings.filling import multiprocessors
-from pynvmlx._analysis.findings.results import KINDS
+from pynvmlx._analysis.findings.results import KINDS, caveat
+from pynvmlx._analysis.job import findings_of
 
 
 def with_pauses(pauses, program=None, ns=10 * MS, **more):
@@ -102,6 +105,17 @@ class TestWhatRecurs:
             program.kernel(MS, **{new: number})
         assert list(findings(program)) == []
 
+    def test_layers_that_torch_profiler_numbers_are_not_starting_up(self):
+        program = Program()
+        for layer in range(10):
+            program.pause(50 * MS)
+            program.kernel(MS, stack=f"main:11 > layer{layer}:20 > forward:31")
+        tables = job(program)
+        assert list(Trace(tables).findings()) == []
+        functions = tables.rows["frames"]["function"]
+        functions[:] = [name.replace("layer", "nn.Module: Layer_") for name in functions]
+        assert stakes(Trace(tables).findings()) == {"idle": 9 * 50 * MS}
+
     def test_compiling_again_and_again_is_not_idling(self):
         by_stack, by_range, ranges = Program(), Program(), []
         for step in range(10):
@@ -147,6 +161,17 @@ class TestGaps:
     @pytest.mark.parametrize(("pause", "expected"), [(2 * US, {}), (8 * US, {"launch": 8 * MS})])
     def test_without_launch_times_only_gaps_too_long_for_a_queue_count(self, pause, expected):
         assert stakes(findings(with_pauses([pause] * 1000, ns=2 * US, launch_ns=-1))) == expected
+
+    @pytest.mark.parametrize("more", [{"launch_ns": EPOCH}, {"graph": 1, "correlation": 7}])
+    def test_gpu_that_is_empty_with_work_queued_is_remarked_on(self, more):
+        found = findings(with_pauses([60 * MS] * 7, **more))
+        assert "nothing running for 420 ms of 500 ms, although work was queued" in caveat(found)
+        assert caveat(findings(with_pauses([100 * US] * 7, **more))) == ""
+
+    def test_queued_work_that_waits_for_a_recorded_process_is_not_remarked_on(self):
+        first = with_pauses([10 * MS] * 9, launch_ns=EPOCH)
+        second = with_pauses([10 * MS] * 9, Program(1, start=S + 10 * MS), launch_ns=EPOCH)
+        assert caveat(findings(first, second)) == ""
 
     def test_gaps_inside_a_graph_are_not_launches(self):
         program = with_pauses([8 * US] * 1000, ns=2 * US, graph=1, correlation=7)
@@ -281,6 +306,9 @@ class TestThrottling:
             (0x48, "heat"),
             (0x88, "its power supply"),
             (0x8, "its hardware's protection"),
+            (0x200, "its board limit"),
+            (0x400, "its reliability policy"),
+            (0x404, "its power limit"),
             (0x1 | 0x2 | 0x10 | 0x100, None),
         ],
     )
@@ -298,6 +326,32 @@ class TestThrottling:
         rows = clocks([0] * 5 + [POWER_CAP] * 15, [1980] * 5 + [1965] * 15)
         assert list(findings(samples=rows)) == []
 
+    @pytest.mark.parametrize("bits", [0x200, 0x400])
+    def test_policy_that_sets_the_top_speed_is_no_finding(self, bits):
+        assert list(findings(samples=clocks([1] * 5 + [bits] * 15, [345] * 5 + [1980] * 15))) == []
+
+    @pytest.mark.parametrize("wait", ["pause", "communicate"])
+    def test_only_time_in_which_kernels_compute_is_at_stake(self, wait):
+        program = Program()
+        for _ in range(40):
+            program.kernel(30 * MS)
+            program.now -= 20 * MS
+            program.kernel(20 * MS, stream=2)
+            program.pause(70 * MS) if wait == "pause" else program.kernel(70 * MS, name_id=NCCL)
+        tables = job(
+            program, samples=clocks([0] * 10 + [POWER_CAP] * 30, [2000] * 10 + [1000] * 30)
+        )
+        cuts = [EPOCH + S + step * 100 * MS + 5 * MS for step in range(40)]
+        for found in Trace(tables).findings(), findings_of(CutAt(tables, cuts)):
+            assert stakes(found)["throttling"] == 30 * 30 * MS // 2
+
+    @pytest.mark.parametrize(("utilization", "expected"), [(30, 150 * MS), (np.nan, 500 * MS)])
+    def test_without_kernels_utilization_tells_the_busy_time(self, utilization, expected):
+        held = [0] * 10 + [POWER_CAP] * 10, [2000] * 10 + [1000] * 10
+        (finding,) = findings(samples=clocks(*held, utilization_gpu=utilization))
+        assert finding.at_stake_ns == expected
+        assert ("idle time may be among" in finding.evidence) == np.isnan(utilization)
+
     def test_throttling_of_other_work_is_not_the_jobs(self):
         held = [0] * 20 + [POWER_CAP] * 20, [2000] * 20 + [1000] * 20
         assert list(findings(with_pauses([], ns=2 * S), samples=clocks(*held))) == []
@@ -312,6 +366,12 @@ class TestFilling:
     )
     def test_larger_grids_and_nccl_pass(self, more):
         assert list(findings(with_pauses([0] * 9, **more))) == []
+
+    @pytest.mark.parametrize("gpu", ["A new GPU", H100])
+    def test_recorded_sm_count_outranks_the_name(self, gpu):
+        tables = job(with_pauses([], ns=28 * MS, blocks=2), gpu=gpu)
+        tables.rows["devices"]["sm_count"] = 28
+        assert stakes(Trace(tables).findings()) == {"underfill": pytest.approx(26 * MS, rel=1e-5)}
 
     def test_small_kernel_counts_only_while_it_is_alone(self):
         program = with_pauses([], ns=100 * MS, blocks=33)

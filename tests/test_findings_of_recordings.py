@@ -90,6 +90,10 @@ class TestUnchecked:
         assert stakes(Trace(tables).findings()).get("idle", 0) == steps * 4 * MS
         assert ("idle" in reasons(tables, "never finished")) == is_hidden
 
+    def test_kernel_that_never_ended_may_have_begun_at_any_time_if_its_launch_is_not_known(self):
+        tables = twins.idle(unfinished=[{"process": 0, "device": 0, "name_id": 1}])
+        assert "idle" in reasons(tables, "never finished")
+
     @pytest.mark.parametrize(
         ("ended_cleanly", "words"), [(False, "different lengths"), (True, "different numbers")]
     )

@@ -60,6 +60,7 @@ def test_job_that_is_mostly_starting_up_is_not_given_a_clean_bill(report):
     expected = "Only steady running is judged, which is 126 ms of the 10.0 s recorded."
     assert block(report(tables)).startswith(f"Findings: none {expected}")
     assert expected in repr(Trace(tables).findings())
+    assert json.loads(report(tables, "--json"))["caveat"].startswith(expected)
 
 
 @pytest.mark.parametrize("flags", [(), ("--by", "kernel")])

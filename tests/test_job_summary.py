@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import random
 import statistics
 import tracemalloc
 import weakref
@@ -9,6 +10,7 @@ import weakref
 import numpy as np
 import pytest
 from support import made_up
+from support.loops import CutAt
 from support.made_up import HOUR, NAMES, NCCL
 
 from pynvmlx import Trace, _pieces, _tables
@@ -216,8 +218,9 @@ NAN = np.nan
         (
             [0, 1],
             {"energy": NAN, "power_draw_instant": [10, 30], "power_draw": 9},
-            (20, "power_draw_instant", 1),
+            (9, "power_draw", 1),
         ),
+        ([0, 1], {"power_draw_instant": [10, 30]}, (20, "power_draw_instant", 1)),
         (
             [0, 1, 2, 3],
             {"power_draw_instant": NAN, "power_draw": [9, NAN, 9, 9]},
@@ -245,3 +248,49 @@ def test_energy_has_the_best_source_and_is_not_made_up_across_gaps(times, metric
     joules, source, seconds = expected or (NAN, None, -1e-9)
     found = row[["energy_j", "energy_source", "energy_covered_ns"]].tolist()
     np.testing.assert_equal(found, (joules, source, round(seconds * 1e9)))
+    assert row["energy_is_estimate"] == (source not in ("energy", None))
+
+
+@pytest.mark.parametrize("period_ms", [50, 100, 130, 200, 700])
+def test_estimate_of_a_periodic_job_neither_aliases_nor_lags(period_ms):
+    moments = np.arange(-1000, 5001)  # In milliseconds. The job runs from 300 until the end.
+    watts = np.where((moments >= 300) & (moments % period_ms < 0.3 * period_ms), 700, 120)
+    means = np.convolve(watts, np.ones(1000) / 1000)[: len(watts)]
+    read = (moments >= 0) & (moments % 100 == 0)
+    rows = made_up.samples(
+        moments[read] / 1000, power_draw=means[read], power_draw_instant=watts[read]
+    )
+    (row,) = tables_of(made_up.job(samples=rows))["devices"]
+    assert row["energy_j"] == pytest.approx(watts[moments > 0].sum() / 1000, rel=0.03)
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_time_of_unfinished_kernels_is_not_idle(seed):
+    rows, chance = made_up.random_rows(seed), random.Random(seed)
+    rows["unfinished"] = [
+        row | {"launch_ns": row["start_ns"], "start_ns": -1, "end_ns": -1}
+        for row in chance.sample(rows["kernels"], min(len(rows["kernels"]), 4))
+    ]
+    tables = made_up.job(**rows)
+    cuts = [row["start_ns"] for row in chance.sample(rows["ranges"], 3)]
+    for pieces in _pieces.InMemory(tables), CutAt(tables, cuts):
+        for gpu in summarise(pieces, "device").tables["devices"]:
+            hung = [
+                {
+                    "start_ns": row["launch_ns"],
+                    "end_ns": rows["processes"][row["process"]]["end_ns"],
+                }
+                for row in rows["unfinished"]
+                if row["device"] == gpu["device"]
+            ]
+            finished = [row for row in rows["kernels"] if row["device"] == gpu["device"]]
+            assert max(gpu["unfinished_ns"], 0) == len(moments(hung) - moments(finished))
+
+
+@pytest.mark.parametrize(("launch", "percent"), [(800, 25), (300, NAN)])
+def test_busy_share_is_of_the_time_that_is_known(launch, percent):
+    hung = {"process": 0, "device": 0, "name_id": 1, "launch_ns": made_up.EPOCH + launch}
+    (gpu,) = tables_of(made_up.job(kernels=[made_up.kernel(0, 200)], unfinished=[hung]))["devices"]
+    np.testing.assert_equal(
+        gpu[["unfinished_ns", "busy_percent"]].tolist(), (1000 - launch, percent)
+    )

@@ -159,7 +159,7 @@ def test_trace_has_work_ranges_and_metrics_on_one_axis():
     )
     work, ranges, power = Trace(tables).plot().axes
     assert lanes(work) == ["GPU 0, stream 7", "GPU 0, stream 9"]
-    assert legend(work) == ["long<int>", "short", "NCCL", "copies and memsets"]
+    assert legend(work) == ["long<int>", "short", "communication", "copies and memsets"]
     assert boxes(work) == [[(0.2, 0.5)], [(0, 0.1)], [(0.1, 0.2)], [(0.6, 1)]]
     assert (lanes(ranges), boxes(ranges)) == (["step"], [[(0.1, 0.3), (0.5, 0.7)]])
     (line,) = power.lines  # The other GPU had no work.

@@ -80,7 +80,7 @@ def full_job():
         memsets=[made_up.span(0, 0, device=0, bytes=8)],
         api=[made_up.span(0, 30, name_id=1)],
         ranges=[made_up.span(0, 999, id=1, name_id=2)],
-        unfinished=[{"process": 1, "device": 1, "name_id": NCCL}],
+        unfinished=[{"process": 1, "device": 1, "name_id": NCCL, "launch_ns": EPOCH + 8 * 10**8}],
         samples=np.concatenate(
             [
                 made_up.samples([0, 1], n, power_draw=100 + n, memory_used=[5, 2**30])
@@ -118,8 +118,8 @@ def test_report_tells_the_whole_job(report):
         "8 B n/a memset",
         "30 ns b",
         "999 ns 250 ms c",
-        "1 500 ms 50.0% 125 ms 1.00 GiB 101 J Test GPU",
-        "Energy is integrated from power_draw. The 2 GPUs that had work took 201 J.",
+        "1 500 ms 62.5% 125 ms 200 ms 1.00 GiB 101 J Test GPU",
+        "Energy is an estimate from power_draw. The 2 GPUs that had work took an estimated 201 J.",
         "1 500 ms 125 ms 0 ns 2 2.00 s CUT SHORT pid 101",
         "Count Processes Name 1 1 ncclDevKernel_AllReduce",
         "- 1,234 records were dropped",
@@ -196,6 +196,22 @@ def test_job_that_never_touched_a_gpu_is_told_why_that_may_be(report, is_partial
     assert ("--duration chose held no work" in text) == is_partial
 
 
+@pytest.mark.parametrize("status", [1, -11])
+@pytest.mark.parametrize("processes", [[], [made_up.process()]], ids=["before CUDA", "in CUDA"])
+def test_job_that_crashed_is_given_no_other_causes(report, status, processes):
+    tables = made_up.job(processes=processes, samples=made_up.samples([0, 1], power_draw=70))
+    tables.job = _tables.Job("python typo.py", status, 5)
+    text = report(tables).out
+    assert "No GPU work was recorded, and the job failed." in text
+    assert "\n- " not in text
+
+
+def test_program_with_launch_calls_is_not_said_to_have_launched_nothing():
+    text = printed(made_up.job(["cudaLaunchKernel"], api=[made_up.span(0, 5, name_id=0)]))
+    assert "none of that work was recorded" in text
+    assert not re.search("launched nothing|on the CPU", text)
+
+
 @pytest.mark.parametrize("by", TABLE_BY)
 def test_every_table_of_an_empty_job_is_empty(report, by):
     tables = made_up.job([], processes=[], devices=[])
@@ -210,6 +226,23 @@ def test_job_with_only_samples_shows_them(report):
     text = words(report(tables).out)
     for expected in "launched nothing", "1.00 MiB n/a Test GPU", "n/a n/a n/a SM clock":
         assert expected in text
+
+
+def logged(*utilizations):
+    each = list(enumerate(utilizations))
+    rows = [made_up.samples([0, 1], n, utilization_gpu=value, power_draw=70) for n, value in each]
+    devices = [made_up.device(n) for n, _ in each]
+    return made_up.job(processes=[], devices=devices, samples=np.concatenate(rows))
+
+
+def test_idle_gpu_is_not_hidden_in_a_mean_over_gpus():
+    assert (
+        "GPU util. Power Mean of 90 % 70 W GPU 0 0 % 70 W GPU 1 n/a 70 W GPU 2 "
+        "0 % 70 W least of any 95 % 70 W most of any"
+    ) in words(printed(logged([85, 95], 0, np.nan)))
+    text = printed(logged(50, 99, 60, 0, 70), top=2)
+    assert re.findall(r"(\d+) % +70 W +GPU (\d)", text) == [("99", "1"), ("0", "3")]
+    assert "And 3 more" in text
 
 
 def test_what_is_not_known_is_never_zero(report):
@@ -266,7 +299,8 @@ def test_docs_list_every_key_and_column(report):
         for table in re.findall(r"`(\w+)`", heading):
             published.setdefault(table, []).extend(keys)
     document = strict_json(report(full_job(), "--json").out)
-    del document["findings"], document["unchecked"], document["losses"], document["notes"]
+    for key in "findings", "unchecked", "caveat", "losses", "notes":
+        del document[key]
     document["job"] = [document["job"]]
     assert published == {table: list(rows[0]) for table, rows in document.items()}
     for by, table in TABLE_BY.items():

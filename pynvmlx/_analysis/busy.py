@@ -40,6 +40,10 @@ class Coverage:
         if self._held > self._allowed:
             self.settle(next_ns)
 
+    def unsettled(self) -> list[tuple[Integers, Integers]]:
+        """The spans that later ones may still overlap."""
+        return list(self._parts)
+
     def settle(self, until_ns: int = NEVER) -> None:
         if not self._parts:
             return
@@ -143,8 +147,8 @@ def timeline(tables: Tables, hz: float) -> Table:
         for place, device in enumerate(devices):
             here, hung = members[device], unfinished[unfinished["device"] == device]
             is_known = edges[1:] <= (_known_until(kernels[here], hung) if len(hung) else NEVER)
-            is_nccl = communicates[here]
-            for column, chosen in ("busy", ~is_nccl), ("communication", is_nccl):
+            is_comm = communicates[here]
+            for column, chosen in ("busy", ~is_comm), ("communication", is_comm):
                 covered = _covered_until(starts[here][chosen], ends[here][chosen], edges)
                 percent = 100 * np.diff(covered) / np.diff(edges)
                 rows[column][:, place] = np.where(is_known, percent, np.nan)

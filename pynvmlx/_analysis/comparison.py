@@ -1,15 +1,16 @@
 """What got slower or faster between two recordings. docs/diff.md states the rule."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from pynvmlx._analysis import matching, run_length
+from pynvmlx._analysis import matching, recorded, run_length
 from pynvmlx._analysis.contexts import LIBRARY_THREADS, NO_STACK
-from pynvmlx._analysis.job import JobSummary, summarise
+from pynvmlx._analysis.families import range_families
+from pynvmlx._analysis.job import JobSummary, summarise, summarise_unmerged
 from pynvmlx._analysis.matching import Measured, Pair
 from pynvmlx._analysis.run_length import Length
 from pynvmlx._pieces import Pieces
@@ -80,6 +81,10 @@ class Side:
     #: Those that had work.
     processes: int
     gpu_models: list[str]
+    missing_ranks: list[range]
+    #: For recordings that do not state their flags.
+    optional_content: dict[str, bool]
+    sampling_hz: float
 
     def total(self, by: str | None = None) -> Measured:
         tables = TABLES_BY[by] if by in _TOTALS else ("kernels", "copies")
@@ -128,8 +133,16 @@ class Comparison:
         return judge.total(self.before.total(), self.after.total()).fails
 
 
-def side(pieces: Pieces, by: str | None = None, *, libraries: bool = False) -> Side:
-    summary = summarise(pieces, libraries=libraries)
+def side(
+    pieces: Pieces,
+    by: str | None = None,
+    *,
+    libraries: bool = False,
+    ranks: Collection[int] | None = None,
+) -> Side:
+    """`ranks` are those that were chosen when it was opened."""
+    # Families of ranges are made later, from the names of both sides.
+    summary = summarise_unmerged(pieces, libraries=libraries)
     if by == "function" and not summary.has_stacks:  # XLA's ranges name functions too.
         summary.tables |= summarise(pieces, by, libraries=libraries).tables
     tables = summary.tables
@@ -166,6 +179,9 @@ def side(pieces: Pieces, by: str | None = None, *, libraries: bool = False) -> S
         {table: [row for row in own if row.total_ns >= 0] for table, own in rows.items()},
         processes=int(np.count_nonzero(tables["processes"]["count"] > 0)),
         gpu_models=sorted(set(filter(None, devices["name"][devices["count"] > 0]))),
+        missing_ranks=recorded.missing_ranks(pieces.outline, ranks),
+        optional_content=recorded.optional_content(pieces, summary),
+        sampling_hz=recorded.sampling_hz(pieces, summary),
     )
 
 
@@ -178,7 +194,7 @@ def _pairs(table: str, before: Side, after: Side) -> list[Pair]:
         families = matching.kernel_families((row.name for row in old), (row.name for row in new))
     elif table in TABLES_BY["range"]:
         calls = {row.name: row.calls for row in old + new}
-        families = matching.range_families(calls, max(before.processes, after.processes, 1))
+        families = range_families(calls, max(before.processes, after.processes, 1))
     return matching.by_name(old, new, families)
 
 

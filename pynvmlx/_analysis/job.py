@@ -1,28 +1,22 @@
 """All that a report says of a job, worked out from one piece of it at a time."""
 
 import itertools
-from collections.abc import Collection, Iterator
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 
 import numpy as np
-from numpy.typing import NDArray
 
-from pynvmlx._analysis import code
+from pynvmlx._analysis import code, families
 from pynvmlx._analysis.call_tree import CallTree, TreeBuilder, call_tree, rank_by_rank
-from pynvmlx._analysis.counters import CounterTotals
 from pynvmlx._analysis.cuda_lines import CudaLines
-from pynvmlx._analysis.durations import Durations
 from pynvmlx._analysis.findings import Findings
 from pynvmlx._analysis.findings.examiner import Examiner
-from pynvmlx._analysis.gpus import GpuTotals
-from pynvmlx._analysis.grouping import NEVER, Integers, longest_first
-from pynvmlx._analysis.processes import ProcessTotals
-from pynvmlx._analysis.ranges import RangeTotals
+from pynvmlx._analysis.grouping import NEVER
 from pynvmlx._analysis.samples import metrics_of
-from pynvmlx._analysis.work import Communication, Work, columns
+from pynvmlx._analysis.totals import Totals
+from pynvmlx._analysis.work import Communication, Work
 from pynvmlx._pieces import Pieces, Stretch
-from pynvmlx._tables import LABELS, Job, Table, Tables, from_columns, name_array
+from pynvmlx._tables import Job, Table
 
 #: The table that each word after `--by` means.
 TABLE_BY = {
@@ -37,8 +31,6 @@ TABLE_BY = {
 CODE_TABLE_BY = {"function": "functions", "line": "lines", "file": "files", "tree": "tree"}
 _LINES_BY = {"cuda-line": "cuda_lines"}
 TABLES = (*TABLE_BY.values(), "samples", "unfinished")
-
-_COPY_NAMES = name_array(["unknown", *LABELS["direction"], "memset"])
 
 
 @dataclass
@@ -56,6 +48,7 @@ class JobSummary:
     notes: list[str]
     has_metrics: bool
     has_stacks: bool
+    has_allocations: bool
     #: If not, as in an export with no API calls, it is not known which range launched what.
     knows_launches: bool
     #: Whether library frames are shown unasked, because no launch has a frame of the user's.
@@ -67,130 +60,17 @@ class JobSummary:
     compared: int
     #: None in a summary of one table.
     findings: Findings | None = None
+    #: For each range that shares a row with others, the name of that row.
+    range_families: dict[str, str] = field(default_factory=dict)
 
     def energy_j(self) -> float:
         """Of the GPUs that had work: the others were sampled only because they were visible."""
         devices = self.tables["devices"]
         return float(devices["energy_j"][devices["count"] > 0].sum()) if self.gpus_used else np.nan
 
-
-def _copy_kinds(piece: Tables) -> NDArray[Any]:
-    """Indices into `_COPY_NAMES`, of the copies and then the memsets."""
-    directions, memset = piece.rows["memcpys"]["direction"], len(_COPY_NAMES) - 1
-    known = np.where((directions > 0) & (directions < memset), directions, 0)
-    return np.concatenate([known, np.full(len(piece.rows["memsets"]), memset)])
-
-
-def _timed(table: str, piece: Tables, work: Work) -> tuple[NDArray[Any], Integers]:
-    """The keys and durations that go into one of the tables of statistics."""
-    if table == "kernels":
-        return work.name_id, work.duration_ns[work.kernels]
-    if table == "copies":
-        return _copy_kinds(piece), work.duration_ns[work.copies]
-    name_ids, starts, ends = columns([piece.rows[table]], "name_id start_ns end_ns")
-    has_ended = ends >= 0
-    return name_ids[has_ended], (ends - starts)[has_ended]
-
-
-class _Totals:
-    """Everything that outlives a piece. None of it refers to a piece's rows."""
-
-    def __init__(self, pieces: Pieces, wanted: Collection[str]) -> None:
-        outline = pieces.outline
-        self._outline, self._wanted = outline, wanted
-        names = len(outline.names)
-        sizes = {"kernels": names, "copies": len(_COPY_NAMES), "api": names, "ranges": names}
-        self._durations = {name: Durations(sizes[name]) for name in sizes if name in wanted}
-        self._communication = Communication(outline.names)
-        self._ranges = RangeTotals(names)
-        self._counters = CounterTotals(outline, pieces.samples_of)
-        self._processes = ProcessTotals(outline.rows["processes"])
-        self._bytes = np.zeros(len(_COPY_NAMES), np.int64)
-        self._unfinished = np.zeros((2, names), np.int64)
-        self.gpus = GpuTotals(outline)
-        self.launches = 0
-        self.knows_launches = False
-
-    def add(self, process: int, piece: Tables, next_ns: int) -> Work:
-        work = self.add_durations(piece)
-        unfinished = piece.rows["unfinished"]["name_id"]
-        self.launches += len(work.duration_ns) + len(unfinished)
-        if not self.knows_launches:
-            self.knows_launches = bool((work.launch_ns >= 0).any() or (work.range_id >= 0).any())
-        np.add.at(self._unfinished[0], unfinished, 1)
-        self._unfinished[1, unfinished] += 1  # Once for a name, however often it occurs.
-        sizes = np.concatenate([piece.rows[name]["bytes"] for name in ("memcpys", "memsets")])
-        np.add.at(self._bytes, _copy_kinds(piece), sizes)
-        self._processes.add(process, work)
-        self.gpus.count(piece, work)
-        if "devices" in self._wanted:
-            self.gpus.cover(work, next_ns)
-        if "ranges" in self._wanted:
-            self._ranges.add(piece, work)
-            self._counters.add_ranges(piece, work)
-        if "kernels" in self._wanted:
-            self._counters.add_kernels(work)
-        return work
-
-    def add_durations(self, piece: Tables) -> Work:
-        work = Work(piece, self._communication)
-        for table, durations in self._durations.items():
-            if not durations.is_settled:
-                durations.add(*_timed(table, piece, work))
-        return work
-
-    @property
-    def kernel_ns(self) -> Integers:
-        """The time of each `name_id`."""
-        return self._durations["kernels"].total
-
-    def settle(self) -> bool:
-        """Whether every median is known. If not, `add_durations` needs all the pieces again."""
-        for durations in self._durations.values():
-            if not durations.is_settled:
-                durations.settle()
-        return all(durations.is_settled for durations in self._durations.values())
-
-    def _statistics(self, table: str) -> Table:
-        durations, names = self._durations[table], self._outline.names
-        is_shown = durations.count > 0
-        if table == "copies":
-            rate = np.full(len(_COPY_NAMES), np.nan)
-            rows = durations.table(_COPY_NAMES, bytes=self._bytes, bytes_per_s=rate)
-            rows["bytes_per_s"] = (
-                self._bytes / np.where(rows["total_ns"], rows["total_ns"], rate) * 1e9
-            )
-        elif table == "ranges":
-            owned = self._ranges
-            unended = owned.count - durations.count
-            rows = durations.table(
-                names,
-                gpu_ns=owned.gpu_ns,
-                gpu_self_ns=owned.self_ns,
-                launches=owned.launches,
-                unended=unended,
-                **self._counters.columns(table),
-            )
-            rows["total_ns"][~is_shown], rows["share"][~is_shown] = -1, np.nan
-            is_shown |= (unended > 0) | (owned.launches > 0)
-        else:
-            rows = durations.table(
-                names, **self._counters.columns(table) if table == "kernels" else {}
-            )
-        return longest_first(rows[is_shown])
-
-    def tables(self) -> Iterator[tuple[str, Table]]:
-        for table in self._durations:
-            yield table, self._statistics(table)
-        processes = self._outline.rows["processes"]
-        about = {name: processes[name] for name in ("host", "pid", "command", "ended_cleanly")}
-        # Ranks wait for each other inside NCCL, so only their computing tells them apart.
-        yield "processes", longest_first(self._processes.table(**about), "computing_ns")
-        yield "devices", longest_first(self.gpus.table(), "busy_ns")
-        yield "samples", self.gpus.sample_table()
-        count, spread = self._unfinished
-        unfinished = from_columns(name=self._outline.names, count=count, processes=spread)
-        yield "unfinished", longest_first(unfinished[count > 0], "count")
+    def energy_is_estimate(self) -> bool:
+        devices = self.tables["devices"]
+        return bool(devices["energy_is_estimate"][devices["count"] > 0].any())
 
 
 def in_turns(pieces: Pieces) -> Iterator[tuple[int, Stretch, int]]:
@@ -213,9 +93,22 @@ def _code_table(tree: CallTree, by: str | None) -> dict[str, Table]:
 
 def summarise(pieces: Pieces, by: str | None = None, *, libraries: bool = False) -> JobSummary:
     """With the usual tables, led by the functions if there are stacks, or just that of `by`."""
+    summary = summarise_unmerged(pieces, by, libraries=libraries)
+    if "ranges" in summary.tables and (
+        merged := families.to_merge(summary.tables["ranges"], summary.processes)
+    ):
+        summary.tables |= summarise_unmerged(families.Merged(pieces, merged), "range").tables
+        summary.range_families = merged
+    return summary
+
+
+def summarise_unmerged(
+    pieces: Pieces, by: str | None = None, *, libraries: bool = False
+) -> JobSummary:
+    """The same with a row for every name of a range, which takes one reading less."""
     wanted = TABLES if by is None else ((TABLE_BY | CODE_TABLE_BY | _LINES_BY)[by],)
     processes, devices = (pieces.outline.rows[name] for name in ("processes", "devices"))
-    totals = _Totals(pieces, (*wanted, "kernels") if by in _LINES_BY else wanted)
+    totals = Totals(pieces, (*wanted, "kernels") if by in _LINES_BY else wanted)
     has_stacks = pieces.outline.has_stacks
     lines = CudaLines(pieces.outline) if by is None or by in _LINES_BY else None
     examiner = Examiner(pieces) if by is None else None
@@ -261,6 +154,7 @@ def summarise(pieces: Pieces, by: str | None = None, *, libraries: bool = False)
         losses=losses,
         notes=notes,
         has_stacks=has_stacks,
+        has_allocations=totals.has_allocations,
         knows_launches=totals.knows_launches,
         has_metrics=bool(metrics_of(pieces.outline.rows["samples"])),
         shows_libraries_instead=bool(tree and tree.libraries and not libraries),

@@ -9,10 +9,6 @@ _Item = TypeVar("_Item")
 
 # Inductor and XLA number their kernels in the order in which they compile them.
 _KERNEL_NUMBER = re.compile(r"^(triton_\w+_|\w*fusion(?:_[a-z]+)*_)\d+$")
-# Of XLA's ranges, and of those of PyTorch's emit_nvtx.
-_RANGE_ID = re.compile(r"\b((?:program_id|unique_hlo_op_id|seq|op_id) ?= ?)\d+")
-_LAST_NUMBER = re.compile(r"(?<!\d)\d+(?=\D*$)")
-_LEAST_NUMBERED = 10
 # Named for a hash (CuPy, Triton, Inductor), by tempfile, or for a notebook's cell.
 _GENERATED_FILE = re.compile(
     r"(^|/)((?=[a-z]*\d)[0-9a-z]{32,}[^/]*|tmp\w{8}\.\w+|ipykernel_\d+/\d+\.py)$"
@@ -62,16 +58,6 @@ def kernel_families(before: Iterable[str], after: Iterable[str]) -> dict[str, st
         if len(names) > 1 and not all(name in old and name in new for name in names)
         for name in names
     }
-
-
-def range_families(calls: Mapping[str, int], processes: int) -> dict[str, str]:
-    """One name for ranges that differ in an id, or that count the turns of a loop: `step 17`."""
-    renamed = {name: bare for name in calls if (bare := _RANGE_ID.sub(r"\1*", name)) != name}
-    others = (name for name in calls if name not in renamed)
-    for family, names in _grouped(others, lambda name: _LAST_NUMBER.sub("*", name)).items():
-        if len(names) >= _LEAST_NUMBERED and all(calls[name] <= processes for name in names):
-            renamed |= dict.fromkeys(names, family)
-    return renamed
 
 
 def by_name(

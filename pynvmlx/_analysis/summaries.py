@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from pynvmlx._analysis import families
+from pynvmlx._analysis.api_errors import ApiErrors
 from pynvmlx._analysis.counters import CounterTotals
 from pynvmlx._analysis.cuda_lines import CudaLines
 from pynvmlx._analysis.durations import Durations
@@ -53,7 +55,7 @@ def _by_cuda_line(tables: Tables) -> Table:
     return lines.table(kernel_ns)
 
 
-def _by_range(tables: Tables) -> Table:
+def _by_range_name(tables: Tables) -> Table:
     totals = RangeTotals(len(tables.names))
     counters = CounterTotals(tables, InMemory(tables).samples_of)
     for _, piece, work in _each_process(tables):
@@ -71,6 +73,19 @@ def _by_range(tables: Tables) -> Table:
     return longest_first(summary[(totals.count > 0) | (totals.launches > 0)])
 
 
+def _by_range(tables: Tables) -> Table:
+    rows = _by_range_name(tables)
+    if merged := families.to_merge(rows, len(tables.rows["processes"])):
+        return _by_range_name(families.Merged(InMemory(tables), merged).renamed(tables))
+    return rows
+
+
+def _by_api(tables: Tables) -> Table:
+    errors = ApiErrors(tables.names)
+    errors.add(tables.rows["api"])
+    return _statistics(tables.rows["api"], tables.names, **errors.columns())
+
+
 def _by_process(tables: Tables) -> Table:
     totals = ProcessTotals(tables.rows["processes"])
     for process, _, work in _each_process(tables):
@@ -81,7 +96,7 @@ def _by_process(tables: Tables) -> Table:
 BY: dict[str, Callable[[Tables], Table]] = {
     "kernel": _by_kernel,
     "range": _by_range,
-    "api": lambda tables: _statistics(tables.rows["api"], tables.names),
+    "api": _by_api,
     "process": _by_process,
     "cuda-line": _by_cuda_line,
 }

@@ -1,15 +1,14 @@
 """Kernels, copies and memsets as plain columns, which is what the sums are made from."""
 
-import re
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from pynvmlx._analysis.communication import is_communication
 from pynvmlx._tables import WORK, Names, Table, Tables
 
-_COMMUNICATION = re.compile(r"(void )?nccl[A-Za-z]*Kernel")
 _BLOCK_ROWS = 4096
 
 
@@ -32,7 +31,7 @@ def columns(tables: Sequence[Table], names: str) -> list[NDArray[Any]]:
 
 
 class Communication:
-    """Tells NCCL's kernels from the rest. It looks at a name once, and only if a kernel has it."""
+    """Finds communication kernels. It looks at a name once, and only if a kernel has it."""
 
     def __init__(self, names: Names) -> None:
         self._names = names
@@ -43,7 +42,7 @@ class Communication:
         for start in range(0, len(name_ids), 16 * _BLOCK_ROWS):
             block = name_ids[start : start + 16 * _BLOCK_ROWS]
             for name_id in np.unique(block[self._answers[block] < 0]).tolist():
-                self._answers[name_id] = _COMMUNICATION.match(self._names[name_id]) is not None
+                self._answers[name_id] = is_communication(self._names[name_id])
             found[start : start + len(block)] = self._answers[block]
         return found
 

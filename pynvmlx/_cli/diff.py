@@ -25,7 +25,8 @@ def run(arguments: argparse.Namespace) -> int:
     with reading.progress() as follow:
         opened = _open(arguments, "BEFORE", paths[0]), _open(arguments, "AFTER", paths[1])
         before, after = (
-            side(follow(pieces), arguments.by, libraries=arguments.libraries) for pieces in opened
+            side(follow(pieces), arguments.by, libraries=arguments.libraries, ranks=arguments.ranks)
+            for pieces in opened
         )
     comparison = compare(before, after, arguments.by, arguments.fail_above)
     console = Console()

@@ -15,6 +15,9 @@ _HARMLESS = {
     *("samples_missed", "samples_overwritten", "sample_errors"),
     *("pc_samples_dropped", "stacks_torn"),
 }
+_MOST_RUNS = 8
+#: A sampler that misses ticks seems a little slower than it was set to be.
+_SAME_RATE = 1.5
 _JUDGED_BY = {"range": TABLES_BY["range"], "function": ("functions",)}
 _RECORDED = {
     "functions": ("stacks", "functions are"),
@@ -40,6 +43,27 @@ def _flaws(label: str, side: Side, by: str | None) -> Iterator[str]:
         status = summary.job.status
         how = f"exited with status {status}" if status > 0 else f"was ended by signal {-status}"
         yield f"The job of {label} {how}."
+
+
+def _missing_ranks(comparison: Comparison) -> Iterator[str]:
+    """Without `record` each rank has a file of its own, so two may well hold the same few."""
+    before, after = comparison.before, comparison.after
+    if (
+        not (before.summary.job or after.summary.job)
+        and before.missing_ranks == after.missing_ranks
+    ):
+        return
+    for label, side in _sides(comparison).items():
+        if runs := side.missing_ranks:
+            listed = [
+                f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs[:_MOST_RUNS]
+            ]
+            noun = "ranks" if runs[1:] or runs[0][1:] else "rank"
+            more = " and more" * (len(runs) > _MOST_RUNS)
+            yield (
+                f"{label} lacks {noun} {', '.join(listed)}{more}. "
+                "Choose ranks that both recordings have with --ranks."
+            )
 
 
 def _mismatches(comparison: Comparison) -> Iterator[str]:
@@ -71,6 +95,7 @@ def doubts(comparison: Comparison) -> list[str]:
     """Why a gate can neither pass nor fail."""
     both, by = _sides(comparison), comparison.by
     found = [text for label, side in both.items() for text in _flaws(label, side, by)]
+    found += _missing_ranks(comparison)
     if all(side.total().launches for side in both.values()):
         found += _mismatches(comparison)
     return found
@@ -106,6 +131,34 @@ def _not_compared(comparison: Comparison) -> Iterator[str]:
         yield f"{bare[0]} has no frame of your own code. --libraries compares all frames."
 
 
+def _different_flags(comparison: Comparison) -> Iterator[str]:
+    before, after = comparison.before, comparison.after
+    old, new = (side.summary.job.flags if side.summary.job else None for side in (before, after))
+    if old is not None and new is not None:
+        if old != new:
+            flags = [" ".join(own) or "none" for own in (old, new)]
+            yield (
+                "The recordings were made with different flags, which alone can change times: "
+                f"{flags[0]} before, and {flags[1]} after."
+            )
+        return
+    signs = [
+        f"only {'BEFORE' if has else 'AFTER'} has {what}"
+        for what, has in before.optional_content.items()
+        if has != after.optional_content[what]
+    ]
+    rates = before.sampling_hz, after.sampling_hz
+    if rates[0] > _SAME_RATE * rates[1] or rates[1] > _SAME_RATE * rates[0]:
+        signs.append(
+            f"samples are at {rates[0]:,.4g} Hz before, and {rates[1]:,.4g} Hz after (--hz)"
+        )
+    if signs:
+        yield (
+            "The recordings seem to have been made with different flags, which alone can change "
+            f"times: {'; '.join(signs)}."
+        )
+
+
 def notes(comparison: Comparison) -> Iterator[str]:
     before, after = comparison.before, comparison.after
     if before.processes and after.processes and before.processes != after.processes:
@@ -113,6 +166,8 @@ def notes(comparison: Comparison) -> Iterator[str]:
             f"{counted(before.processes, 'process', 'processes')} had work before, and "
             f"{after.processes:,} after. Times are sums over them."
         )
+    if before.total().launches and after.total().launches:
+        yield from _different_flags(comparison)
     yield from _not_compared(comparison)
     for label, side in _sides(comparison).items():
         spent_ns = sum(r.total_ns for r in side.rows["functions"] if r.name == COMPILING.function)

@@ -39,6 +39,7 @@ def _side(path: str, side: Side) -> dict[str, Any]:
         "launches": total.launches,
         "processes": side.processes,
         "gpu_models": side.gpu_models,
+        "flags": side.summary.job.flags if side.summary.job else None,
         "losses": side.summary.losses,
     }
 

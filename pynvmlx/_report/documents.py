@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import IO, Any
 
 from pynvmlx._analysis import code
+from pynvmlx._analysis.findings.results import caveat
 from pynvmlx._analysis.job import CODE_TABLE_BY, JobSummary
 from pynvmlx._spelling import printable
 from pynvmlx._tables import Table
@@ -41,6 +42,7 @@ def _job(summary: JobSummary) -> dict[str, Any]:
         "gpus_used": summary.gpus_used,
         "launches": summary.launches,
         "energy_j": _known(summary.energy_j()),
+        "energy_is_estimate": summary.energy_is_estimate(),
     }
 
 
@@ -61,6 +63,7 @@ def write_json(summary: JobSummary, file: IO[str], top: int | None = None) -> No
             for finding in summary.findings
         ]
         document["unchecked"] = summary.findings.unchecked
+        document["caveat"] = caveat(summary.findings) or None
     document |= {"losses": summary.losses, "notes": summary.notes}
     file.write(json.dumps(document, indent=2, allow_nan=False) + "\n")
 

@@ -1,13 +1,15 @@
 """What a report says in sentences."""
 
+import re
 from collections.abc import Iterator
 
 import numpy as np
 
 from pynvmlx import _losses
+from pynvmlx._analysis.grouping import longest_first
 from pynvmlx._analysis.job import JobSummary
 from pynvmlx._spelling import counted, duration
-from pynvmlx._tables import Job
+from pynvmlx._tables import Job, Table
 
 NO_STACKS = (
     "No stacks were recorded. `pynvmlx record` and trace(stacks=True) record those of Python, and "
@@ -21,6 +23,19 @@ _SIGNALS = (
     *("PIPE", "ALRM", "TERM", "STKFLT", "CHLD", "CONT", "STOP", "TSTP", "TTIN", "TTOU", "URG"),
     *("XCPU", "XFSZ", "VTALRM", "PROF", "WINCH", "IO", "PWR", "SYS"),
 )
+_MOST_FAILED = 5
+_LAUNCHES = re.compile(r"cu(da)?((Graph)?Launch|Memcpy|Memset)")
+# The usual ones of cudaError_t and CUresult, which agree on them.
+_ERRORS = {
+    1: "invalid value",
+    2: "out of memory",
+    9: "invalid configuration",
+    209: "no kernel image for this GPU",
+    700: "illegal address",
+    701: "launch out of resources",
+    710: "device-side assert",
+    719: "launch failure",
+}
 _CURES_UNDER_RECORD = {
     "unfinished": "if the job ended by itself, raise --timeout",
     "over_max_bytes": "raise --max-bytes",
@@ -51,6 +66,21 @@ def _before_cuda(summary: JobSummary) -> Iterator[str]:
         yield f"CUDA started {span} after {whose} began."
 
 
+def _error(code: int) -> str:
+    return f"error {code}, {_ERRORS[code]}" if code in _ERRORS else f"error {code}"
+
+
+def failed_calls(calls: Table) -> Iterator[str]:
+    failed = longest_first(calls[calls["failed"] > 0], "failed")
+    parts = [
+        f"{row['name']} {row['failed']:,} of {row['count']:,} times ({_error(row['error'])})"
+        for row in failed[:_MOST_FAILED]
+    ]
+    if parts:
+        more = f"; and {len(failed) - len(parts):,} more" * (len(failed) > len(parts))
+        yield f"CUDA calls failed: {'; '.join(parts)}{more}."
+
+
 def head(summary: JobSummary) -> Iterator[str]:
     if job := summary.job:
         if job.command:
@@ -66,6 +96,9 @@ def head(summary: JobSummary) -> Iterator[str]:
         who = counted(summary.processes, "process", "processes")
         yield f"{who} on {counted(summary.hosts, 'host')} used {gpus}."
     yield from _before_cuda(summary)
+    # Libraries probe with other calls that may fail, but a failed launch or copy never ran.
+    calls = summary.tables["api"]
+    yield from failed_calls(calls[[bool(_LAUNCHES.match(name)) for name in calls["name"]]])
 
 
 def why_no_work(summary: JobSummary) -> tuple[str, list[str]]:
@@ -76,6 +109,17 @@ def why_no_work(summary: JobSummary) -> tuple[str, list[str]]:
     causes = ["The part that --delay and --duration chose held no work."] * is_partial
     if any(summary.losses[kind] for kind in ("untraced", "cut_short", "unwritten", "damaged")):
         causes.append("Its work is among the losses below.")
+    if summary.job and summary.job.status:  # That is cause enough.
+        what = "No GPU work was recorded, and the job failed. Its own output should say why."
+        return what, causes
+    calls = summary.tables["api"]["name"] if "api" in summary.tables else ()
+    if any(map(_LAUNCHES.match, calls)):
+        causes += [
+            "The calls failed, or their work lies outside the time that was chosen.",
+            "If the file is another profiler's, that collected counters in place of kernels.",
+        ]
+        what = "The program made calls that launch GPU work, but none of that work was recorded."
+        return f"{what} Possible causes:", causes
     causes.append("It ran on the CPU, as a framework's CPU-only build does.")
     if summary.processes:
         causes.append("Its work lies outside the time or the ranks that were chosen.")

@@ -8,8 +8,7 @@ import numpy as np
 
 from pynvmlx import _shortening, _spelling
 from pynvmlx._analysis.job import JobSummary
-from pynvmlx._analysis.samples import POWERS
-from pynvmlx._report import code, hardware
+from pynvmlx._report import code, hardware, prose, sampled
 from pynvmlx._report.layout import Section
 from pynvmlx._spelling import MISSING, counted, duration, number, percent
 from pynvmlx._tables import Table
@@ -29,20 +28,6 @@ _STATISTICS: tuple[Column, ...] = (
 _NAME: Column = "Name", "name", str
 _MOST_NAMED = 8
 
-# The metric, what to call it, its unit, and how many of the column's units make one.
-_SHOWN_METRICS = (
-    ("utilization_gpu", "GPU utilization", "%", 1),
-    ("utilization_memory", "Memory utilization", "%", 1),
-    ("memory_used", "Memory used", "MiB", 2**20),
-    *((name, "Power", "W", 1) for name in POWERS),
-    ("temperature_gpu", "Temperature", "C", 1),
-    ("clocks_sm", "SM clock", "MHz", 1),
-)
-_ENERGY_SOURCES = {
-    "energy": "from the GPU's own counter",
-    **{name: f"integrated from {name}" for name in POWERS},
-}
-
 
 def _cells(rows: Table, columns: Sequence[Column]) -> list[Sequence[str]]:
     return list(zip(*(map(spell, rows[key].tolist()) for _, key, spell in columns), strict=True))
@@ -55,6 +40,10 @@ def _section(title: str, rows: Table, columns: Sequence[Column], top: int | None
         share = f", with {percent(np.nansum(rows['share'][top:]))} of the time" if shares else ""
         section.remarks.append(f"And {rest:,} more{share}.")
     return section
+
+
+def _if_any(rows: Table, column: Column) -> list[Column]:
+    return [column] if (rows[column[1]] > 0).any() else []
 
 
 def _in_own_order(rows: Table, column: str, top: int | None) -> Table:
@@ -87,7 +76,11 @@ def _copies(summary: JobSummary, top: int | None) -> Section:
 
 def _api(summary: JobSummary, top: int | None) -> Section:
     title = "API calls (a runtime call includes the driver calls that it makes)"
-    return _section(title, summary.tables["api"], [*_STATISTICS, _NAME], top)
+    rows = summary.tables["api"]
+    columns = [*_STATISTICS, *_if_any(rows, ("Failed", "failed", number)), _NAME]
+    section = _section(title, rows, columns, top)
+    section.remarks += prose.failed_calls(rows)
+    return section
 
 
 def _ranges(summary: JobSummary, top: int | None) -> Section:
@@ -106,13 +99,19 @@ def _energy_remarks(summary: JobSummary, shown: Table) -> Iterator[str]:
     known = shown[shown["energy_j"] >= 0]
     if len(known) == 0:
         return
-    sources = dict.fromkeys(known["energy_source"])
-    yield f"Energy is {', or '.join(_ENERGY_SOURCES[source] for source in sources)}."
+    estimates = known[known["energy_is_estimate"]]
+    if sources := " or ".join(dict.fromkeys(estimates["energy_source"])):
+        whose = f" of {counted(len(estimates), 'GPU')}" * (len(estimates) < len(known))
+        yield f"Energy{whose} is an estimate from {sources}."
+    else:
+        yield "Energy is from the GPU's own counter."
     if (known["covered_ns"] < 0).all():
         spans = dict.fromkeys(duration(f(known["energy_covered_ns"])) for f in (np.min, np.max))
         yield f"It is that of {' to '.join(spans)}."
     if summary.gpus_used > 1:
-        total = _spelling.energy(summary.energy_j())
+        total = "an estimated " * summary.energy_is_estimate() + _spelling.energy(
+            summary.energy_j()
+        )
         yield f"The {summary.gpus_used:,} GPUs that had work took {total}."
     if partial := np.count_nonzero(known["energy_covered_ns"] < 0.9 * known["covered_ns"]):
         yield f"On {counted(int(partial), 'GPU')} its samples cover less than 90% of the time."
@@ -132,6 +131,7 @@ def _devices(summary: JobSummary, top: int | None, *, with_idle: bool) -> Sectio
         ("Busy", "busy_ns", duration),
         ("Busy %", "busy_percent", percent),
         ("Comm.", "communication_ns", duration),
+        *_if_any(rows, ("Unfinished", "unfinished_ns", duration)),
         ("Peak memory", "peak_memory_bytes", _spelling.size),
         ("Energy", "energy_j", _spelling.energy),
         _NAME,
@@ -142,8 +142,12 @@ def _devices(summary: JobSummary, top: int | None, *, with_idle: bool) -> Sectio
     if len(section.rows) < len(rows):
         section.title += f", the {top:,} busiest of {len(rows):,}"
         _add_spread(section, rows, columns, "GPUs")
-    remarks = ["Comm. is NCCL's kernels, which are not counted as busy."]
+    remarks = ["Comm. is communication kernels, which are not counted as busy."]
     remarks *= bool((rows["communication_ns"] > 0).any())
+    if (rows["unfinished_ns"] > 0).any():
+        remarks.append(
+            "Unfinished is when a kernel that never finished may have run. It is not idle."
+        )
     if (rows["peak_memory_bytes"] >= 0).any():
         remarks.append("Memory and energy are the whole GPU's.")
     section.remarks.append(" ".join([*remarks, *_energy_remarks(summary, rows)]))
@@ -198,36 +202,6 @@ def _processes(summary: JobSummary, top: int | None) -> Section:
     return section
 
 
-def _samples(summary: JobSummary) -> Section:
-    rows, devices = summary.tables["samples"], summary.tables["devices"]
-    if summary.gpus_used:
-        rows = rows[np.isin(rows["device"], devices["device"][devices["count"] > 0])]
-    sampled = np.unique(rows["device"]).tolist()
-    cells: list[Sequence[str]] = []
-    present = [name for name in POWERS if name in rows["metric"]]
-    power = max(present, key=lambda name: rows["count"][rows["metric"] == name].sum(), default=None)
-    for metric, name, unit, size in _SHOWN_METRICS:
-        own = rows[rows["metric"] == metric]
-        if len(own) == 0 or (metric in POWERS and metric != power):
-            continue
-        figures = [MISSING] * 3
-        if len(own := own[own["count"] > 0]):
-            mean = np.average(own["mean"], weights=own["count"])
-            figures = [
-                f"{x / size:,.0f} {unit}" for x in (mean, own["min"].min(), own["max"].max())
-            ]
-        cells.append([*figures, name])
-    for metric in dict.fromkeys(rows["metric"].tolist()):
-        own = rows[(rows["metric"] == metric) & (rows["count"] > 0)]
-        if len(own) and (metric in hardware.COUNTERS or "__" in metric):
-            _, name, spell = hardware.COUNTERS.get(metric, ("", metric, "{:.4g}".format))
-            mean = np.average(own["mean"], weights=own["count"])
-            cells.append([*map(spell, (mean, own["min"].min(), own["max"].max())), name])
-    count = sum(int(rows["count"][rows["device"] == device].max()) for device in sampled)
-    whose = f"GPU {sampled[0]}" if len(sampled) == 1 else counted(len(sampled), "GPU")
-    return Section(f"Samples ({count:,}, of {whose})", ["Mean", "Least", "Most", "Metric"], cells)
-
-
 def _unfinished(summary: JobSummary, top: int | None) -> Section:
     columns: list[Column] = [("Count", "count", number), ("Processes", "processes", number), _NAME]
     title = "Unfinished kernels (their time is in no table)"
@@ -253,7 +227,7 @@ def sections(summary: JobSummary, top: int | None) -> Iterator[Section]:
         ("ranges", lambda: _ranges(summary, top)),
         ("ranges", lambda: hardware.counters(tables["ranges"], "range", top)),
         ("devices", lambda: _devices(summary, top, with_idle=is_alone)),
-        ("samples", lambda: _samples(summary)),
+        ("samples", lambda: sampled.section(summary, top)),
         ("processes", lambda: _processes(summary, top)),
         ("unfinished", lambda: _unfinished(summary, top)),
     ]

@@ -30,7 +30,10 @@ def _blocks(
         yield [line for sentence in prose.head(summary) for line in page.paragraph(sentence)]
     if not summary.launches:
         yield listed(page, *prose.why_no_work(summary))
-    if summary.findings is not None and (summary.launches or len(summary.tables["samples"])):
+    has_failed = bool(summary.job and summary.job.status)
+    if summary.findings is not None and (
+        summary.launches or summary.findings or (len(summary.tables["samples"]) and not has_failed)
+    ):
         yield findings.lines(summary.findings, page)
     tables = [list(page.table(section)) for section in sections(summary, top)]
     yield from tables

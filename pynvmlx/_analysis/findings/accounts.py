@@ -72,7 +72,7 @@ class Accounts:
         elif stretch[0] <= self._reach_ns <= piece.start_ns < stretch[1]:
             self._settle(piece.start_ns)  # Those before it have done, so their rows can go.
         running = self._running.pop(process, None)
-        running = running or _Running(Host(self._roles, self._places), GapFinder())
+        running = running or _Running(Host(self._roles, self._places), GapFinder(self._places))
         if not 0 <= piece.end_ns < stretch[1]:
             self._running[process] = running
         running.host.add(piece, stretch[0])
@@ -105,9 +105,8 @@ class Accounts:
         for device, start, launch in piece.rows["unfinished"][
             ["device", "start_ns", "launch_ns"]
         ].tolist():
-            if (known := max(start, launch)) >= 0:
-                gpu = self._gpus[device]
-                gpu.known_until_ns = min(gpu.known_until_ns, known)
+            gpu = self._gpus[device]
+            gpu.known_until_ns = min(gpu.known_until_ns, max(start, launch, piece.start_ns))
 
     def _settle(self, until_ns: int) -> None:
         for device, gpu in self._gpus.items():

@@ -18,6 +18,7 @@ def blame(gaps: Gaps, host: Host, places: Places) -> Charges:
     allocates, timing, frees = blocking.allocations(gaps, host)
     waits = blocking.waits(gaps, host)
     rules = {  # The first that holds counts.
+        Cause.QUEUED: gaps.is_queued,
         Cause.ONE_OFF: gaps.is_first | is_compiling,
         Cause.ALLOCATION: allocates,
         Cause.PAGEABLE: pageable.is_staging(gaps),

@@ -25,6 +25,8 @@ class Cause(enum.IntEnum):
     ALLOCATION = enum.auto()
     PAGEABLE = enum.auto()
     UNDERFILL = enum.auto()
+    #: A gap before work that was launched already. The recording does not show what it waited for.
+    QUEUED = enum.auto()
 
 
 class Charges(NamedTuple):

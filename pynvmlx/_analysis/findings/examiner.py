@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from pynvmlx._analysis.busy import host_spans, unrecorded_ns
-from pynvmlx._analysis.findings import blocking, idling, pageable, throttling
+from pynvmlx._analysis.findings import blocking, idling, pageable
 from pynvmlx._analysis.findings.accounts import Accounts
 from pynvmlx._analysis.findings.cases import Case
 from pynvmlx._analysis.findings.charges import LEAST_REPEATS, Cause
@@ -15,6 +15,7 @@ from pynvmlx._analysis.findings.lagging import Lagging
 from pynvmlx._analysis.findings.places import Places
 from pynvmlx._analysis.findings.results import KINDS, Finding, Findings
 from pynvmlx._analysis.findings.steady import steady_parts
+from pynvmlx._analysis.findings.throttling import Throttling
 from pynvmlx._analysis.work import Work
 from pynvmlx._pieces import Pieces, Stretch
 from pynvmlx._spelling import counted, duration
@@ -46,6 +47,7 @@ class Examiner:
         self._roles, self._places = Roles(outline.names), Places(outline)
         self._filling = Filling(outline, pieces.samples_of)
         self._lagging = Lagging(outline, self._places)
+        self._throttling = Throttling(outline, pieces.samples_of)
         self._checks: dict[Cause, Callable[[Case], Finding | None]] = {
             Cause.IDLE: idling.idle,
             Cause.LAUNCH: idling.launch_bound,
@@ -57,11 +59,12 @@ class Examiner:
         self._host: str | None = None
         self._accounts: Accounts | None = None
         self._rows: collections.Counter[str] = collections.Counter()
-        self._tells_kinds, self._has_reasons, self._is_hidden = True, False, False
-        self._windows: dict[int, Stretch] = {}
+        self._tells_kinds, self._is_hidden = True, False
         #: Of the GPU that has most.
         self._steady_ns = 0
-        self._found: list[Finding] = []
+        self._found: list[Finding | None] = []
+        #: The most time that a GPU was empty with work queued, and the remark on that.
+        self._queued = 0, ""
 
     def add(self, process: int, piece: Tables, work: Work, stretch: Stretch) -> None:
         host = self._outline.rows["processes"]["host"][process]
@@ -70,9 +73,9 @@ class Examiner:
             self._host, self._accounts = host, Accounts(self._roles, self._places, self._filling)
         self._accounts.add(process, piece, work, stretch)
         self._lagging.add(process, piece, work, stretch[1])
-        self._rows.update(
-            {name: len(piece.rows[name]) for name in ("kernels", "api", "allocations")}
-        )
+        self._throttling.add(process, work)
+        counted_tables = "kernels", "unfinished", "api", "allocations"
+        self._rows.update({name: len(piece.rows[name]) for name in counted_tables})
         self._tells_kinds &= pageable.tells_kinds(piece.rows["memcpys"])
 
     def _end_host(self) -> None:
@@ -80,26 +83,24 @@ class Examiner:
         names, places = self._outline.names, self._places
         for account, by_cause, steady_ns in steady_parts([*accounts.close()] if accounts else []):
             device, window = account.device, account.window
-            self._windows[device] = window
             self._steady_ns = max(self._steady_ns, steady_ns)
             self._is_hidden |= 2 * account.known_ns < account.used_ns
             for cause, own in by_cause.items():
                 case = Case(own, device, window, steady_ns, account.known_ns, names, places)
-                if finding := self._checks[cause](case):
-                    self._found.append(finding)
+                if cause == Cause.QUEUED:
+                    self._queued = max(self._queued, (case.sum.ns, idling.queued(case)))
+                else:
+                    self._found.append(self._checks[cause](case))
+        self._found += self._throttling.end_host()
         self._filling.end_host()
 
     def add_samples(self, device: int, samples: Table) -> None:
         self._end_host()
-        is_aside = self._windows and device not in self._windows  # It was only visible to the job.
-        if is_aside or not throttling.has_reasons(samples):
+        if self._rows["kernels"] or not len(samples):  # Then the kernels told which GPUs count.
             return
-        self._has_reasons = True
-        if not self._windows:
-            sampled_ns = int(samples["time_ns"][-1] - samples["time_ns"][0])
-            self._steady_ns = max(self._steady_ns, sampled_ns)
-        if finding := throttling.throttled(device, samples, self._windows.get(device)):
-            self._found.append(finding)
+        sampled_ns = int(samples["time_ns"][-1] - samples["time_ns"][0])
+        self._steady_ns = max(self._steady_ns, sampled_ns)
+        self._found.append(self._throttling.of_samples(device, samples))
 
     def _blind(self, losses: dict[str, int]) -> dict[str, str]:
         """The kinds of which nothing that was found can be trusted."""
@@ -123,7 +124,7 @@ class Examiner:
         }
         if self._is_hidden:
             doubts = dict.fromkeys(["idle", "launch", *doubts], _HIDDEN)
-        return doubts | {"throttling": None if self._has_reasons else throttling.UNCHECKED}
+        return doubts | {"throttling": self._throttling.why_unchecked}
 
     def _caveat(self) -> str:
         """Or a GPU that is idle nearly throughout would seem to have a clean bill."""
@@ -132,9 +133,11 @@ class Examiner:
         recorded_ns = max((end - start - gaps[host] for host, (start, end) in spans), default=0)
         if 2 * self._steady_ns >= recorded_ns:
             return ""
+        last = ", single pauses and unfinished work" * bool(self._rows["unfinished"])
         return (
             f"Only steady running is judged, which is {duration(self._steady_ns)} of the "
-            f"{duration(recorded_ns)} recorded. The rest is starting, ending and single pauses."
+            f"{duration(recorded_ns)} recorded. "
+            f"The rest is starting, ending{last or ' and single pauses'}."
         )
 
     def findings(self, losses: dict[str, int]) -> Findings:
@@ -146,10 +149,12 @@ class Examiner:
             if finding.kind not in blind and not 0 <= finding.at_stake_ns < least_ns:
                 by_kind[finding.kind].append(finding)
         doubts = {**self._doubts(), "lag": lag_doubt, **blind}
+        queued_ns, queued = self._queued
+        remarks = [queued * (queued_ns >= least_ns), "" if self._is_hidden else self._caveat()]
         return Findings(
             (_worst(by_kind[kind]) for kind in KINDS if kind in by_kind),
             {kind: why for kind in KINDS if kind not in by_kind and (why := doubts.get(kind))},
-            _caveat="" if blind or self._is_hidden else self._caveat(),
+            _caveat="" if blind else " ".join(filter(None, remarks)),
         )
 
 

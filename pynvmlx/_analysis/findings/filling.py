@@ -22,7 +22,7 @@ WHOLE = 10**6
 _MOST_FILL = 0.25
 _LEAST_SAMPLES = 2
 
-# A recording does not hold the number. The first model that fits counts.
+# For recordings that lack the SM count. The first model that fits counts.
 _MULTIPROCESSORS = {
     r"MIG|Laptop|Mobile|Max-Q|GRID|\d+[ABCQ]$": None,  # Parts of a GPU, and smaller namesakes.
     "H100 PCIe|H800 PCIe": 114,
@@ -71,8 +71,8 @@ class _Activity:
 
 class Filling:
     def __init__(self, outline: Tables, samples_of: Callable[[int], Table]) -> None:
-        gpus = outline.rows["devices"][["name", "uuid"]].tolist()
-        self._sizes = [multiprocessors(*gpu) for gpu in gpus]
+        gpus = outline.rows["devices"][["sm_count", "name", "uuid"]].tolist()
+        self._sizes = [count if count > 0 else multiprocessors(*gpu) for count, *gpu in gpus]
         self._has_counter = "sm_active" in metrics_of(outline.rows["samples"])
         self._samples_of = samples_of
         self._activities: dict[int, _Activity] = {}
@@ -83,7 +83,7 @@ class Filling:
         self._activities.clear()
 
     def suspects(self, kernels: Table, work: Work, places: Places) -> Charges:
-        # A graph that was traced whole has no grid, and NCCL means to leave room for other work.
+        # A graph that was traced whole has no grid, and communication leaves room on purpose.
         durations = work.duration_ns[work.kernels]
         long = np.flatnonzero((durations > TINY_KERNEL_NS) & ~work.communicates)
         x, y, z = (side[long] for side in columns([kernels], "grid_x grid_y grid_z"))

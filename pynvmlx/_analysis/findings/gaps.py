@@ -1,10 +1,11 @@
-"""The times in which a process had nothing on any GPU, because it had launched nothing."""
+"""The times in which a process had nothing running on any GPU."""
 
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from pynvmlx._analysis.findings.places import Places
 from pynvmlx._analysis.grouping import NEVER, Integers
 from pynvmlx._analysis.work import columns
 from pynvmlx._tables import LABELS, WORK, Table, Tables, from_columns
@@ -51,6 +52,8 @@ class Gaps(NamedTuple):
     after: Steps
     #: Whether that one is the first of its kernel or of its stack.
     is_first: NDArray[np.bool_]
+    #: Whether it was queued all along, so that the host is not the cause.
+    is_queued: NDArray[np.bool_]
 
 
 def _what(piece: Tables) -> list[NDArray[Any]]:
@@ -90,7 +93,8 @@ class _Debuts:
 class GapFinder:
     """Give it one process's pieces, in order of time."""
 
-    def __init__(self) -> None:
+    def __init__(self, places: Places) -> None:
+        self._places = places
         self._last: list[Table] = []
         self._reach_ns = -1
         self._names, self._stacks = _Debuts(), _Debuts()
@@ -101,7 +105,7 @@ class GapFinder:
         what = np.concatenate([*(last["what"] for last in self._last), *_what(piece)])
         steps = Steps._make([*columns(tables, " ".join(Steps._fields[:-1])), what])
         self._names.add(steps.what, steps.start_ns)
-        self._stacks.add(steps.stack_id, steps.start_ns)
+        self._stacks.add(self._places.in_any_layer(steps.stack_id), steps.start_ns)
         order = np.argsort(steps.start_ns, kind="stable")
         reach = np.maximum(np.maximum.accumulate(steps.end_ns[order]), self._reach_ns)
         self._last = [from_columns(**steps.take(order[-1:])._asdict())]
@@ -111,10 +115,13 @@ class GapFinder:
         lengths, launched = steps.start_ns[following] - begins, steps.launch_ns[following]
         # What was launched long before waited for something else: an event, or another program.
         is_late = np.where(launched < 0, lengths >= _QUEUED_GAP_NS, launched >= begins - LATENCY_NS)
-        at = np.flatnonzero(is_late & (lengths > 0))
-        is_node = steps.graph[following[at]] >= 0
-        at = at[~is_node | (steps.correlation[following[at]] != steps.correlation[order[at]])]
+        at = np.flatnonzero((is_late & (lengths > 0)) | (lengths >= LATENCY_NS))
+        is_queued = steps.graph[following[at]] >= 0
+        is_queued &= steps.correlation[following[at]] == steps.correlation[order[at]]
+        is_queued |= ~is_late[at]
+        counts = ~is_queued | (lengths[at] >= LATENCY_NS)
+        at, is_queued = at[counts], is_queued[counts]
         after = steps.take(following[at])
         is_first = self._names.among(after.what, after.start_ns)
-        is_first |= self._stacks.among(after.stack_id, after.start_ns)
-        return Gaps(begins[at], after.start_ns, steps.take(order[at]), after, is_first)
+        is_first |= self._stacks.among(self._places.in_any_layer(after.stack_id), after.start_ns)
+        return Gaps(begins[at], after.start_ns, steps.take(order[at]), after, is_first, is_queued)

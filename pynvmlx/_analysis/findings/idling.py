@@ -49,6 +49,15 @@ def idle(case: Case) -> Finding | None:
     )
 
 
+def queued(case: Case) -> str:
+    """A remark rather than a finding, since the cause is not in the recording."""
+    return (
+        f"GPU {case.device} shows nothing running for {duration(case.sum.ns)} of "
+        f"{duration(case.known_ns)}, although work was queued. That work may have waited for an "
+        "event, a host function or another program on the GPU, or the profiler missed some kernels."
+    )
+
+
 def launch_bound(case: Case) -> Finding | None:
     gaps = case.sum
     if gaps.count < _LEAST_LAUNCHES:

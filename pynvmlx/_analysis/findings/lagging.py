@@ -23,10 +23,12 @@ _TOLERANCE = 0.1
 _ONE_RANK = "Fewer than two ranks ran kernels."
 _CUT = "The ranks were recorded for different lengths of time. Record them to their end."
 _UNLIKE = (
-    "The ranks ran different numbers of NCCL's kernels, so their waits do not compare. "
+    "The ranks ran different numbers of communication kernels, so their waits do not compare. "
     "Choose ranks that do the same, with `--ranks` or ranks=."
 )
-_NO_WAITS = "Without NCCL's kernels only computing is compared, and a rank's slow host is not seen."
+_NO_WAITS = (
+    "Without communication kernels only computing is compared, and a rank's slow host is not seen."
+)
 
 
 @dataclass
@@ -39,7 +41,7 @@ class _Rank:
     by_place: collections.Counter[int] = field(default_factory=collections.Counter)
     first_ns: int = NEVER
     last_ns: int = -1
-    #: Its longest kernel but NCCL's: the negative of its duration, its start, and its GPU.
+    #: Its longest compute kernel: the negative of its duration, its start, and its GPU.
     example: tuple[int, int, int] = (1, -1, -1)
 
     @property
@@ -65,15 +67,15 @@ class Lagging:
             return
         rank = self._ranks.setdefault(process, _Rank(process))
         starts, ends = work.start_ns[work.kernels], work.end_ns[work.kernels]
-        durations, is_nccl = ends - starts, work.communicates
+        durations, is_comm = ends - starts, work.communicates
         rank.first_ns = min(rank.first_ns, int(starts.min()))
         rank.last_ns = max(rank.last_ns, int(ends.max()))
-        for coverage, chosen in (rank.computing, ~is_nccl), (rank.waiting, is_nccl):
+        for coverage, chosen in (rank.computing, ~is_comm), (rank.waiting, is_comm):
             coverage.add(starts[chosen], ends[chosen], next_ns=until_ns)
-        rank.collectives += int(np.count_nonzero(is_nccl))
-        longest = np.sort(np.append(durations[is_nccl], np.array(rank.longest_waits, np.int64)))
+        rank.collectives += int(np.count_nonzero(is_comm))
+        longest = np.sort(np.append(durations[is_comm], np.array(rank.longest_waits, np.int64)))
         rank.longest_waits = longest[-LEAST_REPEATS:].tolist()
-        if len(own := np.flatnonzero(~is_nccl)):
+        if len(own := np.flatnonzero(~is_comm)):
             at = own[np.argmax(durations[own])]
             example = -int(durations[at]), int(starts[at]), int(work.device[at])
             rank.example = min(rank.example, example)
@@ -124,8 +126,8 @@ class Lagging:
         if usual - own <= _TOLERANCE * max(slow.computing.settled_ns, own):
             return None
         waits = (
-            f"Rare long waits aside, the other ranks spent {duration(usual)} in NCCL's kernels at "
-            f"the median, and this one only {duration(own)}, so they wait for it. "
+            f"Rare long waits aside, the other ranks spent {duration(usual)} in communication "
+            f"kernels at the median, and this one only {duration(own)}, so they wait for it. "
         )
         return self._finding(slow, others, usual - own, waits)
 

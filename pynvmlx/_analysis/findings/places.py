@@ -1,5 +1,6 @@
 """The user's line of each stack, and whether the stack is a compiler's."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,21 @@ from pynvmlx._tables import Tables
 
 NOWHERE = -1
 _UNKNOWN = -2
+# torch.profiler gives each instance of a module a frame of its own.
+_MODULE = re.compile(r"(nn\.Module: .*)_\d+")
+
+
+def _unnumbered(outline: Tables) -> Integers | None:
+    """For each stack the first of its like, and then -1. None if no module is numbered."""
+    modules = [_MODULE.fullmatch(name or "") for name in outline.rows["frames"]["function"]]
+    if not any(modules):
+        return None
+    firsts: dict[tuple[int, int | str], int] = {}
+    found = [*range(len(outline.rows["stacks"])), -1]
+    for stack_id, (parent, frame) in enumerate(outline.rows["stacks"].tolist()):
+        key = found[parent], module[1] if (module := modules[frame]) else frame
+        found[stack_id] = firsts.setdefault(key, stack_id)
+    return np.array(found, np.int64)
 
 
 class Places:
@@ -21,6 +37,7 @@ class Places:
 
     def __init__(self, outline: Tables) -> None:
         self._contexts = Contexts(outline, libraries=False)
+        self._unnumbered = _unnumbered(outline)
         self.frames: list[Frame] = []
         self._numbers: dict[tuple[str, int | str], int] = {}
         # In both, the last is for a `stack_id` of -1.
@@ -30,6 +47,10 @@ class Places:
     def of(self, stack_ids: NDArray[Any]) -> Integers:
         self._learn(stack_ids)
         return np.take(self._places, stack_ids)
+
+    def in_any_layer(self, stack_ids: NDArray[Any]) -> NDArray[Any]:
+        """One id for all the stacks that differ only in the numbers of their modules."""
+        return stack_ids if self._unnumbered is None else np.take(self._unnumbered, stack_ids)
 
     def compiles(self, stack_ids: NDArray[Any]) -> NDArray[np.bool_]:
         self._learn(stack_ids)

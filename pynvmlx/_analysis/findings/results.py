@@ -133,5 +133,5 @@ class Findings(Sequence[Finding]):
 
 
 def caveat(findings: Findings) -> str:
-    """A sentence if most of the recording was not judged, or else empty."""
+    """Sentences on time that no finding can account for, if that is much. Or else empty."""
     return findings._caveat

@@ -40,7 +40,9 @@ def _split(ledger: Ledger) -> tuple[dict[Cause, Ledger], collections.Counter[Cau
     for cause in Cause:
         own = {key: entry for key, entry in ledger.items() if key.cause == cause}
         # One long kernel on a few multiprocessors is as bad as many.
-        steady = {Cause.ONE_OFF: {}, Cause.UNDERFILL: own}.get(cause, recurring(own))
+        steady = {Cause.ONE_OFF: {}, Cause.UNDERFILL: own, Cause.QUEUED: own}.get(
+            cause, recurring(own)
+        )
         one_off_ns[cause] = total(own.values()).ns - total(steady.values()).ns
         if steady:
             kept[cause] = steady

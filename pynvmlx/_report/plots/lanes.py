@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pynvmlx import _shortening
-from pynvmlx._analysis import matching
 from pynvmlx._analysis.busy import host_spans
+from pynvmlx._analysis.families import range_families
 from pynvmlx._analysis.grouping import Integers, groups
 from pynvmlx._analysis.thinning import Spans
 from pynvmlx._analysis.work import Communication, columns
@@ -23,11 +23,11 @@ COLOURS = "#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00"
 _NAMED_KERNELS = 5
 _KINDS = {
     "other kernels": "#b4b4b4",
-    "NCCL": "#5d3a9b",
+    "communication": "#5d3a9b",
     "copies and memsets": "#303030",
     "unfinished": "#f4b6a6",
 }
-_OTHER, _NCCL, _COPIES, _UNFINISHED = range(_NAMED_KERNELS, _NAMED_KERNELS + len(_KINDS))
+_OTHER, _COMM, _COPIES, _UNFINISHED = range(_NAMED_KERNELS, _NAMED_KERNELS + len(_KINDS))
 _RANGE_COLOUR = "#6f8296"
 
 
@@ -102,14 +102,14 @@ def _without_parameters(name: str) -> list[str]:
 def _kinds(tables: Tables) -> tuple[NDArray[np.int8], list[str]]:
     """Of each piece of work, and what the kinds are called. The longest kernels have their own."""
     name_ids, starts, ends = columns([tables.rows["kernels"]], "name_id start_ns end_ns")
-    is_nccl = Communication(tables.names).among(name_ids)
-    times = np.bincount(name_ids[~is_nccl], (ends - starts)[~is_nccl] + 1, len(tables.names))
+    is_comm = Communication(tables.names).among(name_ids)
+    times = np.bincount(name_ids[~is_comm], (ends - starts)[~is_comm] + 1, len(tables.names))
     longest = np.argsort(-times, kind="stable")[: min(np.count_nonzero(times), _NAMED_KERNELS)]
     kind_of = np.full(len(times), _OTHER, np.int8)
     kind_of[longest] = np.arange(len(longest))
     copies = len(tables.rows["memcpys"]) + len(tables.rows["memsets"])
     rest = np.repeat([_COPIES, _UNFINISHED], [copies, len(tables.rows["unfinished"])])
-    kinds = np.concatenate([np.where(is_nccl, _NCCL, kind_of[name_ids]), rest]).astype(np.int8)
+    kinds = np.concatenate([np.where(is_comm, _COMM, kind_of[name_ids]), rest]).astype(np.int8)
     labels = [printable(name) for name in tables.names[longest]]
     labels = _shortening.shorten(labels, _ROOM_IN_LEGEND, _without_parameters)
     return kinds, [*labels, *[""] * (_NAMED_KERNELS - len(labels)), *_KINDS]
@@ -187,7 +187,7 @@ def ranges(tables: Tables, clocks: Clocks) -> Chart | None:
     owners = list(groups(processes))
     used, counts = np.unique(name_ids, return_counts=True)
     calls = dict(zip(tables.names[used], counts.tolist(), strict=True))
-    families = matching.range_families(calls, len(owners))
+    families = range_families(calls, len(owners))
     numbers: dict[str, int] = collections.defaultdict(lambda: len(numbers))
     number_of = np.zeros(len(tables.names), np.int64)
     number_of[used] = [numbers[families.get(name, name)] for name in tables.names[used]]
