@@ -8,6 +8,7 @@ from importlib.machinery import ModuleSpec
 from types import CodeType, ModuleType
 
 from pynvmlx import Error, pynvml
+from pynvmlx.pynvml._install import install_in_subprocesses
 
 _USAGE = """\
 usage: python -m pynvmlx.pynvml TOOL [ARGUMENT ...]
@@ -68,6 +69,7 @@ def main() -> object:
         pynvml.install()
     except Error as error:
         return f"pynvmlx: {error}"
+    install_in_subprocesses()
     del sys.argv[0]
     return _run(sys.argv[0])
 

@@ -1,12 +1,15 @@
 """Make this package the one that `import pynvml` gives."""
 
+import os
 import sys
 
 from pynvmlx._errors import Error
 
+_FOLDER = os.path.dirname(os.path.abspath(__file__))
+
 
 def install() -> None:
-    """From now on `import pynvml` in this process gives `pynvmlx.pynvml`.
+    """From now on `import pynvml` gives `pynvmlx.pynvml`, here and in multiprocessing's children.
 
     Raises `pynvmlx.Error` if another pynvml has been imported, since its users would keep it.
     """
@@ -18,3 +21,13 @@ def install() -> None:
             "pynvmlx.pynvml.install() before whatever imports it, which PyTorch does."
         )
     sys.modules["pynvml"] = ours
+    # multiprocessing hands sys.path to a spawned child. The first entry is the script's folder.
+    if (alias := os.path.join(_FOLDER, "_alias")) not in sys.path:
+        sys.path.insert(1, alias)
+
+
+def install_in_subprocesses() -> None:
+    """Only those of this Python are changed, since another may not have pynvmlx."""
+    folders = os.path.join(_FOLDER, "_startup"), os.environ.get("PYTHONPATH")
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, folders))
+    os.environ["PYNVMLX_PYNVML_PYTHON"] = str(sys.hexversion) + sys.prefix
