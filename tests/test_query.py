@@ -116,7 +116,7 @@ def cells(reader, names, **options):
 
 def test_fields_read_as_nvidia_smi_printed_them_on_an_h100(sim, reader):
     sim.set(of_gpu(0, THAT_H100) | {f"*.{GET}Count": 1})
-    names = [name for name in fields.BY_NAME if name != "timestamp"]
+    names = [name for name in fields.BY_NAME if name != "timestamp" and name in NVIDIA_SMI]
     with_units, without = cells(reader, names), cells(reader, names, units=False)
     ours = {name: [fields.find(name).header, with_units[name], without[name]] for name in names}
     assert ours == {name: NVIDIA_SMI[name] for name in names}
@@ -124,7 +124,8 @@ def test_fields_read_as_nvidia_smi_printed_them_on_an_h100(sim, reader):
 
 def test_every_field_of_nvidia_smi_is_there_or_is_declared_lacking():
     lacking = {name for pattern in table.LACKING for name in fnmatch.filter(NVIDIA_SMI, pattern)}
-    assert set(fields.BY_NAME) == set(NVIDIA_SMI) - lacking
+    newer = {name for name in fields.BY_NAME if name.endswith((".board_limit", ".reliability"))}
+    assert set(fields.BY_NAME) - newer == set(NVIDIA_SMI) - lacking
 
 
 def _different_values():
@@ -192,6 +193,22 @@ def test_event_reasons_are_bits_and_one_the_gpu_cannot_give_is_missing(sim, read
     }
     names = [f"clocks_throttle_reasons.{name}" for name in expected]
     assert list(cells(reader, names).values()) == list(expected.values())
+
+
+@pytest.mark.parametrize(("name", "bit"), [("board_limit", 0x200), ("reliability", 0x400)])
+def test_newest_event_reasons_have_fields(sim, reader, name, bit):
+    sim.set(of_gpu(0, {"CurrentClocksEventReasons": bit, "SupportedClocksEventReasons": 0x7FF}))
+    shown = cells(reader, ["clocks_event_reasons.board_limit", "clocks_event_reasons.reliability"])
+    assert shown.pop(f"clocks_event_reasons.{name}") == "Active"
+    assert list(shown.values()) == ["Not Active"]
+
+
+def test_every_recovery_action_of_the_header_has_a_name(sim, reader):
+    shown = []
+    for action in sorted(getattr(nvml, n) for n in dir(nvml) if n.startswith("GPU_RECOVERY_")):
+        sim.set(of_gpu(0, {"FieldValues.230": action}))
+        shown.append(reader(["gpu_recovery_action"]).read().strip())
+    assert shown[4:] == ["Drain and Reset", "Recover IMEX Domain", "Bus Reset", "System Reboot"]
 
 
 @pytest.mark.parametrize(

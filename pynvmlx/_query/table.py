@@ -100,7 +100,10 @@ def _modes() -> Iterator[Field]:
     yield from _now_and_next("mig.mode", "Multi-Instance GPU", _live(nvml.deviceGetMigMode))
     encryption = _live(nvml.deviceGetDramEncryptionMode)
     yield from _now_and_next("dramEncryption.mode", "Encryption of memory", encryption)
-    actions = words("None", "Reset", "Reboot", "Drain P2P", "Drain and Reset")
+    actions = words(
+        *("None", "Reset", "Reboot", "Drain P2P", "Drain and Reset"),
+        *("Recover IMEX Domain", "Bus Reset", "System Reboot"),
+    )
     action = FieldValue(nvml.FI_DEV_GET_GPU_RECOVERY_ACTION)
     yield field("gpu_recovery_action", "What it needs to recover from a fault", action, actions)
 
@@ -238,6 +241,8 @@ def _event_reasons() -> Iterator[Field]:
         "hw_power_brake_slowdown": "the power supply's brake",
         "sw_thermal_slowdown": "the driver, for heat",
         "sync_boost": "a slower GPU of its group",
+        "board_limit": "the board's operating limit",
+        "reliability": "the reliability policy",
     }
     for name, cause in causes.items():
         show = spelling.event_reason(getattr(nvml, f"CLOCKS_EVENT_REASON_{name.upper()}"))

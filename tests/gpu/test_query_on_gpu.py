@@ -17,6 +17,8 @@ pytestmark = pytest.mark.gpu
 
 OURS, THEIRS = [sys.executable, "-m", "pynvmlx", "query"], ["nvidia-smi"]
 FORMATS = "csv", "csv,nounits", "csv,noheader"
+# The nvidia-smi of driver 580 refuses these.
+NAMES = [name for name in fields.BY_NAME if not name.endswith((".board_limit", ".reliability"))]
 LOGGED = "index,timestamp,memory.free,memory.used,utilization.gpu,utilization.memory"
 # These may move between any two readings. All the others must hold still in some attempt.
 RESTLESS = (
@@ -54,7 +56,7 @@ def differences(form):
 
     A value may change and change back, so a field differs only if it does in every attempt.
     """
-    names, differing = list(fields.BY_NAME), {}
+    names, differing = list(NAMES), {}
     for _ in range(4):
         before, ours, after = (printed(program, names, form) for program in (THEIRS, OURS, THEIRS))
         for name in list(names):
@@ -79,8 +81,8 @@ def assert_same_bytes():
     for form in FORMATS:
         unsettled = dict(differences(form))
         problems += [f"{form} {name}: {problem}" for name, problem in unsettled.items() if problem]
-        compared = len(fields.BY_NAME) - len(unsettled)
-        print(f"{form}: {compared} of {len(fields.BY_NAME)} names are the same")
+        compared = len(NAMES) - len(unsettled)
+        print(f"{form}: {compared} of {len(NAMES)} names are the same")
         if compared < 200:
             problems.append(f"{form}: only {compared} names are the same")
     print(*problems, sep="\n")
