@@ -2,6 +2,7 @@
 
 import json
 import os
+import resource
 import signal
 import sys
 import time
@@ -268,3 +269,16 @@ def test_bad_input_is_reported_before_the_job_starts(words, variables, status, m
     assert message in job.stderr
     assert "Traceback" not in job.stderr
     assert os.listdir(tmp_path) == ["plain.py"]
+
+
+def test_disk_that_is_full_at_the_start_or_at_the_end_is_named_by_its_folder(tmp_path):
+    def with_room(size, command, status):
+        limit = {"preexec_fn": lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (size, size))}
+        words = record(["sh", "-c", command], "-q", "-o", f"run{size}")
+        return jobs.run(words, tmp_path, status=status, popen=limit, PYTHONDONTWRITEBYTECODE=1)
+
+    for size in 10, 50:  # Too little for the run's id, and then for the launcher's file.
+        assert f"The folder run{size} cannot be written" in with_room(size, "exit", 125).stderr
+    no_more = "import os, resource as r; r.prlimit(os.getppid(), r.RLIMIT_FSIZE, (0, 0)); exit(3)"
+    late = with_room(9999, f"exec {sys.executable} -c '{no_more}'", 3)
+    assert "The recording in the folder run9999 is incomplete: File too large." in late.stderr

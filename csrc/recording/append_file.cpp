@@ -72,7 +72,8 @@ void AppendFile::run() {
     if (write_backlog()) continue;
     const std::string cause = std::generic_category().message(errno);
     if (!std::exchange(has_warned, true)) {
-      tell_user("cannot write " + path_ + " (" + cause +
+      const std::string folder = std::filesystem::path(path_).parent_path();
+      tell_user("cannot write to the folder " + folder + " (" + cause +
                 "). The job goes on, and so does the recording if writing works again.");
     }
     is_closing_.wait_for(kSecond);

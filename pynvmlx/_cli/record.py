@@ -1,7 +1,7 @@
 """`pynvmlx record`: run a command, and record what it and its children do on the GPU."""
 
 import argparse
-import contextlib
+import os
 import shlex
 import time
 from typing import BinaryIO
@@ -47,7 +47,7 @@ def _open_log(
     try:
         _write(log, chunks.FILE_HEADER + chunks.pack_object("facts", source, facts))
     except OSError as error:
-        raise StartError(f"{log.name} cannot be written: {error.strerror}.") from None
+        raise folder.unwritable(os.path.dirname(log.name), error) from None
 
 
 def _symbol_chunks(namer: symbols.Namer, source: int) -> bytes:
@@ -90,11 +90,13 @@ def _record(
         started_ns = time.monotonic_ns()
         status = child.run(program, words, environment | added, given)
         ending = {"status": status, "wall_ns": time.monotonic_ns() - started_ns}
-        with contextlib.suppress(OSError):  # The disk is full, which the job's processes have said.
+        try:
             _write(log, chunks.pack_object("facts", source, ending))
             named = _symbol_chunks(namer, source) if namer else b""
             _write(log, named + chunks.pack_end(source))
             log.close()
+        except OSError as error:
+            remark(f"The recording in the folder {seat.folder} is incomplete: {error.strerror}.")
     return seat, run, status
 
 

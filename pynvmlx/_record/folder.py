@@ -127,6 +127,12 @@ def _sit(folder: Path, run: Run) -> Seat | None:
     return None
 
 
+def unwritable(folder: Path | str, error: OSError) -> StartError:
+    return StartError(
+        f"The folder {folder} cannot be written: {error.strerror}. Choose another with -o."
+    )
+
+
 def take_seat(wanted: Path, run: Run) -> Seat:
     """The first of NAME, NAME-2, … that holds no other run, and this command's own file in it."""
     base = wanted if wanted.name not in ("", "..") else wanted.resolve() / "run"
@@ -140,6 +146,4 @@ def take_seat(wanted: Path, run: Run) -> Seat:
                     return seat
             folder = next(others)
     except OSError as error:
-        raise StartError(
-            f"The folder {folder} cannot be written: {error.strerror}. Choose another with -o."
-        ) from None
+        raise unwritable(folder, error) from None

@@ -36,6 +36,8 @@ def _speaks_for_all(seat: Seat, run: Run) -> bool:
         (seat.folder / f".summary-{seat.launch}-{len(absent)}").touch(exist_ok=False)
     except FileExistsError:
         return False
+    except OSError:  # The disk is full. Two summaries are better than none.
+        pass
     return True
 
 
