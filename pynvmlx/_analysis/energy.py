@@ -14,7 +14,7 @@ COUNTER = "energy"
 MEAN_POWERS = "power_draw", "power_draw_average"
 #: The best first. Instant power aliases with a periodic job, by up to a factor of two.
 POWERS = *MEAN_POWERS, "power_draw_instant"
-_MEAN_LAG_NS = 500_000_000
+_MEAN_LAG_S = 0.5
 # Between two samples, a gap is long if it is several usual periods and more than a hiccup.
 _GAP_PERIODS, _HICCUP_NS = 5, 10**9
 _SLOWEST_PERIOD_NS = 60 * 10**9
@@ -50,17 +50,14 @@ def _is_gap(steps: Integers) -> NDArray[np.bool_]:
     return is_gap
 
 
-def _without_lag(times: Integers, means: NDArray[np.float64]) -> NDArray[np.float64]:
-    """The mean over the second around each time, which is the reading half a second later.
+def _without_lag(joules: float, means: NDArray[np.float64], seconds: float) -> float:
+    """`means` has the readings at the starts of the integrated steps, and then at their ends.
 
-    Otherwise a job would be charged for the idle time before it, in place of its own last half
-    second. Nothing was read after the end, so there the last reading stands.
+    Their integral holds half a second from before the start, at the first reading, in place of the
+    last half second. The result is kept to a power that was read, as a short span says too little.
     """
-    if not (is_read := ~np.isnan(means)).any():
-        return means
-    offsets = times - times[0]
-    later = np.interp(offsets + _MEAN_LAG_NS, offsets[is_read], means[is_read])
-    return np.where(is_read, later, np.nan)
+    swapped = joules + _MEAN_LAG_S * float((means[1] - means[0]).sum())
+    return float(np.clip(swapped, means.min() * seconds, means.max() * seconds))
 
 
 def _energy_from(samples: Table, source: str) -> Energy:
@@ -75,12 +72,14 @@ def _energy_from(samples: Table, source: str) -> Energy:
         times, values = _one_a_time(times, values)
         if len(steps := np.diff(times)) == 0:
             return Energy()
-        if source in MEAN_POWERS:
-            values = _without_lag(times, values)
         joules = (values[1:] + values[:-1]) / 2 * steps / 1e9
         counts = ~np.isnan(joules) & ~_is_gap(steps)
-    # A GPU always draws power, so a sum of 0 only says that the counter was not yet renewed.
     total, covered_ns = float(joules[counts].sum()), int(steps[counts].sum())
+    if source in MEAN_POWERS and covered_ns:
+        total = _without_lag(
+            total, np.array([values[:-1], values[1:]])[:, counts], covered_ns / 1e9
+        )
+    # A GPU always draws power, so a sum of 0 only says that the counter was not yet renewed.
     return Energy(total, source, source != COUNTER, covered_ns) if total > 0 else Energy()
 
 
