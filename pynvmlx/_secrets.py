@@ -33,7 +33,7 @@ _NOT_OF_A_VOCABULARY = "".join(
 _NAMES = (
     # Whatever the value is.
     r"(?i:pass(?:word|wd|phrase)|secret|(?:api|access|account|auth|license|secret)[_-]?keys?)",
-    r"_(?:PASS|PAT)",
+    r"(?i:(?:anthropic|comet|hf|openai|wandb)[_-]?key)|_(?:PASS|PAT)",
     # Unless it is a language model's token.
     rf"(?i:token{_NOT_OF_A_VOCABULARY})(?!(?:\[\d\])? ==|"
     rf"{_UP_TO_VALUE}(?:(?:f{_QUOTE})?[<\[|]|\d{{1,6}}{_ENDS}))",
@@ -73,8 +73,9 @@ _PREFIXED = (
 
 #: For any text.
 EVERYWHERE = (
-    # token="x", "token": "x", environ["X_TOKEN"] = "x"
-    rf"{_NAME}{_QUOTE}?\]?{_ANNOTATION}\s{{0,20}}[=:]=?\s{{0,20}}(?:SecretStr\()?[bfr]?{_QUOTED}",
+    # token="x", "token": "x", environ["X_TOKEN"] = "x", token = given or "x"
+    rf"{_NAME}{_QUOTE}?\]?{_ANNOTATION}\s{{0,20}}[=:]=?\s{{0,20}}"
+    rf"(?:SecretStr\(|[\w.]{{1,40}}(?:\([^()]{{0,60}}\))? or )?[bfru]?{_QUOTED}",
     # setenv("X_TOKEN", "x"), ["--token", "x"], add_argument("--token", default="x")
     rf"""(?:(?:env|environ\.get|environ\.setdefault)\({_QUOTE}|["']--)[\w.-]{{0,60}}?{_NAME}"""
     rf"{_QUOTE},\s?(?:[^()]{{0,80}}?default=)?(?!{_QUOTE}-){_QUOTED}",

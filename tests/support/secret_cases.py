@@ -11,7 +11,7 @@ _KNOWN += ["AKIA" + _RANDOM[:16].upper(), f"AIza{_RANDOM}_", f"eyJ{_RANDOM}.eyJ{
 # As typed into a shell.
 _COMMANDS = [
     "python train.py --api-key=«x» --lr 0.1",
-    "python train.py --token «x» --epochs 3",
+    "python train.py --token «x» --wandb-key «y» --epochs 3",
     "python train.py --hub_token «abc» -password «123456» --client-secret=«a/b+c=»",
     "python train.py --password '«two words»' data",
     "python train.py '--password=«p&a;s) w\"d»' data",
@@ -57,6 +57,8 @@ _SOURCES = [
     'token: str | None = "«x»"',
     'run(SECRET_KEY=b"«x»", passphrase="""«y»""", api_key=SecretStr("«z»"))',
     'os.environ["X_KEY"] = "«x»"',
+    'WANDB_KEY = u"«x»"; load(token=os.getenv("HF_TOKEN") or "«y»", name=name or "gpt2")',
+    'load(password="«a or b»") or "gpt2"',
     'os.environ.setdefault("HF_TOKEN", "«x»"); os.getenv("API_KEY", "«y»")',
     'setenv("NGC_KEY", "«x»", 1); const char token[] = "«y»";',
     "post(url, json={'password': '«x»', 'user': 'ada'}, auth=('ada', '«y»'))",
