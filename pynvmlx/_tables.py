@@ -26,6 +26,8 @@ DTYPES["samples"] = sample_dtype(())
 
 #: The tables of GPU work, which share their first columns.
 WORK = ("kernels", "memcpys", "memsets")
+#: The columns that index `devices`.
+DEVICE_COLUMNS = ("device", "src_device", "dst_device")
 
 _MEMORY_KINDS = "pageable pinned device array managed device_static managed_static"
 _DIRECTIONS = (

@@ -3,10 +3,13 @@
 import errno
 import os
 import shutil
+import sqlite3
 import stat
+import tempfile
+from pathlib import Path
 
 import pytest
-from support import children, exports, made_up, pages
+from support import children, exports, made_up, other_tools, pages
 from support.exports import H100_JOB, snapshot
 
 import pynvmlx
@@ -41,6 +44,51 @@ def test_full_disk_leaves_the_older_export(output, recording, tmp_path):
     reason = " could not be written" if output == "run.sqlite" else ": File too large"
     assert said.startswith(f"pynvmlx: {output}{reason}")
     assert snapshot(tmp_path) == before
+
+
+def failing(number):
+    def fail(*_):
+        raise OSError(number, os.strerror(number))
+
+    return fail
+
+
+@pytest.mark.parametrize("number", [errno.ENOSPC, errno.EDQUOT])
+@pytest.mark.parametrize("output", [*OUTPUTS, "run.pnx"])
+def test_message_names_the_full_folder(output, number, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(os, "fsync", failing(number))
+    assert exports.command(H100_JOB, "-o", output) == 1
+    assert f"pynvmlx: {tmp_path}: This folder is full" in capsys.readouterr().err
+
+
+def test_message_names_the_folder_that_sqlite_finds_full(tmp_path, monkeypatch, capsys):
+    def small(*arguments, connect=sqlite3.connect, **options):
+        (connection := connect(*arguments, **options)).execute("PRAGMA max_page_count = 20")
+        return connection
+
+    monkeypatch.setattr(sqlite3, "connect", small)
+    assert exports.command(DEMO, "-o", "run.sqlite") == 1
+    assert f"pynvmlx: {tmp_path}: This folder is full" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("source", ["a.sqlite", "a.sqlite.gz", "a.pnx.gz", "a.json"])
+def test_message_names_the_full_temporary_folder(source, tmp_path, monkeypatch, capsys):
+    plain = source.removesuffix(".gz")
+    assert exports.command(H100_JOB, "-o", plain) == 0
+    if source != plain:
+        other_tools.gzipped(plain)
+    (scratch := tmp_path / "scratch").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(scratch))
+
+    def opening(path, mode="r", *more, original=Path.open, **options):
+        is_full = scratch in path.parents and mode != "rb"
+        return (failing(errno.ENOSPC) if is_full else original)(path, mode, *more, **options)
+
+    monkeypatch.setattr(Path, "open", opening)
+    assert exports.command(source, "-o", "run.csv") == 1
+    said = capsys.readouterr().err
+    assert f"pynvmlx: {scratch}: This temporary folder is full" in said
+    assert "TMPDIR" in said
 
 
 @pytest.mark.parametrize("is_new", [False, True], ids=["older", "new"])

@@ -53,7 +53,7 @@ def test_random_job_with_hostile_names(seed, suffix, tmp_path):
     )
 
 
-def test_work_belongs_to_its_range_again_if_its_call_was_recorded(suffix, tmp_path):
+def test_work_keeps_its_range_and_its_process(suffix, tmp_path):
     assert exports.export(exports.small_job(), tmp_path / f"run{suffix}") == []
     back = pynvmlx.load(tmp_path / f"run{suffix}")
     assert back.summary("range")[["name", "total_ns"]].tolist() == [("step", 250)]
@@ -62,7 +62,7 @@ def test_work_belongs_to_its_range_again_if_its_call_was_recorded(suffix, tmp_pa
     assert about == [("node0", 100, 0, "solver", made_up.EPOCH, made_up.EPOCH + 1000)]
 
 
-@pytest.mark.parametrize("start", [-500, -3, 0])
+@pytest.mark.parametrize("start", [-500, -2, -1, 0])
 def test_kernel_may_start_before_the_recording(start, suffix, tmp_path):
     exports.export(made_up.job(kernels=[made_up.kernel(start, 1)]), tmp_path / f"run{suffix}")
     assert rows_of(load(tmp_path / f"run{suffix}"), "kernels") == [("a", made_up.EPOCH + start, 1)]
@@ -101,14 +101,17 @@ def test_job_with_no_work(processes, suffix, tmp_path):
     assert len(pynvmlx.load(tmp_path / f"run{suffix}").kernels) == 0
 
 
-def test_samples_alone_are_said_to_be_left_out(suffix, tmp_path):
+def test_samples_alone(suffix, tmp_path):
     tables = made_up.job(processes=[], samples=made_up.samples([0, 1], power_draw=[70, 80]))
-    kind = "SQLite file" if suffix == ".sqlite" else "JSON"
-    assert exports.export(tables, tmp_path / f"run{suffix}") == [
-        f"The {kind} leaves out the recording's samples of GPUs (2). "
-        "A .pnx or a .parquet holds them."
-    ]
-    assert len(pynvmlx.load(tmp_path / f"run{suffix}").kernels) == 0
+    assert exports.export(tables, tmp_path / f"run{suffix}") == []
+    back = pynvmlx.load(tmp_path / f"run{suffix}")
+    assert (back.samples.tolist(), len(back.processes)) == (tables.rows["samples"].tolist(), 0)
+
+
+def test_process_with_no_rank_gets_that_of_the_file_s_name(suffix, tmp_path):
+    tables = made_up.job(processes=[made_up.process(rank=-1)], kernels=[made_up.kernel()])
+    exports.export(tables, tmp_path / f"rank3{suffix}")
+    assert pynvmlx.load(tmp_path / f"rank3{suffix}").processes["rank"].tolist() == [3]
 
 
 def test_file_that_was_cut_off_exports_what_can_be_read(suffix, tmp_path, capsys):

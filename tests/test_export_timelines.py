@@ -24,7 +24,8 @@ def known_columns(path, table):
     """Of the table's one row."""
     names = [name for _, name, *_ in query(path, f"PRAGMA table_info({table})")]
     (row,) = query(path, f"SELECT * FROM {table}")
-    return {name: value for name, value in zip(names, row, strict=True) if value is not None}
+    known = {name: value for name, value in zip(names, row, strict=True) if value is not None}
+    return {name: value for name, value in known.items() if not name.startswith("pynvmlx_")}
 
 
 def test_sqlite_rows_have_nsight_s_columns_and_numbers(tmp_path):
@@ -108,15 +109,16 @@ def test_json_events_are_kineto_s(tmp_path):
         for event in document["traceEvents"]
         if event["ph"] == "X"
     }
-    where, speed = {"device": 0, "stream": 7}, "memory bandwidth (GB/s)"
+    where, speed = {"device": 0, "stream": 7, "thread": 101}, "memory bandwidth (GB/s)"
     launch = where | {"correlation": 5, "graph id": 9, "registers per thread": 16}
     launch |= {"shared memory": 192, "grid": [4, 2, 1], "block": [32, 8, 3]}
-    copy = where | {"correlation": 6, "bytes": 4096, speed: 32}
-    memset = where | {"correlation": 7, "bytes": 16, speed: 2}
+    launch |= {"launch_ns": EPOCH + 20, "range_id": 1, "static_shared": 64, "dynamic_shared": 128}
+    copy = where | {"correlation": 6, "bytes": 4096, speed: 32, "stack_id": -1}
+    memset = where | {"correlation": 7, "bytes": 16, speed: 2, "stack_id": -1}
     assert found == {
         "Trace": ("pynvmlx", "Spans", "pynvmlx", 0, 1, {}),
-        "user_annotation": ("step", 100, 101, 10, 0.9, {}),
-        "cuda_runtime": ("cudaLaunchKernel", 100, 101, 20, 0.03, {"correlation": 5}),
+        "user_annotation": ("step", 100, 101, 10, 0.9, {"id": 1, "parent": -1}),
+        "cuda_runtime": ("cudaLaunchKernel", 100, 101, 20, 0.03, {"correlation": 5, "status": 0}),
         "kernel": ("void ns::add<float>(float*)", 0, 7, 100, 0.25, launch),
         "gpu_memcpy": ("Memcpy HtoD (Pinned -> Device)", 0, 7, 400, 0.128, copy),
         "gpu_memset": ("Memset (Device)", 0, 7, 600, 0.008, memset),
@@ -130,12 +132,25 @@ def test_json_range_with_no_end_only_begins(tmp_path):
     assert (last["name"], last["ph"], "dur" in last) == ("a", "B", False)
 
 
-def test_gzipped_json_is_the_same_text(tmp_path):
+def test_gzipped_json_has_the_same_events(tmp_path):
     for name in "run.json", "RUN.JSON.GZ":
-        exports.export(exports.random_job(2), tmp_path / name)
-    plain = {path.name: path.read_bytes() for path in (tmp_path / "run.json").glob("rank-*")}
-    packed = (tmp_path / "RUN.JSON.GZ").glob("rank-*")
-    assert {path.stem: gzip.decompress(path.read_bytes()) for path in packed} == plain
+        exports.export(exports.small_job(), tmp_path / name)
+    plain = json.loads((tmp_path / "run.json").read_bytes())
+    packed = json.loads(gzip.decompress((tmp_path / "RUN.JSON.GZ").read_bytes()))
+    assert packed["traceEvents"] == plain["traceEvents"]
+
+
+def test_other_tools_are_told_the_gpu_s_size_and_the_world_size(tmp_path):
+    tables = exports.small_job()
+    tables.rows["devices"][other_tools.SIZE], tables.world_size = (28, 8, 6), 4
+    for name in "run.sqlite", "run.json":
+        exports.export(tables, tmp_path / name)
+    sql = "SELECT smCount, computeMajor, computeMinor FROM TARGET_INFO_GPU"
+    assert query(tmp_path / "run.sqlite", sql) == [(28, 8, 6)]
+    document = json.loads((tmp_path / "run.json").read_text())
+    (gpu,) = document["deviceProperties"]
+    assert (gpu["numSms"], gpu["computeMajor"], gpu["computeMinor"]) == (28, 8, 6)
+    assert document["distributedInfo"] == {"rank": 0, "world_size": 4}
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -168,20 +183,6 @@ def test_each_json_file_has_a_rank_of_its_own(tmp_path):
         count = sum(event.get("cat") == "kernel" for event in document["traceEvents"])
         found[path.stem] = document["distributedInfo"]["rank"], count
     assert found == {"rank-3": (3, 2), "rank-5": (5, 0), "rank-6": (6, 1), "rank-7": (7, 3)}
-
-
-def test_what_is_left_out_is_counted(tmp_path):
-    tables = made_up.stacked_job(
-        kernels=[kernel(stack="main:1", range_id=1), kernel(range_id=1)],
-        unfinished=[kernel()],
-        allocations=[{"process": 0}] * 3,
-    )
-    tables.losses["dropped"] = 1200
-    assert exports.export(tables, tmp_path / "run.json") == [
-        "The JSON leaves out the recording's unfinished kernels (1); allocations (3); stacks of "
-        "launches (1); links from GPU work to ranges, as API calls were not recorded (2); counts "
-        "of losses (dropped 1,200). A .pnx or a .parquet holds them."
-    ]
 
 
 def test_files_say_that_the_job_was_cut_short(tmp_path):

@@ -274,3 +274,18 @@ def test_progress_shows_on_a_terminal_and_not_among_the_results(words, tmp_path)
     os.close(screen)
     plain = jobs.run(words, tmp_path)
     assert (shown.stdout, "Reading " in plain.stderr) == (plain.stdout, False)
+
+
+@pytest.mark.parametrize(
+    ("start", "end", "expected"),
+    [(1, 2.5, [(1, None, 71), (2, 30, 72), (3, 40, None)]), (1.2, 1.4, [(2, 30, None)])],
+)
+def test_chosen_time_has_the_counters_readings_that_overlap_it(start, end, expected, tmp_path):
+    samples = made_up.samples(range(5), sm_active=[10, 20, 30, 40, 50], power_draw=range(70, 75))
+    process = made_up.process(end_ns=made_up.EPOCH + 4 * 10**9)
+    pynvmlx.Trace(made_up.job(processes=[process], samples=samples)).save(tmp_path / "run.pnx")
+    rows = pynvmlx.load(tmp_path / "run.pnx", start=start, end=end).samples.tolist()
+    assert [
+        ((time - made_up.EPOCH) // 10**9, *(None if np.isnan(value) else value for value in values))
+        for time, _, *values in rows
+    ] == expected

@@ -96,10 +96,11 @@ def small_job():
     where = {"device": 0, "stream": 7, "thread": 101}
     shape = {"grid_x": 4, "grid_y": 2, "grid_z": 1, "block_x": 32, "block_y": 8, "block_z": 3}
     shape |= {"registers": 16, "static_shared": 64, "dynamic_shared": 128}
+    launch = {"correlation": 5, "launch_ns": made_up.EPOCH + 20, "range_id": 1, "graph": 9}
     copy = {"bytes": 4096, "direction": 1, "src_kind": 2, "dst_kind": 3}
     return made_up.job(
         ["void ns::add<float>(float*)", "cudaLaunchKernel", "step"],
-        kernels=[made_up.kernel(100, 250, correlation=5, range_id=1, graph=9, **where, **shape)],
+        kernels=[made_up.kernel(100, 250, **launch, **where, **shape)],
         memcpys=[made_up.span(400, 128, correlation=6, **where, **copy)],
         memsets=[made_up.span(600, 8, correlation=7, bytes=16, memory_kind=3, **where)],
         api=[made_up.span(20, 30, correlation=5, name_id=1, thread=101, status=0)],

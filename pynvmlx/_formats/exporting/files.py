@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
+from pynvmlx._formats import full_disk
+
 
 def beside(target: Path) -> Path:
     """A new, hidden name on the same file system."""
@@ -15,9 +17,10 @@ def beside(target: Path) -> Path:
 
 @contextlib.contextmanager
 def blaming(path: Path, temporary: Path) -> Iterator[None]:
-    """An error of the temporary file or folder names the path that the user gave."""
+    """An error of the temporary file or folder names the user's path, or the full folder."""
     try:
-        yield
+        with full_disk.naming(temporary.parent, "folder", f"write {path.name} to another"):
+            yield
     except OSError as error:
         if error.errno and str(error.filename or temporary).startswith(str(temporary)):
             reason = error.strerror if error.filename else os.strerror(error.errno)

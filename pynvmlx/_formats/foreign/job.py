@@ -2,14 +2,17 @@
 
 import contextlib
 import dataclasses
+import functools
 import shutil
 import tempfile
 import weakref
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
+from typing import BinaryIO
 
 from pynvmlx import _pieces
 from pynvmlx._errors import FormatError
+from pynvmlx._formats import full_disk
 from pynvmlx._formats.foreign import recognising, unpacking
 from pynvmlx._formats.foreign.joining import Joiner
 from pynvmlx._formats.foreign.request import LogOptions, Request, UnrelatedFileError, unrelated
@@ -33,14 +36,14 @@ def _read_database(request: Request) -> Tables:
 
     with database.opened(request.path) as opened:
         if from_nsys.has_written(opened):
-            profile = from_nsys.read(opened, request)
+            tables = from_nsys.read(opened, request)
         elif from_nvprof.has_written(opened):
-            profile = from_nvprof.read(opened, request)
+            tables = from_nvprof.read(opened, request).finish()
         else:
             raise unrelated("an SQLite database, but with no tables of nvprof or Nsight Systems")
-    for note in opened.notes:
-        profile.note(note, damaged=1)
-    return profile.finish()
+    tables.notes += opened.notes
+    tables.losses["damaged"] += len(opened.notes)
+    return tables
 
 
 def _read(request: Request, kind: recognising.Kind) -> Tables:
@@ -66,9 +69,6 @@ class OneFile(_pieces.InMemory):
     def whole(self) -> Tables:
         return self._tables
 
-    def drop_source(self) -> None:
-        self._tables.rows["frames"]["source"] = None
-
 
 class Converted:
     """Each file is turned into a temporary recording, so only one is in memory at a time.
@@ -80,7 +80,8 @@ class Converted:
 
     def __init__(self, log: LogOptions, ranks: Collection[int] | None) -> None:
         self._log, self._ranks, self._joiner = log, ranks, Joiner()
-        self._folder = Path(tempfile.mkdtemp(prefix="pynvmlx-"))
+        with full_disk.naming_the_temporary_folder():
+            self._folder = Path(tempfile.mkdtemp(prefix="pynvmlx-"))
         weakref.finalize(self, shutil.rmtree, self._folder, ignore_errors=True)
         self._parts: list[Path] = []
         self._logs: list[tuple[Path, Tables]] = []
@@ -91,10 +92,14 @@ class Converted:
     def _next_part(self) -> Path:
         return self._folder / f"{len(self._parts)}.pnx"
 
-    def _write(self, tables: Tables) -> None:
-        with (part := self._next_part()).open("wb") as file:
-            writer.write(_pieces.InMemory(tables), file)
+    def _add_part(self, fill: Callable[[BinaryIO], None]) -> None:
+        part = self._next_part()
+        with full_disk.naming_the_temporary_folder(), part.open("wb") as file:
+            fill(file)
         self._parts.append(part)
+
+    def _write(self, tables: Tables) -> None:
+        self._add_part(functools.partial(writer.write, _pieces.InMemory(tables)))
 
     def add(self, path: Path, rank: int, *, is_alone: bool, is_in_folder: bool = False) -> None:
         if path.is_dir():
@@ -113,8 +118,7 @@ class Converted:
                     self._joiner.add_profile(path, self._next_part(), tables, rank)
                     self._write(tables)
             elif unpacking.is_gzipped(path):
-                (part := self._next_part()).unlink(missing_ok=True)
-                self._parts.append(unpacking.unpack(path, part))
+                self._add_part(functools.partial(unpacking.unpack, path))
             else:
                 self._parts.append(path)
         self.files.append(path)
@@ -173,9 +177,6 @@ class Converted:
 
     def whole(self) -> Tables:
         return self._with_problems(self._recording.whole())
-
-    def drop_source(self) -> None:
-        self._recording.drop_source()
 
 
 def _is_ours(path: Path) -> bool:

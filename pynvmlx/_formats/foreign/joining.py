@@ -1,7 +1,7 @@
 """What several profiles of other tools have in common: a process, a GPU, or their kernels."""
 
 import hashlib
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Hashable
 from pathlib import Path
 from typing import NamedTuple
@@ -10,6 +10,7 @@ import numpy as np
 
 from pynvmlx._analysis.grouping import groups
 from pynvmlx._analysis.work import columns
+from pynvmlx._formats.attachment import Restored
 from pynvmlx._tables import DeviceRow, Tables
 
 _CYCLES = (
@@ -54,6 +55,8 @@ class Joiner:
         self.gpus: dict[Hashable, DeviceRow] = {}
         self._processes: dict[tuple[str, int, int], _Seen] = {}
         self._originals: dict[bytes, list[tuple[Path, int]]] = defaultdict(list)
+        #: By the id of an exported folder, the losses that its earlier files have told.
+        self._losses: dict[str, Counter[str]] = defaultdict(Counter)
 
     def original_of(self, path: Path, tables: Tables, counted: int) -> Path | None:
         """An earlier file, if such files have all the kernels of this one, as of an export."""
@@ -72,6 +75,21 @@ class Joiner:
         return None
 
     def add_profile(self, path: Path, part: Path, tables: Tables, counted: int) -> None:
+        gpus = devices_of(tables)
+        if isinstance(tables, Restored) and tables.folder_id:
+            owner: Hashable = tables.folder_id
+            counted_losses = self._losses[tables.folder_id]
+            for kind, count in tables.job_losses.items():
+                tables.losses[kind] -= min(count, counted_losses[kind])
+            counted_losses |= Counter(tables.job_losses)
+        else:
+            owner = self._add_processes(path, part, tables, counted)
+        for place, gpu in enumerate(gpus):
+            key = self.gpu_keys[part, place] = (gpu.host, gpu.uuid) if gpu.uuid else (owner, place)
+            self.gpus[key] = gpu
+
+    def _add_processes(self, path: Path, part: Path, tables: Tables, counted: int) -> Path:
+        """Returns the first part that has the same GPUs."""
         processes, gpus, owner = tables.rows["processes"], devices_of(tables), part
         rows = processes[["host", "pid", "rank", "start_ns", "end_ns"]].tolist()
         for number, (host, pid, stated, start_ns, end_ns) in enumerate(rows):
@@ -90,6 +108,4 @@ class Joiner:
                     f"{first.path} and {path} seem to have one process at one time. If one is made "
                     "from the other, its work counts twice."
                 )
-        for place, gpu in enumerate(gpus):
-            key = self.gpu_keys[part, place] = (gpu.host, gpu.uuid) if gpu.uuid else (owner, place)
-            self.gpus[key] = gpu
+        return owner

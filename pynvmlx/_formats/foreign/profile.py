@@ -24,7 +24,6 @@ MOST_GPUS = 2**10
 # Launches are calls that have no name, and functions are ranges whose names are frames.
 _LIKE = {"launches": "api", "functions": "ranges"}
 _KINDS = (*_tables.WORK, "api", "ranges", "allocations", *_LIKE)
-_DEVICE_COLUMNS = "device", "src_device", "dst_device"
 _CALL_SUFFIXES = re.compile(r"(_v[0-9]+|_ptsz|_ptds){1,4}$")
 _LATEST_NS = 2**62
 
@@ -81,8 +80,8 @@ class Profile:
 
     def __init__(self, request: Request) -> None:
         self._request = request
-        self._names: dict[str, int] = {}
-        self._batches: dict[str, list[Table]] = defaultdict(list)
+        self.names: dict[str, int] = {}
+        self.batches: dict[str, list[Table]] = defaultdict(list)
         self._numbers: dict[int, int] = {}
         self.processes: list[Process] = []
         self.frames: list[Frame] = []
@@ -91,7 +90,7 @@ class Profile:
         self.span: tuple[int, int] | None = None
 
     def name_id(self, name: str) -> int:
-        return self._names.setdefault(name, len(self._names))
+        return self.names.setdefault(name, len(self.names))
 
     def process_number(self, key: int) -> int:
         """The row of `processes` for a key of the reader's own, which is made if it is new."""
@@ -107,14 +106,14 @@ class Profile:
 
     def add(self, kind: str, rows: Table) -> None:
         if len(rows):
-            self._batches[kind].append(rows)
+            self.batches[kind].append(rows)
 
     def note(self, sentence: str, *, damaged: int = 0) -> None:
         self.tables.notes.append(sentence)
         self.tables.losses["damaged"] += damaged
 
     def finish(self) -> Tables:
-        rows = {kind: self._in_order(kind) for kind in _KINDS}
+        rows = {kind: self.in_order(kind) for kind in _KINDS}
         members = {kind: dict(groups(rows[kind]["process"])) for kind in _KINDS}
         stacks, samples = CallStacks(self.frames), [_tables.empty("stack_samples")]
         devices: dict[object, tuple[int, DeviceRow]] = {}
@@ -146,14 +145,14 @@ class Profile:
         tables.rows["stack_samples"] = sort(np.concatenate(samples), "start_ns")
         tables.rows["processes"] = np.array(processes, dtype_of("processes"))
         tables.rows["devices"] = _tables.device_table(row for _, row in devices.values())
-        tables.names = _tables.name_array(list(self._names))
+        tables.names = _tables.name_array(list(self.names))
         spans = [row[-2:] for row in processes if row[-2] >= 0] or [(0, 0)]
         tables.start_ns, tables.end_ns = min(s for s, _ in spans), max(e for _, e in spans)
         return tables
 
-    def _in_order(self, kind: str) -> Table:
+    def in_order(self, kind: str) -> Table:
         """Without the rows whose times cannot be true, which are counted."""
-        batches = self._batches.pop(kind, [unknown(dtype_of(kind), 0)])
+        batches = self.batches.pop(kind, [unknown(dtype_of(kind), 0)])
         rows = batches[0] if len(batches) == 1 else joined(batches)
         when = "time_ns" if kind == "allocations" else "start_ns"
         is_timed = np.concatenate([_is_timed(block, kind) for block in blocks(rows)])
@@ -179,7 +178,7 @@ class Profile:
         found = [
             block[name]
             for table in rows.values()
-            for name in _DEVICE_COLUMNS
+            for name in _tables.DEVICE_COLUMNS
             if name in (table.dtype.names or ())
             for block in blocks(table)
         ]

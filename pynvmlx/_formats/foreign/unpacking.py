@@ -1,16 +1,18 @@
 """A file's bytes, whether or not it is gzipped."""
 
 import contextlib
+import functools
 import gzip
 import io
 import shutil
 import tempfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from pynvmlx._errors import FormatError
+from pynvmlx._formats import full_disk
 
 #: Profiles shrink 5 to 50 times, and a gzip bomb 1,000 times.
 MOST_GROWTH = 200
@@ -69,17 +71,23 @@ def text(path: Path) -> Iterator[io.TextIOWrapper]:
         yield decoded
 
 
-def unpack(path: Path, target: Path) -> Path:
-    with stream(path) as packed, target.open("xb") as file:
-        shutil.copyfileobj(packed, file)
-    return target
-
-
 @contextlib.contextmanager
-def plain_file(path: Path) -> Iterator[Path]:
-    """The file itself, or an unpacked copy in the system's temporary folder."""
-    if not is_gzipped(path):
+def temporary_file(fill: Callable[[BinaryIO], object]) -> Iterator[Path]:
+    with contextlib.ExitStack() as stack:
+        with full_disk.naming_the_temporary_folder():
+            path = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="pynvmlx-")), "file")
+            with path.open("xb") as file:
+                fill(file)
         yield path
-        return
-    with tempfile.TemporaryDirectory(prefix="pynvmlx-") as folder:
-        yield unpack(path, Path(folder, "unpacked"))
+
+
+def unpack(path: Path, file: BinaryIO) -> None:
+    with stream(path) as packed:
+        shutil.copyfileobj(packed, file)
+
+
+def plain_file(path: Path) -> contextlib.AbstractContextManager[Path]:
+    """The file itself, or an unpacked copy in the system's temporary folder."""
+    if is_gzipped(path):
+        return temporary_file(functools.partial(unpack, path))
+    return contextlib.nullcontext(path)

@@ -3,9 +3,10 @@
 from typing import Any
 
 from pynvmlx._errors import FormatError
+from pynvmlx._formats.attachment import JSON_HEADER, JSON_MEMBER
 from pynvmlx._formats.foreign import unpacking
 from pynvmlx._formats.foreign.request import Request, unrelated
-from pynvmlx._formats.from_chrome import kineto, xla
+from pynvmlx._formats.from_chrome import kineto, ours, xla
 from pynvmlx._formats.from_chrome.stream import CutOffError, Document
 from pynvmlx._tables import Tables
 
@@ -23,24 +24,31 @@ class _Reading:
         for key in document.keys():  # noqa: SIM118
             if key == "traceEvents" and document.peek() == "[":
                 if self._is_unwanted():
-                    self.collector = kineto.Kineto(self._request)
+                    self.collector = self.new_kineto()
                     self.collector.is_recognised = True
                     return
                 self.take_events(document)
-            elif key in _KEPT.split():
+            elif key == JSON_MEMBER and document.peek() == "[":
+                self.header[key] = [part for batch in document.batches() for part in batch]
+            elif key == JSON_HEADER or key in _KEPT.split():
                 self.header[key] = document.value()
             else:
                 document.skip()
 
+    def new_kineto(self) -> kineto.Kineto:
+        if isinstance(about := self.header.get(JSON_HEADER), dict):
+            return ours.Export(self._request, about)
+        return kineto.Kineto(self._request)
+
     def _is_unwanted(self) -> bool:
-        rank = kineto.rank_in(self.header, self._request)
+        rank = self.new_kineto().rank_in(self.header)
         return "distributedInfo" in self.header and rank >= 0 and not self._request.wants(rank)
 
     def take_events(self, document: Document) -> None:
         for batch in document.batches():
             if self.collector is None:
-                dialect = xla.Xla if any(map(xla.has_written, batch)) else kineto.Kineto
-                self.collector = dialect(self._request)
+                is_xla = any(map(xla.has_written, batch))
+                self.collector = xla.Xla(self._request) if is_xla else self.new_kineto()
             self.collector.take(batch)
 
 
@@ -58,7 +66,7 @@ def read(request: Request) -> Tables:
     collector, header = reading.collector, reading.header
     if is_cut_off and collector is None:
         raise FormatError("it is JSON that is cut off before any event. Copy or export it again")
-    collector = collector or kineto.Kineto(request)
+    collector = collector or reading.new_kineto()
     is_known = isinstance(collector, xla.Xla) or collector.is_recognised
     if not is_known and not {"schemaVersion", "deviceProperties"} <= header.keys():
         raise unrelated(_NO_TRACE)

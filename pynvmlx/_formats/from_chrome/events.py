@@ -70,6 +70,9 @@ class Collector:
 
     def __init__(self, request: Request) -> None:
         self.request, self.profile = request, Profile(request)
+        self.columns = {
+            kind: ["start_ns", "end_ns", *own.split()] for kind, own in _COLUMNS.items()
+        }
         #: The values of each kind's latest rows, end to end.
         self.values: dict[str, list[Any]] = {kind: [] for kind in _COLUMNS}
         self.batches: dict[str, list[Table]] = {kind: [] for kind in _COLUMNS}
@@ -117,7 +120,7 @@ class Collector:
         return np.concatenate([self._numbers(row, width) for row in rows])
 
     def _flush(self, kind: str) -> None:
-        names = ["start_ns", "end_ns", *_COLUMNS[kind].split()]
+        names = self.columns[kind]
         numbers = self._numbers(self.values[kind], len(names))
         self.values[kind].clear()
         rows = unknown(dtype_of(kind), len(numbers))
@@ -136,6 +139,10 @@ class Collector:
                 rows["process"] = renumbered(rows["process"], self.profile.process_number)
 
     def finish(self, header: Mapping[str, Any]) -> _tables.Tables:
+        self.fill_profile(header)
+        return self.profile.finish()
+
+    def fill_profile(self, header: Mapping[str, Any]) -> None:
         self.flush()
         origin_ns = self.describe(header)
         for kind, batches in self.batches.items():
@@ -151,4 +158,3 @@ class Collector:
                 "or a time, or have values of the wrong kind, and are left out.",
                 damaged=self.malformed,
             )
-        return self.profile.finish()

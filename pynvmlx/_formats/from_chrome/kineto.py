@@ -16,6 +16,16 @@ from pynvmlx._formats.from_chrome import events, kineto_frames
 from pynvmlx._formats.from_chrome.events import Event, identifier, memory_kind, nanoseconds, whole
 from pynvmlx._tables import DeviceRow
 
+#: By category. Those with capitals are of PyTorch before 1.12.
+TABLE_OF = {
+    **dict.fromkeys(["kernel", "Kernel"], "kernels"),
+    **dict.fromkeys(["gpu_memcpy", "Memcpy"], "memcpys"),
+    **dict.fromkeys(["gpu_memset", "Memset"], "memsets"),
+    **dict.fromkeys(["cuda_runtime", "cuda_driver", "Runtime"], "api"),
+    **dict.fromkeys(["user_annotation", "cpu_op", "Operator"], "ranges"),
+    "python_function": "functions",
+}
+
 _DIRECTIONS = "HtoD DtoH HtoA AtoH AtoA AtoD DtoA DtoD HtoH PtoP"
 _COPY = re.compile(r"Memcpy (\w+)(?: \((.*) -> (.*)\))?")
 _NO_SHAPE = -1, -1, -1
@@ -39,10 +49,6 @@ def _distributed(header: Mapping[str, Any], key: str, default: int) -> int:
     return number if type(number) is int and 0 <= number < 2**31 else default
 
 
-def rank_in(header: Mapping[str, Any], request: Request) -> int:
-    return _distributed(header, "rank", request.rank)
-
-
 def _gpus(listed: Any) -> dict[int, DeviceRow]:
     return {
         number: stated_gpu(
@@ -56,6 +62,8 @@ def _gpus(listed: Any) -> dict[int, DeviceRow]:
 
 
 class Kineto(events.Collector):
+    spell_call = staticmethod(call_name)
+
     def __init__(self, request: Request) -> None:
         super().__init__(request)
         self.is_recognised = False
@@ -66,33 +74,35 @@ class Kineto(events.Collector):
         self._unread: collections.Counter[str] = collections.Counter()
         #: By process and thread, the events that have begun and not ended, and their starts.
         self._begun: dict[tuple[Any, Any], list[tuple[Event, int]]] = collections.defaultdict(list)
-        # The names with capitals are those of PyTorch before 1.12.
-        kinds: dict[str, Callable[[Event, int, int], None]] = {
-            "kernel Kernel": self._kernel,
-            "gpu_memcpy Memcpy": self._copy,
-            "gpu_memset Memset": self._memset,
-            "cuda_runtime cuda_driver Runtime": self._call,
-            "user_annotation cpu_op Operator": self._range,
-            "python_function": self._function,
-            "Trace": self._session,
+        takers: dict[str, Callable[[Event, int, int], None]] = {
+            "kernels": self._kernel,
+            "memcpys": self._copy,
+            "memsets": self._memset,
+            "api": self._call,
+            "ranges": self._range,
+            "functions": self._function,
         }
-        self._takers = {name: take for names, take in kinds.items() for name in names.split()}
+        self._takers = {category: takers[table] for category, table in TABLE_OF.items()}
+        self._takers["Trace"] = self._session
+
+    def rank_in(self, header: Mapping[str, Any]) -> int:
+        return _distributed(header, "rank", self.request.rank)
 
     def take_event(self, event: Event) -> None:
         phase = event.get("ph")
         if phase == "X":
-            self._take_timed(event, nanoseconds(event["ts"]), nanoseconds(event["dur"]))
+            self.take_timed(event, nanoseconds(event["ts"]), nanoseconds(event["dur"]))
         elif phase == "B":
             self._begun[event["pid"], event["tid"]].append((event, nanoseconds(event["ts"])))
         elif phase == "E" and (begun := self._begun[event["pid"], event["tid"]]):
             first, start = begun.pop()
-            self._take_timed(first, start, nanoseconds(event["ts"]) - start)
+            self.take_timed(first, start, nanoseconds(event["ts"]) - start)
         elif phase == "M" and event["name"] == "process_name":
             self._commands[identifier(event["pid"])] = str(event["args"]["name"])
         elif phase == "M" and "pt_autograd" in str(event.get("args")):
             self._autograd.add((identifier(event["pid"]), identifier(event["tid"])))
 
-    def _take_timed(self, event: Event, start: int, length: int) -> None:
+    def take_timed(self, event: Event, start: int, length: int) -> None:
         if take := self._takers.get(category := event.get("cat", "")):
             self.is_recognised = True
             take(event, start, length)
@@ -145,7 +155,7 @@ class Kineto(events.Collector):
 
     def _call(self, event: Event, start: int, length: int) -> None:
         if (name := event["name"]) not in self._call_ids:
-            self._call_ids[name] = self.name_id(call_name(name))
+            self._call_ids[name] = self.name_id(self.spell_call(name))
         correlation = event.get("args", _NOTHING).get("correlation", -1)
         pid, thread = identifier(event["pid"]), identifier(event["tid"])
         self.values["api"] += start, length, pid, thread, correlation, self._call_ids[name]
@@ -193,7 +203,7 @@ class Kineto(events.Collector):
         gpus, host = _gpus(header.get("deviceProperties")), header.get("host_name")
         processes = self.profile.by_key()
         for pid, process in processes.items():
-            process.pid, process.rank = pid, rank_in(header, self.request)
+            process.pid, process.rank = pid, self.rank_in(header)
             process.command, process.gpus = self._commands.get(pid), gpus
             process.host = host if isinstance(host, str) else ""
         self.profile.tables.world_size = _distributed(header, "world_size", -1)

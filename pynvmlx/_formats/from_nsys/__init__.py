@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 import numpy as np
 from numpy.typing import NDArray
 
+from pynvmlx._formats import attachment
 from pynvmlx._formats.foreign import activity
 from pynvmlx._formats.foreign.activity import PREFIX
 from pynvmlx._formats.foreign.arrays import blocks, renumbered
@@ -14,7 +15,7 @@ from pynvmlx._formats.foreign.profile import Profile, call_name, dtype_of
 from pynvmlx._formats.foreign.request import Request, UnrelatedFileError
 from pynvmlx._formats.from_nsys import target
 from pynvmlx._formats.from_nsys.target import THREAD_BITS
-from pynvmlx._tables import Table
+from pynvmlx._tables import Table, Tables
 
 _NVTX = "NVTX_EVENTS"
 # Of NVTX itself, and then of its text files: marks, pushed ranges and started ones.
@@ -73,12 +74,15 @@ class _Reader:
     def __init__(self, database: Database, profile: Profile) -> None:
         self._database, self._profile = database, profile
         self.strings: dict[int, str] = dict(database.rows("StringIds", "id value", str))
+        self.is_ours = database.has(attachment.SQLITE_TABLE)
         self.origin_ns = target.origin_ns(database, profile)
 
     def _rows(self, table: str, kind: str, columns: Mapping[str, str]) -> Table:
         """With our times, and with `process` and `thread` from the global id."""
         times = [name for name in ("start_ns", "end_ns", "time_ns") if name in columns]
         self._database.require(table, *(columns[name] for name in times))
+        if self.is_ours:
+            return self._our_rows(table, kind, columns, times)
         on_host = kind in ("api", "ranges")
         who = {"who": "globalTid" if on_host else "globalPid"}
         rows = self._database.integers(table, _with_who(dtype_of(kind)), {**columns, **who})
@@ -91,6 +95,17 @@ class _Reader:
             if "graph" in columns:
                 block["graph"][block["graph"] == 0] = -1
         return rows.view(dtype_of(kind))
+
+    def _our_rows(
+        self, table: str, kind: str, columns: Mapping[str, str], times: list[str]
+    ) -> Table:
+        """Only a range's end can be NULL in our exports, so elsewhere -1 is a time too."""
+        added = {c: attachment.SQLITE_PREFIX + c for c in attachment.SQLITE_COLUMNS.get(kind, ())}
+        rows = self._database.integers(table, dtype_of(kind), {**columns, **added})
+        for name in times:
+            is_known = (kind, name) != ("ranges", "end_ns") or rows[name] != -1
+            np.add(rows[name], self.origin_ns, out=rows[name], where=is_known)
+        return rows
 
     def _name(self, rows: Table, spell: Callable[[str], str] = str) -> None:
         @functools.cache
@@ -122,7 +137,8 @@ class _Reader:
         for side in "src", "dst":
             _translate(copies, f"{side}_kind", _MEMORY_KINDS)
             copies[f"{side}_kind"][is_migration] = _MANAGED
-            copies[f"{side}_device"][copies["direction"] != _PEER_TO_PEER] = -1
+            if not self.is_ours:
+                copies[f"{side}_device"][copies["direction"] != _PEER_TO_PEER] = -1
         self._profile.add("memcpys", copies)
         columns = activity.WORK | {"bytes": "bytes", "memory_kind": "memKind"}
         memsets = self._rows(PREFIX + "MEMSET", "memsets", columns)
@@ -134,14 +150,14 @@ class _Reader:
 
     def read_calls(self) -> None:
         calls = self._rows(PREFIX + "RUNTIME", "api", activity.CALL | {"name_id": "nameId"})
-        self._name(calls, call_name)
+        self._name(calls, str if self.is_ours else call_name)
         self._profile.add("api", calls)
 
     def read_ranges(self) -> None:
-        rows = self._rows(_NVTX, "ranges", activity.TIMES | {"id": "eventType"})
-        is_mark = np.isin(rows["id"], _MARKS)
+        rows = self._rows(_NVTX, "ranges", activity.TIMES | {"name_id": "eventType"})
+        is_mark = np.isin(rows["name_id"], _MARKS)
         rows["end_ns"][is_mark] = rows["start_ns"][is_mark]
-        is_kept = is_mark | np.isin(rows["id"], _RANGES)
+        is_kept = is_mark | np.isin(rows["name_id"], _RANGES)
         texts = zip(self._database.rows(_NVTX, "textId text"), is_kept.tolist(), strict=False)
         names = (self.strings.get(key, text) for (key, text), kept in texts if kept)
         name_ids = (self._profile.name_id(name if isinstance(name, str) else "") for name in names)
@@ -150,7 +166,7 @@ class _Reader:
         self._profile.add("ranges", rows)
 
 
-def read(database: Database, request: Request) -> Profile:
+def read(database: Database, request: Request) -> Tables:
     profile = Profile(request)
     reader = _Reader(database, profile)
     reader.read_kernels()
@@ -158,10 +174,13 @@ def read(database: Database, request: Request) -> Profile:
     reader.read_calls()
     has_cuda = bool(profile.processes)
     reader.read_ranges()
+    if reader.is_ours:
+        parts = (part for (part,) in database.rows(attachment.SQLITE_TABLE, "data", bytes))
+        return attachment.restore(profile, parts, request.rank)
     if not profile.processes:
         raise UnrelatedFileError(f"it is {_NO_CUDA}")
     if not has_cuda:
         profile.note(f"{request.path} is {_NO_CUDA}.")
     target.describe(database, profile, reader.strings, reader.origin_ns)
     activity.note_unread(database, profile, _UNREAD)
-    return profile
+    return profile.finish()

@@ -47,7 +47,7 @@ def _unknown_header(line: str, row: str) -> FormatError | None:
     if not (unknown := [name[:40] for name in headings if name and not fields.find(name)]):
         return UnrelatedFileError(f"it is a log of nvidia-smi that has no metric. {_HOW_TO_LOG}")
     return UnrelatedFileError(
-        "it is a table whose header has fields that nvidia-smi does not know: "
+        "it is not a pynvmlx recording, but a table with fields that nvidia-smi does not know: "
         f"{', '.join(map(repr, unknown[:10]))}. If it is a log of nvidia-smi, name its "
         f"{len(cells)} columns as --query-gpu did, in the header, with --columns or with "
         "load(columns=...)"

@@ -29,7 +29,15 @@ def span_of(source: Source) -> tuple[int, int]:
     facts = source.facts
     if facts.start_ns < 0:
         return facts.cuda_ns, facts.cuda_ns
-    return facts.start_ns, max(facts.start_ns, facts.end_ns, source.last_work_ns)
+    # A saved process states its whole span, beyond which rows reach that overlap a chosen time.
+    last_work_ns = -1 if facts.borrows_from else source.last_work_ns
+    return facts.start_ns, max(facts.start_ns, facts.end_ns, last_work_ns)
+
+
+def window(sources: Sequence[Source], limits: tuple[int, int]) -> tuple[int, int]:
+    """These limits, within those that were chosen when the sources were saved."""
+    starts, ends = zip(*[source.facts.window for source in sources] or [limits], strict=True)
+    return max(min(starts), limits[0]), min(max(ends), limits[1])
 
 
 def whole_span(sources: Iterable[Source]) -> tuple[int, int]:

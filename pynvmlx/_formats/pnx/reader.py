@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from pynvmlx import _pieces, _tables
+from pynvmlx._analysis.samples import counters_of, interval_starts, metrics_of
 from pynvmlx._formats.pnx import outline
 from pynvmlx._formats.pnx.chunks import FOREVER
 from pynvmlx._formats.pnx.rows import RowReader, Window, sort
@@ -19,6 +20,7 @@ from pynvmlx._tables import Table, Tables
 _LOST_NAME = "(name lost)"
 _GAPS = "Some stacks or frames are missing from the recording, so some time has no line."
 _ROWS_IN_A_STRETCH = 2**19
+_LONGEST_PERIOD_NS = 60 * 10**9
 
 
 def _choose(processes: Sequence[Source], ranks: Collection[int]) -> list[Source]:
@@ -50,6 +52,16 @@ def _with_open(ranges: Table, still_open: Table) -> Table:
     closed = set(ranges[np.isin(ranges["id"], still_open["id"])][keys].tolist())
     is_open = [key not in closed for key in still_open[keys].tolist()]
     return np.concatenate([ranges, still_open[is_open]])
+
+
+def _overlapping(samples: Table, window: Window) -> Table:
+    """A hardware counter's reading is of the interval before its time, and others of that time."""
+    is_inside, counters = window.holds(samples), counters_of(samples)
+    overlaps = samples["time_ns"] > window.ends_from
+    overlaps &= interval_starts(samples) < window.starts_before
+    for metric in metrics_of(samples):
+        samples[metric][~(overlaps if metric in counters else is_inside)] = np.nan
+    return samples[is_inside | overlaps]
 
 
 class Recording:
@@ -86,7 +98,8 @@ class Recording:
         self._rows = RowReader(index, devices_of, lost_name, stacks.numbering())
         self._outline = Tables(first, last, names=_tables.name_array(list(names)))
         self._outline.rows.update(stacks.tree.tables(), processes=processes, devices=devices)
-        self._outline.job, self._outline.window = outline.job(launchers), limits
+        self._outline.job = outline.job(launchers)
+        self._outline.window = outline.window(self._processes or files, limits)
         self._outline.world_size = outline.world_size(files + everyone)
         self._outline.losses = outline.losses(files + self._processes)
         self._notes = outline.selection(ranks, self._processes, start_ns, end_ns)
@@ -121,8 +134,11 @@ class Recording:
     def files(self) -> list[Path]:
         return self.index.files
 
-    def drop_source(self) -> None:
-        self._outline.rows["frames"]["source"] = None
+    def adopt(self, rows: Table) -> None:
+        """Renumber the processes, GPUs and stacks of rows that were left out of one saved file."""
+        places = {source: place for place, source in enumerate(self._processes)}
+        written = [places[source] for source in self.index.sources.values() if source in places]
+        self._rows.adopt(rows, np.array([*written, -1], np.int32), self._processes[:1])
 
     def cuts(self, processes: Sequence[int]) -> list[int]:
         self._rows.forget()
@@ -151,7 +167,8 @@ class Recording:
                     run["energy"] = run["energy"] - np.fmin.reduce(run["energy"]) + so_far
             if len(run):
                 kept.append(run)
-        return np.concatenate([self._outline.rows["samples"], *kept])
+        samples = np.concatenate([self._outline.rows["samples"], *kept])
+        return _overlapping(samples, self._window) if counters_of(samples) else samples
 
     def whole(self) -> Tables:
         rows, other_ranges = self._rows_of(range(len(self._processes)), _pieces.ALWAYS)
@@ -163,7 +180,13 @@ class Recording:
     def _samples(self, source: Source) -> Table:
         if self._last_samples is None or self._last_samples[0] is not source:
             dtype = self._outline.rows["samples"].dtype
-            rows = self._rows.read([(-1, source)], "samples", dtype, self._window)
+            window = self._window
+            if counters_of(self._outline.rows["samples"]):
+                window = Window(
+                    max(window.ends_from - _LONGEST_PERIOD_NS, -FOREVER),
+                    min(window.starts_before + _LONGEST_PERIOD_NS, FOREVER),
+                )
+            rows = self._rows.read([(-1, source)], "samples", dtype, window)
             self._rows.forget()
             self._last_samples = source, sort(rows, "time_ns")
         return self._last_samples[1]

@@ -10,11 +10,10 @@ from pynvmlx._errors import FormatError
 from pynvmlx._formats.pnx import chunks, columns
 from pynvmlx._formats.pnx.chunks import FOREVER, Chunk
 from pynvmlx._formats.pnx.sources import Index, Source, opened
-from pynvmlx._tables import Table
+from pynvmlx._tables import DEVICE_COLUMNS, Table
 
 Numbering = NDArray[np.int32]
 
-_DEVICE_COLUMNS = ("device", "src_device", "dst_device")
 _NAME_COLUMNS = ("name_id", "reason_id")
 _EXTENT = np.dtype([(name, "i8") for name in ("offset", "first_ns", "last_ns", "rows")])
 
@@ -125,10 +124,17 @@ class RowReader:
                     count += len(rows)
         return table[:count]
 
+    def adopt(self, rows: Table, processes: Numbering, sources: Sequence[Source]) -> None:
+        _renumber(rows["process"], processes)
+        for source in sources:
+            numberings = self._numberings(source, rows.dtype)
+            numberings.pop("name_id", None)
+            self._place_in_job(rows, -1, numberings)
+
     def _numberings(self, source: Source, dtype: np.dtype[np.void]) -> dict[str, Numbering]:
         owner = self._by_id.get(source.facts.borrows_from or "", source)
         gpus = self._devices_of.get(owner.id, [])
-        numberings = dict.fromkeys(_DEVICE_COLUMNS, np.array([*gpus, -1], np.int32))
+        numberings = dict.fromkeys(DEVICE_COLUMNS, np.array([*gpus, -1], np.int32))
         if not owner.facts.devices and gpus:  # Its list is lost, and one row stands for them all.
             numberings["device"] = np.array(gpus, np.int32)
         names = np.append(np.asarray(owner.name_ids, np.int32), np.int32(-1))

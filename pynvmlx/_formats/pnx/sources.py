@@ -57,6 +57,10 @@ class Facts:
         self.created_ns, self.cuda_ns, self.start_ns, self.end_ns, self.wall_ns = (
             int(field(said, key, int, -1)) for key in times
         )
+        self.window: tuple[int, int] = (
+            field(said, "window_start_ns", int, -chunks.FOREVER),
+            field(said, "window_end_ns", int, chunks.FOREVER),
+        )
         self.status: int | None = field(said, "status", int, None, bits=32)
         self.is_partial: bool = field(said, "partial", bool, False)
         self.keeps_source = bool(field(said, "keeps_source", int, 1))

@@ -1,14 +1,17 @@
 """Write one .pnx file: from tables, or by copying a recording's chunks."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any, BinaryIO
 
+import numpy as np
+
 from pynvmlx import _pieces
+from pynvmlx._formats.exporting.flat import stretches_of
 from pynvmlx._formats.pnx import chunks, columns, frames
 from pynvmlx._formats.pnx.sources import Index, opened
 from pynvmlx._frames import Frame
 from pynvmlx._symbols import Symbols
-from pynvmlx._tables import Names, Table
+from pynvmlx._tables import Names, Table, Tables
 
 _ROWS_A_CHUNK = 2**14
 _CHARACTERS_A_CHUNK = 2**20
@@ -43,43 +46,78 @@ def _as_objects(table: Table) -> list[dict[str, Any]]:
     return [dict(zip(table.dtype.names or (), row, strict=True)) for row in table.tolist()]
 
 
-def _process_chunks(pieces: _pieces.Pieces, process: int, owner: int) -> Iterator[bytes]:
-    source, tables = chunks.new_source(), pieces.of_process(process)
-    (facts,) = _as_objects(tables.rows["processes"][process : process + 1])
-    has_ended, visible = facts.pop("ended_cleanly"), facts.pop("visible_devices")
-    facts["environment"] = {} if visible is None else {"CUDA_VISIBLE_DEVICES": visible}
-    facts |= {"role": "process", "borrows_from": f"{owner:016x}"}
-    yield chunks.pack_object("facts", source, facts)
-    for kind in _pieces.OF_A_PROCESS:
-        yield from _row_chunks(kind, source, tables.rows[kind])
-    yield from _row_chunks("other_ranges", source, tables.other_ranges)
-    if has_ended:
-        yield chunks.pack_end(source)
+class Writer:
+    """Writes tables as a saved file: `add` for each process that it is to have, then `finish`."""
+
+    def __init__(
+        self, pieces: _pieces.Pieces, file: BinaryIO, *, keeps_source: bool = True
+    ) -> None:
+        self._pieces, self._file, self._owner = pieces, file, chunks.new_source()
+        owner, outline = self._owner, pieces.outline
+        self._window = dict(zip(("window_start_ns", "window_end_ns"), outline.window, strict=True))
+        facts = {"role": "file", "start_ns": outline.start_ns, "end_ns": outline.end_ns}
+        facts |= {"devices": _as_objects(outline.rows["devices"]), "world_size": outline.world_size}
+        file.write(chunks.FILE_HEADER + chunks.pack_object("facts", owner, facts | self._window))
+        file.writelines(_name_chunks(owner, outline.names))
+        own_frames = [Frame(*row) for row in outline.rows["frames"].tolist()]
+        if not keeps_source:
+            own_frames = [frame._replace(source=None) for frame in own_frames]
+        file.writelines(frames.frame_chunks(owner, own_frames))
+        file.writelines(_stack_chunks(owner, outline.rows["stacks"]))
+        if job := outline.job:
+            launcher = chunks.new_source()
+            told: dict[str, Any] = {"role": "launcher", "command": job.command, "flags": job.flags}
+            told |= {"wall_ns": job.wall_ns, "partial": job.is_partial}
+            told |= {"status": job.status, "failed_rank": job.failed_rank}
+            file.write(chunks.pack_object("facts", launcher, told) + chunks.pack_end(launcher))
+
+    def add(self, process: int) -> None:
+        for _ in self.add_except(process, ()):
+            pass
+
+    def add_except(self, process: int, tables: Collection[str]) -> Iterator[Tables]:
+        """Yields each piece, so that the caller can write those tables elsewhere."""
+        source, file = chunks.new_source(), self._file
+        (facts,) = _as_objects(self._pieces.outline.rows["processes"][process : process + 1])
+        has_ended, visible = facts.pop("ended_cleanly"), facts.pop("visible_devices")
+        facts["environment"] = {} if visible is None else {"CUDA_VISIBLE_DEVICES": visible}
+        facts |= {"role": "process", "borrows_from": f"{self._owner:016x}"}
+        if facts["start_ns"] == facts["end_ns"] == facts["cuda_ns"]:  # It was never traced.
+            facts["start_ns"] = facts["end_ns"] = -1
+        file.write(chunks.pack_object("facts", source, facts | self._window))
+        own_ids, others = [], []
+        for piece in stretches_of(self._pieces, process):
+            for kind in _pieces.OF_A_PROCESS:
+                file.writelines(
+                    () if kind in tables else _row_chunks(kind, source, piece.rows[kind])
+                )
+            own_ids.append(piece.rows["ranges"]["id"].copy())
+            others.append(piece.other_ranges)
+            yield piece
+        # One piece's other ranges may be another's too, or another's own.
+        outside = np.concatenate(others)
+        outside = outside[np.sort(np.unique(outside["id"], return_index=True)[1])]
+        outside = outside[~np.isin(outside["id"], np.concatenate(own_ids))]
+        file.writelines(_row_chunks("other_ranges", source, outside))
+        if has_ended:
+            file.write(chunks.pack_end(source))
+
+    def finish(self, sampled: Iterable[int] | None = None) -> None:
+        """With the samples of those GPUs, or else of all."""
+        pieces, file, owner = self._pieces, self._file, self._owner
+        for device in range(len(pieces.outline.rows["devices"])) if sampled is None else sampled:
+            file.writelines(_row_chunks("samples", owner, pieces.samples_of(device)))
+        outline = pieces.outline  # Only now is all damage known.
+        # A process that was cut short is told by its missing end.
+        closing = {"losses": outline.losses | {"cut_short": 0}, "notes": outline.notes}
+        file.write(chunks.pack_object("facts", owner, closing) + chunks.pack_end(owner))
 
 
 def write(pieces: _pieces.Pieces, file: BinaryIO) -> None:
-    owner, outline = chunks.new_source(), pieces.outline
-    facts = {"role": "file", "start_ns": outline.start_ns, "end_ns": outline.end_ns}
-    facts |= {"devices": _as_objects(outline.rows["devices"]), "world_size": outline.world_size}
-    file.write(chunks.FILE_HEADER + chunks.pack_object("facts", owner, facts))
-    file.writelines(_name_chunks(owner, outline.names))
-    own_frames = [Frame(*row) for row in outline.rows["frames"].tolist()]
-    file.writelines(frames.frame_chunks(owner, own_frames))
-    file.writelines(_stack_chunks(owner, outline.rows["stacks"]))
-    if job := outline.job:
-        launcher = chunks.new_source()
-        told = {"role": "launcher", "command": job.command, "flags": job.flags}
-        told |= {"status": job.status, "failed_rank": job.failed_rank}
-        told |= {"wall_ns": job.wall_ns, "partial": job.is_partial}
-        file.write(chunks.pack_object("facts", launcher, told) + chunks.pack_end(launcher))
-    for process in range(len(outline.rows["processes"])):
-        file.writelines(_process_chunks(pieces, process, owner))
-    for device in range(len(outline.rows["devices"])):
-        file.writelines(_row_chunks("samples", owner, pieces.samples_of(device)))
-    outline = pieces.outline  # Only now is all damage known.
-    # A process that was cut short is told by its missing end.
-    closing = {"losses": outline.losses | {"cut_short": 0}, "notes": outline.notes}
-    file.write(chunks.pack_object("facts", owner, closing) + chunks.pack_end(owner))
+    writer = Writer(pieces, file)
+    for process in range(len(pieces.outline.rows["processes"])):
+        writer.add(process)
+    writer.finish()
 
 
 def copy(index: Index, symbols: Symbols, file: BinaryIO) -> None:

@@ -21,18 +21,22 @@ def _write(texts: Iterable[bytes], file: BinaryIO, suffix: str) -> None:
 
 def export(pieces: Pieces, path: Path, suffix: str = ".json") -> list[str]:
     documents, own = Documents(pieces), pieces.outline.rows["processes"]["rank"].tolist()
-    documents.omissions.count_samples(pieces)
-    remarks: list[str] = []
     if len(own) <= 1:
         with files.replacing(path) as file:
             _write(documents.text(0, own[0]) if own else documents.text(None, -1), file, suffix)
-    else:
-        with folders.replacing_folder(path) as folder:
-            rank_of, remarks = ranks.numbered(pieces)
-            for process, rank in rank_of.items():
-                with (folder / f"rank-{rank}{suffix}").open("xb") as file:
-                    _write(documents.text(process, rank), file, suffix)
-    return remarks + documents.omissions.remarks("JSON", pieces.outline)
+        return []
+    with folders.replacing_folder(path) as folder:
+        rank_of, remarks = ranks.numbered(pieces)
+        guests, sampled = (
+            ranks.guests(pieces.outline, rank_of),
+            ranks.sampled(pieces.outline, rank_of),
+        )
+        for process, rank in rank_of.items():
+            with (folder / f"rank-{rank}{suffix}").open("xb") as file:
+                _write(
+                    documents.text(process, rank, guests[process], sampled[process]), file, suffix
+                )
+    return remarks
 
 
 def export_gzipped(pieces: Pieces, path: Path) -> list[str]:

@@ -1,12 +1,15 @@
 """The text of one process's file: what Kineto says of a trace, around its events."""
 
+import base64
 import json
-from collections.abc import Iterator
+import os
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from pynvmlx._formats.exporting.omissions import Omissions, what_was_lost
+from pynvmlx._formats.attachment import JSON_HEADER, JSON_MEMBER, Attachment
+from pynvmlx._formats.exporting.omissions import what_was_lost
 from pynvmlx._formats.to_kineto.events import Events
 from pynvmlx._pieces import Pieces
 
@@ -22,6 +25,7 @@ class _Process(NamedTuple):
     pid: int = -1
     host: str | None = None
     command: str | None = None
+    rank: int = -1
 
 
 def _label(kind: str, pid: int, **args: object) -> dict[str, Any]:
@@ -32,16 +36,26 @@ class Documents:
     def __init__(self, pieces: Pieces) -> None:
         self._pieces, self._outline = pieces, pieces.outline
         self._events = Events(self._outline)
-        self.omissions = Omissions()
+        is_folder = len(self._outline.rows["processes"]) > 1
+        self._folder_id = os.urandom(8).hex() if is_folder else None
 
-    def text(self, process: int | None, rank: int) -> Iterator[bytes]:
-        """A job may have no process, as a log of samples has none."""
+    def text(
+        self,
+        process: int | None,
+        rank: int,
+        guests: Sequence[int] = (),
+        sampled: Sequence[int] | None = None,
+    ) -> Iterator[bytes]:
+        """A job may have no process, as a log of samples has none.
+
+        The attachment has the `guests`, which have no file, and the samples of those GPUs or all.
+        """
         about = _Process(self._outline.start_ns, self._outline.end_ns)
         if process is not None:
             about = _Process(*self._outline.rows["processes"][list(about._fields)][process].item())
         yield self._opening(about, rank)
-        has_calls = False
-        for piece in () if process is None else self.omissions.stretches_of(self._pieces, process):
+        attached, has_calls = Attachment(self._pieces), False
+        for piece in () if process is None else attached.pieces_of(process):
             has_calls |= len(piece.rows["api"]) > 0
             yield from self._events.of(piece, about.pid)
         if has_calls:
@@ -53,25 +67,30 @@ class Documents:
             }
             last |= {"args": {"correlation": _UNUSED_CORRELATION}}
             yield b",\n" + json.dumps(self._slice(about.end_ns, about.end_ns) | last).encode()
-        warnings = what_was_lost(self._pieces.outline)
-        yield b'\n],\n"WARNING": %b}\n' % json.dumps(warnings).encode() if warnings else b"\n]}\n"
+        for guest in guests:
+            attached.add_with_events(guest)
+        parts = b",\n".join(b'"%b"' % base64.b64encode(part) for part in attached.parts(sampled))
+        yield b'\n],\n"%b": [%b]' % (JSON_MEMBER.encode(), parts)
+        if warnings := what_was_lost(self._pieces.outline):
+            yield b',\n"WARNING": %b' % json.dumps(warnings).encode()
+        yield b"}\n"
 
     def _slice(self, start_ns: int, end_ns: int) -> dict[str, Any]:
         start_us = (start_ns - self._events.base_ns) / 1000
         return {"ph": "X", "ts": start_us, "dur": (end_ns - start_ns) / 1000}
 
-    def _gpus(self, host: str | None) -> list[dict[str, Any]]:
-        devices = self._outline.rows["devices"]
-        is_near = devices["host"] == host
-        return [
+    def _gpu(self, row: int) -> dict[str, Any]:
+        gpu = self._outline.rows["devices"][row]
+        return (
             {"id": int(self._events.gpu_numbers[row])}
-            | {key: devices[key][row] for key in ("name", "uuid") if devices[key][row]}
-            | {theirs: int(devices[key][row]) for key, theirs in _SIZE if devices[key][row] >= 0}
-            for row in np.flatnonzero(is_near if is_near.any() else ~is_near)
-        ]
+            | {key: gpu[key] for key in ("name", "uuid") if gpu[key]}
+            | {theirs: int(gpu[key]) for key, theirs in _SIZE if gpu[key] >= 0}
+        )
 
     def _opening(self, about: _Process, rank: int) -> bytes:
-        gpus = self._gpus(about.host)
+        is_near = self._outline.rows["devices"]["host"] == about.host
+        devices = np.flatnonzero(is_near if is_near.any() else ~is_near).tolist()
+        gpus = list(map(self._gpu, devices))
         # HolisticTraceAnalysis takes the first `"rank": 0` in the text, with that space.
         head: dict[str, Any] = {"schemaVersion": 1}
         size = {"world_size": self._outline.world_size} if rank < self._outline.world_size else {}
@@ -79,6 +98,7 @@ class Documents:
         head |= {"host_name": about.host} if about.host else {}
         head |= {"deviceProperties": gpus, "displayTimeUnit": "ms"}
         head["baseTimeNanoseconds"] = self._events.base_ns
+        head[JSON_HEADER] = {"folder": self._folder_id, "own rank": about.rank, "devices": devices}
         events = [_label("process_labels", about.pid, labels="CPU")]
         if about.command:
             events.append(_label("process_name", about.pid, name=about.command))

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pynvmlx import _tables
+from pynvmlx._formats.attachment import JSON_COLUMNS
 from pynvmlx._formats.exporting import flat, lines
 from pynvmlx._formats.exporting.lines import Part, Spelled, number, only_in
 from pynvmlx._tables import LABELS, Tables
@@ -39,12 +40,18 @@ def _code(rows: Rows, column: str) -> NDArray[Any]:
 
 
 def _argument(key: str, values: NDArray[Any], decimals: int = 0) -> list[Part]:
-    return only_in(values != -1, [b', "%b": ' % key.encode(), *number(values, decimals)])
+    return only_in(values != -1, [b'"%b": ' % key.encode(), *number(values, decimals), b", "])
+
+
+def _last_arguments(table: str, rows: Rows) -> list[Part]:
+    *keys, last = JSON_COLUMNS[table]
+    parts = [part for key in keys for part in _argument(key, rows[key])]
+    return [*parts, b'"%b": ' % last.encode(), *number(rows[last]), b"}}"]
 
 
 def _triple(key: str, rows: Rows) -> list[Part]:
     x, y, z = (number(rows[f"{key}_{axis}"]) for axis in "xyz")
-    parts = [b', "%b": [' % key.encode(), *x, b", ", *y, b", ", *z, b"]"]
+    parts = [b'"%b": [' % key.encode(), *x, b", ", *y, b", ", *z, b"], "]
     return only_in(rows[f"{key}_x"] != -1, parts)
 
 
@@ -80,11 +87,13 @@ class Events:
             ("memsets", self._memsets),
         ):
             for rows in lines.in_batches(piece.rows[table], self._longest):
-                yield lines.join(parts_of(flat.plain(rows)), len(rows))
+                own = flat.plain(rows)
+                yield lines.join([*parts_of(own), *_last_arguments(table, own)], len(rows))
 
     def _event(
         self, rows: Rows, category: Part, name: Spelled, pid: list[Part], tid: str, args: list[Part]
     ) -> list[Part]:
+        """All but its last arguments."""
         has_ended = rows["end_ns"] >= 0
         durations = np.where(has_ended, rows["end_ns"] - rows["start_ns"], 0)
         phase = only_in(has_ended, [b"X"]) + only_in(~has_ended, [b"B"])
@@ -93,13 +102,13 @@ class Events:
             *(b', "pid": ', *pid, b', "tid": ', *number(rows[tid])),
             *(b', "ts": ', *number(rows["start_ns"] - self.base_ns, 3)),
             *only_in(has_ended, [b', "dur": ', *number(durations, 3)]),
-            *(b', "args": {', *args, b"}}"),
+            *(b', "args": {', *args),
         ]
 
     def _work(self, rows: Rows, category: bytes, name: Spelled, more: list[Part]) -> list[Part]:
         gpu = number(self.gpu_numbers[rows["device"]])
         args = [
-            *(b'"device": ', *gpu),
+            *(b'"device": ', *gpu, b", "),
             *_argument("stream", rows["stream"]),
             *_argument("correlation", rows["correlation"]),
             *_argument("graph id", rows["graph"]),
@@ -133,8 +142,7 @@ class Events:
 
     def _calls(self, rows: Rows, pid: int) -> list[Part]:
         category = Spelled(self._is_driver_call[rows["name_id"]], [b"cuda_runtime", b"cuda_driver"])
-        ids = rows["correlation"]
-        args = only_in(ids != -1, [b'"correlation": ', *number(ids)])
+        args = _argument("correlation", rows["correlation"])
         name = Spelled(rows["name_id"], self._names)
         return self._event(rows, category, name, [b"%d" % pid], "thread", args)
 

@@ -4,6 +4,7 @@ HolisticTraceAnalysis keeps one file of each rank, and cannot analyse one with n
 """
 
 import itertools
+from collections.abc import Collection
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from pynvmlx import _tables
 from pynvmlx._analysis.grouping import groups
 from pynvmlx._formats.exporting import flat
 from pynvmlx._pieces import Pieces
+from pynvmlx._tables import Tables
 
 
 def _work_of(pieces: Pieces, process: int) -> int:
@@ -48,3 +50,23 @@ def numbered(pieces: Pieces) -> tuple[dict[int, int], list[str]]:
             f"The processes with no GPU work and no rank of their own ({idle:,}) have no file."
         )
     return ranks, remarks
+
+
+def guests(outline: Tables, with_files: Collection[int]) -> dict[int, list[int]]:
+    """A process with no file is attached to the file of its rank, or else to the first."""
+    ranks, first = outline.rows["processes"]["rank"].tolist(), next(iter(with_files))
+    of_rank = {ranks[process]: process for process in with_files}
+    found: dict[int, list[int]] = {process: [] for process in with_files}
+    for process, rank in enumerate(ranks):
+        if process not in found:
+            found[of_rank.get(rank, first)].append(process)
+    return found
+
+
+def sampled(outline: Tables, with_files: Collection[int]) -> dict[int, list[int]]:
+    """A file has the samples of its host's GPUs, and the first also those of hosts with no file."""
+    hosts, gpu_hosts = (outline.rows[table]["host"] for table in ("processes", "devices"))
+    found = {each: np.flatnonzero(gpu_hosts == hosts[each]).tolist() for each in with_files}
+    known = {hosts[process] for process in with_files}
+    found[next(iter(with_files))] += [at for at, host in enumerate(gpu_hosts) if host not in known]
+    return found

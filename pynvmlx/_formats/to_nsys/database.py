@@ -38,7 +38,9 @@ class Database:
 
     def _create(self, table: str, declarations: Iterable[str]) -> None:
         if not self._tables:  # A file that fails is thrown away, so nothing is ever rolled back.
-            self._connection.executescript("PRAGMA journal_mode=OFF; PRAGMA synchronous=OFF; BEGIN")
+            self._connection.executescript(
+                "PRAGMA journal_mode=OFF; PRAGMA synchronous=OFF; PRAGMA temp_store=MEMORY; BEGIN"
+            )
         if table not in self._tables:
             self._tables.add(table)
             self._connection.execute(f"CREATE TABLE {table} ({', '.join(declarations)})")

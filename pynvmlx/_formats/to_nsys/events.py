@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from pynvmlx._analysis.grouping import positions
 from pynvmlx._analysis.ranges import tree_of
+from pynvmlx._formats.attachment import SQLITE_COLUMNS, SQLITE_PREFIX
 from pynvmlx._formats.exporting import flat
 from pynvmlx._formats.to_nsys.database import Column, Computed, Database
 from pynvmlx._formats.to_nsys.target import ID_BITS, UNKNOWN_MEMORY
@@ -68,7 +69,9 @@ class Writer:
             ("ranges", "NVTX_EVENTS", lambda rows: self._ranges(rows, unnested)),
         ):
             for rows in flat.batches(piece.rows[table], _ROWS_A_BATCH):
-                self._database.add_columns(theirs, columns_of(flat.plain(rows)), len(rows))
+                own = flat.plain(rows)
+                added = {SQLITE_PREFIX + column: own[column] for column in SQLITE_COLUMNS[table]}
+                self._database.add_columns(theirs, columns_of(own) | added, len(rows))
 
     def finish(self) -> None:
         self._database.add_rows(*_STRINGS, enumerate(self._short_names, len(self._names)))

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from pynvmlx import _pieces, _tables
 from pynvmlx._formats.exporting import files, flat, lines
 from pynvmlx._formats.exporting.flat import Columns, Words
-from pynvmlx._formats.exporting.omissions import Omissions
+from pynvmlx._formats.exporting.omissions import losses_left_out
 from pynvmlx._tables import Table, Tables
 
 #: It writes a small table with each text on one line, quoted, and never as a formula.
@@ -78,4 +78,4 @@ def export(pieces: _pieces.Pieces, path: Path, table: str, spell: Speller) -> li
             file.write(lines.join([*parts[1:], b"\n"], len(rows)))
             count += len(rows)
     empty = f"The table {table!r} has no rows, so {path} has only a header."
-    return Omissions().remarks("CSV file", pieces.outline) + ([] if count else [empty])
+    return losses_left_out("CSV file", pieces.outline) + ([] if count else [empty])

@@ -1,0 +1,103 @@
+"""What our SQLite and JSON exports carry beyond their formats, so that they read back whole.
+
+The events are in the format's own rows, where other tools read and users edit them, with the
+columns that the format lacks added. All else is in the attachment: a .pnx with no events.
+"""
+
+import dataclasses
+import io
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from pynvmlx import _pieces, _tables
+from pynvmlx._formats.foreign import unpacking
+from pynvmlx._formats.foreign.profile import Profile
+from pynvmlx._formats.pnx import writer
+from pynvmlx._formats.pnx.reader import Recording
+from pynvmlx._formats.pnx.rows import sort
+from pynvmlx._tables import Tables
+
+EVENTS = (*_tables.WORK, "api", "ranges")
+SQLITE_TABLE, SQLITE_PREFIX = "PYNVMLX_ATTACHMENT", "pynvmlx_"
+#: The first comes before the events and tells that the file is ours. The second comes after them.
+JSON_HEADER, JSON_MEMBER = "pynvmlx", "pynvmlxAttachment"
+
+_PART_BYTES = 2**20
+_IN_BOTH_FORMATS = (
+    "start_ns end_ns correlation device stream name_id grid_x grid_y grid_z block_x block_y "
+    "block_z registers bytes direction src_kind dst_kind src_device dst_device memory_kind"
+)
+
+
+def _added(table: str, present: str) -> list[str]:
+    has_a_place = f"{_IN_BOTH_FORMATS} {present}".split()
+    return [column for column in _tables.DTYPES[table].names or () if column not in has_a_place]
+
+
+#: By table, the columns that are added to each format's rows.
+SQLITE_COLUMNS = {table: _added(table, "static_shared dynamic_shared status") for table in EVENTS}
+JSON_COLUMNS = {
+    table: _added(table, "process graph" if table in _tables.WORK else "process thread")
+    for table in EVENTS
+}
+
+
+class Attachment:
+    """It has no text of source lines, which nobody would look for in these formats."""
+
+    def __init__(self, pieces: _pieces.Pieces) -> None:
+        self._file = io.BytesIO()
+        self._writer = writer.Writer(pieces, self._file, keeps_source=False)
+
+    def pieces_of(self, process: int) -> Iterator[Tables]:
+        """The caller writes their events."""
+        return self._writer.add_except(process, EVENTS)
+
+    def add_with_events(self, process: int) -> None:
+        self._writer.add(process)
+
+    def parts(self, sampled: Iterable[int] | None = None) -> Iterator[bytes]:
+        self._writer.finish(sampled)
+        self._file.seek(0)
+        return iter(lambda: self._file.read(_PART_BYTES), b"")
+
+
+@dataclasses.dataclass
+class Restored(Tables):
+    #: The files of one folder have the same id here, the same GPUs, and each the job's losses.
+    folder_id: str | None = None
+    job_losses: dict[str, int] = dataclasses.field(default_factory=dict)
+
+
+def restore(profile: Profile, parts: Iterable[bytes], rank: int) -> Restored:
+    """The profile's rows index the attachment's tables, but for their names.
+
+    `rank` is for the processes that have none.
+    """
+    with unpacking.temporary_file(lambda file: file.writelines(parts)) as path:
+        recording = Recording([path])
+        tables = Restored(**vars(recording.whole()))
+    events = {table: profile.in_order(table) for table in EVENTS}
+    names = {name: place for place, name in enumerate(tables.names)}
+    name_ids = np.array([names.setdefault(name, len(names)) for name in profile.names], np.int32)
+    for table, own in events.items():
+        recording.adopt(own)
+        if "name_id" in (own.dtype.names or ()):
+            own["name_id"] = name_ids[own["name_id"]]
+        if strays := int(np.count_nonzero(own["process"] < 0)):
+            profile.note(f"{strays:,} {table} of no known process are left out.", damaged=strays)
+            own = own[own["process"] >= 0]
+        if len(attached := tables.rows[table]):
+            own = sort(np.concatenate([own, attached]), "start_ns")
+        tables.rows[table] = own
+    outline = recording.outline
+    tables.names = _tables.name_array(list(names))
+    for source in recording.index.sources.values():
+        if source.facts.role == "file":
+            tables.job_losses = source.facts.losses
+    tables.losses = {k: n + profile.tables.losses.get(k, 0) for k, n in outline.losses.items()}
+    tables.notes = outline.notes + profile.tables.notes
+    ranks = tables.rows["processes"]["rank"]
+    ranks[ranks < 0] = rank
+    return tables

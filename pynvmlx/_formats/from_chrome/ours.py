@@ -1,0 +1,60 @@
+"""The events of our own JSON exports: Kineto's, with more columns and an attachment."""
+
+import base64
+from collections.abc import Mapping
+from typing import Any
+
+from pynvmlx import _tables
+from pynvmlx._errors import FormatError
+from pynvmlx._formats import attachment
+from pynvmlx._formats.attachment import JSON_COLUMNS, JSON_MEMBER
+from pynvmlx._formats.foreign.arrays import renumbered
+from pynvmlx._formats.foreign.request import Request
+from pynvmlx._formats.from_chrome.events import Event
+from pynvmlx._formats.from_chrome.kineto import TABLE_OF, Kineto
+from pynvmlx._formats.pnx.fields import each, field
+
+
+class Export(Kineto):
+    @staticmethod
+    def spell_call(name: str) -> str:
+        return name
+
+    def __init__(self, request: Request, about: dict[str, Any]) -> None:
+        super().__init__(request)
+        self._folder_id: str | None = field(about, "folder", str, None)
+        self._devices = dict(enumerate(each(about, "devices", int)))
+        self._own_rank: int = field(about, "own rank", int, -1, bits=32)
+        for table, added in JSON_COLUMNS.items():
+            self.columns[table] += added
+
+    def rank_in(self, header: Mapping[str, Any]) -> int:
+        """In a folder, `distributedInfo` may have a rank that was made up for other tools."""
+        return self._own_rank if self._folder_id else super().rank_in(header)
+
+    def take_timed(self, event: Event, start: int, length: int) -> None:
+        get = event.get("args", {}).get
+        super().take_timed(event, start, length)
+        if (table := TABLE_OF.get(event.get("cat", ""), "")) in JSON_COLUMNS:
+            self.values[table] += [get(column, -1) for column in JSON_COLUMNS[table]]
+
+    def finish(self, header: Mapping[str, Any]) -> _tables.Tables:
+        self.fill_profile(header)
+        work = [rows for table in _tables.WORK for rows in self.profile.batches.get(table, ())]
+        # A file that is cut off, or that a script has merged with others, is read as Kineto's.
+        if JSON_MEMBER not in header or len(self.profile.processes) > 1:
+            for rows in work:
+                rows["stack_id"] = rows["range_id"] = -1
+            return self.profile.finish()
+        for rows in work:
+            for column in set(_tables.DEVICE_COLUMNS) & set(rows.dtype.names or ()):
+                rows[column] = renumbered(rows[column], lambda gpu: self._devices.get(gpu, -1))
+        try:
+            parts = [base64.b64decode(part) for part in each(header, JSON_MEMBER, str)]
+        except ValueError:
+            raise FormatError(f"its {JSON_MEMBER} is damaged. Export it anew") from None
+        tables = attachment.restore(
+            self.profile, parts, -1 if self._folder_id else self.rank_in(header)
+        )
+        tables.folder_id = self._folder_id
+        return tables
