@@ -144,7 +144,7 @@ class Trace:
     def busy(self, hz: float = 1000) -> Table:
         """For each interval and each GPU that was used, the percent of it in which kernels ran.
 
-        NCCL's kernels spin while they wait, so they count as `communication`, not as `busy`.
+        Kernels such as NCCL's spin while they wait, so they are `communication`, not as `busy`.
         """
         rate = _arguments.real("hz", hz)
         if not 0 < rate <= 1e9:
@@ -191,8 +191,8 @@ class Trace:
 
         That is .html for the page, .pftrace for Perfetto, .sqlite for Nsight Systems' schema, .json
         or .json.gz for torch.profiler's, .parquet, .csv, .pprof, .folded or .pnx. A .parquet is a
-        folder, and so is the JSON of several processes. A `LossWarning` tells what the page,
-        SQLite, JSON or CSV leaves out.
+        folder, and so is the JSON of several processes. A `LossWarning` tells what the page
+        or a CSV leaves out.
 
         Args:
             table: The one table that a .csv holds; "kernels" by default.

@@ -306,8 +306,8 @@ def test_report_has_peaks_and_energy(path, capsys):
     flags = "--columns", FIELDS, "--timezone", "UTC", "--day-first"
     found = json.loads(report(capsys, path, *flags, "--json"))["devices"]
     assert [gpu["peak_memory_bytes"] for gpu in found] == [81079 * MIB, 3 * MIB]
-    assert [gpu["energy_j"] for gpu in found] == pytest.approx([364, 70.75])
-    assert "79.2 GiB 364 J NVIDIA H100" in report(capsys, path, *flags)
+    assert [gpu["energy_j"] for gpu in found] == pytest.approx([650.75, 71])
+    assert "79.2 GiB 651 J NVIDIA H100" in report(capsys, path, *flags)
     assert "is not a field" in report(capsys, path, "--columns", "powr", status=1)
 
 
@@ -340,8 +340,8 @@ def test_gpus_of_different_hosts_stay_apart(load):
 def test_report_shows_whichever_power_was_logged_and_the_time_of_its_energy(field, path, capsys):
     path.write_text(LOG.replace("power.draw", field))
     text = report(capsys, path)
-    assert "217 W 70 W 651 W Power" in text
-    assert f"integrated from {field.replace('.', '_')}. It is that of 1.00 s." in text
+    assert "364 W GPU 0" in text
+    assert f"estimate from {field.replace('.', '_')}. It is that of 1.00 s." in text
 
 
 def test_throttling_is_found_in_a_column_for_one_reason(load):
