@@ -144,7 +144,7 @@ class Trace:
     def busy(self, hz: float = 1000) -> Table:
         """For each interval and each GPU that was used, the percent of it in which kernels ran.
 
-        Kernels such as NCCL's spin while they wait, so they are `communication`, not as `busy`.
+        Kernels such as NCCL's spin while they wait, so they are `communication`, not `busy`.
         """
         rate = _arguments.real("hz", hz)
         if not 0 < rate <= 1e9:

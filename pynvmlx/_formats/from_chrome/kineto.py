@@ -16,6 +16,9 @@ from pynvmlx._formats.from_chrome import events, kineto_frames
 from pynvmlx._formats.from_chrome.events import Event, identifier, memory_kind, nanoseconds, whole
 from pynvmlx._tables import DeviceRow
 
+#: It takes an event, with its start and its length.
+Taker = Callable[[Event, int, int], None]
+
 #: By category. Those with capitals are of PyTorch before 1.12.
 TABLE_OF = {
     **dict.fromkeys(["kernel", "Kernel"], "kernels"),
@@ -72,9 +75,9 @@ class Kineto(events.Collector):
         self._autograd: set[tuple[int, int]] = set()
         self._call_ids: dict[str, int] = {}
         self._unread: collections.Counter[str] = collections.Counter()
-        #: By process and thread, the events that have begun and not ended, and their starts.
-        self._begun: dict[tuple[Any, Any], list[tuple[Event, int]]] = collections.defaultdict(list)
-        takers: dict[str, Callable[[Event, int, int], None]] = {
+        #: By process and thread, the events that have begun and not ended.
+        self._begun: dict[tuple[Any, Any], list[Event]] = collections.defaultdict(list)
+        takers: dict[str, Taker] = {
             "kernels": self._kernel,
             "memcpys": self._copy,
             "memsets": self._memset,
@@ -82,8 +85,8 @@ class Kineto(events.Collector):
             "ranges": self._range,
             "functions": self._function,
         }
-        self._takers = {category: takers[table] for category, table in TABLE_OF.items()}
-        self._takers["Trace"] = self._session
+        self.takers = {category: takers[table] for category, table in TABLE_OF.items()}
+        self.takers["Trace"] = self._session
 
     def rank_in(self, header: Mapping[str, Any]) -> int:
         return _distributed(header, "rank", self.request.rank)
@@ -91,27 +94,25 @@ class Kineto(events.Collector):
     def take_event(self, event: Event) -> None:
         phase = event.get("ph")
         if phase == "X":
-            self.take_timed(event, nanoseconds(event["ts"]), nanoseconds(event["dur"]))
+            if take := self.takers.get(category := event.get("cat", "")):
+                self.is_recognised = True
+                take(event, nanoseconds(event["ts"]), nanoseconds(event["dur"]))
+            elif category not in _NO_NEWS:
+                self._unread[str(category)] += 1
         elif phase == "B":
-            self._begun[event["pid"], event["tid"]].append((event, nanoseconds(event["ts"])))
+            self._begun[event["pid"], event["tid"]].append(event)
         elif phase == "E" and (begun := self._begun[event["pid"], event["tid"]]):
-            first, start = begun.pop()
-            self.take_timed(first, start, nanoseconds(event["ts"]) - start)
+            first = begun.pop()
+            length_ns = nanoseconds(event["ts"]) - nanoseconds(first["ts"])
+            self.take_event(first | {"ph": "X", "dur": f"{length_ns}e-3"})
         elif phase == "M" and event["name"] == "process_name":
             self._commands[identifier(event["pid"])] = str(event["args"]["name"])
         elif phase == "M" and "pt_autograd" in str(event.get("args")):
             self._autograd.add((identifier(event["pid"]), identifier(event["tid"])))
 
-    def take_timed(self, event: Event, start: int, length: int) -> None:
-        if take := self._takers.get(category := event.get("cat", "")):
-            self.is_recognised = True
-            take(event, start, length)
-        elif category not in _NO_NEWS:
-            self._unread[str(category)] += 1
-
     def flush(self) -> None:
         """A negative length stands for an end that never came."""
-        unended = [event for begun in self._begun.values() for event, _ in begun]
+        unended = [event for begun in self._begun.values() for event in begun]
         self._begun.clear()
         self.take([event | {"ph": "X", "dur": -1} for event in unended])
         super().flush()

@@ -11,7 +11,7 @@ from pynvmlx._formats.attachment import JSON_COLUMNS, JSON_MEMBER
 from pynvmlx._formats.foreign.arrays import renumbered
 from pynvmlx._formats.foreign.request import Request
 from pynvmlx._formats.from_chrome.events import Event
-from pynvmlx._formats.from_chrome.kineto import TABLE_OF, Kineto
+from pynvmlx._formats.from_chrome.kineto import TABLE_OF, Kineto, Taker
 from pynvmlx._formats.pnx.fields import each, field
 
 
@@ -27,16 +27,24 @@ class Export(Kineto):
         self._own_rank: int = field(about, "own rank", int, -1, bits=32)
         for table, added in JSON_COLUMNS.items():
             self.columns[table] += added
+        for category, table in TABLE_OF.items():
+            if table in JSON_COLUMNS:
+                self.takers[category] = self._with_added_columns(self.takers[category], table)
 
     def rank_in(self, header: Mapping[str, Any]) -> int:
         """In a folder, `distributedInfo` may have a rank that was made up for other tools."""
         return self._own_rank if self._folder_id else super().rank_in(header)
 
-    def take_timed(self, event: Event, start: int, length: int) -> None:
-        get = event.get("args", {}).get
-        super().take_timed(event, start, length)
-        if (table := TABLE_OF.get(event.get("cat", ""), "")) in JSON_COLUMNS:
-            self.values[table] += [get(column, -1) for column in JSON_COLUMNS[table]]
+    def _with_added_columns(self, take: Taker, table: str) -> Taker:
+        values, added = self.values[table], JSON_COLUMNS[table]
+        missing = [-1] * len(added)
+
+        def take_all(event: Event, start: int, length: int) -> None:
+            get = event.get("args", {}).get
+            take(event, start, length)
+            values.extend(map(get, added, missing))
+
+        return take_all
 
     def finish(self, header: Mapping[str, Any]) -> _tables.Tables:
         self.fill_profile(header)
