@@ -12,6 +12,13 @@ add_custom_command(
   DEPENDS "${PROJECT_SOURCE_DIR}/build_tools/row_structs.py"
           "${PROJECT_SOURCE_DIR}/pynvmlx/_layouts.py"
   VERBATIM)
+add_custom_command(
+  OUTPUT "${generated}/secret_patterns.h"
+  COMMAND Python::Interpreter -B "${PROJECT_SOURCE_DIR}/build_tools/secret_patterns.py"
+          "${PROJECT_SOURCE_DIR}/pynvmlx/_secrets.py" "${generated}/secret_patterns.h"
+  DEPENDS "${PROJECT_SOURCE_DIR}/build_tools/secret_patterns.py"
+          "${PROJECT_SOURCE_DIR}/pynvmlx/_secrets.py"
+  VERBATIM)
 
 string(REPLACE ":" ";" cuda_include_dirs "${PYNVMLX_CUDA_INCLUDE_DIRS}")
 unset(nvml_header CACHE)
@@ -42,7 +49,7 @@ endif()
 file(GLOB core_sources CONFIGURE_DEPENDS
      base/*.cpp discovery/*.cpp drivers/*.cpp hardware/*.cpp recording/*.cpp sampling/*.cpp
      stacks/*.cpp storage/*.cpp tracing/*.cpp)
-add_library(core SHARED ${core_sources} "${generated}/rows.h")
+add_library(core SHARED ${core_sources} "${generated}/rows.h" "${generated}/secret_patterns.h")
 target_link_libraries(core PUBLIC headers)
 target_compile_options(core PRIVATE -fno-semantic-interposition)
 # NVTX and CUPTI keep pointers into the core, so it is never unloaded.

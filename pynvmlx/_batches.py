@@ -7,6 +7,7 @@ import numpy as np
 
 from pynvmlx import _tables
 from pynvmlx._native.tracing import Batch
+from pynvmlx._secrets import mask_source
 from pynvmlx._stack_tree import LiveStacks
 
 _LONGEST_LINE = 400
@@ -18,7 +19,7 @@ def _add_text_of_cells(frames: list[dict[str, Any]]) -> None:
         entry = linecache.cache.get(frame["file"], ()) if frame.get("is_user") else ()
         if len(entry) > 1 and entry[1] is None:
             text = linecache.getline(frame["file"], frame["line"]).strip()
-            frame["source"] = text[:_LONGEST_LINE] or None
+            frame["source"] = mask_source(text)[:_LONGEST_LINE] or None
 
 
 class BatchReader:

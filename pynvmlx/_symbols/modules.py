@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from pynvmlx import _frames
 from pynvmlx._frames import Frame
+from pynvmlx._secrets import mask_source
 from pynvmlx._symbols import names, ownership, tools
 from pynvmlx._symbols.elf import Elf
 from pynvmlx._symbols.kernels import Kernels
@@ -82,7 +83,8 @@ class Module:
         lines = self._sources[call.file]
         if not 0 < call.line <= len(lines):
             return None
-        return lines[call.line - 1].decode("utf-8-sig", "replace").strip()[:_LONGEST_LINE]
+        text = lines[call.line - 1].decode("utf-8-sig", "replace").strip()
+        return mask_source(text)[:_LONGEST_LINE]
 
     def _calls(self, address: int) -> list[Call]:
         """Innermost first, and only as far as they can be trusted."""
