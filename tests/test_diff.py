@@ -1,7 +1,9 @@
 """`pynvmlx diff`: what it calls slower or faster, and when it fails a build."""
 
+import contextlib
 import json
 import shutil
+import sqlite3
 from typing import NamedTuple
 
 import pytest
@@ -675,6 +677,8 @@ def test_real_recordings_fit_the_terminal(diff, monkeypatch, width):
 def test_export_whose_ranges_have_lost_their_work_is_not_slower_or_faster(diff):
     original = DATA / "format-1/demo-h100.pnx"
     assert main(["export", str(original), "-o", "copy.sqlite"]) == 0
+    with contextlib.closing(sqlite3.connect("copy.sqlite")) as copy:  # As Nsight Systems' own.
+        copy.execute("DROP TABLE PYNVMLX_ATTACHMENT")
     for sides, label in (("copy.sqlite", original), "BEFORE"), ((original, "copy.sqlite"), "AFTER"):
         ran = diff(*sides, "--fail-above", "5", "--json")
         assert (ran.status, "ranges" in ran.json) == (PASSED, False)
