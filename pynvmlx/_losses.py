@@ -13,6 +13,7 @@ KINDS = {
     "dropped": "{} records were dropped, for want of memory or after a fault in CUDA or CUPTI",
     "no_timestamps": "{} records came without times, as CUPTI's buffers on the GPU had run out",
     "unfinished": "{} pieces of GPU work had not finished (see Trace.unfinished; raise timeout)",
+    "held_back": "{} pieces of GPU work are missing, as CUPTI holds them behind a running kernel",
     "over_max_bytes": "{} rows did not fit (raise max_bytes, or read more often)",
     "host_events": "{} launches or ranges were too many to follow (are ranges left open?)",
     "stacks_dropped": "{} launches or samples have no stack, as there were too many different ones",

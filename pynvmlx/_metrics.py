@@ -13,6 +13,8 @@ from pynvmlx._native import sampling
 _TABLE = sampling.metric_table()
 _NAMES = [name for name, *_ in _TABLE]
 _DEFAULTS = [name for name, _, _, is_default, _ in _TABLE if is_default]
+#: What a trace or a recording samples by default. Its report needs joules and throttling too.
+TRACE_DEFAULTS = (*_DEFAULTS, "energy", "clocks_event_reasons_active")
 _COUNTER_TABLE = sampling.counter_table()
 _COUNTERS = [name for name, *_ in _COUNTER_TABLE]
 _ALL_COUNTERS = "counters"

@@ -11,16 +11,29 @@ from pynvmlx import _devices, _launchers, _tables
 from pynvmlx._native import discovery
 
 
+def _rank() -> int:
+    """Lightning and mp.spawn tell only torch.distributed. The rank in the larger world counts."""
+    distributed = sys.modules.get("torch.distributed")
+    if distributed and distributed.is_available() and distributed.is_initialized():
+        is_larger = distributed.get_world_size() > max(_launchers.size(os.environ), 1)
+        if is_larger:
+            return int(distributed.get_rank())
+    return _launchers.rank(os.environ)
+
+
 def process_table(start_ns: int, end_ns: int) -> _tables.Table:
-    who = os.uname().nodename, os.getpid(), _launchers.rank(os.environ), shlex.join(sys.orig_argv)
+    who = os.uname().nodename, os.getpid(), _rank(), shlex.join(sys.orig_argv)
     row = (*who, os.environ.get("CUDA_VISIBLE_DEVICES"), True, -1, -1, start_ns, end_ns)
     return np.array([row], _tables.DTYPES["processes"])
 
 
 def _list_devices() -> _tables.Table:
     host = os.uname().nodename
-    gpus = _devices.devices_even_without_nvml()
-    return _tables.device_table(_tables.DeviceRow(host, g.uuid, g.name, g.nvml_index) for g in gpus)
+    sizes = dict(enumerate(discovery.cuda_device_sizes()))
+    return _tables.device_table(
+        _tables.DeviceRow(host, gpu.uuid, gpu.name, gpu.nvml_index, *sizes.get(gpu.index, ()))
+        for gpu in _devices.devices_even_without_nvml()
+    )
 
 
 _settled_devices = functools.cache(_list_devices)

@@ -3,6 +3,7 @@
 import functools
 import inspect
 import os
+import sys
 import threading
 import types
 from collections.abc import Callable, Generator
@@ -12,17 +13,25 @@ from pynvmlx._errors import LossWarning, NotCompiledError
 
 try:
     from pynvmlx._native.discovery import core_path
-    from pynvmlx._native.tracing import end_range, start_range
+    from pynvmlx._native.ranges import (
+        end_range,
+        end_task_range,
+        ranges_of_task,
+        start_range,
+        start_task_range,
+    )
 except NotCompiledError:
     # A program that names its ranges must run on a laptop too, where nothing can be tracing it.
     def core_path() -> str:
         return ""
 
     def start_range(name: str) -> int:
-        return -1
+        return 0
 
     def end_range(id: int) -> None:
         pass
+
+    start_task_range = start_range
 
     if "PYNVMLX_RECORD_FOLDER" in os.environ:
         from pynvmlx._losses import warn_at_caller
@@ -71,24 +80,36 @@ def _in_steps(name: str, steps: Any) -> Generator[Any, Any, Any]:
 class annotate:
     """A named range, as a context manager or a decorator.
 
-    It owns the GPU work that its thread launches while it is open, whenever that work runs. When
-    nothing is being traced it does nothing.
+    It owns the GPU work that its thread launches while it is open, whenever that work runs. In an
+    asyncio task it owns the work of that task, and of those that it starts. When nothing is being
+    traced it does nothing.
     """
 
     def __init__(self, name: str) -> None:
         if not isinstance(name, str):
             raise TypeError(f'annotate takes a name, as in @annotate("step"), not {name!r}')
         self._name = name
-        self._open: list[tuple[int, int]] = []  # Several threads may be inside one object.
+        # Several threads and tasks may be inside one object.
+        self._of_threads: list[tuple[int, int]] = []
+        self._of_tasks: set[int] = set()
 
     def __enter__(self) -> None:
-        self._open.append((threading.get_ident(), start_range(self._name)))
+        # Every event loop, be it asyncio's, uvloop's or Trio's, sets this hook while it runs.
+        if sys.get_asyncgen_hooks().firstiter and (range_id := start_task_range(self._name)):
+            self._of_tasks.add(range_id)
+        else:
+            self._of_threads.append((threading.get_ident(), start_range(self._name)))
 
     def __exit__(self, *exception: object) -> None:
-        # A generator may be resumed on another thread, and then closes the newest.
-        thread, entries = threading.get_ident(), self._open[::-1]
+        # A generator may be resumed in another task or thread, and then closes the newest.
+        own = self._of_tasks.intersection(ranges_of_task()) if self._of_tasks else ()
+        if own or not self._of_threads:
+            self._of_tasks.remove(range_id := max(own or self._of_tasks))
+            end_task_range(range_id)
+            return
+        thread, entries = threading.get_ident(), self._of_threads[::-1]
         entry = next((entry for entry in entries if entry[0] == thread), entries[0])
-        self._open.remove(entry)
+        self._of_threads.remove(entry)
         end_range(entry[1])
 
     def __call__(self, function: _Function) -> _Function:

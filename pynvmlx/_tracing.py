@@ -9,7 +9,7 @@ import weakref
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Literal
 
-from pynvmlx import _arguments, _process, _ranges, _tables
+from pynvmlx import _arguments, _metrics, _process, _ranges, _tables
 from pynvmlx._batches import BatchReader
 from pynvmlx._errors import Error, ProfilerBusyError
 from pynvmlx._losses import LossReporter, warn_at_caller, yielding_to
@@ -31,8 +31,16 @@ _WHY_ATTACHED = {
     "whole_graphs": "graphs instantiated in it depend on CUPTI. No other profiler can run now.",
     "old_cupti": "finalizing a CUPTI before 12.6 can break CUDA graphs. Install a newer one.",
     "counters": "hardware counters are being sampled. Call pynvmlx.cupti.finalize() after that.",
+    "leaked_enough": (
+        "CUPTI loses 0.6 MiB of GPU memory each time that it is finalized, as it has been after "
+        "many traces already. Call pynvmlx.cupti.finalize() after your last one."
+    ),
 }
 
+# CUPTI loses 0.6 MiB of the GPU's memory each time that it is attached and finalized.
+_MOST_FINALIZATIONS = 64
+
+_finalizations = 0
 _reasons_given: set[str] = set()
 _running: weakref.WeakSet[tracing.Tracer] = weakref.WeakSet()
 
@@ -43,6 +51,16 @@ def _stop_all() -> None:
     for core in list(_running):
         if not core.is_inherited:
             core.finish(False)
+
+
+def _finish_core(core: tracing.Tracer, detach: bool) -> str | None:
+    """End a trace, and return why CUPTI stays attached although `detach` is set, if it does."""
+    global _finalizations
+    outcome = core.finish(detach and _finalizations < _MOST_FINALIZATIONS)
+    _finalizations += outcome == "finalized"
+    if outcome == "declined" and detach and _finalizations >= _MOST_FINALIZATIONS:
+        return "leaked_enough"
+    return outcome if outcome in _WHY_ATTACHED else None
 
 
 def _describe_origin(tables: _tables.Tables) -> None:
@@ -92,7 +110,8 @@ class Tracer:
         self._sampler = None
         if hz is not None or metrics is not None:
             rate = _DEFAULT_HZ if hz is None else hz
-            self._sampler = Sampler("all", rate, metrics, max_bytes=max_bytes)
+            wanted = _metrics.TRACE_DEFAULTS if metrics is None else metrics
+            self._sampler = Sampler("all", rate, wanted, max_bytes=max_bytes)
         self._pc_sampling = bool(pc_sampling)
         if self._pc_sampling and self._sampler and self._sampler._has_counters:
             raise ProfilerBusyError(
@@ -128,7 +147,7 @@ class Tracer:
                 if self._sampler:
                     self._sampler.start()
             except BaseException:
-                core.finish(self._detach)
+                _finish_core(core, self._detach)
                 raise
             self._core = core
             _running.add(core)
@@ -183,7 +202,7 @@ class Tracer:
                 if self._sampler:
                     self._sampler._halt()
             finally:
-                why_attached = core.finish(self._detach)
+                why_attached = _finish_core(core, self._detach)
                 _running.discard(core)
         return why_attached
 

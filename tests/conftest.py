@@ -8,6 +8,7 @@ import itertools
 import os
 import re
 import shutil
+import subprocess
 
 import pytest
 from support import children
@@ -67,6 +68,7 @@ def _driver(request, tmp_path_factory):
 def _forget_warnings():
     if not IS_PURE:
         _tracing._reasons_given.clear()
+        _tracing._finalizations = 0
 
 
 @pytest.fixture(autouse=True)
@@ -167,4 +169,7 @@ def mpirun(monkeypatch):
     if not shutil.which("mpirun"):
         assert not os.environ.get("PYNVMLX_REQUIRE_MPI"), "mpirun is missing"
         pytest.skip("needs Open MPI")
-    return ["mpirun", "--oversubscribe", "--bind-to", "none", "--mca", "oob_tcp_if_include", "lo"]
+    words = ["mpirun", "--oversubscribe", "--bind-to", "none"]
+    # Version 5 refuses to be kept to the loopback interface in this way.
+    is_version_4 = "(Open MPI) 4." in subprocess.check_output(["mpirun", "--version"], text=True)
+    return [*words, "--mca", "oob_tcp_if_include", "lo"] if is_version_4 else words

@@ -476,3 +476,19 @@ class TestFaults:
             assert "NVreg_RestrictProfilingToAdminUsers=0" in checks[name]["detail"]
         code = "assert not any(m.supported for m in pynvmlx.metrics(source='counters'))"
         children.run(code, **machine)
+
+
+@pytest.mark.simulated
+def test_counters_are_not_taken_when_their_lock_cannot_be():
+    children.run(
+        """
+        import pytest, resource
+        from support.gpu import Gpu
+        Gpu()
+        pynvmlx.sample(metrics="sm_active", duration=0.01)
+        sampler = pynvmlx.Sampler(metrics="sm_active")
+        resource.setrlimit(resource.RLIMIT_NOFILE, (3, 3))
+        with pytest.raises(pynvmlx.Error, match=r"Too many open files.*ulimit -n"):
+            sampler.start()
+        """
+    )

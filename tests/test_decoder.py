@@ -2,6 +2,7 @@
 
 import ctypes
 import json
+import warnings
 
 import pytest
 from support import children
@@ -9,6 +10,7 @@ from support.capture import NAME_OFFSET
 from support.gpu import MILLISECOND, SPIN, durations
 from support.simulation import DATA
 
+import pynvmlx
 from pynvmlx import cupti
 
 pytestmark = pytest.mark.simulated
@@ -73,12 +75,48 @@ const int size = sizeof record;
 """
 
 
+def compiled_record(source, folder):
+    library = ctypes.CDLL(children.compile_with_nvidia_headers(source, folder / "record.so"))
+    size = ctypes.c_int.in_dll(library, "size").value
+    return {"bytes": bytes((ctypes.c_char * size).in_dll(library, "record")).hex()}
+
+
 def test_peer_copy_is_read_by_its_own_layout(gpu, sim, tmp_path):
-    library = ctypes.CDLL(children.compile_with_nvidia_headers(PEER_COPY, tmp_path / "peer.so"))
-    data = bytes(
-        (ctypes.c_char * ctypes.c_int.in_dll(library, "size").value).in_dll(library, "record")
-    )
-    (copy,) = decode(sim, [{"bytes": data.hex()}])["memcpys"]
+    (copy,) = decode(sim, [compiled_record(PEER_COPY, tmp_path)])["memcpys"]
     columns = ["bytes", "direction", "device", "stream", "src_device", "dst_device", "graph"]
     assert copy[columns].tolist() == (99, cupti.ACTIVITY_MEMCPY_KIND_PTOP, 2, 7, 2, 3, 5)
     assert (durations(copy), copy["src_kind"]) == (500, -1)
+
+
+KERNEL_FROM_A_KERNEL = """
+#include <cupti.h>
+const CUpti_ActivityCdpKernel record = {
+    .kind = CUPTI_ACTIVITY_KIND_CDP_KERNEL, .start = 1000, .end = 1700, .deviceId = 1, .gridX = 5,
+    .name = "child"};
+const int size = sizeof record;
+"""
+
+
+def test_kernel_that_another_launched_is_read_by_its_own_layout(gpu, sim, tmp_path):
+    records = decode(sim, [compiled_record(KERNEL_FROM_A_KERNEL, tmp_path)])
+    (kernel,) = records["kernels"]
+    assert (records["names"][kernel["name_id"]], durations(kernel)) == ("child", 700)
+    assert kernel[["device", "grid_x", "graph"]].tolist() == (1, 5, -1)
+
+
+@pytest.mark.parametrize(
+    ("symbol", "is_told"),
+    [("cudaGraphLaunch", True), ("__cuda_syscall_cnpv2LaunchDeviceV2", True), ("vprintf", False)],
+)
+def test_module_that_can_launch_work_unseen_is_told_of(symbol, is_told, gpu, sim, tmp_path):
+    """A cubin is an ELF file too."""
+    source = (
+        f'void {symbol}(void); const char text[] = "\\0cudaGraphLaunch"; void f() {{ {symbol}(); }}'
+    )
+    image = children.compile_c(source, tmp_path / "module.so", "-fno-builtin").read_bytes()
+    sim.set({"cubin_bytes": len(image)})
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        with pynvmlx.trace():
+            gpu.load(image)
+    assert ["CUPTI does not report that work" in str(w.message) for w in caught] == [True] * is_told

@@ -111,6 +111,25 @@ def test_cupti_12_is_never_asked_to_trace_graphs_whole(scripted):
     )
 
 
+@pytest.mark.simulated
+def test_cupti_that_cannot_go_back_to_nodes_still_reports_each_replay(scripted):
+    child = children.run(
+        """
+        from support.gpu import Gpu, names
+        with pynvmlx.trace(graphs="whole"):
+            gpu = Gpu()
+            stream = gpu.stream()
+            graph = gpu.graph(stream)
+        with pynvmlx.trace() as t, pynvmlx.trace():
+            gpu.replay(graph, stream)
+            gpu.replay(gpu.graph(stream), stream)
+        assert names(t) == ["CUDA graph 1", "CUDA graph 2"]
+        """,
+        **scripted({"cuptiGetVersion": 130501}),
+    )
+    assert "cannot go back to nodes" in child.stderr
+
+
 def test_whole_from_before_cuda_starts_leaves_its_graphs_working():
     child = children.run(
         """
@@ -129,7 +148,8 @@ def test_whole_from_before_cuda_starts_leaves_its_graphs_working():
         assert durations(t.kernels)[3] == pytest.approx(30 * MILLISECOND, rel=0.1)
         assert t.kernels["range_id"][3] == t.ranges["id"][0]
         later = gpu.graph(stream)
-        for graphs, rows in ("whole", 2), ("nodes", 6):
+        stays_whole = pynvmlx.cupti.getVersion() >= 130200
+        for graphs, rows in ("whole", 2), ("nodes", 2 if stays_whole else 6):
             with pynvmlx.trace(graphs=graphs) as t:
                 gpu.replay(graph, stream)
                 gpu.replay(later, stream)

@@ -243,6 +243,28 @@ class TestOnTheSimulatedDriver:
         )
         assert "A GPU has no PC samples. CUPTI stayed busy" in child.stderr
 
+    def test_context_that_is_destroyed_while_cupti_is_stuck_is_not_used_again(self, scripted):
+        child = children.run(
+            """
+            from support.gpu import Gpu
+            from support.simulation import Simulation
+            from support.waiting import wait_until
+            sim, gpu = Simulation(), Gpu(0)
+            with pynvmlx.trace(pc_sampling=True):
+                sim.set({"cuptiPCSamplingGetData.delay_us": 6_500_000})
+                before = sim.calls("cuptiPCSamplingGetData")
+                wait_until(lambda: sim.calls("cuptiPCSamplingGetData") > before)
+                time.sleep(0.1)  # A call is counted before it reads its delay.
+                sim.set({"cuptiPCSamplingGetData.delay_us": 0})
+                gpu.call("cuDevicePrimaryCtxReset_v2", 0)
+                before = sim.calls("cuptiPCSamplingGetData")
+            assert sim.calls("cuptiPCSamplingGetData") == before
+            assert sim.calls("cuptiPCSamplingDisable") == 0
+            """,
+            **scripted(),
+        )
+        assert "CUPTI was busy when it was destroyed" in child.stderr
+
     def test_lines_go_beside_python_stacks_and_through_a_file(self, gpu, tmp_path):
         with pynvmlx.trace(pc_sampling=True, stacks=True) as t:
             gpu.spin(MILLISECOND)

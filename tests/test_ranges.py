@@ -1,32 +1,13 @@
 import asyncio
-import ctypes
 import os
-import threading
 from pathlib import Path
 
 import pytest
 from support import children
-from support.gpu import MILLISECOND, durations, names
+from support.gpu import MILLISECOND, durations, names, on_thread, owners
 
 import pynvmlx
 from pynvmlx import annotate
-
-
-def owners(trace):
-    name_of = dict(zip(trace.ranges["id"], names(trace, "ranges"), strict=True))
-    return [name_of.get(range_id) for range_id in trace.kernels["range_id"]]
-
-
-def on_thread(gpu, work, name=b"worker"):
-    def run():
-        set_name = 15
-        ctypes.CDLL(None).prctl(set_name, name)
-        gpu.make_current()
-        work()
-
-    thread = threading.Thread(target=run)
-    thread.start()
-    thread.join()
 
 
 def test_range_owns_the_work_launched_in_it_whenever_that_runs(gpu):

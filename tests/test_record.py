@@ -127,7 +127,11 @@ def test_samples_come_at_10_hz_or_as_asked(tmp_path):
         children.finish(job)
     usual, chosen, none = (load(tmp_path / f"r{n}").samples for n in range(3))
     defaults = pynvmlx.sample(duration=0.001).dtype.descr
-    assert usual.dtype.descr == [*defaults, ("clocks_event_reasons_active", "<f8")]
+    assert usual.dtype.descr == [
+        *defaults,
+        ("energy", "<f8"),
+        ("clocks_event_reasons_active", "<f8"),
+    ]
     assert "throttling" not in load(tmp_path / "r0").findings().unchecked
     assert chosen.dtype.names == ("time_ns", "device", "memory_used", "energy")
     for rows, period in (usual, 100), (chosen, 10):
@@ -279,3 +283,13 @@ def test_cupti_12(spin, scripted, tmp_path):
     jobs.run(record([*spin, 50]), tmp_path, **scripted({"cuptiGetVersion": 22}))
     t = load(tmp_path / "run")
     assert (len(t.kernels), losses(t)) == (50, {})
+
+
+def test_each_gpus_size_is_recorded_and_traced(gpu, tmp_path):
+    jobs.run(record("Gpu()"), tmp_path)
+    with pynvmlx.trace() as traced:
+        gpu.spin()
+    columns = ["sm_count", "compute_major", "compute_minor"]
+    expected = tuple(gpu.attribute(number) for number in (16, 75, 76))
+    assert load(tmp_path / "run").devices[columns][0].tolist() == expected
+    assert traced.devices[columns][0].tolist() == expected

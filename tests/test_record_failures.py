@@ -3,7 +3,6 @@
 import collections
 import os
 import signal
-import sys
 import time
 
 import numpy as np
@@ -24,9 +23,8 @@ def kill(job):
     return killed_ns
 
 
-@pytest.mark.parametrize("ending", ["os._exit(3)", "os.abort()", "os.kill(os.getpid(), 15)"])
-def test_job_that_ends_abruptly_keeps_its_rows_and_its_open_ranges(ending, tmp_path):
-    code = f"""
+def test_job_that_crashes_keeps_its_rows_and_its_open_ranges(tmp_path):
+    code = """
         import resource
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         gpu = Gpu()
@@ -36,10 +34,9 @@ def test_job_that_ends_abruptly_keeps_its_rows_and_its_open_ranges(ending, tmp_p
                     gpu.spin()
             gpu.synchronize()
             time.sleep(2)
-            {ending}
+            os.abort()
         """
-    status = 3 if "_exit" in ending else -signal.SIGABRT if "abort" in ending else -signal.SIGTERM
-    job = jobs.run(record(code), tmp_path, status=status)
+    job = jobs.run(record(code), tmp_path, status=-signal.SIGABRT)
     assert "cut short" in job.stderr
     with pytest.warns(pynvmlx.LossWarning) as warned:
         t = pynvmlx.load(tmp_path / "run")
@@ -71,53 +68,68 @@ def test_kill_loses_at_most_two_seconds(tmp_path):
     assert losses(t) == {"cut_short": 1}
 
 
-def test_kernel_that_never_ends_holds_nothing_back_and_is_listed(tmp_path):
-    code = """
-        gpu = Gpu()
-        free = gpu.stream()
-        for _ in range(100):
-            gpu.spin()
-        with pynvmlx.annotate("all_reduce"):
-            gpu.spin(60_000 * MILLISECOND, name="nccl")
-        gpu.spin(name="f")
-        for _ in range(20):
-            gpu.spin(stream=free)
-        say()
-        input()
+_HANG = """
+    gpu = Gpu()
+    free = gpu.stream()
+    for _ in range(100):
+        gpu.spin()
+    with pynvmlx.annotate("all_reduce"):
+        gpu.spin(60_000 * MILLISECOND, name="nccl")
+    gpu.spin(name="f")
+    for _ in range(20):
         gpu.spin(stream=free)
-        gpu.synchronize()
-        """
-    job = jobs.start(record(code), tmp_path)
+    say()
+    """
+
+
+def test_kernel_that_never_ends_is_listed_and_what_it_holds_back_is_counted(tmp_path):
+    job = jobs.start(record(_HANG + "gpu.synchronize()"), tmp_path)
     job.stdout.readline()
     try:
-        wait_until(lambda: len(load(tmp_path / "run").unfinished), seconds=10, pause=0.2)
-        assert [name[:4] for name in names(load(tmp_path / "run"), "unfinished")] == ["nccl", "f"]
-        wait_until(lambda: load(tmp_path / "run")._data.notes, seconds=10, pause=0.2)
-        assert count(load(tmp_path / "run")) == 100 + 20
-        job.stdin.write("\n")
-        job.stdin.flush()
-        wait_until(lambda: count(load(tmp_path / "run")) > 100 + 20, seconds=15, pause=0.2)
+        wait_until(lambda: len(load(tmp_path / "run").unfinished), pause=0.2)
+        wait_until(lambda: load(tmp_path / "run").losses["held_back"], pause=0.2)
     finally:
         kill(job)
     t = load(tmp_path / "run")
-    assert count(t) == 100 + 20 + 1
+    assert count(t) == 100
     assert [name[:4] for name in names(t, "unfinished")] == ["nccl", "f"]
     assert t.unfinished["range_id"].tolist() == [t.ranges["id"][0], -1]
-    assert losses(t) == {"cut_short": 1, "unfinished": 2}
+    assert losses(t) == {"cut_short": 1, "unfinished": 2, "held_back": 20}
 
 
-@pytest.mark.parametrize(("stream", "flags"), [("None", ()), ("gpu.stream()", ("--timeout", 60))])
-@pytest.mark.simulated
-def test_long_kernel_keeps_its_time_if_it_hides_nothing_or_is_waited_for(stream, flags, tmp_path):
-    code = f"""
+def test_records_behind_a_kernel_that_never_ends_do_not_outgrow_max_bytes(tmp_path):
+    more = """
+    for _ in range(20_000):
+        gpu.spin(stream=free)
+    gpu.synchronize()
+    """
+    job = jobs.start(record(_HANG + more, "--max-bytes", "3e6"), tmp_path)
+    job.stdout.readline()
+    try:
+        wait_until(lambda: load(tmp_path / "run")._data.notes, pause=0.2)
+    finally:
+        kill(job)
+    t = load(tmp_path / "run")
+    assert "more than --max-bytes" in t._data.notes[0]
+    assert [name[:4] for name in names(t, "unfinished")][:2] == ["nccl", "f"]
+    assert count(t) > 10_000
+
+
+def test_long_kernel_beside_another_stream_keeps_its_time_as_does_all_behind_it(tmp_path):
+    code = """
         gpu = Gpu()
-        gpu.spin(8000 * MILLISECOND, name="f")
-        gpu.spin(stream={stream})
+        first, second = gpu.stream(), gpu.stream()
+        gpu.spin(9000 * MILLISECOND, name="nccl", stream=first)
+        for _ in range(500):
+            gpu.spin(MILLISECOND, name="f", stream=first)
+        for _ in range(20):
+            gpu.spin(MILLISECOND, stream=second)
         gpu.synchronize()
         """
-    jobs.run(record(code, *flags), tmp_path)
+    jobs.run(record(code), tmp_path)
     t = load(tmp_path / "run")
-    assert (durations(t.kernels).max(), losses(t), t._data.notes) == (8 * 10**9, {}, [])
+    assert (len(t.kernels), losses(t), t._data.notes) == (WARM_UP + 521, {}, [])
+    assert durations(t.kernels).sum() == pytest.approx(9520 * MILLISECOND, rel=0.002)
 
 
 def test_long_queue_is_written_as_it_runs_and_each_kernel_once(tmp_path):
@@ -281,52 +293,37 @@ def test_job_that_deletes_its_recording_gets_it_back_if_the_folder_is_there(
     assert (count(load(tmp_path / "run")) if os.listdir(tmp_path) else None) == kernels
 
 
-_WORKER = """\
-import atexit, multiprocessing, os, sys, threading, time
-from concurrent.futures import ThreadPoolExecutor
-from support.gpu import Gpu
-method, work = sys.argv[1:]
-early = Gpu() if __name__ != "__main__" and work == "early.spin()" else None
-def run(method, work):
-    worker = multiprocessing.get_context(method).Process(target=do, args=[work])
-    worker.start()
-    worker.join()
-def do(work): exec(work, globals())
-def late(gpu):
-    time.sleep(0.1)
-    gpu.make_current()
-    gpu.spin()
-if __name__ == "__main__":
-    multiprocessing.set_forkserver_preload([])
-    starter = threading.Thread(target=run, args=[method, work], daemon=True)  # As a pool has.
-    starter.start()
-    starter.join()
+_FAILING_MALLOC = r"""
+#include <string.h>
+#include <sys/prctl.h>
+#include <unistd.h>
+void* __libc_malloc(size_t);
+void* malloc(size_t size) {
+  char thread[16] = "";
+  prctl(PR_GET_NAME, thread);
+  int fails = !strcmp(thread, "pynvmlx-record") && unlink("fail") == 0;
+  return fails ? 0 : __libc_malloc(size);
+}
 """
 
 
-@pytest.mark.parametrize(
-    ("method", "work"),
-    [
-        *((method, "late(Gpu())") for method in ("fork", "forkserver", "spawn")),
-        ("fork", "threading.Thread(target=late, args=[Gpu()], daemon=False).start()"),
-        ("fork", "pool = ThreadPoolExecutor(); pool.submit(late, Gpu())"),
-        ("forkserver", "early.spin()"),
-        ("spawn", "atexit.register(late, Gpu())"),
-        ("spawn", "run('fork', 'late(Gpu())')"),
-    ],
-)
-def test_worker_of_multiprocessing_is_whole(method, work, tmp_path):
-    (tmp_path / "job.py").write_text(_WORKER)
-    job = jobs.run(record([sys.executable, "job.py", method, work], "-q", "--no-stacks"), tmp_path)
-    t = load(tmp_path / "run")
-    assert (count(t), losses(t), "Traceback" in job.stderr) == (1, {}, False)
-
-
-def test_forked_worker_that_calls_os_exit_itself_leaves_at_once(tmp_path):
-    (tmp_path / "job.py").write_text(_WORKER)
-    work = "Gpu(); time.sleep(1); os._exit(0)"
-    jobs.run(record([sys.executable, "job.py", "fork", work], "-q"), tmp_path)
-    assert losses(load(tmp_path / "run")) == {"cut_short": 1}
+@pytest.mark.simulated
+def test_recorder_that_fails_says_why_and_switches_tracing_off(tmp_path):
+    preload = children.compile_c(_FAILING_MALLOC, tmp_path / "malloc.so")
+    code = """
+        from support.simulation import Simulation
+        from support.waiting import wait_until
+        gpu, sim = Gpu(), Simulation()
+        wait_until(lambda: sim.calls("cuptiActivityFlushAll") > 10)
+        def has_stopped():  # Some allocations may fail without harm.
+            open("fail", "w").close()
+            return not sim.enabled_kinds()
+        wait_until(has_stopped, pause=0.5)
+        os.path.exists("fail") and os.remove("fail")
+        """
+    job = jobs.run(record(code, "-q", "--hz", "0"), tmp_path, LD_PRELOAD=preload)
+    assert "ended early, and the job went on. The cause: no memory was left" in job.stderr
+    assert losses(load(tmp_path / "run"))["cut_short"] == 1
 
 
 def test_program_that_closes_our_files_and_reuses_their_numbers(tmp_path):

@@ -7,7 +7,7 @@ import numpy as np
 import pandas
 import pytest
 from support import children
-from support.simulation import GPU_IS_LOST, NOT_SUPPORTED
+from support.simulation import GPU_IS_LOST, NO_PERMISSION, NOT_SUPPORTED, uuid
 from support.waiting import wait_until
 
 import pynvmlx
@@ -84,16 +84,8 @@ def test_every_metric_has_the_drivers_value_in_its_unit(sim):
     }
     assert [metric.name for metric in pynvmlx.metrics()] == list(expected)
     with pynvmlx.Sampler(metrics=expected) as sampler:
-        row = sampler.latest()[0]
+        row = sampler.read()[0]
     assert {name: row[name] for name in expected} == expected
-
-
-@pytest.mark.simulated
-def test_energy_counts_from_the_start(sim):
-    with pynvmlx.Sampler(hz=100, metrics="energy") as sampler:
-        sim.set({"*.nvmlDeviceGetTotalEnergyConsumption": 19220909 + 2500})
-        wait_until(lambda: sampler.latest()["energy"][0] != 0)
-    assert sampler.latest()["energy"][0] == pytest.approx(2.5)
 
 
 def test_dotted_names_and_nvidia_smis_aliases_are_accepted():
@@ -218,6 +210,13 @@ class TestFaults:
         assert lacking == ["memory_used", "memory_free", "memory_total"]
         assert all(metric.supported for metric in pynvmlx.metrics(1))
 
+    def test_metric_that_is_nan_for_lack_of_permission_is_told_of(self, sim):
+        sim.set({"0.nvmlDeviceGetMemoryInfo_v2.status": NO_PERMISSION})
+        message = r"GPU 0 .* NaN for memory_used, memory_free\. .*Insufficient Permissions"
+        with pytest.warns(pynvmlx.LossWarning, match=message):
+            rows = pynvmlx.sample(duration=0.01)
+        assert np.isnan(rows["memory_used"]).all()
+
     def test_unknown_performance_state_is_nan(self, sim):
         sim.set({"*.nvmlDeviceGetPerformanceState": 32})
         assert np.isnan(pynvmlx.sample(metrics="pstate", duration=0.01)["pstate"]).all()
@@ -227,8 +226,11 @@ class TestFaults:
         sim.set({"1.status": GPU_IS_LOST})
         wait_until(lambda: np.isnan(sampler.latest()[1][DEFAULTS].tolist()).all())
         more_ticks(sampler, 20)
-        with pytest.warns(pynvmlx.LossWarning, match="queries failed"):
+        with pytest.warns(pynvmlx.LossWarning) as caught:
             sampler.stop()
+        (cause,) = [str(each.message) for each in caught if "NVML answered" in str(each.message)]
+        assert f"GPU 1 ({uuid(1)}) has NaN for its samples. NVML answered: GPU is lost" in cause
+        assert any("queries failed" in str(each.message) for each in caught)
         rows = sampler.read()
         assert not np.isnan(rows[rows["device"] == 0][DEFAULTS].tolist()).any()
         assert rows[rows["device"] == 1]["power_draw"][0] == 77.181

@@ -6,6 +6,7 @@ import resource
 import signal
 import threading
 import time
+import warnings
 from pathlib import Path
 
 import pytest
@@ -76,11 +77,14 @@ def test_buffers_that_pile_up_behind_a_long_kernel_take_little_memory(gpu):
     assert count + len(tracer.read().kernels) == 151
 
 
-def test_hundreds_of_traces_back_to_back_lose_nothing(gpu):
-    for index in range(200):
-        with pynvmlx.trace() as t:
-            gpu.spin(grid=(index + 1, 1, 1))
-        assert list(t.kernels["grid_x"]) == [index + 1]
+def test_hundreds_of_traces_back_to_back_lose_nothing_and_say_once_that_cupti_stays(gpu):
+    with pytest.warns(RuntimeWarning, match="loses 0.6 MiB") as caught:
+        for index in range(200):
+            with pynvmlx.trace() as t:
+                gpu.spin(grid=(index + 1, 1, 1))
+            assert list(t.kernels["grid_x"]) == [index + 1]
+    assert len(caught) == 1
+    cupti.finalize()
 
 
 @pytest.mark.filterwarnings(f"ignore:.*{STAYS_ATTACHED}")
@@ -268,6 +272,21 @@ class TestDetaching:
             }
         assert sim.calls("cuptiFinalize") == 1
 
+    def test_cupti_is_finalized_only_so_often_as_each_time_loses_gpu_memory(self, gpu, sim):
+        with pytest.warns(RuntimeWarning, match=STAYS_ATTACHED):
+            for _ in range(100):
+                with pynvmlx.trace():
+                    gpu.spin()
+        assert (sim.calls("cuptiFinalize"), sim.enabled_kinds()) == (64, set())
+
+    def test_allocations_are_watched_only_while_a_trace_wants_them(self, gpu, sim):
+        with pynvmlx.trace():
+            with pynvmlx.trace(allocations=True):
+                gpu.free(gpu.allocate(8))
+            watched = sim.calls("allocation_callback")
+            gpu.free(gpu.allocate(8))
+        assert sim.calls("allocation_callback") == watched > 0
+
     def test_without_detach_the_kinds_are_only_switched_off(self, gpu, sim):
         with pynvmlx.trace(detach=False):
             gpu.spin()
@@ -315,7 +334,7 @@ class TestDetaching:
 
 
 @pytest.mark.simulated
-@pytest.mark.parametrize(("version", "disables"), [(130001, True), (26, False)])
+@pytest.mark.parametrize(("version", "disables"), [(130001, True), (130000, False), (26, False)])
 def test_launching_thread_prevents_what_is_unsafe_until_a_quiet_trace(scripted, version, disables):
     child = children.run(
         f"""
@@ -342,7 +361,8 @@ def test_launching_thread_prevents_what_is_unsafe_until_a_quiet_trace(scripted, 
 
 
 @pytest.mark.simulated
-def test_cupti_12_is_not_made_to_wait_for_a_kernel_that_does_not_end(scripted):
+@pytest.mark.parametrize("version", [26, 130000])
+def test_old_cupti_is_not_made_to_wait_for_a_kernel_that_does_not_end(version, scripted):
     children.run(
         """
         from support.gpu import Gpu
@@ -351,7 +371,7 @@ def test_cupti_12_is_not_made_to_wait_for_a_kernel_that_does_not_end(scripted):
             gpu.spin(100 * 10**9)
         assert len(t.unfinished) == 1
         """,
-        **scripted({"cuptiGetVersion": 26}),
+        **scripted({"cuptiGetVersion": version}),
     )
 
 
@@ -405,3 +425,23 @@ def test_busy_error_names_the_likely_holder(scripted, tmp_path, library, advice)
     holders = child.stderr.partition("The likely holder:\n")[2].splitlines()
     assert len(holders) == 1
     assert advice in holders[0]
+
+
+@pytest.mark.simulated
+@pytest.mark.parametrize("is_starved", [False, True])
+def test_buffers_that_wait_for_the_decoder_count_toward_max_bytes(is_starved, gpu, sim):
+    """The rows alone would fit: they are less than half the size of CUPTI's records."""
+    stream, replays, after_decoding = gpu.stream(), 200, "cuptiActivityGetNumDroppedRecords"
+    graph = gpu.graph(stream, kernels=1000, ns=100)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        with pynvmlx.trace(max_bytes=24 << 20) as t:
+            sim.set({f"{after_decoding}.delay_us": 5_000_000 * is_starved})
+            for replay in range(1, replays + 1):
+                gpu.replay(graph, stream)
+                gpu.synchronize()
+                if not is_starved:  # The decoder is given the time for each buffer.
+                    wait_until(lambda filled=replay // 25: sim.calls(after_decoding) >= filled)
+            sim.set({f"{after_decoding}.delay_us": 0})
+    assert len(t.kernels) + t.losses["over_max_bytes"] == 1000 * replays
+    assert (t.losses["over_max_bytes"] > 0) == bool(caught) == is_starved

@@ -6,6 +6,9 @@
 
 #include <mutex>
 #include <set>
+#include <system_error>
+
+#include "base/error.h"
 
 namespace pynvmlx {
 namespace {
@@ -46,9 +49,19 @@ bool Lease::try_to_take() {
   name_.copy(address.sun_path + 1, sizeof address.sun_path - 1);
   std::lock_guard lock(Sockets::get().mutex);
   socket_.reset(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
-  if (bind(socket_.get(), reinterpret_cast<sockaddr*>(&address), sizeof address) == 0) return true;
+  const int number = socket_.get();
+  if (number >= 0 && bind(number, reinterpret_cast<sockaddr*>(&address), sizeof address) == 0) {
+    return true;
+  }
+  const int cause = errno;
   socket_.reset();
-  return errno != EADDRINUSE;  // Where sockets are forbidden all sample, and the reader picks one.
+  if (cause == EADDRINUSE) return false;
+  // A sandbox that forbids sockets does so for good. Then all sample, and the reader picks one.
+  if (cause == EACCES || cause == EPERM || cause == EAFNOSUPPORT || cause == ENOSYS) return true;
+  throw Error(ErrorKind::kOther,
+              "The lock that gives a GPU to one sampler could not be taken: " +
+                  std::generic_category().message(cause) + "." +
+                  (cause == EMFILE ? " Raise the limit on open files (ulimit -n)." : ""));
 }
 
 void Lease::release() {

@@ -15,6 +15,7 @@ class Lease {
   explicit Lease(std::string name);
   ~Lease();
 
+  // False if another has it. It throws if the system cannot tell, as for lack of descriptors.
   bool try_to_take();
   void release();
 

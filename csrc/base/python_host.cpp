@@ -7,17 +7,21 @@ namespace {
 
 using Object = void*;
 
-Object call_back(Object hook, Object) {
-  static_cast<const Hook*>(function<void*(Object)>("PyLong_AsVoidPtr")(hook))->callback();
+Object call_back(Object hook, Object arguments) {
+  long first = 0, second = 0;
+  const auto parse = function<int(Object, const char*, ...)>("PyArg_ParseTuple");
+  if (!parse(arguments, "|ll", &first, &second)) return nullptr;
+  static_cast<const Hook*>(function<void*(Object)>("PyLong_AsVoidPtr")(hook))
+      ->callback(first, second);
   return function<Object(const char*, ...)>("Py_BuildValue")("");
 }
 
 bool run_source(void* hook) {
-  constexpr int kTakesNoArguments = 4, kStatements = 257;
+  constexpr int kTakesATuple = 1, kStatements = 257;
   static struct {
     const char* name = "pynvmlx_callback";
     Object (*body)(Object, Object) = call_back;
-    int flags = kTakesNoArguments;
+    int flags = kTakesATuple;
     const char* doc = nullptr;
   } method;
   const auto build = function<Object(const char*, ...)>("Py_BuildValue");

@@ -12,10 +12,11 @@ Function* function(const char* name) {
   return reinterpret_cast<Function*>(dlsym(RTLD_DEFAULT, name));
 }
 
-// Python source that arranges for `callback` to be called, which it knows by that name.
+// Python source that arranges for `callback` to be called, which it knows by that name. It may pass
+// two integers, which are otherwise 0.
 struct Hook {
   const char* source;
-  void (*callback)();
+  void (*callback)(long, long);
 };
 
 // The main thread runs the source between two instructions, as it does a signal's handler. Any

@@ -9,6 +9,7 @@
 
 #include <cerrno>
 #include <climits>
+#include <exception>
 #include <system_error>
 #include <thread>
 
@@ -60,6 +61,8 @@ void spawn(const char* name, std::function<void()> body) {
     std::thread([name, body = std::move(body)] {
       prctl(PR_SET_NAME, name);
       prctl(PR_SET_TIMERSLACK, 1);
+      // Otherwise the first throw allocates its state, and for lack of memory aborts the program.
+      [[maybe_unused]] const volatile int none = std::uncaught_exceptions();
       body();
     }).detach();
   } catch (const std::system_error& error) {

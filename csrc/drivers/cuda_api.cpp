@@ -151,7 +151,14 @@ std::vector<Device> devices() {
     api.DeviceGetUuid_v2(&uuid, device);
     api.DeviceGetName(name, sizeof name - 1, device);
     api.DeviceGetPCIBusId(bus_id, sizeof bus_id - 1, device);
-    found.push_back({std::string(uuid.bytes, sizeof uuid.bytes), name, bus_id});
+    const auto attribute = [&](CUdevice_attribute which) {
+      int value;
+      return api.DeviceGetAttribute(&value, which, device) == CUDA_SUCCESS ? value : -1;
+    };
+    found.push_back({std::string(uuid.bytes, sizeof uuid.bytes), name, bus_id,
+                     attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
+                     attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR),
+                     attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)});
   }
   return found;
 }

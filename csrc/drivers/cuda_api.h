@@ -14,6 +14,7 @@
   X(CtxPopCurrent_v2) \
   X(CtxPushCurrent_v2) \
   X(DeviceGet) \
+  X(DeviceGetAttribute) \
   X(DeviceGetCount) \
   X(DeviceGetName) \
   X(DeviceGetPCIBusId) \
@@ -42,6 +43,7 @@ struct Device {
   std::string uuid;  // Its 16 bytes.
   std::string name;
   std::string pci_bus_id;
+  int sm_count, compute_major, compute_minor;  // -1 if the driver does not say.
 };
 
 void load();

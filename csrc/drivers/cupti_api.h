@@ -82,6 +82,8 @@ constexpr uint32_t kVersion12_0 = 18;
 constexpr uint32_t kVersion12_6 = 24;
 constexpr uint32_t kVersion12_8 = 26;
 constexpr uint32_t kVersion13_0 = 130000;
+constexpr uint32_t kVersion13_0_1 = 130001;
+constexpr uint32_t kVersion13_2 = 130200;
 
 void load();
 discovery::Report report();

@@ -147,12 +147,15 @@ std::string status_text(int status) {
   return status == NVML_ERROR_UNINITIALIZED ? "Uninitialized" : "Status " + std::to_string(status);
 }
 
+std::string explain(nvmlReturn_t status) {
+  return with_cure(status_text(status) + " (status " + std::to_string(status) + ").", status);
+}
+
 void check(nvmlReturn_t status, const char* function) {
   if (status == NVML_SUCCESS) return;
   std::string name = function;
   name = name.substr(0, name.find("_v"));
-  const std::string cause = status_text(status) + " (status " + std::to_string(status) + ").";
-  throw Error(ErrorKind::kNvml, with_cure(name + " failed: " + cause, status), status, name);
+  throw Error(ErrorKind::kNvml, name + " failed: " + explain(status), status, name);
 }
 
 }  // namespace pynvmlx::nvml

@@ -43,6 +43,9 @@ discovery::Report report();
 // NVML's own words for a status.
 std::string status_text(int status);
 
+// Those words, the number and the cure.
+std::string explain(nvmlReturn_t status);
+
 // Throws an error that gives the call without its version, the cause and the cure.
 void check(nvmlReturn_t status, const char* function);
 

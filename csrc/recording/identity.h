@@ -1,19 +1,16 @@
 #pragma once
 
-// Who this process is, and which GPUs it sees.
+// Who this process is.
 
 #include <string>
-#include <vector>
 
 #include "recording/json.h"
 #include "recording/settings.h"
 
 namespace pynvmlx::recording {
 
-struct Gpu {
-  std::string uuid;  // As NVML spells it.
-  std::string name;
-  int nvml_index = -1;  // Also if NVML does not know it.
+struct Rank {
+  int64_t number = -1, world_size = -1;
 };
 
 std::string host_name();
@@ -26,9 +23,8 @@ int64_t creation_ns(const std::string& pid = "self");
 
 uint64_t random_number();
 
-json::Object process_facts(const Settings& settings);
+Rank rank_from_environment(const Settings& settings);
 
-// In CUDA's order; none until cuInit has returned, so never call this from inside it.
-std::vector<Gpu> visible_gpus();
+json::Object process_facts(const Settings& settings);
 
 }  // namespace pynvmlx::recording

@@ -8,6 +8,7 @@
 
 #include "base/python_host.h"
 #include "discovery/places.h"
+#include "recording/python_hooks.h"
 #include "recording/recorder.h"
 #include "tracing/host_events.h"
 
@@ -29,42 +30,47 @@ void stop() { recorder.load()->stop(); }
 // Exit handlers run last first, so this is called again after each library has registered its own.
 void stop_at_exit() { std::atexit(stop); }
 
-// A worker that multiprocessing has forked leaves by os._exit, which runs no exit handler. Its
-// finalizers come too early, as it joins its threads after them. The program's own os._exit may be
-// a flight from a hung GPU, so that one does not wait.
-constexpr char kForkedWorkerSource[] = R"(
-import os, sys
-def is_forking(frame):
-    name = frame.f_globals.get("__name__")
-    return name in ("multiprocessing.popen_fork", "multiprocessing.forkserver")
-def _exit(status, leave=os._exit):
-    try:
-        if (caller := sys._getframe().f_back) and is_forking(caller):
-            callback()
-    finally:
-        leave(status)
-frame = sys._getframe()
-while frame and not is_forking(frame):
-    frame = frame.f_back
-if frame:
-    os._exit = _exit
-del frame
-)";
-constexpr python_host::Hook kStopWithForkedWorker{kForkedWorkerSource, stop};
+void start_recorder(Settings settings, bool is_inside_cuinit) {
+  recorder = new Recorder(std::move(settings), stop_at_exit);
+  recorder.load()->start(is_inside_cuinit);
+  stop_at_exit();
+}
+
+void complain(const std::exception& error) {
+  std::fprintf(stderr, "pynvmlx: this process is not recorded: %s\n", error.what());
+}
+
+void on_python_exit(long kind, long) noexcept try {
+  if (started_in != getpid()) return;
+  Recorder& running = *recorder.load();
+  if (kind == python_hooks::kWorkerEnds) return running.stop();
+  if (kind == python_hooks::kLeavesAtOnce) return running.stop_at_once();
+  // The exec has failed. The file is closed, so the rest of the process goes into another.
+  start_recorder(running.settings(), false);
+  recorder.load()->note_cuda_start();
+} catch (const std::exception& error) {
+  complain(error);
+}
+
+void on_rank(long rank, long size) { recorder.load()->note_rank({rank, size}); }
+
+constexpr python_host::Hook kExitHook{python_hooks::kExits, on_python_exit};
+constexpr python_host::Hook kRankHook{python_hooks::kRanks, on_rank};
 
 void start(bool is_inside_cuinit) noexcept try {
   std::optional<Settings> settings = Settings::from_environment();
   if (!settings) return;
   if (started_in.exchange(getpid()) == getpid()) {
-    if (Recorder* running = recorder; running && is_inside_cuinit) running->note_cuda_start();
-    return;
+    Recorder* running = recorder;
+    if (!running || !is_inside_cuinit) return;
+    running->note_cuda_start();
+  } else {
+    start_recorder(std::move(*settings), is_inside_cuinit);
+    python_host::install(kExitHook);
   }
-  recorder = new Recorder(std::move(*settings), stop_at_exit);
-  recorder.load()->start(is_inside_cuinit);
-  stop_at_exit();
-  python_host::install(kStopWithForkedWorker);
+  python_host::install(kRankHook);
 } catch (const std::exception& error) {
-  std::fprintf(stderr, "pynvmlx: this process is not recorded: %s\n", error.what());
+  complain(error);
 }
 
 }  // namespace

@@ -107,7 +107,10 @@ void ProcessFile::add_waiting(const Block& kernels) {
 void ProcessFile::add_trace(const tracing::TraceData& data) {
   add_names(data.new_names);
   for (std::string& chunk : stacks_.encode(data)) file_->append(std::move(chunk));
-  if (data.waiting) add_waiting(*data.waiting);
+  if (data.waiting) {
+    add_waiting(*data.waiting);
+    losses_["held_back"] = data.held_back;
+  }
   add_table<RangesRow>("ranges", data.ranges);
   add_open_ranges(data.other_ranges);
   add_table<KernelsRow>("kernels", data.kernels);
@@ -165,7 +168,13 @@ void ProcessFile::write_progress() {
   add_facts(facts.set("end_ns", end_ns_).set("losses", losses));
 }
 
+void ProcessFile::wait_until_written(int64_t timeout_ns) const {
+  const int64_t deadline = monotonic_ns() + timeout_ns;
+  while (file_->backlog() > 0 && monotonic_ns() < deadline) sleep_for(kMillisecond);
+}
+
 void ProcessFile::close(int64_t timeout_ns) {
+  losses_["held_back"] = 0;  // They have arrived, or count as unfinished.
   write_progress();
   file_->append(text_chunk("end", source_, {}));
   file_->close(timeout_ns);

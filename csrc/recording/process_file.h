@@ -32,6 +32,7 @@ class ProcessFile {
   // Writes how far the rows reach, and the losses and notes so far.
   void add_progress();
 
+  void wait_until_written(int64_t timeout_ns) const;
   void close(int64_t timeout_ns);
 
   bool has_room() const { return file_->backlog() <= most_backlog_bytes_; }

@@ -6,6 +6,7 @@
 
 #include "discovery/places.h"
 #include "hardware/access.h"
+#include "recording/termination.h"
 #include "rows.h"
 #include "sampling/nvml_gate.h"
 #include "tracing/session.h"
@@ -14,6 +15,7 @@ namespace pynvmlx::recording {
 namespace {
 
 // A record that CUPTI holds back takes three flushes to reach the file, and must within 2 s.
+constexpr int kFlushesToReadHeld = 3;
 constexpr int64_t kFlushPeriodNs = 500 * kMillisecond;
 
 // Between flushes, rows are written as soon as there are enough for a chunk.
@@ -22,10 +24,6 @@ constexpr size_t kWorthAChunkBytes = 1 << 20;
 
 // Until cuInit has returned. A short program must be seen to have GPUs before it ends.
 constexpr int64_t kEagerPollPeriodNs = 5 * kMillisecond, kEagerForNs = 10 * kSecond;
-
-// Records that are held back must be on disk within the timeout, and it takes a few flushes to
-// notice them.
-constexpr int64_t kLeastTimeoutNs = 10 * kSecond, kNoticingNs = 4 * kSecond;
 
 constexpr size_t kMostBacklogBytes = 32 << 20, kMostNameBytes = 8 << 20;
 constexpr int64_t kLongestWriteNs = 10 * kSecond, kLongestStepNs = 3 * kSecond;
@@ -43,7 +41,6 @@ void remove_calls_of(int32_t thread, Block& calls) {
 Recorder::Recorder(Settings settings, void (*on_library_started)())
     : settings_(std::move(settings)),
       on_library_started_(on_library_started),
-      owner_(getpid()),
       file_(settings_.folder, std::min(kMostBacklogBytes, settings_.trace.max_bytes),
             settings_.keeps_source) {
   // Another host's clock may differ by any amount, so there the job begins with the process.
@@ -51,6 +48,7 @@ Recorder::Recorder(Settings settings, void (*on_library_started)())
   if (origin <= 0 || origin > now_ns()) origin = now_ns();
   from_ns_ = origin - to_recording_time(0) + settings_.delay_ns;
   until_ns_ = from_ns_ + settings_.duration_ns;
+  saved_world_size_ = std::max<int64_t>(rank_from_environment(settings_).world_size, 1);
 }
 
 void Recorder::start(bool is_inside_cuinit) {
@@ -63,19 +61,34 @@ void Recorder::start(bool is_inside_cuinit) {
     spawn("pynvmlx-record", [this] { run(); });
   } catch (...) {
     tracer_.reset();
+    requests_.collected = requests_.written = SaveRequests::kEnd;
     has_ended_.set();
     throw;
   }
+  termination::watch(requests_);
+}
+
+void Recorder::note_rank(Rank rank) {
+  if (rank.world_size <= world_size_) return;
+  rank_ = rank.number;
+  world_size_ = rank.world_size;
+}
+
+void Recorder::stop_at_once() {
+  requests_.wait_until_written(requests_.ask_to_end(), monotonic_ns() + SaveRequests::kPatienceNs);
+  termination::yield_to_signal();
 }
 
 void Recorder::stop() {
-  if (getpid() != owner_) return;
-  is_exiting_.set();
+  if (!requests_.is_for_this_process()) return;
+  is_exiting_ = true;
+  requests_.wants_attention.set();
   const int64_t first_deadline = monotonic_ns() + kLongestStepNs;
   while (!has_ended_.wait_until(std::max(first_deadline, news_due_ns_.load())) &&
          news_due_ns_ > monotonic_ns()) {
   }
   has_ended_.set();  // So that another exit handler does not wait as well.
+  termination::yield_to_signal();
 }
 
 void Recorder::promise_news_within(int64_t duration_ns) {
@@ -103,15 +116,41 @@ void Recorder::attach(bool is_inside_cuinit) {
 void Recorder::run() {
   thread_ = syscall(SYS_gettid);
   try {
-    if (!has_tried_ && !is_exiting_.wait_until(from_ns_)) attach(false);
+    while (!has_tried_ && !is_exiting() && monotonic_ns() < from_ns_) {
+      sleep_until(from_ns_);
+      answer_request();
+    }
+    if (!has_tried_ && !is_exiting()) attach(false);
     if (tracer_) record();
+    requests_.collected = SaveRequests::kEnd;
     promise_news_within(kLongestWriteNs);
+    save_rank();
     file_.close(kLongestWriteNs);
-  } catch (const std::exception&) {
-    // Out of memory. The file is left without its end, which is how a reader learns of it.
-    sampling_.reset();
+  } catch (const std::exception& error) {
+    give_up(error);
   }
+  requests_.collected = requests_.written = SaveRequests::kEnd;
   has_ended_.set();
+}
+
+// The job is not to pay for tracing that no one reads. The file is left without its end, so the
+// process counts as cut short.
+void Recorder::give_up(const std::exception& cause) noexcept try {
+  sampling_.reset();
+  if (tracer_) let_go_of_cupti();
+  tracer_.reset();
+  const bool is_memory = dynamic_cast<const std::bad_alloc*>(&cause);
+  file_.add_note("The recording of a process on " + host_name() + " ended early, and the job " +
+                 "went on. The cause: " + (is_memory ? "no memory was left." : cause.what()));
+  file_.add_progress();
+  file_.wait_until_written(kSecond);
+} catch (const std::exception&) {
+  // Not even that is possible.
+}
+
+void Recorder::sleep_until(int64_t deadline_ns) {
+  requests_.wants_attention.wait_until(deadline_ns);
+  requests_.wants_attention.clear();
 }
 
 void Recorder::record() {
@@ -119,7 +158,8 @@ void Recorder::record() {
   flush_due_ns_ = monotonic_ns() + kPollPeriodNs;
   for (int64_t now; (now = monotonic_ns()) < until_ns_;) {
     const int64_t pause = !knows_gpus_ && now < eager_until ? kEagerPollPeriodNs : kPollPeriodNs;
-    if (is_exiting_.wait_until(std::min({now + pause, flush_due_ns_, until_ns_}))) break;
+    sleep_until(std::min({now + pause, flush_due_ns_, until_ns_}));
+    if (is_exiting()) break;
     keep_up();
   }
   finish();
@@ -130,13 +170,7 @@ void Recorder::list_gpus() {
   const std::vector<Gpu> gpus = visible_gpus();
   if (gpus.empty()) return;
   knows_gpus_ = true;
-  json::List devices;
-  for (const Gpu& gpu : gpus) {
-    json::Object device;
-    device.set("uuid", gpu.uuid).set("name", gpu.name).set("nvml_index", gpu.nvml_index);
-    devices.add(device.text());
-  }
-  file_.add_facts(json::Object().set("devices", devices).set("cuda_ns", cuda_ns_));
+  file_.add_facts(json::Object().set("devices", described(gpus)).set("cuda_ns", cuda_ns_));
   on_library_started_();
   if (settings_.hz > 0) sampling_.emplace(settings_, gpus);
 }
@@ -144,11 +178,35 @@ void Recorder::list_gpus() {
 void Recorder::keep_up() {
   promise_news_within(kLongestStepNs);
   list_gpus();
+  termination::watch(requests_);
+  answer_request();
+  save_rank();
   if (sampling_) {
     for (const std::string& problem : sampling_->take_over_free_gpus(is_ending_))
       file_.add_note(problem);
   }
   save_if_due();
+}
+
+// The process may go on, so nothing that is unfinished is given up.
+void Recorder::answer_request() {
+  const int64_t ticket = requests_.latest_ticket();
+  if (ticket <= requests_.written) return;
+  for (int flush = 0; tracer_ && flush < kFlushesToReadHeld; ++flush)
+    save(tracer_->read_even_held());
+  requests_.collected = ticket;
+  save_rank();
+  save_samples();
+  file_.add_progress();
+  file_.wait_until_written(kSecond);
+  requests_.written = ticket;
+}
+
+void Recorder::save_rank() {
+  if (const int64_t size = world_size_; size > saved_world_size_) {
+    saved_world_size_ = size;
+    file_.add_facts(json::Object().set("rank", rank_).set("world_size", size));
+  }
 }
 
 void Recorder::save_if_due() {
@@ -158,7 +216,7 @@ void Recorder::save_if_due() {
   }
   // A short-lived worker that leaves by _exit would otherwise leave nothing.
   flush_due_ns_ = monotonic_ns() + std::min(kFlushPeriodNs, (flushes_ / 4 + 1) * kPollPeriodNs);
-  save(tracer_->read_even_held(std::max(settings_.timeout_ns, kLeastTimeoutNs) - kNoticingNs));
+  save(tracer_->read_even_held());
   if (flushes_++ % 2 != 0) return;  // These have few rows, so a chunk's own size would dominate.
   save_samples();
   file_.add_progress();
@@ -184,24 +242,33 @@ void Recorder::finish() {
   tracer_->close();
   list_gpus();
   const int64_t deadline = monotonic_ns() + settings_.timeout_ns;
-  for (int64_t left; (left = deadline - monotonic_ns()) > 0; keep_up()) {
+  for (int64_t left; !requests_.is_asked_to_end() && (left = deadline - monotonic_ns()) > 0;
+       keep_up()) {
     if (tracer_->wait(std::min(left, kPollPeriodNs))) break;
   }
   promise_news_within(kLongestStepNs);
+  // The samples come last then, since a GPU that hangs may keep their threads waiting.
+  if (requests_.is_asked_to_end()) {
+    let_go_of_cupti();
+    save(tracer_->read());
+    requests_.collected = SaveRequests::kEnd;
+  }
   if (sampling_) sampling_->stop();
   save_samples();
-  // At the exit the libraries are tearing down. Before it, the program may launch at any moment.
-  if (is_exiting_.is_set() || (tracing::disabling_is_risky() && !settings_.detach)) {
-    tracer_->finish_leaving_cupti_on();
-  } else {
-    if (tracer_->finish(settings_.detach) != tracing::Detachment::kShared &&
-        tracing::PcSampler::get().is_on()) {
-      file_.add_note(
-          "PC sampling stayed on after --duration, as it cannot be ended while the job launches "
-          "work. Its later samples were thrown away.");
-    }
-  }
+  let_go_of_cupti();
   save(tracer_->read());
+}
+
+void Recorder::let_go_of_cupti() {
+  // At the exit the libraries are tearing down. Before it, the program may launch at any moment.
+  if (is_exiting() || (tracing::disabling_is_risky() && !settings_.detach)) {
+    tracer_->finish_leaving_cupti_on();
+  } else if (tracer_->finish(settings_.detach) != tracing::Detachment::kShared &&
+             tracing::PcSampler::get().is_on()) {
+    file_.add_note(
+        "PC sampling stayed on after --duration, as it cannot be ended while the job launches "
+        "work. Its later samples were thrown away.");
+  }
 }
 
 }  // namespace pynvmlx::recording

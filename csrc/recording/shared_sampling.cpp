@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include "base/error.h"
 #include "hardware/counters.h"
+#include "recording/identity.h"
 
 namespace pynvmlx::recording {
 namespace {
@@ -30,8 +32,13 @@ std::vector<std::string> SharedSampling::take_over_free_gpus(bool is_ending) {
   for (size_t index = 0; index < shares_.size(); ++index) {
     Share& share = shares_[index];
     if (share.was_tried) continue;
-    if (!share.lease.try_to_take()) {
-      share.held_elsewhere_ns = monotonic_ns();
+    try {
+      if (!share.lease.try_to_take()) {
+        share.held_elsewhere_ns = monotonic_ns();
+        continue;
+      }
+    } catch (const Error& error) {
+      problems.push_back("A GPU of " + host_name() + " has a gap in its samples. " + error.what());
       continue;
     }
     if (const std::string problem = take_over(share, index); !problem.empty()) {

@@ -7,7 +7,8 @@
 
 #include "base/lease.h"
 #include "recording/chunks.h"
-#include "recording/identity.h"
+#include "recording/gpus.h"
+#include "recording/settings.h"
 #include "sampling/sampler.h"
 
 namespace pynvmlx::recording {

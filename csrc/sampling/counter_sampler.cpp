@@ -110,6 +110,16 @@ int64_t CounterSampler::missed() const {
   return std::min(skipped_ + overdue, schedule_.ticks - ticks);
 }
 
+std::vector<std::string> CounterSampler::problems() const {
+  std::vector<std::string> problems = nvml_ ? nvml_->problems() : std::vector<std::string>();
+  try {
+    if (fault()) std::rethrow_exception(fault());
+  } catch (const std::exception& error) {
+    problems.push_back(std::string("has no rows until its counters work again. ") + error.what());
+  }
+  return problems;
+}
+
 // When the sample that holds the last wanted moment will have ended.
 int64_t CounterSampler::end_ns() const {
   const double planned =

@@ -23,6 +23,7 @@ class CounterSampler final : public RowSource, public std::enable_shared_from_th
   int64_t missed() const override;
   int64_t delay_ns() const override;
   std::exception_ptr fault() const override { return has_fault_ ? fault_ : nullptr; }
+  std::vector<std::string> problems() const override;
 
  private:
   struct Column {

@@ -1,6 +1,7 @@
 #include "sampling/device_sampler.h"
 
 #include <algorithm>
+#include <map>
 
 #include "sampling/nvml_gate.h"
 
@@ -23,7 +24,7 @@ DeviceSampler::DeviceSampler(int index, nvmlDevice_t device,
     size_t reading = 0;
     while (reading < readings_.size() && &readings_[reading].query != metric->query) ++reading;
     if (reading == readings_.size()) readings_.emplace_back(*metric->query, device);
-    columns_.push_back({reading, metric->slot});
+    columns_.push_back({reading, metric->slot, metric->name});
   }
   row_[1].integer = index;
   costs_ns_.resize(readings_.size());
@@ -50,6 +51,27 @@ int64_t DeviceSampler::missed() const {
   return std::max(skipped_.load(), std::min(passed, schedule_.ticks) - ticks);
 }
 
+// One for each cause, with the metrics that it has cost. What a GPU does not support is no problem.
+std::vector<std::string> DeviceSampler::problems() const {
+  std::map<nvmlReturn_t, std::string> metrics_by_cause;
+  for (const Column& column : columns_) {
+    const Reading& reading = readings_[column.reading];
+    const nvmlReturn_t cause = reading.last_failure();
+    if (cause == NVML_SUCCESS || (reading.is_refused() && cause != NVML_ERROR_NO_PERMISSION)) {
+      continue;
+    }
+    std::string& metrics = metrics_by_cause[cause];
+    metrics += (metrics.empty() ? "" : ", ") + std::string(column.name);
+  }
+  std::vector<std::string> problems;
+  for (const auto& [cause, metrics] : metrics_by_cause) {
+    // A lost GPU's queries fail one after another, and that is to stay one message.
+    const std::string what = cause == NVML_ERROR_GPU_IS_LOST ? "its samples" : metrics;
+    problems.push_back("has NaN for " + what + ". NVML answered: " + nvml::explain(cause));
+  }
+  return problems;
+}
+
 int64_t DeviceSampler::due_ns(int64_t tick) const {
   return origin_ns_ + std::llround(tick * schedule_.period_ns);
 }
@@ -74,12 +96,25 @@ void DeviceSampler::run_ticks() {
   for (int64_t next = 0; next < schedule_.ticks;) {
     tick();
     has_row.set();
-    if (++next == schedule_.ticks || stop_.wait_until(due_ns(next))) return;
+    if (++next == schedule_.ticks) return;
+    if (stop_.wait_until(due_ns(next))) return add_closing_row();
     // A tick is missed once the one after it is due. It is counted, never made up for.
     const int64_t current = std::clamp(tick_at(monotonic_ns()), next, schedule_.ticks);
     skipped_ += current - next;
     next = current;
   }
+}
+
+// A cumulative metric would otherwise lack the time since the last tick.
+void DeviceSampler::add_closing_row() {
+  bool is_needed = false;
+  for (Reading& reading : readings_) {
+    if (!reading.query.is_cumulative || reading.is_refused()) continue;
+    is_needed = true;
+    // Asked any sooner, it could add a whole step for a part of one.
+    if (reading.is_older_than(monotonic_ns() - reading.query.pace_ns)) timed_refresh(reading);
+  }
+  if (is_needed) tick();
 }
 
 // What a query costs depends on the driver, so each is timed before the first tick.
@@ -120,7 +155,7 @@ void DeviceSampler::tick() {
       } else if (reading.expire(start - kStaleNs - std::llround(schedule_.period_ns))) {
         ++errors;
       }
-      values_[i] = reading.values();
+      values_[i] = reading.values_at(start);
     }
   }
   row_[0].integer = to_recording_time(start);

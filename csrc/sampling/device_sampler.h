@@ -18,16 +18,19 @@ class DeviceSampler final : public RowSource, public std::enable_shared_from_thi
   void start() override;
   void request_stop() override;
   int64_t missed() const override;
+  std::vector<std::string> problems() const override;
 
  private:
   struct Column {
     size_t reading;
     int slot;
+    const char* name;
   };
 
   void run_ticks();
   void sort_out_slow_queries();
   void tick();
+  void add_closing_row();
   void set_aside(Reading& reading, int64_t cost_ns);
   void run_aside(Reading& reading, int64_t cost_ns);
   int64_t timed_refresh(Reading& reading);

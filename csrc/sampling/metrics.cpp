@@ -44,7 +44,10 @@ nvmlReturn_t read_instant_power(nvmlDevice_t device, Values& values) {
 nvmlReturn_t read_energy(nvmlDevice_t device, Values& values) {
   unsigned long long millijoules = 0;
   const nvmlReturn_t status = api.DeviceGetTotalEnergyConsumption(device, &millijoules);
-  values[0] = millijoules / 1e3;
+  if (status != NVML_SUCCESS) return status;
+  const bool has_power = read_instant_power(device, values) == NVML_SUCCESS ||
+                         read_power(device, values) == NVML_SUCCESS;
+  values = {millijoules / 1e3, has_power ? values[0] : 0};
   return status;
 }
 

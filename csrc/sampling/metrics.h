@@ -22,7 +22,9 @@ struct Query {
   nvmlReturn_t (*read)(nvmlDevice_t device, Values& values);
   Cost cost;
   int64_t pace_ns;  // The shortest time between calls when it has a thread of its own.
-  bool counts_from_start = false;
+  // Its first value is a total that the GPU renews at that pace, and its second is the rate a
+  // second.
+  bool is_cumulative = false;
 };
 
 struct Metric {

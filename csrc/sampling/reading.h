@@ -9,8 +9,8 @@
 
 namespace pynvmlx::sampling {
 
-// The latest answer of one query on one GPU. One thread at a time refreshes it: the tick's, or,
-// while the query is set aside for being slow, a thread of its own.
+// The latest answer of one query on one GPU. The tick's thread refreshes it or, while the query is
+// set aside for being slow, a thread of its own.
 class Reading {
  public:
   Reading(const Query& query, nvmlDevice_t device) : query(query), device_(device) {}
@@ -18,12 +18,16 @@ class Reading {
   // Asks the driver; false for an error. A refusal is no error, and is never asked again.
   bool refresh(int64_t monotonic_time_ns);
 
+  bool is_older_than(int64_t time_ns) const;
+
   // Forgets an answer that was asked for before `oldest_ns`; true if there was one.
   bool expire(int64_t oldest_ns);
 
-  Values values() const;
+  // For a row of that time. A cumulative value counts from the first row, and never falls.
+  Values values_at(int64_t monotonic_time_ns);
 
   bool is_refused() const { return refused_; }
+  nvmlReturn_t last_failure() const { return failure_; }
 
   const Query& query;
   std::atomic<bool> is_aside{false};
@@ -33,11 +37,12 @@ class Reading {
  private:
   const nvmlDevice_t device_;
   std::atomic<bool> refused_{false};
-  double first_value_ = NAN;
+  std::atomic<nvmlReturn_t> failure_{NVML_SUCCESS};
 
   mutable std::mutex mutex_;
   Values values_{NAN, NAN, NAN};
-  int64_t asked_ns_ = 0;
+  int64_t asked_ns_ = 0, changed_ns_ = 0;
+  double first_total_ = NAN, since_first_ = 0;
 };
 
 }  // namespace pynvmlx::sampling

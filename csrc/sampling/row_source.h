@@ -2,6 +2,8 @@
 
 #include <atomic>
 #include <exception>
+#include <string>
+#include <vector>
 
 #include "base/threads.h"
 #include "storage/sample_ring.h"
@@ -34,6 +36,9 @@ class RowSource {
 
   // The first fault that cost it rows, if there was one. One before its first row ends it.
   virtual std::exception_ptr fault() const { return nullptr; }
+
+  // Why values or rows are missing. Each is the rest of a sentence that begins with the GPU's name.
+  virtual std::vector<std::string> problems() const = 0;
 
   SampleRing rows;
   Flag has_row, has_ended;

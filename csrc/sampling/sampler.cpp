@@ -41,6 +41,7 @@ Sampler::Sampler(const SamplerOptions& options)
                 "nvmlDeviceGetHandleByUUID");
     const size_t bytes = options.max_bytes / options.uuids.size();
     const int index = options.indices.at(i);
+    names_.push_back("GPU " + std::to_string(index) + " (" + options.uuids[i] + ")");
     try {
       if (has_counters_) {
         devices_.push_back(std::make_shared<CounterSampler>(index, handle, options.metrics,
@@ -133,13 +134,9 @@ Block Sampler::latest() const {
 
 std::vector<std::string> Sampler::notes() const {
   std::vector<std::string> notes;
-  for (const auto& device : devices_) {
-    try {
-      if (device->fault()) std::rethrow_exception(device->fault());
-    } catch (const std::exception& error) {
-      notes.push_back(
-          std::string("A GPU's counters failed, and it has no rows until they work again. ") +
-          error.what());
+  for (size_t i = 0; i < devices_.size(); ++i) {
+    for (const std::string& problem : devices_[i]->problems()) {
+      notes.push_back(names_[i] + " " + problem);
     }
   }
   return notes;

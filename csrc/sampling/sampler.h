@@ -49,7 +49,7 @@ class Sampler {
   Block window(int64_t duration_ns) const;
   Block latest() const;
   SamplerStats stats() const;
-  std::vector<std::string> notes() const;  // On why ticks were missed.
+  std::vector<std::string> notes() const;  // On why values or rows are missing.
   bool has_counters() const { return has_counters_; }
 
   // In a forked child the threads are gone, and only stop() and the destructor may be called.
@@ -58,6 +58,7 @@ class Sampler {
  private:
   const pid_t owner_;
   std::vector<std::shared_ptr<RowSource>> devices_;
+  std::vector<std::string> names_;  // Of those GPUs, for messages.
   bool has_counters_;
   std::atomic<int64_t> stopped_ns_{kNever};
   std::atomic<bool> has_stopped_{false};

@@ -16,6 +16,8 @@ size_t record_size(CUpti_ActivityKind kind) {
   switch (kind) {
     case CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL:
       return sizeof(CUpti_ActivityKernel13);
+    case CUPTI_ACTIVITY_KIND_CDP_KERNEL:
+      return sizeof(CUpti_ActivityCdpKernel);
     case CUPTI_ACTIVITY_KIND_MEMCPY:
       return sizeof(CUpti_ActivityMemcpy7);
     case CUPTI_ACTIVITY_KIND_MEMCPY2:

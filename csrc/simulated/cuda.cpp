@@ -217,9 +217,11 @@ CUresult cuDeviceGetUuid_v2(CUuuid* uuid, CUdevice device) {
 }
 
 CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice) {
-  *value = 132;
-  return attribute == CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT ? CUDA_SUCCESS
-                                                               : CUDA_ERROR_INVALID_VALUE;
+  *value = attribute == CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT       ? 132
+           : attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR ? 9
+           : attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR ? 0
+                                                                       : -1;
+  return *value >= 0 ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }
 
 CUresult cuDeviceGetName(char* name, int length, CUdevice) {
@@ -286,7 +288,10 @@ CUresult cuCtxSynchronize() {
   return CUDA_SUCCESS;
 }
 
-CUresult cuModuleLoadData(CUmodule* module, const void*) {
+// A cubin's size is not passed, so "cubin_bytes" gives it.
+CUresult cuModuleLoadData(CUmodule* module, const void* image) {
+  if (Tool* tool = state.tool)
+    tool->on_module(static_cast<const char*>(image), number("cubin_bytes"));
   *module = reinterpret_cast<CUmodule>(&state);
   return CUDA_SUCCESS;
 }

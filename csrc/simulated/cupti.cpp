@@ -66,7 +66,7 @@ const char* name_of(CUpti_CallbackId id) {
   return nullptr;
 }
 
-bool is_version_12() { return number("cuptiGetVersion") < 130000; }
+bool waits_when_disabling() { return number("cuptiGetVersion") <= 130000; }
 
 struct CurrentCall {
   uint32_t attachment;  // The one in which it began, or 0.
@@ -91,9 +91,13 @@ struct Cupti final : Tool {
   bool sees_call() const { return current.attachment != 0 && current.attachment == attachment; }
   bool is_on(CUpti_ActivityKind kind) const { return kinds >> kind & 1 && sees_call(); }
 
+  // Later releases keep to whole graphs, even once that kind is switched off.
+  bool stays_whole() const { return chose_whole && number("cuptiGetVersion") >= 130200; }
+
   void call_back(CUpti_CallbackId id, CUpti_ApiCallbackSite site) {
     const CUpti_CallbackFunc function = callback;
     if (!function || !watched[id] || !sees_call() || number("skips_callbacks")) return;
+    if (id == CUPTI_DRIVER_TRACE_CBID_cuMemAlloc_v2) add("calls.allocation_callback", 1);
     CUpti_CallbackData data{};
     data.callbackSite = site;
     data.functionName = name_of(id);
@@ -114,6 +118,12 @@ struct Cupti final : Tool {
     tell_of_resource(is_created ? CUPTI_CBID_RESOURCE_CONTEXT_CREATED
                                 : CUPTI_CBID_RESOURCE_CONTEXT_DESTROY_STARTING,
                      context, nullptr);
+    if (!is_created) forget_pc_context(context);
+  }
+
+  void on_module(const char* cubin, size_t bytes) override {
+    CUpti_ModuleResourceData module{0, bytes, cubin};
+    tell_of_resource(CUPTI_CBID_RESOURCE_MODULE_LOADED, nullptr, &module);
   }
 
   void on_captured_node() override {
@@ -216,8 +226,8 @@ struct Cupti final : Tool {
     std::lock_guard lock(graphs_mutex);
     if (broken_graphs.count(graph)) return false;
     if (!is_on(CUPTI_ACTIVITY_KIND_GRAPH_TRACE)) {
-      for (size_t i = 0; i < count; ++i) on_work(nodes[i]);
-    } else if (!whole_graphs.count(graph)) {
+      for (size_t i = 0; i < count && !stays_whole(); ++i) on_work(nodes[i]);
+    } else if (!whole_graphs.count(graph) && !stays_whole()) {
       crash("a graph was traced whole that was not instantiated for it");
     } else if (count > 0) {
       Work whole = nodes[0];
@@ -232,6 +242,7 @@ struct Cupti final : Tool {
     note_finalizing();
     driver().wait_until_idle();
     kinds = 0;
+    chose_whole = false;
     unsubscribe();
     buffers.forget_everything();
     std::lock_guard lock(graphs_mutex);
@@ -252,6 +263,7 @@ struct Cupti final : Tool {
   std::atomic<CUpti_CallbackFunc> callback{nullptr};
   std::atomic<bool> watched[CUPTI_DRIVER_TRACE_CBID_SIZE] = {};
   std::atomic<CUpti_ActivityThreadIdType> thread_ids{CUPTI_ACTIVITY_THREAD_ID_TYPE_DEFAULT};
+  std::atomic<bool> chose_whole{false};
   std::mutex graphs_mutex;
   std::set<uint32_t> whole_graphs, broken_graphs;
 };
@@ -344,12 +356,13 @@ CUptiResult cuptiActivityRegisterCallbacks(CUpti_BuffersCallbackRequestFunc requ
 CUptiResult cuptiActivityEnable(CUpti_ActivityKind kind) {
   if (const int status = enter(__func__ + ("." + std::to_string(kind)))) return CUptiResult(status);
   cupti.kinds |= uint64_t{1} << kind;
+  if (kind == CUPTI_ACTIVITY_KIND_GRAPH_TRACE) cupti.chose_whole = true;
   return CUPTI_SUCCESS;
 }
 
 CUptiResult cuptiActivityDisable(CUpti_ActivityKind kind) {
   enter(__func__);
-  if (is_version_12()) driver().wait_until_idle();
+  if (waits_when_disabling()) driver().wait_until_idle();
   cupti.kinds &= ~(uint64_t{1} << kind);
   return CUPTI_SUCCESS;
 }
@@ -369,6 +382,7 @@ CUptiResult cuptiActivityGetNextRecord(uint8_t* buffer, size_t bytes, CUpti_Acti
 }
 
 CUptiResult cuptiActivityGetNumDroppedRecords(CUcontext, uint32_t, size_t* dropped) {
+  enter(__func__);
   *dropped = number("dropped_records");
   add("dropped_records", -static_cast<int64_t>(*dropped));
   return CUPTI_SUCCESS;

@@ -19,6 +19,7 @@ void note_subscribing();
 bool samples_counters();
 
 bool samples_pcs();
+void forget_pc_context(CUcontext context);
 void note_launch_while_sampling_pcs();
 
 // A kernel's module, which has line information unless the kernel is called "f".

@@ -88,6 +88,13 @@ namespace pynvmlx::simulated {
 
 bool samples_pcs() { return enabled > 0; }
 
+void forget_pc_context(CUcontext context) {
+  std::lock_guard lock(mutex);
+  if (contexts.erase(context) == 0) return;
+  --enabled;
+  driver().keep_history(false);
+}
+
 void note_launch_while_sampling_pcs() {
   if (disabling > 0) crash("a launch while PC sampling is being disabled never returns");
 }

@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 #include <time.h>
 
+#include <cerrno>
 #include <cstdio>
 #include <cstdlib>
 #include <fstream>
@@ -120,8 +121,10 @@ int64_t clock_ns(int clock) {
 }
 
 void sleep_ns(int64_t duration) {
-  timespec left{duration / 1'000'000'000, duration % 1'000'000'000};
-  while (duration > 0 && nanosleep(&left, &left) != 0) continue;
+  if (duration <= 0) return;
+  const int64_t end_ns = clock_ns(CLOCK_MONOTONIC) + duration;
+  const timespec end{end_ns / 1'000'000'000, end_ns % 1'000'000'000};
+  while (clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &end, nullptr) == EINTR) continue;
 }
 
 void crash(const char* why) {

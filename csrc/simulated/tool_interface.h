@@ -27,6 +27,7 @@ class Tool {
   virtual void on_work(const Work& work) = 0;
   virtual void on_memory(bool is_freed, uint64_t address, size_t bytes, uint32_t device) = 0;
   virtual void on_context(CUcontext context, bool is_created) = 0;
+  virtual void on_module(const char* cubin, size_t bytes) = 0;
   virtual void on_captured_node() = 0;
   virtual void on_graph_instantiated(uint32_t graph) = 0;
 

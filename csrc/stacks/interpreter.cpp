@@ -32,7 +32,7 @@ int (*finalizing_test())() {
 }
 
 // Python calls this before it frees any thread's frames.
-void close_at_exit() {
+void close_at_exit(long, long) {
   has_closed = is_closed = true;
   for (const int64_t end = monotonic_ns() + kSecond; visitors > 0 && monotonic_ns() < end;) {
     sleep_for(50 * kMicrosecond);

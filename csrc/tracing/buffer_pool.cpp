@@ -6,10 +6,15 @@
 #include <cstring>
 #include <utility>
 
+#include "tracing/decoder.h"
+
 namespace pynvmlx::tracing {
 namespace {
 
 constexpr size_t kFewestSpares = 2, kMostSpares = 4;
+
+// However small max_bytes is, a decoder that keeps up must lose nothing.
+constexpr size_t kFewestFilled = 4;
 
 // Each flush makes a thread take a new buffer. Behind a long kernel hundreds pile up, with a few
 // records in each, and those must cost no more memory than the records do.
@@ -46,14 +51,33 @@ uint8_t* BufferPool::lend() noexcept try {
 }
 
 void BufferPool::take_back(uint8_t* data, size_t bytes) noexcept {
-  {
-    std::lock_guard lock(mutex_);
-    const auto loan = loans_.find(data);
-    if (loan == loans_.end()) return;  // Left over from a profiler that ran before us.
-    filled_.push_back({std::move(loan->second.memory), bytes, loan->second.number, forcing_});
-    loans_.erase(loan);
+  std::unique_lock lock(mutex_);
+  if (!loans_.count(data)) return;  // Left over from a profiler that ran before us.
+  size_t dropped = 0;
+  if (!has_room_for(bytes)) {
+    lock.unlock();
+    for_each_record(data, std::exchange(bytes, 0), [&](size_t, const auto&) { ++dropped; });
+    // It stays mapped, since the collector may be looking into it as a held buffer.
+    madvise(data, kBufferBytes, MADV_DONTNEED);
+    lock.lock();
   }
+  if (auto loan = loans_.extract(data)) {
+    filled_bytes_ += bytes;
+    filled_.push_back(
+        {std::move(loan.mapped().memory), bytes, loan.mapped().number, forcing_, dropped});
+  }
+  lock.unlock();
   wants_attention.set();
+}
+
+// A forced flush brings back at once what is in memory already, and is decoded straight away.
+bool BufferPool::has_room_for(size_t bytes) const {
+  return forcing_ || filled_bytes_ + bytes <= most_filled_bytes_;
+}
+
+void BufferPool::limit_filled_bytes(size_t bytes) {
+  std::lock_guard lock(mutex_);
+  most_filled_bytes_ = std::max(bytes, kFewestFilled * kBufferBytes);
 }
 
 BufferPool::Delivery BufferPool::take_filled() {
@@ -89,10 +113,13 @@ void BufferPool::set_forcing(bool forcing) {
   forcing_ = forcing;
 }
 
-void BufferPool::recycle(Filled buffer) {
+void BufferPool::recycle(Filled buffer) noexcept try {
   std::memset(buffer.memory.get(), 0, std::min(buffer.bytes, kBufferBytes));
   std::lock_guard lock(mutex_);
+  filled_bytes_ -= buffer.bytes;
   if (spares_.size() < kMostSpares) spares_.push_back(std::move(buffer.memory));
+} catch (const std::bad_alloc&) {
+  // It is unmapped instead.
 }
 
 void BufferPool::stock_up() {
@@ -121,6 +148,7 @@ void BufferPool::clear() {
   for (auto& [data, loan] : loans_) (void)loan.memory.release();
   loans_.clear();
   filled_.clear();
+  filled_bytes_ = 0;
   spares_.clear();
 }
 

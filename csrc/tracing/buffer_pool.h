@@ -28,7 +28,8 @@ class BufferPool {
     Memory memory;
     size_t bytes;
     uint64_t number;
-    bool was_forced;  // It may hold records of work that has not finished.
+    bool was_forced;     // It may hold records of work that has not finished.
+    size_t dropped = 0;  // If there was no room for it, how many records it had. It is then empty.
   };
 
   struct Held {
@@ -49,13 +50,16 @@ class BufferPool {
   uint8_t* lend() noexcept;
   void take_back(uint8_t* data, size_t bytes) noexcept;
 
+  // Filled buffers may take this much until they are recycled. Later ones are emptied at once.
+  void limit_filled_bytes(size_t bytes);
+
   Delivery take_filled();
   std::vector<Held> held_before(uint64_t number) const;  // Oldest first.
   uint64_t lent() const;
   void set_forcing(bool forcing);
 
   // These do the slow work, zeroing and touching pages, so that a launch never has to.
-  void recycle(Filled buffer);
+  void recycle(Filled buffer) noexcept;
   void stock_up();
 
   // Stops waiting for those of the first `count` buffers that are still out; true if any was.
@@ -70,6 +74,8 @@ class BufferPool {
   Flag wants_attention;
 
  private:
+  bool has_room_for(size_t bytes) const;
+
   struct Loan {
     Memory memory;
     uint64_t number;
@@ -81,6 +87,7 @@ class BufferPool {
   std::map<uint8_t*, Loan> loans_;
   std::vector<Filled> filled_;
   uint64_t lent_ = 0;
+  size_t filled_bytes_ = 0, most_filled_bytes_ = SIZE_MAX;
   bool forcing_ = false;
 };
 

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "tracing/device_launches.h"
+
 namespace pynvmlx::tracing {
 namespace {
 
@@ -59,8 +61,9 @@ void Collector::run() {
 
 void Collector::pump() {
   std::lock_guard lock(mutex_);
+  BufferPool::Delivery delivery{};
   try {
-    BufferPool::Delivery delivery = pool_.take_filled();
+    delivery = pool_.take_filled();
     host_events::take(batch_);
     routed_ = {{}, delivery.lent, delivery.awaited};
     router_.route(batch_, delivery);
@@ -68,10 +71,12 @@ void Collector::pump() {
     size_t dropped = 0;
     if (!delivery.buffers.empty()) cupti::api.ActivityGetNumDroppedRecords(nullptr, 0, &dropped);
     router_.count(&Losses::dropped, dropped);
-    for (auto& buffer : delivery.buffers) pool_.recycle(std::move(buffer));
+    if (device_launches::take_news()) router_.note(device_launches::kNote);
   } catch (const std::bad_alloc&) {
     router_.count(&Losses::dropped, 1);  // At least one: the rest of the buffer went unread.
   }
+  for (auto& buffer : delivery.buffers) pool_.recycle(std::move(buffer));
+  pool_.limit_filled_bytes(router_.room());
 }
 
 CUptiResult Collector::flush() {
@@ -102,6 +107,7 @@ void Collector::add(std::shared_ptr<MemorySink> sink) {
   pump();  // Ranges that have already ended are not the new trace's.
   std::lock_guard lock(mutex_);
   router_.add(std::move(sink));
+  pool_.limit_filled_bytes(router_.room());
 }
 
 void Collector::stop_at(MemorySink& sink, int64_t time_ns) {
@@ -133,7 +139,7 @@ void Collector::forget_names_beyond(size_t bytes, MemorySink& sink) {
 }
 
 // Buffers are only ever recycled under our lock, so these stay as they are even if they come back.
-int64_t Collector::look_into_held(uint64_t end, MemorySink& sink) {
+Backlog Collector::look_into_held(uint64_t end, MemorySink& sink) {
   std::lock_guard lock(mutex_);
   return router_.look_into(pool_.held_before(end), sink);
 }

@@ -26,9 +26,8 @@ class Collector {
   void forget_names_beyond(size_t bytes, MemorySink& sink);
 
   // Routes the finished records of the buffers before number `end` that CUPTI still holds, and
-  // tells the sink of the kernels in them that are waiting. Returns how long one launch has hidden
-  // whether the work of other streams has finished.
-  int64_t look_into_held(uint64_t end, MemorySink& sink);
+  // tells the sink of the kernels in them that are waiting.
+  Backlog look_into_held(uint64_t end, MemorySink& sink);
 
   // Asks CUPTI for every buffer whose work is done, and routes them.
   CUptiResult flush();

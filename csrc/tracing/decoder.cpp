@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <cstring>
 #include <memory>
+#include <type_traits>
 
 namespace pynvmlx::tracing {
 namespace {
@@ -28,11 +29,14 @@ Row work_row(const Record& record) {
   row.correlation = record.correlationId;
   row.device = record.deviceId;
   row.stream = record.streamId;
-  if (record.graphId != 0) row.graph = record.graphId;
+  if constexpr (!std::is_same_v<Record, CUpti_ActivityCdpKernel>) {
+    if (record.graphId != 0) row.graph = record.graphId;
+  }
   return row;
 }
 
-KernelsRow kernel_row(const CUpti_ActivityKernel9& record) {
+template <class Record>
+KernelsRow kernel_row(const Record& record) {
   auto row = work_row<KernelsRow>(record);
   row.grid_x = record.gridX;
   row.grid_y = record.gridY;
@@ -111,6 +115,8 @@ auto visit_work(const CUpti_Activity& record, Visit visit)
     -> std::optional<decltype(visit(CUpti_ActivityKernel9{}))> {
   if (is_kernel(record)) return visit(as<CUpti_ActivityKernel9>(record));
   switch (record.kind) {
+    case CUPTI_ACTIVITY_KIND_CDP_KERNEL:
+      return visit(as<CUpti_ActivityCdpKernel>(record));
     case CUPTI_ACTIVITY_KIND_GRAPH_TRACE:
       return visit(as<CUpti_ActivityGraphTrace>(record));
     case CUPTI_ACTIVITY_KIND_MEMCPY:
@@ -156,9 +162,14 @@ std::pair<uint64_t, uint64_t> times_of(const CUpti_Activity& record) {
 }
 
 const Label* Decoder::decode_kernel(const CUpti_Activity& record, KernelsRow& row) {
-  if (!is_kernel(record)) return nullptr;
-  row = kernel_row(as<CUpti_ActivityKernel9>(record));
-  return &kernel_name(as<CUpti_ActivityKernel9>(record).name);
+  const auto decode = [&](const auto& own) {
+    row = kernel_row(own);
+    return &kernel_name(own.name);
+  };
+  if (is_kernel(record)) return decode(as<CUpti_ActivityKernel9>(record));
+  // Before Volta, CUPTI reports the kernels that other kernels launch.
+  if (record.kind != CUPTI_ACTIVITY_KIND_CDP_KERNEL) return nullptr;
+  return decode(as<CUpti_ActivityCdpKernel>(record));
 }
 
 void Decoder::decode(const CUpti_Activity& record, RowReceiver& receiver) {

@@ -13,7 +13,8 @@ namespace pynvmlx::tracing {
 class EarlyRanges {
  public:
   void apply(const HostEvent& event, std::string_view name) {
-    if (event.kind == HostEvent::kPush || event.kind == HostEvent::kStart) {
+    if (event.kind == HostEvent::kPush || event.kind == HostEvent::kStart ||
+        event.kind == HostEvent::kStartInTask) {
       if (open_.size() == kMostOpen) open_.erase(open_.begin());
       open_.push_back({event, std::string(name)});
       return;

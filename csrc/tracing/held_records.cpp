@@ -1,5 +1,6 @@
 #include "tracing/held_records.h"
 
+#include <algorithm>
 #include <cstring>
 #include <utility>
 
@@ -44,10 +45,10 @@ size_t HeldRecords::size_of(uint32_t kind) {
   return entry->second;
 }
 
-void HeldRecords::look(const BufferPool::Held& buffer, const Visit& finished,
-                       const Visit& running) {
+size_t HeldRecords::look(const BufferPool::Held& buffer, const Visit& finished,
+                         const Visit& running) {
   uint64_t now = 0;
-  if (!is_trusted_ || cupti::api.GetTimestamp(&now) != CUPTI_SUCCESS) return;
+  if (cupti::api.GetTimestamp(&now) != CUPTI_SUCCESS) return 0;
   std::vector<Mark>& marks = marks_[buffer.number];
   alignas(8) uint8_t copy[kLargestRecord];
   const auto& record = *reinterpret_cast<const CUpti_Activity*>(copy);
@@ -56,7 +57,7 @@ void HeldRecords::look(const BufferPool::Held& buffer, const Visit& finished,
     std::memcpy(&marked_kind, buffer.data + at, sizeof marked_kind);
     const uint32_t kind = marked_kind & ~kIncomplete;
     size = size_of(kind);
-    if (size == 0 || at + size > BufferPool::kBufferBytes) return;
+    if (size == 0 || at + size > BufferPool::kBufferBytes) return at;
     if (index < marks.size() && marks[index].is_taken) continue;
     std::memcpy(copy, buffer.data + at, size);
     std::memcpy(copy, &kind, sizeof kind);
@@ -64,10 +65,22 @@ void HeldRecords::look(const BufferPool::Held& buffer, const Visit& finished,
     if (index == marks.size()) {
       marks.push_back({times, false});
     } else if (std::exchange(marks[index].times, times) == times) {
-      marks[index].is_taken = kind == marked_kind && has_finished(record, now);
-      (marks[index].is_taken ? finished : running)(record);
+      if (kind != marked_kind || !has_finished(record, now)) {
+        running(record);
+      } else if (is_trusted_) {
+        marks[index].is_taken = true;
+        finished(record);
+      }
     }
   }
+  return BufferPool::kBufferBytes;
+}
+
+size_t HeldRecords::taken(uint64_t buffer_number) const {
+  const auto entry = marks_.find(buffer_number);
+  if (entry == marks_.end()) return 0;
+  const std::vector<Mark>& marks = entry->second;
+  return std::count_if(marks.begin(), marks.end(), [](Mark mark) { return mark.is_taken; });
 }
 
 int64_t HeldRecords::read_rest(const BufferPool::Filled& buffer, const Visit& visit) {

@@ -19,8 +19,11 @@ class HeldRecords {
   using Visit = std::function<void(const CUpti_Activity&)>;
 
   // CUPTI may be writing meanwhile, so a record is visited only if its times are as they were last
-  // time. One that has finished is visited once.
-  void look(const BufferPool::Held& buffer, const Visit& finished, const Visit& running);
+  // time. One that has finished is visited once. Returns the bytes that the buffer's records take.
+  size_t look(const BufferPool::Held& buffer, const Visit& finished, const Visit& running);
+
+  // How many of a buffer's records look() has visited as finished.
+  size_t taken(uint64_t buffer_number) const;
 
   // Visits the records that look() has not. Returns how many of the others have other times now,
   // after which look() trusts no more.

@@ -37,6 +37,7 @@ struct ThisThread {
 Queue& queue = *new Queue;  // Never destroyed: other threads may launch while the program exits.
 std::atomic<bool> accepting{false}, remembering{false};
 std::atomic<int64_t> next_range_id{1};
+std::atomic<int64_t (*)()> task_lookup{nullptr};
 thread_local ThisThread this_thread;
 
 const ThisThread& identify_thread() {
@@ -77,7 +78,9 @@ void append(HostEvent event, std::string_view text) noexcept {
 void note(HostEvent::Kind kind, int64_t id, const void* domain, std::string_view text) noexcept {
   const ThisThread& self = identify_thread();
   const auto stack = kind == HostEvent::kLaunch ? stacks::capture(self.is_autograd) : stacks::kNone;
-  append({now_ns(), id, stack, domain, self.id, 0, 0, kind, self.is_autograd}, text);
+  const auto lookup = task_lookup.load(std::memory_order_acquire);
+  const int64_t task_range = lookup ? lookup() : 0;
+  append({now_ns(), id, stack, domain, task_range, self.id, 0, 0, kind, self.is_autograd}, text);
 }
 
 bool is_open() { return accepting.load(std::memory_order_relaxed); }
@@ -118,7 +121,7 @@ void note_launch(uint32_t correlation) noexcept {
 
 void note_sample(int32_t thread, stacks::Id stack, int64_t start_ns, int64_t end_ns) noexcept {
   if (!is_open()) return;
-  append({end_ns, start_ns, stack, nullptr, thread, 0, 0, HostEvent::kSample, false}, {});
+  append({end_ns, start_ns, stack, nullptr, 0, thread, 0, 0, HostEvent::kSample, false}, {});
 }
 
 int64_t note_range(HostEvent::Kind kind, const void* domain, std::string_view name) noexcept {
@@ -135,6 +138,8 @@ void note_pop(const void* domain) noexcept {
 void note_end(int64_t id) noexcept {
   if (id != 0 && wants_ranges()) note(HostEvent::kEnd, id, nullptr, {});
 }
+
+void set_task_lookup(int64_t (*lookup)()) { task_lookup = lookup; }
 
 void take(HostBatch& batch) {
   // The two batches swap their memory, so in the steady state a launch allocates nothing.

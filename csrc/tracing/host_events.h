@@ -17,7 +17,8 @@ struct HostEvent {
     kLaunch,  // `id` is CUPTI's correlation id.
     kPush,    // Opens range `id`, which the next kPop of its thread and domain closes.
     kPop,
-    kStart,  // Opens range `id`, which a kEnd of that id closes, from any thread.
+    kStart,        // Opens range `id`, which a kEnd of that id closes, from any thread.
+    kStartInTask,  // The same, but it owns the work of its asyncio task, not of its thread.
     kEnd,
     kMark,    // A range of no length.
     kSample,  // Its thread was in `stack` since the time `id`.
@@ -27,6 +28,7 @@ struct HostEvent {
   int64_t id;
   stacks::Id stack;
   const void* domain;
+  int64_t task_range;  // The innermost open range of the task that its thread was running, or 0.
   int32_t thread;
   uint32_t text_offset, text_size;
   Kind kind;
@@ -62,6 +64,10 @@ void note_sample(int32_t thread, stacks::Id stack, int64_t start_ns, int64_t end
 int64_t note_range(HostEvent::Kind kind, const void* domain, std::string_view name) noexcept;
 void note_pop(const void* domain) noexcept;
 void note_end(int64_t id) noexcept;
+
+// While any task has an open range, every event asks this function for its `task_range`. It is
+// called on the event's thread, which may not hold the GIL.
+void set_task_lookup(int64_t (*lookup)());
 
 // Replaces the batch's content with all that was noted since the last call, in order.
 void take(HostBatch& batch);

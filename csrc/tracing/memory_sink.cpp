@@ -21,8 +21,8 @@ Block sorted(RowVector<Row>& table, Key key) {
 MemorySink::MemorySink(const TraceOptions& options, int64_t start_ns)
     : options(options), start_ns_(start_ns), taken_ns_(start_ns), stacks_(options) {}
 
-bool MemorySink::has_room(size_t bytes) const {
-  return row_bytes_ + names_.bytes() + bytes <= options.max_bytes;
+size_t MemorySink::room() const {
+  return options.max_bytes - std::min(row_bytes_ + names_.bytes(), options.max_bytes);
 }
 
 template <class Row>

@@ -68,6 +68,7 @@ class MemorySink {
 
   int64_t start_ns() const { return start_ns_; }
   size_t row_bytes() const { return row_bytes_; }
+  size_t room() const;  // What is left of max_bytes.
   Losses& losses() { return tables_.data.losses; }
   Tables take();
 
@@ -77,7 +78,7 @@ class MemorySink {
   const TraceOptions options;
 
  private:
-  bool has_room(size_t bytes) const;
+  bool has_room(size_t bytes) const { return bytes <= room(); }
   int32_t name_id(std::string_view name, size_t most_name_bytes);
   int32_t name_id(const Label& label);
   void collect_new_names();

@@ -3,48 +3,24 @@
 
 #define NVTX_NO_IMPL
 #include <nvtx3/nvToolsExt.h>
-#include <pthread.h>
+#include <nvtx3/nvToolsExtPayload.h>
 
-#include <mutex>
-#include <string>
-#include <unordered_set>
-
-#include "base/utf8.h"
-#include "storage/name_table.h"
 #include "tracing/host_events.h"
+#include "tracing/nvtx_schemas.h"
+#include "tracing/nvtx_strings.h"
 
 namespace pynvmlx::tracing {
 namespace {
 
 using host_events::wants_ranges;
+using nvtx::Payloads;
+using nvtx::to_text;
 using Attributes = const nvtxEventAttributes_t*;
 
-constexpr size_t kMostStringBytes = 64 << 20;
-
-std::mutex strings_mutex;
-size_t string_bytes = 0;
-auto& strings = *new std::unordered_set<std::string>;
-[[maybe_unused]] const int fork_handler = pthread_atfork(
-    [] { strings_mutex.lock(); }, [] { strings_mutex.unlock(); }, [] { strings_mutex.unlock(); });
-
-std::string_view to_text(const char* text) { return text ? text : ""; }
-
-std::string to_text(const wchar_t* text) {
-  std::string utf8;
-  for (; text && *text; ++text) append_utf8(utf8, *text);
-  return utf8;
-}
-
-// The handle of a domain or a registered string is the address of its text, which lives for good.
 template <class Handle, class Character>
 Handle intern(const Character* text) noexcept try {
-  std::string copy(to_text(text));
-  std::lock_guard lock(strings_mutex);
-  if (!strings.count(copy)) {
-    string_bytes += NameTable::cost_of(copy);
-    if (string_bytes > kMostStringBytes) copy = "(too many registered NVTX strings)";
-  }
-  return reinterpret_cast<Handle>(const_cast<std::string*>(&*strings.insert(copy).first));
+  const std::string* kept = nvtx::intern(std::string(to_text(text)));
+  return reinterpret_cast<Handle>(const_cast<std::string*>(kept));
 } catch (const std::bad_alloc&) {
   return nullptr;
 }
@@ -52,6 +28,13 @@ Handle intern(const Character* text) noexcept try {
 template <class Character>
 int64_t note(HostEvent::Kind kind, const void* domain, const Character* text) noexcept try {
   return wants_ranges() ? host_events::note_range(kind, domain, to_text(text)) : 0;
+} catch (const std::bad_alloc&) {
+  return host_events::note_range(kind, domain, "");
+}
+
+int64_t note(HostEvent::Kind kind, const void* domain, Payloads payloads) noexcept try {
+  if (!wants_ranges()) return 0;
+  return host_events::note_range(kind, domain, nvtx::message_of(domain, payloads));
 } catch (const std::bad_alloc&) {
   return host_events::note_range(kind, domain, "");
 }
@@ -64,12 +47,9 @@ int64_t note(HostEvent::Kind kind, const void* domain, Attributes event) noexcep
     case NVTX_MESSAGE_TYPE_UNICODE:
       return note(kind, domain, event->message.unicode);
     case NVTX_MESSAGE_TYPE_REGISTERED:
-      if (const auto* text = reinterpret_cast<const std::string*>(event->message.registered)) {
-        return host_events::note_range(kind, domain, *text);
-      }
-      [[fallthrough]];
+      return host_events::note_range(kind, domain, nvtx::text_of_handle(event->message.registered));
     default:
-      return note(kind, domain, "");
+      return note(kind, domain, Payloads::of(event));
   }
 }
 
@@ -167,8 +147,35 @@ void attach(const NvtxExportTableCallbacks& callbacks) {
 #undef HOOK
 }
 
-}  // namespace
+// The payload extension has calls of its own for ranges and marks. A library may mix them with the
+// others: NCCL pushes a range in the usual way, and pops it with a payload.
+void attach(const nvtxExtModuleSegment_t& slots) {
+  using Domain = nvtxDomainHandle_t;
+  using Data = const nvtxPayloadData_t*;
+#define HOOK(name, ...)                                                               \
+  if (NVTX3EXT_CBID_##name < slots.slotCount) {                                       \
+    decltype(&name) function = __VA_ARGS__;                                           \
+    slots.functionSlots[NVTX3EXT_CBID_##name] = reinterpret_cast<intptr_t>(function); \
+  }
+  HOOK(nvtxPayloadSchemaRegister, nvtx::register_schema);
+  HOOK(nvtxPayloadEnumRegister, nvtx::register_enum);
+  HOOK(nvtxMarkPayload,
+       [](Domain domain, Data data, size_t count) { domain_mark(domain, Payloads{data, count}); });
+  HOOK(nvtxRangePushPayload, [](Domain domain, Data data, size_t count) {
+    return domain_push(domain, Payloads{data, count});
+  });
+  HOOK(nvtxRangePopPayload, [](Domain domain, Data, size_t) { return domain_pop(domain); });
+  HOOK(nvtxRangeStartPayload, [](Domain domain, Data data, size_t count) {
+    return domain_start(domain, Payloads{data, count});
+  });
+  HOOK(nvtxRangeEndPayload,
+       [](Domain domain, nvtxRangeId_t id, Data, size_t) { domain_end(domain, id); });
+  // Tracing may begin at any time, and a library may remember the answer.
+  HOOK(nvtxDomainIsEnabled, [](Domain) -> uint8_t { return 1; });
+#undef HOOK
+}
 
+}  // namespace
 }  // namespace pynvmlx::tracing
 
 // Each library that uses NVTX calls this once, if NVTX_INJECTION64_PATH names the core.
@@ -177,5 +184,17 @@ extern "C" int InitializeInjectionNvtx2(NvtxGetExportTableFunc_t get_export_tabl
       static_cast<const NvtxExportTableCallbacks*>(get_export_table(NVTX_ETID_CALLBACKS));
   if (!callbacks) return 0;
   pynvmlx::tracing::attach(*callbacks);
+  return 1;
+}
+
+// And this once for each of NVTX's extensions that it uses. Those that we leave alone do nothing.
+// NVTX's header hides the argument's type, and with it any function that does not say otherwise.
+extern "C" __attribute__((visibility("default"))) int InitializeInjectionNvtxExtension(
+    nvtxExtModuleInfo_t* module) {
+  // Another compatibility id has other layouts.
+  if (module->moduleId == NVTX_EXT_PAYLOAD_MODULEID &&
+      module->compatId == NVTX_EXT_PAYLOAD_COMPATID && module->segmentsCount > 0) {
+    pynvmlx::tracing::attach(module->segments[0]);
+  }
   return 1;
 }

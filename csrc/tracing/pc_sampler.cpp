@@ -87,12 +87,21 @@ bool PcSampler::may_sample(int device, bool insists) {
 
 void PcSampler::add(CUcontext context, bool insists) {
   const auto is_same = [&](const hardware::PcContext& known) { return known.context == context; };
+  {  // A new context may have the address of a destroyed one.
+    std::lock_guard lock(batches_mutex_);
+    if (destroyed_.erase(context)) contexts_.remove_if(is_same);
+  }
   if (!is_on_ || std::any_of(contexts_.begin(), contexts_.end(), is_same)) return;
   uint32_t device = 0;
   cupti::check(cupti::api.GetDeviceId(context, &device), "cuptiGetDeviceId");
   if (!may_sample(device, insists)) return;
   contexts_.emplace_back(context, device, period_);
   hardware::guard_exit();
+}
+
+bool PcSampler::is_destroyed(const hardware::PcContext& known) {
+  std::lock_guard lock(batches_mutex_);
+  return destroyed_.count(known.context) > 0;
 }
 
 void PcSampler::remove(CUcontext context) {
@@ -111,6 +120,12 @@ void PcSampler::on_resource(CUpti_CallbackId event, const CUpti_ResourceData& re
   const std::unique_lock lock(contexts_mutex_, callback_deadline());
   const bool is_new = event == CUPTI_CBID_RESOURCE_CONTEXT_CREATED;
   if (!lock && is_new) note_failure("CUPTI stayed busy while its context was made.");
+  if (!lock && !is_new) {
+    std::lock_guard batches(batches_mutex_);
+    destroyed_.insert(resource.context);
+    batches_.emplace_back().notes.push_back(
+        "The last PC samples of a context are missing, as CUPTI was busy when it was destroyed.");
+  }
   if (!lock) return;
   try {
     is_new ? add(resource.context, run_.empty()) : remove(resource.context);
@@ -125,7 +140,9 @@ int64_t PcSampler::collect() {
   std::lock_guard naming(naming_mutex_);
   std::unique_lock lock(contexts_mutex_);
   int64_t samples = 0;
-  for (hardware::PcContext& context : contexts_) samples += context.drain(counts_);
+  for (hardware::PcContext& context : contexts_) {
+    if (!is_destroyed(context)) samples += context.drain(counts_);
+  }
   const hardware::PcCounts counts = std::exchange(counts_, {});
   lock.unlock();
   PcBatch batch = name(counts);
@@ -160,6 +177,7 @@ void PcSampler::stop() {
     std::lock_guard lock(contexts_mutex_);
     is_on_ = false;
     for (hardware::PcContext& context : contexts_) {
+      if (is_destroyed(context)) continue;
       const Current current(context.context);
       context.disable(counts_);
     }

@@ -5,6 +5,7 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <set>
 
 #include "hardware/access.h"
 #include "hardware/cubins.h"
@@ -70,6 +71,7 @@ class PcSampler {
   void add(CUcontext context, bool insists);
   bool may_sample(int device, bool insists);
   void remove(CUcontext context);
+  bool is_destroyed(const hardware::PcContext& known);
   PcBatch name(const hardware::PcCounts& counts);
 
   std::atomic<bool> is_on_{false};
@@ -88,6 +90,7 @@ class PcSampler {
 
   std::mutex batches_mutex_;
   std::vector<PcBatch> batches_;
+  std::set<CUcontext> destroyed_;  // Those whose callback could not get at `contexts_`.
 };
 
 }  // namespace pynvmlx::tracing

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <memory>
 #include <string>
 #include <unordered_map>
@@ -41,18 +42,26 @@ class RangeTracker {
 
  private:
   struct Thread {
+    // The one that was opened last, of its own and its task's.
+    const RangePointer& innermost() const;
+
     std::vector<RangePointer> open;
+    RangePointer of_task;  // As of its latest event.
     int64_t last_launch_ns = 0;
     bool is_autograd = false;
   };
 
+  Thread& thread_of(const HostEvent& event);
+  void follow_task(const HostEvent& event, int64_t range_id);
   void open(const HostEvent& event, std::string_view name);
+  void close_of_task(int64_t id, int64_t end_ns);
   template <class Matches>
   void close(int32_t thread, int64_t end_ns, Matches matches);
 
   OnClose on_close_;
   std::unordered_map<int32_t, Thread> threads_;  // Only those with an open range.
   std::unordered_map<int64_t, int32_t> thread_of_started_;
+  std::map<int64_t, RangePointer> of_tasks_;  // The open ones, by id.
 };
 
 }  // namespace pynvmlx::tracing

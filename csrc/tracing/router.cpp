@@ -40,6 +40,16 @@ void Router::count(int64_t Losses::* kind, int64_t amount) {
   for (const auto& sink : sinks_) sink->losses().*kind += amount;
 }
 
+void Router::note(const std::string& sentence) {
+  for (const auto& sink : sinks_) sink->add_note(sentence);
+}
+
+size_t Router::room() const {
+  size_t most = 0;
+  for (const auto& sink : sinks_) most = std::max(most, sink->room());
+  return most;
+}
+
 void Router::write_off_launches(uint64_t buffers_lent) {
   for (const int64_t time_ns : launches_.take_unmatched(buffers_lent)) {
     for (const auto& sink : sinks_) sink->losses().dropped += sink->covers(time_ns);
@@ -56,6 +66,9 @@ void Router::route(const HostBatch& batch, const BufferPool::Delivery& delivery)
   apply(batch);
   for (const auto& buffer : delivery.buffers) {
     buffer_was_forced_ = buffer.was_forced;
+    if (buffer.dropped > 0) {
+      count(&Losses::over_max_bytes, buffer.dropped - held_.taken(buffer.number));
+    }
     const auto decode = [&](const CUpti_Activity& record) { decoder_.decode(record, *this); };
     count(&Losses::read_too_early, held_.read_rest(buffer, decode));
   }
@@ -74,24 +87,31 @@ void Router::route(const HostBatch& batch, const BufferPool::Delivery& delivery)
   }
 }
 
-int64_t Router::look_into(const std::vector<BufferPool::Held>& buffers, MemorySink& wants_waiting) {
+Backlog Router::look_into(const std::vector<BufferPool::Held>& buffers, MemorySink& wants_waiting) {
+  constexpr size_t kPageBytes = 4096;
   buffer_was_forced_ = false;
   wants_waiting.list_waiting();
+  Backlog backlog;
   for (const BufferPool::Held& buffer : buffers) {
-    held_.look(
+    const size_t bytes = held_.look(
         buffer, [&](const CUpti_Activity& record) { decoder_.decode(record, *this); },
-        [&](const CUpti_Activity& record) { list_as_waiting(record, wants_waiting); });
+        [&](const CUpti_Activity& record) { list_as_waiting(record, wants_waiting, backlog); });
+    backlog.bytes += std::max(bytes, kPageBytes);
   }
   stalls_.end_look(stalled_, monotonic_ns());
-  return stalls_.hiding_for_ns();
+  backlog.hidden_for_ns = stalls_.hiding_for_ns();
+  return backlog;
 }
 
-void Router::list_as_waiting(const CUpti_Activity& record, MemorySink& sink) {
+void Router::list_as_waiting(const CUpti_Activity& record, MemorySink& sink, Backlog& backlog) {
   const std::optional<Work> work = work_of(record);
   if (!work) return;
   const Stream stream(work->device, work->stream);
   stalls_.see(stream, launches_.widen(work->correlation));
-  if (stalls_.is_hidden(stream)) return;
+  if (stalls_.is_hidden(stream)) {
+    ++backlog.hidden;
+    return;
+  }
   KernelsRow row;
   const Label* name = decoder_.decode_kernel(record, row);
   if (!name) return;

@@ -14,6 +14,14 @@
 
 namespace pynvmlx::tracing {
 
+// What CUPTI holds back behind unfinished work.
+struct Backlog {
+  size_t bytes = 0;
+  // The records of other streams, whose work may have finished unseen, and how long the same launch
+  // has hidden them.
+  int64_t hidden = 0, hidden_for_ns = 0;
+};
+
 // Joins CUPTI's records with their launches and ranges, and hands each row to the traces that it
 // belongs to. It has no thread and no lock of its own.
 class Router final : private RowReceiver {
@@ -29,13 +37,17 @@ class Router final : private RowReceiver {
   void route(const HostBatch& batch, const BufferPool::Delivery& delivery);
 
   // Routes the records that have finished in buffers that are still out; route() then skips them.
-  int64_t look_into(const std::vector<BufferPool::Held>& buffers, MemorySink& wants_waiting);
+  Backlog look_into(const std::vector<BufferPool::Held>& buffers, MemorySink& wants_waiting);
 
   // Counts as dropped the launches whose records were in buffers that CUPTI never gave back.
   void write_off_launches(uint64_t buffers_lent);
 
+  // The bytes that the trace with the most room may still take.
+  size_t room() const;
+
   void share(const PcBatch& batch);
   void count(int64_t Losses::* kind, int64_t amount);
+  void note(const std::string& sentence);
   void share_open_ranges(MemorySink& sink) const;
 
  private:
@@ -61,7 +73,7 @@ class Router final : private RowReceiver {
   void on_call(ApiRow& row, const Label& name) override;
   void on_allocation(AllocationsRow& row) override;
 
-  void list_as_waiting(const CUpti_Activity& record, MemorySink& sink);
+  void list_as_waiting(const CUpti_Activity& record, MemorySink& sink, Backlog& backlog);
   void apply(const HostBatch& batch);
   template <class Row>
   Arrival join_with_launch(Row& row);

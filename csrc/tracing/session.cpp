@@ -15,9 +15,13 @@ namespace {
 // Another thread counts as launching unless it has been silent for this long.
 constexpr int64_t kQuietNs = 20 * kMillisecond;
 
+constexpr char kOnlyWholeGraphs[] =
+    "Each replay of a CUDA graph is one row, not a row for each node. This CUPTI cannot go back to "
+    "nodes once it has traced graphs whole, as it has in this process.";
+
 }  // namespace
 
-bool disabling_is_risky() { return cupti::version() < cupti::kVersion13_0; }
+bool disabling_is_risky() { return cupti::version() < cupti::kVersion13_0_1; }
 
 Session& Session::get() {
   static auto* session = new Session;
@@ -68,29 +72,33 @@ void Session::attach() {
   }
 }
 
-std::shared_ptr<MemorySink> Session::add_trace(const TraceOptions& options) {
-  if (manual_) {
-    throw Error(
-        ErrorKind::kProfilerBusy,
-        "pynvmlx.cupti is collecting activity records. Call pynvmlx.cupti.finalize() first.");
-  }
+// Attaches, and returns whether CUPTI is to report each graph's replay whole.
+bool Session::choose_graph_level(const TraceOptions& options) {
   // CUPTI traces a graph whole only if it was doing so when the graph was instantiated, and before
   // 13.2 crashes on any other. So it may only do so if no graph can exist yet; otherwise the router
   // puts replays together from their nodes.
   const bool is_before_cuda =
       traces_.empty() && (options.is_inside_cuinit || !cuda::is_initialised());
   attach();
-  // CUPTI 12 completes a whole graph's record only when the program synchronises.
-  const bool can_trace_whole =
-      options.whole_graphs && is_before_cuda && cupti::version() >= cupti::kVersion13_0;
-  if (!options.whole_graphs && subscription_->kinds().count(CUPTI_ACTIVITY_KIND_GRAPH_TRACE)) {
-    if (!traces_.empty()) {
-      throw Error(ErrorKind::kProfilerBusy,
-                  "A trace with graphs=\"whole\" is running, so CUPTI reports no graph's nodes. "
-                  "Stop it, or use graphs=\"whole\" in this trace too.");
-    }
-    subscription_->disable(CUPTI_ACTIVITY_KIND_GRAPH_TRACE);
+  const bool is_on = subscription_->kinds().count(CUPTI_ACTIVITY_KIND_GRAPH_TRACE);
+  if (!options.whole_graphs && is_on && is_wanted(&TraceOptions::whole_graphs)) {
+    throw Error(ErrorKind::kProfilerBusy,
+                "A trace with graphs=\"whole\" is running, so CUPTI reports no graph's nodes. "
+                "Stop it, or use graphs=\"whole\" in this trace too.");
   }
+  if (!Subscription::can_trace_nodes()) return true;
+  if (!options.whole_graphs) subscription_->disable(CUPTI_ACTIVITY_KIND_GRAPH_TRACE);
+  // CUPTI 12 completes a whole graph's record only when the program synchronises.
+  return options.whole_graphs && is_before_cuda && cupti::version() >= cupti::kVersion13_0;
+}
+
+std::shared_ptr<MemorySink> Session::add_trace(const TraceOptions& options) {
+  if (manual_) {
+    throw Error(
+        ErrorKind::kProfilerBusy,
+        "pynvmlx.cupti is collecting activity records. Call pynvmlx.cupti.finalize() first.");
+  }
+  const bool traces_whole = choose_graph_level(options);
   std::string stacks_problem;
   try {
     stacks_problem = choose_stacks(options);
@@ -111,7 +119,8 @@ std::shared_ptr<MemorySink> Session::add_trace(const TraceOptions& options) {
     if (options.api) subscription_->enable(CUPTI_ACTIVITY_KIND_RUNTIME);
     if (options.api) subscription_->enable(CUPTI_ACTIVITY_KIND_DRIVER);
     if (options.allocations) subscription_->enable(CUPTI_ACTIVITY_KIND_MEMORY2);
-    if (can_trace_whole) subscription_->enable(CUPTI_ACTIVITY_KIND_GRAPH_TRACE);
+    if (traces_whole) subscription_->enable(CUPTI_ACTIVITY_KIND_GRAPH_TRACE);
+    if (traces_whole && !options.whole_graphs) sink->add_note(kOnlyWholeGraphs);
     if (options.pc_sampling) start_pc_sampling(PcSampler::kUsualPeriod, options);
   } catch (...) {
     remove_trace(sink, false);

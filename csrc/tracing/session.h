@@ -11,7 +11,7 @@
 namespace pynvmlx::tracing {
 
 // In CUPTI 12, switching a kind off waits for the GPU, and hangs or crashes if another thread
-// launches meanwhile.
+// launches meanwhile. The first release of 13.0 can deadlock in it.
 bool disabling_is_risky();
 
 // The process's one use of CUPTI, shared by counted consumers: any number of traces, or else the
@@ -65,6 +65,7 @@ class Session {
   void attach();
   bool is_wanted(bool TraceOptions::* option) const;
   std::string choose_stacks(const TraceOptions& also);
+  bool choose_graph_level(const TraceOptions& options);
   void release_kinds();
   void check_pc_sampling();
   void stop_pc_sampling_if_safe();

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "drivers/cuda_api.h"
+#include "tracing/device_launches.h"
 #include "tracing/host_events.h"
 #include "tracing/pc_sampler.h"
 
@@ -18,6 +19,7 @@ constexpr uint32_t kCallIdsToScan = CUPTI_DRIVER_TRACE_CBID_SIZE + 256;
 
 std::atomic<bool> is_forked_child{false};
 std::atomic<bool> traces_whole_graphs{false}, instantiated_whole_graph{false};
+std::atomic<bool> has_traced_whole_graphs{false};  // Since CUPTI was last finalized.
 
 enum class Call : uint8_t { kLaunch, kInstantiation, kCaptureStart, kCaptureEnd };
 std::atomic<Call> calls[kCallIdsToScan];
@@ -59,6 +61,8 @@ void CUPTIAPI on_call(void*, CUpti_CallbackDomain domain, CUpti_CallbackId id, c
   if (domain == CUPTI_CB_DOMAIN_RESOURCE && !is_forked_child) {
     if (id == CUPTI_CBID_RESOURCE_GRAPHNODE_CREATED) {
       has_loose_nodes = true;
+    } else if (id == CUPTI_CBID_RESOURCE_MODULE_LOADED) {
+      device_launches::inspect(*static_cast<const CUpti_ResourceData*>(data));
     } else {
       PcSampler::get().on_resource(id, *static_cast<const CUpti_ResourceData*>(data));
     }
@@ -110,6 +114,10 @@ void Subscription::silence_in_forked_child() { is_forked_child = true; }
 
 bool Subscription::has_whole_graphs() { return instantiated_whole_graph; }
 
+bool Subscription::can_trace_nodes() {
+  return !has_traced_whole_graphs || cupti::version() < cupti::kVersion13_2;
+}
+
 Subscription::Subscription() {
   captures = 0;
   has_loose_nodes = false;
@@ -139,7 +147,8 @@ void Subscription::configure() {
   if (has_buffer_per_thread()) set_flag(CUPTI_ACTIVITY_ATTR_PER_THREAD_ACTIVITY_BUFFER, 1);
   check(api.ActivityRegisterCallbacks(on_buffer_wanted, on_buffer_filled),
         "cuptiActivityRegisterCallbacks");
-  watch_calls({"cuLaunch", "cuGraphLaunch", "cuMemcpy", "cuMemset", "cuGraphInstantiate"});
+  watch_calls({"cuLaunch", "cuGraphLaunch", "cuMemcpy", "cuMemset", "cuGraphInstantiate"}, true);
+  api.EnableCallback(1, subscriber_, CUPTI_CB_DOMAIN_RESOURCE, CUPTI_CBID_RESOURCE_MODULE_LOADED);
 }
 
 // These outlive cuptiFinalize, and the next profiler's buffers may not be zeroed.
@@ -149,7 +158,7 @@ void Subscription::restore_settings() {
 }
 
 // The runtime does its work through these driver calls, under the same correlation id.
-void Subscription::watch_calls(std::initializer_list<const char*> prefixes) {
+void Subscription::watch_calls(std::initializer_list<const char*> prefixes, bool is_on) {
   for (uint32_t id = 1; id < kCallIdsToScan; ++id) {
     const char* name = nullptr;
     if (api.GetCallbackName(CUPTI_CB_DOMAIN_DRIVER_API, id, &name) != CUPTI_SUCCESS || !name ||
@@ -162,15 +171,21 @@ void Subscription::watch_calls(std::initializer_list<const char*> prefixes) {
                 : starts_with(name, "cuStreamBeginCapture") ? Call::kCaptureStart
                 : starts_with(name, "cuStreamEndCapture")   ? Call::kCaptureEnd
                                                             : Call::kLaunch;
-    check(api.EnableCallback(1, subscriber_, CUPTI_CB_DOMAIN_DRIVER_API, id),
-          "cuptiEnableCallback");
+    const CUptiResult status =
+        api.EnableCallback(is_on, subscriber_, CUPTI_CB_DOMAIN_DRIVER_API, id);
+    if (is_on) check(status, "cuptiEnableCallback");
   }
+}
+
+void Subscription::watch_allocations(bool is_on) {
+  watch_calls({"cuMemAlloc", "cuMemFree", "cuMemHostAlloc", "cuMemCreate", "cuMemRelease"}, is_on);
 }
 
 bool Subscription::may_be_capturing() { return captures > 0 || has_loose_nodes; }
 
 void Subscription::watch_resources(bool is_on) {
-  if (is_on) watch_calls({"cuStreamBeginCapture", "cuStreamEndCapture"});
+  watch_calls({"cuStreamBeginCapture", "cuStreamEndCapture"}, is_on);
+  if (!is_on) captures = 0;  // Their ends would not be seen.
   for (const auto event :
        {CUPTI_CBID_RESOURCE_CONTEXT_CREATED, CUPTI_CBID_RESOURCE_CONTEXT_DESTROY_STARTING,
         CUPTI_CBID_RESOURCE_MODULE_PROFILED, CUPTI_CBID_RESOURCE_GRAPHNODE_CREATED}) {
@@ -185,17 +200,17 @@ Subscription::LaunchPause::~LaunchPause() { launches_wait = is_pausing = false; 
 
 void Subscription::enable(CUpti_ActivityKind kind) {
   if (kinds_.count(kind)) return;
-  if (kind == CUPTI_ACTIVITY_KIND_MEMORY2) {
-    watch_calls({"cuMemAlloc", "cuMemFree", "cuMemHostAlloc", "cuMemCreate", "cuMemRelease"});
-  }
+  if (kind == CUPTI_ACTIVITY_KIND_MEMORY2) watch_allocations(true);
   if (kind == CUPTI_ACTIVITY_KIND_GRAPH_TRACE) traces_whole_graphs = true;
   check(api.ActivityEnable(kind), "cuptiActivityEnable");
   kinds_.insert(kind);
+  if (kind == CUPTI_ACTIVITY_KIND_GRAPH_TRACE) has_traced_whole_graphs = true;
 }
 
 void Subscription::disable(CUpti_ActivityKind kind) {
   if (!kinds_.erase(kind)) return;
   api.ActivityDisable(kind);
+  if (kind == CUPTI_ACTIVITY_KIND_MEMORY2) watch_allocations(false);
   if (kind == CUPTI_ACTIVITY_KIND_GRAPH_TRACE) traces_whole_graphs = false;
 }
 
@@ -217,6 +232,7 @@ void Subscription::finalize() {
     if (!cuda::is_initialised()) api.Finalize();  // No callbacks yet, and no thread in CUDA.
   }
   finalizing = Finalizing::kNo;
+  has_traced_whole_graphs = false;
   subscriber_ = nullptr;
 }
 

@@ -40,6 +40,10 @@ class Subscription {
   // Once a graph was instantiated for whole tracing, it writes to memory that finalizing frees.
   static bool has_whole_graphs();
 
+  // From 13.2, tracing graphs whole lasts until CUPTI is finalized. If it is merely switched off,
+  // graphs get no records at all.
+  static bool can_trace_nodes();
+
   // Then a flush starts new buffers, so that waiting for a trace's work waits for no other.
   // Flushing such buffers is unsafe in some 12.6 releases.
   static bool has_buffer_per_thread() { return cupti::version() >= cupti::kVersion12_8; }
@@ -50,7 +54,8 @@ class Subscription {
  private:
   void configure();
   void restore_settings();
-  void watch_calls(std::initializer_list<const char*> prefixes);
+  void watch_calls(std::initializer_list<const char*> prefixes, bool is_on);
+  void watch_allocations(bool is_on);
 
   CUpti_SubscriberHandle subscriber_ = nullptr;
   std::set<CUpti_ActivityKind> kinds_;

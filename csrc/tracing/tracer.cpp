@@ -7,6 +7,12 @@
 #include "tracing/session.h"
 
 namespace pynvmlx::tracing {
+namespace {
+
+constexpr int64_t kStalledNs = 2 * kSecond;
+constexpr size_t kLeastHeldBytes = 1 << 20;
+
+}  // namespace
 
 Tracer::Tracer(const TraceOptions& options) : owner_(getpid()) {
   const auto lock = Session::get().lock();
@@ -91,22 +97,26 @@ TraceData Tracer::read() {
   return take(lock);
 }
 
-TraceData Tracer::read_even_held(int64_t patience_ns) {
+TraceData Tracer::read_even_held() {
   auto lock = Session::get().lock();
-  bool gives_up = false;
-  if (!is_finished_) {
-    const uint64_t end = std::exchange(lent_at_last_read_, Subscription::pool().lent());
-    Collector& collector = Session::get().collector();
-    collector.flush();
-    gives_up = collector.look_into_held(end, *sink_) >= patience_ns;
-    if (gives_up) collector.flush_by_force();
-  }
+  if (is_finished_) return take(lock);
+  const uint64_t end = std::exchange(lent_at_last_read_, Subscription::pool().lent());
+  Collector& collector = Session::get().collector();
+  collector.flush();
+  const Backlog backlog = collector.look_into_held(end, *sink_);
+  const bool is_stalled = backlog.hidden_for_ns >= kStalledNs;
+  // Beside a kernel that never ends, the other streams' records would fill the host's memory.
+  const bool gives_up =
+      is_stalled && backlog.bytes > std::max(sink_->options.max_bytes, kLeastHeldBytes);
+  if (gives_up) collector.flush_by_force();
   TraceData data = take(lock);
   if (gives_up) {
     data.waiting.emplace();
     data.notes.push_back(
-        "Work that ran long held back the records of other streams. To get those, all that was "
-        "unfinished then was given up, even if it ended later. Raise --timeout to wait longer.");
+        "CUPTI held back more than --max-bytes of other streams' records behind a long kernel. To "
+        "free them, the work that was unfinished then was given up, even if it ended later.");
+  } else if (is_stalled) {
+    data.held_back = backlog.hidden;
   }
   return data;
 }

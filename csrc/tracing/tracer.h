@@ -34,9 +34,9 @@ class Tracer {
   // What finished since the last call.
   TraceData read();
 
-  // The same, with what CUPTI holds back behind unfinished work since before the last call. Once
-  // one launch has hidden other streams' work for so long, all that is unfinished is given up.
-  TraceData read_even_held(int64_t patience_ns);
+  // The same, with what CUPTI holds back behind unfinished work since before the last call.
+  // Unfinished work is given up only if the records that it hides outgrow max_bytes.
+  TraceData read_even_held();
 
   // What CUPTI has delivered by itself, if that is at least so many bytes of rows.
   std::optional<TraceData> take_if_at_least(size_t bytes);

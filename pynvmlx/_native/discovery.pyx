@@ -34,6 +34,7 @@ cdef extern from "drivers/cuda_api.h" nogil:
         string uuid
         string name
         string pci_bus_id
+        int sm_count, compute_major, compute_minor
 
     int cuda_version "pynvmlx::cuda::driver_version"() except +raise_python_error
     bint c_cuda_is_initialised "pynvmlx::cuda::is_initialised"() except +raise_python_error
@@ -124,3 +125,11 @@ def cuda_devices():
         (<bytes>gpu.uuid, gpu.name.decode("utf-8", "replace"), gpu.pci_bus_id.decode())
         for gpu in found
     ]
+
+
+def cuda_device_sizes():
+    """(SM count, major and minor compute capability) of the same GPUs."""
+    cdef vector[CudaDevice] found
+    with nogil:
+        found = c_cuda_devices()
+    return [(gpu.sm_count, gpu.compute_major, gpu.compute_minor) for gpu in found]

@@ -15,9 +15,6 @@ class Batch(NamedTuple):
     notes: list[str]
     losses: dict[str, int]
 
-def start_range(name: str) -> int: ...
-def end_range(id: int) -> None: ...
-
 @disjoint_base
 class Tracer:
     def __new__(

@@ -1,4 +1,4 @@
-"""The core's tracer, and its ranges."""
+"""The core's tracer."""
 
 from collections import namedtuple
 
@@ -22,6 +22,8 @@ cdef extern from "tracing/tracer.h" namespace "pynvmlx::tracing" nogil:
         size_t max_bytes
 
     cdef enum class Detachment:
+        kFinalized
+        kDeclined
         kWorkInFlight
         kOtherThreads
         kWholeGraphs
@@ -36,15 +38,6 @@ cdef extern from "tracing/tracer.h" namespace "pynvmlx::tracing" nogil:
         Detachment finish(bool detach) except +raise_python_error
         TraceData read() except +raise_python_error
         bool is_inherited()
-
-
-cdef extern from "tracing/host_events.h" namespace "pynvmlx::tracing::host_events" nogil:
-    cdef enum Kind "pynvmlx::tracing::HostEvent::Kind":
-        kStart "pynvmlx::tracing::HostEvent::kStart"
-
-    bool wants_ranges()
-    int64_t note_range(Kind kind, const void* domain, string name)
-    void note_end(int64_t id)
 
 
 cdef extern from "recording/injection.h" namespace "pynvmlx::recording" nogil:
@@ -113,17 +106,6 @@ cdef object unpack(TraceData& data):
     )
 
 
-def start_range(str name not None):
-    """The id to end it with; 0 if nothing is being traced."""
-    if not wants_ranges():
-        return 0
-    return note_range(kStart, NULL, <string>name.encode("utf-8", "backslashreplace"))
-
-
-def end_range(int64_t id):
-    note_end(id)
-
-
 cdef class Tracer:
     cdef CoreTracer* core
     cdef object __weakref__
@@ -162,10 +144,14 @@ cdef class Tracer:
         return is_complete
 
     def finish(self, bool detach):
-        """Why CUPTI could not be finalized although that was wanted, or None."""
+        """What became of CUPTI, or why it could not be finalized; None if a trace goes on."""
         cdef Detachment outcome
         with nogil:
             outcome = self.core.finish(detach)
+        if outcome == Detachment.kFinalized:
+            return "finalized"
+        if outcome == Detachment.kDeclined:
+            return "declined"
         if outcome == Detachment.kWorkInFlight:
             return "work_in_flight"
         if outcome == Detachment.kOtherThreads:

@@ -40,7 +40,7 @@ def _warn_once(message: str) -> None:
 def _known_metrics(wanted: str | None) -> list[str]:
     """A job that has queued for hours must not fail for a misspelt name."""
     if wanted is None:
-        return [*_metrics.columns(None), "clocks_event_reasons_active"]  # It shows throttling.
+        return list(_metrics.TRACE_DEFAULTS)
     known = []
     for name in wanted.split(","):
         try:

@@ -44,9 +44,13 @@ class Gpu(Driver):
 
     def fill(self, ns, name="spin"):
         """A kernel with sixteen warps on every multiprocessor."""
-        count, multiprocessors = ctypes.c_int(), 16
-        self.call("cuDeviceGetAttribute", ctypes.byref(count), multiprocessors, self._index)
-        self.spin(ns, name=name, grid=(2 * count.value, 1, 1), block=(256, 1, 1))
+        sm_count = 16
+        self.spin(ns, name=name, grid=(2 * self.attribute(sm_count), 1, 1), block=(256, 1, 1))
+
+    def attribute(self, number):
+        value = ctypes.c_int()
+        self.call("cuDeviceGetAttribute", ctypes.byref(value), number, self._index)
+        return value.value
 
     def bursts(self, count):
         """Busy for 2 ms of every 5."""
@@ -118,3 +122,20 @@ def names(trace, table="kernels"):
 
 def durations(rows):
     return rows["end_ns"] - rows["start_ns"]
+
+
+def owners(trace):
+    name_of = dict(zip(trace.ranges["id"], names(trace, "ranges"), strict=True))
+    return [name_of.get(range_id) for range_id in trace.kernels["range_id"]]
+
+
+def on_thread(gpu, work, name=b"worker"):
+    def run():
+        set_name = 15
+        ctypes.CDLL(None).prctl(set_name, name)
+        gpu.make_current()
+        work()
+
+    thread = threading.Thread(target=run)
+    thread.start()
+    thread.join()

@@ -10,6 +10,9 @@ from pynvmlx.testing._script import FOLDER, render, uuid
 LIBRARIES = {"NVML": "libnvidia-ml.so.1", "CUDA": "libcuda.so.1", "CUPTI": "libcupti.so.13"}
 DATA = Path(__file__).parent.parent / "data"
 
+#: The key that makes the energy counter run.
+ENERGY_MILLIWATTS = "*.nvmlDeviceGetTotalEnergyConsumption.milliwatts"
+
 NOT_SUPPORTED, NO_PERMISSION, GPU_IS_LOST = 3, 4, 15
 
 

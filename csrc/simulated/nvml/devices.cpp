@@ -253,6 +253,17 @@ nvmlReturn_t nvmlDeviceGetTemperatureV(nvmlDevice_t device, nvmlTemperature_t* r
                                   reinterpret_cast<unsigned*>(&reading->temperature));
 }
 
+// With ".milliwatts" the counter runs, and like a real one moves ten times a second.
+nvmlReturn_t nvmlDeviceGetTotalEnergyConsumption(nvmlDevice_t device, unsigned long long* energy) {
+  const Call call(__func__, device);
+  if (call.status != NVML_SUCCESS) return call.status;
+  call.log("");
+  const auto rate = call.find(".milliwatts");
+  *energy =
+      rate ? clock_ns(CLOCK_MONOTONIC) / 100'000'000 * std::stoll(*rate) / 10 : call.value("");
+  return NVML_SUCCESS;
+}
+
 nvmlReturn_t nvmlDeviceGetSupportedPerformanceStates(nvmlDevice_t device, nvmlPstates_t* states,
                                                      unsigned size) {
   const Call call(__func__, device);

@@ -1,0 +1,62 @@
+#include "recording/gpus.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "drivers/nvml_api.h"
+
+namespace pynvmlx::recording {
+namespace {
+
+std::string uuid_digits(const std::string& bytes) {
+  std::string text;
+  for (size_t i = 0; i < bytes.size(); ++i) {
+    if (i == 4 || i == 6 || i == 8 || i == 10) text += '-';
+    text += {"0123456789abcdef"[bytes[i] >> 4 & 15], "0123456789abcdef"[bytes[i] & 15]};
+  }
+  return text;
+}
+
+Gpu as_nvml_knows_it(const cuda::Device& device) {
+  const std::string digits = uuid_digits(device.uuid);
+  for (const char* prefix : {"GPU-", "MIG-"}) {
+    nvmlDevice_t handle;
+    if (nvml::api.DeviceGetHandleByUUID((prefix + digits).c_str(), &handle) != NVML_SUCCESS) {
+      continue;
+    }
+    if (prefix[0] == 'M') nvml::api.DeviceGetDeviceHandleFromMigDeviceHandle(handle, &handle);
+    unsigned index;
+    const bool has_index = nvml::api.DeviceGetIndex(handle, &index) == NVML_SUCCESS;
+    return {prefix + digits, has_index ? int(index) : -1, device};
+  }
+  return {"GPU-" + digits, -1, device};
+}
+
+}  // namespace
+
+std::vector<Gpu> visible_gpus() {
+  const std::vector<cuda::Device> devices = cuda::devices();
+  if (devices.empty()) return {};
+  try {
+    nvml::ensure_ready();
+  } catch (const Error&) {
+    // Its functions then fail, and CUDA's answers have to do.
+  }
+  std::vector<Gpu> gpus(devices.size());
+  std::transform(devices.begin(), devices.end(), gpus.begin(), as_nvml_knows_it);
+  return gpus;
+}
+
+json::List described(const std::vector<Gpu>& gpus) {
+  json::List list;
+  for (const auto& [uuid, nvml_index, cuda] : gpus) {
+    json::Object gpu;
+    gpu.set("uuid", uuid).set("name", cuda.name).set("nvml_index", nvml_index);
+    gpu.set("sm_count", cuda.sm_count);
+    gpu.set("compute_major", cuda.compute_major).set("compute_minor", cuda.compute_minor);
+    list.add(gpu.text());
+  }
+  return list;
+}
+
+}  // namespace pynvmlx::recording

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "drivers/cuda_api.h"
+#include "recording/json.h"
+
+namespace pynvmlx::recording {
+
+struct Gpu {
+  std::string uuid;  // As NVML writes it.
+  int nvml_index;    // -1 if NVML does not know it.
+  cuda::Device cuda;
+};
+
+// In CUDA's order; none until cuInit has returned, so never call this from inside it.
+std::vector<Gpu> visible_gpus();
+
+// For the fact "devices".
+json::List described(const std::vector<Gpu>& gpus);
+
+}  // namespace pynvmlx::recording

@@ -1,0 +1,61 @@
+#pragma once
+
+// Python source that tells the recorder of what the core cannot see. See base/python_host.h.
+namespace pynvmlx::recording::python_hooks {
+
+// What the callback of kExits is called with.
+enum Exit { kWorkerEnds = 0, kLeavesAtOnce = 1, kStaysAfterAll = 2 };
+
+// os._exit and os.exec* run no exit handler. A worker that multiprocessing has forked leaves by the
+// first, after it has joined its threads, and its work on the GPU is waited for as at any exit. The
+// program's own call may be a flight from a hung GPU. The wrappers are no functions, so that, like
+// the built-in ones, they do not become methods in a class.
+constexpr char kExits[] = R"(
+import os, sys
+FORKING = "multiprocessing.popen_fork", "multiprocessing.forkserver"
+class Wrapper:
+    __module__ = "os"
+    def __init__(self, name):
+        self.__name__, self.__wrapped__ = name, getattr(os, name)
+        if self.__wrapped__ in os.supports_fd:
+            os.supports_fd.add(self)
+        setattr(os, name, self)
+    def __reduce__(self):
+        return self.__name__
+    def __call__(self, *args, **kwargs):
+        # execvp tries each folder of PATH in turn.
+        if self.__name__ != "_exit" and args and not os.path.isfile(args[0]):
+            return self.__wrapped__(*args, **kwargs)
+        try:
+            try:
+                caller = sys._getframe().f_back
+                callback(0 if caller and caller.f_globals.get("__name__") in FORKING else 1)
+            finally:
+                self.__wrapped__(*args, **kwargs)
+        finally:
+            callback(2)
+for name in "_exit", "execv", "execve":
+    if getattr(os, name).__class__.__name__ != "Wrapper":
+        Wrapper(name)
+)";
+
+// Lightning's own DDP and torch.multiprocessing.spawn set no RANK, and tell only torch.distributed.
+// The callback gets the rank and the world's size.
+constexpr char kRanks[] = R"(
+import sys
+c10d = sys.modules.get("torch.distributed.distributed_c10d")
+def tell():
+    try:
+        callback(c10d.get_rank(), c10d.get_world_size())
+    except Exception:
+        pass  # There is no default group yet, or no more.
+if update := getattr(c10d, "_update_default_pg", None):
+    def _update_default_pg(*args, **kwargs):
+        result = update(*args, **kwargs)
+        tell()
+        return result
+    c10d._update_default_pg = _update_default_pg
+    tell()
+)";
+
+}  // namespace pynvmlx::recording::python_hooks

@@ -1,0 +1,16 @@
+#pragma once
+
+#include "recording/save_requests.h"
+
+// Saves what has finished when SIGTERM, SIGINT or SIGHUP arrives, and then lets the signal do what
+// it would have done: end the process, or call the program's handler.
+namespace pynvmlx::recording::termination {
+
+// Wraps the actions that these signals have now. It is called again and again, since the program
+// may set others at any time. `requests` must last for ever.
+void watch(SaveRequests& requests);
+
+// If such a signal is ending the process, no thread may end it with another status meanwhile.
+void yield_to_signal();
+
+}  // namespace pynvmlx::recording::termination

@@ -1,0 +1,26 @@
+#pragma once
+
+#define NVTX_NO_IMPL
+#include <nvtx3/nvToolsExtPayload.h>
+
+#include <string>
+
+// The schemas that describe the structured payloads of NVTX's events.
+namespace pynvmlx::tracing::nvtx {
+
+// Those of one event. They are the caller's memory, and last only for its call.
+struct Payloads {
+  static Payloads of(const nvtxEventAttributes_t* event);
+
+  const nvtxPayloadData_t* data = nullptr;
+  size_t count = 0;
+};
+
+// Each returns the id by which payloads and other schemas name it, or 0 if it was not taken.
+uint64_t register_schema(nvtxDomainHandle_t domain, const nvtxPayloadSchemaAttr_t* schema) noexcept;
+uint64_t register_enum(nvtxDomainHandle_t domain, const nvtxPayloadEnumAttr_t* type) noexcept;
+
+// The entry that is marked as the event's message, or else the name of a payload's schema.
+std::string message_of(const void* domain, Payloads payloads);
+
+}  // namespace pynvmlx::tracing::nvtx
