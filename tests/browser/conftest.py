@@ -1,4 +1,4 @@
-"""Pages in the Chromium that is installed, with all that they log or ask for."""
+"""Pages in the Chromium and the Firefox that are installed, with all that they log or ask for."""
 
 import importlib.util
 import os
@@ -12,25 +12,49 @@ from pynvmlx._report import page as pages
 from pynvmlx._tables import Tables
 
 LAPTOP = {"width": 1366, "height": 768}
-_QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
 #: Of the timeline's canvas: the labels' width and the ruler's height.
 LABELS_PX, RULER_PX = 232, 26
+#: Each browser's programs, and how to start it with no background networking and no telemetry.
+_BROWSERS = {
+    "chromium": (
+        ["chromium", "chromium-browser"],
+        {"args": ["--disable-background-networking", "--disable-component-update", "--disable-quic"]},
+    ),
+    "firefox": (
+        ["firefox-esr", "firefox"],
+        {
+            # This channel drives an unpatched Firefox, through WebDriver BiDi.
+            "channel": "moz-firefox",
+            # Without this a release of Firefox ignores `services.settings.server`.
+            "env": {**os.environ, "MOZ_REMOTE_SETTINGS_DEVTOOLS": "1"},
+            "firefox_user_prefs": {
+                "services.settings.server": "data:,#remote-settings-dummy/v1",
+                "network.dns.disabled": True,
+                "network.captive-portal-service.enabled": False,
+                "browser.region.network.url": "",
+                "dom.push.connection.enabled": False,
+                "toolkit.telemetry.unified": False,
+            },
+        },
+    ),
+}
 
 
-@pytest.fixture(scope="module")
-def chromium():
-    path = next(filter(None, map(shutil.which, ["chromium", "chromium-browser"])), None)
+@pytest.fixture(scope="module", params=_BROWSERS)
+def browser(request):
+    programs, options = _BROWSERS[request.param]
+    path = next(filter(None, map(shutil.which, programs)), None)
     if not (path and importlib.util.find_spec("playwright")):
         give_up = pytest.fail if os.environ.get("PYNVMLX_REQUIRE_BROWSER") else pytest.skip
-        give_up("the page's tests need Chromium and playwright")
+        give_up(f"the page's tests need {request.param} and playwright")
     from playwright.sync_api import sync_playwright
 
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path, args=_QUIET)
+        yield getattr(playwright, request.param).launch(executable_path=path, **options)
 
 
 @pytest.fixture
-def opener(chromium, tmp_path):
+def opener(browser, tmp_path):
     """Opens tables, or a recording with flags. No page may log anything or make a request."""
     every = []
 
@@ -42,20 +66,21 @@ def opener(chromium, tmp_path):
             assert main(["report", str(job), "--html", str(path), *flags]) == 0
         if edit:
             path.write_bytes(edit(path.read_bytes()))
-        every.append((Opened(chromium, path.as_uri(), **options), path))
+        every.append((Opened(browser, path.as_uri(), **options), path))
         return every[-1][0]
 
     yield open_page
     for opened, _ in every:
         opened.page.close()
     for opened, path in every:
-        assert (opened.complaints, opened.requests) == ([], [path.as_uri()])
+        assert opened.complaints == []
+        assert set(opened.requests) <= {path.as_uri()}  # Firefox does not report a file.
 
 
 class Opened:
     def __init__(self, browser, address, **options):
-        self.page = page = browser.new_page(viewport=LAPTOP, **options)
-        page.set_default_timeout(60_000)
+        self.page = page = browser.new_page(**{"viewport": LAPTOP} | options)
+        page.set_default_timeout(15_000)
         self.complaints, self.requests = [], []
         page.on("console", self._note)
         page.on("pageerror", lambda error: self.complaints.append(error.stack))
