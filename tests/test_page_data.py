@@ -9,7 +9,7 @@ from base64 import b64decode
 import numpy as np
 import pytest
 from support import children, made_up, pages
-from support.made_up import EPOCH, HOUR, NCCL, job, kernel, process, span
+from support.made_up import EPOCH, HOUR, NCCL, job, kernel, process, sample, span, stacked_job
 
 import pynvmlx
 from pynvmlx._cli import main
@@ -87,6 +87,26 @@ def test_every_event_is_there_and_none_overlaps_another_in_its_lane(seed, tmp_pa
     assert {key: count for key, count in found.items() if key[1] in made_up.NAMES} == expected
     copies = len(tables.rows["memcpys"]) + len(tables.rows["memsets"])
     assert found.total() == expected.total() + copies
+
+
+def test_samples_of_one_stack_are_one_event_across_pieces(tmp_path, monkeypatch):
+    samples = [
+        sample(10 * n, 10, f"main:{1 + (n >= 70)}", process=n_process, thread=thread)
+        for n in range(100)
+        for n_process, thread in [(0, 100), (0, 7), (1, 101)]
+    ]
+    monkeypatch.setattr(writer, "_ROWS_A_CHUNK", 4)
+    monkeypatch.setattr(reader, "_ROWS_IN_A_STRETCH", 8)
+    kernels = [kernel(10 * n) for n in range(100)]
+    tables = stacked_job(processes=[process(0), process(1)], stack_samples=samples, kernels=kernels)
+    pynvmlx.Trace(tables).save(tmp_path / "job.pnx")
+    recording = reader.Recording([tmp_path / "job.pnx"])
+    assert len(recording.cuts([0, 1])) > 2
+    lanes = pages.lanes_of(pages.data_of(page.render(recording, "job").html))
+    python = [events for track, events in lanes if track["role"] == "python"]
+    assert [[(e["start"], e["end"]) for e in own] for own in python] == [
+        [(0, 700), (700, 1000)]
+    ] * 3
 
 
 def test_hosts_that_ran_together_keep_their_clocks():

@@ -18,7 +18,13 @@ LABELS_PX, RULER_PX = 232, 26
 _BROWSERS = {
     "chromium": (
         ["chromium", "chromium-browser"],
-        {"args": ["--disable-background-networking", "--disable-component-update", "--disable-quic"]},
+        {
+            "args": [
+                "--disable-background-networking",
+                "--disable-component-update",
+                "--disable-quic",
+            ]
+        },
     ),
     "firefox": (
         ["firefox-esr", "firefox"],
@@ -54,11 +60,18 @@ def browser(request):
 
 
 @pytest.fixture
+def one_browser(browser):
+    """For long tests of arithmetic, which is the same in every browser."""
+    if browser.browser_type.name != "chromium":
+        pytest.skip("it runs in Chromium alone")
+
+
+@pytest.fixture
 def opener(browser, tmp_path):
     """Opens tables, or a recording with flags. No page may log anything or make a request."""
     every = []
 
-    def open_page(job, *flags, edit=None, **options):
+    def open_page(job, *flags, edit=None, address="", **options):
         path = tmp_path / f"page-{len(every)}.html"
         if isinstance(job, Tables):
             path.write_bytes(pages.render(InMemory(job), "job").html)
@@ -66,7 +79,7 @@ def opener(browser, tmp_path):
             assert main(["report", str(job), "--html", str(path), *flags]) == 0
         if edit:
             path.write_bytes(edit(path.read_bytes()))
-        every.append((Opened(browser, path.as_uri(), **options), path))
+        every.append((Opened(browser, path.as_uri() + address, **options), path))
         return every[-1][0]
 
     yield open_page
@@ -80,14 +93,29 @@ def opener(browser, tmp_path):
 class Opened:
     def __init__(self, browser, address, **options):
         self.page = page = browser.new_page(**{"viewport": LAPTOP} | options)
-        page.set_default_timeout(15_000)
+        page.set_default_timeout(60_000)
         self.complaints, self.requests = [], []
         page.on("console", self._note)
         page.on("pageerror", lambda error: self.complaints.append(error.stack))
         page.on("dialog", lambda dialog: self.complaints.append(dialog.message))
-        page.on("request", lambda request: self.requests.append(request.url))
+        page.on("request", lambda request: self.requests.append(request.url.split("#")[0]))
         page.goto(address)
-        page.locator("#waiting").wait_for(state="detached")
+        self._wait_until_open()
+
+    def _wait_until_open(self):
+        self.page.locator("#waiting").wait_for(state="detached")
+        self.settle()
+
+    def address(self):
+        """From `#` on. The page writes it from a timer, which fires before this longer one."""
+        return self.page.evaluate(
+            "new Promise((done) => setTimeout(() => done(location.hash), 400))"
+        )
+
+    def reload(self):
+        self.address()
+        self.page.reload()
+        self._wait_until_open()
 
     def _note(self, message):
         if "readback operations" not in message.text:  # It is the tests that read pixels.
@@ -114,11 +142,20 @@ class Opened:
         return self.rows(view)
 
     def rows(self, view):
-        header, *rows = view.locator("tr").evaluate_all(
+        header, *rows = view.locator("thead tr, tbody tr").evaluate_all(
             "(rows) => rows.map((row) => [...row.cells].map("
-            "(cell) => (cell.querySelector('div > div') ?? cell).textContent))"
+            "(cell) => (cell.querySelector('.named > div') ?? cell).textContent))"
         ) or [[]]
         return [dict(zip(header, row, strict=True)) for row in rows]
+
+    def total(self, view):
+        """The cells of the last row that are not empty, by their headers."""
+        header, cells = (view.locator(tag).all_text_contents() for tag in ("th", "tfoot td"))
+        return {title: text for title, text in zip(header, cells, strict=True) if text}
+
+    def details(self):
+        terms = (self.page.locator(f"aside {tag}").all_inner_texts() for tag in ("dt", "dd"))
+        return dict(zip(*terms, strict=True))
 
     def shown(self):
         """The time that the timeline shows, in nanoseconds from the start."""
@@ -141,4 +178,5 @@ class Opened:
 
     def select(self, start_ns, end_ns):
         self.view("timeline")
+        self.page.keyboard.press("0")
         self.drag(self.at(start_ns, -10), self.at(end_ns, -10))

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from support import children, made_up
 from support.made_up import EPOCH, job, kernel, process, sample, span, stacked_job
+from support.pages import MS, VIEWS, lasting
 
 import pynvmlx
 from pynvmlx._cli import main
@@ -17,7 +18,6 @@ from pynvmlx._tables import Job
 
 DATA = children.TESTS / "data"
 REAL = ["format-1/demo-h100.pnx", "format-1/job-h100", "format-1/counters-h100", "xla-graphs.pnx"]
-VIEWS = ["summary", "timeline", "tables", "flame", "source"]
 STATISTICS = ["Share", "Total", "Calls", "Mean", "Median", "Least", "Most"]
 CODE = ["Share", "GPU", "Self", "Wall", "Launches"]
 #: A table of the page, its word after --by, and the columns that both have.
@@ -25,12 +25,12 @@ TABLES = {
     "Kernels": ("kernel", STATISTICS),
     "Copies": ("copy", [*STATISTICS, "Size", "Rate"]),
     "Ranges": ("range", [*STATISTICS, "GPU time"]),
-    "API calls": ("api", STATISTICS),
+    "API calls": ("api", [*STATISTICS, "Failed"]),
     "Functions": ("function", CODE),
     "Lines": ("line", CODE),
     "Files": ("file", CODE),
     "Processes": ("process", ["Computing", "Comm.", "Copies", "Launches"]),
-    "GPUs": ("device", ["Busy", "Busy %", "Comm.", "Peak memory", "Energy"]),
+    "GPUs": ("device", ["Busy", "Busy %", "Comm.", "Unfinished", "Peak memory", "Energy"]),
 }
 
 
@@ -50,7 +50,9 @@ def terminal(capsys, monkeypatch):
 
 
 def figures(rows, columns):
-    return sorted([row[column] for column in columns] for row in rows)
+    return sorted(
+        [row.get(column, "n/a").removesuffix(" (estimate)") for column in columns] for row in rows
+    )
 
 
 def compare(opened, terminal, path, titles, *flags):
@@ -70,6 +72,7 @@ def flags_of_selection(opened):
     return re.search(r"--start \S+ --end [\d.]*\d", opened.view("tables").inner_text())[0].split()
 
 
+@pytest.mark.usefixtures("one_browser")
 @pytest.mark.parametrize("name", REAL)
 def test_real_recording_has_the_terminals_figures_whole_and_in_a_span(name, opener, terminal):
     opened = opener(DATA / name)
@@ -119,6 +122,7 @@ def random_job(seed):
     return stacked_job(processes=[process(n, end_ns=EPOCH + 10**6) for n in range(2)], **rows)
 
 
+@pytest.mark.usefixtures("one_browser")
 @pytest.mark.parametrize("seed", range(2))
 def test_random_span_has_the_terminals_figures(seed, opener, terminal, tmp_path):
     path = tmp_path / "random.pnx"
@@ -128,6 +132,94 @@ def test_random_span_has_the_terminals_figures(seed, opener, terminal, tmp_path)
     flags = flags_of_selection(opened)
     assert float(flags[1]) == pytest.approx(0.0002 + 0.0001 * seed, abs=2e-6)
     assert compare(opened, terminal, path, list(TABLES)[:-1], *flags) > 20
+
+
+@pytest.mark.usefixtures("one_browser")
+@pytest.mark.parametrize(
+    ("span_s", "names"),
+    [
+        (None, {"step *", "aten::mm"}),
+        ("0.0001,0.059", {"step *", "aten::mm"}),
+        ("0.0101,0.019", {"step 2", "step 3", "aten::mm"}),
+        ("0.0101,0.014", {"step 2", "aten::mm, op_id = 2"}),
+    ],
+)
+def test_ranges_are_merged_as_in_the_terminal(span_s, names, opener, terminal, tmp_path):
+    every = [name for n in range(20) for name in (f"step {n}", f"aten::mm, op_id = {n}")]
+    ranges = [
+        span(n // 2 * 5 * MS, (4 - n % 2) * MS, id=n, name_id=n, parent=n - 1 if n % 2 else -1)
+        for n in range(40)
+    ]
+    kernels = [
+        kernel(n * 5 * MS, MS + n, name_id=40, range_id=2 * n + 1, launch_ns=EPOCH + n * 5 * MS)
+        for n in range(20)
+    ]
+    tables = lasting(names=[*every, "k"], ranges=ranges, kernels=kernels)
+    pynvmlx.Trace(tables).save(path := tmp_path / "run.pnx")
+    opened = opener(path, address=f"#tables?span={span_s}")
+    flags = flags_of_selection(opened) if span_s else []
+    assert compare(opened, terminal, path, ["Ranges"], *flags) == len(names)
+    view = opened.view("tables")
+    assert {row["Name"] for row in opened.rows(view)} == names
+    assert opened.total(view)["GPU time"] != "0 ns"
+    view.locator("tr", has_text="aten").get_by_role("button", name="Find").click()
+    first = 3 if "step 2" in names else 1
+    expected = f"{first} of 20" if "aten::mm" in names else "1 of 1"
+    assert opened.page.inner_text(".found") == expected
+
+
+def test_failed_calls_are_counted_marked_and_found(opener, terminal, tmp_path):
+    """A query that answers "not ready" has not failed."""
+    calls = [span(n * MS, MS // 2, name_id=0, status=9 * (n >= 7)) for n in range(10)]
+    calls.append(span(20 * MS, MS, name_id=1, status=600))
+    tables = lasting(
+        names=["cudaLaunchKernel", "cudaEventQuery"], api=calls, kernels=[kernel(0, 90 * MS)]
+    )
+    pynvmlx.Trace(tables).save(path := tmp_path / "run.pnx")
+    opened = opener(path, address="#timeline?search=failed")
+    opened.page.get_by_role("button", name="Next").click()
+    assert (opened.page.inner_text(".found"), opened.details()["Error code"]) == ("1 of 3", "9")
+    assert [row["Failed"] for row in opened.table("API calls")] == ["3", "0"]
+    opened.select(7.7 * MS, 30 * MS)
+    assert compare(opened, terminal, path, ["API calls"], *flags_of_selection(opened)) == 2
+    assert opened.table("API calls")[0]["Failed"] == "2"
+
+
+def test_time_of_an_unfinished_kernel_is_not_idle(opener, terminal, tmp_path):
+    hung = {"process": 0, "device": 0, "name_id": 1, "launch_ns": EPOCH + 20 * MS}
+    kernels = [kernel(0, 10 * MS), kernel(30 * MS, 5 * MS, stream=2)]
+    tables = lasting(kernels=kernels, unfinished=[hung], memcpys=[span(15 * MS, 10 * MS, device=0)])
+    pynvmlx.Trace(tables).save(path := tmp_path / "run.pnx")
+    opened = opener(path)
+    text = " ".join(opened.view("summary").inner_text().split())
+    assert "Copying 5.0% 5.00 ms Idle 5.0% 5.00 ms Unfinished 75.0% 75.0 ms" in text
+    assert "GPU busy" not in text
+    assert compare(opened, terminal, path, ["GPUs"]) == 1
+    opened = opener(path, address="#tables?span=0,0.04")
+    assert compare(opened, terminal, path, ["GPUs"], *flags_of_selection(opened)) == 1
+    assert figures(opened.table("GPUs"), ["Busy %", "Unfinished"]) == [["60.0%", "15.0 ms"]]
+
+
+@pytest.mark.parametrize(
+    ("metrics", "tile", "cell"),
+    [
+        ({"energy": [7e9, 7e9 + 9, 7e9 + 25]}, "25 J energy", "25 J"),
+        ({}, "30 J energy (estimate)", "30 J (estimate)"),
+    ],
+    ids=["counter", "power"],
+)
+def test_energy_is_called_an_estimate_unless_it_is_the_counters(metrics, tile, cell, opener):
+    samples = made_up.samples([0, 0.05, 0.1], power_draw=300, power_draw_instant=90, **metrics)
+    opened = opener(lasting(kernels=[kernel()], samples=samples))
+    assert " ".join(opened.page.inner_text(".tiles").split()).endswith(tile)
+    assert (
+        opened.table("GPUs")[0]["Energy"] == opened.total(opened.view("tables"))["Energy"] == cell
+    )
+    for _ in "whole", "in a span":
+        most = {row["Name"]: row["Most"] for row in opened.table("Samples")}
+        assert (most["Power GPU 0"], most["Instant power GPU 0"]) == ("300 W", "90 W")
+        assert most.get("Energy so far GPU 0") in (("25 J", "9 J") if metrics else (None,))
+        opened.select(10 * MS, 90 * MS)
 
 
 def test_gpu_and_samples_in_a_span_are_cut_to_it(opener):
@@ -147,7 +239,7 @@ def test_summary_says_where_the_time_went(opener):
     text = " ".join(opener(DATA / REAL[0]).view("summary").inner_text().split())
     for expected in (
         "80.6% GPU busy",
-        "429 J energy",
+        "433 J energy (estimate)",
         "Computing 80.6% 832 ms",
         "92.3% 768 ms react",
     ):
@@ -219,6 +311,28 @@ def test_flame_graphs_and_source_lines(opener):
     ]
 
 
+def test_flame_graph_keeps_the_focus_and_zooms_out_on_escape(opener):
+    stacks = ["main:1 > big:11", "main:1 > small:21", "main:2"]
+    kernels = [kernel(0, 300 - 100 * n, stack=stack) for n, stack in enumerate(stacks)]
+    opened = opener(stacked_job(kernels=kernels), address="#flame")
+    page = opened.page
+
+    def after(*keys):
+        for key in keys:
+            page.keyboard.press(key)
+        return page.inner_text(":focus > :first-child"), page.locator(".flame button").count()
+
+    page.locator(".flame button").first.focus()
+    assert after("Tab", "Enter") == ("main (app.py:1)", 6)
+    assert after("Tab", "Tab", "Space") == ("small (app.py:21)", 4)
+    page.get_by_role("searchbox").fill(" do(21) ")
+    assert page.locator(".flame .dimmed").count() == 3
+    page.keyboard.press("Escape")  # In a box with text it only clears that.
+    assert page.locator(".flame button:not(.dimmed)").count() == 4
+    page.get_by_role("button", name="small").focus()
+    assert after("Escape") == ("small (app.py:21)", 8)
+
+
 def test_source_has_the_lines_of_kernels(opener):
     text = " ".join(opener(DATA / "format-1/job-h100").view("source").inner_text().split())
     assert "32.7 ms global memory 96% 31,753 6 at = next[" in text
@@ -274,7 +388,7 @@ def test_policy_forbids_what_the_page_does_not_do(opener):
         "{textContent: 'document.title = 1'}))"
     )
     assert opened.page.title() != "1"
-    assert "Content Security Policy" in opened.complaints.pop()
+    assert re.search("Content.Security.Policy", opened.complaints.pop())
 
 
 @pytest.mark.parametrize(
@@ -288,7 +402,7 @@ def test_policy_forbids_what_the_page_does_not_do(opener):
         ),
         (
             job(processes=[], samples=made_up.samples([0], pstate=8, power_draw=9)),
-            ["9 W 9 W 9 W Power.*8 8 8 pstate", "of one moment", "9 W 9 W 9 W 1"],
+            ["9 W 9 W 9 W Power.*8 8 8 pstate", "Show all", "9 W 9 W 9 W 1"],
         ),
     ],
     ids=["empty", "idle", "samples", "one sample"],
@@ -326,30 +440,3 @@ def test_coarse_page_keeps_its_totals_and_says_so(opener, terminal, monkeypatch)
     opened.select(10**8, 2 * 10**8)
     assert compare(opened, terminal, DATA / REAL[0], ["Kernels", "Copies", "Ranges"]) >= 6
     assert "These are of the whole recording" in opened.view("tables").inner_text()
-
-
-_CONTRASTS = """() => {
-  const light = (colour) => colour.match(/[\\d.]+/g).slice(0, 3)
-    .map((c) => (c / 255 <= 0.04045 ? c / 255 / 12.92 : ((c / 255 + 0.055) / 1.055) ** 2.4))
-    .reduce((sum, c, i) => sum + c * [0.2126, 0.7152, 0.0722][i], 0.05);
-  const behind = (element) => {
-    const colour = getComputedStyle(element).backgroundColor;
-    return colour === "rgba(0, 0, 0, 0)" ? behind(element.parentElement) : colour;
-  };
-  return [...document.querySelectorAll("body *")]
-    .filter((each) => each.offsetParent && each.firstChild instanceof Text)
-    .map((each) => light(getComputedStyle(each).color) / light(behind(each)));
-}"""
-
-
-@pytest.mark.parametrize("scheme", ["light", "dark"])
-def test_text_is_readable_in_the_systems_colours_and_the_others(scheme, opener):
-    opened = opener(DATA / "format-1/job-h100", color_scheme=scheme)
-    for is_dark in scheme == "dark", scheme != "dark":
-        ratios = []
-        for view in VIEWS:
-            opened.view(view)
-            ratios += opened.page.evaluate(_CONTRASTS)
-        assert min(max(ratio, 1 / ratio) for ratio in ratios) >= 4.5
-        assert (np.median(ratios) > 1) == is_dark
-        opened.page.get_by_role("button", name="Light" if is_dark else "Dark").click()

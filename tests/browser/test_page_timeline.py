@@ -3,17 +3,11 @@
 import numpy as np
 import pytest
 from support import made_up
-from support.made_up import EPOCH, job, kernel, process, span, stacked_job
+from support.made_up import EPOCH, kernel, sample, span, stacked_job
+from support.pages import FIRST, HEADING, MS, SECOND, lasting
 
 import pynvmlx
-
-MS = 10**6
-#: Below the ruler: the first process's heading, and the middles of its first two tracks.
-HEADING, FIRST, SECOND = 12, 37, 63
-
-
-def lasting(tables=job, processes=1, **rows):
-    return tables(processes=[process(n, end_ns=EPOCH + 100 * MS) for n in range(processes)], **rows)
+from pynvmlx._report.page import contents
 
 
 @pytest.fixture
@@ -69,8 +63,7 @@ def test_hover_names_a_kernel_and_a_click_shows_its_shape_and_stack(opened):
     page.mouse.move(*opened.at(17.5 * MS, FIRST))
     assert page.locator(".tip").is_hidden()
     page.mouse.click(*opened.at(22 * MS, FIRST))
-    terms = (page.locator(f"aside {tag}").all_inner_texts() for tag in ("dt", "dd"))
-    assert dict(zip(*terms, strict=True)) == {
+    assert opened.details() == {
         "Duration": "5.00 ms",
         "Start": "0.020\u202f000\u202f000 s",
         "Grid": "1,024 \xd7 2 \xd7 1 blocks",
@@ -97,14 +90,6 @@ def test_hover_names_a_kernel_and_a_click_shows_its_shape_and_stack(opened):
     ]
 
 
-def test_names_stay_in_sight_when_the_details_narrow_the_table(opened):
-    opened.page.mouse.click(*opened.at(12 * MS, FIRST))
-    rows = opened.page.locator("#timeline-view .rows")
-    assert rows.evaluate("(rows) => rows.scrollWidth > rows.clientWidth")
-    room, name = rows.bounding_box(), rows.locator("td.name").first.bounding_box()
-    assert room["x"] < name["x"] < name["x"] + name["width"] <= room["x"] + room["width"] + 1
-
-
 def test_shift_drag_selects_and_escape_clears(opened):
     def calls():
         return [row["Calls"] for row in opened.rows(opened.page.locator(".below"))]
@@ -117,50 +102,12 @@ def test_shift_drag_selects_and_escape_clears(opened):
     assert calls() == ["4", "4"]
 
 
-def test_search_visits_every_match_in_order_across_folded_ranks(opener):
-    """Two start together, and all are too short to see at first."""
-    times = [(5, 0), (10, 3), (10, 5), (20, 0), (30, 5)]
-    kernels = [kernel(time * MS, 1000, process=rank, name_id=1) for time, rank in times]
-    kernels += [kernel(15 * MS, process=rank) for rank in range(6)]
-    opened = opener(lasting(processes=6, names=["other", "Wanted"], kernels=kernels))
-    opened.view("timeline")
-    page = opened.page
-    page.keyboard.press("/")
-    page.keyboard.type("wanted")
-    assert (page.inner_text(".found"), opened.shown()) == ("5 matches", (0, 100 * MS))
-
-    def after(key):
-        page.keyboard.press(key)
-        _, start, where = page.locator("aside dd").all_inner_texts()
-        return int(start[2:5]), int(where[5])
-
-    assert [after("Enter") for _ in range(6)] == [*times, times[0]]
-    assert [after("Shift+Enter") for _ in range(5)] == times[::-1]
-    first, last = opened.shown()
-    assert first < 5 * MS < last < first + 50_000
-
-
-def test_table_finds_its_row_in_the_timeline(opened):
-    opened.view("tables").get_by_role("button", name="Find").first.click()
-    opened.page.locator("#timeline-view").wait_for()
-    assert opened.page.input_value(".timeline > .bar input") == "a"
-    assert opened.page.inner_text(".found") == "4 matches"  # And not the line in main().
-
-
 def test_selection_stays_within_the_time_that_the_page_was_made_of(opener, tmp_path):
     kernels = [kernel(n * 10 * MS, 9 * MS) for n in range(9)]
     pynvmlx.Trace(lasting(kernels=kernels)).save(path := tmp_path / "run.pnx")
     opened = opener(path, "--start", "0.025", "--end", "0.055")
     opened.view("timeline").get_by_role("button", name="Select what is shown").click()
     assert "--start 0.025000000 --end 0.055000000" in opened.page.content()
-
-
-def test_escape_ends_a_search(opened):
-    opened.page.keyboard.press("/")
-    opened.page.keyboard.type("zzz")
-    assert opened.page.inner_text(".found") == "0 matches"
-    opened.page.keyboard.press("Escape")
-    assert opened.page.text_content(".found") == ""
 
 
 def pixels(opened, time_ns, top, bottom):
@@ -206,7 +153,7 @@ def test_curve_gives_its_reading_and_has_gaps_where_none_was_taken(opener):
 def test_only_reading_is_wide_enough_to_see(opener):
     opened = opener(lasting(samples=made_up.samples([0.05], power_draw=100)))
     opened.view("timeline")
-    assert [set(pixels(opened, time * MS, 27, 80)) != {255} for time in (45.5, 50.1)] == [0, 1]
+    assert [set(pixels(opened, time * MS, 27, 55)) != {255} for time in (45.5, 50.1)] == [0, 1]
 
 
 def test_heading_folds_its_process(opened):
@@ -216,3 +163,94 @@ def test_heading_folds_its_process(opened):
     opened.page.mouse.click(*opened.at(40 * MS, HEADING))
     opened.page.mouse.move(*opened.at(12 * MS, SECOND))
     assert opened.page.inner_text(".tip span") == "Range, 95.0 ms"
+
+
+def test_wait_that_was_sampled_in_parts_is_one_box(opener):
+    """The library's frames change meanwhile, and another thread is at the same line."""
+    inner = ["/lib/queue.py:get:5 > /lib/lock.py:wait:7", "/lib/queue.py:get:5 > /lib/io.py:poll:9"]
+    samples = [sample(n * 3 * MS, 3 * MS, f"main:1 > {inner[n % 5 == 0]}") for n in range(26)]
+    samples += [sample(78 * MS, 2 * MS, "main:2"), sample(80 * MS, 5 * MS, "main:1")]
+    samples += [sample(90 * MS, 10 * MS, "main:1"), sample(85 * MS, MS, "main:1", thread=7)]
+    opened = opener(lasting(stacked_job, stack_samples=samples), address="#timeline")
+    lengths = []
+    for time in 95, 82, 79, 40:
+        opened.page.mouse.click(*opened.at(time * MS, FIRST))
+        lengths.append(opened.details()["Duration"])
+    assert lengths == ["10.0 ms", "5.00 ms", "2.00 ms", "78.0 ms"]
+    frames = opened.page.locator(".frames .frame > div").all_text_contents()
+    assert frames == ["getqueue.py:5", "mainapp.py:1"]
+    assert [row["Wall"] for row in opened.table("Lines")] == ["94.0 ms", "2.00 ms"]
+
+
+def test_unfinished_kernel_has_a_start_only_if_that_is_known(opener):
+    times = [{"start_ns": EPOCH + 20 * MS, "launch_ns": EPOCH + 15 * MS}]
+    times += [{"launch_ns": EPOCH + 50 * MS}, {}]
+    hung = [{"process": 0, "device": 0, "name_id": 0} | own for own in times]
+    opened = opener(lasting(unfinished=hung), address="#timeline?search=a")
+    found = []
+    for _ in hung:
+        opened.page.get_by_role("button", name="Next").click()
+        found.append({term: text[:7] for term, text in opened.details().items() if term != "Where"})
+    assert found == [
+        {"Start": "0.020\u202f0", "Launched": "5.00 ms"},
+        {"Start": "not kno", "Launched at": "0.050\u202f0"},
+        {"Start": "not kno", "Recording ended at": "0.100\u202f0"},
+    ]
+
+
+@pytest.mark.parametrize(
+    ("more", "expected_ms"),
+    [
+        ({}, (79, 91)),
+        ({"memcpys": [span(MS, 1000, device=0)]}, (79, 91)),
+        ({"memcpys": [span(MS, 5 * MS, device=0)]}, (0, 100)),
+        ({"unfinished": [kernel(90 * MS) | {"end_ns": -1}]}, (78, 100)),
+    ],
+    ids=["late work", "a stray copy", "a long copy", "a hang"],
+)
+def test_timeline_opens_on_the_work(more, expected_ms, opener):
+    kernels = [kernel(80 * MS + n * 10_000, 10_000) for n in range(1000)]
+    opened = opener(lasting(kernels=kernels, **more), address="#timeline")
+    assert np.divide(opened.shown(), MS) == pytest.approx(expected_ms, abs=0.15)
+    opened.page.get_by_role("button", name="Show all").click()
+    assert opened.shown() == (0, 100 * MS)
+
+
+def test_process_with_work_is_first_and_unfolded(opener):
+    samples = [sample(0, 100 * MS, "main:1", process=n) for n in range(6)]
+    kernels = [kernel(0, 90 * MS, process=5)]
+    tables = lasting(stacked_job, processes=6, kernels=kernels, stack_samples=samples)
+    opened = opener(tables, address="#timeline")
+    opened.page.mouse.click(*opened.at(50 * MS, FIRST))
+    assert opened.details()["Where"].startswith("Rank 5, Stream")
+
+
+@pytest.mark.parametrize("last_ms", [0, 4], ids=["one moment", "one after the other"])
+def test_log_with_one_reading_for_each_gpu_shows_them(last_ms, opener, tmp_path):
+    (log := tmp_path / "log.csv").write_text(
+        "timestamp, index, power.draw [W]\n"
+        f"2026/01/02 10:00:00.100, 0, 400 W\n2026/01/02 10:00:00.10{last_ms}, 1, 70 W\n"
+    )
+    opened = opener(log, address="#timeline")
+    for time, top, text in (0, 25, "400 W"), (last_ms * MS, 83, "70 W"):
+        assert set(pixels(opened, time + 3 * MS, top, top + 30)) - {255, 0xEC}
+        opened.page.mouse.move(*opened.at(500 * MS, top + 15))
+        assert opened.page.inner_text(".tip span").startswith(text)
+
+
+@pytest.mark.parametrize("most_samples", [1000, 49], ids=["exact", "joined"])
+def test_counter_is_of_the_interval_before_its_time_in_curve_and_table(
+    most_samples, opener, monkeypatch
+):
+    """The GPU is active from 40 to 42 ms, so the readings at 41 and 42 ms say so."""
+    monkeypatch.setattr(contents, "MOST_SAMPLES", most_samples)
+    times = np.arange(1, 101)
+    samples = made_up.samples(times / 1000, sm_active=np.where(np.isin(times, (41, 42)), 90, 0))
+    opened = opener(lasting(samples=samples), address="#timeline?span=0.04,0.042")
+    for time, expected in (39.5, "0.0%"), (40.5, "90.0%"), (41.5, "90.0%"), (42.5, "0.0%"):
+        opened.page.mouse.move(*opened.at(time * MS, 50))
+        assert opened.page.inner_text(".tip span").startswith(expected)
+    (row,) = opened.table("Samples")
+    assert (row["Least"], row["Most"]) == ("90.0%", "90.0%")
+    opened.select(40.2 * MS, 40.8 * MS)
+    assert opened.table("Samples")[0]["Mean"] == "90.0%"

@@ -1,4 +1,4 @@
-"""The page's data, read back without a browser."""
+"""Jobs for the page's tests, and the page's data read back without a browser."""
 
 import base64
 import json
@@ -6,6 +6,18 @@ import re
 import zlib
 
 import numpy as np
+
+from support.made_up import EPOCH, job, process
+
+MS = 10**6
+#: Below the timeline's ruler: the first process's heading, and the middles of its first two tracks.
+HEADING, FIRST, SECOND = 12, 37, 63
+VIEWS = ["summary", "timeline", "tables", "flame", "source"]
+
+
+def lasting(tables=job, processes=1, **rows):
+    """A job of 100 ms."""
+    return tables(processes=[process(n, end_ns=EPOCH + 100 * MS) for n in range(processes)], **rows)
 
 
 def unpack(text):

@@ -107,7 +107,7 @@ def gather(pieces: Pieces, *, libraries: bool) -> dict[str, Any]:
         piece = pieces.of_process(process, stretch)
         work = Work(piece, communication)
         timeline.add(process, piece, work, builder.add(process, piece))
-        shares.add(work, next_ns)
+        shares.add(piece, work, next_ns)
         del piece, work  # Or two would be held while the next is read.
 
     sampled = np.unique(summary.tables["samples"]["device"]).tolist()
@@ -118,6 +118,7 @@ def gather(pieces: Pieces, *, libraries: bool) -> dict[str, Any]:
         curves.append(own | {"device": device})
 
     tables = {name: rows for name, rows in summary.tables.items() if name != "functions"}
+    tables["samples"] = metrics.statistics(tables["samples"])
     frames, tree = outline.rows["frames"], builder.tree()
     files = short_paths([*frames["file"], *tree.frames["file"]])
     return {
@@ -126,7 +127,6 @@ def gather(pieces: Pieces, *, libraries: bool) -> dict[str, Any]:
         "wall_ns": summary.job.wall_ns if summary.job else -1,
         "has_failed": bool(summary.job and summary.job.status),
         "launches": summary.launches,
-        "energy_j": summary.energy_j(),
         "no_work": None if summary.launches else prose.why_no_work(summary),
         "has_stacks": summary.has_stacks,
         # XLA's ranges name compiled functions even without stacks.
@@ -144,6 +144,10 @@ def gather(pieces: Pieces, *, libraries: bool) -> dict[str, Any]:
         "paths": [pair for pair in files.items() if pair[0]],
         "processes": _columns(processes[["host", "pid", "rank", "command", "ended_cleanly"]]),
         "devices": _columns(devices[["host", "name"]]) | shares.columns(),
+        "unfinished": [
+            (device, *(time - timeline.origin_on(devices["host"][device]) for time in span))
+            for device, *span in shares.unfinished
+        ],
         "stacks": {name: outline.rows["stacks"][name] for name in ("parent", "frame")},
         "frames": _columns(frames[["function", "file", "line", "source", "is_user"]]),
         "tree": _tree(tree),

@@ -6,22 +6,25 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from pynvmlx._analysis.api_errors import ApiErrors
+from pynvmlx._analysis.families import range_families
 from pynvmlx._analysis.grouping import Integers
 from pynvmlx._analysis.ranges import tree_of
 from pynvmlx._analysis.work import Work
-from pynvmlx._tables import Tables
+from pynvmlx._tables import Names, Tables, from_columns
 
 CATEGORIES = (
     *("kernel", "communication", "copy", "memset", "unfinished"),
     *("range", "unended", "api", "allocation", "free", "sample"),
 )
-#: `node` is of the calling-context tree, and `chain` is one of `Chains`.
-ESSENTIAL = ("category", "name_id", "node", "chain")
+#: `node` is of the calling-context tree, and `chain` is one of `Chains`. `drawn_at` says which
+#: time of an unfinished kernel the event has: 0 its start, 1 its launch, 2 its process's end.
+ESSENTIAL = ("category", "name_id", "node", "chain", "drawn_at")
 #: What only a click on one event shows.
 DETAILS = (
     *("stack_id", "thread", "graph", "bytes", "src_kind", "dst_kind", "memory_kind"),
     *("grid_x", "grid_y", "grid_z", "block_x", "block_y", "block_z"),
-    *("registers", "static_shared", "dynamic_shared"),
+    *("registers", "static_shared", "dynamic_shared", "status"),
 )
 
 
@@ -70,3 +73,21 @@ class Chains(Numbering):
                 link = {"inner": chains[rows], "name_id": tree.names[ranges]}
                 chains[rows] = self.of(len(rows), link)
         return chains
+
+
+def failures(names: Names, statuses: Integers) -> Integers:
+    """For each kind, 1 if it is a call that failed, 0 if one that did not, and else -1."""
+    errors = ApiErrors(names)
+    errors.add(from_columns(name_id=np.arange(len(names)), status=statuses))
+    return errors.columns()["failed"]
+
+
+def families(range_names: Names) -> dict[str, Any]:
+    """The rows that ranges may share. web/families.js decides which do in a span."""
+    possible = range_families(dict.fromkeys(range_names, 1), processes=1)
+    # Those with an id share a row however often they recur, and numbered ones do not.
+    by_id = range_families(dict.fromkeys(possible, 2), processes=1)
+    return {
+        "families": list(possible.items()),
+        "numbered_families": sorted(set(possible.values()) - set(by_id.values())),
+    }

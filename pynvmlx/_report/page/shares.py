@@ -7,6 +7,7 @@ import numpy as np
 from pynvmlx._analysis.busy import Coverage
 from pynvmlx._analysis.grouping import NEVER, Integers, groups
 from pynvmlx._analysis.work import Work
+from pynvmlx._tables import Tables
 
 _KERNELS, _ANY_WORK = range(2)
 
@@ -18,8 +19,17 @@ class Shares:
         self._window = window
         self._open: dict[tuple[int, int], Coverage] = collections.defaultdict(Coverage)
         self._times = np.zeros((2, devices), np.int64)
+        #: The GPU, and from when to when a kernel that did not finish may have run on it.
+        self.unfinished: list[tuple[int, int, int]] = []
 
-    def add(self, work: Work, next_ns: int) -> None:
+    def add(self, piece: Tables, work: Work, next_ns: int) -> None:
+        hung = piece.rows["unfinished"]
+        starts = np.maximum(hung["start_ns"], hung["launch_ns"]).clip(piece.start_ns, piece.end_ns)
+        for device, here in groups(hung["device"]):
+            if device >= 0:
+                span = np.array([starts[here].min(), piece.end_ns]).clip(*self._window)
+                self._open[_ANY_WORK, device].add(span[:1], span[1:], next_ns=-NEVER)
+                self.unfinished.append((device, span[0], span[1]))
         for level, rows in (_KERNELS, work.kernels), (_ANY_WORK, slice(None)):
             for device, here in groups(work.device[rows]):
                 if device >= 0:
@@ -32,5 +42,5 @@ class Shares:
             self._times[place] += coverage.settled_ns
 
     def columns(self) -> dict[str, Integers]:
-        """By GPU, the time in which any kernel ran, and any work at all."""
+        """By GPU, the time in which any kernel ran, and any work at all, finished or not."""
         return {"kernels_ns": self._times[_KERNELS], "work_ns": self._times[_ANY_WORK]}

@@ -1,5 +1,6 @@
 """A job's rows as the events of the page's timeline."""
 
+import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,7 +10,16 @@ from numpy.typing import NDArray
 from pynvmlx._analysis.busy import host_spans
 from pynvmlx._analysis.grouping import Integers, groups
 from pynvmlx._analysis.work import Work
-from pynvmlx._report.page.kinds import CATEGORIES, DETAILS, ESSENTIAL, Chains, Numbering
+from pynvmlx._report.page.kinds import (
+    CATEGORIES,
+    DETAILS,
+    ESSENTIAL,
+    Chains,
+    Numbering,
+    failures,
+    families,
+)
+from pynvmlx._report.page.stack_runs import StackRuns
 from pynvmlx._report.page.tracks import Events, Track, Tracks, three_digits
 from pynvmlx._tables import LABELS, WORK, Table, Tables
 
@@ -31,6 +41,12 @@ def _steps(values: Integers) -> Integers:
     return np.diff(values, prepend=0)
 
 
+def _waits(start_ns: Integers, launch_ns: Integers) -> Integers:
+    """For `Events.queued`."""
+    waits = three_digits(np.clip(start_ns - launch_ns, 0, 2**53))
+    return np.where((start_ns < 0) | (launch_ns < 0), -1, waits)
+
+
 class Timeline:
     """Give it each piece once, each process's in order of time."""
 
@@ -41,6 +57,7 @@ class Timeline:
         self.span_ns = max(ends, default=outline.end_ns) - outline.start_ns
         self._tracks = Tracks(self.span_ns, most_events)
         self._kinds, self._chains = Numbering(ESSENTIAL + DETAILS), Chains()
+        self._runs = StackRuns(outline.rows["stacks"])
         #: The count and the time of each kind, which stay exact in a coarse timeline.
         self._sums = np.zeros((2, 0), np.int64)
 
@@ -51,24 +68,13 @@ class Timeline:
         self, process: int, piece: Tables, work: Work, nodes: tuple[Integers, Integers]
     ) -> None:
         """`nodes` are those of its work and of its stack samples."""
-        origin = self.origin_on(self._outline.rows["processes"]["host"][process])
         rows, own = piece.rows, len(self._outline.names)
-
-        def place(role: str, events: Events, numbers: NDArray[Any], devices: Any = -1) -> None:
-            events = events._replace(start=events.start - origin, end=events.end - origin)
-            for device, here in groups(np.broadcast_to(devices, len(numbers))):
-                on_device = events.take(here)
-                for number, members in groups(numbers[here]):
-                    self._tracks.add(Track(process, device, number, role), on_device.take(members))
-
+        place = functools.partial(self._place, process)
         streams = np.concatenate([rows[name]["stream"] for name in WORK])
         place("stream", self._work(piece, work, nodes[0]), streams, work.device)
 
         hung = rows["unfinished"]
-        times = np.where(hung["start_ns"] >= 0, hung["start_ns"], hung["launch_ns"])
-        times = np.where(times >= 0, times, max(piece.end_ns, origin))
-        events = self._events(hung, times, times, {"category": _CODE["unfinished"]})
-        place("unfinished", events, hung["stream"], hung["device"])
+        place("unfinished", self._unfinished(hung, piece.end_ns), hung["stream"], hung["device"])
 
         changes, times = rows["allocations"], rows["allocations"]["time_ns"]
         is_free = changes["freed"] > 0
@@ -81,7 +87,6 @@ class Timeline:
 
         is_unended = rows["ranges"]["end_ns"] < 0
         on_threads: list[tuple[str, str, Columns]] = [
-            ("python", "stack_samples", {"category": _CODE["sample"], "node": nodes[1]}),
             ("ranges", "ranges", {"category": _CODE["range"] + is_unended}),
             ("runtime", "api", {"category": _CODE["api"]}),
         ]
@@ -89,6 +94,32 @@ class Timeline:
             table = rows[name]
             ends = np.where(table["end_ns"] < 0, piece.end_ns, table["end_ns"])
             place(role, self._events(table, table["start_ns"], ends, columns), table["thread"])
+        self._add_stacks(process, *self._runs.add(process, rows["stack_samples"], nodes[1]))
+
+    def _place(
+        self, process: int, role: str, events: Events, numbers: NDArray[Any], devices: Any = -1
+    ) -> None:
+        origin = self.origin_on(self._outline.rows["processes"]["host"][process])
+        events = events._replace(start=events.start - origin, end=events.end - origin)
+        for device, here in groups(np.broadcast_to(devices, len(numbers))):
+            on_device = events.take(here)
+            for number, members in groups(numbers[here]):
+                self._tracks.add(Track(process, device, number, role), on_device.take(members))
+
+    def _add_stacks(self, process: int, runs: Table, nodes: Integers) -> None:
+        about: Columns = {"category": _CODE["sample"], "node": nodes}
+        events = self._events(runs, runs["start_ns"], runs["end_ns"], about)
+        self._place(process, "python", events, runs["thread"])
+
+    def _unfinished(self, rows: Table, end_ns: int) -> Events:
+        """Each is drawn at its start, or else at its launch, or else at its process's end."""
+        last = np.full(len(rows), max(end_ns, self._outline.start_ns))
+        choices = np.stack([rows["start_ns"], rows["launch_ns"], last])
+        drawn_at = (choices >= 0).argmax(axis=0)
+        times = np.choose(drawn_at, choices)
+        about: Columns = {"category": _CODE["unfinished"], "drawn_at": drawn_at}
+        events = self._events(rows, times, times, about)
+        return events._replace(queued=_waits(rows["start_ns"], rows["launch_ns"]))
 
     def _work(self, piece: Tables, work: Work, nodes: Integers) -> Events:
         own, chains = len(self._outline.names), self._chains.of_work(piece, work)
@@ -105,9 +136,8 @@ class Timeline:
             columns = {**columns, "node": nodes[here], "chain": chains[here]}
             times = work.start_ns[here], work.end_ns[here]
             parts.append(self._events(piece.rows[name], *times, columns))
-        waits = three_digits(np.clip(work.start_ns - work.launch_ns, 0, 2**53))
         events = Events(*map(np.concatenate, zip(*parts, strict=True)))
-        return events._replace(queued=np.where(work.launch_ns < 0, -1, waits))
+        return events._replace(queued=_waits(work.start_ns, work.launch_ns))
 
     def _events(self, rows: Table, starts: Integers, ends: Integers, about: Columns) -> Events:
         wanted = ("name_id",) if self._tracks.step_ns else ("name_id", *DETAILS)
@@ -122,10 +152,15 @@ class Timeline:
 
     def finish(self, node_rows: Integers) -> dict[str, Any]:
         """`node_rows` has the tree's row for each node, and then -1."""
+        for held in self._runs.finish():
+            self._add_stacks(*held)
         tracks, events = self._tracks.finish()
         kinds, chains = self._kinds.columns(), self._chains.columns()
         kinds["node"] = node_rows[kinds["node"]]
         everyone = np.array([*self._outline.names, *_OWN_NAMES, ""], object)
+        kinds["failed"] = failures(everyone[kinds["name_id"]], kinds["status"])
+        is_range = np.isin(kinds["category"], [_CODE["range"], _CODE["unended"]])
+        range_names = everyone[np.union1d(kinds["name_id"][is_range], chains["name_id"])]
         used = np.unique(np.concatenate([kinds["name_id"], chains["name_id"]]))
         for table in kinds, chains:
             table["name_id"] = np.searchsorted(used, table["name_id"])
@@ -147,6 +182,7 @@ class Timeline:
             "categories": CATEGORIES,
             "memory_kinds": LABELS["memory_kind"],
             "names": everyone[used],
+            **families(range_names),
             "kinds": kinds | {"usual_ns": usual},
             "chains": chains,
             "tracks": [track._asdict() | {"lanes": sizes} for track, sizes in tracks],

@@ -33,9 +33,9 @@ export function codeTables(job, count, total) {
   /** @param {Grouping} grouping */
   const table = ({ rows: named, owners, is_outermost }) => {
     /** @type {Row[]} */
-    const rows = named.map(([name, called, file, line, source]) => {
+    const rows = named.map(([name, called, file, line, source], owner) => {
       const zeros = { count: 0, total_ns: 0, self_ns: 0, wall_ns: 0, self_wall_ns: 0 };
-      return { name, function: called, file, line, source, compile_wall_ns: 0, ...zeros };
+      return { owner, name, function: called, file, line, source, compile_wall_ns: 0, ...zeros };
     });
     owners.forEach((owner, node) => {
       const row = rows[owner];

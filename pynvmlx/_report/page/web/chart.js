@@ -4,6 +4,7 @@ import { readingAt } from "./curves.js";
 import { glance } from "./details.js";
 import { make, showTip } from "./dom.js";
 import { nearest } from "./lanes.js";
+import { openingSpan } from "./opening.js";
 import { Painter, RULER_PX } from "./painter.js";
 import { Search } from "./search.js";
 import { moment, reading } from "./spell.js";
@@ -20,8 +21,9 @@ export class Chart {
     this.state = state;
     this.job = state.job;
     this.onPick = onPick;
-    this.strips = new Strips(this.job);
-    const [from, to] = this.job.extent;
+    this.strips = new Strips(this.job, state.address);
+    this.opening = openingSpan(this.job);
+    const [from, to] = this.opening;
     /** @type {Viewport} */
     this.view = { from, to, left: LABELS_PX, width: 1, top: 0, height: 1 };
     /** @type {Picked | null} */
@@ -42,8 +44,28 @@ export class Chart {
     // The canvas stays put while this gives the scroll bar its length.
     this.content = make("div", "", this.canvas);
     this.element = make("div", "chart", this.content);
-    this.element.onscroll = () => this.redraw();
+    this.element.onscroll = () => {
+      // Hiding the view may scroll it too.
+      if (this.element.clientHeight)
+        state.address.set({ top: String(Math.round(this.element.scrollTop) || "") });
+      this.redraw();
+    };
     new ResizeObserver(() => this.redraw()).observe(this.element);
+  }
+
+  /** Takes the zoom, the folds, the scroll and the picked event from the address. */
+  restore() {
+    const { state, strips } = this;
+    this.#move(...(state.spanIn("zoom") ?? this.opening));
+    strips.lay();
+    const [row, depth, index] = state.address.numbers("event", 3) ?? [-1, -1, -1];
+    const track = strips.tracks[row];
+    const lane = track?.lanes[depth];
+    const picked = lane?.start[index] === undefined ? null : { track, lane, index };
+    if (picked?.lane !== this.picked?.lane || picked?.index !== this.picked?.index)
+      this.pick(picked);
+    this.#fit();
+    this.element.scrollTop = state.address.numbers("top", 1)?.[0] ?? 0;
   }
 
   redraw() {
@@ -86,8 +108,14 @@ export class Chart {
     return from + (Math.min(Math.max(x - left, 0), width) / width) * (to - from);
   }
 
-  /** As much of it as lies in the recording. @param {number} from @param {number} to */
+  /** @param {number} from @param {number} to */
   show(from, to) {
+    this.#move(from, to);
+    this.state.address.set({ zoom: this.state.seconds([this.view.from, this.view.to]) });
+  }
+
+  /** To as much of it as lies in the recording. @param {number} from @param {number} to */
+  #move(from, to) {
     const [first, last] = this.job.extent;
     const length = Math.min(Math.max(to - from, LEAST_NS), last - first);
     this.view.from = Math.min(Math.max((from + to - length) / 2, first), last - length);
@@ -128,6 +156,13 @@ export class Chart {
   /** @param {Picked | null} picked */
   pick(picked) {
     this.picked = picked;
+    const { tracks } = this.strips;
+    const place = picked && [
+      tracks.indexOf(picked.track),
+      picked.track.lanes.indexOf(picked.lane),
+      picked.index,
+    ];
+    this.state.address.set({ event: place?.join() ?? "" });
     this.onPick();
     this.redraw();
   }
@@ -138,6 +173,7 @@ export class Chart {
     const [start, end] = [picked.lane.start[picked.index], picked.lane.end[picked.index]];
     const { from, to, width } = this.view;
     if (((end - start) / (to - from)) * width < REACH_PX) this.frame([start, end], 10);
+    else if (end - start > to - from) this.frame([start, end], 0.5);
     else if (start < from || end > to)
       this.show((start + end - (to - from)) / 2, (start + end + to - from) / 2);
     this.scrollTo(picked.track, picked.lane);
@@ -185,7 +221,7 @@ export class Chart {
         ? ` on average, from ${spell(curve.low)} to ${spell(curve.high)}`
         : "";
     const when = () =>
-      ` at ${moment(samples.times[at] + this.job.offset, Math.max(samples.period_ns, 1))}`;
+      ` at ${moment(samples.times[at] + this.job.offset, samples.period_ns || 1e6)}`;
     const text = at < 0 ? "Not sampled here" : spell(curve.mean) + spread + when();
     showTip(event, [make("b", "", this.job.metricName(curve.metric)), make("span", "", text)]);
   }

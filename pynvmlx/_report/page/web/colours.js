@@ -3,6 +3,7 @@
 import { Job } from "./job.js";
 
 export const INK = "#14181f";
+const FAILURE = "#f4796b";
 const KERNELS = [
   "#6aa7f5",
   "#5cc49a",
@@ -28,7 +29,7 @@ const FIXED = {
   communication: "#b195f0",
   copy: "#f5a455",
   memset: "#f5c896",
-  unfinished: "#f4796b",
+  unfinished: FAILURE,
   allocation: "#5cc49a",
   free: "#93a5c9",
 };
@@ -48,9 +49,11 @@ export function colours(job) {
   );
   return (kind) => {
     const [category, name] = [job.category(kind), job.name(kind)];
+    if (job.kinds.failed[kind] > 0) return FAILURE;
     if (category === "kernel")
       return KERNELS[(ofKernel.get(name) ?? KERNELS.length - 1) % KERNELS.length];
-    const place = category === "sample" ? undefined : ofRange.get(name);
+    const place =
+      category === "sample" ? undefined : (ofRange.get(name) ?? ofRange.get(job.family(name)));
     return FIXED[category] ?? (place === undefined ? hostColour(name) : HOST[place % HOST.length]);
   };
 }

@@ -1,23 +1,33 @@
 // Sampled metrics on the timeline. Where nothing was read, nothing is drawn.
 
 import { lowerBound } from "./lanes.js";
+import { reading } from "./spell.js";
 
 /** A reading stands for the time to its neighbour, unless that is more periods away than this. */
 const MOST_PERIODS = 5;
 
 /** @param {Samples} samples @param {Curve} curve @param {number} i @returns {Span} The time that a reading stands for. */
-function held({ times, period_ns: period }, curve, i) {
-  const step = curve.looks_back ? times[i] - times[i - 1] : times[i + 1] - times[i];
-  const length = step <= (curve.looks_back ? 1.75 : MOST_PERIODS) * period ? step : period;
-  return curve.looks_back ? [times[i] - length, times[i]] : [times[i], times[i] + length];
+export function held(samples, curve, i) {
+  const { times, period_ns: period } = samples;
+  if (curve.looks_back && !samples.is_coarse) {
+    const step = times[i] - times[i - 1];
+    return [times[i] - (step <= 1.75 * period ? step : period), times[i]];
+  }
+  // Joined readings have the time of their first, and a counter's first began before that.
+  const from = times[i] - (curve.looks_back ? samples.sampling_period_ns : 0);
+  const step = times[i + 1] - times[i];
+  return [from, from + (step <= MOST_PERIODS * period ? step : period)];
 }
 
-/** The reading that stands for that time, or -1. @param {Samples} samples @param {Curve} curve @param {number} time */
+/** The reading that stands for that time, or -1. The only one stands for any. @param {Samples} samples @param {Curve} curve @param {number} time */
 export function readingAt(samples, curve, time) {
-  const i = lowerBound(samples.times, time) - Number(!curve.looks_back);
-  if (i < 0 || i >= samples.times.length) return -1;
-  const [from, to] = held(samples, curve, i);
-  return from <= time && time <= to ? i : -1;
+  if (samples.times.length === 1) return 0;
+  const next = lowerBound(samples.times, time);
+  const holds = (/** @type {number} */ i) => {
+    const [from, to] = held(samples, curve, i);
+    return from <= time && time <= to;
+  };
+  return [next - 1, next].find(holds) ?? -1;
 }
 
 /** @type {WeakMap<Curve, number>} */
@@ -84,5 +94,9 @@ export function paintCurve(context, samples, curve, { from, to, left, width }, t
   context.globalAlpha = 1;
   // With no neighbour a reading stands for no time, and would be one pixel.
   const lone = times.length === 1 ? counts.indexOf(1) : -1;
-  if (lone >= 0) context.fillRect(left + Math.max(lone - 2, 0), level(mean[0]) - 2, 5, 5);
+  if (lone < 0) return;
+  context.fillRect(left + Math.max(lone - 2, 0), level(mean[0]) - 2, 5, 5);
+  const text = reading(mean[0], curve.unit);
+  const room = context.measureText(text).width + 8;
+  context.fillText(text, left + lone + (lone + room < width ? 8 : -room), top + height / 2);
 }

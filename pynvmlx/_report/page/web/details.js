@@ -1,6 +1,6 @@
 // What the pointer shows of an event, and what a click does.
 
-import { make, titled } from "./dom.js";
+import { copyButton, make, titled } from "./dom.js";
 import { Job } from "./job.js";
 import { counted, duration, moment, number, percent, rate, size } from "./spell.js";
 import { trackNames } from "./strips.js";
@@ -8,7 +8,7 @@ import { trackNames } from "./strips.js";
 /** @type {Record<string, string>} */
 const CATEGORIES = {
   kernel: "Kernel",
-  communication: "NCCL kernel",
+  communication: "Communication kernel",
   copy: "Copy",
   memset: "Memset",
   unfinished: "Kernel that did not finish",
@@ -20,6 +20,8 @@ const CATEGORIES = {
   sample: "Sampled stack",
 };
 const INSTANTS = ["unfinished", "allocation", "free"];
+/** What an unfinished kernel's time is, by its `drawn_at`. */
+const DRAWN_AT = ["Start", "Launched at", "Recording ended at"];
 
 /** @param {Job} job @param {Picked} picked */
 export function glance(job, { lane, index }) {
@@ -69,7 +71,9 @@ function facts(job, { track, lane, index }) {
   ];
   return [
     ["Duration", !INSTANTS.includes(job.category(kind)) && duration(length)],
-    ["Start", moment(start + job.offset, 1)],
+    ["Start", of("drawn_at") > 0 && "not known"],
+    [DRAWN_AT[Math.max(of("drawn_at"), 0)], moment(start + job.offset, 1)],
+    ["Error code", of("failed") > 0 && String(of("status"))],
     ["Grid", shape("grid", "blocks")],
     ["Block", shape("block", "threads")],
     ["Registers", of("registers") >= 0 && `${of("registers")} a thread`],
@@ -130,24 +134,25 @@ export function details(job, picked) {
   if ((picked.lane.joined?.[picked.index] ?? 1) > 1)
     return [make("div", "glance", ...glance(job, picked))];
   const { stack_id: stacks, node: nodes } = job.kinds;
+  const [recorded, path] = [job.stack(stacks[kind]), job.path(nodes[kind])];
+  const own = (/** @type {Frame[]} */ frames) => frames.filter((frame) => frame.is_user).length;
+  // Joined samples keep the frames that they share, which may end above the user's last.
   const frames =
-    stacks[kind] >= 0
-      ? job.stack(stacks[kind])
-      : job.path(nodes[kind]).filter((frame) => frame.file);
+    recorded.length && own(recorded) >= own(path) ? recorded : path.filter((frame) => frame.file);
   const pairs = facts(job, picked).flatMap(([term, text]) =>
     text ? [make("dt", "", term), make("dd", "", text)] : [],
   );
   const isLaunch = job.isWork(kind) || job.category(kind) === "unfinished";
-  const whole = job.category(kind) !== "copy" && job.name(kind) !== job.label(kind);
+  const whole = job.name(kind) !== job.short(job.name(kind));
   return [
     make(
       "div",
       "",
-      make("p", "minor", CATEGORIES[job.category(kind)]),
+      make("p", "minor lead", CATEGORIES[job.category(kind)], whole && copyButton(job.name(kind))),
       make("h3", "", job.label(kind)),
       make("dl", "", ...pairs),
       whole &&
-        make("details", "", make("summary", "", "Whole name"), make("code", "", job.name(kind))),
+        make("details", "", make("summary", "", "Full name"), make("code", "", job.name(kind))),
     ),
     (frames.length > 0 || isLaunch) &&
       make(

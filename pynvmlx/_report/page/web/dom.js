@@ -41,25 +41,49 @@ export function searchBox(purpose, act) {
   Object.assign(input, { type: "search", placeholder: purpose, ariaLabel: purpose });
   input.spellcheck = false;
   input.addEventListener("input", () => act(input.value));
+  input.addEventListener("keydown", (event) => {
+    if (event.key !== "Escape" || !input.value) return;
+    event.preventDefault();
+    input.value = "";
+    act("");
+  });
   return input;
 }
 
 /**
  * Buttons of which one is pressed.
  * @param {[string, string][]} options keys and labels
- * @param {string} chosen
  * @param {(key: string) => void} act
  */
-export function choice(options, chosen, act) {
-  const buttons = options.map(([key, label]) => {
-    const element = button("", label, () => {
-      for (const other of buttons) other.ariaPressed = String(other === element);
-      act(key);
-    });
-    element.ariaPressed = String(key === chosen);
-    return element;
-  });
-  return make("div", "choice", ...buttons);
+export function choice(options, act) {
+  const buttons = options.map(([key, label]) => button("", label, () => act(key)));
+  /** @param {string} chosen */
+  const press = (chosen) => {
+    for (const [at, [key]] of options.entries()) buttons[at].ariaPressed = String(key === chosen);
+  };
+  return { element: make("div", "choice", ...buttons), press };
+}
+
+/** @param {string} name */
+export function copyButton(name) {
+  const copy = async () => {
+    try {
+      await navigator.clipboard.writeText(name);
+      element.textContent = "Copied";
+    } catch {
+      prompt("The full name", name); // A page from a plain HTTP server has no clipboard.
+    }
+  };
+  const element = button("plain", "Copy", copy, "Copy the full name");
+  element.onblur = element.onpointerleave = () => element.replaceChildren("Copy");
+  return element;
+}
+
+/** A name, with buttons that show over its end when its row is pointed at. @param {Child[]} name @param {...Child} buttons */
+export function named(name, ...buttons) {
+  const tools = buttons.some(Boolean) && make("span", "tools", ...buttons);
+  const parts = name.flatMap((part) => (part ? [" ", make("span", "", part)] : [])).slice(1);
+  return make("div", "named", make("div", "", ...parts), tools);
 }
 
 /** A bar that fills this part of its room. @param {number} part @param {string} [classes] */
@@ -75,6 +99,10 @@ export function prose(text) {
   if (parts.length % 2 === 0) return [text];
   return parts.map((part, index) => (index % 2 ? make("code", "", part) : part));
 }
+
+/** @param {string} title @param {...(Node | string | false | null)} children */
+export const card = (title, ...children) =>
+  make("section", "card", make("h2", "", title), ...children);
 
 /** @param {string} text */
 export function empty(text) {

@@ -3,6 +3,7 @@
 import { colours, hostColour, INK } from "./colours.js";
 import { choice, empty, fill, make, searchBox, showTip } from "./dom.js";
 import { Job } from "./job.js";
+import { matcher } from "./matching.js";
 import { counted, duration, percent } from "./spell.js";
 import { State } from "./state.js";
 
@@ -16,6 +17,12 @@ import { State } from "./state.js";
  * @property {Map<string, Box>} children
  */
 
+/** @type {[string, string][]} */
+const MODES = [
+  ["gpu", "GPU time by caller"],
+  ["ranges", "GPU time by range"],
+  ["wall", "Wall time"],
+];
 const ROW_PX = 22;
 const LEAST_SHARE = 0.001;
 
@@ -58,24 +65,27 @@ function build(job, { count, total }, mode) {
 
 /** @param {State} state @returns {View} */
 export function flameView(state) {
-  const { job } = state;
-  let mode = job.data.no_calls ? "ranges" : "gpu";
-  /** The labels down to the box that fills the width. @type {string[]} */
-  let focus = [];
-  let sought = "";
+  const { job, address } = state;
   const body = make("div", "rows");
+  let mode = "";
+  /** Each box's element, by the labels down to it. @type {Map<string, HTMLElement>} */
+  const drawn = new Map();
+
+  /** `box` has the labels down to the one that fills the width. @param {Settings} changes */
+  const change = (changes) => {
+    address.set(changes);
+    refresh();
+  };
 
   /** @param {Box} box @param {string[]} path @param {number} whole */
   const element = (box, path, whole) => {
     const figure = `${duration(box.time)}, ${percent((100 * box.time) / whole)}`;
     const made = make("button", "", make("span", "", box.label), make("span", "figure", figure));
-    const isDimmed = sought && !`${box.label} ${box.more ?? ""}`.toLowerCase().includes(sought);
-    Object.assign(made.style, { background: box.colour, color: INK, opacity: isDimmed ? 0.3 : 1 });
+    if (matcher(highlight.value)?.(box.label, box.more) === false) made.className = "dimmed";
+    else Object.assign(made.style, { background: box.colour, color: INK });
+    drawn.set(JSON.stringify(path), made);
     made.style.top = `${path.length * ROW_PX}px`;
-    made.onclick = () => {
-      focus = path;
-      refresh();
-    };
+    made.onclick = () => change({ box: path });
     made.onpointermove = (event) => {
       const launches = mode === "wall" ? "" : `, in ${counted(box.count, "launch", "launches")}`;
       const more = box.more !== box.label && box.more && make("code", "", box.more);
@@ -86,6 +96,14 @@ export function flameView(state) {
 
   const refresh = () => {
     showTip();
+    mode =
+      MODES.find(([key]) => key === address.get("flame"))?.[0] ??
+      (job.data.no_calls ? "ranges" : "gpu");
+    tabs.press(mode);
+    highlight.value = address.get("highlight");
+    const widened = address.list("box");
+    const focused = [...drawn].find(([, made]) => made === document.activeElement)?.[0];
+    drawn.clear();
     const root = build(job, state.measures, mode);
     if (!root.time || (mode !== "ranges" && job.data.no_calls)) {
       const none = mode === "wall" ? "No wall time was sampled" : "No work finished on a GPU";
@@ -101,7 +119,7 @@ export function flameView(state) {
       Object.assign(made.style, { left: `${100 * left}%`, width: `${100 * width}%` });
       graph.append(made);
       deepest = path.length;
-      const chosen = width === 1 ? box.children.get(focus[path.length]) : undefined;
+      const chosen = width === 1 ? box.children.get(widened[path.length]) : undefined;
       let next = left;
       for (const child of chosen
         ? [chosen]
@@ -115,7 +133,7 @@ export function flameView(state) {
     graph.style.height = `${(deepest + 1) * ROW_PX}px`;
     graph.onpointerleave = () => showTip();
     const remarks = [
-      "A click widens a box. Those under a thousandth of the width are left out.",
+      "A click widens a box, and Esc shows all. Those under a thousandth of the width are left out.",
       mode === "wall" &&
         job.data.tree.sums_threads &&
         "Wall time is summed over threads and processes, without libraries' own threads.",
@@ -124,21 +142,14 @@ export function flameView(state) {
         "This is of the whole recording, as the timeline is coarse.",
     ];
     fill(body, [graph, make("p", "remark", remarks.filter(Boolean).join(" "))]);
+    if (focused) (drawn.get(focused) ?? drawn.get("[]"))?.focus();
   };
 
-  /** @type {[string, string][]} */
-  const modes = [
-    ["gpu", "GPU time by caller"],
-    ["ranges", "GPU time by range"],
-    ["wall", "Wall time"],
-  ];
-  const tabs = choice(modes, mode, (chosen) => {
-    [mode, focus] = [chosen, []];
-    refresh();
+  addEventListener("keydown", (event) => {
+    if (event.key === "Escape" && body.offsetParent && !event.defaultPrevented) change({ box: [] });
   });
-  const box = searchBox("Highlight", (text) => {
-    sought = text.toLowerCase();
-    refresh();
-  });
-  return { element: make("section", "tables", make("div", "bar", tabs, box), body), refresh };
+  const tabs = choice(MODES, (flame) => change({ flame, box: [] }));
+  const highlight = searchBox("Highlight", (text) => change({ highlight: text }));
+  const bar = make("div", "bar", tabs.element, highlight);
+  return { element: make("section", "tables", bar, body), refresh };
 }

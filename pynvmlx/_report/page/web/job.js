@@ -9,9 +9,10 @@ const METRICS = {
   memory_used: "Memory used",
   memory_free: "Memory free",
   memory_total: "Memory in all",
-  power_draw: "Power, mean of 1 s",
-  power_draw_instant: "Power",
-  energy: "Energy",
+  power_draw: "Power",
+  power_draw_average: "Average power",
+  power_draw_instant: "Instant power",
+  energy: "Energy so far",
   temperature_gpu: "Temperature",
   clocks_sm: "SM clock",
   clocks_mem: "Memory clock",
@@ -59,6 +60,7 @@ export class Job {
     /** Where the axis starts, so that it counts as `--start` does. */
     this.offset = Math.round((data.start_s ?? 0) * 1e9);
     this.labels = new Map(data.labels);
+    this.families = new Map(data.timeline.families);
     this.paths = new Map(data.paths);
     this.hosts = new Set([...data.processes.host, ...data.devices.host]).size;
 
@@ -72,6 +74,14 @@ export class Job {
         Math.max(this.extent[1], end[end.length - 1]),
       ];
     }
+    if (!this.processes.length) this.#makeRoomForReadings();
+  }
+
+  /** A log ends with its last reading, which would have no width. Its only one would have no axis. */
+  #makeRoomForReadings() {
+    const period = this.samples.reduce((most, own) => Math.max(most, own.period_ns), 0);
+    this.extent[0] -= period ? 0 : 1e9;
+    this.extent[1] += period || 1e9;
   }
 
   /** @param {number} kind */
@@ -84,6 +94,11 @@ export class Job {
     return ["kernels", "copies"].includes(TABLE_OF[this.category(kind)] ?? "");
   }
 
+  /** Whether it ended or not. @param {number} kind */
+  isRange(kind) {
+    return ["range", "unended"].includes(this.category(kind));
+  }
+
   /** @param {number} kind */
   name(kind) {
     if (this.category(kind) !== "sample") return this.data.timeline.names[this.kinds.name_id[kind]];
@@ -94,7 +109,18 @@ export class Job {
   /** Short enough to read. @param {number} kind */
   label(kind) {
     const name = this.name(kind);
+    if (this.kinds.failed[kind] > 0) return `${name} (failed)`;
     return this.category(kind) === "copy" ? name.replaceAll("_", " ") : this.short(name);
+  }
+
+  /** All that it is called, in the timeline and in tables. @param {number} kind */
+  names(kind) {
+    return [this.name(kind), this.label(kind), this.family(this.name(kind))];
+  }
+
+  /** The name of the row that a range may share with others, or else its own. @param {string} name */
+  family(name) {
+    return this.families.get(name) ?? name;
   }
 
   /** @param {string} name */
@@ -110,6 +136,13 @@ export class Job {
   /** The same for a recorded stack, which has libraries' frames too. @param {number} stack */
   stack(stack) {
     return this.#down(stack, this.data.stacks, this.frames);
+  }
+
+  /** The frames above an event. The tree has all but those of unfinished kernels. @param {number} kind */
+  callers(kind) {
+    if (this.kinds.node[kind] >= 0) return this.path(this.kinds.node[kind]);
+    const frames = this.stack(this.kinds.stack_id[kind]);
+    return frames.some((frame) => frame.is_user) ? frames.filter((frame) => frame.is_user) : frames;
   }
 
   /** @param {number} last @param {Data["stacks"]} tree @param {Frame[]} frames */

@@ -39,9 +39,19 @@ export function readTracks(stored) {
 }
 
 /** The first of the events that overlap the span, and the one after the last. @param {Lane} lane @param {Span} span */
-export function within(lane, [from, to]) {
+function within(lane, [from, to]) {
   const first = lowerBound(lane.end, from);
   return [first, lowerBound(lane.start, to, first)];
+}
+
+/** @param {Track[]} tracks @param {Span} span @param {(track: Track, lane: Lane, first: number, end: number) => void} visit */
+export function eachLane(tracks, span, visit) {
+  for (const track of tracks) {
+    for (const lane of track.lanes) {
+      const [first, end] = within(lane, span);
+      if (first < end) visit(track, lane, first, end);
+    }
+  }
 }
 
 /** @param {Lane} lane */

@@ -8,6 +8,7 @@ import { duration, moment } from "./spell.js";
 import { State } from "./state.js";
 import { summaryView } from "./summary.js";
 import { tablesView } from "./tables.js";
+import { themeButton } from "./theme.js";
 import { timelineView } from "./timeline.js";
 import { unpack } from "./unpack.js";
 
@@ -30,34 +31,26 @@ function selection(state) {
   return [make("span", "chip", `Selected: ${text}`, clear)];
 }
 
-/** @param {() => void} redraw */
-function themeButton(redraw) {
-  const system = matchMedia("(prefers-color-scheme: dark)");
-  /** @param {boolean} isDark */
-  const set = (isDark) => {
-    document.documentElement.classList.toggle("dark", isDark);
-    element.textContent = isDark ? "Light" : "Dark";
-    redraw();
-  };
-  const element = button("", "", () => set(element.textContent === "Dark"), "Change the colours");
-  system.addEventListener("change", () => set(system.matches));
-  return { element, start: () => set(system.matches) };
-}
-
 /** @param {Data} data */
 function start(data) {
   const state = new State(new Job(data));
   const main = make("main", "");
   const chosen = make("div", "chosen");
-  const tabs = VIEWS.map(([key, label]) =>
-    Object.assign(make("a", "", label), { href: `#${key}` }),
-  );
+  const tabs = VIEWS.map(([key, label]) => {
+    const tab = Object.assign(make("a", "", label), { href: `#${key}` });
+    tab.onclick = (event) => {
+      if (event.ctrlKey || event.metaKey || event.shiftKey) return;
+      event.preventDefault();
+      state.go(key);
+    };
+    return tab;
+  });
   /** @type {View[]} */
   const views = [];
 
   const show = () => {
     const index = Math.max(
-      tabs.findIndex((tab) => tab.hash === location.hash),
+      VIEWS.findIndex(([key]) => key === state.address.view),
       0,
     );
     views[index] ??= VIEWS[index][2](state);
@@ -72,15 +65,19 @@ function start(data) {
     showTip();
     view.refresh();
   };
-  state.onSelect = show;
-  addEventListener("hashchange", show);
+  state.onChange = show;
+  const follow = () => {
+    state.address.read();
+    state.update();
+  };
+  addEventListener("popstate", follow);
 
   const theme = themeButton(show);
   const name = titled(make("h1", "", data.title), data.title);
   const brand = titled(make("span", "brand", "pynvmlx"), `pynvmlx ${data.version}`);
-  const header = make("header", "", brand, name, make("nav", "", ...tabs), chosen, theme.element);
+  const header = make("header", "", brand, name, make("nav", "", ...tabs), chosen, theme);
   fill(document.body, [header, main]);
-  theme.start();
+  follow();
 }
 
 /** @param {unknown} error */

@@ -19,6 +19,12 @@ const LEAST_TEXT_PX = 28;
  * @property {((lane: Lane) => Lane) | null} matches
  */
 
+/** A part of a number would read as another number. @param {string} text @param {number} length */
+function cut(text, length) {
+  const kept = text.slice(0, length);
+  return /^[.,]?\d/.test(text.slice(length, length + 2)) ? kept.replace(/\d[\d.,]*$/, "") : kept;
+}
+
 export class Painter {
   /** @param {Job} job @param {HTMLCanvasElement} canvas */
   constructor(job, canvas) {
@@ -39,7 +45,7 @@ export class Painter {
   /** As much as fits, and how wide that is. @param {string} text @param {number} x @param {number} y @param {number} room */
   #write(text, x, y, room) {
     let length = Math.min(text.length, Math.max(Math.floor(room / 3), 0));
-    const shown = () => (length < text.length ? `${text.slice(0, length)}…` : text);
+    const shown = () => (length < text.length ? `${cut(text, length)}…` : text);
     let width = this.context.measureText(shown()).width;
     while (width > room && length > 0) {
       length = Math.max(Math.min(Math.floor((length * room) / width), length - 1), 0);
@@ -114,7 +120,10 @@ export class Painter {
     context.fillRect(left - 1, 0, 1, height);
     for (const [x] of ticks) context.fillRect(x, 6, 1, RULER_PX - 6);
     this.#use("minor");
-    for (const [x, text] of ticks) context.fillText(text, x + 5, RULER_PX / 2);
+    for (const [x, text] of ticks) {
+      if (x + 5 + context.measureText(text).width <= left + width)
+        context.fillText(text, x + 5, RULER_PX / 2);
+    }
     context.fillText(`${duration(Math.round(to - from))} shown`, 12, RULER_PX / 2);
   }
 

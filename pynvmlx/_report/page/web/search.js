@@ -1,29 +1,54 @@
-// Finds events by a part of their name, or of the line that they come from.
+// Finds events by a part of their name, or of any frame or line that they come from.
 
 import { Job } from "./job.js";
 import { filtered, lowerBound } from "./lanes.js";
 
+/** @template K @param {(key: K) => boolean} test The same test, made once for each key. */
+function remembered(test) {
+  /** @type {Map<K, boolean>} */
+  const answers = new Map();
+  return (/** @type {K} */ key) =>
+    answers.get(key) ?? Boolean(answers.set(key, test(key)).get(key));
+}
+
+/** @param {Job} job @param {(...texts: (string | null)[]) => boolean} matches @returns {(kind: number) => boolean} */
+export function containing(job, matches) {
+  const inName = remembered((/** @type {string} */ name) => matches(name));
+  const inFrame = remembered((/** @type {Frame} */ frame) =>
+    matches(job.called(frame), frame.source),
+  );
+  return (kind) => job.names(kind).some(inName) || job.callers(kind).some(inFrame);
+}
+
 export class Search {
-  /**
-   * @param {Job} job
-   * @param {Track[]} tracks
-   * @param {string} text
-   * @param {string[]} [among] categories, in which the text is then a whole name
-   */
-  constructor(job, tracks, text, among) {
-    this.tracks = tracks;
-    const wanted = text.toLowerCase();
+  /** @param {Job} job @param {Track[]} tracks @param {(kind: number) => boolean} isWanted */
+  constructor(job, tracks, isWanted) {
     const { count, node } = job.kinds;
-    this.isWanted = Uint8Array.from(count, (_, kind) => {
-      if (among) return Number(among.includes(job.category(kind)) && job.name(kind) === text);
-      const frame = job.path(node[kind]).at(-1);
-      if (job.data.tree.is_aside[node[kind]]) return 0;
-      const texts = [job.name(kind), job.label(kind), frame?.file ? job.called(frame) : ""];
-      return Number(texts.some((each) => each.toLowerCase().includes(wanted)));
-    });
+    this.every = tracks.flatMap((track) => track.lanes.map((lane) => ({ track, lane })));
+    this.isWanted = Uint8Array.from(count, (_, kind) =>
+      Number(!job.data.tree.is_aside[node[kind]] && isWanted(kind)),
+    );
+    /** Of events, several of which may be one box in a coarse timeline. */
     this.count = this.isWanted.reduce((sum, isWanted, kind) => sum + isWanted * count[kind], 0);
     /** @type {Map<Lane, Lane & {places: Uint32Array}>} */
     this.lanes = new Map();
+  }
+
+  /** Which of how many boxes it is, from 1 in the order of `next`, or null if it is no match. @param {Picked} picked */
+  position(picked) {
+    if (!this.isWanted[picked.lane.kind[picked.index]]) return null;
+    const here = this.every.findIndex(({ lane }) => lane === picked.lane);
+    const time = picked.lane.start[picked.index];
+    let [place, size] = [1, 0];
+    this.every.forEach(({ lane }, order) => {
+      const { start, places } = this.matches(lane);
+      place +=
+        order === here
+          ? places.indexOf(picked.index)
+          : lowerBound(start, order < here ? time + 0.5 : time);
+      size += places.length;
+    });
+    return { place, size };
   }
 
   /** @param {Lane} lane */
@@ -41,7 +66,7 @@ export class Search {
    * @returns {Picked | null}
    */
   next(picked, time, direction) {
-    const every = this.tracks.flatMap((track) => track.lanes.map((lane) => ({ track, lane })));
+    const { every } = this;
     // Events that start together follow each other in the order of their lanes.
     const here = every.findIndex(({ lane }) => lane === picked?.lane);
     const origin = picked ? picked.lane.start[picked.index] : time;

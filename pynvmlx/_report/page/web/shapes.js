@@ -1,8 +1,9 @@
 // The columns of each table.
 
-import { make, titled } from "./dom.js";
+import { copyButton, make, named, titled } from "./dom.js";
 import { Job } from "./job.js";
-import { duration, energy, number, percent, rate, reading, size } from "./spell.js";
+import { duration, energy, isKnown, number, percent, rate, reading, size } from "./spell.js";
+import { ofCode, ofRanges } from "./totals.js";
 
 /** @param {string} header @param {string} key @param {Column["spell"]} spell @param {string} [about] @returns {Column} */
 function column(header, key, spell = duration, about = undefined) {
@@ -18,6 +19,7 @@ const STATISTICS = [
   column("Least", "min_ns"),
   column("Most", "max_ns"),
 ];
+const SUMMED = ["share", "total_ns", "count"];
 const CODE = [
   column("Share", "share", percent, "Of all GPU time"),
   column("GPU", "total_ns", duration, "GPU time of what it and its callees launched"),
@@ -28,8 +30,17 @@ const CODE = [
   column("Launches", "count", number),
 ];
 
+/** @type {Column["spell"]} */
+const joules = (value, row) =>
+  energy(value) + (isKnown(value) && row.energy_is_estimate ? " (estimate)" : "");
+
 /** @param {string} text */
-const minor = (text) => make("span", "minor", text);
+const minor = (text) => text && make("span", "minor", text);
+
+/** Outside the sortable tables. @param {Job} job @param {string} name */
+export function kernelName(job, name) {
+  return titled(named([job.short(name)], copyButton(name)), name);
+}
 
 /** Why a warp was at a line, in a few words. @param {Job} job @param {Row} row */
 export function reason(job, row) {
@@ -60,8 +71,12 @@ export function shapes(job) {
   const kernel = (row) => [titled(make("span", "", job.short(row.name)), row.name)];
   /** @param {Row} row */
   const source = (row) => (row.source ? [make("code", "", row.source)] : []);
+  /** @param {Row} row */
+  const whole = (row) => row.name;
   const code = {
     columns: CODE,
+    whole,
+    summed: ["self_ns", "self_wall_ns"],
     none: no_calls ?? "No launch or sample has a stack.",
     remark: tree.sums_threads ? "Wall time is summed over threads and processes." : undefined,
   };
@@ -70,6 +85,8 @@ export function shapes(job) {
       title: "Kernels",
       columns: [...STATISTICS, ...counted],
       name: kernel,
+      whole,
+      summed: SUMMED,
       counts: ["kernel", "communication"],
       none: "No kernel that finished was recorded.",
     },
@@ -77,6 +94,7 @@ export function shapes(job) {
       title: "Copies",
       columns: [...STATISTICS, column("Size", "bytes", size), column("Rate", "bytes_per_s", rate)],
       name: (row) => [row.name.replaceAll("_", " ")],
+      summed: [...SUMMED, "bytes"],
       counts: ["copy", "memset"],
       none: "No copies or memsets were recorded.",
     },
@@ -88,21 +106,37 @@ export function shapes(job) {
         ...counted,
       ],
       name: (row) => [row.name],
+      whole,
+      summed: SUMMED,
+      unsummed: ofRanges,
       counts: ["range", "unended"],
       none: "No ranges were recorded. `pynvmlx.annotate` and NVTX make them.",
-      remark: "Times are on the host, but for the GPU time of what a range launched.",
+      remark:
+        "Times are on the host, but for the GPU time of what a range launched. A range includes those inside it, whose GPU time the total counts once.",
     },
     api: {
       title: "API calls",
-      columns: STATISTICS,
+      columns: [...STATISTICS, { ...column("Failed", "failed", number), isRare: true }],
       name: (row) => [row.name],
+      whole,
+      summed: [...SUMMED, "failed"],
       counts: ["api"],
       none: "No API calls were recorded. `pynvmlx record --api` records them.",
       remark: "A runtime call includes the driver calls that it makes.",
     },
-    functions: { ...code, title: "Functions", name: (row) => [row.name, minor(job.place(row))] },
-    lines: { ...code, title: "Lines", name: (row) => [job.place(row) || row.name, ...source(row)] },
-    files: { ...code, title: "Files", name: (row) => [row.name] },
+    functions: {
+      ...code,
+      title: "Functions",
+      unsummed: ofCode("function"),
+      name: (row) => [row.name, minor(job.place(row))],
+    },
+    lines: {
+      ...code,
+      title: "Lines",
+      unsummed: ofCode("line"),
+      name: (row) => [job.place(row) || row.name, ...source(row)],
+    },
+    files: { ...code, title: "Files", unsummed: ofCode("file"), name: (row) => [row.name] },
     cuda_lines: {
       title: "CUDA lines",
       columns: [
@@ -117,25 +151,55 @@ export function shapes(job) {
         minor(job.short(row.kernel)),
         ...source(row),
       ],
+      whole: (row) => row.kernel,
+      summed: SUMMED,
       none: "",
     },
     devices: {
       title: "GPUs",
       columns: [
         column("Busy %", "busy_percent", percent),
-        column("Busy", "busy_ns", duration, "The time in which a kernel other than NCCL's ran"),
-        column("Comm.", "communication_ns", duration, "NCCL's kernels, which spin while they wait"),
+        column(
+          "Busy",
+          "busy_ns",
+          duration,
+          "The time in which a kernel ran, other than for communication",
+        ),
+        column(
+          "Comm.",
+          "communication_ns",
+          duration,
+          "Communication kernels, which spin while they wait",
+        ),
+        {
+          ...column(
+            "Unfinished",
+            "unfinished_ns",
+            duration,
+            "A kernel that never finished may have run",
+          ),
+          isRare: true,
+        },
         column("Peak memory", "peak_memory_bytes", size, "Of the whole GPU"),
-        column("Energy", "energy_j", energy, "Of the whole GPU"),
+        column("Energy", "energy_j", joules, "Of the whole GPU"),
       ],
       name: (row) => [job.gpuName(row.device), minor(job.gpuHint(row.device))],
+      summed: ["busy_ns", "communication_ns", "unfinished_ns", "energy_j"],
+      unsummed: (_job, _measures, rows) => ({
+        energy_is_estimate: rows.some((row) => row.energy_is_estimate),
+      }),
       none: "No GPU was recorded.",
     },
     processes: {
       title: "Processes",
       columns: [
         column("Computing", "computing_ns"),
-        column("Comm.", "communication_ns", duration, "NCCL's kernels, which spin while they wait"),
+        column(
+          "Comm.",
+          "communication_ns",
+          duration,
+          "Communication kernels, which spin while they wait",
+        ),
         column("Copies", "copy_ns"),
         column("Launches", "count", number),
         column("Before CUDA", "before_cuda_ns", duration, "From its start to its start of CUDA"),
@@ -145,6 +209,7 @@ export function shapes(job) {
         minor(job.processHint(row.process)),
         minor(row.command ?? ""),
       ],
+      summed: ["computing_ns", "communication_ns", "copy_ns", "count"],
       none: "No process was recorded.",
     },
     samples: {
@@ -156,12 +221,15 @@ export function shapes(job) {
         column("Samples", "count", number),
       ],
       name: (row) => [job.metricName(row.metric), minor(job.gpuName(row.device))],
+      summed: ["count"],
       none: "No samples were recorded. `pynvmlx record --hz` and `trace(hz=…)` take them.",
     },
     unfinished: {
       title: "Unfinished",
       columns: [column("Count", "count", number), column("Processes", "processes", number)],
       name: kernel,
+      whole,
+      summed: ["count"],
       counts: ["unfinished"],
       none: "",
       remark: "These kernels were running or queued at the end. Their time is in no table.",

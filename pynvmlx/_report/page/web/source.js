@@ -2,14 +2,12 @@
 
 import { empty, fill, make, meter, titled } from "./dom.js";
 import { Job } from "./job.js";
-import { reason } from "./shapes.js";
+import { kernelName, reason } from "./shapes.js";
 import { duration, isKnown, number } from "./spell.js";
 import { State } from "./state.js";
+import { sum } from "./totals.js";
 
 const MOST_LINES = 2000;
-
-/** @param {Row[]} rows @param {string} key */
-const sum = (rows, key) => rows.reduce((total, row) => total + Math.max(row[key], 0), 0);
 
 /** @param {number} time @param {number} whole */
 function heat(time, whole, classes = "") {
@@ -26,10 +24,9 @@ function heat(time, whole, classes = "") {
  * @param {Job} job
  * @param {Row[]} rows the heaviest first
  * @param {string[]} headers
- * @param {(row: Row) => Node[]} figures
- * @param {(row: Row) => string} owner the function or kernel
+ * @param {(row: Row) => (Node | false)[]} figures
  */
-function files(job, rows, headers, figures, owner) {
+function files(job, rows, headers, figures) {
   /** @type {Map<string, Row[]>} */
   const byFile = new Map();
   for (const row of rows.slice(0, MOST_LINES)) {
@@ -49,9 +46,11 @@ function files(job, rows, headers, figures, owner) {
           make("td", "line", String(row.line)),
           make("td", "name", text),
         );
-        if (index > 0 && owner(own[index - 1]) === owner(row)) return [line];
+        const above = own[index - 1];
+        if (above && above.function === row.function && above.kernel === row.kernel) return [line];
+        const owner = row.kernel ? kernelName(job, row.kernel) : row.function;
         const gap = Object.assign(make("td", ""), { colSpan: headers.length + 1 });
-        return [make("tr", "owner", gap, make("td", "name", owner(row))), line];
+        return [make("tr", "owner", gap, make("td", "name", owner)), line];
       });
     const head = make(
       "tr",
@@ -73,6 +72,7 @@ function files(job, rows, headers, figures, owner) {
 export function sourceView(state) {
   const { job } = state;
   const element = make("div", "source");
+  const hasWall = job.data.tree.has_wall_time;
   const refresh = () => {
     const all = state.measures.tables.lines;
     const [gpu, wall] = [
@@ -107,28 +107,16 @@ export function sourceView(state) {
     ];
     fill(element, [
       !host.length && empty(job.data.no_calls ?? none),
-      ...files(
-        job,
-        host,
-        ["GPU", "Wall", "Launches"],
-        (row) => [
-          heat(row.total_ns, gpu),
-          heat(row.wall_ns, wall, "wall"),
-          make("td", "", row.count ? number(row.count) : ""),
-        ],
-        (row) => row.function,
-      ),
-      ...files(
-        job,
-        cuda,
-        ["GPU", "Mostly for", "Samples"],
-        (row) => [
-          heat(row.total_ns, kernels),
-          make("td", "", reason(job, row)),
-          make("td", "", number(row.count)),
-        ],
-        (row) => job.short(row.kernel),
-      ),
+      ...files(job, host, hasWall ? ["GPU", "Wall", "Launches"] : ["GPU", "Launches"], (row) => [
+        heat(row.total_ns, gpu),
+        hasWall && heat(row.wall_ns, wall, "wall"),
+        make("td", "", row.count ? number(row.count) : ""),
+      ]),
+      ...files(job, cuda, ["GPU", "Mostly for", "Samples"], (row) => [
+        heat(row.total_ns, kernels),
+        make("td", "", reason(job, row)),
+        make("td", "", number(row.count)),
+      ]),
       make("p", "remark", remarks.filter(Boolean).join(" ")),
     ]);
   };

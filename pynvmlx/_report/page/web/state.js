@@ -1,5 +1,6 @@
-// What the views share: the selected span and its tables, and requests to the timeline.
+// What the views share: the address, and the selected span with its tables.
 
+import { Address } from "./address.js";
 import { Job } from "./job.js";
 import { measureSpan, measureWhole } from "./measure.js";
 
@@ -7,33 +8,55 @@ export class State {
   /** @param {Job} job */
   constructor(job) {
     this.job = job;
+    this.address = new Address();
     this.whole = measureWhole(job);
     /** Those of the span, unless the timeline is too coarse to give them. */
     this.measures = this.whole;
     /** @type {Span | null} */
     this.span = null;
-    /** What the timeline is to show when it is next refreshed. @type {{sought?: string, among?: string[], finding?: Finding} | null} */
+    /** What the timeline is to go to when it is next refreshed. @type {"match" | Finding | null} */
     this.request = null;
     /** @type {() => void} */
-    this.onSelect = () => {};
+    this.onChange = () => {};
   }
 
-  /** @param {Span | null} chosen */
-  select(chosen) {
+  /** Shows what the address says. */
+  update() {
     const [first, last] = this.job.data.window;
+    const chosen = this.spanIn("span");
     const [from, to] = chosen ? [Math.max(chosen[0], first), Math.min(chosen[1], last)] : [0, 0];
     /** @type {Span | null} */
     const span = from < to ? [from, to] : null;
-    this.span = span;
-    this.measures = span && !this.job.isCoarse ? measureSpan(this.job, span) : this.whole;
-    this.onSelect();
+    if (String(span) !== String(this.span)) {
+      this.span = span;
+      this.measures = span && !this.job.isCoarse ? measureSpan(this.job, span) : this.whole;
+    }
+    this.onChange();
   }
 
-  /** @param {{sought?: string, among?: string[], finding?: Finding}} request */
-  showInTimeline(request) {
+  /** @param {Span | null} span */
+  select(span) {
+    this.address.set({ span: this.seconds(span) });
+    this.update();
+  }
+
+  /** @param {string} view @param {Settings} [changes] @param {State["request"]} [request] */
+  go(view, changes = {}, request = null) {
     this.request = request;
-    if (location.hash === "#timeline") this.onSelect();
-    else location.hash = "timeline";
+    this.address.push(view, changes);
+    this.update();
+  }
+
+  /** For the address, whose times are the ruler's. @param {Span | null} span */
+  seconds(span) {
+    const spell = (/** @type {number} */ time) => ((time + this.job.offset) / 1e9).toFixed(9);
+    return span?.map((time) => spell(time).replace(/\.?0+$/, "")).join() ?? "";
+  }
+
+  /** @param {string} key of the address @returns {Span | null} */
+  spanIn(key) {
+    const times = this.address.numbers(key, 2)?.map((s) => Math.round(s * 1e9) - this.job.offset);
+    return times?.every(Number.isSafeInteger) && times[0] < times[1] ? [times[0], times[1]] : null;
   }
 
   /** The flags that choose the span in the terminal, if its times mean the same there. */

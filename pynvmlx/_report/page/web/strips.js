@@ -1,5 +1,6 @@
 // The timeline's strips from top to bottom: each process's tracks, and then its GPU's curves.
 
+import { Address } from "./address.js";
 import { Job } from "./job.js";
 import { number } from "./spell.js";
 
@@ -34,11 +35,10 @@ export function trackNames(job, { process, device, number: id, role }) {
 }
 
 export class Strips {
-  /** @param {Job} job */
-  constructor(job) {
+  /** @param {Job} job @param {Address} address which has what the user has folded or unfolded */
+  constructor(job, address) {
     this.job = job;
-    /** What the user has folded or unfolded. @type {Map<string, boolean>} */
-    this.chosen = new Map();
+    this.address = address;
     /** @type {Strip[]} */
     this.all = [];
     this.height = 0;
@@ -47,22 +47,37 @@ export class Strips {
     const isIdle = (track) =>
       track.role === "python" &&
       track.lanes.every((l) => l.kind.every((k) => isAside[job.kinds.node[k]]));
-    this.tracks = job.tracks.filter((track) => !isIdle(track));
+    // A launcher, or a worker that only compiles, must not push the GPUs' work out of sight.
+    const working = new Set(
+      job.tracks
+        .filter((t) => t.role === "stream" || t.role === "unfinished")
+        .map((t) => t.process),
+    );
+    this.tracks = job.tracks
+      .filter((track) => !isIdle(track))
+      .sort((a, b) => Number(working.has(b.process)) - Number(working.has(a.process)));
     this.lay();
   }
 
   /** @param {string} key @param {boolean} isOpen */
   set(key, isOpen) {
-    this.chosen.set(key, isOpen);
+    const [now, before] = isOpen ? ["open", "closed"] : ["closed", "open"];
+    const others = (/** @type {string} */ list) => this.address.list(list).filter((k) => k !== key);
+    this.address.set({ [now]: [...others(now), key], [before]: others(before) });
     this.lay();
+  }
+
+  /** @param {string} key @param {boolean} isUsuallyOpen */
+  #isOpen(key, isUsuallyOpen) {
+    return this.address.list(isUsuallyOpen ? "closed" : "open").includes(key) !== isUsuallyOpen;
   }
 
   /** Unfolds what hides the lane, and tells where it is. @param {Track} track @param {Lane} [lane] */
   reveal(track, lane = track.lanes[0]) {
     const depth = track.lanes.indexOf(lane);
-    if (depth >= FIRST_LANES) this.chosen.set(`track ${this.tracks.indexOf(track)}`, true);
-    this.set(`process ${track.process}`, true);
+    if (depth >= FIRST_LANES) this.set(`track ${this.tracks.indexOf(track)}`, true);
     const find = () => this.all.find((strip) => strip.track === track);
+    if (!find()) this.set(`process ${track.process}`, true);
     if (!find()) this.set(`threads ${track.process}`, true);
     return (find()?.y ?? 0) + depth * LANE_PX;
   }
@@ -104,7 +119,7 @@ export class Strips {
   /** @param {number} process @param {number[]} indices @param {boolean} isUsuallyOpen */
   #process(process, indices, isUsuallyOpen) {
     const key = `process ${process}`;
-    const isOpen = this.chosen.get(key) ?? isUsuallyOpen;
+    const isOpen = this.#isOpen(key, isUsuallyOpen);
     const work = indices.flatMap((i) =>
       this.tracks[i].role === "stream" ? this.tracks[i].lanes : [],
     );
@@ -130,7 +145,7 @@ export class Strips {
     for (const [place, thread] of threads.entries()) {
       if (place === FEW_THREADS && threads.length > FEW_THREADS + 1) {
         const more = `threads ${process}`;
-        const isShown = this.chosen.get(more) ?? false;
+        const isShown = this.#isOpen(more, false);
         const label = `${number(threads.length - place)} more threads`;
         this.#add({ label, hint: "", height: GROUP_PX, key: more, isOpen: isShown });
         if (!isShown) break;
@@ -144,7 +159,7 @@ export class Strips {
     const track = this.tracks[index];
     const [label, hint] = trackNames(this.job, track);
     const isDeep = track.lanes.length > FIRST_LANES;
-    const isWhole = this.chosen.get(`track ${index}`) ?? !isDeep;
+    const isWhole = !isDeep || this.#isOpen(`track ${index}`, false);
     const lanes = isWhole ? track.lanes : track.lanes.slice(0, FIRST_LANES);
     const folding = isDeep ? { key: `track ${index}`, isOpen: isWhole } : {};
     const height = lanes.length * LANE_PX + 2 * PADDING_PX;
@@ -155,7 +170,7 @@ export class Strips {
   /** @param {Samples} samples @param {boolean} isUsuallyOpen */
   #gpu(samples, isUsuallyOpen) {
     const key = `gpu ${samples.device}`;
-    const isOpen = this.chosen.get(key) ?? isUsuallyOpen;
+    const isOpen = this.#isOpen(key, isUsuallyOpen);
     const names = {
       label: this.job.gpuName(samples.device),
       hint: this.job.gpuHint(samples.device),
@@ -163,7 +178,7 @@ export class Strips {
     const curves = samples.curves.filter((curve) => !curve.is_implied);
     const curve = isOpen ? undefined : curves[0];
     this.#add({ ...names, height: GROUP_PX, key, isOpen, isGroup: true, samples, curve });
-    const height = this.tracks.length ? CURVE_PX : 2 * CURVE_PX;
+    const height = this.tracks.length || samples.times.length === 1 ? CURVE_PX : 2 * CURVE_PX;
     for (const each of isOpen ? curves : []) {
       this.#add({
         label: this.job.metricName(each.metric),

@@ -1,105 +1,19 @@
 // The first view: where the time went, and what to try.
 
-import { button, make, meter, prose, titled } from "./dom.js";
-import { Job } from "./job.js";
-import {
-  counted,
-  duration,
-  energy,
-  isKnown,
-  MISSING,
-  number,
-  percent,
-  reading,
-  size,
-} from "./spell.js";
+import { button, card, make, meter, named, prose, titled } from "./dom.js";
+import { MOST_GPUS, shares, tiles } from "./overview.js";
+import { kernelName } from "./shapes.js";
+import { counted, duration, isKnown, number, percent, reading } from "./spell.js";
 import { State } from "./state.js";
+import { sum } from "./totals.js";
 
-const MOST_GPUS = 8;
 const MOST_ROWS = 5;
-const PARTS = ["Computing", "Communicating", "Copying", "Idle"];
-
-/** @param {string} title @param {...(Node | string | false | null)} children */
-const card = (title, ...children) => make("section", "card", make("h2", "", title), ...children);
 
 /** @param {string[]} sentences */
 const list = (sentences) =>
   make("ul", "", ...sentences.map((text) => make("li", "", ...prose(text))));
 
-/** @param {Row[]} rows @param {string} key */
-const sum = (rows, key) => rows.reduce((total, row) => total + row[key], 0);
-
-/** @param {Job} job @param {Row[]} gpus those that had work @param {Row[]} every */
-function tiles(job, gpus, every) {
-  const { wall_ns, launches, energy_j, timeline } = job.data;
-  const covered = sum(gpus, "covered_ns");
-  const longest = gpus.reduce((most, row) => Math.max(most, row.covered_ns), 0);
-  const shown = gpus.length ? gpus : every;
-  const peak = shown.reduce((most, row) => Math.max(most, row.peak_memory_bytes), -1);
-  const joules =
-    gpus.length || !every.every((row) => isKnown(row.energy_j)) ? energy_j : sum(every, "energy_j");
-  const figures = [
-    [
-      duration(wall_ns >= 0 ? wall_ns : longest || timeline.span_ns || -1),
-      wall_ns >= 0 ? "wall time" : "recorded",
-    ],
-    [
-      percent(covered > 0 ? (100 * sum(gpus, "busy_ns")) / covered : -1),
-      gpus.length > 1 ? "GPUs busy, on average" : "GPU busy",
-    ],
-    [job.processes.length ? number(launches) : MISSING, "launches"],
-    [size(peak), "peak GPU memory"],
-    [energy(every.length ? joules : null), "energy"],
-  ];
-  const known = figures.filter(([figure]) => figure !== MISSING);
-  return make(
-    "div",
-    "tiles",
-    ...known.map(([figure, label]) => make("div", "", make("b", "", figure), label)),
-  );
-}
-
-/** @param {Job} job @param {Row[]} gpus */
-function shares(job, gpus) {
-  const { kernels_ns: kernels, work_ns: work } = job.data.devices;
-  const bars = gpus.map(({ device, busy_ns: busy, covered_ns: covered }) => ({
-    label: [make("span", "", job.gpuName(device)), make("span", "minor", job.gpuHint(device))],
-    times: [
-      busy,
-      kernels[device] - busy,
-      work[device] - kernels[device],
-      Math.max(covered - work[device], 0),
-    ],
-  }));
-  const totals = PARTS.map((_, part) => bars.reduce((total, bar) => total + bar.times[part], 0));
-  const whole = totals.reduce((a, b) => a + b);
-  const shown =
-    bars.length > MOST_GPUS
-      ? [...bars.slice(0, MOST_GPUS / 2), ...bars.slice(-MOST_GPUS / 2)]
-      : bars;
-  const rows = shown.map(({ label, times }) => {
-    const pieces = times.map((time, part) => {
-      const piece = titled(make("span", `part${part}`), `${PARTS[part]}: ${duration(time)}`);
-      piece.style.flexGrow = String((time / whole) * 1e6);
-      return piece;
-    });
-    return make("div", "gpu", make("div", "", ...label), make("div", "stack", ...pieces));
-  });
-  const legend = totals.map((time, part) => {
-    const figure = make("b", "", percent((100 * time) / whole));
-    const mean = make("span", "minor", duration(Math.round(time / bars.length)));
-    return time > 0 && make("span", "", make("i", `part${part}`), PARTS[part], figure, mean);
-  });
-  const remark = [
-    "From the start of tracing on the GPU's host to its end. What ran beside a kernel counts as computing.",
-    bars.length > 1 && `The figures are the mean of ${number(bars.length)} GPUs.`,
-    shown.length < bars.length && "The busiest and the least busy are shown.",
-  ];
-  const remarks = make("p", "remark", remark.filter(Boolean).join(" "));
-  return card("Where the GPU's time went", ...rows, make("div", "legend", ...legend), remarks);
-}
-
-/** @param {string} title @param {Row[]} rows @param {string} key @param {(row: Row) => (Node | string | false)[]} label */
+/** @param {string} title @param {Row[]} rows @param {string} key @param {(row: Row) => Node} label */
 function leaders(title, rows, key, label, classes = "") {
   const timed = rows.filter((row) => row[key] > 0).sort((a, b) => b[key] - a[key]);
   const whole = sum(timed, key);
@@ -112,7 +26,7 @@ function leaders(title, rows, key, label, classes = "") {
       "li",
       "",
       ...figures,
-      make("div", "", make("div", "", ...label(row)), meter(row[key] / whole, classes)),
+      make("div", "", label(row), meter(row[key] / whole, classes)),
     );
   });
   const rest = timed.length - lines.length;
@@ -124,7 +38,12 @@ function leaders(title, rows, key, label, classes = "") {
 function findingCard(state, finding) {
   const { title, evidence, advice, at_stake_ns: stake, source, example } = finding;
   const place = state.job.place(finding);
-  const show = () => state.showInTimeline({ finding });
+  const show = () =>
+    state.go(
+      "timeline",
+      { span: state.seconds(example), search: "", among: [], event: "" },
+      finding,
+    );
   return make(
     "article",
     "finding",
@@ -217,10 +136,11 @@ export function summaryView(state) {
   const isOnlySampled = !job.processes.length && job.samples.length > 0;
   const sentences = head.filter((text) => !text.startsWith("Command: "));
   /** @param {Row} row */
-  const line = (row) => [
-    row.file ? make("span", "minor", job.place(row)) : row.name,
-    row.file && make("code", "", row.source ?? row.function),
-  ];
+  const line = (row) =>
+    named([
+      row.file ? make("span", "minor", job.place(row)) : row.name,
+      row.file && make("code", "", row.source ?? row.function),
+    ]);
   const own = lines.filter((row) => job.data.has_stacks && !row.is_aside);
   const outside = make(
     "p",
@@ -252,7 +172,11 @@ export function summaryView(state) {
         "",
         noWork &&
           !isOnlySampled &&
-          card("No work on a GPU", make("p", "", noWork[0]), list(noWork[1])),
+          card(
+            "No work on a GPU",
+            make("p", "", noWork[0]),
+            noWork[1].length > 0 && list(noWork[1]),
+          ),
         isOnlySampled &&
           card(
             "Only samples",
@@ -266,15 +190,13 @@ export function summaryView(state) {
           ),
         noWork && job.samples.length > 0 && sampled(state),
         gpus.length > 0 && shares(job, gpus),
-        leaders("Kernels, by GPU time", kernels, "total_ns", (row) => [
-          titled(make("span", "", job.short(row.name)), row.name),
-        ]),
+        leaders("Kernels, by GPU time", kernels, "total_ns", (row) => kernelName(job, row.name)),
         leaders("Your lines, by the GPU time that they launched", own, "self_ns", line),
         leaders("Your lines, by time on the host", own, "self_wall_ns", line, "wall"),
         !own.length &&
-          leaders("Ranges, by the GPU time that they launched", ranges, "gpu_self_ns", (row) => [
-            row.name,
-          ]),
+          leaders("Ranges, by the GPU time that they launched", ranges, "gpu_self_ns", (row) =>
+            named([row.name]),
+          ),
       ),
       make("div", "", findings(state), notes.length > 0 && card("Notes", list(notes))),
     ),

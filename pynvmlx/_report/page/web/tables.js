@@ -1,46 +1,16 @@
 // Tables that sort and filter, of the whole recording or of the selected span.
 
-import { button, choice, empty, fill, make, meter, prose, searchBox } from "./dom.js";
+import { button, choice, empty, fill, make, prose, searchBox } from "./dom.js";
+import { fit, keepFitted } from "./fitting.js";
+import { matcher } from "./matching.js";
+import { line, shownName, sorted, totalLine } from "./rows.js";
 import { shapes } from "./shapes.js";
-import { isKnown, number } from "./spell.js";
+import { MISSING, number } from "./spell.js";
 import { State } from "./state.js";
 
 const FIRST_ROWS = 200;
 /** The first of these that has rows is shown first. */
 const OPENERS = ["kernels", "copies", "ranges", "api", "samples"];
-
-/** @param {Row} row */
-const textOf = (row) => [row.name, row.metric, row.source, row.kernel].filter(Boolean).join(" ");
-
-/** What is not known comes last either way. @param {Row[]} rows @param {string} key @param {number} sign */
-function sorted(rows, key, sign) {
-  if (key === "name") {
-    const { compare } = new Intl.Collator("en", { numeric: true });
-    return [...rows].sort((a, b) => sign * compare(textOf(a), textOf(b)));
-  }
-  const known = rows.filter((row) => isKnown(row[key])).sort((a, b) => sign * (a[key] - b[key]));
-  return [...known, ...rows.filter((row) => !isKnown(row[key]))];
-}
-
-/** @param {State} state @param {TableShape} shape @param {Column[]} columns @param {Row} row */
-function line(state, shape, columns, row) {
-  const cells = columns.map(({ key, spell }) => {
-    const isShare = key === "share" || key === "busy_percent";
-    const text = make("span", "", spell(row[key] ?? null, row));
-    return make("td", isShare ? "share" : "", isShare && meter(row[key] / 100), text);
-  });
-  const name = make("div", "", ...shape.name(row));
-  const { counts } = shape;
-  const find =
-    counts &&
-    button(
-      "plain find",
-      "Find",
-      () => state.showInTimeline({ sought: row.name, among: counts }),
-      "Find in the timeline",
-    );
-  return make("tr", "", ...cells, make("td", "name", make("div", "", name, find)));
-}
 
 /** @param {State} state @param {string} table */
 function remarks(state, table) {
@@ -52,6 +22,8 @@ function remarks(state, table) {
   }
   if (span && !measures.tables[table]) return "This table is of the whole recording.";
   if (span && table === "devices") return "Busy time is cut to the selected span.";
+  if (span && table === "samples")
+    return "A counter's reading is of the interval before its time, and counts if that overlaps the selected span.";
   if (span) {
     const same = flags ? `, as with \`pynvmlx report ${flags}\`` : "";
     return `What overlaps the selected span counts whole, but wall time is cut to it${same}.`;
@@ -68,61 +40,76 @@ export function tablesView(state) {
   const names = Object.keys(all).filter(
     (name) => all[name].none || state.whole.tables[name]?.length,
   );
-  let table = OPENERS.find((name) => state.whole.tables[name].length) ?? OPENERS[0];
-  let order = { key: "", sign: -1 };
-  let filter = "";
-  let limit = FIRST_ROWS;
+  const { address } = state;
+  const opener = OPENERS.find((name) => state.whole.tables[name].length) ?? OPENERS[0];
   const body = make("div", "rows");
   body.tabIndex = 0;
+  keepFitted(body);
 
-  /** @param {{header: string, key: string, about?: string}} column */
+  /** For what gives other rows, or another order. @param {Settings} changes */
+  const restart = (changes) => {
+    address.set({ ...changes, rows: "" });
+    refresh();
+    body.scrollTop = 0;
+  };
+
+  /** `sort` is a column's key, with a minus for descending. @param {{header: string, key: string, about?: string}} column */
   const heading = ({ header, key, about }) => {
+    const [first, second] = key === "name" ? [key, `-${key}`] : [`-${key}`, key];
+    const order = address.get("sort");
     const sort = () => {
-      order = { key, sign: order.key === key ? -order.sign : key === "name" ? 1 : -1 };
-      refresh();
+      restart({ sort: order === first ? second : first });
       /** @type {HTMLElement | null} */ (body.querySelector("[aria-sort] button"))?.focus();
     };
     const cell = make("th", key === "name" ? "name" : "", button("plain", header, sort, about));
-    if (order.key === key) cell.ariaSort = order.sign > 0 ? "ascending" : "descending";
+    if ([first, second].includes(order)) cell.ariaSort = order === key ? "ascending" : "descending";
     return cell;
   };
 
   const refresh = () => {
-    const shape = all[table];
+    const table = names.find((name) => name === address.get("table")) ?? opener;
+    tabs.press(table);
+    box.value = address.get("filter");
+    const [shape, matches, order] = [all[table], matcher(box.value), address.get("sort")];
     const every = state.measures.tables[table] ?? state.whole.tables[table];
-    const matching = every.filter((row) => textOf(row).toLowerCase().includes(filter));
-    const rows = order.key ? sorted(matching, order.key, order.sign) : matching;
-    if (!rows.length) {
+    const kept = every.filter(
+      (row) => matches?.(shownName(shape, row), shape.whole?.(row)) ?? true,
+    );
+    if (!kept.length) {
       const why = every.length ? "No row has that text." : "None lies in the selected span.";
       fill(body, [empty(state.whole.tables[table].length ? why : shape.none)]);
       return;
     }
-    const columns = shape.columns.filter(({ key }) => every.some((row) => row[key] !== undefined));
+    const rows = order
+      ? sorted(shape, kept, order.replace("-", ""), order[0] === "-" ? -1 : 1)
+      : kept;
+    const columns = shape.columns.filter(({ key, spell, isRare }) =>
+      every.some((row) => (isRare ? row[key] > 0 : spell(row[key] ?? null, row) !== MISSING)),
+    );
+    const limit = Math.max(address.numbers("rows", 1)?.[0] ?? 0, FIRST_ROWS);
     const head = make("tr", "", ...[...columns, { header: "Name", key: "name" }].map(heading));
     const lines = rows.slice(0, limit).map((row) => line(state, shape, columns, row));
+    const size =
+      (every === state.whole.tables[table] && state.job.data.sizes[table]) || every.length;
+    const foot = make("tfoot", "", totalLine(state, shape, columns, rows, size));
     const more = () => {
-      limit *= 4;
+      address.set({ rows: String(4 * limit) });
       refresh();
     };
     const remark = [shape.remark, remarks(state, table)].filter(Boolean).join(" ");
     fill(body, [
-      make("table", "", make("thead", "", head), fill(make("tbody", ""), lines)),
+      make("table", "", make("thead", "", head), fill(make("tbody", ""), lines), foot),
       rows.length > limit && button("more", `Show more of the ${number(rows.length)} rows`, more),
       remark && make("p", "remark", ...prose(remark)),
     ]);
+    fit(body);
   };
 
   const tabs = choice(
     names.map((name) => [name, all[name].title]),
-    table,
-    (name) => {
-      [table, order, limit] = [name, { key: "", sign: -1 }, FIRST_ROWS];
-      refresh();
-    },
+    (table) => restart({ table, sort: "" }),
   );
-  const box = searchBox("Filter rows", (text) => {
-    filter = text.toLowerCase();
-    refresh();
-  });
-  return { element: make("section", "tables", make("div", "bar", tabs, box), body), refresh };
+  const box = searchBox("Filter rows", (filter) => restart({ filter }));
+  const bar = make("div", "bar", tabs.element, box);
+  return { element: make("section", "tables", bar, body), refresh };
 }

@@ -2,10 +2,10 @@
 
 import { Chart } from "./chart.js";
 import { details } from "./details.js";
-import { button, empty, fill, make, searchBox } from "./dom.js";
+import { button, empty, fill, make } from "./dom.js";
+import { Finder } from "./finder.js";
 import { HELP, listen } from "./gestures.js";
-import { Search } from "./search.js";
-import { counted, duration } from "./spell.js";
+import { duration } from "./spell.js";
 import { State } from "./state.js";
 import { tablesView } from "./tables.js";
 
@@ -41,36 +41,6 @@ function actions(chart, box) {
   };
 }
 
-/** @param {Chart} chart */
-function searchTools(chart) {
-  const found = make("span", "minor found");
-  found.role = "status";
-  /** @param {string} text @param {string[]} [among] */
-  const seek = (text, among) => {
-    chart.search = text ? new Search(chart.job, chart.strips.tracks, text, among) : null;
-    found.textContent = chart.search ? counted(chart.search.count, "match", "matches") : "";
-    for (const each of steps) each.hidden = !chart.search?.count;
-    chart.redraw();
-  };
-  /** @param {number} direction */
-  const step = (direction) =>
-    chart.goTo(chart.search?.next(chart.picked, chart.view.from, direction) ?? null);
-  const steps = [
-    button("", "Previous", () => step(-1), "Shift+Enter"),
-    button("", "Next", () => step(1), "Enter"),
-  ];
-  const box = searchBox("Search kernels, ranges and lines", seek);
-  box.addEventListener("keydown", (event) => {
-    if (event.key === "Enter") step(event.shiftKey ? -1 : 1);
-    if (event.key !== "Escape") return;
-    box.value = "";
-    seek("");
-    chart.canvas.focus();
-  });
-  seek("");
-  return { box, seek, elements: [box, ...steps, found] };
-}
-
 /** A handle that shares the height between the chart and what is below it. @param {HTMLElement} below */
 function divider(below) {
   const handle = make("div", "divider");
@@ -102,6 +72,7 @@ export function timelineView(state) {
   const chart = new Chart(state, () => {
     const { picked } = chart;
     side.hidden = !picked;
+    finder.refresh();
     if (!picked) return;
     /** @type {Span} */
     const span = [picked.lane.start[picked.index], picked.lane.end[picked.index]];
@@ -112,15 +83,11 @@ export function timelineView(state) {
     ];
     fill(side, [make("div", "bar", ...tools), make("div", "details", ...details(job, picked))]);
   });
-  const isOneMoment = !job.tracks.length && job.extent[1] - job.extent[0] <= 1;
-  if (!chart.strips.all.length || isOneMoment) {
-    const why = job.samples.length
-      ? "All the samples are of one moment. The summary and the tables have their values."
-      : "The recording has no events and no samples to draw.";
-    return { element: empty(why), refresh() {} };
+  if (!chart.strips.all.length) {
+    return { element: empty("The recording has no events and no samples to draw."), refresh() {} };
   }
-  const search = searchTools(chart);
-  const act = actions(chart, search.box);
+  const finder = new Finder(chart);
+  const act = actions(chart, finder.box);
   listen(chart.canvas, chart.view, act);
 
   const keys = make(
@@ -131,7 +98,7 @@ export function timelineView(state) {
   const bar = make(
     "div",
     "bar",
-    ...search.elements,
+    ...finder.elements,
     make("span", "minor hint", "Wheel to zoom, drag to pan, shift-drag to select"),
     button("", "−", () => act.zoom(2), "Zoom out"),
     button("", "+", () => act.zoom(0.5), "Zoom in"),
@@ -145,20 +112,17 @@ export function timelineView(state) {
   const below = make("div", "below", tables.element, side);
 
   const refresh = () => {
-    const { sought, among, finding } = state.request ?? {};
+    const { request } = state;
     state.request = null;
-    if (sought !== undefined || finding) {
-      search.box.value = sought ?? "";
-      search.seek(sought ?? "", among);
-    }
-    if (finding?.example) {
-      const own = chart.strips.tracks.filter(({ process }) => process === finding.process);
+    chart.restore();
+    finder.refresh();
+    if (request === "match") finder.goToFirst();
+    else if (request?.example) {
+      const own = chart.strips.tracks.filter(({ process }) => process === request.process);
       const track = own.find(({ role }) => role === "stream") ?? own[0];
       if (track) chart.scrollTo(track);
-      chart.frame(finding.example, 1);
-      if (finding.example[0] < finding.example[1]) return state.select(finding.example);
+      chart.frame(request.example, 1);
     }
-    chart.redraw();
     tables.refresh();
   };
   return {

@@ -5,6 +5,7 @@ type Numbers = Float64Array | Float32Array;
 type Span = [number, number];
 // biome-ignore lint/suspicious/noExplicitAny: a table's columns are known only at run time.
 type Row = Record<string, any>;
+type Settings = Record<string, string | string[]>;
 type Columns = Record<string, (string | number | boolean | null)[]>;
 
 interface Frame {
@@ -49,6 +50,8 @@ interface StoredSamples {
   device: number;
   steps: Numbers;
   period_ns: number;
+  /** Of the readings themselves, which differs where they are joined. */
+  sampling_period_ns: number;
   is_coarse: boolean;
   curves: Curve[];
 }
@@ -68,6 +71,9 @@ interface StoredTimeline {
   categories: string[];
   memory_kinds: string[];
   names: string[];
+  /** A range's name with that of the row that it may share, and the rows that count a loop's turns. */
+  families: [string, string][];
+  numbered_families: string[];
   kinds: Record<string, Numbers>;
   chains: Record<"inner" | "name_id", Numbers>;
   tracks: (Place & { lanes: number[] })[];
@@ -87,7 +93,6 @@ interface Data {
   wall_ns: number;
   has_failed: boolean;
   launches: number;
-  energy_j: number | null;
   no_work: [string, string[]] | null;
   has_stacks: boolean;
   no_calls: string | null;
@@ -108,6 +113,8 @@ interface Data {
   paths: [string, string][];
   processes: Columns;
   devices: { host: string[]; name: string[]; kernels_ns: Numbers; work_ns: Numbers };
+  /** A GPU, and from when to when a kernel that did not finish may have run on it. */
+  unfinished: [number, number, number][];
   stacks: Record<"parent" | "frame", Numbers>;
   frames: Columns;
   tree: {
@@ -186,12 +193,19 @@ interface Column {
   key: string;
   spell: (value: number, row: Row) => string;
   about?: string;
+  /** Whether it is hidden also where it is all zeros. */
+  isRare?: boolean;
 }
 
 interface TableShape {
   title: string;
   columns: Column[];
   name: (row: Row) => (Node | string)[];
+  /** The name in full, to copy. */
+  whole?: (row: Row) => string;
+  /** The columns whose total is their sum, and the totals that are no sums. */
+  summed: string[];
+  unsummed?: (job: import("./job.js").Job, measures: Measures, rows: Row[]) => Row;
   /** The categories of the events that its rows count. */
   counts?: string[];
   none: string;
@@ -200,6 +214,6 @@ interface TableShape {
 
 interface View {
   element: HTMLElement;
-  /** Called whenever it is shown, and while it is shown whenever the span changes. */
+  /** Called whenever it is shown, and while it is shown whenever the address changes. */
   refresh: () => void;
 }

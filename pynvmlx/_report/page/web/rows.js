@@ -1,0 +1,56 @@
+// A table's rows: the text that they are filtered and sorted by, and their elements.
+
+import { button, copyButton, make, meter, named, titled } from "./dom.js";
+import { counted, isKnown, number } from "./spell.js";
+import { State } from "./state.js";
+import { totalOf } from "./totals.js";
+
+/** @type {WeakMap<Row, string>} */
+const shownNames = new WeakMap();
+
+/** The text in a row's last column. @param {TableShape} shape @param {Row} row */
+export function shownName(shape, row) {
+  const spell = () =>
+    shape
+      .name(row)
+      .filter(Boolean)
+      .map((part) => (typeof part === "string" ? part : part.textContent));
+  const text = shownNames.get(row) ?? spell().join(" ");
+  shownNames.set(row, text);
+  return text;
+}
+
+/** What is not known comes last either way. @param {TableShape} shape @param {Row[]} rows @param {string} key @param {number} sign */
+export function sorted(shape, rows, key, sign) {
+  if (key === "name") {
+    const { compare } = new Intl.Collator("en", { numeric: true });
+    return [...rows].sort((a, b) => sign * compare(shownName(shape, a), shownName(shape, b)));
+  }
+  const known = rows.filter((row) => isKnown(row[key])).sort((a, b) => sign * (a[key] - b[key]));
+  return [...known, ...rows.filter((row) => !isKnown(row[key]))];
+}
+
+/** @param {State} state @param {TableShape} shape @param {Column[]} columns @param {Row} row */
+export function line(state, shape, columns, row) {
+  const cells = columns.map(({ key, spell }) => {
+    const isShare = key === "share" || key === "busy_percent";
+    const text = make("span", "", spell(row[key] ?? null, row));
+    return make("td", isShare ? "share" : "", isShare && meter(row[key] / 100), text);
+  });
+  const [{ counts }, shown, whole] = [shape, shownName(shape, row), shape.whole?.(row)];
+  const seek = () =>
+    state.go("timeline", { search: shown, among: counts ?? [], event: "" }, "match");
+  const find = counts && button("plain", "Find", seek, "Find in the timeline");
+  const name = named(shape.name(row), whole && copyButton(whole), find);
+  return make("tr", "", ...cells, titled(make("td", "name", name), shown));
+}
+
+/** @param {State} state @param {TableShape} shape @param {Column[]} columns @param {Row[]} rows @param {number} size of the table */
+export function totalLine({ job, measures }, shape, columns, rows, size) {
+  const total = totalOf(job, measures, shape, rows);
+  const cells = columns.map(({ key, spell }) =>
+    make("td", "", key in total && spell(total[key], total)),
+  );
+  const part = rows.length < size ? `${number(rows.length)} of ` : "";
+  return make("tr", "", ...cells, make("td", "name", `Total of ${part}${counted(size, "row")}`));
+}
