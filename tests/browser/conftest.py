@@ -46,7 +46,19 @@ _BROWSERS = {
 }
 
 
-@pytest.fixture(scope="module", params=_BROWSERS)
+def pytest_configure(config):
+    config.addinivalue_line("markers", "every_browser: runs in Firefox as well as in Chromium")
+
+
+def pytest_generate_tests(metafunc):
+    """Firefox is slow to drive, so it gets the tests of layout, input, drawing and browser APIs."""
+    names = (
+        list(_BROWSERS) if metafunc.definition.get_closest_marker("every_browser") else ["chromium"]
+    )
+    metafunc.parametrize("browser", names, indirect=True, scope="module")
+
+
+@pytest.fixture(scope="module")
 def browser(request):
     programs, options = _BROWSERS[request.param]
     path = next(filter(None, map(shutil.which, programs)), None)
@@ -57,13 +69,6 @@ def browser(request):
 
     with sync_playwright() as playwright:
         yield getattr(playwright, request.param).launch(executable_path=path, **options)
-
-
-@pytest.fixture
-def one_browser(browser):
-    """For long tests of arithmetic, which is the same in every browser."""
-    if browser.browser_type.name != "chromium":
-        pytest.skip("it runs in Chromium alone")
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 """The page in a browser: its figures, its empty states, and that it keeps text as text."""
 
 import dataclasses
+import json
 import random
 import re
 import shutil
@@ -72,7 +73,6 @@ def flags_of_selection(opened):
     return re.search(r"--start \S+ --end [\d.]*\d", opened.view("tables").inner_text())[0].split()
 
 
-@pytest.mark.usefixtures("one_browser")
 @pytest.mark.parametrize("name", REAL)
 def test_real_recording_has_the_terminals_figures_whole_and_in_a_span(name, opener, terminal):
     opened = opener(DATA / name)
@@ -122,7 +122,6 @@ def random_job(seed):
     return stacked_job(processes=[process(n, end_ns=EPOCH + 10**6) for n in range(2)], **rows)
 
 
-@pytest.mark.usefixtures("one_browser")
 @pytest.mark.parametrize("seed", range(2))
 def test_random_span_has_the_terminals_figures(seed, opener, terminal, tmp_path):
     path = tmp_path / "random.pnx"
@@ -134,7 +133,6 @@ def test_random_span_has_the_terminals_figures(seed, opener, terminal, tmp_path)
     assert compare(opened, terminal, path, list(TABLES)[:-1], *flags) > 20
 
 
-@pytest.mark.usefixtures("one_browser")
 @pytest.mark.parametrize(
     ("span_s", "names"),
     [
@@ -222,6 +220,18 @@ def test_energy_is_called_an_estimate_unless_it_is_the_counters(metrics, tile, c
         opened.select(10 * MS, 90 * MS)
 
 
+def test_span_has_the_terminals_readings_of_counters(opener, capsys):
+    path = DATA / "format-1/counters-h100"
+    opened = opener(path, address="#tables?span=1.5412,1.5421")
+    flags = flags_of_selection(opened)
+    capsys.readouterr()
+    assert main(["report", str(path), "--json", *flags]) == 0
+    printed = {row["metric"]: row for row in json.loads(capsys.readouterr().out)["samples"]}
+    active, shown = printed["sm_active"], opened.table("Samples")[0]
+    assert (shown["Samples"], shown["Mean"]) == (str(active["count"]), f"{active['mean']:.1f}%")
+    assert active["min"] < active["max"]
+
+
 def test_gpu_and_samples_in_a_span_are_cut_to_it(opener):
     kernels = [kernel(0, 4 * 10**9), kernel(3 * 10**9, 2 * 10**9, stream=2)]
     samples = made_up.samples(np.arange(10) + 0.5, power_draw=np.arange(10) * 10.0)
@@ -235,6 +245,7 @@ def test_gpu_and_samples_in_a_span_are_cut_to_it(opener):
     assert opened.table("Samples")[0]["Samples"] == "10"
 
 
+@pytest.mark.every_browser
 def test_summary_says_where_the_time_went(opener):
     text = " ".join(opener(DATA / REAL[0]).view("summary").inner_text().split())
     for expected in (
@@ -248,6 +259,7 @@ def test_summary_says_where_the_time_went(opener):
     assert sum(map(float, shares)) == pytest.approx(100, abs=0.15)
 
 
+@pytest.mark.every_browser
 def test_findings_are_the_traces_and_lead_to_the_timeline(opener):
     trace = pynvmlx.load(DATA / REAL[0])
     findings, opened = trace.findings(), opener(DATA / REAL[0])
@@ -263,6 +275,7 @@ def test_findings_are_the_traces_and_lead_to_the_timeline(opener):
     assert "Selected" in opened.page.inner_text("header")
 
 
+@pytest.mark.every_browser
 def test_tables_sort_both_ways_filter_and_show_more(opener):
     names = [f"k{n}" for n in range(250)]
     opened = opener(job(names, kernels=[kernel(0, n + 1, name_id=n) for n in range(250)]))
@@ -281,6 +294,7 @@ def test_tables_sort_both_ways_filter_and_show_more(opener):
     assert "No row has that text." in view.inner_text()
 
 
+@pytest.mark.every_browser
 def test_flame_graphs_and_source_lines(opener):
     kernels = [kernel(0, 300, stack="main:1 > big:11"), kernel(300, 100, stack="main:2", name_id=1)]
     samples = [sample(0, 100, "main:1 > big:11"), sample(100, 900, "main:3")]
@@ -311,6 +325,7 @@ def test_flame_graphs_and_source_lines(opener):
     ]
 
 
+@pytest.mark.every_browser
 def test_flame_graph_keeps_the_focus_and_zooms_out_on_escape(opener):
     stacks = ["main:1 > big:11", "main:1 > small:21", "main:2"]
     kernels = [kernel(0, 300 - 100 * n, stack=stack) for n, stack in enumerate(stacks)]
@@ -347,6 +362,7 @@ HOSTILE = [
 ]
 
 
+@pytest.mark.every_browser
 def test_names_and_source_stay_text(opener, tmp_path):
     text = " ".join(HOSTILE)
     rows = [{"name_id": n, "stack": "main:1"} for n in range(len(HOSTILE) + 1)]
@@ -381,6 +397,7 @@ def test_names_and_source_stay_text(opener, tmp_path):
     assert opened.page.locator("body script, body img").count() == 0
 
 
+@pytest.mark.every_browser
 def test_policy_forbids_what_the_page_does_not_do(opener):
     opened = opener(job())
     opened.page.evaluate(
@@ -425,6 +442,7 @@ def test_cut_recording_shows_what_it_has_and_says_so(opener, terminal, tmp_path)
     assert compare(opened, terminal, folder, ["Kernels", "Ranges"]) >= 2
 
 
+@pytest.mark.every_browser
 def test_page_that_was_cut_in_copying_says_so(opener):
     opened = opener(job(), edit=lambda html: re.sub(rb'(text/plain">.{40}).{40}', rb"\1", html))
     assert "cannot be shown" in opened.page.inner_text("body")

@@ -38,6 +38,7 @@ def everything(opened):
     return [*seen, scroll, [round(time) for time in opened.shown()]]
 
 
+@pytest.mark.every_browser
 def test_reload_and_link_show_the_same_view(recording, opener):
     opened = opener(recording, "--start", "0.002")
     page, fresh = opened.page, everything(opened)
@@ -79,6 +80,7 @@ def test_folds_and_more_rows_survive_a_reload(opener):
     assert len(opened.rows(opened.view("tables"))) == 300
 
 
+@pytest.mark.every_browser
 def test_back_button_and_an_edited_address_change_the_view(recording, opener):
     opened = opener(recording, address="#tables?table=ranges&sort=name&span=0.01,0.05")
     page, view = opened.page, opened.page.locator("#tables-view")
@@ -103,6 +105,7 @@ def test_address_that_makes_no_sense_shows_the_usual_view(recording, opener):
     )
 
 
+@pytest.mark.every_browser
 def test_holding_a_key_does_not_flood_the_history(recording, opener):
     """A browser that is flooded complains, and ignores the rest."""
     opened = opener(recording, address="#timeline")
@@ -115,6 +118,7 @@ def test_holding_a_key_does_not_flood_the_history(recording, opener):
     assert opened.page.evaluate("history.length") == steps
 
 
+@pytest.mark.every_browser
 def test_theme_is_remembered(opener):
     opened = opener(lasting())
     for label, is_dark in ("Dark", True), ("Light", False):

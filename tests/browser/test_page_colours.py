@@ -27,6 +27,7 @@ _CONTRASTS = """() => {
 }"""
 
 
+@pytest.mark.every_browser
 def test_text_is_readable_in_both_themes_also_where_the_flame_graph_is_dimmed(opener):
     opened = opener(JOB, address="#flame?highlight=main")
     assert 0 < opened.page.locator(".dimmed").count() < opened.page.locator(".flame button").count()
@@ -40,9 +41,7 @@ def test_text_is_readable_in_both_themes_also_where_the_flame_graph_is_dimmed(op
         opened.page.get_by_role("button", name="Light" if is_dark else "Dark").click()
 
 
-def test_theme_follows_the_system_until_one_is_chosen(opener, browser):
-    if browser.browser_type.name == "firefox":
-        pytest.skip("Playwright cannot set Firefox's colour scheme")
+def test_theme_follows_the_system_until_one_is_chosen(opener):
     page = opener(JOB, color_scheme="dark").page
     assert page.locator("html.dark").count() == 1
     page.emulate_media(color_scheme="light")

@@ -41,6 +41,7 @@ def test_search_knows_every_frame_and_the_text_of_lines(opened):
     assert found == expected
 
 
+@pytest.mark.every_browser
 def test_search_visits_and_numbers_every_match_in_order_across_folded_ranks(opener):
     """Two start together, and all are too short to see at first."""
     times = [(5, 0), (10, 3), (10, 5), (20, 0), (30, 5)]
@@ -80,6 +81,7 @@ def test_find_goes_to_a_match_of_that_row_alone(table, row, status, start_ms, op
     assert (opened.page.inner_text("aside h3"), opened.page.inner_text(".found")) == (name, status)
 
 
+@pytest.mark.every_browser
 def test_escape_ends_a_search(opened):
     opened.page.keyboard.press("/")
     opened.page.keyboard.type("z z")

@@ -50,6 +50,7 @@ def pasted(opened, scope):
     return box.input_value()
 
 
+@pytest.mark.every_browser
 def test_full_kernel_name_is_copied_from_every_table(opener):
     hung = [kernel(name_id=2) | {"end_ns": -1}]
     opened = opener(lasting(names=NAMES, kernels=[kernel(0, 90 * MS)], unfinished=hung))
@@ -121,6 +122,7 @@ def test_columns_that_are_all_unknown_are_hidden(opener):
     assert "n/a" not in opened.view("source").inner_text()
 
 
+@pytest.mark.every_browser
 def test_sorting_scrolls_to_the_top_and_showing_more_does_not(opener):
     kernels = [kernel(0, n + 1, name_id=n) for n in range(250)]
     view = opener(job([f"k{n}" for n in range(250)], kernels=kernels)).view("tables")
@@ -149,6 +151,7 @@ _CUT = """() => [...document.querySelectorAll(":is(th, td):not(.name), .leaders 
 
 
 @pytest.mark.parametrize("name", ["demo-h100.pnx", "counters-h100"])
+@pytest.mark.every_browser
 def test_no_number_is_cut_beside_the_details_or_in_a_narrow_window(name, opener):
     opened = opener(DATA / name)
     page = opened.page

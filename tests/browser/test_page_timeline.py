@@ -26,6 +26,7 @@ def opened(opener):
     return found
 
 
+@pytest.mark.every_browser
 def test_wheel_zooms_about_the_pointer_and_dragging_pans(opened):
     place = opened.at(30 * MS, FIRST)
     opened.page.mouse.move(*place)
@@ -56,6 +57,7 @@ def test_keys_zoom_and_pan_within_the_recording(opened):
     assert after("0") == (0, 100 * MS)
 
 
+@pytest.mark.every_browser
 def test_hover_names_a_kernel_and_a_click_shows_its_shape_and_stack(opened):
     page = opened.page
     page.mouse.move(*opened.at(12 * MS, FIRST))
@@ -90,6 +92,7 @@ def test_hover_names_a_kernel_and_a_click_shows_its_shape_and_stack(opened):
     ]
 
 
+@pytest.mark.every_browser
 def test_shift_drag_selects_and_escape_clears(opened):
     def calls():
         return [row["Calls"] for row in opened.rows(opened.page.locator(".below"))]
@@ -122,6 +125,7 @@ def pixels(opened, time_ns, top, bottom):
     )
 
 
+@pytest.mark.every_browser
 def test_column_is_solid_as_far_as_its_time_was_busy(opener):
     quarter = [kernel(n * 4000, 1000) for n in range(2000)]
     three_quarters = [kernel(50 * MS + n * 4000, 3000) for n in range(2000)]
@@ -132,6 +136,7 @@ def test_column_is_solid_as_far_as_its_time_was_busy(opener):
     assert set(columns[2]) == {255}
 
 
+@pytest.mark.every_browser
 def test_curve_gives_its_reading_and_has_gaps_where_none_was_taken(opener):
     times = [*np.arange(30) / 1000, *np.arange(70, 100) / 1000]
     power = [np.nan if 10 <= n < 20 else 100 + n for n in range(60)]
