@@ -148,7 +148,7 @@ def test_whole_from_before_cuda_starts_leaves_its_graphs_working():
         assert durations(t.kernels)[3] == pytest.approx(30 * MILLISECOND, rel=0.1)
         assert t.kernels["range_id"][3] == t.ranges["id"][0]
         later = gpu.graph(stream)
-        stays_whole = pynvmlx.cupti.getVersion() >= 130200
+        stays_whole = pynvmlx.cupti.getVersion() >= 130500
         for graphs, rows in ("whole", 2), ("nodes", 2 if stays_whole else 6):
             with pynvmlx.trace(graphs=graphs) as t:
                 gpu.replay(graph, stream)

@@ -66,24 +66,29 @@ void every_call(void (*launch)(void)) {
 """
 
 
-@pytest.fixture(scope="module")
-def traced(tmp_path_factory):
-    library = children.compile_with_nvidia_headers(CLIENT, tmp_path_factory.mktemp("nvtx") / "a.so")
-    return lambda function, checks: children.run(
-        f"""
-        import ctypes
-        from support.gpu import Gpu, names, owners
-        gpu = Gpu()
-        with pynvmlx.trace() as t:
-            ctypes.CDLL({str(library)!r}).{function}(ctypes.CFUNCTYPE(None)(gpu.spin))
-        assert (t.ranges["end_ns"] > 0).all()
-        {checks}
-        """
-    )
+@pytest.fixture
+def traced(tmp_path):
+    def run(function, checks, version="0x0104"):
+        source = f"#define NVTX_EXT_PAYLOAD_COMPATID {version}\n{CLIENT}"
+        library = children.compile_with_nvidia_headers(source, tmp_path / "client.so")
+        children.run(
+            f"""
+            import ctypes
+            from support.gpu import Gpu, names, owners
+            gpu = Gpu()
+            with pynvmlx.trace() as t:
+                ctypes.CDLL({str(library)!r}).{function}(ctypes.CFUNCTYPE(None)(gpu.spin))
+            assert (t.ranges["end_ns"] > 0).all()
+            {checks}
+            """
+        )
+
+    return run
 
 
-def test_range_that_is_popped_with_a_payload_ends(traced):
-    traced("as_nccl_does", "assert owners(t) == ['ncclCommInitRankConfig', None]")
+@pytest.mark.parametrize("version", ["0x0103", "0x0104"])
+def test_range_that_is_popped_with_a_payload_ends(version, traced):
+    traced("as_nccl_does", "assert owners(t) == ['ncclCommInitRankConfig', None]", version)
 
 
 def test_ranges_and_marks_are_named_by_the_message_in_their_payload(traced):

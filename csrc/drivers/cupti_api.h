@@ -83,7 +83,7 @@ constexpr uint32_t kVersion12_6 = 24;
 constexpr uint32_t kVersion12_8 = 26;
 constexpr uint32_t kVersion13_0 = 130000;
 constexpr uint32_t kVersion13_0_1 = 130001;
-constexpr uint32_t kVersion13_2 = 130200;
+constexpr uint32_t kVersion13_5 = 130500;
 
 void load();
 discovery::Report report();

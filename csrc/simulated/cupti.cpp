@@ -92,7 +92,7 @@ struct Cupti final : Tool {
   bool is_on(CUpti_ActivityKind kind) const { return kinds >> kind & 1 && sees_call(); }
 
   // Later releases keep to whole graphs, even once that kind is switched off.
-  bool stays_whole() const { return chose_whole && number("cuptiGetVersion") >= 130200; }
+  bool stays_whole() const { return chose_whole && number("cuptiGetVersion") >= 130500; }
 
   void call_back(CUpti_CallbackId id, CUpti_ApiCallbackSite site) {
     const CUpti_CallbackFunc function = callback;

@@ -149,7 +149,7 @@ void attach(const NvtxExportTableCallbacks& callbacks) {
 
 // The payload extension has calls of its own for ranges and marks. A library may mix them with the
 // others: NCCL pushes a range in the usual way, and pops it with a payload.
-void attach(const nvtxExtModuleSegment_t& slots) {
+void attach(const nvtxExtModuleSegment_t& slots, bool reads_schemas) {
   using Domain = nvtxDomainHandle_t;
   using Data = const nvtxPayloadData_t*;
 #define HOOK(name, ...)                                                               \
@@ -157,8 +157,10 @@ void attach(const nvtxExtModuleSegment_t& slots) {
     decltype(&name) function = __VA_ARGS__;                                           \
     slots.functionSlots[NVTX3EXT_CBID_##name] = reinterpret_cast<intptr_t>(function); \
   }
-  HOOK(nvtxPayloadSchemaRegister, nvtx::register_schema);
-  HOOK(nvtxPayloadEnumRegister, nvtx::register_enum);
+  if (reads_schemas) {
+    HOOK(nvtxPayloadSchemaRegister, nvtx::register_schema);
+    HOOK(nvtxPayloadEnumRegister, nvtx::register_enum);
+  }
   HOOK(nvtxMarkPayload,
        [](Domain domain, Data data, size_t count) { domain_mark(domain, Payloads{data, count}); });
   HOOK(nvtxRangePushPayload, [](Domain domain, Data data, size_t count) {
@@ -191,10 +193,13 @@ extern "C" int InitializeInjectionNvtx2(NvtxGetExportTableFunc_t get_export_tabl
 // NVTX's header hides the argument's type, and with it any function that does not say otherwise.
 extern "C" __attribute__((visibility("default"))) int InitializeInjectionNvtxExtension(
     nvtxExtModuleInfo_t* module) {
-  // Another compatibility id has other layouts.
-  if (module->moduleId == NVTX_EXT_PAYLOAD_MODULEID &&
-      module->compatId == NVTX_EXT_PAYLOAD_COMPATID && module->segmentsCount > 0) {
-    pynvmlx::tracing::attach(module->segments[0]);
+  // NCCL has the version before the header's. Its calls are the same, but under that one number the
+  // entries of a schema have had two sizes.
+  constexpr uint16_t kEarlierVersion = 0x0103;
+  const bool is_current = module->compatId == NVTX_EXT_PAYLOAD_COMPATID;
+  if (module->moduleId == NVTX_EXT_PAYLOAD_MODULEID && module->segmentsCount > 0 &&
+      (is_current || module->compatId == kEarlierVersion)) {
+    pynvmlx::tracing::attach(module->segments[0], is_current);
   }
   return 1;
 }

@@ -115,7 +115,7 @@ void Subscription::silence_in_forked_child() { is_forked_child = true; }
 bool Subscription::has_whole_graphs() { return instantiated_whole_graph; }
 
 bool Subscription::can_trace_nodes() {
-  return !has_traced_whole_graphs || cupti::version() < cupti::kVersion13_2;
+  return !has_traced_whole_graphs || cupti::version() < cupti::kVersion13_5;
 }
 
 Subscription::Subscription() {

@@ -40,7 +40,7 @@ class Subscription {
   // Once a graph was instantiated for whole tracing, it writes to memory that finalizing frees.
   static bool has_whole_graphs();
 
-  // From 13.2, tracing graphs whole lasts until CUPTI is finalized. If it is merely switched off,
+  // From 13.5, tracing graphs whole lasts until CUPTI is finalized. If it is merely switched off,
   // graphs get no records at all.
   static bool can_trace_nodes();
 
