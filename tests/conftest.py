@@ -60,6 +60,7 @@ def _driver(request, tmp_path_factory):
     script = tmp_path_factory.mktemp("simulation") / "machine"
     script.write_bytes(simulation.render(simulation.machine()))
     os.environ.update(simulation.variables(), PYNVMLX_SIMULATION=str(script))
+    os.environ["PYNVMLX_LOCK_SCOPE"] = str(os.getpid())
     for name in "CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "NVTX_INJECTION64_PATH":
         os.environ.pop(name, None)
 

@@ -120,7 +120,7 @@ TAKE_A_HANDLE = {
 }
 
 
-@pytest.mark.parametrize("wrong", [None, 0, 0x1000, "0", object()], ids=repr)
+@pytest.mark.parametrize("wrong", [None, 0, 0x1000, "0", object()], ids=lambda x: type(x).__name__)
 def test_anything_else_in_place_of_a_handle_raises(handle, wrong):
     assert len(TAKE_A_HANDLE) > 200
     for function, count in TAKE_A_HANDLE.items():

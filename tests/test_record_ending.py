@@ -3,11 +3,13 @@
 import os
 import signal
 import sys
+import time
 
 import pytest
 from support import children, jobs
 from support.gpu import names
 from support.jobs import WARM_UP, count, load, losses, record
+from support.waiting import wait_until
 
 _WORK = """
     gpu = Gpu()
@@ -54,6 +56,25 @@ def test_signal_does_not_wait_for_a_gpu_that_hangs(tmp_path):
     assert (count(t), names(t, "unfinished"), losses(t)) == (520, ["f"], {"unfinished": 1})
 
 
+def test_recording_goes_on_and_ends_when_cupti_answers_no_flush_behind_a_hung_kernel(tmp_path):
+    """It does not while memory is being freed. What it had not yet reported is then counted."""
+    hang = """
+    address = gpu.allocate(1 << 24)
+    gpu.spin(100_000 * MILLISECOND, name="f")
+    say(os.getpid())
+    with pynvmlx.annotate("freeing"):
+        gpu.free(address)
+    """
+    job = jobs.start(record(_WORK + hang, "-q"), tmp_path)
+    pid, hung_ns = int(job.stdout.readline()), time.time_ns()
+    wait_until(lambda: (load(tmp_path / "run").samples["time_ns"] > hung_ns + 2e9).any(), pause=0.2)
+    os.kill(pid, signal.SIGTERM)
+    children.finish(job, status=-signal.SIGTERM, timeout=50)
+    t = load(tmp_path / "run")
+    assert (list(losses(t)), names(t, "ranges")) == (["held_back"], ["freeing"])
+    assert len(t.kernels) + t.losses["held_back"] == WARM_UP + 501
+
+
 def test_signal_in_the_midst_of_launching_loses_nothing(tmp_path):
     code = """
         gpu = Gpu()
@@ -72,13 +93,13 @@ def test_signal_in_the_midst_of_launching_loses_nothing(tmp_path):
 
 
 @pytest.mark.simulated
-@pytest.mark.parametrize(("delay_us", "lost"), [(600_000, {}), (10**9, {"cut_short": 1})])
-def test_signal_that_interrupts_a_thread_with_cuptis_lock(delay_us, lost, tmp_path):
+@pytest.mark.parametrize("lets_go", [True, False])
+def test_signal_that_interrupts_a_thread_with_cuptis_lock(lets_go, tmp_path):
     """The thread is let go on, so that it frees the lock; if it never does, the process ends."""
     code = f"""
     from support.simulation import Simulation
     import threading
-    Simulation().set({{"record.delay_us": {delay_us}}})
+    Simulation().set({{"record.delay_us": {600_000 if lets_go else 10**9}}})
     threading.Timer(0.2, say, [os.getpid()]).start()
     gpu.spin(name="f")
     time.sleep(100)
@@ -87,8 +108,9 @@ def test_signal_that_interrupts_a_thread_with_cuptis_lock(delay_us, lost, tmp_pa
     os.kill(int(job.stdout.readline()), signal.SIGTERM)
     children.finish(job, status=-signal.SIGTERM, timeout=50)
     t = load(tmp_path / "run")
-    assert losses(t) == lost
-    assert lost or count(t) == 500
+    assert t.processes["ended_cleanly"].all()
+    assert (count(t), losses(t)) == (500, {}) or not lets_go
+    assert len(t.kernels) + t.losses["held_back"] >= WARM_UP + 500
 
 
 def test_process_that_signals_itself_goes_no_further(tmp_path):

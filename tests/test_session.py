@@ -427,6 +427,29 @@ def test_busy_error_names_the_likely_holder(scripted, tmp_path, library, advice)
     assert advice in holders[0]
 
 
+def test_timeout_holds_when_cupti_answers_no_flush_behind_a_running_kernel():
+    """It does not while memory is being freed."""
+    children.run(
+        """
+        import threading
+        from support.gpu import Gpu
+        gpu = Gpu()
+        address = gpu.allocate(1 << 24)
+        def free():
+            gpu.make_current()
+            gpu.free(address)
+        with pynvmlx.trace(timeout=0.1) as t:
+            gpu.spin()
+            gpu.spin(100 * 10**9)
+            threading.Thread(target=free, daemon=True).start()
+            time.sleep(0.5)
+        assert (len(t.kernels), t.losses["held_back"]) == (0, 2), t.losses
+        os._exit(0)
+        """,
+        timeout=60,
+    )
+
+
 @pytest.mark.simulated
 @pytest.mark.parametrize("is_starved", [False, True])
 def test_buffers_that_wait_for_the_decoder_count_toward_max_bytes(is_starved, gpu, sim):

@@ -4,6 +4,7 @@
 #include <sys/socket.h>
 #include <sys/un.h>
 
+#include <cstdlib>
 #include <mutex>
 #include <set>
 #include <system_error>
@@ -31,9 +32,15 @@ struct Sockets {
   std::set<Descriptor*> all;
 };
 
+// Tests that run side by side each have a simulated machine, whose GPUs have the same UUIDs.
+std::string prefix() {
+  const char* scope = std::getenv("PYNVMLX_LOCK_SCOPE");
+  return std::string("pynvmlx") + (scope ? scope : "") + "/";
+}
+
 }  // namespace
 
-Lease::Lease(std::string name) : name_("pynvmlx/" + std::move(name)) {
+Lease::Lease(std::string name) : name_(prefix() + std::move(name)) {
   std::lock_guard lock(Sockets::get().mutex);
   Sockets::get().all.insert(&socket_);
 }

@@ -107,10 +107,8 @@ void ProcessFile::add_waiting(const Block& kernels) {
 void ProcessFile::add_trace(const tracing::TraceData& data) {
   add_names(data.new_names);
   for (std::string& chunk : stacks_.encode(data)) file_->append(std::move(chunk));
-  if (data.waiting) {
-    add_waiting(*data.waiting);
-    losses_["held_back"] = data.held_back;
-  }
+  if (data.waiting) add_waiting(*data.waiting);
+  if (data.held_back) losses_["held_back"] = *data.held_back;
   add_table<RangesRow>("ranges", data.ranges);
   add_open_ranges(data.other_ranges);
   add_table<KernelsRow>("kernels", data.kernels);
@@ -174,7 +172,6 @@ void ProcessFile::wait_until_written(int64_t timeout_ns) const {
 }
 
 void ProcessFile::close(int64_t timeout_ns) {
-  losses_["held_back"] = 0;  // They have arrived, or count as unfinished.
   write_progress();
   file_->append(text_chunk("end", source_, {}));
   file_->close(timeout_ns);

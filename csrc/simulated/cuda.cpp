@@ -57,6 +57,10 @@ struct State final : Driver {
     sleep_ns(idle_ns - clock_ns(CLOCK_MONOTONIC));
   }
 
+  void wait_while_freeing() override {
+    while (freeing > 0) sleep_ns(100'000);
+  }
+
   void synchronize() override {
     std::unique_lock lock(mutex);
     for (CUstream_st& stream : streams) stream.is_capture_spoilt |= stream.capture != nullptr;
@@ -90,6 +94,7 @@ struct State final : Driver {
   std::atomic<bool> is_initialised{false}, is_forked{false};
   std::mutex mutex;
   std::mutex creating;
+  std::atomic<int> freeing{0};
   std::deque<CUctx_st> contexts;
   int historians = 0;
   std::vector<Work> history;
@@ -335,6 +340,9 @@ CUresult cuMemAlloc_v2(CUdeviceptr* address, size_t bytes) {
 
 CUresult cuMemFree_v2(CUdeviceptr address) {
   TRACED(cuMemFree_v2);
+  ++state.freeing;
+  state.wait_until_idle();
+  --state.freeing;
   std::unique_lock lock(state.mutex);
   const auto allocation = state.allocations.extract(address);
   lock.unlock();

@@ -369,6 +369,7 @@ CUptiResult cuptiActivityDisable(CUpti_ActivityKind kind) {
 
 CUptiResult cuptiActivityFlushAll(uint32_t flags) {
   if (const int status = enter(__func__)) return CUptiResult(status);
+  driver().wait_while_freeing();
   return cupti.buffers.flush(flags & CUPTI_ACTIVITY_FLAG_FLUSH_FORCED);
 }
 

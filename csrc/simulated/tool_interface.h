@@ -42,7 +42,8 @@ class Driver {
  public:
   virtual void set_tool(Tool* tool) = 0;
   virtual void wait_until_idle() = 0;
-  virtual void synchronize() = 0;  // The same, but it spoils the captures.
+  virtual void synchronize() = 0;         // The same, but it spoils the captures.
+  virtual void wait_while_freeing() = 0;  // Freeing memory waits for the GPU, with a lock held.
   virtual uint32_t device_of(CUcontext context) = 0;
 
   // While it has been asked to more often than not, it can tell the kernels that end after a time.

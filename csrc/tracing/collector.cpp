@@ -15,7 +15,7 @@ constexpr int64_t kLongestLoanNs = 2 * kSecond;
 }  // namespace
 
 Collector::Collector(BufferPool& pool, StalledStreams& stalled)
-    : pool_(pool), stalled_(stalled), router_(stalled) {
+    : pool_(pool), stalled_(stalled), flusher_(std::in_place, pool), router_(stalled) {
   host_events::open();
   try {
     spawn("pynvmlx-collect", [this, signals = signals_] {
@@ -30,6 +30,7 @@ Collector::Collector(BufferPool& pool, StalledStreams& stalled)
 
 Collector::~Collector() {
   halt();
+  flusher_.reset();
   pool_.clear();
 }
 
@@ -81,18 +82,18 @@ void Collector::pump() {
 
 CUptiResult Collector::flush() {
   std::lock_guard lock(flush_mutex_);
-  const CUptiResult status = cupti::api.ActivityFlushAll(0);
+  const CUptiResult status = flusher_->flush(false);
   pump();
   return status;
 }
 
 CUptiResult Collector::flush_by_force() {
-  flush();  // First, so that only the buffers that needed force count as forced.
+  // First, so that only the buffers that needed force count as forced.
+  if (flush() == Flusher::kStuck) return Flusher::kStuck;
   std::lock_guard lock(flush_mutex_);
   const uint64_t lent = pool_.lent();
-  pool_.set_forcing(true);
-  const CUptiResult status = cupti::api.ActivityFlushAll(CUPTI_ACTIVITY_FLAG_FLUSH_FORCED);
-  pool_.set_forcing(false);
+  const CUptiResult status = flusher_->flush(true);
+  if (status == Flusher::kStuck) return status;
   // After a fault on the GPU, or another tool's cuptiFinalize, buffers never come back.
   const bool has_lost_buffers = pool_.write_off(lent);
   pump();
@@ -139,9 +140,12 @@ void Collector::forget_names_beyond(size_t bytes, MemorySink& sink) {
 }
 
 // Buffers are only ever recycled under our lock, so these stay as they are even if they come back.
-Backlog Collector::look_into_held(uint64_t end, MemorySink& sink) {
+Backlog Collector::look_into_held(uint64_t end, MemorySink& sink, bool is_flushed) {
   std::lock_guard lock(mutex_);
-  return router_.look_into(pool_.held_before(end), sink);
+  // Without a flush, work that has finished cannot be told from work that has not.
+  const Backlog backlog = router_.look_into(pool_.held_before(end), is_flushed ? &sink : nullptr);
+  sink.set_held_back(backlog.is_stalled || !is_flushed ? backlog.hidden : 0);
+  return backlog;
 }
 
 bool Collector::has_routed(uint64_t first, uint64_t end) {

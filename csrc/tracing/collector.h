@@ -2,10 +2,12 @@
 
 #include <memory>
 #include <mutex>
+#include <optional>
 
 #include "base/clock.h"
 #include "base/threads.h"
 #include "drivers/cupti_api.h"
+#include "tracing/flusher.h"
 #include "tracing/router.h"
 
 namespace pynvmlx::tracing {
@@ -26,10 +28,10 @@ class Collector {
   void forget_names_beyond(size_t bytes, MemorySink& sink);
 
   // Routes the finished records of the buffers before number `end` that CUPTI still holds, and
-  // tells the sink of the kernels in them that are waiting.
-  Backlog look_into_held(uint64_t end, MemorySink& sink);
+  // tells the sink of the kernels in them that are waiting, and how many records are hidden.
+  Backlog look_into_held(uint64_t end, MemorySink& sink, bool is_flushed);
 
-  // Asks CUPTI for every buffer whose work is done, and routes them.
+  // Asks CUPTI for every buffer whose work is done, and routes them. See Flusher::kStuck.
   CUptiResult flush();
   // The same for all buffers; work that is not done is reported as unfinished.
   CUptiResult flush_by_force();
@@ -55,6 +57,7 @@ class Collector {
   const std::shared_ptr<Signals> signals_ = std::make_shared<Signals>();
 
   std::mutex flush_mutex_;  // Keeps a plain flush out of a forced one.
+  std::optional<Flusher> flusher_;
   std::mutex mutex_;
   Router router_;
   HostBatch batch_;

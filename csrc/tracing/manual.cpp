@@ -84,7 +84,11 @@ void flush(bool forced) {
   session.refuse_if_tracing();
   if (!session.has_manual()) return;
   Collector& collector = session.collector();
-  cupti::check(forced ? collector.flush_by_force() : collector.flush(), "cuptiActivityFlushAll");
+  CUptiResult status;
+  while ((status = forced ? collector.flush_by_force() : collector.flush()) == Flusher::kStuck) {
+    sleep_for(kMillisecond);
+  }
+  cupti::check(status, "cuptiActivityFlushAll");
 }
 
 TraceData drain() {

@@ -65,6 +65,7 @@ class MemorySink {
   // For kernels that have not finished yet; they still arrive in the usual way when they have.
   void list_waiting() { tables_.waiting.emplace(); }
   void add_waiting(KernelsRow row, const Label& name);
+  void set_held_back(int64_t records) { tables_.data.held_back = records; }
 
   int64_t start_ns() const { return start_ns_; }
   size_t row_bytes() const { return row_bytes_; }

@@ -87,10 +87,11 @@ void Router::route(const HostBatch& batch, const BufferPool::Delivery& delivery)
   }
 }
 
-Backlog Router::look_into(const std::vector<BufferPool::Held>& buffers, MemorySink& wants_waiting) {
+Backlog Router::look_into(const std::vector<BufferPool::Held>& buffers, MemorySink* wants_waiting) {
   constexpr size_t kPageBytes = 4096;
+  constexpr int64_t kStalledNs = 2 * kSecond;
   buffer_was_forced_ = false;
-  wants_waiting.list_waiting();
+  if (wants_waiting) wants_waiting->list_waiting();
   Backlog backlog;
   for (const BufferPool::Held& buffer : buffers) {
     const size_t bytes = held_.look(
@@ -99,16 +100,16 @@ Backlog Router::look_into(const std::vector<BufferPool::Held>& buffers, MemorySi
     backlog.bytes += std::max(bytes, kPageBytes);
   }
   stalls_.end_look(stalled_, monotonic_ns());
-  backlog.hidden_for_ns = stalls_.hiding_for_ns();
+  backlog.is_stalled = stalls_.hiding_for_ns() >= kStalledNs;
   return backlog;
 }
 
-void Router::list_as_waiting(const CUpti_Activity& record, MemorySink& sink, Backlog& backlog) {
+void Router::list_as_waiting(const CUpti_Activity& record, MemorySink* sink, Backlog& backlog) {
   const std::optional<Work> work = work_of(record);
   if (!work) return;
   const Stream stream(work->device, work->stream);
   stalls_.see(stream, launches_.widen(work->correlation));
-  if (stalls_.is_hidden(stream)) {
+  if (!sink || stalls_.is_hidden(stream)) {
     ++backlog.hidden;
     return;
   }
@@ -117,10 +118,10 @@ void Router::list_as_waiting(const CUpti_Activity& record, MemorySink& sink, Bac
   if (!name) return;
   row.start_ns = row.end_ns = -1;
   const Arrival arrival = join_with_launch(row);
-  if (!belongs_to(sink, row)) return;
-  if (arrival.stack >= 0)
-    row.stack_id = sink.stack_id(arrival.stack);  // Its loss is counted later.
-  sink.add_waiting(row, *name);
+  if (!belongs_to(*sink, row)) return;
+  // The loss of a stack is counted when the kernel arrives.
+  if (arrival.stack >= 0) row.stack_id = sink->stack_id(arrival.stack);
+  sink->add_waiting(row, *name);
 }
 
 void Router::apply(const HostBatch& batch) {

@@ -17,9 +17,8 @@ namespace pynvmlx::tracing {
 // What CUPTI holds back behind unfinished work.
 struct Backlog {
   size_t bytes = 0;
-  // The records of other streams, whose work may have finished unseen, and how long the same launch
-  // has hidden them.
-  int64_t hidden = 0, hidden_for_ns = 0;
+  int64_t hidden = 0;       // Records of work that may have finished unseen.
+  bool is_stalled = false;  // The same launch has hidden other streams for a while.
 };
 
 // Joins CUPTI's records with their launches and ranges, and hands each row to the traces that it
@@ -37,7 +36,8 @@ class Router final : private RowReceiver {
   void route(const HostBatch& batch, const BufferPool::Delivery& delivery);
 
   // Routes the records that have finished in buffers that are still out; route() then skips them.
-  Backlog look_into(const std::vector<BufferPool::Held>& buffers, MemorySink& wants_waiting);
+  // With no sink to list the unfinished ones for, they all count as hidden.
+  Backlog look_into(const std::vector<BufferPool::Held>& buffers, MemorySink* wants_waiting);
 
   // Counts as dropped the launches whose records were in buffers that CUPTI never gave back.
   void write_off_launches(uint64_t buffers_lent);
@@ -73,7 +73,7 @@ class Router final : private RowReceiver {
   void on_call(ApiRow& row, const Label& name) override;
   void on_allocation(AllocationsRow& row) override;
 
-  void list_as_waiting(const CUpti_Activity& record, MemorySink& sink, Backlog& backlog);
+  void list_as_waiting(const CUpti_Activity& record, MemorySink* sink, Backlog& backlog);
   void apply(const HostBatch& batch);
   template <class Row>
   Arrival join_with_launch(Row& row);

@@ -123,7 +123,7 @@ std::shared_ptr<MemorySink> Session::add_trace(const TraceOptions& options) {
     if (traces_whole && !options.whole_graphs) sink->add_note(kOnlyWholeGraphs);
     if (options.pc_sampling) start_pc_sampling(PcSampler::kUsualPeriod, options);
   } catch (...) {
-    remove_trace(sink, false);
+    remove_trace(sink);
     release_unused(true);
     throw;
   }
@@ -137,9 +137,8 @@ uint64_t Session::start_new_buffers() {
   return lent;
 }
 
-void Session::remove_trace(const std::shared_ptr<MemorySink>& sink, bool gives_up) {
+void Session::remove_trace(const std::shared_ptr<MemorySink>& sink) {
   traces_.erase(std::find(traces_.begin(), traces_.end(), sink));
-  if (gives_up) collector_->flush_by_force();
   collector_->remove(sink);
   choose_stacks({});
 }
@@ -194,6 +193,9 @@ bool Session::is_idle() {
 
 Detachment Session::wind_down(bool detach) {
   const bool is_crowded = (detach || disabling_is_risky()) && others_are_launching();
+  // CUPTI would answer no other call either.
+  if (collector_->flush() == Flusher::kStuck)
+    return detach ? Detachment::kWorkInFlight : Detachment::kDeclined;
   const bool is_idle = this->is_idle();
   Detachment outcome = Detachment::kFinalized;
   if (profiler_users_ > 0) outcome = Detachment::kCounters;

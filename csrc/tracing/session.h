@@ -30,8 +30,7 @@ class Session {
   // The number of the first buffer that can hold work which is launched after this call.
   uint64_t start_new_buffers();
 
-  // `gives_up` forces out what is held back behind unfinished work, which all traces then lose.
-  void remove_trace(const std::shared_ptr<MemorySink>& sink, bool gives_up);
+  void remove_trace(const std::shared_ptr<MemorySink>& sink);
 
   // Precedes remove_trace(), and gets a trace the last of its PC samples.
   void finish_pc_sampling(const MemorySink& sink, bool may_stop);

@@ -46,7 +46,7 @@ struct TraceData {
   Block unfinished;              // Kernels.
   Block other_ranges;            // They own work in this stretch, but did not end in it.
   std::optional<Block> waiting;  // Kernels that are held back unfinished, if those were looked for.
-  int64_t held_back = 0;  // Records of other streams that such a kernel has hidden for a while.
+  std::optional<int64_t> held_back;  // How many records such a kernel hides now, if that is known.
   std::vector<std::string> new_names;
   std::vector<stacks::Frame> new_frames;
   std::vector<StackRow> new_stacks;

@@ -9,7 +9,6 @@
 namespace pynvmlx::tracing {
 namespace {
 
-constexpr int64_t kStalledNs = 2 * kSecond;
 constexpr size_t kLeastHeldBytes = 1 << 20;
 
 }  // namespace
@@ -52,8 +51,9 @@ bool Tracer::wait(int64_t timeout_ns) {
       if (is_finished_) return true;
       Collector& collector = Session::get().collector();
       // After a fault on the GPU, CUPTI refuses to flush, and waiting would not help.
-      if (collector.flush() != CUPTI_SUCCESS || collector.has_routed(first_buffer_, end_buffer_))
-        return true;
+      const CUptiResult status = collector.flush();
+      if (status != CUPTI_SUCCESS && status != Flusher::kStuck) return true;
+      if (collector.has_routed(first_buffer_, end_buffer_)) return true;
     }
     const int64_t left = deadline - monotonic_ns();
     if (left <= 0) return false;
@@ -65,9 +65,15 @@ bool Tracer::leave_session(bool wants_rows, bool may_stop_cupti) {
   if (std::exchange(is_finished_, true)) return false;
   Session& session = Session::get();
   if (wants_rows && sink_->options.pc_sampling) session.finish_pc_sampling(*sink_, may_stop_cupti);
-  session.collector().flush();
-  const bool is_complete = session.collector().has_routed(first_buffer_, end_buffer_);
-  session.remove_trace(sink_, wants_rows && !is_complete);
+  Collector& collector = session.collector();
+  collector.flush();
+  const bool is_stuck = wants_rows && !collector.has_routed(first_buffer_, end_buffer_) &&
+                        collector.flush_by_force() == Flusher::kStuck;
+  // A record is counted once it looks the same twice.
+  for (int look = 0; is_stuck && look < 2; ++look)
+    collector.look_into_held(end_buffer_, *sink_, false);
+  session.remove_trace(sink_);
+  if (!is_stuck) sink_->set_held_back(0);
   return true;
 }
 
@@ -102,21 +108,19 @@ TraceData Tracer::read_even_held() {
   if (is_finished_) return take(lock);
   const uint64_t end = std::exchange(lent_at_last_read_, Subscription::pool().lent());
   Collector& collector = Session::get().collector();
-  collector.flush();
-  const Backlog backlog = collector.look_into_held(end, *sink_);
-  const bool is_stalled = backlog.hidden_for_ns >= kStalledNs;
+  const bool is_flushed = collector.flush() != Flusher::kStuck;
+  const Backlog backlog = collector.look_into_held(end, *sink_, is_flushed);
   // Beside a kernel that never ends, the other streams' records would fill the host's memory.
-  const bool gives_up =
-      is_stalled && backlog.bytes > std::max(sink_->options.max_bytes, kLeastHeldBytes);
-  if (gives_up) collector.flush_by_force();
+  const bool gives_up = backlog.is_stalled &&
+                        backlog.bytes > std::max(sink_->options.max_bytes, kLeastHeldBytes) &&
+                        collector.flush_by_force() != Flusher::kStuck;
   TraceData data = take(lock);
   if (gives_up) {
     data.waiting.emplace();
+    data.held_back = 0;
     data.notes.push_back(
         "CUPTI held back more than --max-bytes of other streams' records behind a long kernel. To "
         "free them, the work that was unfinished then was given up, even if it ended later.");
-  } else if (is_stalled) {
-    data.held_back = backlog.hidden;
   }
   return data;
 }

@@ -25,7 +25,8 @@ class Tracer {
   // After close(): true once all the trace's work has been delivered, false after the timeout.
   bool wait(int64_t timeout_ns);
 
-  // Counts what is left as unfinished, and lets go of CUPTI if this was the last trace.
+  // Counts what is left as unfinished, which the other traces then lose too, and lets go of CUPTI
+  // if this was the last trace.
   Detachment finish(bool detach);
 
   // The same, but CUPTI goes on as it is, and its records are thrown away.

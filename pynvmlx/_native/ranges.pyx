@@ -38,12 +38,12 @@ cdef extern from "Python.h" nogil:
     PyObject* PyTuple_GET_ITEM(PyObject*, Py_ssize_t)
 
 
-cdef class TaskRange:
+cdef class _TaskRange:
     cdef int64_t id
     cdef bint is_open
 
 
-cdef Type* task_range_type = <Type*><PyTypeObject*>TaskRange
+cdef Type* task_range_type = <Type*><PyTypeObject*>_TaskRange
 
 # A task's ranges, outermost first. The tasks that it starts inherit them with its context.
 cdef object of_task = ContextVar("pynvmlx_ranges", default=())
@@ -61,8 +61,8 @@ cdef int search(PyObject* item, void* found) noexcept nogil:
         member = PyTuple_GET_ITEM(item, index)
         if type_of(member) != task_range_type:
             break
-        if (<TaskRange>member).is_open:
-            (<int64_t*>found)[0] = (<TaskRange>member).id
+        if (<_TaskRange>member).is_open:
+            (<int64_t*>found)[0] = (<_TaskRange>member).id
     return (<int64_t*>found)[0] != 0
 
 
@@ -103,21 +103,21 @@ def start_task_range(str name not None):
     cdef int64_t id = start(kStartInTask, name)
     if id == 0:
         return 0
-    cdef TaskRange opened = TaskRange()
+    cdef _TaskRange opened = _TaskRange()
     opened.id, opened.is_open = id, True
     open_of_tasks[id] = opened
-    of_task.set((*[each for each in of_task.get() if (<TaskRange>each).is_open], opened))
+    of_task.set((*[each for each in of_task.get() if (<_TaskRange>each).is_open], opened))
     if not is_exiting:
         set_task_lookup(current_task_range)
     return id
 
 
 def end_task_range(int64_t id):
-    (<TaskRange>open_of_tasks.pop(id)).is_open = False
+    (<_TaskRange>open_of_tasks.pop(id)).is_open = False
     note_end(id)
     if not open_of_tasks:
         set_task_lookup(NULL)
 
 
 def ranges_of_task():
-    return [(<TaskRange>each).id for each in of_task.get()]
+    return [(<_TaskRange>each).id for each in of_task.get()]

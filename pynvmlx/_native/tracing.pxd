@@ -1,4 +1,5 @@
 from libc.stdint cimport int32_t, int64_t
+from libcpp.optional cimport optional
 from libcpp.string cimport string
 from libcpp.vector cimport vector
 
@@ -33,6 +34,7 @@ cdef extern from "tracing/trace_data.h" namespace "pynvmlx::tracing" nogil:
         bint has_work_in_flight
         Block kernels, memcpys, memsets, api, ranges, allocations, unfinished, other_ranges
         Block stack_samples, pc_samples
+        optional[int64_t] held_back
         vector[string] new_names, notes
         vector[Frame] new_frames
         vector[StackRow] new_stacks

@@ -102,7 +102,7 @@ cdef object unpack(TraceData& data):
         [describe(frame, lines) for frame in data.new_frames],
         [(stack.parent, stack.frame) for stack in data.new_stacks],
         [note.decode("utf-8", "replace") for note in data.notes],
-        data.losses,
+        <dict>data.losses | {"held_back": data.held_back.value_or(<int64_t>0)},
     )
 
 

@@ -118,6 +118,7 @@ def work(rank, store, late_s):
     x = torch.ones(64, 512, device="cuda")
     for _ in range(10):
         model(x).sum().backward()
+    model.module.bias.data.add_(1)  # A kernel's first launch would wait for the collective.
     torch.cuda.synchronize()
     if rank == 1:
         print("late", flush=True)
