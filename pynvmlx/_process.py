@@ -9,6 +9,7 @@ import numpy as np
 
 from pynvmlx import _devices, _launchers, _tables
 from pynvmlx._native import discovery
+from pynvmlx._secrets import mask_command
 
 
 def _rank() -> int:
@@ -22,7 +23,8 @@ def _rank() -> int:
 
 
 def process_table(start_ns: int, end_ns: int) -> _tables.Table:
-    who = os.uname().nodename, os.getpid(), _rank(), shlex.join(sys.orig_argv)
+    command = mask_command(shlex.join(sys.orig_argv))
+    who = os.uname().nodename, os.getpid(), _rank(), command
     row = (*who, os.environ.get("CUDA_VISIBLE_DEVICES"), True, -1, -1, start_ns, end_ns)
     return np.array([row], _tables.DTYPES["processes"])
 

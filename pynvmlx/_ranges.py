@@ -58,6 +58,11 @@ def enable_nvtx() -> bool:
     return os.environ[NVTX_VARIABLE] == core
 
 
+def _is_in_event_loop() -> bool:
+    """Every loop, be it asyncio's, uvloop's or Trio's, sets this hook while it runs."""
+    return sys.get_asyncgen_hooks().firstiter is not None
+
+
 @types.coroutine
 def _in_steps(name: str, steps: Any) -> Generator[Any, Any, Any]:
     """Drive a generator or a coroutine, with the range open only while it runs."""
@@ -94,32 +99,36 @@ class annotate:
         self._of_tasks: set[int] = set()
 
     def __enter__(self) -> None:
-        # Every event loop, be it asyncio's, uvloop's or Trio's, sets this hook while it runs.
-        if sys.get_asyncgen_hooks().firstiter and (range_id := start_task_range(self._name)):
+        if _is_in_event_loop() and (range_id := start_task_range(self._name)):
             self._of_tasks.add(range_id)
         else:
             self._of_threads.append((threading.get_ident(), start_range(self._name)))
 
     def __exit__(self, *exception: object) -> None:
         # A generator may be resumed in another task or thread, and then closes the newest.
-        own = self._of_tasks.intersection(ranges_of_task()) if self._of_tasks else ()
-        if own or not self._of_threads:
-            self._of_tasks.remove(range_id := max(own or self._of_tasks))
-            end_task_range(range_id)
-            return
         thread, entries = threading.get_ident(), self._of_threads[::-1]
-        entry = next((entry for entry in entries if entry[0] == thread), entries[0])
-        self._of_threads.remove(entry)
-        end_range(entry[1])
+        entry = next((entry for entry in entries if entry[0] == thread), None)
+        of_task = (
+            max(self._of_tasks.intersection(ranges_of_task()), default=0) if self._of_tasks else 0
+        )
+        if of_task > (entry[1] if entry else 0) or not entries:
+            self._of_tasks.remove(range_id := of_task or max(self._of_tasks))
+            end_task_range(range_id)
+        else:
+            self._of_threads.remove(entry := entry or entries[0])
+            end_range(entry[1])
 
     def __call__(self, function: _Function) -> _Function:
-        """A generator or a coroutine gets a range each time it resumes, as others run between."""
+        """A generator gets a range each time it resumes, as its caller runs in between."""
         name = self._name
         if inspect.isasyncgenfunction(function):
             raise TypeError("annotate cannot decorate an async generator; use a with block in it")
 
         async def awaiting(*args: Any, **kwargs: Any) -> Any:
-            return await _in_steps(name, function(*args, **kwargs))
+            if not _is_in_event_loop():
+                return await _in_steps(name, function(*args, **kwargs))
+            with annotate(name):
+                return await function(*args, **kwargs)
 
         def generating(*args: Any, **kwargs: Any) -> Any:
             return (yield from _in_steps(name, function(*args, **kwargs)))

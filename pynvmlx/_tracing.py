@@ -37,7 +37,7 @@ _WHY_ATTACHED = {
     ),
 }
 
-# CUPTI loses 0.6 MiB of the GPU's memory each time that it is attached and finalized.
+# CUPTI loses about 0.6 MiB of the GPU's memory each time that it is attached and finalized.
 _MOST_FINALIZATIONS = 64
 
 _finalizations = 0

@@ -26,6 +26,10 @@ if not IS_PURE:
 _NEED_A_DRIVER = {"sim", "scripted", "_gpu", "spin"}
 
 
+def pytest_configure():
+    os.environ.pop("COLUMNS", None)  # pytest-xdist sets it, and reports would follow it.
+
+
 def pytest_addoption(parser):
     parser.addoption("--gpu", action="store_true", help="use the real driver and GPU 0")
 

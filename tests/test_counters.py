@@ -437,8 +437,9 @@ class TestFaults:
         sampler = pynvmlx.Sampler(0, 1000, "sm_active,power_draw").start()
         sim.set({"0.status": 15})
         wait_until(lambda: math.isnan(sampler.latest()["power_draw"][0]))
-        with pytest.warns(pynvmlx.LossWarning, match="queries failed"):
+        with pytest.warns(pynvmlx.LossWarning, match="queries failed|GPU is lost") as caught:
             sampler.stop()
+        assert "GPU is lost" in str(caught[0].message)
         assert sampler.latest()["sm_active"][0] == 0
 
     @pytest.mark.parametrize("call", ["GetCounterAvailability", "DecodeData"])

@@ -5,11 +5,12 @@ import time
 
 import numpy as np
 import pytest
-from support import children, jobs
+from support import children, jobs, made_up
 from support.simulation import ENERGY_MILLIWATTS, NOT_SUPPORTED
 from support.waiting import wait_until
 
 import pynvmlx
+from pynvmlx._analysis.energy import energy
 
 pytestmark = pytest.mark.simulated
 
@@ -67,3 +68,9 @@ def test_report_of_a_recording_has_the_counters_joules(scripted, tmp_path):
     (gpu,) = json.loads(report)["devices"]
     assert (gpu["energy_is_estimate"], gpu["energy_covered_ns"] > 1.5e9) == (False, True)
     assert gpu["energy_j"] == pytest.approx(400 * gpu["energy_covered_ns"] / 1e9, abs=2 * 0.1 * 400)
+
+
+@pytest.mark.parametrize(("seconds", "is_estimate"), [(0.04, True), (1, False)])
+def test_joules_of_less_than_the_counters_steps_are_called_an_estimate(seconds, is_estimate):
+    found = energy(made_up.samples([0, seconds], energy=[0, 8]))
+    assert (found.joules, found.is_estimate) == (8, is_estimate)

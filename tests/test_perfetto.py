@@ -193,7 +193,7 @@ def test_counters_have_their_values_and_units_and_leave_out_nan():
 
 def test_units_are_those_of_the_sampler():
     units = {metric.name: metric.unit for metric in pynvmlx.metrics() if metric.unit}
-    assert units | COUNTER_UNITS == gpus.UNITS
+    assert units | COUNTER_UNITS | {"power_draw_average": "W"} == gpus.UNITS  # That of a log.
 
 
 def test_recording_of_an_h100_is_whole(tmp_path):

@@ -179,7 +179,7 @@ def test_exit_in_a_signal_handler_that_interrupts_a_launch_is_not_held_up(spin, 
     time.sleep(0.5)
     job.terminate()
     children.finish(job, status=3, timeout=60)
-    assert losses(load(tmp_path / "run"))["cut_short"] == 1
+    assert len(load(tmp_path / "run").processes) == 1
 
 
 def test_names_that_never_repeat_do_not_fill_the_budget(tmp_path):

@@ -2,7 +2,8 @@
 
 import linecache
 
-from support import programs
+import pytest
+from support import children, programs
 
 import pynvmlx
 from pynvmlx._symbols import Symbols
@@ -22,3 +23,14 @@ def test_line_of_a_native_frame(tmp_path):
     place = frame["module"], frame["build_id"], frame["address"]
     (named,) = Symbols().look_up([place])[place]
     assert named.source == 'char* token = "***"; probe_();'
+
+
+@pytest.mark.simulated
+def test_trace_has_no_secret_of_its_own_command_line():
+    code = """
+        sys.orig_argv += ["--api-key=hunter2hunter2"]
+        with pynvmlx.trace() as t:
+            pass
+        assert t.processes["command"][0].endswith(" --api-key=***")
+        """
+    children.run(code)

@@ -124,3 +124,32 @@ def test_range_that_a_task_opened_before_cuda_started_is_recorded(tmp_path):
         """
     jobs.run(jobs.record(code), tmp_path)
     assert owners(jobs.load(tmp_path / "run")) == ["start"] * jobs.WARM_UP
+
+
+def test_decorated_coroutine_is_one_range_around_those_inside_it(gpu):
+    @annotate("outer")
+    async def main():
+        with annotate("inner"):
+            await asyncio.sleep(0)
+            gpu.spin()
+
+    t = traced(main)
+    assert (owners(t), names(t, "ranges")) == (["inner"], ["outer", "inner"])
+    assert parents(t) == {"outer": None, "inner": "outer"}
+
+
+def test_one_object_serves_a_task_and_the_thread_that_it_calls(gpu):
+    step = annotate("step")
+
+    def work():
+        with step:
+            pass
+
+    async def main():
+        with step:
+            await asyncio.to_thread(work)
+            gpu.spin()
+
+    t = traced(main)
+    assert t.kernels["range_id"].tolist() == [t.ranges["id"][0]]
+    assert t.ranges["end_ns"][1] < t.ranges["end_ns"][0]

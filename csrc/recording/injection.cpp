@@ -40,6 +40,10 @@ void complain(const std::exception& error) {
   std::fprintf(stderr, "pynvmlx: this process is not recorded: %s\n", error.what());
 }
 
+void on_rank(long rank, long size) { recorder.load()->note_rank({rank, size}); }
+
+constexpr python_host::Hook kRankHook{python_hooks::kRanks, on_rank};
+
 void on_python_exit(long kind, long) noexcept try {
   if (started_in != getpid()) return;
   Recorder& running = *recorder.load();
@@ -48,14 +52,12 @@ void on_python_exit(long kind, long) noexcept try {
   // The exec has failed. The file is closed, so the rest of the process goes into another.
   start_recorder(running.settings(), false);
   recorder.load()->note_cuda_start();
+  python_host::install(kRankHook);
 } catch (const std::exception& error) {
   complain(error);
 }
 
-void on_rank(long rank, long size) { recorder.load()->note_rank({rank, size}); }
-
 constexpr python_host::Hook kExitHook{python_hooks::kExits, on_python_exit};
-constexpr python_host::Hook kRankHook{python_hooks::kRanks, on_rank};
 
 void start(bool is_inside_cuinit) noexcept try {
   std::optional<Settings> settings = Settings::from_environment();

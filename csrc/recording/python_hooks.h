@@ -1,6 +1,7 @@
 #pragma once
 
 // Python source that tells the recorder of what the core cannot see. See base/python_host.h.
+// The job may run on any version of Python.
 namespace pynvmlx::recording::python_hooks {
 
 // What the callback of kExits is called with.
@@ -34,7 +35,7 @@ class Wrapper:
                 self.__wrapped__(*args, **kwargs)
         finally:
             callback(2)
-for name in "_exit", "execv", "execve":
+for name in ("_exit", "execv", "execve") if sys.version_info[0] > 2 else ():
     if getattr(os, name).__class__.__name__ != "Wrapper":
         Wrapper(name)
 )";
@@ -49,7 +50,8 @@ def tell():
         callback(c10d.get_rank(), c10d.get_world_size())
     except Exception:
         pass  # There is no default group yet, or no more.
-if update := getattr(c10d, "_update_default_pg", None):
+update = getattr(c10d, "_update_default_pg", None)
+if update:
     def _update_default_pg(*args, **kwargs):
         result = update(*args, **kwargs)
         tell()

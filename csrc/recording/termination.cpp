@@ -38,35 +38,51 @@ bool send_again_soon(int number) {
          syscall(SYS_timer_settime, timer, 0, &delay, nullptr) == 0;
 }
 
+// Whether the thread would see the signal by running on: it has sent the signal itself, or a call
+// such as sleep() would return early. Neither happens under a lock that saving needs.
+bool would_notice(const siginfo_t& info, const ucontext_t& context) {
+#if defined(__x86_64__)
+  const int64_t result = context.uc_mcontext.gregs[REG_RAX];
+#elif defined(__aarch64__)
+  const int64_t result = context.uc_mcontext.regs[0];
+#else
+  const int64_t result = -EINTR;
+#endif
+  const bool is_sent = info.si_code == SI_USER || info.si_code == SI_TKILL;
+  return result == -EINTR || (is_sent && info.si_pid == getpid());
+}
+
 // False if this thread is to run on for a moment, and the signal will come again.
-bool save_before_dying(SaveRequests& saving, int number, bool is_own_signal) {
+bool save_before_dying(SaveRequests& saving, int number, bool may_run_on) {
   int64_t deadline = 0;
   dies_by_ns.compare_exchange_strong(deadline, monotonic_ns() + SaveRequests::kPatienceNs);
   deadline = dies_by_ns;
   dying = getpid();
   const int64_t ticket = saving.ask_to_end();
-  // A thread that signals its own process holds no such lock, and must not go on.
   const bool is_locked_out =
-      !is_own_signal &&
+      may_run_on &&
       !saving.wait_until_collected(ticket, std::min(monotonic_ns() + kLockedOutNs, deadline));
   if (is_locked_out && monotonic_ns() < deadline && send_again_soon(number)) return false;
   saving.wait_until_written(ticket, deadline);
   return true;
 }
 
-void in_place_of_default(int number, siginfo_t* info, void*) {
+void in_place_of_default(int number, siginfo_t* info, void* context) {
   const int error = errno;
   struct sigaction action{};
   sigaction(number, nullptr, &action);
   // A handler that calls the one before it would not have called the default action.
-  if (action.sa_sigaction != in_place_of_default && action.sa_handler != SIG_DFL) return;
-  const bool is_own_signal = action.sa_flags & SA_SIGINFO && info &&
-                             (info->si_code == SI_USER || info->si_code == SI_TKILL) &&
-                             info->si_pid == getpid();
+  if (action.sa_sigaction != in_place_of_default && dying != getpid()) return;
+  const bool may_run_on = action.sa_flags & SA_SIGINFO && info && context &&
+                          !would_notice(*info, *static_cast<ucontext_t*>(context));
   SaveRequests* saving = requests_of_this_process();
-  if (!saving || save_before_dying(*saving, number, is_own_signal)) {
+  if (!saving || save_before_dying(*saving, number, may_run_on)) {
     signal(number, SIG_DFL);
-    raise(number);  // It arrives when this handler returns.
+    sigset_t own;
+    sigemptyset(&own);
+    sigaddset(&own, number);
+    pthread_sigmask(SIG_UNBLOCK, &own, nullptr);
+    raise(number);
   }
   errno = error;
 }

@@ -1,8 +1,11 @@
 #include "simulated/activity_buffers.h"
 
+#include <sys/timerfd.h>
 #include <time.h>
+#include <unistd.h>
 
 #include <algorithm>
+#include <cerrno>
 #include <cstring>
 
 #include "simulated/script.h"
@@ -33,6 +36,16 @@ size_t record_size(CUpti_ActivityKind kind) {
   }
 }
 
+// Like work, and unlike a sleep, it is not interrupted by a signal.
+static void stall_ns(int64_t duration) {
+  const int timer = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC);
+  const itimerspec delay{{}, {duration / 1'000'000'000, duration % 1'000'000'000}};
+  timerfd_settime(timer, 0, &delay, nullptr);
+  for (uint64_t expiries; read(timer, &expiries, sizeof expiries) < 0 && errno == EINTR;) {
+  }
+  close(timer);
+}
+
 static uint32_t& kind_of(uint8_t* record) { return *reinterpret_cast<uint32_t*>(record); }
 
 bool is_complete(const uint8_t* record) { return *reinterpret_cast<const int32_t*>(record) > 0; }
@@ -58,7 +71,7 @@ void ActivityBuffers::register_callbacks(CUpti_BuffersCallbackRequestFunc reques
 void ActivityBuffers::write(const void* record, size_t size, int64_t done_ns, size_t times_offset) {
   std::unique_lock lock(mutex_);
   if (!request_) return;
-  if (const int64_t delay_us = number("record.delay_us")) sleep_ns(1000 * delay_us);
+  if (const int64_t delay_us = number("record.delay_us")) stall_ns(1000 * delay_us);
   const auto thread = std::this_thread::get_id();
   auto entry = open_.find(thread);
   const bool is_full = entry != open_.end() && entry->second.used + size > entry->second.size;

@@ -58,7 +58,7 @@ void BufferPool::take_back(uint8_t* data, size_t bytes) noexcept {
     lock.unlock();
     for_each_record(data, std::exchange(bytes, 0), [&](size_t, const auto&) { ++dropped; });
     // It stays mapped, since the collector may be looking into it as a held buffer.
-    madvise(data, kBufferBytes, MADV_DONTNEED);
+    if (madvise(data, kBufferBytes, MADV_DONTNEED) != 0) std::memset(data, 0, kBufferBytes);
     lock.lock();
   }
   if (auto loan = loans_.extract(data)) {
@@ -98,6 +98,9 @@ std::vector<BufferPool::Held> BufferPool::held_before(uint64_t number) const {
   std::vector<Held> held;
   for (const auto& [data, loan] : loans_) {
     if (loan.is_awaited && loan.number < number) held.push_back({data, loan.number});
+  }
+  for (const Filled& buffer : filled_) {
+    if (buffer.number < number) held.push_back({buffer.memory.get(), buffer.number});
   }
   std::sort(held.begin(), held.end(), [](Held a, Held b) { return a.number < b.number; });
   return held;

@@ -54,7 +54,7 @@ class BufferPool {
   void limit_filled_bytes(size_t bytes);
 
   Delivery take_filled();
-  std::vector<Held> held_before(uint64_t number) const;  // Oldest first.
+  std::vector<Held> held_before(uint64_t number) const;  // Those not yet taken, oldest first.
   uint64_t lent() const;
   void set_forcing(bool forcing);
 

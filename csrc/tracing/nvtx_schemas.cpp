@@ -152,7 +152,7 @@ std::string read_message(const nvtxPayloadSchemaEntry_t& entry, const nvtxPayloa
   const char* start = static_cast<const char*>(data.payload) + entry.offset;
   const size_t room = data.size - entry.offset;
   const bool is_handle = entry.type == TYPE(NVTX_REGISTERED_STRING_HANDLE);
-  if (!is_handle && !is_string(entry.type)) return "";
+  if (is_handle ? entry.flags & NVTX_PAYLOAD_ENTRY_FLAG_POINTER : !is_string(entry.type)) return "";
   // One whose length stands in another entry may have no end that we could find.
   const uint64_t array = NVTX_PAYLOAD_ENTRY_FLAG_ARRAY_TYPE(entry.flags);
   if (array > NVTX_PAYLOAD_ENTRY_FLAG_ARRAY_ZERO_TERMINATED) return "";

@@ -133,8 +133,7 @@ std::shared_ptr<MemorySink> Session::add_trace(const TraceOptions& options) {
 uint64_t Session::start_new_buffers() {
   if (!collector_ || !Subscription::has_buffer_per_thread()) return 0;
   const uint64_t lent = Subscription::pool().lent();
-  collector_->flush();
-  return lent;
+  return collector_->flush() == Flusher::kStuck ? 0 : lent;
 }
 
 void Session::remove_trace(const std::shared_ptr<MemorySink>& sink) {
@@ -206,22 +205,24 @@ Detachment Session::wind_down(bool detach) {
   if (!detach) outcome = Detachment::kDeclined;
   // Then everything stays on, and the records are thrown away, until a later trace ends in peace.
   if (disabling_is_risky() && (is_crowded || !is_idle)) return outcome;
-  let_go(outcome == Detachment::kFinalized);
-  return outcome;
+  const bool is_stuck = !let_go(outcome == Detachment::kFinalized);
+  return is_stuck && detach ? Detachment::kWorkInFlight : outcome;
 }
 
-void Session::let_go(bool finalize) {
+// False if CUPTI does not answer, and so has to stay.
+bool Session::let_go(bool finalize) {
   subscription_->disable_all();
   // No buffer of ours may stay behind, or the next profiler would be handed it.
-  collector_->flush_by_force();
+  if (collector_->flush_by_force() == Flusher::kStuck) return false;
   collector_.reset();
   // Keeping our place stops any other profiler from finalizing CUPTI under those graphs.
-  if (Subscription::has_whole_graphs()) return;
+  if (Subscription::has_whole_graphs()) return true;
   if (finalize) {
     subscription_->finalize();
     stalled_.clear();
   }
   subscription_.reset();
+  return true;
 }
 
 void Session::refuse_if_tracing() const {
@@ -248,7 +249,7 @@ void Session::finalize_by_request() {
   }
   attach();  // Also makes sure that the CUPTI we are about to finalize is no other profiler's.
   stop_pc_sampling();
-  let_go(true);
+  while (!let_go(true)) sleep_for(kMillisecond);
   manual_.reset();
 }
 

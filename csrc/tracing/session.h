@@ -72,7 +72,7 @@ class Session {
   bool others_are_launching() const;
   bool is_idle();
   Detachment wind_down(bool detach);
-  void let_go(bool finalize);
+  bool let_go(bool finalize);
 
   std::mutex mutex_;
   bool is_inherited_ = false;

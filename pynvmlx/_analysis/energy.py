@@ -15,6 +15,8 @@ MEAN_POWERS = "power_draw", "power_draw_average"
 #: The best first. Instant power aliases with a periodic job, by up to a factor of two.
 POWERS = *MEAN_POWERS, "power_draw_instant"
 _MEAN_LAG_S = 0.5
+# The counter moves every 100 ms. Over less than two steps, most of its column comes from power.
+_SHORTEST_COUNTED_NS = 200_000_000
 # Between two samples, a gap is long if it is several usual periods and more than a hiccup.
 _GAP_PERIODS, _HICCUP_NS = 5, 10**9
 _SLOWEST_PERIOD_NS = 60 * 10**9
@@ -80,7 +82,8 @@ def _energy_from(samples: Table, source: str) -> Energy:
             total, np.array([values[:-1], values[1:]])[:, counts], covered_ns / 1e9
         )
     # A GPU always draws power, so a sum of 0 only says that the counter was not yet renewed.
-    return Energy(total, source, source != COUNTER, covered_ns) if total > 0 else Energy()
+    is_estimate = source != COUNTER or covered_ns < _SHORTEST_COUNTED_NS
+    return Energy(total, source, is_estimate, covered_ns) if total > 0 else Energy()
 
 
 def energy(samples: Table) -> Energy:

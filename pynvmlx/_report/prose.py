@@ -41,7 +41,7 @@ _CURES_UNDER_RECORD = {
     "over_max_bytes": "raise --max-bytes",
     "samples_missed": "lower --hz, or leave a CPU core free",
     "samples_overwritten": "lower --hz",
-    "cut_short": "a signal does that, or a full disk, or os._exit",
+    "cut_short": "SIGKILL does that, or a crash, or a full disk",
 }
 
 

@@ -100,7 +100,8 @@ def _energy_remarks(summary: JobSummary, shown: Table) -> Iterator[str]:
     if len(known) == 0:
         return
     estimates = known[known["energy_is_estimate"]]
-    if sources := " or ".join(dict.fromkeys(estimates["energy_source"])):
+    names = ("power" if name == "energy" else name for name in estimates["energy_source"])
+    if sources := " or ".join(dict.fromkeys(names)):
         whose = f" of {counted(len(estimates), 'GPU')}" * (len(estimates) < len(known))
         yield f"Energy{whose} is an estimate from {sources}."
     else:
