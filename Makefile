@@ -95,7 +95,7 @@ sanitize: compile
 			setarch -R $$folder/stress; \
 	done
 	PYNVMLX_SANITIZED_CORE=$$(ls -t $(CURDIR)/build/sanitize-address/csrc/libpynvmlx-*.so | head -1) \
-		setarch -R $(BIN)/python -m pytest -q tests/test_python_versions.py -k traceback
+		setarch -R $(BIN)/python -m pytest -q tests/collect/test_python_versions.py -k traceback
 
 build/wheels/tools/.ready: requirements-wheels.txt
 	$(PYTHON) -m venv $(@D)

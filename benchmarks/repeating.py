@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 
 import pynvmlx
-from pynvmlx._demo import recording
+from pynvmlx._cli.demo import recording
 from pynvmlx._formats.pnx import chunks
-from pynvmlx._tables import Table
+from pynvmlx._model.tables import Table
 
 _TIMES = ("start_ns", "end_ns", "launch_ns", "time_ns")
 _IDS = ("correlation", "range_id", "id", "parent")

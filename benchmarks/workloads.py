@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import floors
 
-from pynvmlx._demo.driver import Driver
+from pynvmlx._cli.demo.driver import Driver
 
 _EMPTY_KERNEL = b"""
 .version 7.0

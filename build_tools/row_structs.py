@@ -17,7 +17,7 @@ def _description(struct: str, name: str, code: str, layouts: Mapping[str, Any]) 
 
 def render(layouts: Mapping[str, Any]) -> str:
     """A header with one struct a table, laid out as NumPy lays out its dtype."""
-    lines = ["// Generated from pynvmlx/_layouts.py.", "#pragma once", "#include <array>"]
+    lines = ["// Generated from pynvmlx/_model/schema.py.", "#pragma once", "#include <array>"]
     lines += ["#include <cstdint>", '#include "storage/column.h"']
     lines += ["namespace pynvmlx {", "#pragma pack(push, 4)"]
     for table, columns in layouts["RECORDED"].items():

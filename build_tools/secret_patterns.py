@@ -8,7 +8,7 @@ from typing import Any
 
 
 def render(secrets: Mapping[str, Any]) -> str:
-    lines = ["// Generated from pynvmlx/_secrets.py.", "// clang-format off", "#pragma once"]
+    lines = ["// Generated from pynvmlx/_base/secrets.py.", "// clang-format off", "#pragma once"]
     lines += ["namespace pynvmlx::recording::secret_patterns {"]
     for name in "MASK", "LITERAL":
         lines.append(f'constexpr char k{name.title()}[] = R"re({secrets[name]})re";')

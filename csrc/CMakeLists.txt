@@ -8,16 +8,16 @@ configure_file(build_config.h.in "${generated}/build_config.h" @ONLY)
 add_custom_command(
   OUTPUT "${generated}/rows.h"
   COMMAND Python::Interpreter -B "${PROJECT_SOURCE_DIR}/build_tools/row_structs.py"
-          "${PROJECT_SOURCE_DIR}/pynvmlx/_layouts.py" "${generated}/rows.h"
+          "${PROJECT_SOURCE_DIR}/pynvmlx/_model/schema.py" "${generated}/rows.h"
   DEPENDS "${PROJECT_SOURCE_DIR}/build_tools/row_structs.py"
-          "${PROJECT_SOURCE_DIR}/pynvmlx/_layouts.py"
+          "${PROJECT_SOURCE_DIR}/pynvmlx/_model/schema.py"
   VERBATIM)
 add_custom_command(
   OUTPUT "${generated}/secret_patterns.h"
   COMMAND Python::Interpreter -B "${PROJECT_SOURCE_DIR}/build_tools/secret_patterns.py"
-          "${PROJECT_SOURCE_DIR}/pynvmlx/_secrets.py" "${generated}/secret_patterns.h"
+          "${PROJECT_SOURCE_DIR}/pynvmlx/_base/secrets.py" "${generated}/secret_patterns.h"
   DEPENDS "${PROJECT_SOURCE_DIR}/build_tools/secret_patterns.py"
-          "${PROJECT_SOURCE_DIR}/pynvmlx/_secrets.py"
+          "${PROJECT_SOURCE_DIR}/pynvmlx/_base/secrets.py"
   VERBATIM)
 
 string(REPLACE ":" ";" cuda_include_dirs "${PYNVMLX_CUDA_INCLUDE_DIRS}")
@@ -47,8 +47,8 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_L
 endif()
 
 file(GLOB core_sources CONFIGURE_DEPENDS
-     base/*.cpp discovery/*.cpp drivers/*.cpp hardware/*.cpp recording/*.cpp sampling/*.cpp
-     stacks/*.cpp storage/*.cpp tracing/*.cpp)
+     base/*.cpp discovery/*.cpp drivers/*.cpp perfmon/*.cpp recording/*.cpp sampling/*.cpp
+     stacks/*.cpp storage/*.cpp tracing/*/*.cpp)
 add_library(core SHARED ${core_sources} "${generated}/rows.h" "${generated}/secret_patterns.h")
 target_link_libraries(core PUBLIC headers)
 target_compile_options(core PRIVATE -fno-semantic-interposition)

@@ -3,7 +3,7 @@
 import importlib
 import sys
 
-from pynvmlx._errors import (
+from pynvmlx._base.errors import (
     CUPTIError,
     Error,
     FormatError,
@@ -12,20 +12,20 @@ from pynvmlx._errors import (
     NVMLError,
     ProfilerBusyError,
 )
-from pynvmlx._errors import NotCompiledError as _NotCompiledError
-from pynvmlx._installed import hand_over_if_unbuilt
+from pynvmlx._base.errors import NotCompiledError as _NotCompiledError
+from pynvmlx._base.installed import hand_over_if_unbuilt
 
 TYPE_CHECKING = False  # The typing module is slow to import.
 if TYPE_CHECKING:
     from pynvmlx._analysis.findings import Finding, Findings
-    from pynvmlx._devices import Device, devices
-    from pynvmlx._loading import load
-    from pynvmlx._metrics import Metric, metrics
-    from pynvmlx._ranges import annotate, enable_nvtx
+    from pynvmlx._api.loading import load
+    from pynvmlx._api.trace import Trace
+    from pynvmlx._collect.devices import Device, devices
+    from pynvmlx._collect.metrics import Metric, metrics
+    from pynvmlx._collect.ranges import annotate, enable_nvtx
+    from pynvmlx._collect.sampler import Sampler, SamplerStats, sample
+    from pynvmlx._collect.tracer import Tracer, trace
     from pynvmlx._report.plots import plot
-    from pynvmlx._sampling import Sampler, SamplerStats, sample
-    from pynvmlx._trace import Trace
-    from pynvmlx._tracing import Tracer, trace
 
 __version__ = "0.1.0"
 
@@ -57,22 +57,22 @@ __all__ = [
 
 # Each name is imported at its first use, so that importing the package costs almost nothing.
 _HOMES = {
-    "Device": "_devices",
-    "devices": "_devices",
+    "Device": "_collect.devices",
+    "devices": "_collect.devices",
     "Finding": "_analysis.findings",
     "Findings": "_analysis.findings",
     "plot": "_report.plots",
-    "load": "_loading",
-    "Metric": "_metrics",
-    "metrics": "_metrics",
-    "annotate": "_ranges",
-    "enable_nvtx": "_ranges",
-    "Sampler": "_sampling",
-    "SamplerStats": "_sampling",
-    "sample": "_sampling",
-    "Trace": "_trace",
-    "Tracer": "_tracing",
-    "trace": "_tracing",
+    "load": "_api.loading",
+    "Metric": "_collect.metrics",
+    "metrics": "_collect.metrics",
+    "annotate": "_collect.ranges",
+    "enable_nvtx": "_collect.ranges",
+    "Sampler": "_collect.sampler",
+    "SamplerStats": "_collect.sampler",
+    "sample": "_collect.sampler",
+    "Trace": "_api.trace",
+    "Tracer": "_collect.tracer",
+    "trace": "_collect.tracer",
 }
 _SUBMODULES = ("chainer", "cupti", "cupy", "nvml", "pynvml", "testing")
 
@@ -86,14 +86,14 @@ if not TYPE_CHECKING:
         try:
             value = getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
         except _NotCompiledError:
-            from pynvmlx._uncompiled import stand_in
+            from pynvmlx._base.uncompiled import stand_in
 
             value = stand_in(name)
         globals()[name] = value
         return value
 
     def __dir__() -> list[str]:
-        from pynvmlx._installed import is_built
+        from pynvmlx._base.installed import is_built
 
         # help() and completion fetch whatever is listed, and the submodules all need the core.
         return sorted({*__all__, *(_SUBMODULES if is_built(__path__[0]) else ()), "__version__"})

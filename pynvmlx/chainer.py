@@ -3,11 +3,13 @@
 import math
 from typing import Any
 
-from pynvmlx import _arguments, _selection, _trainers
-from pynvmlx._cupy_pool import PoolPeaks
-from pynvmlx._devices import Device
-from pynvmlx._losses import warn_at_caller
-from pynvmlx._usage import Usage, UsageMeter
+from pynvmlx._base import checks
+from pynvmlx._collect import device_selection
+from pynvmlx._collect.devices import Device
+from pynvmlx._integrations import trainers
+from pynvmlx._integrations.cupy_pool import PoolPeaks
+from pynvmlx._integrations.usage import Usage, UsageMeter
+from pynvmlx._model.losses import warn_at_caller
 
 __all__ = ["GPUReport"]
 
@@ -28,7 +30,7 @@ class GPUReport:
         prefix: What the keys begin with.
     """
 
-    trigger = staticmethod(_trainers.is_about_to_log)
+    trigger = staticmethod(trainers.is_about_to_log)
     # After the writers (300), so that an evaluation counts in the row that shows its results.
     priority = 290
     default_name = "GPUReport"
@@ -40,8 +42,8 @@ class GPUReport:
         if not prefix:
             raise ValueError("prefix must not be empty")
         self._prefix = prefix
-        self._hz = _arguments.sampling_rate(hz)
-        self._chosen = None if device is None else _selection.resolve(device)
+        self._hz = checks.sampling_rate(hz)
+        self._chosen = None if device is None else device_selection.resolve(device)
         self._is_numbered = (
             device == "all"
             if isinstance(device, str)
@@ -53,7 +55,7 @@ class GPUReport:
 
     def initialize(self, trainer: Any) -> None:
         """Begin measuring. The trainer calls this before its first iteration."""
-        self._gpus = self._chosen or _selection.resolve(_trainers.model_device(trainer))
+        self._gpus = self._chosen or device_selection.resolve(trainers.model_device(trainer))
         self._start()
 
     def __call__(self, trainer: Any) -> None:
@@ -88,7 +90,7 @@ class GPUReport:
         self._meters = UsageMeter(self._gpus, self._hz), PoolPeaks(indices)
 
     def _warn_if_averaged(self, trainer: Any, keys: list[str]) -> None:
-        if not self._has_warned and any(_trainers.log_holds(trainer, key) for key in keys):
+        if not self._has_warned and any(trainers.log_holds(trainer, key) for key in keys):
             self._has_warned = True
             warn_at_caller(
                 "GPUReport is called more often than LogReport writes, so the log shows the mean "

@@ -9,20 +9,24 @@ from typing import Any
 
 import numpy as np
 
-from pynvmlx import _arguments, _cupy_pool, _selection, _tables, nvml
-from pynvmlx._devices import Device
-from pynvmlx._errors import Error, NVMLError
+from pynvmlx import nvml
+from pynvmlx._base import checks
+from pynvmlx._base.errors import Error, NVMLError
+from pynvmlx._collect import device_selection
+from pynvmlx._collect.devices import Device
+from pynvmlx._collect.tracer import trace
+from pynvmlx._integrations import cupy_pool
+from pynvmlx._integrations.nvml_alias import NvmlAlias
+from pynvmlx._model import tables
+from pynvmlx._model.tables import Table
 from pynvmlx._native import discovery
-from pynvmlx._nvml_alias import NvmlAlias
-from pynvmlx._tables import Table
-from pynvmlx._tracing import trace
 
 __all__ = ["benchmark", "handle", "install", "memory"]
 
 _ALIAS = "cupy.cuda.nvml"
 _MEMORY_COLUMNS = ("pool_used", "pool_held", "memory_used", "memory_free", "memory_total")
 _MEMORY_DTYPE = np.dtype(
-    [("device", _tables.DTYPES["samples"]["device"]), *((name, "f8") for name in _MEMORY_COLUMNS)]
+    [("device", tables.DTYPES["samples"]["device"]), *((name, "f8") for name in _MEMORY_COLUMNS)]
 )
 
 
@@ -44,7 +48,7 @@ def _gpus(device: Any) -> list[Device]:
         device = _import_cupy().cuda.get_device_id()
     elif (cupy := sys.modules.get("cupy")) and isinstance(device, cupy.ndarray):
         device = device.device
-    return _selection.resolve(device)
+    return device_selection.resolve(device)
 
 
 def _count(name: str, value: Any, least: int) -> int:
@@ -103,14 +107,14 @@ def memory(device: Any = None, *, pool: Any = None) -> Table:
     """
     cupy = _import_cupy()
     if pool is None:
-        pool = _cupy_pool.current(cupy)
-    elif not _cupy_pool.is_pool(pool):
+        pool = cupy_pool.current(cupy)
+    elif not cupy_pool.is_pool(pool):
         raise TypeError(f"pool must be a CuPy MemoryPool or MemoryAsyncPool, not {pool!r}")
     rows = []
     for gpu in _gpus(device):
         used = held = math.nan
         if pool is not None:
-            with _cupy_pool.on_device(cupy, gpu.index):
+            with cupy_pool.on_device(cupy, gpu.index):
                 used, held = pool.used_bytes(), pool.total_bytes()
         rows.append((gpu.index, used, held, *_driver_memory(gpu)))
     return np.array(rows, _MEMORY_DTYPE)
@@ -142,7 +146,7 @@ def benchmark(
     if not isinstance(kwargs, Mapping | None):
         raise TypeError(f"kwargs must be a dict, not a {type(kwargs).__name__}")
     n_repeat, n_warmup = _count("n_repeat", n_repeat, 1), _count("n_warmup", n_warmup, 0)
-    limit_ns = _arguments.nanoseconds("max_duration", max_duration, allow_zero=True)
+    limit_ns = checks.nanoseconds("max_duration", max_duration, allow_zero=True)
     synchronize = _import_cupy().cuda.runtime.deviceSynchronize
     kwargs = kwargs or {}
 
@@ -157,7 +161,7 @@ def benchmark(
             synchronize()
             calls += 1
     summary = timed.summary("kernel")
-    return _tables.from_columns(
+    return tables.from_columns(
         **{name: summary[name] for name in summary.dtype.names or ()},
         count_per_call=summary["count"] / calls,
         ns_per_call=summary["total_ns"] / calls,

@@ -14,14 +14,15 @@ import pytest
 from support import children
 
 import pynvmlx
-from pynvmlx import _installed
+from pynvmlx._base import installed
 
-IS_PURE = _installed.is_pure(pynvmlx.__path__[0])
+IS_PURE = installed.is_pure(pynvmlx.__path__[0])
 if not IS_PURE:
     from support import jobs, simulation
     from support.gpu import PTX, Gpu
 
-    from pynvmlx import _tracing, cupti
+    from pynvmlx import cupti
+    from pynvmlx._collect import tracer
 
 _NEED_A_DRIVER = {"sim", "scripted", "_gpu", "spin"}
 
@@ -72,8 +73,8 @@ def _driver(request, tmp_path_factory):
 @pytest.fixture(autouse=True)
 def _forget_warnings():
     if not IS_PURE:
-        _tracing._reasons_given.clear()
-        _tracing._finalizations = 0
+        tracer._reasons_given.clear()
+        tracer._finalizations = 0
 
 
 @pytest.fixture(autouse=True)

@@ -68,7 +68,7 @@ uint64_t random_number() {
   return number;
 }
 
-// pynvmlx/_launchers.py chooses alike, and says why.
+// pynvmlx/_base/launchers.py chooses alike, and says why.
 Rank rank_from_environment(const Settings& settings) {
   Rank lone;
   for (const Settings::Launcher& launcher : settings.launchers) {

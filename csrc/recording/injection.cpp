@@ -10,7 +10,7 @@
 #include "discovery/places.h"
 #include "recording/python_hooks.h"
 #include "recording/recorder.h"
-#include "tracing/host_events.h"
+#include "tracing/host/host_events.h"
 
 namespace pynvmlx::recording {
 namespace {

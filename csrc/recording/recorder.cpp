@@ -5,11 +5,11 @@
 #include <algorithm>
 
 #include "discovery/places.h"
-#include "hardware/access.h"
+#include "perfmon/access.h"
 #include "recording/termination.h"
 #include "rows.h"
 #include "sampling/nvml_gate.h"
-#include "tracing/session.h"
+#include "tracing/session/session.h"
 
 namespace pynvmlx::recording {
 namespace {
@@ -54,7 +54,7 @@ Recorder::Recorder(Settings settings, void (*on_library_started)())
 void Recorder::start(bool is_inside_cuinit) {
   if (is_inside_cuinit) note_cuda_start();
   file_.add_facts(process_facts(settings_).set("cuda_ns", cuda_ns_));
-  hardware::after_guarding_exit(on_library_started_);
+  perfmon::after_guarding_exit(on_library_started_);
   discovery::suggest_package_folders(settings_.package_folders);
   if (monotonic_ns() >= from_ns_) attach(is_inside_cuinit);
   try {

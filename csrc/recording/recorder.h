@@ -9,7 +9,7 @@
 #include "recording/save_requests.h"
 #include "recording/settings.h"
 #include "recording/shared_sampling.h"
-#include "tracing/tracer.h"
+#include "tracing/session/tracer.h"
 
 namespace pynvmlx::recording {
 

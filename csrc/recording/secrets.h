@@ -1,6 +1,6 @@
 #pragma once
 
-// Mask what looks like a secret, by the patterns and in the steps of pynvmlx/_secrets.py.
+// Mask what looks like a secret, by the patterns and in the steps of pynvmlx/_base/secrets.py.
 
 #include <string>
 #include <string_view>

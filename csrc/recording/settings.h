@@ -9,7 +9,7 @@
 
 namespace pynvmlx::recording {
 
-// What `pynvmlx record` asks for. pynvmlx/_record/settings.py writes the variables.
+// What `pynvmlx record` asks for. pynvmlx/_cli/record/settings.py writes the variables.
 struct Settings {
   // The variables in which a launcher tells a rank its number, and how many there are.
   struct Launcher {

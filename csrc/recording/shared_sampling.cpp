@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "hardware/counters.h"
+#include "perfmon/counters.h"
 #include "recording/identity.h"
 
 namespace pynvmlx::recording {
@@ -50,7 +50,7 @@ std::vector<std::string> SharedSampling::take_over_free_gpus(bool is_ending) {
 }
 
 bool SharedSampling::has_counters() const {
-  return std::any_of(settings_.metrics.begin(), settings_.metrics.end(), hardware::is_counter);
+  return std::any_of(settings_.metrics.begin(), settings_.metrics.end(), perfmon::is_counter);
 }
 
 std::string SharedSampling::take_over(Share& share, int index) {

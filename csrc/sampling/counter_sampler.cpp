@@ -37,29 +37,29 @@ CounterSampler::CounterSampler(int index, nvmlDevice_t device,
   choose_pace();
   stream_.emplace(use_->chip(), options_);
   sums_.resize(options_.metrics.size());
-  hardware::guard_exit();
+  perfmon::guard_exit();
 }
 
 void CounterSampler::choose_columns(nvmlDevice_t device, const std::vector<std::string>& metrics) {
   std::vector<std::string> counters;
-  std::copy_if(metrics.begin(), metrics.end(), std::back_inserter(counters), hardware::is_counter);
-  const std::vector<std::string> spelled = hardware::spell_for(use_->chip(), counters);
+  std::copy_if(metrics.begin(), metrics.end(), std::back_inserter(counters), perfmon::is_counter);
+  const std::vector<std::string> spelled = perfmon::spell_for(use_->chip(), counters);
   std::vector<const Metric*> from_nvml;
   auto spelling = spelled.begin();
   for (const std::string& metric : metrics) {
-    if (!hardware::is_counter(metric)) {
+    if (!perfmon::is_counter(metric)) {
       columns_.push_back({Column::kNvml, from_nvml.size()});
       from_nvml.push_back(&find_metric(metric));
     } else if (const std::string& name = *spelling++; name.empty()) {
       columns_.push_back({Column::kLacking, 0});
     } else {
-      const auto source = hardware::is_amount(name) ? Column::kAmount : Column::kShare;
+      const auto source = perfmon::is_amount(name) ? Column::kAmount : Column::kShare;
       columns_.push_back({source, options_.metrics.size()});
       options_.metrics.push_back(name);
     }
   }
   // Something must be counted, for the GPU to time the rows.
-  if (options_.metrics.empty()) options_.metrics = {hardware::all_counters()[0].spellings[0]};
+  if (options_.metrics.empty()) options_.metrics = {perfmon::all_counters()[0].spellings[0]};
   if (from_nvml.empty()) return;
   const double period_ns = std::clamp<double>(schedule_.period_ns, kMillisecond, kLongestSampleNs);
   nvml_ = std::make_shared<DeviceSampler>(options_.device, device, from_nvml,
@@ -141,7 +141,7 @@ void CounterSampler::run() {
     if (stop_.wait_until(std::min(next_batch_ns(), end_ns()))) {
       sleep_for(std::max<int64_t>(std::min(next_batch_ns(), end_ns()) - monotonic_ns(), 0));
     }
-    hardware::Pass pass;
+    perfmon::Pass pass;
     is_last = monotonic_ns() >= end_ns();
     const bool pauses = is_last || (is_in_bursts_ && ticks > 0);
     try {
@@ -174,7 +174,7 @@ void CounterSampler::reopen() {
 void CounterSampler::close() {
   if (nvml_) nvml_->request_stop();
   {
-    hardware::Pass pass;
+    perfmon::Pass pass;
     stream_.reset();
     use_.reset();
   }
@@ -191,7 +191,7 @@ void CounterSampler::fetch(bool pauses) {
   const int64_t paused_ns = pauses ? now_ns() : kNever;
   samples_.clear();
   const bool is_whole = stream_->decode(samples_);
-  const size_t width = hardware::CounterStream::kLeadingCells + sums_.size();
+  const size_t width = perfmon::CounterStream::kLeadingCells + sums_.size();
   const int64_t earliest_ns = to_recording_time(fetched_ns_) - sample_ns_ - kLatencyNs;
   clock_.convert(samples_, width, is_whole ? earliest_ns : 0, std::min(now_ns(), paused_ns));
   take_nvml_rows();
@@ -209,7 +209,7 @@ void CounterSampler::add(const Cell* sample) {
   if (summed_ns_ == 0) std::fill(sums_.begin(), sums_.end(), 0);
   for (const Column& column : columns_) {
     if (column.source != Column::kShare && column.source != Column::kAmount) continue;
-    const double value = sample[hardware::CounterStream::kLeadingCells + column.slot].real;
+    const double value = sample[perfmon::CounterStream::kLeadingCells + column.slot].real;
     sums_[column.slot] += column.source == Column::kShare ? value * (end_ns - start_ns) : value;
   }
   summed_ns_ += end_ns - start_ns;

@@ -4,7 +4,7 @@
 #include <memory>
 #include <optional>
 
-#include "hardware/counter_stream.h"
+#include "perfmon/counter_stream.h"
 #include "sampling/counter_clock.h"
 #include "sampling/counter_use.h"
 #include "sampling/device_sampler.h"
@@ -48,7 +48,7 @@ class CounterSampler final : public RowSource, public std::enable_shared_from_th
 
   const Schedule schedule_;
   std::vector<Column> columns_;
-  hardware::StreamOptions options_;
+  perfmon::StreamOptions options_;
   bool is_in_bursts_ = false;
   int64_t sample_ns_ = 0;  // The longest that one of the GPU's samples should take.
   std::shared_ptr<DeviceSampler> nvml_;
@@ -59,7 +59,7 @@ class CounterSampler final : public RowSource, public std::enable_shared_from_th
 
   // The thread's own, once that runs.
   std::optional<CounterUse> use_;
-  std::optional<hardware::CounterStream> stream_;
+  std::optional<perfmon::CounterStream> stream_;
   CounterClock clock_;
   int64_t started_ns_ = 0, fetched_ns_ = 0, origin_ns_ = 0;
   bool is_after_gap_ = true;

@@ -4,7 +4,7 @@
 #include <mutex>
 
 #include "drivers/cuda_api.h"
-#include "tracing/session.h"
+#include "tracing/session/session.h"
 
 namespace pynvmlx::sampling {
 namespace {
@@ -12,15 +12,15 @@ namespace {
 using tracing::Session;
 
 // The session's lock guards it.
-std::map<int, hardware::Chip>& known_chips() {
-  static auto* chips = new std::map<int, hardware::Chip>;
+std::map<int, perfmon::Chip>& known_chips() {
+  static auto* chips = new std::map<int, perfmon::Chip>;
   return *chips;
 }
 
 }  // namespace
 
 ProfilerUse::ProfilerUse() {
-  hardware::require_counters();
+  perfmon::require_counters();
   cuda::initialise();  // Not under the lock, since under `record` this starts a trace.
   const auto lock = Session::get().lock();
   Session::get().add_profiler_user();
@@ -32,12 +32,12 @@ ProfilerUse::~ProfilerUse() {
 }
 
 CounterUse::CounterUse(int device)
-    : claim_(device), chip_{hardware::chip_name(device), hardware::available_counters(device)} {
+    : claim_(device), chip_{perfmon::chip_name(device), perfmon::available_counters(device)} {
   const auto lock = Session::get().lock();
   known_chips()[device] = chip_;
 }
 
-hardware::Chip chip_of(int device) {
+perfmon::Chip chip_of(int device) {
   {
     const auto lock = Session::get().lock();
     const auto known = known_chips().find(device);

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "hardware/access.h"
-#include "hardware/counters.h"
+#include "perfmon/access.h"
+#include "perfmon/counters.h"
 
 namespace pynvmlx::sampling {
 
@@ -19,15 +19,15 @@ class CounterUse {
  public:
   explicit CounterUse(int device);
 
-  const hardware::Chip& chip() const { return chip_; }
+  const perfmon::Chip& chip() const { return chip_; }
 
  private:
   ProfilerUse profiler_;
-  hardware::Claim claim_;
-  hardware::Chip chip_;
+  perfmon::Claim claim_;
+  perfmon::Chip chip_;
 };
 
 // The GPU's chip, and the counters that it has. Once known, it needs them no more.
-hardware::Chip chip_of(int device);
+perfmon::Chip chip_of(int device);
 
 }  // namespace pynvmlx::sampling

@@ -17,7 +17,7 @@ constexpr size_t kSamplesHeld = 1 << 14;
 ManualCounters::ManualCounters(int device, const std::vector<std::string>& metrics,
                                uint64_t interval, bool counts_cycles)
     : owner_(getpid()), use_(std::in_place, device) {
-  hardware::StreamOptions options{device, hardware::spell_for(use_->chip(), metrics)};
+  perfmon::StreamOptions options{device, perfmon::spell_for(use_->chip(), metrics)};
   for (size_t i = 0; i < metrics.size(); ++i) {
     if (!options.metrics[i].empty()) continue;
     throw std::invalid_argument("GPU " + std::to_string(device) + " does not have " + metrics[i]);
@@ -31,7 +31,7 @@ ManualCounters::ManualCounters(int device, const std::vector<std::string>& metri
 
 bool ManualCounters::is_inherited() const { return getpid() != owner_; }
 
-hardware::CounterStream& ManualCounters::stream() {
+perfmon::CounterStream& ManualCounters::stream() {
   if (!stream_) throw Error(ErrorKind::kOther, "This PM sampling has been disabled.");
   return *stream_;
 }
@@ -48,7 +48,7 @@ void ManualCounters::stop() {
 
 Block ManualCounters::decode(bool& has_overflowed) {
   std::lock_guard lock(mutex_);
-  hardware::CounterStream& open = stream();
+  perfmon::CounterStream& open = stream();
   std::vector<Cell> samples;
   has_overflowed = has_overflowed_ = has_overflowed_ || !open.decode(samples);
   Block rows(samples.size() * sizeof(Cell));
@@ -64,19 +64,19 @@ void ManualCounters::disable() {
 
 std::string chip_name_of(int device) {
   const ProfilerUse profiler;
-  hardware::lease_name_of(device);  // It throws for a GPU that is not there.
-  return hardware::chip_name(device);
+  perfmon::lease_name_of(device);  // It throws for a GPU that is not there.
+  return perfmon::chip_name(device);
 }
 
 std::vector<std::string> base_metrics_of(const std::string& chip) {
-  hardware::require_counters();
-  return hardware::CounterConfig({chip, {}}, {}).base_metrics();
+  perfmon::require_counters();
+  return perfmon::CounterConfig({chip, {}}, {}).base_metrics();
 }
 
 std::vector<std::string> spellings_on(const std::string& chip,
                                       const std::vector<std::string>& metrics) {
-  hardware::require_counters();
-  return hardware::spell_for({chip, {}}, metrics);
+  perfmon::require_counters();
+  return perfmon::spell_for({chip, {}}, metrics);
 }
 
 }  // namespace pynvmlx::sampling

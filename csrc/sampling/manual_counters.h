@@ -7,7 +7,7 @@
 #include <mutex>
 #include <optional>
 
-#include "hardware/counter_stream.h"
+#include "perfmon/counter_stream.h"
 #include "sampling/counter_use.h"
 
 namespace pynvmlx::sampling {
@@ -30,12 +30,12 @@ class ManualCounters {
   bool is_inherited() const;
 
  private:
-  hardware::CounterStream& stream();
+  perfmon::CounterStream& stream();
 
   const pid_t owner_;
   std::mutex mutex_;
   std::optional<CounterUse> use_;
-  std::optional<hardware::CounterStream> stream_;
+  std::optional<perfmon::CounterStream> stream_;
   bool has_overflowed_ = false;
 };
 

@@ -27,12 +27,12 @@ Sampler::Sampler(const SamplerOptions& options)
     : owner_(getpid()),
       has_counters_(
           !options.without_counters &&
-          std::any_of(options.metrics.begin(), options.metrics.end(), hardware::is_counter)) {
+          std::any_of(options.metrics.begin(), options.metrics.end(), perfmon::is_counter)) {
   nvml::ensure_ready();
   install_nvml_gate();
   std::vector<const Metric*> metrics;
   for (const std::string& name : options.metrics) {
-    metrics.push_back(hardware::is_counter(name) ? &lacking_metric() : &find_metric(name));
+    metrics.push_back(perfmon::is_counter(name) ? &lacking_metric() : &find_metric(name));
   }
   const Schedule schedule{kSecond / options.hz, options.ticks};
   for (size_t i = 0; i < options.uuids.size(); ++i) {

@@ -4,25 +4,14 @@ import math
 
 import numpy as np
 
-from pynvmlx._analysis.grouping import NEVER, Integers, groups
-from pynvmlx._analysis.work import Communication, columns
-from pynvmlx._tables import WORK, Table, Tables
+from pynvmlx._analysis.work import Communication
+from pynvmlx._model.arrays import NEVER, Integers, columns, groups, union
+from pynvmlx._model.tables import WORK, Table, Tables
 
 _DTYPE = np.dtype([("time_ns", "i8"), ("device", "i8"), ("busy", "f8"), ("communication", "f8")])
 _MOST_ROWS = 2**26
 
 Span = tuple[int, int]
-
-
-def union(starts: Integers, ends: Integers) -> tuple[Integers, Integers]:
-    """The same time, as spans that are in order and apart."""
-    if not (starts[1:] > ends[:-1]).all():  # On one stream they are so already.
-        # Which end belongs to which start makes no difference to the time that is covered.
-        starts, ends = np.sort(starts, kind="stable"), np.sort(ends, kind="stable")
-        is_edge = np.ones(len(starts) + 1, bool)
-        is_edge[1:-1] = starts[1:] > ends[:-1]
-        starts, ends = starts[is_edge[:-1]], ends[is_edge[1:]]
-    return starts, ends
 
 
 class Coverage:

@@ -1,33 +1,15 @@
 """Kernels, copies and memsets as plain columns, which is what the sums are made from."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from pynvmlx._analysis.communication import is_communication
-from pynvmlx._tables import WORK, Names, Table, Tables
+from pynvmlx._model.arrays import columns
+from pynvmlx._model.tables import WORK, Names, Tables
 
-_BLOCK_ROWS = 4096
-
-
-def columns(tables: Sequence[Table], names: str) -> list[NDArray[Any]]:
-    """Contiguous copies of the named columns, with the tables end to end.
-
-    Rows are wide, so copying one column reads the whole table from memory. A block at a time, the
-    other columns come from the cache.
-    """
-    size = sum(map(len, tables))
-    copies = {name: np.empty(size, tables[0].dtype[name]) for name in names.split()}
-    done = 0
-    for table in tables:
-        for start in range(0, len(table), _BLOCK_ROWS):
-            block = table[start : start + _BLOCK_ROWS]
-            for name, copy in copies.items():
-                copy[done : done + len(block)] = block[name]
-            done += len(block)
-    return list(copies.values())
+_BLOCK_ROWS = 65536
 
 
 class Communication:
@@ -39,8 +21,8 @@ class Communication:
 
     def among(self, name_ids: NDArray[Any]) -> NDArray[np.bool_]:
         found = np.zeros(len(name_ids), bool)
-        for start in range(0, len(name_ids), 16 * _BLOCK_ROWS):
-            block = name_ids[start : start + 16 * _BLOCK_ROWS]
+        for start in range(0, len(name_ids), _BLOCK_ROWS):
+            block = name_ids[start : start + _BLOCK_ROWS]
             for name_id in np.unique(block[self._answers[block] < 0]).tolist():
                 self._answers[name_id] = is_communication(self._names[name_id])
             found[start : start + len(block)] = self._answers[block]

@@ -9,11 +9,12 @@ import warnings
 from collections.abc import Sequence
 
 import pynvmlx
+from pynvmlx._base.errors import NotCompiledError
 from pynvmlx._cli import parser
-from pynvmlx._errors import NotCompiledError
 
 # With no compiled code each ends with the status that it has for a missing driver.
 _MEASURING = {"query": 12, "record": 125}
+_WITH_A_FOLDER = "demo", "query", "record"
 
 
 def _arguments(words: Sequence[str]) -> argparse.Namespace:
@@ -39,11 +40,12 @@ def _run(arguments: argparse.Namespace) -> int:
         try:  # Before their modules, which use what only Linux has.
             importlib.import_module("pynvmlx._native")
         except NotCompiledError:
-            from pynvmlx._uncompiled import refusal
+            from pynvmlx._base.uncompiled import refusal
 
             print(f"pynvmlx: {refusal(f'`pynvmlx {name}`')}", file=sys.stderr)
             return _MEASURING[name]
-    status: int = importlib.import_module(f"{__name__}.{name}").run(arguments)
+    module = f"{name}.command" if name in _WITH_A_FOLDER else name
+    status: int = importlib.import_module(f"{__name__}.{module}").run(arguments)
     return status
 
 

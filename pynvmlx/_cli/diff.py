@@ -4,16 +4,17 @@ import argparse
 
 from rich.console import Console
 
-from pynvmlx._analysis.comparison import compare, side
+from pynvmlx._analysis.diff.comparison import compare, side
+from pynvmlx._base.errors import Error
 from pynvmlx._cli import reading
-from pynvmlx._errors import Error
-from pynvmlx._pieces import Pieces
-from pynvmlx._report import caveats, changes, changes_json
+from pynvmlx._model.batches import Batches
+from pynvmlx._report import caveats, changes_json
+from pynvmlx._report.text import changes
 
 _FAILED = 3
 
 
-def _open(arguments: argparse.Namespace, label: str, path: str) -> Pieces:
+def _open(arguments: argparse.Namespace, label: str, path: str) -> Batches:
     try:
         return reading.open_recording(arguments, [path])
     except Error as error:  # What is wrong with a selection does not name the recording.
@@ -25,8 +26,10 @@ def run(arguments: argparse.Namespace) -> int:
     with reading.progress() as follow:
         opened = _open(arguments, "BEFORE", paths[0]), _open(arguments, "AFTER", paths[1])
         before, after = (
-            side(follow(pieces), arguments.by, libraries=arguments.libraries, ranks=arguments.ranks)
-            for pieces in opened
+            side(
+                follow(batches), arguments.by, libraries=arguments.libraries, ranks=arguments.ranks
+            )
+            for batches in opened
         )
     comparison = compare(before, after, arguments.by, arguments.fail_above)
     console = Console()

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 import pynvmlx
-from pynvmlx import _uncompiled
-from pynvmlx._errors import NotCompiledError
-from pynvmlx._spelling import printable
+from pynvmlx._base import uncompiled
+from pynvmlx._base.errors import NotCompiledError
+from pynvmlx._base.formatting import printable
 
 Findings = dict[str, Any]
 
@@ -20,7 +20,7 @@ _CHECKS = "sampling", "tracing", "nvtx", "counters", "pc_sampling"
 
 
 def _why_no_measuring() -> str:
-    return f"It needs Linux and the compiled install. {_uncompiled.cause_and_cure()}"
+    return f"It needs Linux and the compiled install. {uncompiled.cause_and_cure()}"
 
 
 def examine() -> Findings:
@@ -30,7 +30,7 @@ def examine() -> Findings:
         "numpy": np.__version__,
     }
     try:
-        from pynvmlx._cli import examination
+        from pynvmlx._cli import doctor_checks as examination
     except NotCompiledError:
         checks = {name: {"works": False, "detail": _why_no_measuring()} for name in _CHECKS}
         nothing: Findings = {"core": None, "environment": {}, "libraries": {}, "gpus": []}

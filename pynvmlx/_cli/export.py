@@ -5,15 +5,15 @@ import itertools
 import sys
 from pathlib import Path
 
-from pynvmlx import _exporting
+from pynvmlx._api import exporting as _exporting
+from pynvmlx._base.errors import Error
+from pynvmlx._base.formatting import counted
+from pynvmlx._base.secrets import mask_command, mask_source
 from pynvmlx._cli import reading, writing
-from pynvmlx._errors import Error
-from pynvmlx._formats import exporting
+from pynvmlx._formats import writers as exporting
 from pynvmlx._formats.pnx import writer
 from pynvmlx._formats.pnx.reader import Recording
-from pynvmlx._losses import LossReporter
-from pynvmlx._secrets import mask_command, mask_source
-from pynvmlx._spelling import counted
+from pynvmlx._model.losses import LossReporter
 
 
 def _holds_secret(recording: Recording) -> bool:
@@ -64,6 +64,6 @@ def run(arguments: argparse.Namespace) -> int:
                 writer.copy(recording.index, recording.symbols, file)
         else:
             remarks = export(follow(recording), path)
-    LossReporter().report(recording.outline.losses, remarks)
+    LossReporter().report(recording.metadata.losses, remarks)
     print(f"Wrote {path} ({_extent(path)}).", file=sys.stderr)
     return 0

@@ -6,11 +6,11 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
+from pynvmlx._base.errors import Error
+from pynvmlx._base.formatting import printable
 from pynvmlx._cli import reading, writing
-from pynvmlx._errors import Error
-from pynvmlx._formats import exporting
-from pynvmlx._report import page
-from pynvmlx._spelling import printable
+from pynvmlx._formats import writers as exporting
+from pynvmlx._report import html as page
 
 
 def _refuse_other_file(target: Path) -> None:

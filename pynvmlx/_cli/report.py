@@ -5,12 +5,12 @@ import sys
 
 from rich.console import Console
 
-from pynvmlx._analysis.job import CODE_TABLE_BY, summarise
+from pynvmlx._analysis.summary.job import CODE_TABLE_BY, summarize
+from pynvmlx._base.errors import Error
+from pynvmlx._base.formatting import printable
 from pynvmlx._cli import reading
-from pynvmlx._errors import Error
 from pynvmlx._report import documents, prose
-from pynvmlx._report.terminal import print_summary
-from pynvmlx._spelling import printable
+from pynvmlx._report.text.terminal import print_summary
 
 
 def _write_page(arguments: argparse.Namespace) -> int:
@@ -28,7 +28,7 @@ def run(arguments: argparse.Namespace) -> int:
     by = "tree" if arguments.tree else arguments.by or ("kernel" if arguments.csv else None)
     with reading.progress() as follow:
         recording = reading.open_recording(arguments)
-        summary = summarise(follow(recording), by, libraries=arguments.libraries)
+        summary = summarize(follow(recording), by, libraries=arguments.libraries)
     if by in CODE_TABLE_BY and not summary.has_stacks and summary.launches:
         summary.notes.append(prose.NO_STACKS)
     console = Console()

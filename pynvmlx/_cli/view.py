@@ -6,7 +6,7 @@ import socket
 import sys
 
 from pynvmlx._cli import pages
-from pynvmlx._report.page import serving
+from pynvmlx._report.html import serving
 
 
 def run(arguments: argparse.Namespace) -> int:

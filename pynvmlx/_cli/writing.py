@@ -7,7 +7,7 @@ import threading
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from pynvmlx._errors import Error
+from pynvmlx._base.errors import Error
 
 
 def refuse_own_input(path: Path, originals: Iterable[Path]) -> None:

@@ -10,13 +10,14 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from pynvmlx import _pieces, _tables
-from pynvmlx._formats.foreign import unpacking
-from pynvmlx._formats.foreign.profile import Profile
 from pynvmlx._formats.pnx import writer
 from pynvmlx._formats.pnx.reader import Recording
 from pynvmlx._formats.pnx.rows import sort
-from pynvmlx._tables import Tables
+from pynvmlx._formats.readers import unpacking
+from pynvmlx._formats.readers.profile import Profile
+from pynvmlx._model import tables as _tables
+from pynvmlx._model.batches import Batches
+from pynvmlx._model.tables import Tables
 
 EVENTS = (*_tables.WORK, "api", "ranges")
 SQLITE_TABLE, SQLITE_PREFIX = "PYNVMLX_ATTACHMENT", "pynvmlx_"
@@ -46,11 +47,11 @@ JSON_COLUMNS = {
 class Attachment:
     """It has no text of source lines, which nobody would look for in these formats."""
 
-    def __init__(self, pieces: _pieces.Pieces) -> None:
+    def __init__(self, batches: Batches) -> None:
         self._file = io.BytesIO()
-        self._writer = writer.Writer(pieces, self._file, keeps_source=False)
+        self._writer = writer.Writer(batches, self._file, keeps_source=False)
 
-    def pieces_of(self, process: int) -> Iterator[Tables]:
+    def batches_of(self, process: int) -> Iterator[Tables]:
         """The caller writes their events."""
         return self._writer.add_except(process, EVENTS)
 
@@ -91,13 +92,13 @@ def restore(profile: Profile, parts: Iterable[bytes], rank: int) -> Restored:
         if len(attached := tables.rows[table]):
             own = sort(np.concatenate([own, attached]), "start_ns")
         tables.rows[table] = own
-    outline = recording.outline
+    metadata = recording.metadata
     tables.names = _tables.name_array(list(names))
     for source in recording.index.sources.values():
         if source.facts.role == "file":
             tables.job_losses = source.facts.losses
-    tables.losses = {k: n + profile.tables.losses.get(k, 0) for k, n in outline.losses.items()}
-    tables.notes = outline.notes + profile.tables.notes
+    tables.losses = {k: n + profile.tables.losses.get(k, 0) for k, n in metadata.losses.items()}
+    tables.notes = metadata.notes + profile.tables.notes
     ranks = tables.rows["processes"]["rank"]
     ranks[ranks < 0] = rank
     return tables

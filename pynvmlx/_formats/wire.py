@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from pynvmlx._analysis.grouping import Integers
+from pynvmlx._model.arrays import Integers
 
 _VARINT, _FIXED64, _SIZED = 0, 1, 2
 

@@ -2,9 +2,9 @@
 
 import os
 
-from pynvmlx._installed import is_built
+from pynvmlx._base.installed import is_built
 
 if not is_built(os.path.dirname(os.path.dirname(os.path.abspath(__file__)))):
-    from pynvmlx._uncompiled import refusal
+    from pynvmlx._base.uncompiled import refusal
 
     raise refusal("Talking to a GPU")

@@ -14,7 +14,7 @@ inline void raise_python_error() {
     constexpr const char* kClasses[] = {"Error", "LibraryNotFoundError", "NVMLError", "CUPTIError",
                                         "ProfilerBusyError"};
     const char* name = kClasses[static_cast<int>(error.kind)];
-    PyObject* module = PyImport_ImportModule("pynvmlx._errors");
+    PyObject* module = PyImport_ImportModule("pynvmlx._base.errors");
     PyObject* message = module ? PyUnicode_DecodeFSDefault(error.what()) : nullptr;
     PyObject* exception = nullptr;
     if (message && error.function.empty()) {

@@ -9,7 +9,7 @@ from libc.string cimport strncmp
 from libcpp.string cimport string
 
 
-cdef extern from "tracing/host_events.h" namespace "pynvmlx::tracing::host_events" nogil:
+cdef extern from "tracing/host/host_events.h" namespace "pynvmlx::tracing::host_events" nogil:
     cdef enum Kind "pynvmlx::tracing::HostEvent::Kind":
         kStart "pynvmlx::tracing::HostEvent::kStart"
         kStartInTask "pynvmlx::tracing::HostEvent::kStartInTask"

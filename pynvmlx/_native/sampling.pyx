@@ -10,7 +10,7 @@ from pynvmlx._native.discovery cimport share_import_path
 from pynvmlx._native.errors cimport raise_python_error
 from pynvmlx._native.memory cimport Block, adopt
 
-from pynvmlx._errors import Error
+from pynvmlx._base.errors import Error
 
 
 cdef extern from "sampling/metrics.h" namespace "pynvmlx::sampling" nogil:
@@ -25,7 +25,7 @@ cdef extern from "sampling/metrics.h" namespace "pynvmlx::sampling" nogil:
     vector[bool] supported_metrics(string uuid) except +raise_python_error
 
 
-cdef extern from "sampling/counter_use.h" namespace "pynvmlx::hardware" nogil:
+cdef extern from "sampling/counter_use.h" namespace "pynvmlx::perfmon" nogil:
     cdef cppclass Counter:
         const char* name
         const char* unit

@@ -11,7 +11,7 @@ from pynvmlx._native.errors cimport raise_python_error
 from pynvmlx._native.memory cimport adopt
 
 
-cdef extern from "tracing/tracer.h" namespace "pynvmlx::tracing" nogil:
+cdef extern from "tracing/session/tracer.h" namespace "pynvmlx::tracing" nogil:
     cdef cppclass TraceOptions:
         bool api
         bool allocations

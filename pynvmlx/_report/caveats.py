@@ -3,10 +3,16 @@
 from collections.abc import Iterator
 from typing import Literal
 
-from pynvmlx._analysis.comparison import FAILING_WEIGHT, LEAST_GPU_NS, TABLES_BY, Comparison, Side
-from pynvmlx._analysis.contexts import COMPILING
+from pynvmlx._analysis.calltree.contexts import COMPILING
+from pynvmlx._analysis.diff.comparison import (
+    FAILING_WEIGHT,
+    LEAST_GPU_NS,
+    TABLES_BY,
+    Comparison,
+    Side,
+)
+from pynvmlx._base.formatting import counted, duration
 from pynvmlx._report import prose
-from pynvmlx._spelling import counted, duration
 
 Verdict = Literal["passed", "failed", "not_judged"]
 

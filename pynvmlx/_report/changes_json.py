@@ -5,9 +5,10 @@ import math
 from collections.abc import Sequence
 from typing import IO, Any
 
-from pynvmlx._analysis.comparison import Change, Comparison, Side
-from pynvmlx._analysis.matching import Measured
-from pynvmlx._report import caveats, changes
+from pynvmlx._analysis.diff.comparison import Change, Comparison, Side
+from pynvmlx._analysis.diff.matching import Measured
+from pynvmlx._report import caveats
+from pynvmlx._report.text import changes
 
 
 def _measured(row: Measured | None) -> dict[str, Any] | None:

@@ -7,11 +7,11 @@ import math
 from collections.abc import Iterator
 from typing import IO, Any
 
-from pynvmlx._analysis import code
+from pynvmlx._analysis.calltree import code
 from pynvmlx._analysis.findings.results import caveat
-from pynvmlx._analysis.job import CODE_TABLE_BY, JobSummary
-from pynvmlx._spelling import printable
-from pynvmlx._tables import Table
+from pynvmlx._analysis.summary.job import CODE_TABLE_BY, JobSummary
+from pynvmlx._base.formatting import printable
+from pynvmlx._model.tables import Table
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
 

@@ -2,14 +2,14 @@
 
 import html
 
-from pynvmlx import _shortening
-from pynvmlx._analysis.job import summarise
-from pynvmlx._pieces import InMemory
+from pynvmlx._analysis.summary.job import summarize
+from pynvmlx._base import shortening
+from pynvmlx._base.formatting import printable
+from pynvmlx._model.batches import InMemory
+from pynvmlx._model.tables import Tables
 from pynvmlx._report import prose
-from pynvmlx._report.layout import Section
-from pynvmlx._report.sections import sections
-from pynvmlx._spelling import printable
-from pynvmlx._tables import Tables
+from pynvmlx._report.text.layout import Section
+from pynvmlx._report.text.sections import sections
 
 _ROWS = 15
 _ROOM_FOR_NAMES = 100
@@ -26,9 +26,7 @@ def _row(tag: str, figures: list[str], name: str) -> str:
 
 
 def _table(section: Section) -> str:
-    short = _shortening.shorten(
-        [row[-1] for row in section.rows], _ROOM_FOR_NAMES, section.forms_of
-    )
+    short = shortening.shorten([row[-1] for row in section.rows], _ROOM_FOR_NAMES, section.forms_of)
     head = _row("th", list(section.headers[:-1]), section.headers[-1])
     body = [_row("td", list(row[:-1]), name) for row, name in zip(section.rows, short, strict=True)]
     caption = _element("caption", section.title)
@@ -38,7 +36,7 @@ def _table(section: Section) -> str:
 def as_html(heading: str, tables: Tables | None) -> str:
     parts = [_element("p", heading)]
     if tables is not None:
-        summary = summarise(InMemory(tables), "function" if tables.has_stacks else "kernel")
+        summary = summarize(InMemory(tables), "function" if tables.has_stacks else "kernel")
         for section in sections(summary, _ROWS):
             parts += [_table(section), *(_element("p", remark) for remark in section.remarks)]
         parts += [_element("p", remark) for remark in (*prose.losses(summary), *summary.notes)]

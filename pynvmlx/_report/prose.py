@@ -5,11 +5,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from pynvmlx import _losses
-from pynvmlx._analysis.grouping import longest_first
-from pynvmlx._analysis.job import JobSummary
-from pynvmlx._spelling import counted, duration
-from pynvmlx._tables import Job, Table
+from pynvmlx._analysis.summary.job import JobSummary
+from pynvmlx._base.formatting import counted, duration
+from pynvmlx._model import losses as _losses
+from pynvmlx._model.arrays import longest_first
+from pynvmlx._model.tables import Job, Table
 
 NO_STACKS = (
     "No stacks were recorded. `pynvmlx record` and trace(stacks=True) record those of Python, and "

@@ -4,8 +4,8 @@ import time
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
-from pynvmlx import _frames
-from pynvmlx._frames import Frame, Place
+from pynvmlx._model import frames as _frames
+from pynvmlx._model.frames import Frame, Place
 
 _PATIENCE_S = 120.0
 

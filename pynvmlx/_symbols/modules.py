@@ -5,9 +5,9 @@ import re
 import stat
 from collections.abc import Iterator
 
-from pynvmlx import _frames
-from pynvmlx._frames import Frame
-from pynvmlx._secrets import mask_source
+from pynvmlx._base.secrets import mask_source
+from pynvmlx._model import frames as _frames
+from pynvmlx._model.frames import Frame
 from pynvmlx._symbols import names, ownership, tools
 from pynvmlx._symbols.elf import Elf
 from pynvmlx._symbols.kernels import Kernels

@@ -9,12 +9,12 @@ from pynvmlx._native.discovery cimport share_import_path
 from pynvmlx._native.errors cimport raise_python_error
 from pynvmlx._native.tracing cimport TraceData, unpack
 
-from pynvmlx._batches import BatchReader
-from pynvmlx._losses import LossReporter
+from pynvmlx._formats.readers.core import BatchReader
+from pynvmlx._model.losses import LossReporter
 from pynvmlx._native.discovery import load_cupti
 
 
-cdef extern from "tracing/manual.h" namespace "pynvmlx::tracing::manual" nogil:
+cdef extern from "tracing/session/manual.h" namespace "pynvmlx::tracing::manual" nogil:
     void enable(int kind) except +raise_python_error
     void disable(int kind) except +raise_python_error
     void flush(bool forced) except +raise_python_error

@@ -13,8 +13,10 @@ from pynvmlx._native.memory cimport Block, adopt
 
 import numpy as np
 
-from pynvmlx import _metrics, _tables
-from pynvmlx._errors import Error, LossWarning
+from pynvmlx._collect import metrics as _metrics
+from pynvmlx._model import tables
+from pynvmlx._base.errors import Error
+from pynvmlx._base.errors import LossWarning
 
 
 cdef extern from "sampling/manual_counters.h" namespace "pynvmlx::sampling" nogil:
@@ -151,7 +153,7 @@ def pmSamplingDecodeData(PmSampling sampling not None):
             "sampling anew, and decode more often",
             LossWarning,
         )
-    return _tables.from_memory(adopt(rows), sampling.dtype)
+    return tables.from_memory(adopt(rows), sampling.dtype)
 
 
 def pmSamplingDisable(PmSampling sampling not None) -> None:

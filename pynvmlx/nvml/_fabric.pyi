@@ -1,6 +1,6 @@
 from collections.abc import Iterable
 
-from pynvmlx._tables import Table
+from pynvmlx._model.tables import Table
 from pynvmlx.nvml._base import Device, Result
 
 class GpuFabricInfo(Result):

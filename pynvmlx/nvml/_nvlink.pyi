@@ -1,4 +1,4 @@
-from pynvmlx._tables import Table
+from pynvmlx._model.tables import Table
 from pynvmlx.nvml._base import Device, Result
 from pynvmlx.nvml._pci import PciInfo
 

@@ -1,6 +1,6 @@
 from typing_extensions import disjoint_base
 
-from pynvmlx._tables import Table
+from pynvmlx._model.tables import Table
 from pynvmlx.nvml._base import Device, Result
 
 @disjoint_base

@@ -9,7 +9,7 @@ import _thread
 import ctypes as _ctypes
 from ctypes import *  # Programs use these through `from pynvml import *`.
 
-from pynvmlx._errors import NotCompiledError as _NotCompiledError
+from pynvmlx._base.errors import NotCompiledError as _NotCompiledError
 
 try:
     from pynvmlx import _native  # noqa: F401

@@ -11,10 +11,12 @@ from pynvmlx.nvml cimport _api, _call
 import ctypes
 import os
 
-from pynvmlx._errors import LibraryNotFoundError
-from pynvmlx._errors import NVMLError as CoreError
+from pynvmlx._base.errors import LibraryNotFoundError
+from pynvmlx._base.errors import NVMLError as CoreError
 from pynvmlx.pynvml._errors import NVMLError
-from pynvmlx.pynvml._structure import HANDLES, c_nvmlUtilization_t, referent
+from pynvmlx.pynvml._structure import HANDLES
+from pynvmlx.pynvml._structure import c_nvmlUtilization_t
+from pynvmlx.pynvml._structure import referent
 
 
 cdef extern from "pynvmlx/pynvml/_signatures.h" namespace "pynvmlx::nvml" nogil:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 
-from pynvmlx._errors import Error
+from pynvmlx._base.errors import Error
 from pynvmlx.pynvml import _header as h
 
 TYPE_CHECKING = False  # The typing module is slow to import.

@@ -3,7 +3,7 @@
 import os
 import sys
 
-from pynvmlx._errors import Error
+from pynvmlx._base.errors import Error
 
 _FOLDER = os.path.dirname(os.path.abspath(__file__))
 

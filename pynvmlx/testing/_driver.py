@@ -7,7 +7,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from pynvmlx._errors import Error
+from pynvmlx._base.errors import Error
 from pynvmlx.testing._script import FOLDER, Script, render
 
 _NAME = "libnvidia-ml.so.1"

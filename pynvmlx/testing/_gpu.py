@@ -6,7 +6,8 @@ import operator
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from pynvmlx import _arguments, nvml
+from pynvmlx import nvml
+from pynvmlx._base import checks
 from pynvmlx.testing import _script
 from pynvmlx.testing._driver import Driver
 from pynvmlx.testing._script import Script
@@ -36,7 +37,7 @@ _SETTINGS = [*_METRICS, "power_draw_instant", "memory_used", "memory_total", "na
 
 def _amounts(name: str, value: Any) -> list[float]:
     is_many = isinstance(value, Iterable) and not isinstance(value, str | bytes)
-    amounts = [_arguments.real(name, one) for one in (value if is_many else [value])]
+    amounts = [checks.real(name, one) for one in (value if is_many else [value])]
     if not amounts or not all(0 <= amount < math.inf for amount in amounts):
         raise ValueError(f"{name} must be a number from 0 up, or several, not {value!r}")
     bits = 63 if name.startswith(("memory", "energy", "clocks_event", "pcie")) else 32
@@ -58,7 +59,7 @@ def _flattened(key: str, value: Any, fields: Collection[str] = ()) -> Iterator[t
         yield key, int(value) if isinstance(value, numbers.Integral) else float(value)
     elif isinstance(value, Mapping):
         for field, part in value.items():
-            name = field if isinstance(field, int) else _arguments.one_of("field", field, fields)
+            name = field if isinstance(field, int) else checks.one_of("field", field, fields)
             yield from _flattened(f"{key}.{name}", part, fields)
     elif isinstance(value, Sequence):
         yield f"{key}.length", len(value)
@@ -93,7 +94,7 @@ class SimulatedGPU:
         changes: Script = {}
         memory = dict(self._memory)
         for name, value in values.items():
-            name = _arguments.one_of("setting", name, _SETTINGS)
+            name = checks.one_of("setting", name, _SETTINGS)
             if name.startswith("memory") and value is not None:
                 memory[name.removeprefix("memory_")] = _amounts(name, value)
                 changes[f"{_GET}MemoryInfo.status"] = 0
@@ -134,7 +135,7 @@ class SimulatedGPU:
 
     def delay(self, function: str, seconds: float) -> None:
         """Make each call of a C function take this long."""
-        nanoseconds = _arguments.nanoseconds("seconds", seconds, allow_zero=True)
+        nanoseconds = checks.nanoseconds("seconds", seconds, allow_zero=True)
         self._fault(f"{self._checked(function)}.delay_us", nanoseconds // 1000)
 
     def recover(self) -> None:

@@ -14,7 +14,8 @@ from support import children
 from support.gpu import MILLISECOND
 
 import pynvmlx
-from pynvmlx import _cuda_order, _visible, cupti
+from pynvmlx import cupti
+from pynvmlx._collect import cuda_order, visible_devices
 from pynvmlx._native import discovery
 
 pytestmark = pytest.mark.gpu
@@ -88,12 +89,12 @@ def test_own_process_is_listed_with_its_memory(gpu):
 def test_forms_of_cuda_visible_devices_mean_what_they_mean_to_cuda(monkeypatch):
     discovery.load_cuda()
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-    every = [raw.hex() for raw in _cuda_order.ask_a_child(discovery.report("cuda")[0])]
+    every = [raw.hex() for raw in cuda_order.ask_a_child(discovery.report("cuda")[0])]
     short = f"GPU-{every[0][:8]}"
     for form in "", " 0", "0gpu", "0,0", "0,-1", "99,0", short, short.lower(), f"0,{short}":
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", form)
-        theirs = [raw.hex() for raw in _cuda_order.ask_a_child(discovery.report("cuda")[0])]
-        assert [every[index] for index in _visible.select(form, every)] == theirs, form
+        theirs = [raw.hex() for raw in cuda_order.ask_a_child(discovery.report("cuda")[0])]
+        assert [every[index] for index in visible_devices.select(form, every)] == theirs, form
 
 
 def test_sampling_leaves_cuda_usable_in_a_forked_child():

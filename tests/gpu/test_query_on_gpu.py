@@ -11,7 +11,7 @@ import sys
 import pytest
 from support import children
 
-from pynvmlx._query import fields
+from pynvmlx._cli.query import fields
 
 pytestmark = pytest.mark.gpu
 

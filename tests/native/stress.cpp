@@ -17,8 +17,8 @@
 #include "rows.h"
 #include "sampling/metrics.h"
 #include "sampling/sampler.h"
-#include "tracing/host_events.h"
-#include "tracing/tracer.h"
+#include "tracing/host/host_events.h"
+#include "tracing/session/tracer.h"
 
 using namespace pynvmlx;
 using namespace pynvmlx::tracing;

@@ -1,6 +1,7 @@
 """Run a test's code in a process of its own: a library is loaded once, and faults are for good."""
 
 import os
+import shutil
 import subprocess
 import sys
 import textwrap
@@ -9,6 +10,7 @@ from pathlib import Path
 import pynvmlx
 
 TESTS = Path(__file__).parent.parent
+PACKAGE = Path(pynvmlx.__file__).parent
 _PRELUDE = "import os, sys, time, warnings\nimport pynvmlx\n"
 
 
@@ -63,3 +65,9 @@ def compile_with_nvidia_headers(source, output):
 
     folders = headers.choose(os.environ, sys.path).folders
     return compile_c(source, output, *(f"-I{folder}" for folder in folders))
+
+
+def stripped(folder):
+    compiled = shutil.ignore_patterns("*.so", "*.so.*", "*.pyx", "*.pxd", "*.h")
+    shutil.copytree(PACKAGE, folder / "pynvmlx", ignore=compiled)
+    return folder

@@ -5,7 +5,7 @@ import ctypes
 import threading
 import time
 
-from pynvmlx._demo.driver import Driver
+from pynvmlx._cli.demo.driver import Driver
 
 MILLISECOND = 1_000_000
 SPIN = "spin(long long)"

@@ -10,7 +10,7 @@ import warnings
 import numpy as np
 
 import pynvmlx
-from pynvmlx import _launchers
+from pynvmlx._base import launchers
 from pynvmlx._formats.pnx import chunks
 from support import children
 from support.gpu import SPIN, names
@@ -37,7 +37,7 @@ def python(code):
 
 def environment(**changes):
     """The tests themselves may be running in a batch job."""
-    cleared = dict.fromkeys(set(_launchers.KEPT) - {"CUDA_VISIBLE_DEVICES"})
+    cleared = dict.fromkeys(set(launchers.KEPT) - {"CUDA_VISIBLE_DEVICES"})
     return children.environment(**cleared | changes)
 
 

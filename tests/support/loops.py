@@ -5,7 +5,8 @@ import dataclasses
 
 import numpy as np
 
-from pynvmlx import Trace, _pieces
+from pynvmlx import Trace
+from pynvmlx._model.batches import ALL_TIME, OF_A_PROCESS, InMemory
 from support import made_up
 from support.made_up import EPOCH
 
@@ -98,7 +99,7 @@ def stakes(found):
     return {finding.kind: finding.at_stake_ns for finding in found}
 
 
-class CutAt(_pieces.InMemory):
+class CutAt(InMemory):
     """Pieces of the stretches between these times."""
 
     def __init__(self, tables, times):
@@ -108,12 +109,12 @@ class CutAt(_pieces.InMemory):
     def cuts(self, processes):
         return self._times
 
-    def of_process(self, process, stretch=_pieces.ALWAYS):
-        piece, (first, end) = super().of_process(process), stretch
-        rows = dict(piece.rows)
-        for name in _pieces.OF_A_PROCESS:
+    def of_process(self, process, window=ALL_TIME):
+        batch, (first, end) = super().of_process(process), window
+        rows = dict(batch.rows)
+        for name in OF_A_PROCESS:
             times = rows[name]["start_ns" if "start_ns" in rows[name].dtype.names else "time_ns"]
             if name == "unfinished":
-                times = np.full(len(times), _pieces.ALWAYS[0])
+                times = np.full(len(times), ALL_TIME[0])
             rows[name] = rows[name][(first <= times) & (times < end)]
-        return dataclasses.replace(piece, rows=rows)
+        return dataclasses.replace(batch, rows=rows)

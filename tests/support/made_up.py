@@ -4,7 +4,7 @@ import random
 
 import numpy as np
 
-from pynvmlx import _tables
+from pynvmlx._model import tables as _tables
 
 EPOCH = 1_800_000_000 * 10**9  # Too large for a float to hold to the nanosecond.
 HOUR = 3600 * 10**9

@@ -5,9 +5,11 @@ import random
 
 import numpy as np
 
-from pynvmlx import Trace, _pieces, _tables
+from pynvmlx import Trace
 from pynvmlx._formats.pnx import chunks, columns
-from pynvmlx._frames import Frame
+from pynvmlx._model import tables as _tables
+from pynvmlx._model.batches import OF_A_PROCESS
+from pynvmlx._model.frames import Frame
 from support import made_up
 
 _AWKWARD_NAMES = ["", 'a "b"\\\n\0', "é€🚀", "\udcff", "</script>", "=1+1", "x" * 70_000]
@@ -86,7 +88,7 @@ def contents(trace):
     found = {
         name: data.rows[name].tolist() for name in ("processes", "devices", "frames", "stacks")
     }
-    for name in *_pieces.OF_A_PROCESS, "samples":
+    for name in *OF_A_PROCESS, "samples":
         found[name] = data.rows[name].dtype, sorted(row.tobytes() for row in data.rows[name])
     found |= {"names": list(data.names), "other_ranges": data.other_ranges.tolist()}
     return found | {name: getattr(data, name) for name in ("start_ns", "end_ns", "job")}

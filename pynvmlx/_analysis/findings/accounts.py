@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pynvmlx._analysis.busy import union
 from pynvmlx._analysis.findings import filling, pageable
 from pynvmlx._analysis.findings.blame import blame
 from pynvmlx._analysis.findings.charges import Cause, Charges, Ledger, enter, merge
@@ -15,10 +14,10 @@ from pynvmlx._analysis.findings.gaps import GapFinder
 from pynvmlx._analysis.findings.host import Host, Roles
 from pynvmlx._analysis.findings.places import Places
 from pynvmlx._analysis.findings.sharing import SharedGpu
-from pynvmlx._analysis.grouping import NEVER, groups
 from pynvmlx._analysis.work import Work
-from pynvmlx._pieces import ALWAYS, Stretch
-from pynvmlx._tables import Tables
+from pynvmlx._model.arrays import NEVER, groups, union
+from pynvmlx._model.batches import ALL_TIME, Window
+from pynvmlx._model.tables import Tables
 
 
 class Account(NamedTuple):
@@ -27,7 +26,7 @@ class Account(NamedTuple):
     device: int
     users: list[int]
     #: From the first kernel of its processes to the last.
-    window: Stretch
+    window: Window
     #: How long any of them was between its own first and last kernel.
     used_ns: int
     #: The part of that before a kernel that never finished may have begun.
@@ -61,52 +60,52 @@ class Accounts:
         self._running: dict[int, _Running] = {}
         self._gpus: dict[int, SharedGpu] = collections.defaultdict(SharedGpu)
         self._ledgers: dict[int, Ledger] = collections.defaultdict(dict)
-        self._stretch = ALWAYS
+        self._window = ALL_TIME
         #: When the last of the work so far ends.
         self._reach_ns = -1
 
-    def add(self, process: int, piece: Tables, work: Work, stretch: Stretch) -> None:
-        if stretch != self._stretch:
-            self._settle(self._stretch[1])
-            self._stretch = stretch
-        elif stretch[0] <= self._reach_ns <= piece.start_ns < stretch[1]:
-            self._settle(piece.start_ns)  # Those before it have done, so their rows can go.
+    def add(self, process: int, batch: Tables, work: Work, window: Window) -> None:
+        if window != self._window:
+            self._settle(self._window[1])
+            self._window = window
+        elif window[0] <= self._reach_ns <= batch.start_ns < window[1]:
+            self._settle(batch.start_ns)  # Those before it have done, so their rows can go.
         running = self._running.pop(process, None)
         running = running or _Running(Host(self._roles, self._places), GapFinder(self._places))
-        if not 0 <= piece.end_ns < stretch[1]:
+        if not 0 <= batch.end_ns < window[1]:
             self._running[process] = running
-        running.host.add(piece, stretch[0])
-        self._note_unfinished(piece)
+        running.host.add(batch, window[0])
+        self._note_unfinished(batch)
         if len(work.start_ns):
             self._reach_ns = max(self._reach_ns, int(work.end_ns.max()))
-            self._charge(process, piece, work, running)
+            self._charge(process, batch, work, running)
 
-    def _charge(self, process: int, piece: Tables, work: Work, running: _Running) -> None:
+    def _charge(self, process: int, batch: Tables, work: Work, running: _Running) -> None:
         own, host = self._processes.setdefault(process, _Process()), running.host
         for device, members in groups(work.device):
             self._gpus[device].add_work(process, work.start_ns[members], work.end_ns[members])
             own.devices.add(device)
-        suspects = [pageable.suspects(piece.rows["memcpys"], self._places)]
+        suspects = [pageable.suspects(batch.rows["memcpys"], self._places)]
         if len(work.name_id):
             own.first_ns = min(own.first_ns, int(work.start_ns[work.kernels].min()))
             own.last_ns = max(own.last_ns, int(work.end_ns[work.kernels].max()))
             while own.pending:
                 device, ledger = own.pending.popitem()
                 merge(self._ledgers[device], ledger)
-            suspects.append(self._filling.suspects(piece.rows["kernels"], work, self._places))
-        for device, part in _by_device(blame(running.gaps.find(piece), host, self._places), own):
+            suspects.append(self._filling.suspects(batch.rows["kernels"], work, self._places))
+        for device, part in _by_device(blame(running.gaps.find(batch), host, self._places), own):
             self._gpus[device].add_gaps(process, part)
         for found in suspects:
             is_steady = host.compiling.covered(found.start_ns, found.start_ns + 1) == 0
             for device, part in _by_device(found.take(is_steady), own):
                 self._gpus[device].add_suspects(process, part)
 
-    def _note_unfinished(self, piece: Tables) -> None:
-        for device, start, launch in piece.rows["unfinished"][
+    def _note_unfinished(self, batch: Tables) -> None:
+        for device, start, launch in batch.rows["unfinished"][
             ["device", "start_ns", "launch_ns"]
         ].tolist():
             gpu = self._gpus[device]
-            gpu.known_until_ns = min(gpu.known_until_ns, max(start, launch, piece.start_ns))
+            gpu.known_until_ns = min(gpu.known_until_ns, max(start, launch, batch.start_ns))
 
     def _settle(self, until_ns: int) -> None:
         for device, gpu in self._gpus.items():
@@ -122,7 +121,7 @@ class Accounts:
                 enter(self._ledgers[device], process, charges, costs)
 
     def close(self) -> Iterator[Account]:
-        self._settle(self._stretch[1])
+        self._settle(self._window[1])
         users = collections.defaultdict(list)
         for process, own in self._processes.items():
             for device in own.devices - {-1} if own.last_ns >= 0 else ():

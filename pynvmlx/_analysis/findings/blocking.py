@@ -10,8 +10,8 @@ from pynvmlx._analysis.findings.charges import LEAST_REPEATS
 from pynvmlx._analysis.findings.gaps import LATENCY_NS, PAGEABLE_DOWNLOAD, SMALL_DOWNLOAD, Gaps
 from pynvmlx._analysis.findings.host import Host
 from pynvmlx._analysis.findings.results import Finding
-from pynvmlx._analysis.grouping import Integers, groups
-from pynvmlx._spelling import duration
+from pynvmlx._base.formatting import duration
+from pynvmlx._model.arrays import Integers, groups
 
 #: After a longer gap the host has done more than take its result and launch again.
 _LONGEST_REFILL_NS = 1_000_000

@@ -5,13 +5,13 @@ import posixpath
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from pynvmlx import _shortening
 from pynvmlx._analysis.findings.charges import Key, Ledger, Sum, total
 from pynvmlx._analysis.findings.places import NOWHERE, Places
 from pynvmlx._analysis.findings.results import Finding
-from pynvmlx._frames import Frame
-from pynvmlx._spelling import duration, percent
-from pynvmlx._tables import Names
+from pynvmlx._base import shortening
+from pynvmlx._base.formatting import duration, percent
+from pynvmlx._model.frames import Frame
+from pynvmlx._model.tables import Names
 
 _LEAST_SAMPLED = 3
 _LINES_NAMED, _LEAST_LINE_SHARE = 3, 0.1
@@ -20,7 +20,7 @@ _NOTABLE_SHARE = 0.1
 
 
 def short_name(name: str) -> str:
-    return _shortening.shorten([name], _ROOM_FOR_A_NAME, _shortening.cpp_forms)[0]
+    return shortening.shorten([name], _ROOM_FOR_A_NAME, shortening.cpp_forms)[0]
 
 
 def label(frame: Frame) -> str:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pynvmlx._analysis.findings.places import NOWHERE
-from pynvmlx._analysis.grouping import NEVER, Integers
+from pynvmlx._model.arrays import NEVER, Integers
 
 #: What happens less often is not in a loop.
 LEAST_REPEATS = 5

@@ -4,9 +4,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pynvmlx._analysis.busy import _covered_until
-from pynvmlx._analysis.grouping import Integers
-from pynvmlx._analysis.samples import interval_starts, metrics_of
-from pynvmlx._tables import Table
+from pynvmlx._model.arrays import Integers
+from pynvmlx._model.samples import interval_starts, metrics_of
+from pynvmlx._model.tables import Table
 
 REASONS = "clocks_event_reasons_active"
 #: NVML's nvmlClocksEventReason bits that slow a GPU. A log of nvidia-smi may have a column of each.

@@ -17,9 +17,9 @@ from pynvmlx._analysis.findings.results import KINDS, Finding, Findings
 from pynvmlx._analysis.findings.steady import steady_parts
 from pynvmlx._analysis.findings.throttling import Throttling
 from pynvmlx._analysis.work import Work
-from pynvmlx._pieces import Pieces, Stretch
-from pynvmlx._spelling import counted, duration
-from pynvmlx._tables import Table, Tables
+from pynvmlx._base.formatting import counted, duration
+from pynvmlx._model.batches import Batches, Window
+from pynvmlx._model.tables import Table, Tables
 
 #: Less is not worth telling: a share of the job's steady time, and a time.
 _LEAST_SHARE, _LEAST_NS = 0.05, 1_000_000
@@ -42,12 +42,12 @@ _NO_KINDS = "The file does not tell pageable memory from pinned. `pynvmlx record
 class Examiner:
     """Give it each piece once, by host and then by time; then each GPU's samples."""
 
-    def __init__(self, pieces: Pieces) -> None:
-        outline = self._outline = pieces.outline
-        self._roles, self._places = Roles(outline.names), Places(outline)
-        self._filling = Filling(outline, pieces.samples_of)
-        self._lagging = Lagging(outline, self._places)
-        self._throttling = Throttling(outline, pieces.samples_of)
+    def __init__(self, batches: Batches) -> None:
+        metadata = self._metadata = batches.metadata
+        self._roles, self._places = Roles(metadata.names), Places(metadata)
+        self._filling = Filling(metadata, batches.samples_of)
+        self._lagging = Lagging(metadata, self._places)
+        self._throttling = Throttling(metadata, batches.samples_of)
         self._checks: dict[Cause, Callable[[Case], Finding | None]] = {
             Cause.IDLE: idling.idle,
             Cause.LAUNCH: idling.launch_bound,
@@ -66,21 +66,21 @@ class Examiner:
         #: The most time that a GPU was empty with work queued, and the remark on that.
         self._queued = 0, ""
 
-    def add(self, process: int, piece: Tables, work: Work, stretch: Stretch) -> None:
-        host = self._outline.rows["processes"]["host"][process]
+    def add(self, process: int, batch: Tables, work: Work, window: Window) -> None:
+        host = self._metadata.rows["processes"]["host"][process]
         if self._accounts is None or host != self._host:
             self._end_host()
             self._host, self._accounts = host, Accounts(self._roles, self._places, self._filling)
-        self._accounts.add(process, piece, work, stretch)
-        self._lagging.add(process, piece, work, stretch[1])
+        self._accounts.add(process, batch, work, window)
+        self._lagging.add(process, batch, work, window[1])
         self._throttling.add(process, work)
         counted_tables = "kernels", "unfinished", "api", "allocations"
-        self._rows.update({name: len(piece.rows[name]) for name in counted_tables})
-        self._tells_kinds &= pageable.tells_kinds(piece.rows["memcpys"])
+        self._rows.update({name: len(batch.rows[name]) for name in counted_tables})
+        self._tells_kinds &= pageable.tells_kinds(batch.rows["memcpys"])
 
     def _end_host(self) -> None:
         accounts, self._accounts = self._accounts, None
-        names, places = self._outline.names, self._places
+        names, places = self._metadata.names, self._places
         for account, by_cause, steady_ns in steady_parts([*accounts.close()] if accounts else []):
             device, window = account.device, account.window
             self._steady_ns = max(self._steady_ns, steady_ns)
@@ -128,7 +128,7 @@ class Examiner:
 
     def _caveat(self) -> str:
         """Or a GPU that is idle nearly throughout would seem to have a clean bill."""
-        processes = self._outline.rows["processes"]
+        processes = self._metadata.rows["processes"]
         spans, gaps = host_spans(processes).items(), unrecorded_ns(processes)
         recorded_ns = max((end - start - gaps[host] for host, (start, end) in spans), default=0)
         if 2 * self._steady_ns >= recorded_ns:

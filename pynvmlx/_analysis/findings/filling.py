@@ -11,11 +11,11 @@ from pynvmlx._analysis.findings.charges import Cause, Charges, charged
 from pynvmlx._analysis.findings.idling import TINY_KERNEL_NS
 from pynvmlx._analysis.findings.places import Places
 from pynvmlx._analysis.findings.results import Finding
-from pynvmlx._analysis.grouping import Integers, groups
-from pynvmlx._analysis.samples import interval_starts, metrics_of
-from pynvmlx._analysis.work import Work, columns
-from pynvmlx._spelling import counted, percent
-from pynvmlx._tables import Table, Tables
+from pynvmlx._analysis.work import Work
+from pynvmlx._base.formatting import counted, percent
+from pynvmlx._model.arrays import Integers, columns, groups
+from pynvmlx._model.samples import interval_starts, metrics_of
+from pynvmlx._model.tables import Table, Tables
 
 #: A charge's amount is the part of the GPU that the kernel used, out of this.
 WHOLE = 10**6
@@ -70,10 +70,10 @@ class _Activity:
 
 
 class Filling:
-    def __init__(self, outline: Tables, samples_of: Callable[[int], Table]) -> None:
-        gpus = outline.rows["devices"][["sm_count", "name", "uuid"]].tolist()
+    def __init__(self, metadata: Tables, samples_of: Callable[[int], Table]) -> None:
+        gpus = metadata.rows["devices"][["sm_count", "name", "uuid"]].tolist()
         self._sizes = [count if count > 0 else multiprocessors(*gpu) for count, *gpu in gpus]
-        self._has_counter = "sm_active" in metrics_of(outline.rows["samples"])
+        self._has_counter = "sm_active" in metrics_of(metadata.rows["samples"])
         self._samples_of = samples_of
         self._activities: dict[int, _Activity] = {}
         #: Of the kernels that are long enough to matter, the time of all and of those not judged.

@@ -6,9 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pynvmlx._analysis.findings.places import Places
-from pynvmlx._analysis.grouping import NEVER, Integers
-from pynvmlx._analysis.work import columns
-from pynvmlx._tables import LABELS, WORK, Table, Tables, from_columns
+from pynvmlx._model.arrays import NEVER, Integers, columns
+from pynvmlx._model.tables import LABELS, WORK, Table, Tables, from_columns
 
 #: From a launch to its start on an idle GPU, with room for the error between the two clocks.
 LATENCY_NS = 50_000
@@ -56,8 +55,8 @@ class Gaps(NamedTuple):
     is_queued: NDArray[np.bool_]
 
 
-def _what(piece: Tables) -> list[NDArray[Any]]:
-    copies = piece.rows["memcpys"]
+def _what(batch: Tables) -> list[NDArray[Any]]:
+    copies = batch.rows["memcpys"]
     is_download = np.isin(copies["direction"], DOWNLOADS)
     is_large = copies["bytes"] >= LARGE_BYTES
     sorts = {
@@ -68,9 +67,9 @@ def _what(piece: Tables) -> list[NDArray[Any]]:
         & is_large,
     }
     return [
-        piece.rows["kernels"]["name_id"],
+        batch.rows["kernels"]["name_id"],
         np.select(list(sorts.values()), list(sorts), OTHER).astype(np.int32),
-        np.full(len(piece.rows["memsets"]), OTHER, np.int32),
+        np.full(len(batch.rows["memsets"]), OTHER, np.int32),
     ]
 
 
@@ -99,10 +98,10 @@ class GapFinder:
         self._reach_ns = -1
         self._names, self._stacks = _Debuts(), _Debuts()
 
-    def find(self, piece: Tables) -> Gaps:
+    def find(self, batch: Tables) -> Gaps:
         """The piece has some work."""
-        tables = [*self._last, *(piece.rows[name] for name in WORK)]
-        what = np.concatenate([*(last["what"] for last in self._last), *_what(piece)])
+        tables = [*self._last, *(batch.rows[name] for name in WORK)]
+        what = np.concatenate([*(last["what"] for last in self._last), *_what(batch)])
         steps = Steps._make([*columns(tables, " ".join(Steps._fields[:-1])), what])
         self._names.add(steps.what, steps.start_ns)
         self._stacks.add(self._places.in_any_layer(steps.stack_id), steps.start_ns)

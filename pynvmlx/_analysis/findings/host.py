@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pynvmlx._analysis import xla
 from pynvmlx._analysis.busy import _covered_until
+from pynvmlx._analysis.calltree import xla
 from pynvmlx._analysis.findings.places import NOWHERE, Places
-from pynvmlx._analysis.grouping import NEVER, Integers, groups, run_starts
-from pynvmlx._tables import LABELS, Names, Table, Tables, from_columns
+from pynvmlx._model.arrays import NEVER, Integers, groups, run_starts
+from pynvmlx._model.tables import LABELS, Names, Table, Tables, from_columns
 
 #: The usual time between two stack samples.
 _PERIOD_NS = 10_000_000
@@ -96,23 +96,23 @@ class Host:
         self.syncs, self.memory_calls, self.memory_events = Recent(2), Recent(2), Recent(2)
         self.compiling, self._samples = Recent(600), Recent(600)
 
-    def add(self, piece: Tables, from_ns: int) -> None:
+    def add(self, batch: Tables, from_ns: int) -> None:
         for own in self.syncs, self.memory_calls, self.memory_events, self.compiling, self._samples:
             own.forget(from_ns)
-        if len(calls := piece.rows["api"]):
+        if len(calls := batch.rows["api"]):
             roles = np.where(calls["end_ns"] >= 0, self._roles.of(calls["name_id"]), _OTHER)
             _add(self.syncs, syncs := calls[roles == _SYNC], syncs["name_id"])
             is_memory = (roles == _ALLOCATE) | (roles == _FREE)
             _add(self.memory_calls, calls[is_memory], roles[is_memory] == _FREE)
-        if len(events := piece.rows["allocations"]):
+        if len(events := batch.rows["allocations"]):
             events = events[(events["stream"] < 0) & ~np.isin(events["memory_kind"], _STATIC)]
             times = events["time_ns"]
             self.memory_events.add(times, times, events["thread"], events["freed"] == 1)
-        if len(samples := piece.rows["stack_samples"]):
+        if len(samples := batch.rows["stack_samples"]):
             _add(self._samples, samples, self._places.of(samples["stack_id"]))
             compiling = samples[self._places.compiles(samples["stack_id"])]
             _add(self.compiling, compiling, compiling["stack_id"])
-        for ranges in (piece.rows["ranges"], piece.other_ranges) if self._roles.has_xla else ():
+        for ranges in (batch.rows["ranges"], batch.other_ranges) if self._roles.has_xla else ():
             compiling = ranges[self._roles.of(ranges["name_id"]) == _COMPILE]
             compiling["end_ns"][compiling["end_ns"] < 0] = NEVER
             _add(self.compiling, compiling, compiling["name_id"])

@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from pynvmlx._analysis.findings.cases import Case
 from pynvmlx._analysis.findings.gaps import Gaps
 from pynvmlx._analysis.findings.results import Finding
-from pynvmlx._spelling import duration
+from pynvmlx._base.formatting import duration
 
 TINY_KERNEL_NS = 25_000
 #: Even a framework that is slow to dispatch needs less than this for a launch.

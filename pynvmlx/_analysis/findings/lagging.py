@@ -11,10 +11,10 @@ from pynvmlx._analysis.findings.cases import at_line, label
 from pynvmlx._analysis.findings.charges import LEAST_REPEATS
 from pynvmlx._analysis.findings.places import NOWHERE, Places
 from pynvmlx._analysis.findings.results import Finding
-from pynvmlx._analysis.grouping import NEVER
 from pynvmlx._analysis.work import Work
-from pynvmlx._spelling import duration
-from pynvmlx._tables import Tables
+from pynvmlx._base.formatting import duration
+from pynvmlx._model.arrays import NEVER
+from pynvmlx._model.tables import Tables
 
 _LEAST_COLLECTIVES = 10
 #: By how much ranks may differ and still count as alike.
@@ -56,13 +56,13 @@ def _differ(figures: list[int]) -> bool:
 
 
 class Lagging:
-    def __init__(self, outline: Tables, places: Places) -> None:
-        self._processes, self._places = outline.rows["processes"], places
-        self._is_partial = outline.job is not None and outline.job.is_partial
+    def __init__(self, metadata: Tables, places: Places) -> None:
+        self._processes, self._places = metadata.rows["processes"], places
+        self._is_partial = metadata.job is not None and metadata.job.is_partial
         self._has_ranks = len(set(self._processes["rank"].tolist()) - {-1}) > 1
         self._ranks: dict[int, _Rank] = {}
 
-    def add(self, process: int, piece: Tables, work: Work, until_ns: int) -> None:
+    def add(self, process: int, batch: Tables, work: Work, until_ns: int) -> None:
         if not (self._has_ranks and self._processes["rank"][process] >= 0 and len(work.name_id)):
             return
         rank = self._ranks.setdefault(process, _Rank(process))
@@ -79,7 +79,7 @@ class Lagging:
             at = own[np.argmax(durations[own])]
             example = -int(durations[at]), int(starts[at]), int(work.device[at])
             rank.example = min(rank.example, example)
-            places = self._places.of(piece.rows["kernels"]["stack_id"][own])
+            places = self._places.of(batch.rows["kernels"]["stack_id"][own])
             sums = np.zeros(len(self._places.frames) + 1, np.int64)
             np.add.at(sums, places, durations[own])
             rank.by_place.update({at: int(sums[at]) for at in np.flatnonzero(sums[:-1]).tolist()})

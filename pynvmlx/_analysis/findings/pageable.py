@@ -8,8 +8,8 @@ from pynvmlx._analysis.findings.cases import Case
 from pynvmlx._analysis.findings.charges import LEAST_REPEATS, Cause, Charges, charged
 from pynvmlx._analysis.findings.places import Places
 from pynvmlx._analysis.findings.results import Finding
-from pynvmlx._spelling import duration, size
-from pynvmlx._tables import Table
+from pynvmlx._base.formatting import duration, size
+from pynvmlx._model.tables import Table
 
 #: The details. A gap has the first, and a copy one of the others, with its bytes as the amount.
 STAGING, _UPLOAD, _DOWNLOAD = -1, 0, 1

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pynvmlx._analysis.contexts import COMPILING, Contexts
-from pynvmlx._analysis.grouping import Integers
-from pynvmlx._frames import Frame, upward
-from pynvmlx._tables import Tables
+from pynvmlx._analysis.calltree.contexts import COMPILING, Contexts
+from pynvmlx._model.arrays import Integers
+from pynvmlx._model.frames import Frame, upward
+from pynvmlx._model.tables import Tables
 
 NOWHERE = -1
 _UNKNOWN = -2
@@ -17,14 +17,14 @@ _UNKNOWN = -2
 _MODULE = re.compile(r"(nn\.Module: .*)_\d+")
 
 
-def _unnumbered(outline: Tables) -> Integers | None:
+def _unnumbered(metadata: Tables) -> Integers | None:
     """For each stack the first of its like, and then -1. None if no module is numbered."""
-    modules = [_MODULE.fullmatch(name or "") for name in outline.rows["frames"]["function"]]
+    modules = [_MODULE.fullmatch(name or "") for name in metadata.rows["frames"]["function"]]
     if not any(modules):
         return None
     firsts: dict[tuple[int, int | str], int] = {}
-    found = [*range(len(outline.rows["stacks"])), -1]
-    for stack_id, (parent, frame) in enumerate(outline.rows["stacks"].tolist()):
+    found = [*range(len(metadata.rows["stacks"])), -1]
+    for stack_id, (parent, frame) in enumerate(metadata.rows["stacks"].tolist()):
         key = found[parent], module[1] if (module := modules[frame]) else frame
         found[stack_id] = firsts.setdefault(key, stack_id)
     return np.array(found, np.int64)
@@ -35,13 +35,13 @@ class Places:
     only when they are asked for, so the order of places depends on the pieces and means nothing.
     """
 
-    def __init__(self, outline: Tables) -> None:
-        self._contexts = Contexts(outline, libraries=False)
-        self._unnumbered = _unnumbered(outline)
+    def __init__(self, metadata: Tables) -> None:
+        self._contexts = Contexts(metadata, libraries=False)
+        self._unnumbered = _unnumbered(metadata)
         self.frames: list[Frame] = []
         self._numbers: dict[tuple[str, int | str], int] = {}
         # In both, the last is for a `stack_id` of -1.
-        self._places = np.append(np.full(len(outline.rows["stacks"]), _UNKNOWN), NOWHERE)
+        self._places = np.append(np.full(len(metadata.rows["stacks"]), _UNKNOWN), NOWHERE)
         self._compiles = np.zeros(len(self._places), bool)
 
     def of(self, stack_ids: NDArray[Any]) -> Integers:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import overload
 
-from pynvmlx._spelling import counted, duration, printable
+from pynvmlx._base.formatting import counted, duration, printable
 
 #: Every kind, with a label that can stand in a list.
 KINDS = {

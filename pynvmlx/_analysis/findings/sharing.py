@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from pynvmlx._analysis.busy import _covered_until
 from pynvmlx._analysis.findings.charges import Charges
-from pynvmlx._analysis.grouping import NEVER, Integers
+from pynvmlx._model.arrays import NEVER, Integers
 
 
 class Costed(NamedTuple):

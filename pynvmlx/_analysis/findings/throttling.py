@@ -8,11 +8,11 @@ from numpy.typing import NDArray
 from pynvmlx._analysis.findings.charges import LEAST_REPEATS
 from pynvmlx._analysis.findings.clocks import BITS, REASONS, BusyTime, column, reasons
 from pynvmlx._analysis.findings.results import Finding
-from pynvmlx._analysis.grouping import Integers, groups
-from pynvmlx._analysis.samples import interval_starts, metrics_of
 from pynvmlx._analysis.work import Work
-from pynvmlx._spelling import duration, percent
-from pynvmlx._tables import Table, Tables
+from pynvmlx._base.formatting import duration, percent
+from pynvmlx._model.arrays import Integers, groups
+from pynvmlx._model.samples import interval_starts, metrics_of
+from pynvmlx._model.tables import Table, Tables
 
 _UNCHECKED = (
     f"The reasons for the clocks of the GPUs in use were not sampled. Sample {REASONS} and "
@@ -41,8 +41,8 @@ _POLICIES = BITS["board_limit"] | BITS["reliability"]
 
 
 class Throttling:
-    def __init__(self, outline: Tables, samples_of: Callable[[int], Table]) -> None:
-        metrics = metrics_of(outline.rows["samples"])
+    def __init__(self, metadata: Tables, samples_of: Callable[[int], Table]) -> None:
+        metrics = metrics_of(metadata.rows["samples"])
         self._is_sampled = any(name.startswith("clocks_event_reasons_") for name in metrics)
         self._samples_of = samples_of
         #: Of one host's GPUs that ran kernels. None for one that was never held back.

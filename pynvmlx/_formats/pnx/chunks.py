@@ -7,7 +7,7 @@ import zlib
 from collections.abc import Iterator, Mapping
 from typing import Any, BinaryIO, NamedTuple
 
-from pynvmlx._errors import FormatError
+from pynvmlx._base.errors import FormatError
 
 SUFFIX = ".pnx"
 #: How the names of `record`'s own files begin.

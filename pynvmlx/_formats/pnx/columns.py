@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pynvmlx import _layouts
-from pynvmlx._analysis.grouping import Integers
-from pynvmlx._errors import FormatError
+from pynvmlx._base.errors import FormatError
 from pynvmlx._formats.pnx import chunks
 from pynvmlx._formats.pnx.fields import field
-from pynvmlx._tables import Table
+from pynvmlx._model import schema
+from pynvmlx._model.arrays import Integers
+from pynvmlx._model.tables import Table
 
 _KEYS = frozenset(("name", "type", "width", "least", "steps_from", "after"))
 
@@ -39,10 +39,10 @@ def encode(rows: Table) -> bytes:
             continue
         values = _as_integers(rows[name])
         column: dict[str, Any] = {"name": name, "type": rows.dtype[name].str[1:]}
-        if name in _layouts.STORED_AFTER:
-            column["after"] = _layouts.STORED_AFTER[name]
+        if name in schema.STORED_AFTER:
+            column["after"] = schema.STORED_AFTER[name]
             values = values - rows[column["after"]]
-        elif name in _layouts.STORED_AS_STEPS:
+        elif name in schema.STORED_AS_STEPS:
             column["steps_from"] = int(values[0])
             values = np.diff(values, prepend=values[0])
         column["least"] = int(values.min())

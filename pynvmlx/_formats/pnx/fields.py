@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from pynvmlx._errors import FormatError
+from pynvmlx._base.errors import FormatError
 
 
 def field(owner: Mapping[str, Any], key: str, kind: type, default: Any, *, bits: int = 64) -> Any:

@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from pynvmlx import _frames
-from pynvmlx._errors import FormatError
+from pynvmlx._base.errors import FormatError
 from pynvmlx._formats.pnx import chunks
 from pynvmlx._formats.pnx.fields import each, field
-from pynvmlx._frames import Frame, Place
+from pynvmlx._model import frames as _frames
+from pynvmlx._model.frames import Frame, Place
 from pynvmlx._symbols import Symbols
 
 _BYTES_A_CHUNK = 2**22

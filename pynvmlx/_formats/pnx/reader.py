@@ -7,15 +7,16 @@ from pathlib import Path
 
 import numpy as np
 
-from pynvmlx import _pieces, _tables
-from pynvmlx._analysis.samples import counters_of, interval_starts, metrics_of
-from pynvmlx._formats.pnx import outline
+from pynvmlx._formats.pnx import metadata
 from pynvmlx._formats.pnx.chunks import FOREVER
 from pynvmlx._formats.pnx.rows import RowReader, Window, sort
 from pynvmlx._formats.pnx.sources import Index, Source
-from pynvmlx._stack_tree import NamedStacks
+from pynvmlx._model import tables as _tables
+from pynvmlx._model.batches import ALL_TIME, OF_A_PROCESS, with_rows
+from pynvmlx._model.samples import counters_of, interval_starts, metrics_of
+from pynvmlx._model.tables import Table, Tables
 from pynvmlx._symbols import Symbols
-from pynvmlx._tables import Table, Tables
+from pynvmlx._symbols.stack_tree import NamedStacks
 
 _LOST_NAME = "(name lost)"
 _GAPS = "Some stacks or frames are missing from the recording, so some time has no line."
@@ -27,7 +28,7 @@ def _choose(processes: Sequence[Source], ranks: Collection[int]) -> list[Source]
     chosen = [process for process in processes if process.facts.rank in ranks]
     if not chosen:
         present = {process.facts.rank for process in processes} - {-1}
-        has = f"Its ranks are {outline.spelled(present)}" if present else "It has no ranks"
+        has = f"Its ranks are {metadata.spelled(present)}" if present else "It has no ranks"
         raise ValueError(f"None of those ranks is in the recording. {has}.")
     return chosen
 
@@ -73,21 +74,21 @@ class Recording:
         ranks: Collection[int] | None = None,
         start_ns: int | None = None,
         end_ns: int | None = None,
-        gpu_keys: outline.GpuKeys | None = None,
+        gpu_keys: metadata.GpuKeys | None = None,
     ) -> None:
         self.index = index = Index(paths)
         files, everyone, launchers = (
-            outline.in_order(index.sources.values(), role)
+            metadata.in_order(index.sources.values(), role)
             for role in ("file", "process", "launcher")
         )
         self._processes = everyone if ranks is None else _choose(everyone, ranks)
-        self._window = _window(outline.whole_span(files + everyone), start_ns, end_ns)
+        self._window = _window(metadata.whole_span(files + everyone), start_ns, end_ns)
         limits = self._window.ends_from, self._window.starts_before
-        devices, devices_of = outline.device_table(files + everyone, gpu_keys or {})
-        processes = outline.process_table(self._processes)
+        devices, devices_of = metadata.device_table(files + everyone, gpu_keys or {})
+        processes = metadata.process_table(self._processes)
         for column in "start_ns", "end_ns":
             processes[column] = np.clip(processes[column], *limits)
-        first, last = np.clip(outline.whole_span(self._processes or files), *limits).tolist()
+        first, last = np.clip(metadata.whole_span(self._processes or files), *limits).tolist()
         names, lost_name = dict(index.names), -1
         if index.damage or any(file.facts.losses["damaged"] for file in files):
             lost_name = names.setdefault(_LOST_NAME, len(names))
@@ -96,15 +97,15 @@ class Recording:
         stacks = NamedStacks(self.symbols)
         stacks.add(list(index.stacks.tree.frames), index.stacks.tree.stacks)
         self._rows = RowReader(index, devices_of, lost_name, stacks.numbering())
-        self._outline = Tables(first, last, names=_tables.name_array(list(names)))
-        self._outline.rows.update(stacks.tree.tables(), processes=processes, devices=devices)
-        self._outline.job = outline.job(launchers)
-        self._outline.window = outline.window(self._processes or files, limits)
-        self._outline.world_size = outline.world_size(files + everyone)
-        self._outline.losses = outline.losses(files + self._processes)
-        self._notes = outline.selection(ranks, self._processes, start_ns, end_ns)
+        self._metadata = Tables(first, last, names=_tables.name_array(list(names)))
+        self._metadata.rows.update(stacks.tree.tables(), processes=processes, devices=devices)
+        self._metadata.job = metadata.job(launchers)
+        self._metadata.window = metadata.window(self._processes or files, limits)
+        self._metadata.world_size = metadata.world_size(files + everyone)
+        self._metadata.losses = metadata.losses(files + self._processes)
+        self._notes = metadata.selection(ranks, self._processes, start_ns, end_ns)
         self._notes += [note for source in files + self._processes for note in source.facts.notes]
-        self._notes += outline.missing_ranks(everyone) + index.stacks.notes + self.symbols.notes
+        self._notes += metadata.missing_ranks(everyone) + index.stacks.notes + self.symbols.notes
 
         # The rank that sampled a GPU need not be among those chosen.
         hosts = {process.facts.host for process in self._processes}
@@ -117,18 +118,18 @@ class Recording:
                     if ranks is None or devices["host"][device] in hosts:
                         self._samplers[device].append(source)
         wanted = [name for name in metrics if name not in ("", "time_ns", "device")]
-        self._outline.rows["samples"] = np.empty(0, _tables.sample_dtype(wanted))
+        self._metadata.rows["samples"] = np.empty(0, _tables.sample_dtype(wanted))
         self._last_samples: tuple[Source, Table] | None = None
 
     @property
-    def outline(self) -> Tables:
-        losses = dict(self._outline.losses)
+    def metadata(self) -> Tables:
+        losses = dict(self._metadata.losses)
         losses["damaged"] += self.index.damaged
         notes = self._notes + self.index.notes
         if self.index.stacks.has_gaps:
             losses["damaged"] = losses["damaged"] or 1  # Else it follows from what is counted.
             notes.append(_GAPS)
-        return dataclasses.replace(self._outline, losses=losses, notes=outline.fewest(notes))
+        return dataclasses.replace(self._metadata, losses=losses, notes=metadata.fewest(notes))
 
     @property
     def files(self) -> list[Path]:
@@ -143,17 +144,17 @@ class Recording:
     def cuts(self, processes: Sequence[int]) -> list[int]:
         self._rows.forget()
         sources = [self._processes[process] for process in processes]
-        found = [self._rows.extents(s, kind) for s in sources for kind in _pieces.OF_A_PROCESS]
+        found = [self._rows.extents(s, kind) for s in sources for kind in OF_A_PROCESS]
         extents = np.concatenate(found)
         extents = sort(extents[self._window.touches(extents)], "first_ns")
-        stretches = (np.cumsum(extents["rows"]) - extents["rows"]) // _ROWS_IN_A_STRETCH
-        return sorted(set(extents["first_ns"][1:][np.diff(stretches) > 0].tolist()))
+        windows = (np.cumsum(extents["rows"]) - extents["rows"]) // _ROWS_IN_A_STRETCH
+        return sorted(set(extents["first_ns"][1:][np.diff(windows) > 0].tolist()))
 
-    def of_process(self, process: int, stretch: _pieces.Stretch = _pieces.ALWAYS) -> Tables:
-        rows, other_ranges = self._rows_of([process], stretch)
-        if stretch == _pieces.ALWAYS:
+    def of_process(self, process: int, window: tuple[int, int] = ALL_TIME) -> Tables:
+        rows, other_ranges = self._rows_of([process], window)
+        if window == ALL_TIME:
             self._rows.forget()
-        return _pieces.with_rows(self.outline, process, rows, other_ranges)
+        return with_rows(self.metadata, process, rows, other_ranges)
 
     def samples_of(self, device: int) -> Table:
         runs = [self._samples(source) for source in self._samplers.get(device, ())]
@@ -167,21 +168,21 @@ class Recording:
                     run["energy"] = run["energy"] - np.fmin.reduce(run["energy"]) + so_far
             if len(run):
                 kept.append(run)
-        samples = np.concatenate([self._outline.rows["samples"], *kept])
+        samples = np.concatenate([self._metadata.rows["samples"], *kept])
         return _overlapping(samples, self._window) if counters_of(samples) else samples
 
     def whole(self) -> Tables:
-        rows, other_ranges = self._rows_of(range(len(self._processes)), _pieces.ALWAYS)
-        samples = [self._outline.rows["samples"], *map(self.samples_of, sorted(self._samplers))]
+        rows, other_ranges = self._rows_of(range(len(self._processes)), ALL_TIME)
+        samples = [self._metadata.rows["samples"], *map(self.samples_of, sorted(self._samplers))]
         rows["samples"] = sort(np.concatenate(samples), "time_ns")
-        tables = self.outline
+        tables = self.metadata
         return dataclasses.replace(tables, rows=tables.rows | rows, other_ranges=other_ranges)
 
     def _samples(self, source: Source) -> Table:
         if self._last_samples is None or self._last_samples[0] is not source:
-            dtype = self._outline.rows["samples"].dtype
+            dtype = self._metadata.rows["samples"].dtype
             window = self._window
-            if counters_of(self._outline.rows["samples"]):
+            if counters_of(self._metadata.rows["samples"]):
                 window = Window(
                     max(window.ends_from - _LONGEST_PERIOD_NS, -FOREVER),
                     min(window.starts_before + _LONGEST_PERIOD_NS, FOREVER),
@@ -192,11 +193,11 @@ class Recording:
         return self._last_samples[1]
 
     def _rows_of(
-        self, processes: Iterable[int], stretch: _pieces.Stretch
+        self, processes: Iterable[int], part: tuple[int, int]
     ) -> tuple[dict[str, Table], Table]:
         sources = [(process, self._processes[process]) for process in processes]
         ends_from, starts_before, _ = self._window
-        own = Window(ends_from, min(starts_before, stretch[1]), starts_from=stretch[0])
+        own = Window(ends_from, min(starts_before, part[1]), starts_from=part[0])
 
         def read(kind: str, like: str, window: Window = own) -> Table:
             return self._rows.read(sources, kind, _tables.DTYPES[like], window)
@@ -207,7 +208,7 @@ class Recording:
         for column in "start_ns", "end_ns":
             samples[column] = np.clip(samples[column], ends_from, starts_before)
         rows |= {name: sort(read(name, name), "time_ns") for name in ("allocations", "pc_samples")}
-        kinds = ("unfinished", "waiting") if stretch[0] == -FOREVER else ()
+        kinds = ("unfinished", "waiting") if part[0] == -FOREVER else ()
         unfinished = [read(kind, "kernels", self._window) for kind in kinds]
         unfinished.append(_tables.empty("unfinished"))
         rows["unfinished"] = sort(np.concatenate(unfinished), "process", "correlation")

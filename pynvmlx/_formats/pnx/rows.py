@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from pynvmlx._errors import FormatError
+from pynvmlx._base.errors import FormatError
 from pynvmlx._formats.pnx import chunks, columns
 from pynvmlx._formats.pnx.chunks import FOREVER, Chunk
 from pynvmlx._formats.pnx.sources import Index, Source, opened
-from pynvmlx._tables import DEVICE_COLUMNS, Table
+from pynvmlx._model.tables import DEVICE_COLUMNS, Table
 
 Numbering = NDArray[np.int32]
 

@@ -7,12 +7,13 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from pynvmlx import _launchers, _losses, _tables
-from pynvmlx._errors import FormatError
+from pynvmlx._base import launchers
+from pynvmlx._base.errors import FormatError
 from pynvmlx._formats.pnx import chunks
 from pynvmlx._formats.pnx.chunks import Chunk
 from pynvmlx._formats.pnx.fields import each, field, mapping
 from pynvmlx._formats.pnx.stacks import StackReader
+from pynvmlx._model import losses, tables
 
 #: Of these kinds only a source's last chunk counts, and only if the source has no end.
 SNAPSHOTS = ("open_ranges", "waiting")
@@ -50,7 +51,7 @@ class Facts:
         self.visible_devices = environment.get("CUDA_VISIBLE_DEVICES")
         self.rank: int = field(said, "rank", int, -1, bits=32)
         self.failed_rank: int = field(said, "failed_rank", int, -1, bits=32)
-        self.size = _launchers.size(environment)
+        self.size = launchers.size(environment)
         self.world_size: int = field(said, "world_size", int, self.size, bits=32)
         self.flags = None if said.get("flags") is None else each(said, "flags", str)
         times = ("created_ns", "cuda_ns", "start_ns", "end_ns", "wall_ns")
@@ -67,9 +68,9 @@ class Facts:
         self.borrows_from: str | None = field(said, "borrows_from", str, None)
         self.notes: list[str] = each(said, "notes", str)
         counts = mapping(said, "losses", int)
-        self.losses: dict[str, int] = dict.fromkeys(_losses.KINDS, 0) | counts
+        self.losses: dict[str, int] = dict.fromkeys(losses.KINDS, 0) | counts
         self.devices = [
-            _tables.DeviceRow(
+            tables.DeviceRow(
                 field(gpu, "host", str, self.host),
                 field(gpu, "uuid", str, ""),
                 field(gpu, "name", str, ""),
@@ -187,7 +188,7 @@ class Index:
             source.snapshots[chunk.kind] = chunk
         elif chunk.kind not in _READ_AT_ONCE:
             source.offsets[chunk.kind].append(chunk.offset)
-            if chunk.kind in _tables.WORK and chunk.last_ns != chunks.FOREVER:
+            if chunk.kind in tables.WORK and chunk.last_ns != chunks.FOREVER:
                 source.last_work_ns = max(source.last_work_ns, chunk.last_ns)
         elif (body := self.body(source.path, file, chunk)) is None:
             pass

@@ -5,12 +5,12 @@ from array import array
 from collections.abc import Mapping
 from typing import Any
 
-from pynvmlx import _frames
-from pynvmlx._errors import FormatError
+from pynvmlx._base.errors import FormatError
 from pynvmlx._formats.pnx import chunks, frames
 from pynvmlx._formats.pnx.fields import each
-from pynvmlx._frames import Frame, Place
-from pynvmlx._stack_tree import StackTree
+from pynvmlx._model import frames as _frames
+from pynvmlx._model.frames import Frame, Place
+from pynvmlx._symbols.stack_tree import StackTree
 
 _TWO_BUILDS = (
     "Some frames in {} are shown as addresses, as two builds of it ran that cannot be told apart. "

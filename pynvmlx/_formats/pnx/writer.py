@@ -5,13 +5,13 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from pynvmlx import _pieces
-from pynvmlx._formats.exporting.flat import stretches_of
 from pynvmlx._formats.pnx import chunks, columns, frames
 from pynvmlx._formats.pnx.sources import Index, opened
-from pynvmlx._frames import Frame
+from pynvmlx._formats.writers.flat import windows_of
+from pynvmlx._model.batches import OF_A_PROCESS, Batches
+from pynvmlx._model.frames import Frame
+from pynvmlx._model.tables import Names, Table, Tables
 from pynvmlx._symbols import Symbols
-from pynvmlx._tables import Names, Table, Tables
 
 _ROWS_A_CHUNK = 2**14
 _CHARACTERS_A_CHUNK = 2**20
@@ -49,22 +49,23 @@ def _as_objects(table: Table) -> list[dict[str, Any]]:
 class Writer:
     """Writes tables as a saved file: `add` for each process that it is to have, then `finish`."""
 
-    def __init__(
-        self, pieces: _pieces.Pieces, file: BinaryIO, *, keeps_source: bool = True
-    ) -> None:
-        self._pieces, self._file, self._owner = pieces, file, chunks.new_source()
-        owner, outline = self._owner, pieces.outline
-        self._window = dict(zip(("window_start_ns", "window_end_ns"), outline.window, strict=True))
-        facts = {"role": "file", "start_ns": outline.start_ns, "end_ns": outline.end_ns}
-        facts |= {"devices": _as_objects(outline.rows["devices"]), "world_size": outline.world_size}
+    def __init__(self, batches: Batches, file: BinaryIO, *, keeps_source: bool = True) -> None:
+        self._batches, self._file, self._owner = batches, file, chunks.new_source()
+        owner, metadata = self._owner, batches.metadata
+        self._window = dict(zip(("window_start_ns", "window_end_ns"), metadata.window, strict=True))
+        facts = {"role": "file", "start_ns": metadata.start_ns, "end_ns": metadata.end_ns}
+        facts |= {
+            "devices": _as_objects(metadata.rows["devices"]),
+            "world_size": metadata.world_size,
+        }
         file.write(chunks.FILE_HEADER + chunks.pack_object("facts", owner, facts | self._window))
-        file.writelines(_name_chunks(owner, outline.names))
-        own_frames = [Frame(*row) for row in outline.rows["frames"].tolist()]
+        file.writelines(_name_chunks(owner, metadata.names))
+        own_frames = [Frame(*row) for row in metadata.rows["frames"].tolist()]
         if not keeps_source:
             own_frames = [frame._replace(source=None) for frame in own_frames]
         file.writelines(frames.frame_chunks(owner, own_frames))
-        file.writelines(_stack_chunks(owner, outline.rows["stacks"]))
-        if job := outline.job:
+        file.writelines(_stack_chunks(owner, metadata.rows["stacks"]))
+        if job := metadata.job:
             launcher = chunks.new_source()
             told: dict[str, Any] = {"role": "launcher", "command": job.command, "flags": job.flags}
             told |= {"wall_ns": job.wall_ns, "partial": job.is_partial}
@@ -78,7 +79,7 @@ class Writer:
     def add_except(self, process: int, tables: Collection[str]) -> Iterator[Tables]:
         """Yields each piece, so that the caller can write those tables elsewhere."""
         source, file = chunks.new_source(), self._file
-        (facts,) = _as_objects(self._pieces.outline.rows["processes"][process : process + 1])
+        (facts,) = _as_objects(self._batches.metadata.rows["processes"][process : process + 1])
         has_ended, visible = facts.pop("ended_cleanly"), facts.pop("visible_devices")
         facts["environment"] = {} if visible is None else {"CUDA_VISIBLE_DEVICES": visible}
         facts |= {"role": "process", "borrows_from": f"{self._owner:016x}"}
@@ -86,14 +87,14 @@ class Writer:
             facts["start_ns"] = facts["end_ns"] = -1
         file.write(chunks.pack_object("facts", source, facts | self._window))
         own_ids, others = [], []
-        for piece in stretches_of(self._pieces, process):
-            for kind in _pieces.OF_A_PROCESS:
+        for batch in windows_of(self._batches, process):
+            for kind in OF_A_PROCESS:
                 file.writelines(
-                    () if kind in tables else _row_chunks(kind, source, piece.rows[kind])
+                    () if kind in tables else _row_chunks(kind, source, batch.rows[kind])
                 )
-            own_ids.append(piece.rows["ranges"]["id"].copy())
-            others.append(piece.other_ranges)
-            yield piece
+            own_ids.append(batch.rows["ranges"]["id"].copy())
+            others.append(batch.other_ranges)
+            yield batch
         # One piece's other ranges may be another's too, or another's own.
         outside = np.concatenate(others)
         outside = outside[np.sort(np.unique(outside["id"], return_index=True)[1])]
@@ -104,18 +105,18 @@ class Writer:
 
     def finish(self, sampled: Iterable[int] | None = None) -> None:
         """With the samples of those GPUs, or else of all."""
-        pieces, file, owner = self._pieces, self._file, self._owner
-        for device in range(len(pieces.outline.rows["devices"])) if sampled is None else sampled:
-            file.writelines(_row_chunks("samples", owner, pieces.samples_of(device)))
-        outline = pieces.outline  # Only now is all damage known.
+        batches, file, owner = self._batches, self._file, self._owner
+        for device in range(len(batches.metadata.rows["devices"])) if sampled is None else sampled:
+            file.writelines(_row_chunks("samples", owner, batches.samples_of(device)))
+        metadata = batches.metadata  # Only now is all damage known.
         # A process that was cut short is told by its missing end.
-        closing = {"losses": outline.losses | {"cut_short": 0}, "notes": outline.notes}
+        closing = {"losses": metadata.losses | {"cut_short": 0}, "notes": metadata.notes}
         file.write(chunks.pack_object("facts", owner, closing) + chunks.pack_end(owner))
 
 
-def write(pieces: _pieces.Pieces, file: BinaryIO) -> None:
-    writer = Writer(pieces, file)
-    for process in range(len(pieces.outline.rows["processes"])):
+def write(batches: Batches, file: BinaryIO) -> None:
+    writer = Writer(batches, file)
+    for process in range(len(batches.metadata.rows["processes"])):
         writer.add(process)
     writer.finish()
 

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from pynvmlx._model.tables import Table, Tables
 from pynvmlx._report.plots import lanes, panels
-from pynvmlx._tables import Table, Tables
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

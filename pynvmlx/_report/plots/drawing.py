@@ -13,8 +13,8 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
-from pynvmlx._analysis import thinning
-from pynvmlx._analysis.thinning import Floats
+from pynvmlx._analysis import downsampling
+from pynvmlx._analysis.downsampling import Floats
 from pynvmlx._report.plots.lanes import COLOURS, Chart, Lane
 from pynvmlx._report.plots.panels import Panel
 
@@ -134,8 +134,8 @@ def _chart(axes: Axes, chart: Chart) -> Redraw:
         for lane, floor, own in zip(chart.lanes, floors, shapes, strict=True):
             is_few = len(lane.whole.within(*view)[0]) <= _MOST_BOXES
             outlines = (_one_by_one if is_few else _by_columns)(lane, floor, *view)
-            for shape, outline in zip(own, outlines, strict=True):
-                shape.set_verts(outline)
+            for shape, metadata in zip(own, outlines, strict=True):
+                shape.set_verts(metadata)
 
     return redraw
 
@@ -167,7 +167,7 @@ def _panel(axes: Axes, panel: Panel, *, with_legend: bool) -> Redraw:
     def redraw(first: float, last: float) -> None:
         for line, curve in zip(lines, panel.curves, strict=True):
             x, y = curve.readings.line(first, last, _LINE_COLUMNS)
-            alone = thinning.alone(x)
+            alone = downsampling.alone(x)
             line.set(data=(x, y / panel.size), marker="." if alone else "", markevery=alone or None)
 
     return redraw

@@ -6,14 +6,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from pynvmlx import _shortening
 from pynvmlx._analysis.busy import host_spans
-from pynvmlx._analysis.families import range_families
-from pynvmlx._analysis.grouping import Integers, groups
-from pynvmlx._analysis.thinning import Spans
-from pynvmlx._analysis.work import Communication, columns
-from pynvmlx._spelling import printable
-from pynvmlx._tables import WORK, Tables
+from pynvmlx._analysis.downsampling import Spans
+from pynvmlx._analysis.summary.families import range_families
+from pynvmlx._analysis.work import Communication
+from pynvmlx._base import shortening
+from pynvmlx._base.formatting import printable
+from pynvmlx._model.arrays import Integers, columns, groups
+from pynvmlx._model.tables import WORK, Tables
 
 _MOST_STREAMS, _MOST_GPUS, _MOST_RANGE_LANES = 16, 64, 8
 _ROOM_IN_LEGEND, _ROOM_BESIDE = 38, 28
@@ -96,7 +96,7 @@ def _span(starts: Integers, ends: Integers) -> tuple[float, float]:
 
 
 def _without_parameters(name: str) -> list[str]:
-    return _shortening.cpp_forms(name)[2:] or [name]
+    return shortening.cpp_forms(name)[2:] or [name]
 
 
 def _kinds(tables: Tables) -> tuple[NDArray[np.int8], list[str]]:
@@ -111,7 +111,7 @@ def _kinds(tables: Tables) -> tuple[NDArray[np.int8], list[str]]:
     rest = np.repeat([_COPIES, _UNFINISHED], [copies, len(tables.rows["unfinished"])])
     kinds = np.concatenate([np.where(is_comm, _COMM, kind_of[name_ids]), rest]).astype(np.int8)
     labels = [printable(name) for name in tables.names[longest]]
-    labels = _shortening.shorten(labels, _ROOM_IN_LEGEND, _without_parameters)
+    labels = shortening.shorten(labels, _ROOM_IN_LEGEND, _without_parameters)
     return kinds, [*labels, *[""] * (_NAMED_KERNELS - len(labels)), *_KINDS]
 
 
@@ -193,8 +193,8 @@ def ranges(tables: Tables, clocks: Clocks) -> Chart | None:
     number_of[used] = [numbers[families.get(name, name)] for name in tables.names[used]]
     kinds, labels = number_of[name_ids], list(numbers)
     longest = np.argsort(-np.bincount(kinds, ends - starts), kind="stable")[:_MOST_RANGE_LANES]
-    short = _shortening.shorten(
-        [printable(labels[k]) for k in longest], _ROOM_BESIDE, _shortening.plain_forms
+    short = shortening.shorten(
+        [printable(labels[k]) for k in longest], _ROOM_BESIDE, shortening.plain_forms
     )
 
     holders = [(p, own) for p, own in owners if np.isin(kinds[own], longest).any()]

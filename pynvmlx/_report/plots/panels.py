@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pynvmlx import _arguments
-from pynvmlx._analysis import samples
-from pynvmlx._analysis.grouping import groups
-from pynvmlx._analysis.thinning import Extent, Floats, Readings
-from pynvmlx._spelling import printable
-from pynvmlx._tables import Table
+from pynvmlx._analysis.downsampling import Extent, Floats, Readings
+from pynvmlx._base import checks
+from pynvmlx._base.formatting import printable
+from pynvmlx._model import samples
+from pynvmlx._model.arrays import groups
+from pynvmlx._model.tables import Table
 
 _OF_BUSY = ("busy", "communication")
 _UNITS = samples.UNITS | dict.fromkeys(_OF_BUSY, "%")
@@ -84,7 +84,7 @@ def choose(rows: Table, metrics: Any) -> tuple[list[str], list[str]]:
         if isinstance(name, str) and (name := name.strip()) not in known:
             name = name if "__" in name else name.replace(".", "_")
         counters = samples.counters_of(rows) if name == "counters" else ()
-        chosen += counters or [_arguments.one_of("metric", name, known)]
+        chosen += counters or [checks.one_of("metric", name, known)]
     return list(dict.fromkeys(chosen)), []
 
 

@@ -1,0 +1,173 @@
+#include "perfmon/counter_stream.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "perfmon/access.h"
+
+namespace pynvmlx::perfmon {
+namespace {
+
+constexpr double kFastestClockGhz = 2.5;
+
+// The GPU writes its records to pinned memory of the host: some for each sample, and more whenever
+// a counter is about to wrap. CUPTI does not say how many, and it depends on the GPU and on which
+// metrics they are. So any set gets the room of all the named ones, 10 to 12 kB on an H200.
+constexpr size_t kSampleBytes = 12 << 10, kMetricBytes = 400, kWrapBytes = 64 << 20;
+constexpr size_t kMostBufferBytes = size_t{4000} << 20;
+
+// Clearing the image costs by its size, so it is filled over several batches.
+constexpr size_t kBatchesInImage = 10;
+constexpr size_t kSpareSamples = 16;
+
+}  // namespace
+
+CounterStream::CounterStream(const Chip& chip, const StreamOptions& options)
+    : options_(options),
+      config_(chip, options.metrics),
+      usual_capacity_(kBatchesInImage * samples_in(options.batch_ns) + 2 * kSpareSamples),
+      most_waiting_(samples_in(options.backlog_ns)),
+      values_(options.metrics.size()) {
+  check(config_.status, "cuptiProfilerHostConfigAddMetrics");
+  auto params = PYNVMLX_PARAMS(CUpti_PmSampling_Enable_Params);
+  params.deviceIndex = options.device;
+  PYNVMLX_CALL(PmSamplingEnable, params);
+  sampler_ = params.pPmSamplingObject;
+  try {
+    configure();
+  } catch (...) {
+    disable();
+    throw;
+  }
+}
+
+CounterStream::~CounterStream() {
+  auto params = PYNVMLX_PARAMS(CUpti_PmSampling_Stop_Params);
+  params.pPmSamplingObject = sampler_;
+  if (stopped_ns_ == kNever) cupti::api.PmSamplingStop(&params);
+  disable();
+}
+
+void CounterStream::configure() {
+  auto params = PYNVMLX_PARAMS(CUpti_PmSampling_SetConfig_Params);
+  if (cupti::version() < cupti::kVersion12_8) {
+    params.structSize = CUPTI_PROFILER_STRUCT_SIZE(CUpti_PmSampling_SetConfig_Params, triggerMode);
+  }
+  params.pPmSamplingObject = sampler_;
+  params.configSize = config_.image.size();
+  params.pConfig = config_.image.data();
+  const size_t bytes = kWrapBytes + most_waiting_ * (kSampleBytes + kMetricBytes * values_.size());
+  params.hardwareBufferSize = (std::min(bytes, kMostBufferBytes) >> 20) << 20;
+  params.samplingInterval = options_.interval;
+  params.triggerMode = options_.counts_cycles ? CUPTI_PM_SAMPLING_TRIGGER_MODE_GPU_SYSCLK_INTERVAL
+                                              : CUPTI_PM_SAMPLING_TRIGGER_MODE_GPU_TIME_INTERVAL;
+  PYNVMLX_CALL(PmSamplingSetConfig, params);
+}
+
+void CounterStream::disable() {
+  auto params = PYNVMLX_PARAMS(CUpti_PmSampling_Disable_Params);
+  params.pPmSamplingObject = sampler_;
+  cupti::api.PmSamplingDisable(&params);
+}
+
+size_t CounterStream::samples_in(int64_t duration_ns) const {
+  return duration_ns * (options_.counts_cycles ? kFastestClockGhz : 1) / options_.interval + 1;
+}
+
+void CounterStream::start() {
+  if (stopped_ns_ == kNever) return;
+  renew_image(usual_capacity_);
+  auto params = PYNVMLX_PARAMS(CUpti_PmSampling_Start_Params);
+  params.pPmSamplingObject = sampler_;
+  decoded_ns_ = monotonic_ns();
+  PYNVMLX_CALL(PmSamplingStart, params);
+  stopped_ns_ = kNever;
+  is_at_first_sample_ = true;
+}
+
+void CounterStream::stop() {
+  if (stopped_ns_ != kNever) return;
+  auto params = PYNVMLX_PARAMS(CUpti_PmSampling_Stop_Params);
+  params.pPmSamplingObject = sampler_;
+  const CUptiResult status = cupti::api.PmSamplingStop(&params);
+  stopped_ns_ = monotonic_ns();
+  check(status, "cuptiPmSamplingStop");
+}
+
+void CounterStream::renew_image(size_t capacity) {
+  if (capacity != capacity_) {
+    auto measure = PYNVMLX_PARAMS(CUpti_PmSampling_GetCounterDataSize_Params);
+    measure.pPmSamplingObject = sampler_;
+    measure.pMetricNames = config_.names();
+    measure.numMetrics = values_.size();
+    measure.maxSamples = capacity;
+    PYNVMLX_CALL(PmSamplingGetCounterDataSize, measure);
+    image_ = Block();
+    capacity_ = 0;
+    image_ = Block(measure.counterDataSize);
+  }
+  auto clear = PYNVMLX_PARAMS(CUpti_PmSampling_CounterDataImage_Initialize_Params);
+  clear.pPmSamplingObject = sampler_;
+  clear.counterDataSize = image_.size();
+  clear.pCounterData = image();
+  PYNVMLX_CALL(PmSamplingCounterDataImageInitialize, clear);
+  capacity_ = capacity;
+  used_ = 0;
+}
+
+// CUPTI decodes all that is waiting, and throws away what does not fit. More arrives while an image
+// is being cleared, so the need is then worked out again.
+bool CounterStream::make_room() {
+  for (;;) {
+    const bool is_running = stopped_ns_ == kNever;
+    const size_t waiting = samples_in(std::min(monotonic_ns(), stopped_ns_) - decoded_ns_);
+    if (waiting > most_waiting_) return false;
+    const size_t need = waiting + (is_running ? samples_in(options_.batch_ns) : 0) + kSpareSamples;
+    if (capacity_ - used_ >= need) return true;
+    renew_image(std::max(usual_capacity_, is_running ? 2 * need : need));
+  }
+}
+
+bool CounterStream::decode(std::vector<Cell>& samples) {
+  if (decoded_ns_ >= stopped_ns_) return true;
+  if (!make_room()) return false;
+  auto params = PYNVMLX_PARAMS(CUpti_PmSampling_DecodeData_Params);
+  params.pPmSamplingObject = sampler_;
+  params.pCounterDataImage = image();
+  params.counterDataImageSize = image_.size();
+  decoded_ns_ = monotonic_ns();
+  const CUptiResult status = cupti::api.PmSamplingDecodeData(&params);
+  if (params.overflow) return false;
+  check(status, "cuptiPmSamplingDecodeData");
+
+  auto count = PYNVMLX_PARAMS(CUpti_PmSampling_GetCounterDataInfo_Params);
+  count.pCounterDataImage = image();
+  count.counterDataImageSize = image_.size();
+  PYNVMLX_CALL(PmSamplingGetCounterDataInfo, count);
+  for (; used_ < count.numCompletedSamples; ++used_) {
+    // The first one reaches back to some time before the start.
+    if (!std::exchange(is_at_first_sample_, false) && !append_sample(used_, samples)) return false;
+  }
+  return params.decodeStopReason != CUPTI_PM_SAMPLING_DECODE_STOP_REASON_COUNTER_DATA_FULL;
+}
+
+// False for one with no times, which is a sign of a loss. One of no length is none.
+bool CounterStream::append_sample(size_t index, std::vector<Cell>& samples) {
+  auto times = PYNVMLX_PARAMS(CUpti_PmSampling_CounterData_GetSampleInfo_Params);
+  times.pPmSamplingObject = sampler_;
+  times.pCounterDataImage = image();
+  times.counterDataImageSize = image_.size();
+  times.sampleIndex = index;
+  PYNVMLX_CALL(PmSamplingCounterDataGetSampleInfo, times);
+  if (times.startTimestamp == 0 || times.endTimestamp < times.startTimestamp) return false;
+  if (times.endTimestamp == times.startTimestamp) return true;
+  config_.evaluate(image(), image_.size(), index, values_.data());
+  samples.resize(samples.size() + kLeadingCells + values_.size());
+  Cell* cell = &*(samples.end() - kLeadingCells - values_.size());
+  cell++->integer = times.startTimestamp;
+  cell++->integer = times.endTimestamp;
+  for (const double value : values_) cell++->real = value;
+  return true;
+}
+
+}  // namespace pynvmlx::perfmon

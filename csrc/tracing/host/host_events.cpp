@@ -1,0 +1,159 @@
+#include "tracing/host/host_events.h"
+
+#include <pthread.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <cstring>
+#include <mutex>
+
+#include "base/clock.h"
+#include "stacks/capture.h"
+#include "tracing/host/early_ranges.h"
+
+namespace pynvmlx::tracing::host_events {
+namespace {
+
+// Seconds' worth at the highest launch rate; the collector empties the queue many times a second.
+constexpr size_t kMostEvents = 1 << 21;
+constexpr size_t kMostText = 64 << 20;
+constexpr size_t kLongestName = 64 << 10;
+
+struct Queue {
+  std::mutex mutex;
+  HostBatch batch;
+  EarlyRanges early;
+  int32_t last_launcher = 0;
+  int64_t last_launch_ns = 0, last_launch_of_another_ns = 0;
+};
+
+struct ThisThread {
+  int32_t id = 0;
+  bool is_autograd = false;
+};
+
+Queue& queue = *new Queue;  // Never destroyed: other threads may launch while the program exits.
+std::atomic<bool> accepting{false}, remembering{false};
+std::atomic<int64_t> next_range_id{1};
+std::atomic<int64_t (*)()> task_lookup{nullptr};
+thread_local ThisThread this_thread;
+
+const ThisThread& identify_thread() {
+  ThisThread& self = this_thread;
+  if (self.id == 0) {
+    char name[16] = {};
+    prctl(PR_GET_NAME, name);
+    self = {static_cast<int32_t>(syscall(SYS_gettid)), std::strncmp(name, "pt_autograd", 11) == 0};
+  }
+  return self;
+}
+
+void append(HostEvent event, std::string_view text) noexcept {
+  text = text.substr(0, kLongestName);
+  std::lock_guard lock(queue.mutex);
+  if (event.kind == HostEvent::kLaunch) {
+    if (queue.last_launcher != event.thread) queue.last_launch_of_another_ns = queue.last_launch_ns;
+    queue.last_launcher = event.thread;
+    queue.last_launch_ns = event.time_ns;
+  }
+  HostBatch& batch = queue.batch;
+  const auto offset = static_cast<uint32_t>(batch.text.size());
+  if (batch.events.size() >= kMostEvents || offset + text.size() > kMostText) {
+    ++batch.dropped;
+    return;
+  }
+  event.text_offset = offset;
+  event.text_size = text.size();
+  try {
+    if (remembering.load(std::memory_order_relaxed)) return queue.early.apply(event, text);
+    if (!text.empty()) batch.text += text;
+    batch.events.push_back(event);
+  } catch (const std::bad_alloc&) {
+    ++batch.dropped;
+  }
+}
+
+void note(HostEvent::Kind kind, int64_t id, const void* domain, std::string_view text) noexcept {
+  const ThisThread& self = identify_thread();
+  const auto stack = kind == HostEvent::kLaunch ? stacks::capture(self.is_autograd) : stacks::kNone;
+  const auto lookup = task_lookup.load(std::memory_order_acquire);
+  const int64_t task_range = lookup ? lookup() : 0;
+  append({now_ns(), id, stack, domain, task_range, self.id, 0, 0, kind, self.is_autograd}, text);
+}
+
+bool is_open() { return accepting.load(std::memory_order_relaxed); }
+
+}  // namespace
+
+void open() {
+  std::lock_guard lock(queue.mutex);
+  queue.batch = queue.early.take();
+  queue.last_launch_ns = queue.last_launch_of_another_ns = 0;
+  accepting = true;
+  remembering = false;
+}
+
+void close() { accepting = false; }
+
+void remember_early_ranges() {
+  remembering = true;
+  pthread_atfork([] { queue.mutex.lock(); }, [] { queue.mutex.unlock(); },
+                 [] {
+                   queue.early.clear();
+                   this_thread = {};
+                   queue.mutex.unlock();
+                 });
+}
+
+// In this order, since opening sets the one before it clears the other.
+bool wants_ranges() { return remembering || accepting; }
+
+void close_in_forked_child() {
+  accepting = false;
+  this_thread = {};
+}
+
+void note_launch(uint32_t correlation) noexcept {
+  if (is_open()) note(HostEvent::kLaunch, correlation, nullptr, {});
+}
+
+void note_sample(int32_t thread, stacks::Id stack, int64_t start_ns, int64_t end_ns) noexcept {
+  if (!is_open()) return;
+  append({end_ns, start_ns, stack, nullptr, 0, thread, 0, 0, HostEvent::kSample, false}, {});
+}
+
+int64_t note_range(HostEvent::Kind kind, const void* domain, std::string_view name) noexcept {
+  if (!wants_ranges()) return 0;
+  const int64_t id = next_range_id.fetch_add(1, std::memory_order_relaxed);
+  note(kind, id, domain, name);
+  return id;
+}
+
+void note_pop(const void* domain) noexcept {
+  if (wants_ranges()) note(HostEvent::kPop, 0, domain, {});
+}
+
+void note_end(int64_t id) noexcept {
+  if (id != 0 && wants_ranges()) note(HostEvent::kEnd, id, nullptr, {});
+}
+
+void set_task_lookup(int64_t (*lookup)()) { task_lookup = lookup; }
+
+void take(HostBatch& batch) {
+  // The two batches swap their memory, so in the steady state a launch allocates nothing.
+  batch.events.clear();
+  batch.text.clear();
+  batch.dropped = 0;
+  std::lock_guard lock(queue.mutex);
+  std::swap(batch, queue.batch);
+}
+
+int64_t last_launch_by_others_ns() {
+  const int32_t self = identify_thread().id;
+  std::lock_guard lock(queue.mutex);
+  return queue.last_launcher == self ? queue.last_launch_of_another_ns : queue.last_launch_ns;
+}
+
+}  // namespace pynvmlx::tracing::host_events

@@ -1,0 +1,32 @@
+#include "tracing/host/nvtx_strings.h"
+
+#include <pthread.h>
+
+#include <mutex>
+#include <unordered_set>
+
+#include "storage/name_table.h"
+
+namespace pynvmlx::tracing::nvtx {
+namespace {
+
+constexpr size_t kMostBytes = 64 << 20;
+
+std::mutex mutex;
+size_t bytes = 0;
+auto& strings = *new std::unordered_set<std::string>;
+[[maybe_unused]] const int fork_handler =
+    pthread_atfork([] { mutex.lock(); }, [] { mutex.unlock(); }, [] { mutex.unlock(); });
+
+}  // namespace
+
+const std::string* intern(std::string text) {
+  std::lock_guard lock(mutex);
+  if (!strings.count(text)) {
+    bytes += NameTable::cost_of(text);
+    if (bytes > kMostBytes) text = "(too many registered NVTX strings)";
+  }
+  return &*strings.insert(std::move(text)).first;
+}
+
+}  // namespace pynvmlx::tracing::nvtx

@@ -1,0 +1,162 @@
+#include "tracing/session/collector.h"
+
+#include <algorithm>
+
+#include "tracing/activity/device_launches.h"
+
+namespace pynvmlx::tracing {
+namespace {
+
+constexpr int64_t kPumpPeriodNs = 25 * kMillisecond;
+
+// A thread that rarely launches would keep its buffer, and so hold back pruning, for ever.
+constexpr int64_t kLongestLoanNs = 2 * kSecond;
+
+}  // namespace
+
+Collector::Collector(BufferPool& pool, StalledStreams& stalled)
+    : pool_(pool), stalled_(stalled), flusher_(std::in_place, pool), router_(stalled) {
+  host_events::open();
+  try {
+    spawn("pynvmlx-collect", [this, signals = signals_] {
+      run();
+      signals->stopped.set();
+    });
+  } catch (...) {
+    host_events::close();
+    throw;
+  }
+}
+
+Collector::~Collector() {
+  halt();
+  flusher_.reset();
+  pool_.clear();
+}
+
+void Collector::halt(int64_t deadline_ns) {
+  host_events::close();
+  signals_->stop.set();
+  pool_.wants_attention.set();
+  signals_->stopped.wait_until(deadline_ns);
+}
+
+void Collector::run() {
+  uint64_t awaited = 0;
+  int64_t awaited_until = monotonic_ns() + kLongestLoanNs;
+  while (!signals_->stop.is_set()) {
+    try {
+      pool_.stock_up();
+    } catch (const std::bad_alloc&) {
+      // A launch will then map its own buffer.
+    }
+    pool_.wants_attention.wait_for(kPumpPeriodNs);
+    pool_.wants_attention.clear();
+    pump();
+    if (monotonic_ns() < awaited_until || signals_->stop.is_set()) continue;
+    if (!has_routed(0, awaited)) flush();
+    awaited = pool_.lent();
+    awaited_until = monotonic_ns() + kLongestLoanNs;
+  }
+}
+
+void Collector::pump() {
+  std::lock_guard lock(mutex_);
+  BufferPool::Delivery delivery{};
+  try {
+    delivery = pool_.take_filled();
+    host_events::take(batch_);
+    routed_ = {{}, delivery.lent, delivery.awaited};
+    router_.route(batch_, delivery);
+    for (const PcBatch& samples : PcSampler::get().take()) router_.share(samples);
+    size_t dropped = 0;
+    if (!delivery.buffers.empty()) cupti::api.ActivityGetNumDroppedRecords(nullptr, 0, &dropped);
+    router_.count(&Losses::dropped, dropped);
+    if (device_launches::take_news()) router_.note(device_launches::kNote);
+  } catch (const std::bad_alloc&) {
+    router_.count(&Losses::dropped, 1);  // At least one: the rest of the buffer went unread.
+  }
+  for (auto& buffer : delivery.buffers) pool_.recycle(std::move(buffer));
+  pool_.limit_filled_bytes(router_.room());
+}
+
+CUptiResult Collector::flush() {
+  std::lock_guard lock(flush_mutex_);
+  const CUptiResult status = flusher_->flush(false);
+  pump();
+  return status;
+}
+
+CUptiResult Collector::flush_by_force() {
+  // First, so that only the buffers that needed force count as forced.
+  if (flush() == Flusher::kStuck) return Flusher::kStuck;
+  std::lock_guard lock(flush_mutex_);
+  const uint64_t lent = pool_.lent();
+  const CUptiResult status = flusher_->flush(true);
+  if (status == Flusher::kStuck) return status;
+  // After a fault on the GPU, or another tool's cuptiFinalize, buffers never come back.
+  const bool has_lost_buffers = pool_.write_off(lent);
+  pump();
+  if (has_lost_buffers) {
+    std::lock_guard state(mutex_);
+    router_.write_off_launches(lent);
+  }
+  return status;
+}
+
+void Collector::add(std::shared_ptr<MemorySink> sink) {
+  pump();  // Ranges that have already ended are not the new trace's.
+  std::lock_guard lock(mutex_);
+  router_.add(std::move(sink));
+  pool_.limit_filled_bytes(router_.room());
+}
+
+void Collector::stop_at(MemorySink& sink, int64_t time_ns) {
+  std::lock_guard lock(mutex_);
+  sink.stop_at(time_ns);
+}
+
+void Collector::remove(const std::shared_ptr<MemorySink>& sink) {
+  std::lock_guard lock(mutex_);
+  router_.remove(sink);
+}
+
+MemorySink::Tables Collector::take(MemorySink& sink) {
+  std::lock_guard lock(mutex_);
+  router_.share_open_ranges(sink);
+  MemorySink::Tables tables = sink.take();
+  tables.data.has_work_in_flight = !routed_.awaited.empty();
+  return tables;
+}
+
+size_t Collector::row_bytes(const MemorySink& sink) {
+  std::lock_guard lock(mutex_);
+  return sink.row_bytes();
+}
+
+void Collector::forget_names_beyond(size_t bytes, MemorySink& sink) {
+  std::lock_guard lock(mutex_);
+  sink.forget_names_beyond(bytes);
+}
+
+// Buffers are only ever recycled under our lock, so these stay as they are even if they come back.
+Backlog Collector::look_into_held(uint64_t end, MemorySink& sink, bool is_flushed) {
+  std::lock_guard lock(mutex_);
+  // Without a flush, work that has finished cannot be told from work that has not.
+  const Backlog backlog = router_.look_into(pool_.held_before(end), is_flushed ? &sink : nullptr);
+  sink.set_held_back(backlog.is_stalled || !is_flushed ? backlog.hidden : 0);
+  return backlog;
+}
+
+bool Collector::has_routed(uint64_t first, uint64_t end) {
+  std::lock_guard lock(mutex_);
+  const auto next = std::lower_bound(routed_.awaited.begin(), routed_.awaited.end(), first);
+  return routed_.lent >= end && (next == routed_.awaited.end() || *next >= end);
+}
+
+bool Collector::has_stalled_streams() {
+  std::lock_guard lock(mutex_);
+  return !stalled_.empty();
+}
+
+}  // namespace pynvmlx::tracing

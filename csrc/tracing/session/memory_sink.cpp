@@ -1,0 +1,219 @@
+#include "tracing/session/memory_sink.h"
+
+#include <utility>
+
+namespace pynvmlx::tracing {
+namespace {
+
+constexpr size_t kMostWaiting = 1 << 16;
+constexpr int32_t kMostForgottenNames = 1 << 30;  // Their numbers must not overflow.
+
+using SortKey = std::pair<int64_t, int64_t>;
+
+template <class Row, class Key>
+Block sorted(RowVector<Row>& table, Key key) {
+  table.sort_by(key);
+  return table.release();
+}
+
+}  // namespace
+
+MemorySink::MemorySink(const TraceOptions& options, int64_t start_ns)
+    : options(options), start_ns_(start_ns), taken_ns_(start_ns), stacks_(options) {}
+
+size_t MemorySink::room() const {
+  return options.max_bytes - std::min(row_bytes_ + names_.bytes(), options.max_bytes);
+}
+
+template <class Row>
+bool MemorySink::append(RowVector<Row>& table, Row row) {
+  row.process = 0;
+  if (!has_room(sizeof(Row)) || !table.append(row)) {
+    ++losses().over_max_bytes;
+    return false;
+  }
+  row_bytes_ += sizeof(Row);
+  return true;
+}
+
+// -1, counted as a loss, if the name is new and there is no room for it.
+int32_t MemorySink::name_id(std::string_view name, size_t most_name_bytes) {
+  if (const int32_t known = names_.find(name); known >= 0) return names_forgotten_ + known;
+  const size_t cost = NameTable::cost_of(name);
+  if (has_room(cost) && names_.bytes() + cost <= most_name_bytes) {
+    return names_forgotten_ + names_.add(name);
+  }
+  ++losses().over_max_bytes;
+  return -1;
+}
+
+int32_t MemorySink::name_id(const Label& label) {
+  if (label.index >= name_of_label_.size()) name_of_label_.resize(label.index + 1, -1);
+  int32_t& id = name_of_label_[label.index];
+  if (id < 0) id = name_id(label.text, options.max_bytes);
+  return id;
+}
+
+void MemorySink::add(KernelsRow row, const Label& name, const Range* range) {
+  row.name_id = name_id(name);
+  add_named(row, range);
+}
+
+void MemorySink::add_waiting(KernelsRow row, const Label& name) {
+  const auto count = static_cast<size_t>(tables_.waiting->end() - tables_.waiting->begin());
+  if (count == kMostWaiting || !has_room(NameTable::cost_of(name.text))) return;
+  row.name_id = name_id(name);
+  tables_.waiting->append(row);
+}
+
+void MemorySink::add_graph(KernelsRow row, const Range* range) {
+  row.name_id = name_id("CUDA graph " + std::to_string(row.graph), options.max_bytes);
+  add_named(row, range);
+}
+
+void MemorySink::add_named(const KernelsRow& row, const Range* range) {
+  if (row.name_id < 0) return;
+  append(row.end_ns < 0 ? tables_.unfinished : tables_.kernels, row);
+  add_earlier_owners(range);
+}
+
+void MemorySink::add(const MemcpysRow& row, const Range* range) {
+  append(tables_.memcpys, row);
+  add_earlier_owners(range);
+}
+
+void MemorySink::add(const MemsetsRow& row, const Range* range) {
+  append(tables_.memsets, row);
+  add_earlier_owners(range);
+}
+
+void MemorySink::add(const AllocationsRow& row, const Range* range) {
+  append(tables_.allocations, row);
+  add_earlier_owners(range);
+}
+
+void MemorySink::add(ApiRow row, const Label& name) {
+  row.name_id = name_id(name);
+  if (row.name_id >= 0) append(tables_.api, row);
+}
+
+void MemorySink::add(const Range& range) { add_range(tables_.ranges, range); }
+
+void MemorySink::add(const PcBatch& batch) {
+  if (!options.pc_sampling) return;
+  for (PcSamplesRow row : batch.rows) {
+    row.time_ns = std::min(+row.time_ns, stop_ns_);
+    row.name_id = name_id(batch.names[row.name_id], options.max_bytes);
+    if (row.name_id < 0) continue;
+    row.reason_id = name_id(batch.names[row.reason_id], options.max_bytes);
+    if (row.reason_id < 0) continue;
+    if (row.stack_id >= 0)
+      row.stack_id = stacks_.number_alone(batch.lines[row.stack_id], tables_.data);
+    append(tables_.pc_samples, row);
+  }
+  losses().pc_samples_dropped += batch.dropped;
+  for (const std::string& note : batch.notes) add_note(note);
+}
+
+void MemorySink::add_note(const std::string& sentence) {
+  std::vector<std::string>& notes = tables_.data.notes;
+  if (std::find(notes.begin(), notes.end(), sentence) == notes.end()) notes.push_back(sentence);
+}
+
+// While a thread stays where it is, its last row grows.
+void MemorySink::add_sample(int32_t thread, stacks::Id stack, int64_t start_ns, int64_t end_ns) {
+  StackSamplesRow row;
+  row.start_ns = std::max(start_ns, start_ns_);
+  row.end_ns = std::min(end_ns, stop_ns_);
+  if (!options.stacks || row.end_ns <= row.start_ns) return;
+  row.thread = thread;
+  row.stack_id = stack_id(stack);
+  RowVector<StackSamplesRow>& table = tables_.stack_samples;
+  if (const auto known = last_sample_of_thread_.find(thread);
+      known != last_sample_of_thread_.end()) {
+    StackSamplesRow& last = table.begin()[known->second];
+    if (last.stack_id == row.stack_id && last.end_ns == row.start_ns) {
+      last.end_ns = row.end_ns;
+      return;
+    }
+  }
+  if (append(table, row)) last_sample_of_thread_[thread] = table.end() - table.begin() - 1;
+}
+
+void MemorySink::add_other(const Range& range) {
+  if (other_range_ids_.insert(range.id).second) add_range(tables_.other_ranges, range);
+}
+
+void MemorySink::add_range(RowVector<RangesRow>& table, const Range& range) {
+  if (range.start_ns > stop_ns_) return;
+  RangesRow row;
+  // Taking rows frees no names, so ranges' names get only half: kernels must always find room.
+  row.name_id = name_id(range.name, options.max_bytes / 2);
+  if (row.name_id < 0) return;
+  row.start_ns = range.start_ns;
+  row.end_ns = range.end_ns;
+  row.id = range.id;
+  row.parent = range.parent_id;
+  row.thread = range.thread;
+  append(table, row);
+}
+
+// Work may finish long after its range was handed over, and a summary still has to name the range.
+void MemorySink::add_earlier_owners(const Range* range) {
+  if (!range || taken_ns_ == start_ns_ || range->id == last_owner_id_) return;
+  last_owner_id_ = range->id;
+  for (; range; range = range->enclosing.get()) {
+    if (range->end_ns >= 0 && range->end_ns <= taken_ns_) add_other(*range);
+  }
+}
+
+void MemorySink::collect_new_names() {
+  for (; names_taken_ < names_.size(); ++names_taken_) {
+    tables_.data.new_names.push_back(names_[names_taken_]);
+  }
+}
+
+void MemorySink::forget_names_beyond(size_t bytes) {
+  if (names_.bytes() <= bytes || names_forgotten_ > kMostForgottenNames) return;
+  collect_new_names();
+  names_forgotten_ += std::exchange(names_taken_, 0);
+  names_ = {};
+  forget_labels();
+}
+
+MemorySink::Tables MemorySink::take() {
+  collect_new_names();
+  TraceData& data = tables_.data;
+  data.start_ns = taken_ns_;
+  taken_ns_ = now_ns();
+  data.end_ns = std::min(taken_ns_, stop_ns_);
+  row_bytes_ = 0;
+  other_range_ids_.clear();
+  last_sample_of_thread_.clear();
+  last_owner_id_ = -1;
+  return std::exchange(tables_, {});
+}
+
+TraceData MemorySink::Tables::finish() {
+  const auto by_start = [](const auto& row) { return SortKey(+row.start_ns, +row.correlation); };
+  const auto by_id = [](const RangesRow& row) { return SortKey(+row.start_ns, +row.id); };
+  data.kernels = sorted(kernels, by_start);
+  data.memcpys = sorted(memcpys, by_start);
+  data.memsets = sorted(memsets, by_start);
+  data.api = sorted(api, by_start);
+  data.ranges = sorted(ranges, by_id);
+  data.other_ranges = sorted(other_ranges, by_id);
+  const auto by_launch = [](const KernelsRow& row) { return +row.correlation; };
+  data.unfinished = sorted(unfinished, by_launch);
+  if (waiting) data.waiting = sorted(*waiting, by_launch);
+  data.allocations = sorted(allocations, [](const AllocationsRow& row) {
+    return SortKey(+row.time_ns, +row.correlation);
+  });
+  data.stack_samples = sorted(stack_samples, [](const StackSamplesRow& row) {
+    return SortKey(+row.start_ns, +row.thread);
+  });
+  data.pc_samples = pc_samples.release();
+  return std::move(data);
+}
+
+}  // namespace pynvmlx::tracing

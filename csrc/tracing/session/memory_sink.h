@@ -1,0 +1,110 @@
+#pragma once
+
+#include <unordered_map>
+#include <unordered_set>
+
+#include "base/clock.h"
+#include "rows.h"
+#include "storage/name_table.h"
+#include "storage/row_vector.h"
+#include "tracing/activity/decoder.h"
+#include "tracing/host/range_tracker.h"
+#include "tracing/session/pc_sampler.h"
+#include "tracing/session/stack_numbering.h"
+#include "tracing/trace_data.h"
+
+namespace pynvmlx::tracing {
+
+// Holds the rows of one trace, within its budget, until they are taken. The collector's lock
+// guards it.
+class MemorySink {
+ public:
+  // Unsorted, so that sorting can happen outside the lock.
+  struct Tables {
+    RowVector<KernelsRow> kernels, unfinished;
+    RowVector<MemcpysRow> memcpys;
+    RowVector<MemsetsRow> memsets;
+    RowVector<ApiRow> api;
+    RowVector<RangesRow> ranges, other_ranges;
+    RowVector<AllocationsRow> allocations;
+    RowVector<StackSamplesRow> stack_samples;
+    RowVector<PcSamplesRow> pc_samples;
+    std::optional<RowVector<KernelsRow>> waiting;
+    TraceData data;
+
+    TraceData finish();
+  };
+
+  MemorySink(const TraceOptions& options, int64_t start_ns);
+
+  // Whether something that the program did at this time belongs to the trace.
+  bool covers(int64_t time_ns) const { return start_ns_ <= time_ns && time_ns <= stop_ns_; }
+  bool began_before(int64_t time_ns) const { return start_ns_ <= time_ns; }
+  void stop_at(int64_t time_ns) { stop_ns_ = time_ns; }
+
+  // Each decoder numbers its labels afresh.
+  void forget_labels() { name_of_label_.clear(); }
+
+  void add(KernelsRow row, const Label& name, const Range* range);
+  void add_graph(KernelsRow row, const Range* range);
+  void add(const MemcpysRow& row, const Range* range);
+  void add(const MemsetsRow& row, const Range* range);
+  void add(const AllocationsRow& row, const Range* range);
+  void add(ApiRow row, const Label& name);
+  void add(const Range& range);
+  void add(const PcBatch& batch);
+  void add_sample(int32_t thread, stacks::Id stack, int64_t start_ns, int64_t end_ns);
+  void add_note(const std::string& sentence);
+
+  // This trace's number for a stack, or -1.
+  int32_t stack_id(stacks::Id stack) { return stacks_.number(stack, tables_.data); }
+
+  // For a range that is still open when the rows are taken.
+  void add_other(const Range& range);
+
+  // For kernels that have not finished yet; they still arrive in the usual way when they have.
+  void list_waiting() { tables_.waiting.emplace(); }
+  void add_waiting(KernelsRow row, const Label& name);
+  void set_held_back(int64_t records) { tables_.data.held_back = records; }
+
+  int64_t start_ns() const { return start_ns_; }
+  size_t row_bytes() const { return row_bytes_; }
+  size_t room() const;  // What is left of max_bytes.
+  Losses& losses() { return tables_.data.losses; }
+  Tables take();
+
+  // Frees the names if they take more than this. Those that come again get new numbers.
+  void forget_names_beyond(size_t bytes);
+
+  const TraceOptions options;
+
+ private:
+  bool has_room(size_t bytes) const { return bytes <= room(); }
+  int32_t name_id(std::string_view name, size_t most_name_bytes);
+  int32_t name_id(const Label& label);
+  void collect_new_names();
+  void add_named(const KernelsRow& row, const Range* range);
+  void add_range(RowVector<RangesRow>& table, const Range& range);
+  void add_earlier_owners(const Range* range);
+  template <class Row>
+  bool append(RowVector<Row>& table, Row row);
+
+  const int64_t start_ns_;
+  int64_t stop_ns_ = kNever;
+  int64_t taken_ns_;
+
+  Tables tables_;
+  size_t row_bytes_ = 0;
+  NameTable names_;
+  size_t names_taken_ = 0;
+  int32_t names_forgotten_ = 0;
+  std::vector<int32_t> name_of_label_;
+
+  StackNumbering stacks_;
+  std::unordered_map<int32_t, size_t> last_sample_of_thread_;
+
+  std::unordered_set<int64_t> other_range_ids_;
+  int64_t last_owner_id_ = -1;
+};
+
+}  // namespace pynvmlx::tracing

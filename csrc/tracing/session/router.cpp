@@ -1,0 +1,279 @@
+#include "tracing/session/router.h"
+
+#include <algorithm>
+
+namespace pynvmlx::tracing {
+namespace {
+
+// Work belongs to the traces during which it was launched, whenever it ran.
+template <class Row>
+bool belongs_to(const MemorySink& sink, const Row& row) {
+  if (row.launch_ns >= 0) return sink.covers(row.launch_ns);
+  return row.start_ns < 0 || sink.began_before(row.start_ns);
+}
+
+}  // namespace
+
+Router::Router(StalledStreams& stalled)
+    : ranges_([this](const Range& range) {
+        for (const auto& sink : sinks_) sink->add(range);
+        if (range.end_ns < 0) count(&Losses::host_events, 1);
+      }),
+      stalled_(stalled) {}
+
+void Router::add(std::shared_ptr<MemorySink> sink) {
+  sink->forget_labels();
+  sinks_.push_back(std::move(sink));
+}
+
+void Router::remove(const std::shared_ptr<MemorySink>& sink) {
+  sinks_.erase(std::remove(sinks_.begin(), sinks_.end(), sink), sinks_.end());
+  for (const auto& [correlation, replay] : replays_) hand_over(replay, *sink);
+  ranges_.for_each_open([&](const Range& range) { sink->add(range); });
+}
+
+void Router::share(const PcBatch& batch) {
+  for (const auto& sink : sinks_) sink->add(batch);
+}
+
+void Router::count(int64_t Losses::* kind, int64_t amount) {
+  for (const auto& sink : sinks_) sink->losses().*kind += amount;
+}
+
+void Router::note(const std::string& sentence) {
+  for (const auto& sink : sinks_) sink->add_note(sentence);
+}
+
+size_t Router::room() const {
+  size_t most = 0;
+  for (const auto& sink : sinks_) most = std::max(most, sink->room());
+  return most;
+}
+
+void Router::write_off_launches(uint64_t buffers_lent) {
+  for (const int64_t time_ns : launches_.take_unmatched(buffers_lent)) {
+    for (const auto& sink : sinks_) sink->losses().dropped += sink->covers(time_ns);
+  }
+}
+
+void Router::share_open_ranges(MemorySink& sink) const {
+  ranges_.for_each_open([&](const Range& range) { sink.add_other(range); });
+}
+
+void Router::route(const HostBatch& batch, const BufferPool::Delivery& delivery) {
+  buffers_lent_ = delivery.lent;
+  clock_.observe();
+  apply(batch);
+  for (const auto& buffer : delivery.buffers) {
+    buffer_was_forced_ = buffer.was_forced;
+    if (buffer.dropped > 0) {
+      count(&Losses::over_max_bytes, buffer.dropped - held_.taken(buffer.number));
+    }
+    const auto decode = [&](const CUpti_Activity& record) { decoder_.decode(record, *this); };
+    count(&Losses::read_too_early, held_.read_rest(buffer, decode));
+  }
+  for (auto replay = replays_.begin(); replay != replays_.end();) {
+    if (replay->second.buffers_lent > delivery.returned()) {
+      ++replay;
+      continue;
+    }
+    for (const auto& sink : sinks_) hand_over(replay->second, *sink);
+    replay = replays_.erase(replay);
+  }
+  // Pruning walks all the launches, so it waits until they have grown by half.
+  if (launches_.size() > launches_kept_ + launches_kept_ / 2 + 4096) {
+    launches_.prune(delivery.returned(), now_ns());
+    launches_kept_ = launches_.size();
+  }
+}
+
+Backlog Router::look_into(const std::vector<BufferPool::Held>& buffers, MemorySink* wants_waiting) {
+  constexpr size_t kPageBytes = 4096;
+  constexpr int64_t kStalledNs = 2 * kSecond;
+  buffer_was_forced_ = false;
+  if (wants_waiting) wants_waiting->list_waiting();
+  Backlog backlog;
+  for (const BufferPool::Held& buffer : buffers) {
+    const size_t bytes = held_.look(
+        buffer, [&](const CUpti_Activity& record) { decoder_.decode(record, *this); },
+        [&](const CUpti_Activity& record) { list_as_waiting(record, wants_waiting, backlog); });
+    backlog.bytes += std::max(bytes, kPageBytes);
+  }
+  stalls_.end_look(stalled_, monotonic_ns());
+  backlog.is_stalled = stalls_.hiding_for_ns() >= kStalledNs;
+  return backlog;
+}
+
+void Router::list_as_waiting(const CUpti_Activity& record, MemorySink* sink, Backlog& backlog) {
+  const std::optional<Work> work = work_of(record);
+  if (!work) return;
+  const Stream stream(work->device, work->stream);
+  stalls_.see(stream, launches_.widen(work->correlation));
+  if (!sink || stalls_.is_hidden(stream)) {
+    ++backlog.hidden;
+    return;
+  }
+  KernelsRow row;
+  const Label* name = decoder_.decode_kernel(record, row);
+  if (!name) return;
+  row.start_ns = row.end_ns = -1;
+  const Arrival arrival = join_with_launch(row);
+  if (!belongs_to(*sink, row)) return;
+  // The loss of a stack is counted when the kernel arrives.
+  if (arrival.stack >= 0) row.stack_id = sink->stack_id(arrival.stack);
+  sink->add_waiting(row, *name);
+}
+
+void Router::apply(const HostBatch& batch) {
+  for (const HostEvent& event : batch.events) {
+    if (event.kind == HostEvent::kLaunch) {
+      launches_.add({launches_.widen(event.id), event.time_ns, ranges_.owner_of(event), event.stack,
+                     buffers_lent_, event.thread, false});
+    } else if (event.kind == HostEvent::kSample) {
+      for (const auto& sink : sinks_) {
+        sink->add_sample(event.thread, event.stack, event.id, event.time_ns);
+      }
+    } else {
+      ranges_.apply(event, batch.text_of(event));
+    }
+  }
+  if (batch.dropped > 0) {
+    count(&Losses::host_events, batch.dropped);
+    ranges_.abandon_all();
+  }
+}
+
+// Fills in what the launch knows and all traces share.
+template <class Row>
+Router::Arrival Router::join_with_launch(Row& row) {
+  row.correlation = launches_.widen(row.correlation);
+  const Launch* launch = launches_.match(row.correlation, buffers_lent_);
+  if (!launch) return {};
+  row.launch_ns = launch->time_ns;
+  row.thread = launch->thread;
+  if (launch->range) row.range_id = launch->range->id;
+  return {launch->range, launch->stack};
+}
+
+// Joins the row with its launch, and puts it on the recording's clock.
+template <class Row>
+Router::Arrival Router::complete(Row& row) {
+  Arrival arrival = join_with_launch(row);
+  const uint64_t start = row.start_ns, end = row.end_ns;
+  row.start_ns = start == 0 ? -1 : clock_.convert(start, row.launch_ns);
+  row.end_ns = start == 0 || end == 0 ? -1 : clock_.convert_end(start, end, row.start_ns);
+  if (row.end_ns < 0 || row.end_ns < row.start_ns) {
+    arrival.loss = buffer_was_forced_ ? &Losses::unfinished : &Losses::no_timestamps;
+    row.end_ns = -1;
+  }
+  if (arrival.loss == &Losses::unfinished) {
+    stalled_.emplace(+row.device, +row.stream);
+  } else if (!stalled_.empty() && !buffer_was_forced_) {
+    stalled_.erase({+row.device, +row.stream});
+  }
+  return arrival;
+}
+
+// `add` gets the row if it finished, or is an unfinished kernel.
+template <class Row, class Add>
+void Router::deliver(Row& row, bool is_node, Add add) {
+  const Arrival arrival = complete(row);
+  const bool is_listed =
+      !arrival.loss || (arrival.loss == &Losses::unfinished && std::is_same_v<Row, KernelsRow>);
+  bool is_folded = false;
+  for (const auto& sink : sinks_) {
+    if (!belongs_to(*sink, row)) continue;
+    const bool wants_replay = is_node && sink->options.whole_graphs;
+    is_folded |= wants_replay;
+    if (wants_replay && arrival.loss != &Losses::no_timestamps) continue;
+    if (arrival.loss) ++(sink->losses().*arrival.loss);
+    if (!is_listed) continue;
+    row.stack_id = sink->stack_id(arrival.stack);
+    add(*sink, arrival.range.get());
+  }
+  if (is_folded && arrival.loss != &Losses::no_timestamps) fold(row, arrival);
+}
+
+template <class Row>
+void Router::fold(const Row& node, const Arrival& arrival) {
+  const auto [entry, is_new] = replays_.try_emplace(+node.correlation);
+  KernelsRow& row = entry->second.row;
+  if (is_new) {
+    entry->second.range = arrival.range;
+    entry->second.stack = arrival.stack;
+    entry->second.buffers_lent = buffers_lent_;
+    row.launch_ns = node.launch_ns;
+    row.correlation = node.correlation;
+    row.range_id = node.range_id;
+    row.thread = node.thread;
+    row.graph = node.graph;
+    row.end_ns = 0;
+  }
+  if (row.start_ns < 0 || (node.start_ns >= 0 && node.start_ns < row.start_ns)) {
+    row.start_ns = node.start_ns;
+    row.device = node.device;
+    row.stream = node.stream;
+  }
+  if (row.end_ns >= 0 && (node.end_ns < 0 || node.end_ns > row.end_ns)) row.end_ns = node.end_ns;
+}
+
+void Router::hand_over(const Replay& replay, MemorySink& sink) {
+  if (!sink.options.whole_graphs || !belongs_to(sink, replay.row)) return;
+  if (replay.row.end_ns < 0) ++sink.losses().unfinished;
+  KernelsRow row = replay.row;
+  row.stack_id = sink.stack_id(replay.stack);
+  sink.add_graph(row, replay.range.get());
+}
+
+void Router::on_kernel(KernelsRow& row, const Label& name) {
+  deliver(row, row.graph >= 0,
+          [&](MemorySink& sink, const Range* range) { sink.add(row, name, range); });
+}
+
+void Router::on_graph(KernelsRow& row) {
+  deliver(row, false, [&](MemorySink& sink, const Range* range) { sink.add_graph(row, range); });
+}
+
+void Router::on_memcpy(MemcpysRow& row) {
+  deliver(row, row.graph >= 0, [&](MemorySink& sink, const Range* range) { sink.add(row, range); });
+}
+
+void Router::on_memset(MemsetsRow& row) {
+  deliver(row, row.graph >= 0, [&](MemorySink& sink, const Range* range) { sink.add(row, range); });
+}
+
+void Router::on_call(ApiRow& row, const Label& name) {
+  const uint64_t start = row.start_ns, end = row.end_ns;
+  const bool has_times = start != 0 && end != 0;
+  row.correlation = launches_.widen(row.correlation);
+  row.start_ns = clock_.convert(start, -1);
+  row.end_ns = clock_.convert_end(start, end, row.start_ns);
+  for (const auto& sink : sinks_) {
+    if (!sink->options.api) continue;
+    if (!has_times) {
+      ++sink->losses().no_timestamps;
+    } else if (sink->covers(row.start_ns)) {
+      sink->add(row, name);
+    }
+  }
+}
+
+void Router::on_allocation(AllocationsRow& row) {
+  row.correlation = launches_.widen(row.correlation);
+  const Launch* call = launches_.match(row.correlation, buffers_lent_);
+  const Range* range = call ? call->range.get() : nullptr;
+  const bool has_time = row.time_ns != 0;
+  row.time_ns = clock_.convert(row.time_ns, call ? call->time_ns : -1);
+  if (call) row.thread = call->thread;
+  if (range) row.range_id = range->id;
+  for (const auto& sink : sinks_) {
+    if (!sink->options.allocations) continue;
+    if (!has_time) {
+      ++sink->losses().no_timestamps;
+    } else if (sink->covers(call ? call->time_ns : +row.time_ns)) {
+      sink->add(row, range);
+    }
+  }
+}
+
+}  // namespace pynvmlx::tracing

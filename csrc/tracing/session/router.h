@@ -1,0 +1,102 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <vector>
+
+#include "tracing/activity/buffer_pool.h"
+#include "tracing/activity/clock_map.h"
+#include "tracing/activity/decoder.h"
+#include "tracing/activity/held_records.h"
+#include "tracing/activity/stall_watch.h"
+#include "tracing/host/launch_index.h"
+#include "tracing/session/memory_sink.h"
+
+namespace pynvmlx::tracing {
+
+// What CUPTI holds back behind unfinished work.
+struct Backlog {
+  size_t bytes = 0;
+  int64_t hidden = 0;       // Records of work that may have finished unseen.
+  bool is_stalled = false;  // The same launch has hidden other streams for a while.
+};
+
+// Joins CUPTI's records with their launches and ranges, and hands each row to the traces that it
+// belongs to. It has no thread and no lock of its own.
+class Router final : private RowReceiver {
+ public:
+  explicit Router(StalledStreams& stalled);
+
+  void add(std::shared_ptr<MemorySink> sink);
+
+  // The sink also gets the ranges that are still open, and the graph replays that are incomplete.
+  void remove(const std::shared_ptr<MemorySink>& sink);
+
+  // The batch must have been taken after the buffers, so that it holds all of their launches.
+  void route(const HostBatch& batch, const BufferPool::Delivery& delivery);
+
+  // Routes the records that have finished in buffers that are still out; route() then skips them.
+  // With no sink to list the unfinished ones for, they all count as hidden.
+  Backlog look_into(const std::vector<BufferPool::Held>& buffers, MemorySink* wants_waiting);
+
+  // Counts as dropped the launches whose records were in buffers that CUPTI never gave back.
+  void write_off_launches(uint64_t buffers_lent);
+
+  // The bytes that the trace with the most room may still take.
+  size_t room() const;
+
+  void share(const PcBatch& batch);
+  void count(int64_t Losses::* kind, int64_t amount);
+  void note(const std::string& sentence);
+  void share_open_ranges(MemorySink& sink) const;
+
+ private:
+  // One launch of a graph, put together from the records of its nodes.
+  struct Replay {
+    KernelsRow row;
+    RangePointer range;
+    stacks::Id stack;
+    uint64_t buffers_lent;
+  };
+
+  // What became of a record of GPU work.
+  struct Arrival {
+    RangePointer range;
+    stacks::Id stack = stacks::kNone;
+    int64_t Losses::* loss = nullptr;
+  };
+
+  void on_kernel(KernelsRow& row, const Label& name) override;
+  void on_graph(KernelsRow& row) override;
+  void on_memcpy(MemcpysRow& row) override;
+  void on_memset(MemsetsRow& row) override;
+  void on_call(ApiRow& row, const Label& name) override;
+  void on_allocation(AllocationsRow& row) override;
+
+  void list_as_waiting(const CUpti_Activity& record, MemorySink* sink, Backlog& backlog);
+  void apply(const HostBatch& batch);
+  template <class Row>
+  Arrival join_with_launch(Row& row);
+  template <class Row>
+  Arrival complete(Row& row);
+  template <class Row, class Add>
+  void deliver(Row& row, bool is_node, Add add);
+  template <class Row>
+  void fold(const Row& node, const Arrival& arrival);
+  void hand_over(const Replay& replay, MemorySink& sink);
+
+  std::vector<std::shared_ptr<MemorySink>> sinks_;
+  Decoder decoder_;
+  HeldRecords held_;
+  StallWatch stalls_;
+  ClockMap clock_;
+  LaunchIndex launches_;
+  RangeTracker ranges_;
+  std::map<int64_t, Replay> replays_;
+  StalledStreams& stalled_;
+  uint64_t buffers_lent_ = 0;
+  size_t launches_kept_ = 0;
+  bool buffer_was_forced_ = false;
+};
+
+}  // namespace pynvmlx::tracing

@@ -1,0 +1,256 @@
+#include "tracing/session/session.h"
+
+#include <pthread.h>
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "base/error.h"
+#include "drivers/cuda_api.h"
+#include "stacks/capture.h"
+
+namespace pynvmlx::tracing {
+namespace {
+
+// Another thread counts as launching unless it has been silent for this long.
+constexpr int64_t kQuietNs = 20 * kMillisecond;
+
+constexpr char kOnlyWholeGraphs[] =
+    "Each replay of a CUDA graph is one row, not a row for each node. This CUPTI cannot go back to "
+    "nodes once it has traced graphs whole, as it has in this process.";
+
+}  // namespace
+
+bool disabling_is_risky() { return cupti::version() < cupti::kVersion13_0_1; }
+
+Session& Session::get() {
+  static auto* session = new Session;
+  return *session;
+}
+
+Session::Session() {
+  pthread_atfork(nullptr, nullptr, [] {
+    Session& session = get();
+    host_events::close_in_forked_child();
+    const bool was_free = session.mutex_.try_lock();
+    if (was_free) session.mutex_.unlock();
+    if (was_free && !session.subscription_ && session.profiler_users_ == 0) return;
+    session.is_inherited_ = true;
+    Subscription::silence_in_forked_child();
+  });
+}
+
+std::unique_lock<std::mutex> Session::lock() {
+  if (is_inherited_) {
+    throw Error(ErrorKind::kOther,
+                "This process was forked while its parent was tracing or sampling counters, and "
+                "CUPTI does not work in "
+                "such a child. Start it with multiprocessing's \"spawn\" method instead.");
+  }
+  return std::unique_lock(mutex_);
+}
+
+void Session::attach() {
+  cupti::load();
+  if (!subscription_) {
+    subscription_.emplace();
+    attached_ns_ = now_ns();
+  }
+  // Registered after CUPTI has started, so that it runs before CUPTI's own clean-up.
+  [[maybe_unused]] static const int exit_handler = std::atexit([] {
+    Session& session = get();
+    std::unique_lock lock(session.mutex_, std::try_to_lock);
+    if (!lock || session.is_inherited_ || !session.collector_) return;
+    // If a signal handler called exit(), its thread may hold a lock that the collector waits for.
+    session.collector_->halt(monotonic_ns() + kSecond);
+  });
+  try {
+    if (!collector_) collector_.emplace(Subscription::pool(), stalled_);
+  } catch (...) {
+    if (!Subscription::has_whole_graphs()) subscription_.reset();
+    throw;
+  }
+}
+
+// Attaches, and returns whether CUPTI is to report each graph's replay whole.
+bool Session::choose_graph_level(const TraceOptions& options) {
+  // CUPTI traces a graph whole only if it was doing so when the graph was instantiated, and before
+  // 13.2 crashes on any other. So it may only do so if no graph can exist yet; otherwise the router
+  // puts replays together from their nodes.
+  const bool is_before_cuda =
+      traces_.empty() && (options.is_inside_cuinit || !cuda::is_initialised());
+  attach();
+  const bool is_on = subscription_->kinds().count(CUPTI_ACTIVITY_KIND_GRAPH_TRACE);
+  if (!options.whole_graphs && is_on && is_wanted(&TraceOptions::whole_graphs)) {
+    throw Error(ErrorKind::kProfilerBusy,
+                "A trace with graphs=\"whole\" is running, so CUPTI reports no graph's nodes. "
+                "Stop it, or use graphs=\"whole\" in this trace too.");
+  }
+  if (!Subscription::can_trace_nodes()) return true;
+  if (!options.whole_graphs) subscription_->disable(CUPTI_ACTIVITY_KIND_GRAPH_TRACE);
+  // CUPTI 12 completes a whole graph's record only when the program synchronises.
+  return options.whole_graphs && is_before_cuda && cupti::version() >= cupti::kVersion13_0;
+}
+
+std::shared_ptr<MemorySink> Session::add_trace(const TraceOptions& options) {
+  if (manual_) {
+    throw Error(
+        ErrorKind::kProfilerBusy,
+        "pynvmlx.cupti is collecting activity records. Call pynvmlx.cupti.finalize() first.");
+  }
+  const bool traces_whole = choose_graph_level(options);
+  std::string stacks_problem;
+  try {
+    stacks_problem = choose_stacks(options);
+  } catch (...) {
+    release_unused(true);
+    throw;
+  }
+  if (options.pc_sampling && PcSampler::get().is_on()) PcSampler::get().collect_last();
+  auto sink = std::make_shared<MemorySink>(options, now_ns());
+  if (options.stacks && !stacks_problem.empty()) sink->add_note(stacks_problem);
+  traces_.push_back(sink);
+  try {
+    collector_->add(sink);
+    for (const auto kind : {CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, CUPTI_ACTIVITY_KIND_MEMCPY,
+                            CUPTI_ACTIVITY_KIND_MEMCPY2, CUPTI_ACTIVITY_KIND_MEMSET}) {
+      subscription_->enable(kind);
+    }
+    if (options.api) subscription_->enable(CUPTI_ACTIVITY_KIND_RUNTIME);
+    if (options.api) subscription_->enable(CUPTI_ACTIVITY_KIND_DRIVER);
+    if (options.allocations) subscription_->enable(CUPTI_ACTIVITY_KIND_MEMORY2);
+    if (traces_whole) subscription_->enable(CUPTI_ACTIVITY_KIND_GRAPH_TRACE);
+    if (traces_whole && !options.whole_graphs) sink->add_note(kOnlyWholeGraphs);
+    if (options.pc_sampling) start_pc_sampling(PcSampler::kUsualPeriod, options);
+  } catch (...) {
+    remove_trace(sink);
+    release_unused(true);
+    throw;
+  }
+  return sink;
+}
+
+uint64_t Session::start_new_buffers() {
+  if (!collector_ || !Subscription::has_buffer_per_thread()) return 0;
+  const uint64_t lent = Subscription::pool().lent();
+  return collector_->flush() == Flusher::kStuck ? 0 : lent;
+}
+
+void Session::remove_trace(const std::shared_ptr<MemorySink>& sink) {
+  traces_.erase(std::find(traces_.begin(), traces_.end(), sink));
+  collector_->remove(sink);
+  choose_stacks({});
+}
+
+bool Session::is_wanted(bool TraceOptions::* option) const {
+  return std::any_of(traces_.begin(), traces_.end(),
+                     [&](const auto& trace) { return trace->options.*option; });
+}
+
+std::string Session::choose_stacks(const TraceOptions& also) {
+  return stacks::choose(also.stacks || is_wanted(&TraceOptions::stacks),
+                        also.native_stacks || is_wanted(&TraceOptions::native_stacks),
+                        host_events::note_sample);
+}
+
+Detachment Session::release_unused(bool detach) {
+  if (!is_wanted(&TraceOptions::pc_sampling)) {
+    stop_pc_sampling_if_safe();
+    // Then everything stays on, until a later trace ends in peace.
+    if (PcSampler::get().is_on()) return why_pc_sampling_stays();
+  }
+  if (traces_.empty()) return wind_down(detach);
+  release_kinds();
+  return Detachment::kShared;
+}
+
+// Switches off the costly kinds that only a trace that has ended wanted.
+void Session::release_kinds() {
+  if (disabling_is_risky()) return;
+  if (!is_wanted(&TraceOptions::api)) {
+    subscription_->disable(CUPTI_ACTIVITY_KIND_RUNTIME);
+    subscription_->disable(CUPTI_ACTIVITY_KIND_DRIVER);
+  }
+  if (!is_wanted(&TraceOptions::allocations)) subscription_->disable(CUPTI_ACTIVITY_KIND_MEMORY2);
+}
+
+bool Session::others_are_launching() const {
+  const int64_t last = host_events::last_launch_by_others_ns();
+  // After a very short trace, a launching thread may simply not have been seen yet.
+  const int64_t quiet_at = std::max(last, disabling_is_risky() ? attached_ns_ : 0) + kQuietNs;
+  while (now_ns() < quiet_at && host_events::last_launch_by_others_ns() == last) {
+    sleep_for(kMillisecond / 2);
+  }
+  return host_events::last_launch_by_others_ns() != last;
+}
+
+bool Session::is_idle() {
+  collector_->flush();
+  return collector_->has_routed(0, Subscription::pool().lent()) &&
+         !collector_->has_stalled_streams();
+}
+
+Detachment Session::wind_down(bool detach) {
+  const bool is_crowded = (detach || disabling_is_risky()) && others_are_launching();
+  // CUPTI would answer no other call either.
+  if (collector_->flush() == Flusher::kStuck)
+    return detach ? Detachment::kWorkInFlight : Detachment::kDeclined;
+  const bool is_idle = this->is_idle();
+  Detachment outcome = Detachment::kFinalized;
+  if (profiler_users_ > 0) outcome = Detachment::kCounters;
+  if (cupti::version() < cupti::kVersion12_6) outcome = Detachment::kOldCupti;
+  if (!is_idle) outcome = Detachment::kWorkInFlight;
+  if (is_crowded) outcome = Detachment::kOtherThreads;
+  if (Subscription::has_whole_graphs()) outcome = Detachment::kWholeGraphs;
+  if (!detach) outcome = Detachment::kDeclined;
+  // Then everything stays on, and the records are thrown away, until a later trace ends in peace.
+  if (disabling_is_risky() && (is_crowded || !is_idle)) return outcome;
+  const bool is_stuck = !let_go(outcome == Detachment::kFinalized);
+  return is_stuck && detach ? Detachment::kWorkInFlight : outcome;
+}
+
+// False if CUPTI does not answer, and so has to stay.
+bool Session::let_go(bool finalize) {
+  subscription_->disable_all();
+  // No buffer of ours may stay behind, or the next profiler would be handed it.
+  if (collector_->flush_by_force() == Flusher::kStuck) return false;
+  collector_.reset();
+  // Keeping our place stops any other profiler from finalizing CUPTI under those graphs.
+  if (Subscription::has_whole_graphs()) return true;
+  if (finalize) {
+    subscription_->finalize();
+    stalled_.clear();
+  }
+  subscription_.reset();
+  return true;
+}
+
+void Session::refuse_if_tracing() const {
+  if (traces_.empty()) return;
+  throw Error(ErrorKind::kProfilerBusy,
+              "A trace is running, and this would change what it records. Stop the trace first.");
+}
+
+void Session::add_manual(std::shared_ptr<MemorySink> sink) {
+  refuse_if_tracing();
+  if (manual_) return;
+  attach();
+  subscription_->disable_all();
+  collector_->flush();
+  collector_->add(sink);
+  manual_ = std::move(sink);
+}
+
+void Session::finalize_by_request() {
+  refuse_if_tracing();
+  if (profiler_users_ > 0) {
+    throw Error(ErrorKind::kProfilerBusy,
+                "Hardware counters are being sampled, which this would end. Stop that first.");
+  }
+  attach();  // Also makes sure that the CUPTI we are about to finalize is no other profiler's.
+  stop_pc_sampling();
+  while (!let_go(true)) sleep_for(kMillisecond);
+  manual_.reset();
+}
+
+}  // namespace pynvmlx::tracing

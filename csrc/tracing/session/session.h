@@ -1,0 +1,88 @@
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <vector>
+
+#include "tracing/session/collector.h"
+#include "tracing/session/subscription.h"
+
+namespace pynvmlx::tracing {
+
+// In CUPTI 12, switching a kind off waits for the GPU, and hangs or crashes if another thread
+// launches meanwhile. The first release of 13.0 can deadlock in it.
+bool disabling_is_risky();
+
+// The process's one use of CUPTI, shared by counted consumers: any number of traces, or else the
+// low-level bindings. It decides when attaching, switching kinds off and finalizing are safe.
+//
+// Every method but get() needs lock() to be held. No CUPTI callback takes that lock.
+class Session {
+ public:
+  static Session& get();
+
+  // Throws in a child that was forked while CUPTI was in use.
+  std::unique_lock<std::mutex> lock();
+
+  std::shared_ptr<MemorySink> add_trace(const TraceOptions& options);
+
+  // The number of the first buffer that can hold work which is launched after this call.
+  uint64_t start_new_buffers();
+
+  void remove_trace(const std::shared_ptr<MemorySink>& sink);
+
+  // Precedes remove_trace(), and gets a trace the last of its PC samples.
+  void finish_pc_sampling(const MemorySink& sink, bool may_stop);
+
+  // Follows remove_trace(), and lets go of as much of CUPTI as is safe and no longer needed.
+  Detachment release_unused(bool detach);
+
+  // The low-level bindings are a consumer that chooses the kinds itself, until it finalizes.
+  void add_manual(std::shared_ptr<MemorySink> sink);
+  bool has_manual() const { return manual_ != nullptr; }
+  void refuse_if_tracing() const;
+
+  // Both need a consumer. The second is on the caller's word that no other thread is in CUDA.
+  void start_pc_sampling(uint32_t period, const TraceOptions& options);
+  void stop_pc_sampling();
+
+  // The counters use CUPTI's profiler interface, and no subscription.
+  void add_profiler_user();
+  void remove_profiler_user();
+
+  // Finalizes CUPTI on the caller's word that no other thread is in CUDA.
+  void finalize_by_request();
+
+  // Only while there is a consumer.
+  Collector& collector() { return *collector_; }
+  Subscription& subscription() { return *subscription_; }
+
+ private:
+  Session();
+
+  void attach();
+  bool is_wanted(bool TraceOptions::* option) const;
+  std::string choose_stacks(const TraceOptions& also);
+  bool choose_graph_level(const TraceOptions& options);
+  void release_kinds();
+  void check_pc_sampling();
+  void stop_pc_sampling_if_safe();
+  Detachment why_pc_sampling_stays();
+  bool others_are_launching() const;
+  bool is_idle();
+  Detachment wind_down(bool detach);
+  bool let_go(bool finalize);
+
+  std::mutex mutex_;
+  bool is_inherited_ = false;
+  int64_t attached_ns_ = 0;
+  int profiler_users_ = 0;
+  StalledStreams stalled_;
+  std::optional<Subscription> subscription_;
+  std::optional<Collector> collector_;
+  std::vector<std::shared_ptr<MemorySink>> traces_;
+  std::shared_ptr<MemorySink> manual_;
+};
+
+}  // namespace pynvmlx::tracing

@@ -1,0 +1,239 @@
+#include "tracing/session/subscription.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "drivers/cuda_api.h"
+#include "tracing/activity/device_launches.h"
+#include "tracing/host/host_events.h"
+#include "tracing/session/pc_sampler.h"
+
+namespace pynvmlx::tracing {
+namespace {
+
+using cupti::api;
+using cupti::check;
+
+// A newer CUPTI than our headers may know more calls.
+constexpr uint32_t kCallIdsToScan = CUPTI_DRIVER_TRACE_CBID_SIZE + 256;
+
+std::atomic<bool> is_forked_child{false};
+std::atomic<bool> traces_whole_graphs{false}, instantiated_whole_graph{false};
+std::atomic<bool> has_traced_whole_graphs{false};  // Since CUPTI was last finalized.
+
+enum class Call : uint8_t { kLaunch, kInstantiation, kCaptureStart, kCaptureEnd };
+std::atomic<Call> calls[kCallIdsToScan];
+
+// A capture that began before we watched shows only by the nodes that it adds.
+std::atomic<int> captures{0};
+std::atomic<bool> has_loose_nodes{false};
+
+void note_graph_call(Call kind, const CUpti_CallbackData& call) {
+  if (call.callbackSite == CUPTI_API_ENTER) {
+    if (kind == Call::kInstantiation && traces_whole_graphs) instantiated_whole_graph = true;
+    if (kind == Call::kCaptureStart) ++captures;
+    return;
+  }
+  const auto* status = static_cast<const CUresult*>(call.functionReturnValue);
+  const bool has_failed = status && *status != CUDA_SUCCESS;
+  if (kind == Call::kCaptureEnd || (kind == Call::kCaptureStart && has_failed)) {
+    for (int open = captures; open > 0 && !captures.compare_exchange_weak(open, open - 1);) {
+    }
+  }
+  if (kind != Call::kCaptureStart) has_loose_nodes = false;
+}
+
+enum class Finalizing { kNo, kAsked, kDone };
+thread_local Finalizing finalizing = Finalizing::kNo;
+
+constexpr int64_t kLongestPauseNs = 2 * kSecond;
+std::atomic<bool> launches_wait{false};
+thread_local bool is_pausing = false;
+
+void wait_out_pause() {
+  const int64_t deadline = monotonic_ns() + kLongestPauseNs;
+  while (launches_wait && !is_pausing && !is_forked_child && monotonic_ns() < deadline) {
+    sleep_for(kMillisecond);
+  }
+}
+
+void CUPTIAPI on_call(void*, CUpti_CallbackDomain domain, CUpti_CallbackId id, const void* data) {
+  if (domain == CUPTI_CB_DOMAIN_RESOURCE && !is_forked_child) {
+    if (id == CUPTI_CBID_RESOURCE_GRAPHNODE_CREATED) {
+      has_loose_nodes = true;
+    } else if (id == CUPTI_CBID_RESOURCE_MODULE_LOADED) {
+      device_launches::inspect(*static_cast<const CUpti_ResourceData*>(data));
+    } else {
+      PcSampler::get().on_resource(id, *static_cast<const CUpti_ResourceData*>(data));
+    }
+  }
+  if (domain != CUPTI_CB_DOMAIN_DRIVER_API) return;
+  const auto& call = *static_cast<const CUpti_CallbackData*>(data);
+  if (id == CUPTI_DRIVER_TRACE_CBID_cuCtxGetCurrent) {
+    if (call.callbackSite == CUPTI_API_EXIT && finalizing == Finalizing::kAsked) {
+      finalizing = Finalizing::kDone;
+      api.Finalize();
+    }
+    return;
+  }
+  const Call kind = id < kCallIdsToScan ? calls[id].load(std::memory_order_relaxed) : Call::kLaunch;
+  if (kind != Call::kLaunch) note_graph_call(kind, call);
+  if (call.callbackSite != CUPTI_API_ENTER) return;
+  if (kind == Call::kLaunch) host_events::note_launch(call.correlationId);
+  if (launches_wait) wait_out_pause();
+}
+
+void CUPTIAPI on_buffer_wanted(uint8_t** buffer, size_t* size, size_t* most_records) {
+  *buffer = is_forked_child ? BufferPool::map_buffer().release() : Subscription::pool().lend();
+  *size = *buffer ? BufferPool::kBufferBytes : 0;
+  *most_records = 0;
+}
+
+void CUPTIAPI on_buffer_filled(CUcontext, uint32_t, uint8_t* buffer, size_t, size_t bytes) {
+  if (is_forked_child) return BufferPool::Unmap()(buffer);
+  Subscription::pool().take_back(buffer, bytes);
+}
+
+CUptiResult set_flag(CUpti_ActivityAttribute attribute, uint8_t value) {
+  size_t size = sizeof value;
+  return api.ActivitySetAttribute(attribute, &size, &value);
+}
+
+bool starts_with(const char* text, const char* prefix) {
+  return std::strncmp(text, prefix, std::strlen(prefix)) == 0;
+}
+
+}  // namespace
+
+BufferPool& Subscription::pool() {
+  static auto* pool = new BufferPool;  // CUPTI may call back at any time, even during exit.
+  return *pool;
+}
+
+void Subscription::silence_in_forked_child() { is_forked_child = true; }
+
+bool Subscription::has_whole_graphs() { return instantiated_whole_graph; }
+
+bool Subscription::can_trace_nodes() {
+  return !has_traced_whole_graphs || cupti::version() < cupti::kVersion13_5;
+}
+
+Subscription::Subscription() {
+  captures = 0;
+  has_loose_nodes = false;
+  check(api.Subscribe(&subscriber_, on_call, nullptr), "cuptiSubscribe");
+  try {
+    configure();
+  } catch (...) {
+    restore_settings();
+    api.Unsubscribe(subscriber_);
+    throw;
+  }
+}
+
+Subscription::~Subscription() {
+  traces_whole_graphs = false;
+  if (!subscriber_) return;
+  for (const CUpti_ActivityKind kind : kinds_) api.ActivityDisable(kind);
+  restore_settings();
+  api.Unsubscribe(subscriber_);
+}
+
+void Subscription::configure() {
+  // None of these settings is needed for right results, so a refusal is no error.
+  api.GetThreadIdType(&previous_thread_ids_);
+  api.SetThreadIdType(CUPTI_ACTIVITY_THREAD_ID_TYPE_SYSTEM);
+  set_flag(CUPTI_ACTIVITY_ATTR_ZEROED_OUT_ACTIVITY_BUFFER, 1);
+  if (has_buffer_per_thread()) set_flag(CUPTI_ACTIVITY_ATTR_PER_THREAD_ACTIVITY_BUFFER, 1);
+  check(api.ActivityRegisterCallbacks(on_buffer_wanted, on_buffer_filled),
+        "cuptiActivityRegisterCallbacks");
+  watch_calls({"cuLaunch", "cuGraphLaunch", "cuMemcpy", "cuMemset", "cuGraphInstantiate"}, true);
+  api.EnableCallback(1, subscriber_, CUPTI_CB_DOMAIN_RESOURCE, CUPTI_CBID_RESOURCE_MODULE_LOADED);
+}
+
+// These outlive cuptiFinalize, and the next profiler's buffers may not be zeroed.
+void Subscription::restore_settings() {
+  set_flag(CUPTI_ACTIVITY_ATTR_ZEROED_OUT_ACTIVITY_BUFFER, 0);
+  api.SetThreadIdType(previous_thread_ids_);
+}
+
+// The runtime does its work through these driver calls, under the same correlation id.
+void Subscription::watch_calls(std::initializer_list<const char*> prefixes, bool is_on) {
+  for (uint32_t id = 1; id < kCallIdsToScan; ++id) {
+    const char* name = nullptr;
+    if (api.GetCallbackName(CUPTI_CB_DOMAIN_DRIVER_API, id, &name) != CUPTI_SUCCESS || !name ||
+        starts_with(name, "cuLaunchHostFunc") ||
+        std::none_of(prefixes.begin(), prefixes.end(),
+                     [&](const char* prefix) { return starts_with(name, prefix); })) {
+      continue;
+    }
+    calls[id] = starts_with(name, "cuGraphInstantiate")     ? Call::kInstantiation
+                : starts_with(name, "cuStreamBeginCapture") ? Call::kCaptureStart
+                : starts_with(name, "cuStreamEndCapture")   ? Call::kCaptureEnd
+                                                            : Call::kLaunch;
+    const CUptiResult status =
+        api.EnableCallback(is_on, subscriber_, CUPTI_CB_DOMAIN_DRIVER_API, id);
+    if (is_on) check(status, "cuptiEnableCallback");
+  }
+}
+
+void Subscription::watch_allocations(bool is_on) {
+  watch_calls({"cuMemAlloc", "cuMemFree", "cuMemHostAlloc", "cuMemCreate", "cuMemRelease"}, is_on);
+}
+
+bool Subscription::may_be_capturing() { return captures > 0 || has_loose_nodes; }
+
+void Subscription::watch_resources(bool is_on) {
+  watch_calls({"cuStreamBeginCapture", "cuStreamEndCapture"}, is_on);
+  if (!is_on) captures = 0;  // Their ends would not be seen.
+  for (const auto event :
+       {CUPTI_CBID_RESOURCE_CONTEXT_CREATED, CUPTI_CBID_RESOURCE_CONTEXT_DESTROY_STARTING,
+        CUPTI_CBID_RESOURCE_MODULE_PROFILED, CUPTI_CBID_RESOURCE_GRAPHNODE_CREATED}) {
+    const CUptiResult status =
+        api.EnableCallback(is_on, subscriber_, CUPTI_CB_DOMAIN_RESOURCE, event);
+    if (is_on) check(status, "cuptiEnableCallback");
+  }
+}
+
+Subscription::LaunchPause::LaunchPause() { launches_wait = is_pausing = true; }
+Subscription::LaunchPause::~LaunchPause() { launches_wait = is_pausing = false; }
+
+void Subscription::enable(CUpti_ActivityKind kind) {
+  if (kinds_.count(kind)) return;
+  if (kind == CUPTI_ACTIVITY_KIND_MEMORY2) watch_allocations(true);
+  if (kind == CUPTI_ACTIVITY_KIND_GRAPH_TRACE) traces_whole_graphs = true;
+  check(api.ActivityEnable(kind), "cuptiActivityEnable");
+  kinds_.insert(kind);
+  if (kind == CUPTI_ACTIVITY_KIND_GRAPH_TRACE) has_traced_whole_graphs = true;
+}
+
+void Subscription::disable(CUpti_ActivityKind kind) {
+  if (!kinds_.erase(kind)) return;
+  api.ActivityDisable(kind);
+  if (kind == CUPTI_ACTIVITY_KIND_MEMORY2) watch_allocations(false);
+  if (kind == CUPTI_ACTIVITY_KIND_GRAPH_TRACE) traces_whole_graphs = false;
+}
+
+void Subscription::disable_all() {
+  while (!kinds_.empty()) disable(*kinds_.begin());
+}
+
+// CUPTI holds other threads back only if it is finalized from the exit of an API call, so we
+// make a harmless one.
+void Subscription::finalize() {
+  restore_settings();
+  finalizing = Finalizing::kAsked;
+  api.EnableCallback(1, subscriber_, CUPTI_CB_DOMAIN_DRIVER_API,
+                     CUPTI_DRIVER_TRACE_CBID_cuCtxGetCurrent);
+  CUcontext context;
+  cuda::api.CtxGetCurrent(&context);
+  if (finalizing != Finalizing::kDone) {
+    api.Unsubscribe(subscriber_);
+    if (!cuda::is_initialised()) api.Finalize();  // No callbacks yet, and no thread in CUDA.
+  }
+  finalizing = Finalizing::kNo;
+  has_traced_whole_graphs = false;
+  subscriber_ = nullptr;
+}
+
+}  // namespace pynvmlx::tracing

@@ -1,0 +1,65 @@
+#pragma once
+
+#include <set>
+
+#include "drivers/cupti_api.h"
+#include "tracing/activity/buffer_pool.h"
+
+namespace pynvmlx::tracing {
+
+// Our place as CUPTI's one subscriber: its callbacks, its settings and the kinds switched on.
+// It knows how to do each step; when a step is safe is the session's business.
+class Subscription {
+ public:
+  // Attaching to a process that already uses CUDA waits for the work in flight.
+  Subscription();
+  ~Subscription();  // Lets go of CUPTI and puts back what another profiler relies on.
+  Subscription(const Subscription&) = delete;
+  Subscription& operator=(const Subscription&) = delete;
+
+  void enable(CUpti_ActivityKind kind);
+  void disable(CUpti_ActivityKind kind);
+  void disable_all();
+  const std::set<CUpti_ActivityKind>& kinds() const { return kinds_; }
+
+  // Tells the PC sampler of contexts, and of the modules whose kernels are launched.
+  void watch_resources(bool is_on);
+
+  // It can tell only while resources are watched.
+  static bool may_be_capturing();
+
+  // While one exists, other threads' launches wait, for a limited time.
+  struct LaunchPause {
+    LaunchPause();
+    ~LaunchPause();
+  };
+
+  // Waits for all work on the GPU. Only the destructor may follow.
+  void finalize();
+
+  // Once a graph was instantiated for whole tracing, it writes to memory that finalizing frees.
+  static bool has_whole_graphs();
+
+  // From 13.5, tracing graphs whole lasts until CUPTI is finalized. If it is merely switched off,
+  // graphs get no records at all.
+  static bool can_trace_nodes();
+
+  // Then a flush starts new buffers, so that waiting for a trace's work waits for no other.
+  // Flushing such buffers is unsafe in some 12.6 releases.
+  static bool has_buffer_per_thread() { return cupti::version() >= cupti::kVersion12_8; }
+
+  static BufferPool& pool();
+  static void silence_in_forked_child();
+
+ private:
+  void configure();
+  void restore_settings();
+  void watch_calls(std::initializer_list<const char*> prefixes, bool is_on);
+  void watch_allocations(bool is_on);
+
+  CUpti_SubscriberHandle subscriber_ = nullptr;
+  std::set<CUpti_ActivityKind> kinds_;
+  CUpti_ActivityThreadIdType previous_thread_ids_ = CUPTI_ACTIVITY_THREAD_ID_TYPE_DEFAULT;
+};
+
+}  // namespace pynvmlx::tracing

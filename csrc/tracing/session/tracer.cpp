@@ -1,0 +1,141 @@
+#include "tracing/session/tracer.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "tracing/session/session.h"
+
+namespace pynvmlx::tracing {
+namespace {
+
+constexpr size_t kLeastHeldBytes = 1 << 20;
+
+}  // namespace
+
+Tracer::Tracer(const TraceOptions& options) : owner_(getpid()) {
+  const auto lock = Session::get().lock();
+  first_buffer_ = Session::get().start_new_buffers();
+  sink_ = Session::get().add_trace(options);
+}
+
+Tracer::~Tracer() {
+  if (is_inherited()) {
+    new auto(sink_);  // The collector may have been half-way through changing it at the fork.
+    return;
+  }
+  try {
+    close();
+    const auto lock = Session::get().lock();
+    if (leave_session(false, true)) Session::get().release_unused(false);
+  } catch (const std::exception&) {
+    // No one is left to tell.
+  }
+}
+
+bool Tracer::is_inherited() const { return getpid() != owner_; }
+
+void Tracer::close() {
+  const int64_t time = now_ns();
+  const auto lock = Session::get().lock();
+  if (std::exchange(is_closed_, true)) return;
+  Session::get().collector().stop_at(*sink_, time);
+  end_buffer_ = Subscription::pool().lent();
+}
+
+bool Tracer::wait(int64_t timeout_ns) {
+  const int64_t deadline = monotonic_ns() + timeout_ns;
+  for (int64_t pause = 100 * kMicrosecond;; pause = std::min(2 * pause, 4 * kMillisecond)) {
+    {
+      const auto lock = Session::get().lock();
+      if (is_finished_) return true;
+      Collector& collector = Session::get().collector();
+      // After a fault on the GPU, CUPTI refuses to flush, and waiting would not help.
+      const CUptiResult status = collector.flush();
+      if (status != CUPTI_SUCCESS && status != Flusher::kStuck) return true;
+      if (collector.has_routed(first_buffer_, end_buffer_)) return true;
+    }
+    const int64_t left = deadline - monotonic_ns();
+    if (left <= 0) return false;
+    sleep_for(std::min(pause, left));
+  }
+}
+
+bool Tracer::leave_session(bool wants_rows, bool may_stop_cupti) {
+  if (std::exchange(is_finished_, true)) return false;
+  Session& session = Session::get();
+  if (wants_rows && sink_->options.pc_sampling) session.finish_pc_sampling(*sink_, may_stop_cupti);
+  Collector& collector = session.collector();
+  collector.flush();
+  const bool is_stuck = wants_rows && !collector.has_routed(first_buffer_, end_buffer_) &&
+                        collector.flush_by_force() == Flusher::kStuck;
+  // A record is counted once it looks the same twice.
+  for (int look = 0; is_stuck && look < 2; ++look)
+    collector.look_into_held(end_buffer_, *sink_, false);
+  session.remove_trace(sink_);
+  if (!is_stuck) sink_->set_held_back(0);
+  return true;
+}
+
+Detachment Tracer::finish(bool detach) {
+  close();
+  const auto lock = Session::get().lock();
+  return leave_session(true, true) ? Session::get().release_unused(detach) : Detachment::kDeclined;
+}
+
+void Tracer::finish_leaving_cupti_on() {
+  close();
+  const auto lock = Session::get().lock();
+  leave_session(true, false);
+}
+
+TraceData Tracer::take(std::unique_lock<std::mutex>& lock) {
+  MemorySink::Tables tables =
+      is_finished_ ? sink_->take() : Session::get().collector().take(*sink_);
+  lock.unlock();
+  return tables.finish();
+}
+
+TraceData Tracer::read() {
+  auto lock = Session::get().lock();
+  if (!is_finished_ && sink_->options.pc_sampling) PcSampler::get().collect();
+  if (!is_finished_) Session::get().collector().flush();
+  return take(lock);
+}
+
+TraceData Tracer::read_even_held() {
+  auto lock = Session::get().lock();
+  if (is_finished_) return take(lock);
+  const uint64_t end = std::exchange(lent_at_last_read_, Subscription::pool().lent());
+  Collector& collector = Session::get().collector();
+  const bool is_flushed = collector.flush() != Flusher::kStuck;
+  const Backlog backlog = collector.look_into_held(end, *sink_, is_flushed);
+  // Beside a kernel that never ends, the other streams' records would fill the host's memory.
+  const bool gives_up = backlog.is_stalled &&
+                        backlog.bytes > std::max(sink_->options.max_bytes, kLeastHeldBytes) &&
+                        collector.flush_by_force() != Flusher::kStuck;
+  TraceData data = take(lock);
+  if (gives_up) {
+    data.waiting.emplace();
+    data.held_back = 0;
+    data.notes.push_back(
+        "CUPTI held back more than --max-bytes of other streams' records behind a long kernel. To "
+        "free them, the work that was unfinished then was given up, even if it ended later.");
+  }
+  return data;
+}
+
+std::optional<TraceData> Tracer::take_if_at_least(size_t bytes) {
+  auto lock = Session::get().lock();
+  if (!is_finished_ && Session::get().collector().row_bytes(*sink_) < bytes) return std::nullopt;
+  return take(lock);
+}
+
+void Tracer::forget_names_beyond(size_t bytes) {
+  const auto lock = Session::get().lock();
+  if (!is_finished_) Session::get().collector().forget_names_beyond(bytes, *sink_);
+}
+
+int64_t Tracer::start_ns() const { return sink_->start_ns(); }
+
+}  // namespace pynvmlx::tracing

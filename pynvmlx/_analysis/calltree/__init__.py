@@ -1,0 +1,1 @@
+"""The call tree, and its tables by function, line and file."""

@@ -1,0 +1,232 @@
+"""The calling-context tree of a job, with the GPU time, launches and wall time of each node.
+
+`call_tree(pieces)` reads a piece at a time, and its memory grows only with the nodes. Besides the
+recorded kinds of frame, the tree has these, with no file or line:
+
+- "scope": below the line that called it, a function that XLA compiled, as `jit(f)`, and then its
+  inner functions and scopes, as `jit(g)` and `jit(g)/scope`; in a folded tree `torch.compile(f)`.
+- "compiling": `(compiling)`, above the frames that trace, compile or autotune.
+- "unattributed", always a root: `(no stack)`, which has the torn samples too; in a folded tree
+  `(no user frame)`; and `(library threads)`, the wall time outside the user's code of threads that
+  are not the main one and have launched nothing.
+"""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pynvmlx._analysis.calltree import xla
+from pynvmlx._analysis.calltree.contexts import LIBRARY_THREADS, ROOT, Contexts
+from pynvmlx._model.arrays import NEVER, Integers, columns, groups
+from pynvmlx._model.batches import Batches, Window
+from pynvmlx._model.tables import WORK, Table, Tables, from_columns
+
+_LAUNCHES, _GPU, _WALL = range(3)
+
+
+@dataclass
+class CallTree:
+    #: `parent` (an earlier row, or -1), `frame`, and the node's own `launches`, `gpu_ns` and
+    #: `wall_ns`, without its children's. Without stack samples every `wall_ns` is -1. Each node
+    #: has some time or launch in it or below it.
+    nodes: Table
+    #: With the dtype of `Trace.frames`. Without a source file, `file` is the module's base name.
+    frames: Table
+    has_wall_time: bool
+    #: Whether that is a sum over several threads, of one process or of more.
+    sums_threads: bool
+    #: Whether library frames are shown, be it only because no work had a frame of the user's.
+    libraries: bool
+    #: For each node, the least, mean and most of one rank, children included: `min_ns`, `mean_ns`,
+    #: `max_ns`, and the same with `_wall_ns`. All are -1 unless the pieces came rank by rank.
+    spread: Table
+    #: How many ranks that is over or, in a job without ranks, how many processes.
+    ranks: int
+
+
+def inclusive(parents: NDArray[Any], own: Integers) -> Integers:
+    """Each node's figures, along the last axis, with those of all the nodes below it."""
+    depths, above = np.zeros(len(parents), np.int64), parents.astype(np.int64)
+    depths[above >= 0] = 1
+    while len(pending := np.flatnonzero(above >= 0)):
+        depths[pending] += depths[above[pending]]
+        above[pending] = above[above[pending]]
+    sums, everyone = own.copy(), np.arange(len(parents))
+    for depth, members in reversed(list(groups(depths))):
+        for figure in np.atleast_2d(sums) if depth else ():
+            np.add.at(figure, parents[members], figure[everyone[members]])
+    return sums
+
+
+def _widened(figures: Integers, size: int) -> Integers:
+    return np.pad(figures, [(0, 0), (0, size - figures.shape[1])])
+
+
+class _Spread:
+    """The least, the sum and the most over ranks. A node that a rank lacks counts as 0."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self._figures = np.zeros((3, 0), np.int64)
+
+    def add(self, times: Integers) -> None:
+        least, total, most = _widened(self._figures, len(times))
+        least = np.minimum(least, times) if self.count else times
+        self._figures = np.stack([least, total + times, np.maximum(most, times)])
+        self.count += 1
+
+    def columns(self, suffix: str, size: int) -> dict[str, Integers]:
+        figures = np.full((3, size), -1, np.int64)
+        if self.count:
+            figures = _widened(self._figures, size)
+            figures[1] = (figures[1] + self.count // 2) // self.count
+        return dict(zip((f"min{suffix}", f"mean{suffix}", f"max{suffix}"), figures, strict=True))
+
+
+@dataclass
+class _Process:
+    """What one piece of a process tells about its later ones."""
+
+    places: xla.XlaPlaces | None
+    #: Without one, as in a trace of jax.profiler, any thread may be the main one.
+    has_pid: bool
+    active_threads: set[int] = field(default_factory=set)
+
+
+class TreeBuilder:
+    """Give it each piece once, host by host or rank by rank."""
+
+    def __init__(self, metadata: Tables, *, libraries: bool) -> None:
+        self._metadata = metadata
+        self._libraries = libraries or not metadata.host_frames["is_user"].any()
+        self._contexts = Contexts(metadata, libraries=self._libraries)
+        self._has_xla = xla.has_ranges(metadata.names)
+        self._host: str | None = None
+        self._processes: dict[int, _Process] = {}
+        self._own = self._before_rank = np.zeros((3, 0), np.int64)
+        self._gpu_spread, self._wall_spread = _Spread(), _Spread()
+        #: No more of them than tell one from several.
+        self._sampled_threads: set[tuple[int, int]] = set()
+        self._has_stacked_work = self._has_user_work = False
+        self._rank_is_sampled = self._rank_is_traced = False
+
+    @property
+    def hides_all_work(self) -> bool:
+        """Whether folding left no frame of any launch. Build it again with libraries then."""
+        return not self._libraries and self._has_stacked_work and not self._has_user_work
+
+    def add(self, process: int, batch: Tables) -> tuple[Integers, Integers]:
+        """The nodes of its work and of its stack samples, which `numbering` turns into rows."""
+        host, pid = self._metadata.rows["processes"][["host", "pid"]][process].tolist()
+        if host != self._host:
+            self._host, self._processes = host, {}
+        if process not in self._processes:
+            places = xla.XlaPlaces(self._metadata.names) if self._has_xla else None
+            self._processes[process] = _Process(places, pid >= 0, {pid})
+        work, durations = self._work(self._processes[process], batch)
+        samples, waits = self._samples(self._processes[process], batch)
+        self._own = _widened(self._own, len(self._contexts.parents))
+        self._own[_LAUNCHES] += np.bincount(work, minlength=self._own.shape[1])
+        np.add.at(self._own[_GPU], work, durations)
+        np.add.at(self._own[_WALL], samples, waits)
+        if len(samples) and len(self._sampled_threads) < 2:
+            threads = batch.rows["stack_samples"]["thread"]
+            self._sampled_threads |= {(process, threads.min()), (process, threads.max())}
+        self._rank_is_sampled |= len(samples) > 0
+        self._rank_is_traced |= len(work) > 0 or batch.start_ns < batch.end_ns
+        return work, samples
+
+    def end_rank(self, *, is_compared: bool) -> None:
+        """The pieces since the last call were one rank's. One that was not traced was not idle."""
+        own = self._own - _widened(self._before_rank, self._own.shape[1])
+        if is_compared and self._rank_is_traced:
+            gpu, wall = inclusive(np.array(self._contexts.parents, np.int64), own[_GPU:])
+            self._gpu_spread.add(gpu)
+            if self._rank_is_sampled:
+                self._wall_spread.add(wall)
+        self._before_rank, self._processes = self._own.copy(), {}
+        self._rank_is_sampled = self._rank_is_traced = False
+
+    def _work(self, known: _Process, batch: Tables) -> tuple[Integers, Integers]:
+        starts, ends, stack_ids, threads = columns(
+            [batch.rows[name] for name in WORK], "start_ns end_ns stack_id thread"
+        )
+        nodes, has_user = self._contexts.of_stacks(stack_ids)
+        self._has_stacked_work |= bool((stack_ids >= 0).any())
+        self._has_user_work |= bool(has_user.any())
+        known.active_threads.update(thread for thread, _ in groups(threads))
+        if known.places:
+            which, places = known.places.of_work(batch, has_user)
+            keys, inverse = np.unique(nodes * len(places) + which, return_inverse=True)
+            pairs = (divmod(key, len(places)) for key in keys.tolist())
+            inner = [self._contexts.below(node, places[place]) for node, place in pairs]
+            nodes = np.array(inner, np.int64)[inverse]
+        return nodes, ends - starts
+
+    def _samples(self, known: _Process, batch: Tables) -> tuple[Integers, Integers]:
+        starts, ends, stack_ids, threads = columns(
+            [batch.rows["stack_samples"]], "start_ns end_ns stack_id thread"
+        )
+        nodes, has_user = self._contexts.of_stacks(stack_ids)
+        is_aside = ~has_user & (stack_ids >= 0) & ~np.isin(threads, list(known.active_threads))
+        if known.has_pid and is_aside.any():
+            nodes[is_aside] = self._contexts.child(ROOT, LIBRARY_THREADS)
+        return nodes, np.maximum(ends - starts, 0)
+
+    def numbering(self) -> Integers:
+        """Each node's row in the tree, or -1 if it holds nothing; and a last -1 for the root."""
+        launches, _, wall = self._own
+        is_used = inclusive(np.array(self._contexts.parents, np.int64), launches + wall) > 0
+        return np.append(np.where(is_used, np.cumsum(is_used) - 1, ROOT), ROOT)
+
+    def tree(self) -> CallTree:
+        parents = np.array(self._contexts.parents, np.int64)
+        launches, gpu, wall = self._own
+        renumbered = self.numbering()
+        is_used = renumbered[:-1] >= 0
+        nodes = from_columns(
+            parent=renumbered[parents],
+            frame=np.array(self._contexts.frame_ids, np.int64),
+            launches=launches,
+            gpu_ns=gpu,
+            wall_ns=wall if self._sampled_threads else np.full_like(wall, -1),
+        )
+        spread = from_columns(
+            **self._gpu_spread.columns("_ns", len(nodes)),
+            **self._wall_spread.columns("_wall_ns", len(nodes)),
+        )
+        return CallTree(
+            nodes=nodes[is_used],
+            frames=self._contexts.frames(),
+            has_wall_time=bool(self._sampled_threads),
+            sums_threads=len(self._sampled_threads) > 1,
+            libraries=self._libraries,
+            spread=spread[is_used],
+            ranks=self._gpu_spread.count,
+        )
+
+
+def rank_by_rank(batches: Batches, builder: TreeBuilder) -> Iterator[tuple[int, Window]]:
+    """The pieces to give to the builder, which is told where each rank ends.
+
+    Where some processes have ranks, the others count toward the sums but are not compared.
+    """
+    ranks = batches.metadata.rows["processes"]["rank"]
+    has_ranks, everyone = bool((ranks >= 0).any()), np.arange(len(ranks))
+    for rank, members in groups(ranks if has_ranks else everyone):
+        for process in everyone[members].tolist():
+            for window in itertools.pairwise([-NEVER, *batches.cuts([process]), NEVER]):
+                yield process, window
+        builder.end_rank(is_compared=rank >= 0)
+
+
+def call_tree(batches: Batches, *, libraries: bool = False) -> CallTree:
+    """Of the whole job. Without `libraries` their frames fold into the user's innermost line."""
+    builder = TreeBuilder(batches.metadata, libraries=libraries)
+    for process, window in rank_by_rank(batches, builder):
+        builder.add(process, batches.of_process(process, window))
+    return call_tree(batches, libraries=True) if builder.hides_all_work else builder.tree()

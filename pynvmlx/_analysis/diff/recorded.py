@@ -1,0 +1,48 @@
+"""What a recording holds and lacks, as far as that makes it hard to compare with another."""
+
+from collections.abc import Collection
+
+import numpy as np
+
+from pynvmlx._analysis.summary.job import JobSummary
+from pynvmlx._model.batches import Batches
+from pynvmlx._model.samples import counters_of
+from pynvmlx._model.tables import Tables
+
+
+def missing_ranks(metadata: Tables, chosen: Collection[int] | None) -> list[range]:
+    """Runs of the job's ranks that it lacks; of the chosen ones, if some were chosen."""
+    present = sorted(set(metadata.rows["processes"]["rank"].tolist()) - {-1})
+    if chosen is not None:
+        size = metadata.world_size
+        absent = sorted(set(chosen) - set(present))
+        return [range(rank, rank + 1) for rank in absent if size < 0 or rank < size]
+    edges = zip([-1, *present], [*present, metadata.world_size], strict=True)
+    return [range(below + 1, above) for below, above in edges if above > below + 1]
+
+
+def optional_content(batches: Batches, summary: JobSummary) -> dict[str, bool]:
+    """Whether it has each thing that a flag of `record` switches."""
+    metadata, tables = batches.metadata, summary.tables
+    kinds = set(metadata.host_frames["kind"].tolist())
+    return {
+        "API calls (--api)": len(tables["api"]) > 0,
+        "allocations (--allocations)": summary.has_allocations,
+        "Python stacks (--no-stacks)": "python" in kinds,
+        "native stacks (--native-stacks)": "native" in kinds,
+        "PC samples (--pc-sampling)": "cuda_lines" in tables,
+        "hardware counters (--metrics)": bool(counters_of(metadata.rows["samples"])),
+        "graphs traced whole (--graphs)": any(
+            name.startswith("CUDA graph ") for name in tables["kernels"]["name"]
+        ),
+        "a chosen part of its job (--delay, --duration)": bool(
+            metadata.job and metadata.job.is_partial
+        ),
+    }
+
+
+def sampling_hz(batches: Batches, summary: JobSummary) -> float:
+    """NaN if there are too few samples to tell."""
+    devices = summary.tables["samples"]["device"]
+    steps = np.diff(batches.samples_of(int(devices[0]))["time_ns"]) if len(devices) else np.empty(0)
+    return 1e9 / max(float(np.median(steps)), 1) if len(steps) >= 5 else np.nan

@@ -1,0 +1,122 @@
+"""What the hardware counters read during each kernel and range, by name."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pynvmlx._analysis.summary import ranges
+from pynvmlx._analysis.work import Work
+from pynvmlx._model.arrays import NEVER, Integers, groups, run_starts
+from pynvmlx._model.samples import counters_of, interval_starts
+from pynvmlx._model.tables import Table, Tables
+
+#: With fewer whole samples, a kernel or a range is too short to tell.
+_LEAST_SAMPLES = 2
+_TIMELINES_KEPT = 16
+
+
+def _running_total(values: NDArray[Any]) -> NDArray[Any]:
+    return np.concatenate([np.zeros((*values.shape[:-1], 1)), values.cumsum(axis=-1)], axis=-1)
+
+
+class _Timeline:
+    """One GPU's samples, each of which stands for the time since the one before."""
+
+    def __init__(self, samples: Table, metrics: Sequence[str]) -> None:
+        self.starts, self.ends = interval_starts(samples), np.array(samples["time_ns"])
+        self.values = np.array([samples[metric] for metric in metrics])
+
+    def within(self, starts: Integers, ends: Integers) -> tuple[Integers, Integers]:
+        """From which sample up to which lies wholly inside each span."""
+        return np.searchsorted(self.starts, starts), np.searchsorted(self.ends, ends, side="right")
+
+    def shared(self, part: slice, starts: Integers, ends: Integers) -> NDArray[np.bool_]:
+        """Whether more than one of the spans touches each of those samples."""
+        begun = np.searchsorted(np.sort(starts), self.ends[part])
+        return begun - np.searchsorted(np.sort(ends), self.starts[part], side="right") > 1
+
+
+def _without_overlap(keys: Integers, first: Integers, end: Integers) -> tuple[Integers, ...]:
+    """The same samples for each key, but each once."""
+    order = np.lexsort((first, keys))
+    keys, first, end = keys[order], first[order], end[order]
+    lift = keys * (int(end.max()) + 1)
+    reached = np.maximum.accumulate(end + lift) - lift
+    before = np.roll(reached, 1)
+    before[run_starts(keys)] = 0
+    return keys, np.maximum(first, before), reached
+
+
+class CounterTotals:
+    """Means by `name_id`, for the "kernels" and the "ranges" of one piece after another."""
+
+    def __init__(self, metadata: Tables, samples_of: Callable[[int], Table]) -> None:
+        self.metrics = counters_of(metadata.rows["samples"])
+        self._samples_of = samples_of
+        self._timelines: dict[int, _Timeline] = {}
+        # For each metric, its integral over time, and then the time for which it was known.
+        shape = 2, len(self.metrics), len(metadata.names)
+        self._sums = {table: np.zeros(shape) for table in ("kernels", "ranges")}
+
+    def add_kernels(self, work: Work) -> None:
+        """The counters are the whole GPU's, so a sample that two kernels share is left out."""
+        for device, members in groups(work.device[work.kernels]) if self.metrics else ():
+            starts, ends = work.start_ns[work.kernels][members], work.end_ns[work.kernels][members]
+            self._add("kernels", device, work.name_id[members], starts, ends)
+
+    def add_ranges(self, batch: Tables, work: Work) -> None:
+        """A range lasts from the start of its first work on a GPU to the end of its last."""
+        if not self.metrics or (tree := ranges.tree_of(batch)) is None:
+            return
+        for device, members in groups(work.device):
+            starts, ends = work.start_ns[members], work.end_ns[members]
+            first, last = np.full(len(tree.ids), NEVER), np.full(len(tree.ids), -1)
+            for owned, outer in tree.owners_of(work.range_id[members], work.launch_ns[members]):
+                np.minimum.at(first, outer, starts[owned])
+                np.maximum.at(last, outer, ends[owned])
+            has_work = last >= 0
+            self._add("ranges", device, tree.names[has_work], first[has_work], last[has_work])
+
+    def columns(self, table: str) -> dict[str, NDArray[Any]]:
+        """A column for each counter, and the time that those means are of."""
+        if not self.metrics:
+            return {}
+        integrals, known_ns = self._sums[table]
+        means = integrals / np.where(known_ns > 0, known_ns, np.nan)
+        sampled_ns = np.rint(known_ns.max(axis=0)).astype(np.int64)
+        return dict(zip(self.metrics, means, strict=True)) | {"sampled_ns": sampled_ns}
+
+    def _timeline(self, device: int) -> _Timeline:
+        if device not in self._timelines:
+            if len(self._timelines) == _TIMELINES_KEPT:
+                del self._timelines[next(iter(self._timelines))]
+            self._timelines[device] = _Timeline(self._samples_of(device), self.metrics)
+        return self._timelines[device]
+
+    def _add(
+        self, table: str, device: int, names: NDArray[Any], starts: Integers, ends: Integers
+    ) -> None:
+        if device < 0:
+            return
+        timeline = self._timeline(device)
+        first, end = timeline.within(starts, ends)
+        is_long = end - first >= _LEAST_SAMPLES
+        if not is_long.any():
+            return
+        names, first, end = names[is_long].astype(np.int64), first[is_long], end[is_long]
+        part = slice(int(first.min()), int(end.max()))
+        first, end = first - part.start, end - part.start
+        values = timeline.values[:, part]
+        counts = np.isfinite(values)
+        if table == "kernels":
+            is_own = ~timeline.shared(part, starts, ends)
+            counts &= is_own
+            own = _running_total(is_own)
+            end = np.where(own[end] - own[first] >= _LEAST_SAMPLES, end, first)
+        else:
+            names, first, end = _without_overlap(names, first, end)
+        weights = counts * (timeline.ends[part] - timeline.starts[part]).astype(float)
+        running = _running_total(np.array([np.where(counts, values, 0) * weights, weights]))
+        np.add.at(self._sums[table].T, names, (running[..., end] - running[..., first]).T)

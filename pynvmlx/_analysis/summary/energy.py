@@ -1,0 +1,94 @@
+"""One GPU's energy, from its counter or else estimated from its power."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pynvmlx._model.arrays import Integers, run_starts
+from pynvmlx._model.samples import metrics_of
+from pynvmlx._model.tables import Table
+
+COUNTER = "energy"
+#: Means over the second before each reading. They cannot alias at 1 Hz or more.
+MEAN_POWERS = "power_draw", "power_draw_average"
+#: The best first. Instant power aliases with a periodic job, by up to a factor of two.
+POWERS = *MEAN_POWERS, "power_draw_instant"
+_MEAN_LAG_S = 0.5
+# The counter moves every 100 ms. Over less than two steps, most of its column comes from power.
+_SHORTEST_COUNTED_NS = 200_000_000
+# Between two samples, a gap is long if it is several usual periods and more than a hiccup.
+_GAP_PERIODS, _HICCUP_NS = 5, 10**9
+_SLOWEST_PERIOD_NS = 60 * 10**9
+
+
+class Energy(NamedTuple):
+    joules: float = np.nan
+    source: str | None = None
+    is_estimate: bool = False
+    #: The time that the joules account for.
+    covered_ns: int = -1
+
+
+def _one_a_time(times: Integers, values: NDArray[np.float64]) -> tuple[Integers, Any]:
+    """A spreadsheet rounds times, so that several readings have one. Their mean stands for them."""
+    if len(firsts := run_starts(times)) == len(times):
+        return times, values
+    sums, counts = (
+        np.add.reduceat(x, firsts) for x in (np.nan_to_num(values), 1.0 - np.isnan(values))
+    )
+    return times[firsts], sums / np.where(counts > 0, counts, np.nan)
+
+
+def _is_gap(steps: Integers) -> NDArray[np.bool_]:
+    """A log may go on at a slower rate, so a long step is also held against its neighbours."""
+
+    def longest(period: Any) -> Any:
+        return np.maximum(_GAP_PERIODS * np.minimum(period, _SLOWEST_PERIOD_NS), _HICCUP_NS)
+
+    is_gap: NDArray[np.bool_] = steps > longest(np.median(steps))
+    around = np.pad(steps, 2, "reflect")[np.flatnonzero(is_gap)[:, None] + np.arange(5)]
+    is_gap[is_gap] = around[:, 2] > longest(np.median(around, axis=1))
+    return is_gap
+
+
+def _without_lag(joules: float, means: NDArray[np.float64], seconds: float) -> float:
+    """`means` has the readings at the starts of the integrated steps, and then at their ends.
+
+    Their integral holds half a second from before the start, at the first reading, in place of the
+    last half second. The result is kept to a power that was read, as a short span says too little.
+    """
+    swapped = joules + _MEAN_LAG_S * float((means[1] - means[0]).sum())
+    return float(np.clip(swapped, means.min() * seconds, means.max() * seconds))
+
+
+def _energy_from(samples: Table, source: str) -> Energy:
+    times, values = samples["time_ns"], samples[source]
+    values = np.where(np.isfinite(values), values, np.nan)
+    if source == COUNTER:
+        # The GPU counts on through a gap, unless no process was sampling it meanwhile.
+        times, values = times[~np.isnan(values)], values[~np.isnan(values)]
+        steps, joules = np.diff(times), np.diff(values)
+        counts = (joules > 0) | ((joules == 0) & (steps <= _HICCUP_NS))
+    else:
+        times, values = _one_a_time(times, values)
+        if len(steps := np.diff(times)) == 0:
+            return Energy()
+        joules = (values[1:] + values[:-1]) / 2 * steps / 1e9
+        counts = ~np.isnan(joules) & ~_is_gap(steps)
+    total, covered_ns = float(joules[counts].sum()), int(steps[counts].sum())
+    if source in MEAN_POWERS and covered_ns:
+        total = _without_lag(
+            total, np.array([values[:-1], values[1:]])[:, counts], covered_ns / 1e9
+        )
+    # A GPU always draws power, so a sum of 0 only says that the counter was not yet renewed.
+    is_estimate = source != COUNTER or covered_ns < _SHORTEST_COUNTED_NS
+    return Energy(total, source, is_estimate, covered_ns) if total > 0 else Energy()
+
+
+def energy(samples: Table) -> Energy:
+    """From the truest source that covers about as much time as any."""
+    present = metrics_of(samples) if len(samples) > 1 else ()
+    found = [_energy_from(samples, source) for source in (COUNTER, *POWERS) if source in present]
+    enough_ns = 0.9 * max((each.covered_ns for each in found), default=0)
+    return next((each for each in found if each.covered_ns >= max(enough_ns, 0)), Energy())

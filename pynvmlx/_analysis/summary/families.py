@@ -1,0 +1,72 @@
+"""Ranges whose names differ only by an id, which tables show as one row."""
+
+import collections
+import dataclasses
+import re
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from pynvmlx._model.batches import ALL_TIME, Batches, Window
+from pynvmlx._model.tables import Table, Tables, name_array
+
+_XLA_ID = re.compile(r"\b((?:program_id|unique_hlo_op_id) ?= ?)\d+")
+# Of emit_nvtx. One operator has a `seq` in some calls and none in others, so they go altogether.
+_PYTORCH_ID = re.compile(r", (?:(?:stashed )?seq|op_id) ?= ?\d+|, input_op_ids = \[[^=]*\]")
+_LAST_NUMBER = re.compile(r"(?<!\d)\d+(?=\D*$)")
+_LEAST_NUMBERED = 10
+
+
+def range_families(calls: Mapping[str, int], processes: int) -> dict[str, str]:
+    """One name for ranges that differ in an id, or that count the turns of a loop: `step 17`."""
+    renamed, numbered = {}, collections.defaultdict(list)
+    for name in calls:
+        if (bare := _XLA_ID.sub(r"\1*", _PYTORCH_ID.sub("", name))) != name:
+            renamed[name] = bare
+        else:
+            numbered[_LAST_NUMBER.sub("*", name)].append(name)
+    for family, names in numbered.items():
+        if len(names) >= _LEAST_NUMBERED and all(calls[name] <= processes for name in names):
+            renamed |= dict.fromkeys(names, family)
+    return renamed
+
+
+def to_merge(rows: Table, processes: int) -> dict[str, str]:
+    """The same for a summary's rows. A range that is alone in its family keeps its name."""
+    calls = dict(rows[["name", "count"]].tolist())
+    families = range_families(calls, max(processes, 1))
+    sizes = collections.Counter(families.get(name, name) for name in calls)
+    return {name: family for name, family in families.items() if sizes[family] > 1}
+
+
+class Merged:
+    """The same pieces, with ranges named for their families.
+
+    Rows of a summary cannot be added up instead: medians do not add, and namesakes may nest.
+    """
+
+    def __init__(self, batches: Batches, families: Mapping[str, str]) -> None:
+        self._batches, names = batches, batches.metadata.names.tolist()
+        self._names = name_array([*names, *sorted(set(families.values()) - set(names))])
+        ids = {name: name_id for name_id, name in enumerate(self._names)}
+        self._ids = np.array([ids[families.get(name, name)] for name in names])
+
+    @property
+    def metadata(self) -> Tables:
+        return dataclasses.replace(self._batches.metadata, names=self._names)
+
+    def cuts(self, processes: Sequence[int]) -> list[int]:
+        return self._batches.cuts(processes)
+
+    def of_process(self, process: int, window: Window = ALL_TIME) -> Tables:
+        return self.renamed(self._batches.of_process(process, window))
+
+    def samples_of(self, device: int) -> Table:
+        return self._batches.samples_of(device)
+
+    def renamed(self, tables: Tables) -> Tables:
+        own, others = tables.rows["ranges"].copy(), tables.other_ranges.copy()
+        for ranges in own, others:
+            ranges["name_id"] = self._ids[ranges["name_id"]]
+        rows = tables.rows | {"ranges": own}
+        return dataclasses.replace(tables, rows=rows, other_ranges=others, names=self._names)

@@ -1,0 +1,130 @@
+"""The GPU work that ranges own, by name."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pynvmlx._analysis.work import Work
+from pynvmlx._model.arrays import NEVER, Integers, positions, run_starts
+from pynvmlx._model.tables import Tables
+
+
+def _open_ancestors(
+    firsts: Integers, times: Integers, parents: Integers, ends: Integers
+) -> Iterator[tuple[Integers, Integers]]:
+    """Climb from each first range, and yield (climber, range) for those open at the climber's time.
+
+    Ranges may overlap without nesting, so a chain of parents can be as long as the trace, with
+    most of them long ended. From one that has ended, the climb jumps to the next that outlives it.
+    """
+    outliving = parents.copy()
+    pending = np.flatnonzero(outliving >= 0)
+    while len(pending := pending[ends[outliving[pending]] < ends[pending]]):
+        outliving[pending] = outliving[outliving[pending]]
+        pending = pending[outliving[pending] >= 0]
+    climbers, places = np.arange(len(firsts)), firsts
+    while (goes_on := places >= 0).any():
+        climbers, places = climbers[goes_on], places[goes_on]
+        is_open = times[climbers] <= ends[places]
+        yield climbers[is_open], places[is_open]
+        places = np.where(is_open, parents[places], outliving[places])
+
+
+def _all_open_until(parents: Integers, ends: Integers) -> Integers:
+    """For each range, the earliest end of it and its ancestors."""
+    until, above = ends.copy(), parents.copy()
+    pending = np.flatnonzero(above >= 0)
+    while len(pending):
+        until[pending] = np.minimum(until[pending], until[above[pending]])
+        above[pending] = above[above[pending]]
+        pending = pending[above[pending] >= 0]
+    return until
+
+
+def _bundles(work: Work, ids: Integers, open_until: Integers) -> tuple[Integers, ...]:
+    """The owner, a time of launch, the duration and the count of owned work that counts alike.
+
+    That is a run of work with one owner, if none of the ranges around it ends meanwhile. Nearly
+    all work is so, which spares climbing from each kernel.
+    """
+    starts = run_starts(work.range_id)
+    owners = positions(ids, work.range_id[starts])
+    launched = np.maximum.reduceat(work.launch_ns, starts)
+    is_mixed = (owners >= 0) & (launched > open_until[owners])
+    if is_mixed.any():
+        begins = np.repeat(is_mixed, np.diff(starts, append=len(work.range_id)))
+        begins[starts] = True
+        starts = np.flatnonzero(begins)
+        owners = positions(ids, work.range_id[starts])
+        launched = np.maximum.reduceat(work.launch_ns, starts)
+    durations = np.add.reduceat(work.duration_ns, starts)
+    counts = np.diff(starts, append=len(work.range_id))
+    is_owned = owners >= 0
+    return tuple(column[is_owned] for column in (owners, launched, durations, counts))
+
+
+class RangeTree(NamedTuple):
+    """One process's ranges in order of id. A parent is a place here, and no end is NEVER."""
+
+    ids: Integers
+    names: Integers
+    starts: Integers
+    ends: Integers
+    parents: Integers
+    #: Whether it ended in this piece.
+    is_closed: NDArray[np.bool_]
+
+    def owners_of(
+        self, range_ids: Integers, launched: Integers
+    ) -> Iterator[tuple[Integers, Integers]]:
+        """Places in that work, and beside each the place of a range that was open around it."""
+        return _open_ancestors(positions(self.ids, range_ids), launched, self.parents, self.ends)
+
+
+def tree_of(tables: Tables) -> RangeTree | None:
+    own = tables.rows["ranges"]
+    if len(own) + len(tables.other_ranges) == 0:
+        return None
+    ranges = np.concatenate([own, tables.other_ranges])
+    ids, firsts = np.unique(ranges["id"], return_index=True)
+    names, starts, ends, parents = (
+        ranges[column][firsts] for column in ("name_id", "start_ns", "end_ns", "parent")
+    )
+    # A parent is older than its child. A file that says otherwise must not make a climb circle.
+    parents = np.where(parents < ids, positions(ids, parents), -1)
+    is_closed = (ends >= 0) & (firsts < len(own))
+    return RangeTree(ids, names, starts, np.where(ends < 0, NEVER, ends), parents, is_closed)
+
+
+class RangeTotals:
+    """Sums by `name_id`. Ids of ranges hold within a process, so `add` takes one at a time."""
+
+    def __init__(self, size: int) -> None:
+        sums = np.zeros((5, size), np.int64)
+        self.count, self.gpu_ns, self.self_ns, self.wall_ns, self.launches = sums
+
+    def add(self, tables: Tables, work: Work) -> None:
+        if (tree := tree_of(tables)) is None:
+            return
+        ids, names, starts, ends, parents, is_closed = tree
+
+        # Work counts toward a name only at the outermost range of that name that is open, so that
+        # recursion does not count it twice.
+        namesake_end = np.full(len(ids), -1, np.int64)
+        for inner, outer in _open_ancestors(parents, starts, parents, ends):
+            same = names[inner] == names[outer]
+            namesake_end[inner[same]] = np.maximum(namesake_end[inner[same]], ends[outer[same]])
+
+        owners, launched, durations, counts = _bundles(work, ids, _all_open_until(parents, ends))
+        np.add.at(self.self_ns, names[owners], durations)
+        for bundles, outer in _open_ancestors(owners, launched, parents, ends):
+            is_outermost = launched[bundles] > namesake_end[outer]
+            bundles, outer = bundles[is_outermost], outer[is_outermost]
+            np.add.at(self.gpu_ns, names[outer], durations[bundles])
+            np.add.at(self.launches, names[outer], counts[bundles])
+
+        np.add.at(self.count, tables.rows["ranges"]["name_id"], 1)
+        uncovered = np.maximum(ends - np.maximum(namesake_end, starts), 0)
+        np.add.at(self.wall_ns, names[is_closed], uncovered[is_closed])

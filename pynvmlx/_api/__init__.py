@@ -1,0 +1,1 @@
+"""`Trace`, `load` and the choice of an export: thin faces on the layers below."""

@@ -1,0 +1,1 @@
+"""What every layer uses: errors, checks of arguments and of the install, and formatting."""

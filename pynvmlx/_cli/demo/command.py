@@ -1,0 +1,48 @@
+"""`pynvmlx demo`: trace a small workload, or show a recording of it where that cannot be done."""
+
+import argparse
+import dataclasses
+import sys
+from pathlib import Path
+
+from rich.console import Console
+
+import pynvmlx
+from pynvmlx._cli import pages
+from pynvmlx._cli.demo import recording
+from pynvmlx._model.batches import InMemory
+from pynvmlx._report import html as page
+from pynvmlx._report.text.terminal import print_report
+
+_USUAL_PAGE = Path("pynvmlx-demo.html")
+_STORED = "was not measured now. It is a recording of the demo on an H100."
+
+
+def run(arguments: argparse.Namespace) -> int:
+    try:
+        from pynvmlx._cli.demo import workload  # It needs the compiled code.
+
+        driver = workload.open_gpu()
+    except pynvmlx.Error as error:
+        cause = str(error).partition(". ")[0].rstrip(".")
+        print(
+            f"There is no usable GPU here: {cause}. `pynvmlx doctor` tells more.\n"
+            f"What follows {_STORED}\n",
+            file=sys.stderr,
+        )
+        tables, notes = recording.load()._data, [f"This {_STORED}"]
+    else:
+        print("Sampling at 1 kHz and tracing a small workload on GPU 0.\n", file=sys.stderr)
+        tables, notes = workload.record(driver)._data, []
+    print_report(InMemory(tables), Console(highlight=False))
+    print(file=sys.stderr)
+    batches = InMemory(dataclasses.replace(tables, notes=tables.notes + notes))
+    try:
+        target = arguments.html or _USUAL_PAGE
+        pages.write(target, lambda: page.render(batches, "demo", start_s=None).html)
+    except OSError as error:
+        if arguments.html:
+            raise
+        why = f"{error.strerror or error}. --html chooses another place"
+        print(f"The page was not written to {_USUAL_PAGE}: {why}.", file=sys.stderr)
+    return 0

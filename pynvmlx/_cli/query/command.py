@@ -1,0 +1,27 @@
+"""`pynvmlx query`: what `nvidia-smi --query-gpu` prints, from the same flags."""
+
+import argparse
+import os
+
+from pynvmlx._base.errors import LibraryNotFoundError, NVMLError
+from pynvmlx._cli.query import signals
+
+
+def run(arguments: argparse.Namespace) -> int:
+    held = signals.hold()  # Before the slower imports: a script may stop us as soon as we start.
+    from pynvmlx._cli.query import job, options, problems
+
+    # Some fields need NumPy, whose BLAS would start a thread on every core.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    try:
+        request = options.parse(arguments.words)
+        if isinstance(request, str):
+            print(request, end="")
+            return 0
+        return job.Job(request).run(held)
+    except (problems.QueryError, NVMLError) as error:
+        problems.remark(str(error))
+        return min(error.status, problems.OTHER_FAILURE)
+    except LibraryNotFoundError as error:
+        problems.remark(str(error))
+        return problems.NO_LIBRARY

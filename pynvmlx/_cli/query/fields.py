@@ -1,0 +1,44 @@
+"""Look a field up by name, and list them all."""
+
+from collections.abc import Iterator
+
+from pynvmlx._cli.query.field import Field
+from pynvmlx._cli.query.problems import BAD_ARGUMENT, QueryError
+from pynvmlx._cli.query.table import FAMILIES, LACKING
+
+BY_NAME = {
+    name: field
+    for family in FAMILIES.values()
+    for field in family
+    for name in (field.name, *field.aliases)
+}
+
+
+def find(name: str) -> Field:
+    if name in BY_NAME:
+        return BY_NAME[name]
+    import difflib
+    import fnmatch
+
+    if any(fnmatch.fnmatchcase(name, pattern) for pattern in LACKING):
+        problem = f"pynvmlx lacks nvidia-smi's field {name!r}. Leave it out, or ask nvidia-smi."
+    else:
+        problem = f"{name!r} is not a valid field to query."
+        for close in difflib.get_close_matches(name.strip().lower(), BY_NAME, n=1):
+            problem += f" Did you mean {close!r}?"
+    raise QueryError(f"{problem} `pynvmlx query --help-query-gpu` lists the fields.", BAD_ARGUMENT)
+
+
+def _manual_lines() -> Iterator[str]:
+    yield "The fields of --query-gpu, each with its unit and its other names."
+    for title, family in FAMILIES.items():
+        yield f"\n{title}"
+        for field in family:
+            yield "  " + ", ".join([field.header, *field.aliases])
+            yield f"      {field.description}."
+    yield "\nOnly nvidia-smi has"
+    yield from (f"  {pattern}" for pattern in LACKING)
+
+
+def manual() -> str:
+    return "\n".join(_manual_lines()) + "\n"

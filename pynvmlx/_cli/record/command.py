@@ -1,0 +1,118 @@
+"""`pynvmlx record`: run a command, and record what it and its children do on the GPU."""
+
+import argparse
+import os
+import shlex
+import time
+from typing import BinaryIO
+
+from pynvmlx._base import launchers
+from pynvmlx._base.errors import Error, LibraryNotFoundError
+from pynvmlx._base.secrets import mask_command
+from pynvmlx._cli import parser
+from pynvmlx._cli.record import child, folder, forwarding, settings, signals, summary, symbols
+from pynvmlx._cli.record.problems import OUR_FAILURE, StartError, remark
+from pynvmlx._formats.pnx import chunks
+from pynvmlx._native import discovery
+
+
+def _check_libraries(program: str, words: list[str]) -> None:
+    try:
+        discovery.load_cuda()
+    except LibraryNotFoundError:
+        if not forwarding.may_run_elsewhere(program, words):
+            raise
+        remark("This host has no CUDA driver, so the hosts of the job will look for CUPTI.")
+    else:
+        discovery.load_cupti()
+
+
+def _write(log: BinaryIO, data: bytes) -> None:
+    while data:
+        data = data[log.write(data) :]
+
+
+def _open_log(
+    log: BinaryIO, source: int, rank: int, arguments: argparse.Namespace, words: list[str]
+) -> None:
+    facts = {
+        "role": "launcher",
+        "rank": rank,
+        "created_ns": time.time_ns(),
+        "command": None if arguments.no_command_line else mask_command(shlex.join(words)),
+        "flags": settings.flags(arguments, parser.build().parse_args(["record"])),
+        "partial": arguments.delay > 0 or arguments.duration is not None,
+        "keeps_source": int(not arguments.no_source),
+    }
+    try:
+        _write(log, chunks.FILE_HEADER + chunks.pack_object("facts", source, facts))
+    except OSError as error:
+        raise folder.unwritable(os.path.dirname(log.name), error) from None
+
+
+def _symbol_chunks(namer: symbols.Namer, source: int) -> bytes:
+    """What is left out here is named when the recording is read."""
+    try:
+        with signals.interruptible():
+            return namer.chunks(source)
+    except KeyboardInterrupt:
+        pass
+    except Exception as error:  # Whatever it is, the job's status must be ours.
+        remark(f"Naming the native frames failed: {error}")
+    return b""
+
+
+def _record(
+    arguments: argparse.Namespace, given: child.Inheritance
+) -> tuple[folder.Seat, folder.Run, int]:
+    words = arguments.words[1:] if arguments.words[:1] == ["--"] else arguments.words
+    if not words:
+        raise StartError("Name the command to record: pynvmlx record -o run -- python train.py")
+    options, environment = settings.options(arguments), child.own_environment()
+    program = child.find(words[0])
+    added = settings.hooks(environment, with_nvtx=not arguments.no_nvtx)
+    _check_libraries(program, words)
+
+    run = folder.identify(environment, arguments.run_id)
+    job_id = launchers.job_id(environment) or arguments.run_id or "local"
+    wanted = folder.expand(arguments.output, job_id)
+    seat = folder.take_seat(wanted, run)
+    with seat.file as log:
+        source = chunks.new_source()
+        _open_log(log, source, run.rank, arguments, words)
+        if seat.folder != wanted and run.rank <= 0:
+            remark(f"{wanted} holds something else, so this run is recorded in {seat.folder}.")
+        added |= settings.variables(options, seat.folder, run.id)
+        words = forwarding.forward(program, words, environment, added)
+        namer = None
+        if arguments.native_stacks:
+            namer = symbols.Namer(seat.folder, environment, keeps_source=not arguments.no_source)
+        started_ns = time.monotonic_ns()
+        status = child.run(program, words, environment | added, given)
+        ending = {"status": status, "wall_ns": time.monotonic_ns() - started_ns}
+        try:
+            _write(log, chunks.pack_object("facts", source, ending))
+            named = _symbol_chunks(namer, source) if namer else b""
+            _write(log, named + chunks.pack_end(source))
+            log.close()
+        except OSError as error:
+            remark(f"The recording in the folder {seat.folder} is incomplete: {error.strerror}.")
+    return seat, run, status
+
+
+def run(arguments: argparse.Namespace) -> int:
+    given = child.take_over()
+    try:
+        seat, run, status = _record(arguments, given)
+    except (Error, ValueError, TypeError) as error:
+        remark(str(error))
+        return error.status if isinstance(error, StartError) else OUR_FAILURE
+    try:
+        if not arguments.quiet:
+            with signals.interruptible():
+                summary.show(seat, run)
+    except KeyboardInterrupt:
+        pass
+    except Exception as error:  # Whatever it is, the job's status must be ours.
+        remark(f"The summary failed: {error}")
+    return signals.end_like(status)

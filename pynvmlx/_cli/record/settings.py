@@ -1,0 +1,128 @@
+"""The variables that tell the driver to load the core, and the core what to record.
+
+csrc/recording/settings.cpp reads them.
+"""
+
+import argparse
+import os
+import re
+import sys
+import time
+from collections.abc import Mapping
+from pathlib import Path
+
+from pynvmlx._base import checks, launchers
+from pynvmlx._cli.record.problems import StartError, remark
+from pynvmlx._collect import metrics as _metrics
+from pynvmlx._collect.ranges import NVTX_VARIABLE
+from pynvmlx._native import discovery
+
+CUDA_VARIABLE = "CUDA_INJECTION64_PATH"
+
+Options = dict[str, int | str]
+
+# The flags that change what is measured, or what that costs.
+_MEASURING = (
+    "allocations api delay detach duration graphs hz metrics native_stacks no_nvtx no_stacks "
+    "pc_sampling"
+)
+
+
+def plain_host_name() -> str:
+    return re.sub(rb"[^\w.-]", b"_", os.fsencode(os.uname().nodename)).decode()
+
+
+def _warn_once(message: str) -> None:
+    """For a job, even if each of its ranks runs `record`."""
+    if launchers.rank(os.environ) <= 0:
+        remark(message)
+
+
+def _known_metrics(wanted: str | None) -> list[str]:
+    """A job that has queued for hours must not fail for a misspelt name."""
+    if wanted is None:
+        return list(_metrics.TRACE_DEFAULTS)
+    known = []
+    for name in wanted.split(","):
+        try:
+            known += _metrics.columns(name)
+        except ValueError as error:
+            _warn_once(f"{error} The job goes on without it.")
+    return list(dict.fromkeys(known))
+
+
+def options(arguments: argparse.Namespace) -> Options:
+    """Raises ValueError, with the flag's name, for a value that is out of range."""
+    chosen: Options = {
+        "api": int(arguments.api),
+        "allocations": int(arguments.allocations),
+        "whole_graphs": int(arguments.graphs == "whole"),
+        "stacks": int(not arguments.no_stacks),
+        "native_stacks": int(arguments.native_stacks),
+        "pc_sampling": int(arguments.pc_sampling),
+        "keeps_source": int(not arguments.no_source),
+        "max_bytes": checks.byte_limit(arguments.max_bytes, "--max-bytes"),
+        "timeout_ns": checks.nanoseconds("--timeout", arguments.timeout, allow_zero=True),
+        "detach": int(arguments.detach),
+        "keeps_command": int(not arguments.no_command_line),
+        "kept_variables": "+".join(launchers.KEPT),
+        "rank_variables": "+".join(launchers.RANK_VARIABLES),
+        "delay_ns": checks.nanoseconds("--delay", arguments.delay, allow_zero=True),
+    }
+    if arguments.duration is not None:
+        chosen["duration_ns"] = checks.nanoseconds("--duration", arguments.duration)
+    if arguments.hz != 0:
+        period_ns = round(1e9 / checks.sampling_rate(arguments.hz, "--hz"))
+        if metrics := _known_metrics(arguments.metrics):
+            chosen |= {"period_ns": period_ns, "metrics": "+".join(metrics)}
+        if arguments.pc_sampling and any(map(_metrics.is_counter, metrics)):
+            chosen["pc_sampling"] = 0
+            _warn_once("PC sampling cannot be used beside hardware counters, so it is left out.")
+    elif arguments.metrics is not None:
+        raise ValueError("--metrics names what to sample, but --hz 0 samples nothing")
+    return chosen
+
+
+def flags(arguments: argparse.Namespace, defaults: argparse.Namespace) -> list[str]:
+    """The measuring flags that differ from their defaults, in one order and one spelling."""
+    given = []
+    for name in _MEASURING.split():
+        if (value := getattr(arguments, name)) == getattr(defaults, name):
+            continue
+        if name == "metrics":
+            value = ",".join(sorted({metric.strip() for metric in value.split(",")}))
+        elif isinstance(value, float):
+            value = f"{value:.15g}"
+        given.append("--" + name.replace("_", "-") + ("" if value is True else f"={value}"))
+    return given
+
+
+def _is_another_tool(environment: Mapping[str, str], variable: str) -> bool:
+    path = environment.get(variable)
+    return bool(path) and not os.path.basename(path or "").startswith("libpynvmlx-")
+
+
+def hooks(environment: Mapping[str, str], *, with_nvtx: bool) -> dict[str, str]:
+    if _is_another_tool(environment, CUDA_VARIABLE):
+        raise StartError(
+            f"{CUDA_VARIABLE} already names another tool, {environment[CUDA_VARIABLE]}, and the "
+            "driver loads only one. Run without that tool, or unset the variable."
+        )
+    chosen = {CUDA_VARIABLE: discovery.core_path()}
+    if with_nvtx and _is_another_tool(environment, NVTX_VARIABLE):
+        remark(f"{NVTX_VARIABLE} names another tool, so NVTX ranges go there and are not recorded.")
+    elif with_nvtx:
+        chosen[NVTX_VARIABLE] = discovery.core_path()
+    return chosen
+
+
+def variables(chosen: Options, folder: Path, run: str) -> dict[str, str]:
+    chosen = chosen | {"run": run, "origin_host": plain_host_name(), "origin_ns": time.time_ns()}
+    # A job that is not this Python's has to find the same CUPTI wheel as the check before it did.
+    wheels = [entry for entry in sys.path if os.path.isdir(os.path.join(entry, "nvidia"))]
+    wheels = [each for each in wheels if os.path.isabs(each) and not os.path.samefile(each, ".")]
+    return {
+        "PYNVMLX_RECORD_FOLDER": os.path.abspath(folder),
+        "PYNVMLX_RECORD_OPTIONS": ",".join(f"{key}:{value}" for key, value in chosen.items()),
+        "PYNVMLX_RECORD_PACKAGES": ":".join(wheels),
+    }

@@ -1,0 +1,64 @@
+"""What `record` prints when the job has ended."""
+
+import os
+import shlex
+import time
+from pathlib import Path
+
+from pynvmlx._cli.record.folder import Run, Seat, has_ended
+from pynvmlx._cli.record.problems import remark
+from pynvmlx._formats.pnx import chunks
+
+# About ten million kernels. A larger recording would keep a job's nodes waiting for its summary.
+_MOST_BYTES = 2**26
+_ROWS = 10
+# For ranks that have not begun. They may never, if they are not recorded or share no folder.
+_PATIENCE_S = 1.0
+
+
+def _speaks_for_all(seat: Seat, run: Run) -> bool:
+    """The last rank to end does. Each looks only until it finds one that is still running."""
+    if run.size <= 1:
+        return run.rank <= 0
+    absent = [(run.rank + step) % run.size for step in range(1, run.size)]
+    deadline = time.monotonic() + _PATIENCE_S
+    while True:
+        unknown, absent = absent, []
+        for rank in unknown:
+            if (is_over := has_ended(seat.path_of(rank))) is None:
+                absent.append(rank)
+            elif not is_over:
+                return False
+        if not absent or time.monotonic() > deadline:
+            break
+        time.sleep(0.05)
+    try:  # Two may have ended together. One that begins only after this will speak again.
+        (seat.folder / f".summary-{seat.launch}-{len(absent)}").touch(exist_ok=False)
+    except FileExistsError:
+        return False
+    except OSError:  # The disk is full. Two summaries are better than none.
+        pass
+    return True
+
+
+def _print_report(folder: Path) -> None:
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Or it starts a thread on every core.
+    from rich.console import Console
+
+    from pynvmlx._formats.pnx.reader import Recording
+    from pynvmlx._report.text.terminal import print_report
+
+    print_report(Recording([folder]), Console(stderr=True), top=_ROWS)
+
+
+def show(seat: Seat, run: Run) -> None:
+    if seat.folder.exists() and not _speaks_for_all(seat, run):
+        return
+    folder = seat.folder
+    size = sum(path.stat().st_size for path in folder.glob("*" + chunks.SUFFIX))
+    if size == 0:
+        remark(f"The recording in {folder} was deleted or moved while the job ran.")
+        return
+    if size <= _MOST_BYTES:
+        _print_report(folder)
+    remark(f"Recorded {size:,} bytes. To see it all: pynvmlx report {shlex.quote(str(folder))}")

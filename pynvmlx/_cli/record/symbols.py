@@ -1,0 +1,60 @@
+"""Name a job's native frames when it ends, while its executables and sources are at hand."""
+
+import contextlib
+import time
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from pynvmlx._base import launchers
+from pynvmlx._base.errors import FormatError
+from pynvmlx._cli.record.settings import plain_host_name
+from pynvmlx._formats.pnx import chunks, frames
+from pynvmlx._formats.pnx.fields import each, mapping
+from pynvmlx._model.frames import Place
+from pynvmlx._symbols import Symbols
+
+
+def _objects(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
+    with path.open("rb") as file:
+        for chunk in filter(None, chunks.scan(file)):
+            if chunk.kind in ("facts", "frames") and (body := chunks.body(file, chunk)):
+                yield chunk.kind, chunks.from_json(body)
+
+
+def _places(path: Path, rank: Mapping[str, str]) -> Iterator[Place]:
+    for kind, said in _objects(path):
+        if kind == "frames":
+            native = (frame for frame in each(said, "frames", dict) if "address" in frame)
+            yield from (f.place for f in map(frames.checked, native) if f.needs_symbols)
+        elif (
+            "environment" in said and not rank.items() <= mapping(said, "environment", str).items()
+        ):
+            return
+
+
+class Namer:
+    """Make it before the command starts. A rank sees only to its own processes."""
+
+    def __init__(self, folder: Path, environment: Mapping[str, str], *, keeps_source: bool) -> None:
+        self._folder = folder
+        # Our launcher's variable, since one within the command gives its processes other ranks.
+        variables = (launchers.launch_identity(environment) or [])[:1]
+        self._rank = {name: environment[name] for name in variables}
+        self._symbols = Symbols(keeps_source=keeps_source, unchanged_since_ns=time.time_ns())
+        # An earlier command of the same run may have had another build at the same path.
+        self._earlier = self._files()
+
+    def _files(self) -> set[Path]:
+        host = f"*{plain_host_name()}-" if self._rank else ""
+        paths = self._folder.glob(f"{host}*{chunks.SUFFIX}")
+        return {path for path in paths if not path.name.startswith(chunks.LAUNCHER_PREFIX)}
+
+    def chunks(self, source: int) -> bytes:
+        """For the launcher's file, once the command has ended."""
+        places: set[Place] = set()
+        for path in filter(Path.is_file, self._files() - self._earlier):
+            with contextlib.suppress(OSError, FormatError):  # Reading the recording tells of it.
+                places.update(_places(path, self._rank))
+        self._symbols.look_up(sorted(places))
+        return b"".join(frames.symbol_chunks(source, self._symbols))

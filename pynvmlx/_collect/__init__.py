@@ -1,0 +1,1 @@
+"""The typed front of the core: samplers, tracers, ranges and devices."""

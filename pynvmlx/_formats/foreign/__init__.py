@@ -1,1 +1,0 @@
-"""What the readers of other tools' files share. Each turns one file into `Tables`."""

@@ -1,0 +1,173 @@
+"""Put what the sources say of themselves together into the description of one job."""
+
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from pynvmlx._formats.pnx.sources import Facts, Source
+from pynvmlx._model import losses as _losses
+from pynvmlx._model import tables
+
+#: By a file and a row of its devices. GPUs that have no UUID are the same if they have one key.
+GpuKeys = Mapping[tuple[Path, int], Hashable]
+
+_MOST_NOTES = 20
+# With SIGTERM a launcher ends the other ranks when one has failed.
+_WAS_ENDED = -15, 128 + 15
+
+
+def in_order(sources: Iterable[Source], role: str) -> list[Source]:
+    def key(source: Source) -> tuple[bool, int, str, int, int]:
+        facts = source.facts
+        return facts.rank < 0, facts.rank, facts.host, facts.created_ns, facts.pid
+
+    return sorted((source for source in sources if source.facts.role == role), key=key)
+
+
+def span_of(source: Source) -> tuple[int, int]:
+    """A process that was never traced covers no time."""
+    facts = source.facts
+    if facts.start_ns < 0:
+        return facts.cuda_ns, facts.cuda_ns
+    # A saved process states its whole span, beyond which rows reach that overlap a chosen time.
+    last_work_ns = -1 if facts.borrows_from else source.last_work_ns
+    return facts.start_ns, max(facts.start_ns, facts.end_ns, last_work_ns)
+
+
+def window(sources: Sequence[Source], limits: tuple[int, int]) -> tuple[int, int]:
+    """These limits, within those that were chosen when the sources were saved."""
+    starts, ends = zip(*[source.facts.window for source in sources] or [limits], strict=True)
+    return max(min(starts), limits[0]), min(max(ends), limits[1])
+
+
+def whole_span(sources: Iterable[Source]) -> tuple[int, int]:
+    spans = [span_of(source) for source in sources if source.facts.start_ns >= 0]
+    starts, ends = zip(*spans or [(0, 0)], strict=True)
+    return min(starts), max(ends)
+
+
+def process_table(processes: Sequence[Source]) -> tables.Table:
+    def row(source: Source, f: Facts) -> tuple[object, ...]:
+        who = f.host, f.pid, f.rank, f.command, f.visible_devices
+        return *who, source.has_ended, f.created_ns, f.cuda_ns, *span_of(source)
+
+    return np.array([row(each, each.facts) for each in processes], tables.DTYPES["processes"])
+
+
+def device_table(
+    sources: Iterable[Source], keys: GpuKeys
+) -> tuple[tables.Table, dict[str, list[int]]]:
+    """Each GPU once, and for each source the rows of its GPUs."""
+    rows: list[tables.DeviceRow] = []
+    numbers: dict[Hashable, int] = {}
+    of_source: dict[str, list[int]] = {}
+    for source in sources:
+        of_source[source.id] = []
+        gpus = source.facts.devices
+        if not gpus and source.offsets.keys() & tables.WORK and not source.facts.borrows_from:
+            gpus = [tables.DeviceRow(source.facts.host)]
+        for place, gpu in enumerate(gpus):
+            host, uuid, *_ = gpu
+            key = (host, uuid) if uuid else keys.get((source.path, place), (source, place))
+            number = numbers.setdefault(key, len(rows))
+            rows += [gpu] * (number == len(rows))
+            of_source[source.id].append(number)
+    return tables.device_table(rows), of_source
+
+
+def _causes_first(facts: Facts) -> tuple[int, ...]:
+    """The rank that failed first, then those that followed or were ended, the unknown, the well."""
+    status, end_ns = facts.status, facts.created_ns + facts.wall_ns
+    return status == 0, status is None, status in _WAS_ENDED, end_ns
+
+
+def job(launchers: Sequence[Source]) -> tables.Job | None:
+    if not launchers:
+        return None
+    facts = [launcher.facts for launcher in launchers]
+    worst = min(facts, key=_causes_first)
+    stands_out = worst.status and any(each.status != worst.status for each in facts)
+    # Under one --run-id there may be several launches, each with a first rank.
+    firsts = [each for each in facts if each.rank <= 0] or facts[:1]
+    commands = (each.command for each in sorted(firsts, key=lambda each: each.created_ns))
+    return tables.Job(
+        command="; ".join(dict.fromkeys(filter(None, commands))) or None,
+        status=worst.status,
+        failed_rank=worst.rank if stands_out else worst.failed_rank,
+        wall_ns=max(each.wall_ns for each in facts),
+        is_partial=any(each.is_partial for each in facts),
+        flags=firsts[0].flags,
+    )
+
+
+def world_size(sources: Iterable[Source]) -> int:
+    return max((source.facts.world_size for source in sources), default=-1)
+
+
+def losses(sources: Iterable[Source]) -> dict[str, int]:
+    total = dict.fromkeys(_losses.KINDS, 0)
+    for source in sources:
+        for kind, count in source.facts.losses.items():
+            total[kind] = total.get(kind, 0) + count
+        if source.facts.role == "process" and not source.has_ended:
+            total["cut_short"] += 1
+            if waiting := source.snapshots.get("waiting"):
+                total["unfinished"] += waiting.rows
+    return total
+
+
+def spelled(numbers: Collection[int]) -> str:
+    """Runs of numbers, as "0-3, 7"."""
+    runs: list[list[int]] = []
+    for number in sorted(numbers):
+        if runs and runs[-1][1] == number - 1:
+            runs[-1][1] = number
+        else:
+            runs.append([number, number])
+    return ", ".join(str(low) if low == high else f"{low}-{high}" for low, high in runs)
+
+
+def missing_ranks(processes: Sequence[Source]) -> list[str]:
+    size = max((process.facts.size for process in processes), default=-1)
+    present = {process.facts.rank for process in processes if 0 <= process.facts.rank < size}
+    if len(present) >= size:
+        return []
+    return [
+        f"Of {size:,} ranks, only these were recorded: {spelled(present) or 'none'}. The others "
+        "did not use CUDA, or ran on hosts that the recorder or its folder did not reach. To be "
+        "sure of every rank, put `pynvmlx record` after the launcher: "
+        "mpirun pynvmlx record -- PROGRAM."
+    ]
+
+
+def selection(
+    ranks: Collection[int] | None,
+    chosen: Sequence[Source],
+    start_ns: int | None,
+    end_ns: int | None,
+) -> list[str]:
+    """Notes on what was chosen. They go with the rows into any file that is made of them."""
+    notes = []
+    if ranks is not None:
+        present = {process.facts.rank for process in chosen}
+        notes.append(
+            f"Only these ranks were chosen: {spelled(present)}. A GPU's busy time has only their "
+            "work, but its memory and energy are everyone's."
+        )
+        if absent := [rank for rank in ranks if rank not in present]:
+            notes.append(f"These ranks were asked for, but are not recorded: {spelled(absent)}.")
+    if start_ns or end_ns is not None:
+        end = "its end" if end_ns is None else f"{end_ns / 1e9:g} s"
+        notes.append(
+            f"Only a part of the recording was chosen: {(start_ns or 0) / 1e9:g} s to {end}."
+        )
+    return notes
+
+
+def fewest(notes: Iterable[str]) -> list[str]:
+    """Each once, and not one for each of a thousand ranks."""
+    different = list(dict.fromkeys(notes))
+    if len(different) <= _MOST_NOTES:
+        return different
+    return [*different[: _MOST_NOTES - 1], f"There are {len(different) - _MOST_NOTES + 1:,} more."]

@@ -1,0 +1,47 @@
+"""The columns that nvprof and Nsight Systems both take from CUPTI's records."""
+
+from collections.abc import Mapping
+
+from pynvmlx._formats.readers.arrays import renumbered
+from pynvmlx._formats.readers.database import Database
+from pynvmlx._formats.readers.profile import Profile
+from pynvmlx._model.tables import Table
+
+PREFIX = "CUPTI_ACTIVITY_KIND_"
+LOST_NAME = "(name lost)"
+
+TIMES = {"start_ns": "start", "end_ns": "end"}
+CALL = TIMES | {"correlation": "correlationId", "status": "returnValue"}
+WORK = TIMES | {
+    "correlation": "correlationId",
+    "device": "deviceId",
+    "stream": "streamId",
+    "graph": "graphId",
+}
+KERNEL = WORK | {
+    **{f"{part}_{axis}": part + axis.upper() for part in ("grid", "block") for axis in "xyz"},
+    "registers": "registersPerThread",
+    "static_shared": "staticSharedMemory",
+    "dynamic_shared": "dynamicSharedMemory",
+}
+COPY = WORK | {
+    "bytes": "bytes",
+    "direction": "copyKind",
+    "src_kind": "srcKind",
+    "dst_kind": "dstKind",
+    "src_device": "srcDeviceId",
+    "dst_device": "dstDeviceId",
+}
+
+
+def add_replays(profile: Profile, rows: Table) -> None:
+    """Graphs that were traced as a whole. They are named as the core names them."""
+    rows["name_id"] = renumbered(rows["graph"], lambda n: profile.name_id(f"CUDA graph {n}"))
+    profile.add("kernels", rows)
+
+
+def note_unread(database: Database, profile: Profile, tables: Mapping[str, str]) -> None:
+    """`tables` tells what each holds."""
+    present = dict.fromkeys(what for table, what in tables.items() if database.has_rows(table))
+    if present:
+        profile.note(f"The profile also has these, which are not read: {', '.join(present)}.")

@@ -1,0 +1,160 @@
+"""Collect events of the Chrome trace format as rows. A subclass knows one tool's dialect."""
+
+import contextlib
+import decimal
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from pynvmlx._formats.readers.arrays import renumbered, unknown
+from pynvmlx._formats.readers.profile import Profile, dtype_of
+from pynvmlx._formats.readers.request import Request
+from pynvmlx._model import tables
+from pynvmlx._model.frames import Frame
+from pynvmlx._model.tables import Table
+
+Event = dict[str, Any]
+
+#: What each kind's rows hold when they are collected, after their start and their length.
+_COLUMNS = {
+    "kernels": "process correlation device stream graph name_id grid_x grid_y grid_z block_x "
+    "block_y block_z registers static_shared dynamic_shared",
+    "memcpys": "process correlation device stream graph bytes direction src_kind dst_kind "
+    "src_device dst_device",
+    "memsets": "process correlation device stream graph bytes memory_kind",
+    "api": "process thread correlation name_id",
+    "launches": "process thread correlation",
+    "ranges": "process thread name_id",
+    "functions": "process thread name_id",
+}
+_BATCH_VALUES = 2**18
+_MALFORMED = KeyError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError
+_MEMORY_KINDS = {word: number for number, word in enumerate(tables.LABELS["memory_kind"], 1)}
+
+
+def nanoseconds(microseconds: Any) -> int:
+    """Of an integer, or of the text of any other number."""
+    if type(microseconds) is int:
+        return microseconds * 1000
+    if microseconds[-4:-3] == "." and microseconds[-3:].isdigit():
+        return int(microseconds.replace(".", ""))
+    if abs(value := float(microseconds)) < 1e12:
+        return round(value * 1000)
+    if not abs(value) < 1e17:
+        raise ValueError(microseconds)
+    return round(decimal.Decimal(microseconds) * 1000)
+
+
+def whole(said: Any) -> Any:
+    """A script that rewrites a trace may turn 7 into 7.0 or "7". All else stays as it is."""
+    digits = re.fullmatch(r"(-?[0-9]{1,19})(\.0+)?", said) if type(said) is str else None
+    return int(digits[1]) if digits else said
+
+
+def identifier(said: Any) -> int:
+    """A process's or thread's number, which is cut to 31 bits where it is an address or a hash."""
+    if type(said) is int:
+        return said if said == -1 else said & 0x7FFFFFFF
+    digits = re.search(r"(-?[0-9]{1,20})(\.0+)?$", str(said))
+    return int(digits[1]) & 0x7FFFFFFF if digits else -1
+
+
+def memory_kind(word: str) -> int:
+    return _MEMORY_KINDS.get(word.lower().replace(" ", "_"), -1)
+
+
+class Collector:
+    """Times stay as the file has them until `finish`, since their origin may be told last."""
+
+    def __init__(self, request: Request) -> None:
+        self.request, self.profile = request, Profile(request)
+        self.columns = {
+            kind: ["start_ns", "end_ns", *own.split()] for kind, own in _COLUMNS.items()
+        }
+        #: The values of each kind's latest rows, end to end.
+        self.values: dict[str, list[Any]] = {kind: [] for kind in _COLUMNS}
+        self.batches: dict[str, list[Table]] = {kind: [] for kind in _COLUMNS}
+        self.malformed = 0
+        self._frame_ids: dict[str, int] = {}
+
+    def take_event(self, event: Event) -> None:
+        raise NotImplementedError
+
+    def describe(self, header: Mapping[str, Any]) -> int:
+        """Fill in the processes once all events are taken, and tell the time of their 0."""
+        raise NotImplementedError
+
+    def take(self, events: list[Any]) -> None:
+        take_event = self.take_event
+        for event in events:
+            try:
+                take_event(event)
+            except _MALFORMED:
+                self.malformed += 1
+        for kind, values in self.values.items():
+            if len(values) > _BATCH_VALUES:
+                self._flush(kind)
+
+    def name_id(self, name: Any) -> int:
+        if type(name) is not str:
+            raise TypeError(name)
+        return self.profile.name_id(name)
+
+    def frame_id(self, name: str, parse: Callable[[str], Frame]) -> int:
+        if name not in self._frame_ids:
+            self.profile.frames.append(parse(name))
+            self._frame_ids[name] = len(self._frame_ids)
+        return self._frame_ids[name]
+
+    def _numbers(self, values: list[Any], width: int) -> Any:
+        with contextlib.suppress(*_MALFORMED):
+            return np.array(values, np.int64).reshape(-1, width)
+        with contextlib.suppress(*_MALFORMED):
+            return np.array(list(map(whole, values)), np.int64).reshape(-1, width)
+        if len(values) == width:
+            self.malformed += 1
+            return np.empty((0, width), np.int64)
+        rows = (values[at : at + width] for at in range(0, len(values), width))
+        return np.concatenate([self._numbers(row, width) for row in rows])
+
+    def _flush(self, kind: str) -> None:
+        names = self.columns[kind]
+        numbers = self._numbers(self.values[kind], len(names))
+        self.values[kind].clear()
+        rows = unknown(dtype_of(kind), len(numbers))
+        for place, name in enumerate(names):
+            rows[name] = numbers[:, place]
+        self.batches[kind].append(rows)
+
+    def flush(self) -> None:
+        for kind in _COLUMNS:
+            self._flush(kind)
+
+    def number_processes(self) -> None:
+        """Rows come with the file's own numbers for them."""
+        for batches in self.batches.values():
+            for rows in batches:
+                rows["process"] = renumbered(rows["process"], self.profile.process_number)
+
+    def finish(self, header: Mapping[str, Any]) -> tables.Tables:
+        self.fill_profile(header)
+        return self.profile.finish()
+
+    def fill_profile(self, header: Mapping[str, Any]) -> None:
+        self.flush()
+        origin_ns = self.describe(header)
+        for kind, batches in self.batches.items():
+            batches.reverse()
+            while batches:
+                rows = batches.pop()
+                rows["start_ns"] += origin_ns
+                rows["end_ns"] = np.where(rows["end_ns"] < 0, -1, rows["start_ns"] + rows["end_ns"])
+                self.profile.add(kind, rows)
+        if self.malformed:
+            self.profile.note(
+                f"{self.malformed:,} events in {self.request.path} are not valid JSON, lack a name "
+                "or a time, or have values of the wrong kind, and are left out.",
+                damaged=self.malformed,
+            )

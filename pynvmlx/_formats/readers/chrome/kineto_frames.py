@@ -1,0 +1,27 @@
+"""The Python functions that Kineto's events name."""
+
+import re
+import sys
+
+from pynvmlx._model.frames import Frame
+
+_FUNCTION = re.compile(r"(.*)\(([0-9]{1,9})\): (.*)", re.DOTALL)
+# PyTorch takes the folders of sys.path off its files' names, so a library is known by its own.
+_PACKAGES = (
+    "torch torchvision torchaudio torchmetrics triton functorch numpy scipy pandas PIL sklearn "
+    "transformers diffusers accelerate datasets tokenizers peft timm einops deepspeed megatron "
+    "apex flash_attn xformers vllm sglang lightning pytorch_lightning ray tqdm wandb tensorboard "
+    "cupy jax sympy typing_extensions IPython ipykernel tornado zmq traitlets pytest _pytest pluggy"
+)
+_LIBRARIES = sys.stdlib_module_names | set(_PACKAGES.split())
+_LIBRARY_PATH = re.compile(r"(site|dist)-packages|/lib(64)?/python3|torchinductor_|^<frozen")
+
+
+def parse(name: str) -> Frame:
+    """The line that it tells is the function's first, not the one that was running."""
+    if not (match := _FUNCTION.fullmatch(name)):
+        return Frame(re.sub(r" at 0x[0-9a-f]+>$", ">", name))
+    file = match[1]
+    package = re.split(r"[/\\]", file)[0].removesuffix(".py")
+    is_user = package not in _LIBRARIES and not _LIBRARY_PATH.search(file)
+    return Frame(match[3], file, first_line=int(match[2]), is_user=is_user)

@@ -1,0 +1,68 @@
+"""The events of our own JSON exports: Kineto's, with more columns and an attachment."""
+
+import base64
+from collections.abc import Mapping
+from typing import Any
+
+from pynvmlx._base.errors import FormatError
+from pynvmlx._formats import attachment
+from pynvmlx._formats.attachment import JSON_COLUMNS, JSON_MEMBER
+from pynvmlx._formats.pnx.fields import each, field
+from pynvmlx._formats.readers.arrays import renumbered
+from pynvmlx._formats.readers.chrome.events import Event
+from pynvmlx._formats.readers.chrome.kineto import TABLE_OF, Kineto, Taker
+from pynvmlx._formats.readers.request import Request
+from pynvmlx._model import tables as _tables
+
+
+class Export(Kineto):
+    @staticmethod
+    def spell_call(name: str) -> str:
+        return name
+
+    def __init__(self, request: Request, about: dict[str, Any]) -> None:
+        super().__init__(request)
+        self._folder_id: str | None = field(about, "folder", str, None)
+        self._devices = dict(enumerate(each(about, "devices", int)))
+        self._own_rank: int = field(about, "own rank", int, -1, bits=32)
+        for table, added in JSON_COLUMNS.items():
+            self.columns[table] += added
+        for category, table in TABLE_OF.items():
+            if table in JSON_COLUMNS:
+                self.takers[category] = self._with_added_columns(self.takers[category], table)
+
+    def rank_in(self, header: Mapping[str, Any]) -> int:
+        """In a folder, `distributedInfo` may have a rank that was made up for other tools."""
+        return self._own_rank if self._folder_id else super().rank_in(header)
+
+    def _with_added_columns(self, take: Taker, table: str) -> Taker:
+        values, added = self.values[table], JSON_COLUMNS[table]
+        missing = [-1] * len(added)
+
+        def take_all(event: Event, start: int, length: int) -> None:
+            get = event.get("args", {}).get
+            take(event, start, length)
+            values.extend(map(get, added, missing))
+
+        return take_all
+
+    def finish(self, header: Mapping[str, Any]) -> _tables.Tables:
+        self.fill_profile(header)
+        work = [rows for table in _tables.WORK for rows in self.profile.batches.get(table, ())]
+        # A file that is cut off, or that a script has merged with others, is read as Kineto's.
+        if JSON_MEMBER not in header or len(self.profile.processes) > 1:
+            for rows in work:
+                rows["stack_id"] = rows["range_id"] = -1
+            return self.profile.finish()
+        for rows in work:
+            for column in set(_tables.DEVICE_COLUMNS) & set(rows.dtype.names or ()):
+                rows[column] = renumbered(rows[column], lambda gpu: self._devices.get(gpu, -1))
+        try:
+            parts = [base64.b64decode(part) for part in each(header, JSON_MEMBER, str)]
+        except ValueError:
+            raise FormatError(f"its {JSON_MEMBER} is damaged. Export it anew") from None
+        tables = attachment.restore(
+            self.profile, parts, -1 if self._folder_id else self.rank_in(header)
+        )
+        tables.folder_id = self._folder_id
+        return tables

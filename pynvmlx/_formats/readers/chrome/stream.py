@@ -1,0 +1,157 @@
+"""The members of one large JSON object, with its list of events read a batch at a time."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any, TextIO
+
+from pynvmlx._base.errors import FormatError
+
+#: Of one event, or of any member but the list of them.
+LONGEST_VALUE = 2**24
+
+_BLOCK = 2**18
+_SPACE = re.compile(r"\s*")
+_LAST_GAP = re.compile(r".*\}(?=\s*,\s*\{)", re.DOTALL)
+# Fractions stay text: a float cannot hold the nanoseconds of a date. Kineto escapes no tabs.
+_DECODER = json.JSONDecoder(parse_float=str, strict=False)
+_FIRST_KEY = re.compile(r'\{\s*("\w{1,30}")\s*:')
+_LIST_END = re.compile(r"\}(?=\s*\]\s*(,\s*\"\w+\"\s*:|\}?\s*$))")
+_TEXT_END = re.compile(r'"(?=\s*(,\s*"\w+"\s*:|\}\s*$))')
+_CURE = "Copy it again, or export it anew"
+# No more than this lies between the place of an error that a cut causes and the cut.
+_LONGEST_TOKEN = 32
+
+
+class CutOffError(Exception):
+    """The text ends too early."""
+
+
+class _DamageError(FormatError):
+    """The text breaks JSON's rules."""
+
+
+class Document:
+    def __init__(self, file: TextIO) -> None:
+        self._file, self._text, self._at = file, "", 0
+        self._lines_before = 0
+
+    def _read_more(self) -> bool:
+        """What is held doubles, so that a long value is parsed only a few times."""
+        held = len(self._text) - self._at
+        if held > LONGEST_VALUE:
+            raise FormatError(f"a value in its JSON is longer than {LONGEST_VALUE:,} characters")
+        if more := self._file.read(max(held, _BLOCK)):
+            self._lines_before += self._text.count("\n", 0, self._at)
+            self._text, self._at = self._text[self._at :] + more, 0
+        return bool(more)
+
+    def _damage(self, problem: str, at: int) -> FormatError:
+        line = self._lines_before + self._text.count("\n", 0, at) + 1
+        near = self._text[max(at - 30, 0) : at + 30]
+        return _DamageError(
+            f"its JSON is damaged in line {line:,}, near {near!r}: {problem}. {_CURE}"
+        )
+
+    def peek(self) -> str:
+        """The next character that is not a space."""
+        while True:
+            space = _SPACE.match(self._text, self._at)
+            self._at = space.end() if space else self._at
+            if self._at < len(self._text):
+                return self._text[self._at]
+            if not self._read_more():
+                raise CutOffError
+
+    def _take(self, expected: str) -> str:
+        if (found := self.peek()) not in expected:
+            raise self._damage(f"expecting {' or '.join(expected)}", self._at)
+        self._at += 1
+        return found
+
+    def value(self) -> Any:
+        self.peek()
+        while True:
+            try:
+                value, end = _DECODER.raw_decode(self._text, self._at)
+            except json.JSONDecodeError as error:
+                is_open = error.msg.startswith("Unterminated")
+                if not is_open and error.pos < len(self._text) - _LONGEST_TOKEN:
+                    raise self._damage(error.msg.lower(), error.pos) from None
+                if not self._read_more():
+                    raise CutOffError from None
+            except RecursionError:
+                raise FormatError("its JSON is nested too deeply to be a trace") from None
+            except ValueError:
+                raise self._damage("a number has too many digits", self._at) from None
+            else:
+                # A number may go on in the next block.
+                if end < len(self._text) - _LONGEST_TOKEN or not self._read_more():
+                    self._at = end
+                    return value
+
+    def _skip_to(self, end: re.Pattern[str]) -> bool:
+        while not (found := end.search(self._text, self._at + 1)):
+            if not self._read_more():
+                return False
+        self._at = found.end()
+        return True
+
+    def skip(self) -> None:
+        """Pass over a value. Kineto writes a path or a name as it is, with no escapes."""
+        is_text = self.peek() == '"'
+        try:
+            self.value()
+        except (_DamageError, CutOffError):
+            if not is_text or not self._skip_to(_TEXT_END):
+                raise
+
+    def _event(self) -> Any:
+        """None if it is broken, as by bare quotes in a name. The next begins with the same key."""
+        try:
+            return self.value()
+        except _DamageError:
+            if key := _FIRST_KEY.match(self._text, self._at):
+                gap = re.compile(rf"\}}(?=\s*,\s*\{{\s*{key[1]}\s*:)")
+                if self._skip_to(gap) or self._skip_to(_LIST_END):
+                    return None
+            raise
+
+    def keys(self) -> Iterator[str]:
+        """After each, the caller takes its `value` or its `batches`, or calls `skip`."""
+        self._take("{")
+        while self.peek() != "}":
+            if not isinstance(key := self.value(), str):
+                raise self._damage("expecting a key", self._at)
+            self._take(":")
+            yield key
+            if self.peek() != "}":
+                self._take(",")
+        self._at += 1
+        try:
+            self.peek()
+        except CutOffError:
+            return
+        raise FormatError("more follows the end of its JSON. Give each trace as a file of its own")
+
+    def _many(self) -> list[Any] | None:
+        """All up to what looks like the last gap between events. If that parses, it was one."""
+        if not (events := _LAST_GAP.match(self._text, self._at)):
+            return None
+        try:
+            batch, length = _DECODER.raw_decode(f"[{events[0]}]")
+        except (ValueError, RecursionError):
+            return None
+        self._at += length - 2  # The list may have ended sooner, by a bracket of the file's own.
+        return list(batch)
+
+    def batches(self) -> Iterator[list[Any]]:
+        self._take("[")
+        tried = None
+        while self.peek() != "]":
+            batch = None if tried is self._text else self._many()
+            tried = self._text
+            yield batch or [self._event()]
+            if self.peek() != "]":
+                self._take(",")
+        self._at += 1

@@ -1,0 +1,51 @@
+"""Turn what the core hands over into tables."""
+
+import linecache
+from typing import Any
+
+import numpy as np
+
+from pynvmlx._base.secrets import mask_source
+from pynvmlx._model import tables as _tables
+from pynvmlx._native.tracing import Batch
+from pynvmlx._symbols.stack_tree import LiveStacks
+
+_LONGEST_LINE = 400
+
+
+def _add_text_of_cells(frames: list[dict[str, Any]]) -> None:
+    """A notebook gives linecache the text that is in no file, with no time of modification."""
+    for frame in frames:
+        entry = linecache.cache.get(frame["file"], ()) if frame.get("is_user") else ()
+        if len(entry) > 1 and entry[1] is None:
+            text = linecache.getline(frame["file"], frame["line"]).strip()
+            frame["source"] = mask_source(text)[:_LONGEST_LINE] or None
+
+
+class BatchReader:
+    """Reads the successive batches of one trace. Each brings only the new names and stacks."""
+
+    def __init__(self) -> None:
+        self._names = _tables.name_array([])
+        self._stacks = LiveStacks()
+        self._told_until_ns: int | None = None
+
+    def read(self, batch: Batch) -> _tables.Tables:
+        self._names = np.concatenate([self._names, _tables.name_array(batch.new_names)])
+        tables = _tables.Tables(names=self._names.copy())
+        for name, memory in batch.tables.items():
+            if name == "other_ranges":
+                tables.other_ranges = _tables.from_memory(memory, _tables.DTYPES["ranges"])
+            else:
+                tables.rows[name] = _tables.from_memory(memory, _tables.DTYPES[name])
+        tables.losses.update(batch.losses)
+        tables.notes += batch.notes
+        _add_text_of_cells(batch.new_frames)
+        parents, frames = ([stack[part] for stack in batch.new_stacks] for part in (0, 1))
+        self._stacks.read(tables, batch.new_frames, parents, frames)
+        # While work is in flight, the stretch only reaches as far as the work that has arrived.
+        tables.start_ns = self._told_until_ns or batch.start_ns
+        known = tables.start_ns if batch.has_work_in_flight else max(batch.end_ns, tables.start_ns)
+        ends = (int(tables.rows[name]["end_ns"].max(initial=known)) for name in _tables.WORK)
+        self._told_until_ns = tables.end_ns = max(ends)
+        return tables

@@ -1,0 +1,161 @@
+"""Read the plain tables of someone else's SQLite file, and never write to it or beside it."""
+
+import contextlib
+import sqlite3
+import struct
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pynvmlx._base.errors import FormatError
+from pynvmlx._formats.readers import arrays, unpacking
+from pynvmlx._formats.readers import btree_pages as leaves
+from pynvmlx._model.tables import Table
+
+_BATCH_ROWS = 2**14
+_SMALLEST_ROW_BYTES = 4
+_CURE = "Copy it again, or export or record it anew"
+
+
+def _only_reading(action: int, *about: str | None) -> int:
+    """The last that is told is the view or trigger, if any, on whose behalf SQLite asks."""
+    reading = sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION
+    is_allowed = action in (*reading, sqlite3.SQLITE_PRAGMA) and about[-1] is None
+    return sqlite3.SQLITE_OK if is_allowed else sqlite3.SQLITE_DENY
+
+
+class Database:
+    """Views, virtual tables and computed columns may run for ever, so they are never read."""
+
+    def __init__(self, connection: sqlite3.Connection, path: Path) -> None:
+        self._connection, self._path = connection, path
+        self._most_rows = path.stat().st_size // _SMALLEST_ROW_BYTES
+        listed = connection.execute("SELECT name, (type = 'table') * rootpage FROM sqlite_master")
+        #: Each table's first page, or 0 if it has none of its own.
+        self._roots: dict[str, int] = dict(listed.fetchall())
+        self.notes: list[str] = []
+
+    def has(self, table: str) -> bool:
+        if not self._roots.get(table, True):
+            raise FormatError(
+                f"its {table} is a view or the like, which no profiler writes and pynvmlx does not "
+                "run. Give the file as the profiler wrote it"
+            )
+        return table in self._roots
+
+    def has_rows(self, table: str) -> bool:
+        query = f"SELECT 1 FROM {table} LIMIT 1"
+        return self.has(table) and self._connection.execute(query).fetchone() is not None
+
+    def columns(self, table: str) -> set[str]:
+        listed = self._connection.execute(f"PRAGMA table_info({table})") if self.has(table) else ()
+        return {name for _, name, *_ in listed}
+
+    def require(self, table: str, *columns: str) -> None:
+        if self.has(table) and (lacking := sorted(set(columns) - self.columns(table))):
+            raise FormatError(f"its table {table} has no column {lacking[0]!r}. {_CURE}")
+
+    def _check(self, table: str, rows: int) -> None:
+        if rows > self._most_rows:
+            raise FormatError(f"its table {table} has more rows than the file can hold. {_CURE}")
+
+    def rows(self, table: str, columns: str, kind: type = object) -> Iterator[tuple[Any, ...]]:
+        """A column that is not there is None. Rows whose last value is no `kind` are left out."""
+        if present := self.columns(table):
+            chosen = (f"[{name}]" if name in present else "NULL" for name in columns.split())
+            found = self._connection.execute(f"SELECT {', '.join(chosen)} FROM {table} NOT INDEXED")
+            for count, row in enumerate(found):
+                self._check(table, count)
+                if isinstance(row[-1], kind):
+                    yield row
+
+    def integers(self, table: str, dtype: np.dtype[np.void], columns: Mapping[str, str]) -> Table:
+        """`columns` gives theirs for each of ours. What is NULL or not there is -1."""
+        present = self.columns(table)
+        columns = {ours: theirs for ours, theirs in columns.items() if theirs in present}
+        if not columns:
+            return np.empty(0, dtype)
+        (size,) = self._connection.execute(f"SELECT count(*) FROM {table} NOT INDEXED").fetchone()
+        self._check(table, size)
+        rows = arrays.unknown(dtype, size)
+        try:
+            self._fill_from_pages(table, columns, rows)
+        except leaves.UnusualError:
+            self._fill_by_query(table, columns, rows)
+        return rows
+
+    def _fill_from_pages(self, table: str, columns: Mapping[str, str], rows: Table) -> None:
+        listed = self._connection.execute(f"PRAGMA table_xinfo({table})").fetchall()
+        # A key is kept apart from its row, and a computed column may not be kept at all.
+        places = {name: place for place, name, *_, is_key, _ in listed if not is_key}
+        if any(is_computed for *_, is_computed in listed) or set(columns.values()) - set(places):
+            raise leaves.UnusualError
+        wanted = {ours: places[theirs] for ours, theirs in columns.items()}
+        with self._path.open("rb") as file:
+            leaves.read(file, self._roots[table], wanted, rows)
+
+    def _fill_by_query(self, table: str, columns: Mapping[str, str], rows: Table) -> None:
+        """SQLite spells out a batch of each column as one text, which spares an object a value."""
+        execute, size, done = self._connection.execute, len(rows), 0
+        texts = ", ".join(f"group_concat(ifnull([{name}], -1))" for name in columns.values())
+        following, last = f"SELECT min(rowid) FROM {table} WHERE rowid > ?", -(2**63)
+        while (first := execute(following, (last,)).fetchone()[0]) is not None and first > last:
+            last = min(first + _BATCH_ROWS, 2**63) - 1
+            query = f"SELECT count(*), {texts} FROM {table} WHERE rowid BETWEEN ? AND ?"
+            try:
+                count, *spelled = execute(query, (first, last)).fetchone()
+            except MemoryError:  # A batch is small, so the length of a value is untrue.
+                break
+            if not 0 < count <= size - done:
+                break
+            for (ours, theirs), text in zip(columns.items(), spelled, strict=True):
+                if (values := _parsed(text)) is None or len(values) != count:
+                    raise FormatError(f"its {table}.{theirs} is not all whole numbers. {_CURE}")
+                rows[ours][done : done + count] = values
+            done += count
+        if done != size:
+            raise FormatError(f"its table {table} is damaged. {_CURE}")
+
+
+def _parsed(text: str) -> Any:
+    if not text or text.encode().translate(None, b"0123456789,-"):
+        return None
+    try:
+        return np.loadtxt([text], np.int64, delimiter=",", ndmin=1)
+    except ValueError:
+        return None
+
+
+def _check_size(path: Path) -> None:
+    with path.open("rb") as file:
+        header = file.read(100).ljust(100, b"\0")
+    page_bytes, pages = struct.unpack_from(">16xH10xI", header)
+    size, whole = path.stat().st_size, (2**16 if page_bytes == 1 else page_bytes) * pages
+    if size < max(whole, 512):
+        has = f"{size:,} of its {whole:,}" if size < whole else f"only {size:,}"
+        raise FormatError(f"it is an SQLite database that is cut off, with {has} bytes. {_CURE}")
+
+
+@contextlib.contextmanager
+def opened(path: Path) -> Iterator[Database]:
+    with unpacking.plain_file(path) as plain:
+        _check_size(plain)
+        # Merely read-only, SQLite would still lock the file, and for some make two more beside it.
+        address = plain.resolve().as_uri().removeprefix("file://")
+        address = f"file://{'' if address.startswith('/') else '//'}{address}?mode=ro&immutable=1"
+        try:
+            with contextlib.closing(sqlite3.connect(address, uri=True)) as connection:
+                connection.text_factory = lambda data: data.decode(errors="replace")
+                connection.set_authorizer(_only_reading)
+                database = Database(connection, plain)
+                for journal in (Path(f"{path}-{kind}") for kind in ("wal", "journal")):
+                    if journal.is_file() and journal.stat().st_size:
+                        database.notes.append(
+                            f"{path} was not closed, so it may lack what is in {journal.name}. "
+                            "To mend it, open it once with the sqlite3 program."
+                        )
+                yield database
+        except (sqlite3.Error, UnicodeDecodeError) as error:
+            raise FormatError(f"it is a damaged SQLite database ({error}). {_CURE}") from None

@@ -1,0 +1,164 @@
+"""Read what `nvprof -o` writes. A file is of one process."""
+
+import re
+import struct
+import uuid
+from collections.abc import Mapping
+
+import numpy as np
+
+from pynvmlx._formats.readers import activity
+from pynvmlx._formats.readers.activity import LOST_NAME, PREFIX
+from pynvmlx._formats.readers.arrays import distinct, renumbered, unknown
+from pynvmlx._formats.readers.database import Database
+from pynvmlx._formats.readers.nvprof import calls
+from pynvmlx._formats.readers.profile import Profile, dtype_of, stated_gpu
+from pynvmlx._formats.readers.request import Request
+from pynvmlx._model.tables import LABELS, Table
+from pynvmlx._symbols import demangling
+
+# Bits of a marker's flags.
+_MARK, _START, _END = 1, 2, 4
+_PROCESS_OBJECT = 1
+# The counters of unified memory that are transfers. Their kinds equal their directions.
+_MIGRATIONS = 1, 2, 8
+_HOST_TO_DEVICE = 1
+_MANAGED = 5
+_UNREAD = {
+    PREFIX + "EVENT": "hardware events",
+    PREFIX + "METRIC": "hardware metrics",
+    PREFIX + "PC_SAMPLING": "PC samples",
+    PREFIX + "ENVIRONMENT": "samples of clocks, power and temperature",
+    PREFIX + "OPENACC_LAUNCH": "OpenACC's events",
+    PREFIX + "OPENMP": "OpenMP's events",
+}
+
+
+def has_written(database: Database) -> bool:
+    kinds = "CONCURRENT_KERNEL", "KERNEL", "MEMCPY", "RUNTIME", "MARKER"
+    return database.has("StringTable") and any(database.has(PREFIX + kind) for kind in kinds)
+
+
+def _process_and_thread(blob: object) -> tuple[int, int]:
+    if not isinstance(blob, bytes) or len(blob) < 8:
+        return -1, -1
+    pid, thread = struct.unpack_from("<II", blob)
+    return pid & 0x7FFFFFFF, thread & 0x7FFFFFFF
+
+
+class _Reader:
+    def __init__(self, database: Database, request: Request) -> None:
+        self._database, self.profile = database, Profile(request)
+        self._process = self.profile.processes[self.profile.process_number(0)]
+        self._strings: dict[int, str] = dict(database.rows("StringTable", "_id_ value", str))
+        if self._strings.get(0) == "-- null --":
+            del self._strings[0]
+
+    def _rows(self, table: str, kind: str, columns: Mapping[str, str]) -> Table:
+        self._database.require(PREFIX + table, "start", "end")
+        rows = self._database.integers(PREFIX + table, dtype_of(kind), columns)
+        rows["process"] = 0
+        # CUPTI writes 0 for a time, a graph or a kind that it does not have.
+        for name in {"start_ns", "end_ns", "graph", *LABELS} & set(rows.dtype.names or ()):
+            rows[name][rows[name] == 0] = -1
+        return rows
+
+    def read_kernels(self) -> None:
+        columns, tables = activity.KERNEL | {"name_id": "name"}, ("KERNEL", "CDP_KERNEL")
+        batches = [self._rows(t, "kernels", columns) for t in ("CONCURRENT_KERNEL", *tables)]
+        used = {key for rows in batches for key in distinct(rows["name_id"])}
+        symbols = {key: self._strings.get(key, LOST_NAME) for key in used}
+        readable = demangling.demangled(symbols.values())
+        names = {key: readable.get(symbol, symbol) for key, symbol in symbols.items()}
+        for rows in batches:
+            rows["name_id"] = renumbered(rows["name_id"], lambda k: self.profile.name_id(names[k]))
+            self.profile.add("kernels", rows)
+        if left := sum(map(demangling.is_mangled, names.values())):
+            self.profile.note(
+                f"{left:,} kernels' names stay mangled. Where there is no C++ runtime, as on "
+                "Windows, put llvm-cxxfilt or c++filt on the PATH."
+            )
+        activity.add_replays(self.profile, self._rows("GRAPH_TRACE", "kernels", activity.WORK))
+
+    def read_copies(self) -> None:
+        for table in "MEMCPY", "MEMCPY2":
+            self.profile.add("memcpys", self._rows(table, "memcpys", activity.COPY))
+        columns = activity.WORK | {"bytes": "bytes", "memory_kind": "memoryKind"}
+        self.profile.add("memsets", self._rows("MEMSET", "memsets", columns))
+        if "end" not in self._database.columns(PREFIX + "UNIFIED_MEMORY_COUNTER"):
+            return  # Before CUDA 8 these are only counts.
+        columns = activity.TIMES | {"bytes": "value", "direction": "counterKind"}
+        columns |= {"stream": "streamId", "src_device": "srcId", "dst_device": "dstId"}
+        rows = self._rows("UNIFIED_MEMORY_COUNTER", "memcpys", columns)
+        rows = rows[np.isin(rows["direction"], _MIGRATIONS)]
+        is_inward = rows["direction"] == _HOST_TO_DEVICE
+        rows["device"] = np.where(is_inward, rows["dst_device"], rows["src_device"])
+        rows["src_device"] = rows["dst_device"] = -1
+        rows["src_kind"] = rows["dst_kind"] = _MANAGED
+        self.profile.add("memcpys", rows)
+
+    def read_allocations(self) -> None:
+        columns = {"address": "address", "bytes": "bytes", "device": "deviceId"}
+        columns |= {"memory_kind": "memoryKind"}
+        for freed, when in enumerate(("start", "end")):
+            rows = self._rows("MEMORY", "allocations", columns | {"time_ns": when})
+            rows["freed"] = freed
+            self.profile.add("allocations", rows[rows["time_ns"] > 0])
+
+    def read_calls(self) -> None:
+        columns = activity.CALL | {"name_id": "cbid", "thread": "threadId"}
+        for table in "RUNTIME", "DRIVER":
+            rows = self._rows(table, "api", columns)
+            rows["thread"] &= 0x7FFFFFFF
+            rows["name_id"] = renumbered(rows["name_id"], calls.namer(table, self.profile.name_id))
+            self.profile.add("api", rows)
+            for (pid,) in self._database.rows(PREFIX + table, "processId", int):
+                self._process.pid = pid & 0x7FFFFFFF
+                break
+
+    def read_ranges(self) -> None:
+        """A range is two rows with one id, in any order."""
+        begun: list[tuple[object, int, int, int, int]] = []
+        ends: dict[object, int] = {}
+        markers = self._database.rows(PREFIX + "MARKER", "id name objectId flags timestamp", int)
+        for key, name, who, flags, time_ns in markers:
+            if not isinstance(flags, int):
+                self.profile.tables.losses["damaged"] += 1
+            elif flags & _END:
+                ends[key] = time_ns
+            elif flags & (_START | _MARK):
+                pid, thread = _process_and_thread(who)
+                self._process.pid = max(self._process.pid, pid)
+                name_id = self.profile.name_id(self._strings.get(name, ""))
+                begun.append((key, time_ns, time_ns if flags & _MARK else -1, thread, name_id))
+        rows = unknown(dtype_of("ranges"), len(begun))
+        rows[["start_ns", "end_ns", "thread", "name_id"]] = [
+            (start, ends.get(key, -1) if end < 0 else end, *rest)
+            for key, start, end, *rest in begun
+        ]
+        rows["process"] = 0
+        self.profile.add("ranges", rows)
+
+    def describe(self) -> None:
+        columns = "name uuid numMultiprocessors computeCapabilityMajor computeCapabilityMinor id"
+        for name, raw, *size, number in self._database.rows(PREFIX + "DEVICE", columns, int):
+            is_known = isinstance(raw, bytes) and len(raw) == 16 and any(raw)
+            spelled = f"GPU-{uuid.UUID(bytes=raw)}" if is_known else ""
+            self._process.gpus[number] = stated_gpu(self._strings.get(name), spelled, *size)
+        for kind, name in self._database.rows(PREFIX + "NAME", "objectKind name"):
+            if kind == _PROCESS_OBJECT and name in self._strings:
+                self._process.command = text = self._strings[name]
+                if rank := re.search(r"\brank[-_ :=]*([0-9]{1,7})\b", text, re.IGNORECASE):
+                    self._process.rank = int(rank[1])
+
+
+def read(database: Database, request: Request) -> Profile:
+    reader = _Reader(database, request)
+    reader.read_kernels()
+    reader.read_copies()
+    reader.read_allocations()
+    reader.read_calls()
+    reader.read_ranges()
+    reader.describe()
+    activity.note_unread(database, reader.profile, _UNREAD)
+    return reader.profile

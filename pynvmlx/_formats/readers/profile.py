@@ -1,0 +1,197 @@
+"""What a reader has found in one file, and the steps from that to whole tables."""
+
+import dataclasses
+import re
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+
+from pynvmlx._base.errors import FormatError
+from pynvmlx._formats.pnx.rows import sort
+from pynvmlx._formats.readers import linking, nesting
+from pynvmlx._formats.readers.arrays import blocks, distinct, joined, renumbered, unknown
+from pynvmlx._formats.readers.request import Request
+from pynvmlx._formats.readers.stacks import CallStacks
+from pynvmlx._model import tables as _tables
+from pynvmlx._model.arrays import NEVER, groups
+from pynvmlx._model.frames import Frame
+from pynvmlx._model.tables import DeviceRow, Table, Tables
+
+MOST_PROCESSES = 2**16
+MOST_GPUS = 2**10
+
+# Launches are calls that have no name, and functions are ranges whose names are frames.
+_LIKE = {"launches": "api", "functions": "ranges"}
+_KINDS = (*_tables.WORK, "api", "ranges", "allocations", *_LIKE)
+_CALL_SUFFIXES = re.compile(r"(_v[0-9]+|_ptsz|_ptds){1,4}$")
+_LATEST_NS = 2**62
+
+
+def dtype_of(kind: str) -> np.dtype[np.void]:
+    return _tables.DTYPES[_LIKE.get(kind, kind)]
+
+
+def call_name(name: str) -> str:
+    """As programs spell it: cudaMemcpyAsync for cudaMemcpyAsync_ptsz_v7000."""
+    return _CALL_SUFFIXES.sub("", name)
+
+
+def stated_gpu(
+    name: object, uuid: str = "", sms: object = None, major: object = None, minor: object = None
+) -> DeviceRow:
+    """What a file says of a GPU, without the values that cannot be true."""
+
+    def number(said: object, least: int) -> int:
+        return said if type(said) is int and least <= said < 2**31 else -1
+
+    gpu = DeviceRow(uuid=uuid, sm_count=number(sms, 1))
+    if number(major, 1) > 0 and number(minor, 0) >= 0:
+        gpu = gpu._replace(compute_major=number(major, 1), compute_minor=number(minor, 0))
+    return gpu._replace(name=name) if isinstance(name, str) else gpu
+
+
+def _is_timed(rows: Table, kind: str) -> Any:
+    starts = rows["time_ns" if kind == "allocations" else "start_ns"]
+    ends = starts if kind == "allocations" else rows["end_ns"]
+    has_ended = (starts <= ends) & (ends < _LATEST_NS)
+    is_open = (ends == -1) & (starts < _LATEST_NS) if kind == "ranges" else False
+    return (starts >= 0) & (has_ended | is_open)
+
+
+@dataclasses.dataclass
+class Process:
+    pid: int = -1
+    rank: int = -1
+    host: str = ""
+    command: str | None = None
+    visible_devices: str | None = None
+    #: By the numbers that its rows have for them.
+    gpus: dict[int, DeviceRow] = dataclasses.field(default_factory=dict)
+    #: PyTorch's own, which launch the backward pass.
+    autograd_threads: set[int] = dataclasses.field(default_factory=set)
+
+
+class Profile:
+    """Rows come with times since the epoch, a row of `processes`, and that process's GPU number.
+
+    The columns that follow from others are left at -1: launches, ids, parents and owners.
+    """
+
+    def __init__(self, request: Request) -> None:
+        self._request = request
+        self.names: dict[str, int] = {}
+        self.batches: dict[str, list[Table]] = defaultdict(list)
+        self._numbers: dict[int, int] = {}
+        self.processes: list[Process] = []
+        self.frames: list[Frame] = []
+        self.tables = Tables()
+        #: What the profiler covered, if the file tells.
+        self.span: tuple[int, int] | None = None
+
+    def name_id(self, name: str) -> int:
+        return self.names.setdefault(name, len(self.names))
+
+    def process_number(self, key: int) -> int:
+        """The row of `processes` for a key of the reader's own, which is made if it is new."""
+        if key not in self._numbers:
+            if len(self.processes) == MOST_PROCESSES:
+                raise FormatError(f"it has more than {MOST_PROCESSES:,} processes")
+            self._numbers[key] = len(self.processes)
+            self.processes.append(Process(rank=self._request.rank))
+        return self._numbers[key]
+
+    def by_key(self) -> dict[int, Process]:
+        return {key: self.processes[number] for key, number in self._numbers.items()}
+
+    def add(self, kind: str, rows: Table) -> None:
+        if len(rows):
+            self.batches[kind].append(rows)
+
+    def note(self, sentence: str, *, damaged: int = 0) -> None:
+        self.tables.notes.append(sentence)
+        self.tables.losses["damaged"] += damaged
+
+    def finish(self) -> Tables:
+        rows = {kind: self.in_order(kind) for kind in _KINDS}
+        members = {kind: dict(groups(rows[kind]["process"])) for kind in _KINDS}
+        stacks, samples = CallStacks(self.frames), [_tables.empty("stack_samples")]
+        devices: dict[object, tuple[int, DeviceRow]] = {}
+        processes, too_deep = [], 0
+        for number, process in enumerate(self.processes):
+            places = {kind: members[kind].get(number, slice(0)) for kind in _KINDS}
+            own = {kind: rows[kind][place] for kind, place in places.items()}
+            calls = own["api"]
+            if len(own["launches"]):
+                calls = sort(np.concatenate([calls, own["launches"]]), "start_ns")
+            linking.find_launches(own, calls)
+            waiters = linking.waiters_of(own, process.autograd_threads)
+            too_deep += linking.find_owners(own, waiters)
+            samples.append(stacks.add(own, own["functions"], waiters))
+            self._number_gpus(number, own, devices)
+            for kind, place in places.items():
+                if not isinstance(place, slice):
+                    rows[kind][place] = own[kind]
+            who = process.host, process.pid, process.rank, process.command, process.visible_devices
+            processes.append((*who, True, -1, -1, *self._span_of(own)))
+        if too_deep := too_deep + stacks.too_deep:
+            self.note(
+                f"{too_deep:,} ranges or calls lie more than {nesting.DEEPEST} deep, and count as "
+                "children of the one at that depth. Are ranges left open?"
+            )
+        tables = self.tables
+        tables.rows |= {kind: rows[kind] for kind in _KINDS if kind not in _LIKE}
+        tables.rows |= stacks.tree.tables()
+        tables.rows["stack_samples"] = sort(np.concatenate(samples), "start_ns")
+        tables.rows["processes"] = np.array(processes, dtype_of("processes"))
+        tables.rows["devices"] = _tables.device_table(row for _, row in devices.values())
+        tables.names = _tables.name_array(list(self.names))
+        spans = [row[-2:] for row in processes if row[-2] >= 0] or [(0, 0)]
+        tables.start_ns, tables.end_ns = min(s for s, _ in spans), max(e for _, e in spans)
+        return tables
+
+    def in_order(self, kind: str) -> Table:
+        """Without the rows whose times cannot be true, which are counted."""
+        batches = self.batches.pop(kind, [unknown(dtype_of(kind), 0)])
+        rows = batches[0] if len(batches) == 1 else joined(batches)
+        when = "time_ns" if kind == "allocations" else "start_ns"
+        is_timed = np.concatenate([_is_timed(block, kind) for block in blocks(rows)])
+        if not is_timed.all():
+            self.tables.losses["no_timestamps"] += int(np.count_nonzero(~is_timed))
+            rows = rows[is_timed]
+        if kind in ("ranges", "functions"):
+            return rows.take(nesting.outer_first(rows["start_ns"], rows["end_ns"]))
+        return sort(rows, when)
+
+    def _span_of(self, rows: dict[str, Table]) -> tuple[int, int]:
+        first, last = self.span or (NEVER, -1)
+        for kind, table in rows.items():
+            if len(table):
+                starts = table["time_ns" if kind == "allocations" else "start_ns"]
+                ends = starts if kind == "allocations" else table["end_ns"]
+                first = min(first, int(starts[0]))
+                last = max(last, int(starts[-1]), int(ends.max()))
+        return (first, last) if 0 <= first <= last else (-1, -1)
+
+    def _number_gpus(self, number: int, rows: dict[str, Table], devices: dict[Any, Any]) -> None:
+        process = self.processes[number]
+        found = [
+            block[name]
+            for table in rows.values()
+            for name in _tables.DEVICE_COLUMNS
+            if name in (table.dtype.names or ())
+            for block in blocks(table)
+        ]
+        listed = [distinct(column) for column in found]
+        used = {gpu for gpus in listed for gpu in gpus if 0 <= gpu < MOST_GPUS}
+        if self._request.is_alone and len(self.processes) == 1:  # Then a row is CUDA's number.
+            known = (gpu for gpu in process.gpus if gpu < MOST_GPUS)
+            used = set(range(max([*used, *known], default=-1) + 1))
+        numbers = {-1: -1}
+        for own in sorted(used):
+            gpu = process.gpus.get(own, DeviceRow())._replace(host=process.host)
+            key = process.host, gpu.uuid or (own, process.visible_devices)
+            numbers[own], _ = devices.setdefault(key, (len(devices), gpu))
+        for column, gpus in zip(found, listed, strict=True):
+            if any(numbers.get(gpu) != gpu for gpu in gpus):
+                column[:] = renumbered(column, lambda gpu: numbers.get(gpu, -1))

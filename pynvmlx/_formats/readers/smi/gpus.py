@@ -1,0 +1,107 @@
+"""Which GPU each row of a log is of."""
+
+import re
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pynvmlx._base.errors import FormatError
+from pynvmlx._formats.readers.profile import MOST_GPUS, stated_gpu
+from pynvmlx._formats.readers.smi.numbers import is_missing
+from pynvmlx._formats.readers.smi.sheet import Sheet
+from pynvmlx._model import tables
+from pynvmlx._model.arrays import Integers
+
+# The surest first. GPUs of one model share their name.
+_IDENTITIES = "uuid", "bus", "index", "serial", "name"
+_MOST_IN_A_TICK = 16
+_CURE = "To be sure, log the field `index` too."
+
+
+def _places_in_ticks(times: Integers) -> Integers | None:
+    """nvidia-smi reads its GPUs one right after another, and then waits.
+
+    None unless nearly all ticks have the same number of rows, and several.
+    """
+    if len(times) < 4 or not (times[times >= 0] % 10**9).any():
+        return None
+    steps = np.diff(times)
+    is_pause = steps > np.percentile(steps, 97, method="lower") / 2
+    firsts = np.flatnonzero(np.append(True, is_pause))
+    sizes = np.diff(firsts, append=len(times))
+    usual = int(np.median(sizes))
+    is_regular = len(sizes) > 1 and np.mean(sizes[:-1] == usual) >= 0.9 and sizes[-1] <= usual
+    if not (is_regular and 1 < usual <= _MOST_IN_A_TICK):
+        return None
+    places: Integers = (np.arange(len(times)) - np.repeat(firsts, sizes)) % usual
+    return places
+
+
+def of(
+    sheet: Sheet, is_kept: NDArray[np.bool_], times: Integers, notes: list[str]
+) -> tuple[Integers, tables.Table]:
+    """The GPU of each row that is kept, and the table of the GPUs."""
+    kinds = *_IDENTITIES, "hostname", "compute_cap"
+    columns = {kind: sheet.columns[kind] for kind in kinds if kind in sheet.columns}
+    texts = {kind: [" ".join(t.split()) for t in column.texts] for kind, column in columns.items()}
+    is_told = bool(columns.keys() - {"name", "hostname", "compute_cap"})
+    has_hosts = len(set(texts.get("hostname", ())) - {""}) > 1
+    places = None if is_told or has_hosts else _places_in_ticks(times)
+    if places is not None:
+        notes.append(
+            f"The log does not tell its GPUs apart. Its rows come {places.max() + 1} at a time, "
+            f"and are taken as that many GPUs. {_CURE}"
+        )
+    elif not is_told:
+        alike = " and ".join(["host"] * has_hosts + ["model"] * ("name" in columns))
+        each = f"the rows of each {alike}" if alike else "all rows"
+        notes.append(f"The log does not tell its GPUs apart, so {each} count as one. {_CURE}")
+    keys = [column.numbers()[is_kept] for column in columns.values()]
+    keys.append(np.zeros(len(times), np.int32) if places is None else places.astype(np.int32))
+    different, firsts, inverse = np.unique(
+        np.column_stack(keys), axis=0, return_index=True, return_inverse=True
+    )
+    # A GPU that is lost still has its index, but may have an error in place of the rest.
+    said = [
+        {
+            k: texts[k][at]
+            for k, at in zip(columns, row, strict=False)
+            if not is_missing(texts[k][at])
+        }
+        | ({} if places is None else {"place": str(row[-1])})
+        for row in different[: 4 * MOST_GPUS].tolist()
+    ]
+    gpus: list[dict[str, str]] = []
+    numbers = np.zeros(len(different), np.int64)
+    for at in sorted(range(len(said)), key=lambda at: (-len(said[at]), firsts[at])):
+        numbers[at] = _match(gpus, said[at])
+        if len(gpus) > MOST_GPUS or len(different) > len(said):
+            raise FormatError(f"it names more than {MOST_GPUS:,} GPUs. Are its columns in order?")
+    devices = tables.device_table(map(_row, gpus))
+    order = np.lexsort((devices["nvml_index"], devices["host"]))
+    return np.argsort(order)[numbers][inverse.ravel()], devices[order]
+
+
+def _row(gpu: dict[str, str]) -> tables.DeviceRow:
+    # A spreadsheet turns 8.0 into 8, and 8.6 into 8,6 or 8.60.
+    capability = re.fullmatch(r"([0-9]{1,2})(?:[.,]([0-9])0*)?", gpu.get("compute_cap", ""))
+    major, minor = map(int, capability.groups("0")) if capability else (-1, -1)
+    row = stated_gpu(gpu.get("name"), gpu.get("uuid", ""), major=major, minor=minor)
+    return row._replace(host=gpu.get("hostname", ""), nvml_index=_index(gpu))
+
+
+def _index(gpu: dict[str, str]) -> int:
+    match = re.fullmatch(r"([0-9]{1,9})([.,]0+)?", gpu.get("index", ""))
+    return int(match[1]) if match else -1
+
+
+def _match(gpus: list[dict[str, str]], said: dict[str, str]) -> int:
+    """The place of the first that agrees in the surest thing that both tell. It may be new."""
+    for number, gpu in enumerate(gpus):
+        if len({each["hostname"] for each in (gpu, said) if "hostname" in each}) > 1:
+            continue
+        shared = [kind for kind in ("place", *_IDENTITIES) if kind in gpu and kind in said]
+        if gpu[shared[0]] == said[shared[0]] if shared else len(gpus) == 1 or gpu == said:
+            return number
+    gpus.append(said)
+    return len(gpus) - 1

@@ -1,0 +1,93 @@
+"""A file's bytes, whether or not it is gzipped."""
+
+import contextlib
+import functools
+import gzip
+import io
+import shutil
+import tempfile
+import zlib
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from pynvmlx._base.errors import FormatError
+from pynvmlx._formats import full_disk
+
+#: Profiles shrink 5 to 50 times, and a gzip bomb 1,000 times.
+MOST_GROWTH = 200
+#: Up to this size a file may have shrunk by any factor.
+ALL_TIME_UNPACKED_BYTES = 2**24
+
+_BLOCK_BYTES = 2**16
+_LOOKED_AT_BYTES = 4 * ALL_TIME_UNPACKED_BYTES
+
+
+class _Unpacked(io.RawIOBase):
+    def __init__(self, packed: BinaryIO) -> None:
+        self._packed, self._stream = packed, gzip.GzipFile(fileobj=packed)
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        try:
+            data = self._stream.read1(len(buffer))
+        except EOFError:
+            raise FormatError(
+                "it is a gzip file that is cut off. Copy it again, or unpack what there is with "
+                "`gzip -dc`"
+            ) from None
+        except (gzip.BadGzipFile, zlib.error) as error:
+            raise FormatError(f"it is a damaged gzip file ({error}). Copy it again") from None
+        if self._stream.tell() > ALL_TIME_UNPACKED_BYTES + MOST_GROWTH * self._packed.tell():
+            raise FormatError(
+                f"it unpacks to more than {MOST_GROWTH} times its size, as a gzip bomb does. If "
+                "you trust it, unpack it yourself"
+            )
+        buffer[: len(data)] = data
+        return len(data)
+
+
+def is_gzipped(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(2) == b"\x1f\x8b"
+
+
+@contextlib.contextmanager
+def stream(path: Path) -> Iterator[BinaryIO]:
+    with path.open("rb") as file:
+        yield io.BufferedReader(_Unpacked(file), _BLOCK_BYTES) if is_gzipped(path) else file
+
+
+@contextlib.contextmanager
+def text(path: Path) -> Iterator[io.TextIOWrapper]:
+    """Line ends are left as they are."""
+    if is_gzipped(path):  # Parsing is far slower than unpacking, so a bomb is looked for first.
+        with stream(path) as file:
+            for _ in range(_LOOKED_AT_BYTES // _BLOCK_BYTES):
+                file.read(_BLOCK_BYTES)
+    with stream(path) as file, io.TextIOWrapper(file, "utf-8-sig", "replace", "") as decoded:
+        yield decoded
+
+
+@contextlib.contextmanager
+def temporary_file(fill: Callable[[BinaryIO], object]) -> Iterator[Path]:
+    with contextlib.ExitStack() as stack:
+        with full_disk.naming_the_temporary_folder():
+            path = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="pynvmlx-")), "file")
+            with path.open("xb") as file:
+                fill(file)
+        yield path
+
+
+def unpack(path: Path, file: BinaryIO) -> None:
+    with stream(path) as packed:
+        shutil.copyfileobj(packed, file)
+
+
+def plain_file(path: Path) -> contextlib.AbstractContextManager[Path]:
+    """The file itself, or an unpacked copy in the system's temporary folder."""
+    if is_gzipped(path):
+        return temporary_file(functools.partial(unpack, path))
+    return contextlib.nullcontext(path)

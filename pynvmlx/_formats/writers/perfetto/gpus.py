@@ -1,0 +1,27 @@
+"""The groups of GPUs, and their samples as counters."""
+
+from pynvmlx._formats.writers.perfetto.packets import Writer
+from pynvmlx._model.samples import UNITS, counters_of, interval_starts, metrics_of
+from pynvmlx._model.tables import DeviceRow, Table
+
+
+def group(writer: Writer, parent: int, devices: Table, device: int, *, with_host: bool) -> int:
+    if not 0 <= device < len(devices):
+        return writer.group(parent, "Unknown GPU")
+    gpu = DeviceRow(*devices[device].tolist())
+    name = f"GPU {device}", gpu.name, gpu.host if with_host else ""
+    about = (
+        gpu.uuid,
+        f"nvidia-smi's GPU {gpu.nvml_index}" * (gpu.nvml_index >= 0),
+        f"{gpu.sm_count} SMs" * (gpu.sm_count >= 0),
+        f"compute capability {gpu.compute_major}.{gpu.compute_minor}" * (gpu.compute_major >= 0),
+    )
+    return writer.group(parent, ", ".join(filter(None, name)), ", ".join(filter(None, about)))
+
+
+def write_samples(writer: Writer, gpu: int, samples: Table) -> None:
+    """Perfetto draws a value from its time on, and a hardware counter's is of the time before."""
+    starts = dict.fromkeys(counters_of(samples), interval_starts(samples))
+    for metric in metrics_of(samples):
+        times = starts.get(metric, samples["time_ns"])
+        writer.counter(gpu, metric, UNITS.get(metric, ""), times, samples[metric])

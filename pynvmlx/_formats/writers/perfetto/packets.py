@@ -1,0 +1,155 @@
+"""The file: one sequence of packets, with its interned strings and its tracks."""
+
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, BinaryIO
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pynvmlx._formats import wire
+from pynvmlx._formats.wire import Column
+from pynvmlx._formats.writers.perfetto.fields import (
+    Clock,
+    ClockSnapshot,
+    Counter,
+    Event,
+    InternedString,
+    Packet,
+    Trace,
+    Track,
+)
+from pynvmlx._model.arrays import Integers
+from pynvmlx._model.tables import Names
+
+_SEQUENCE = wire.integer(Packet.SEQUENCE_ID, 1)
+_OF_AN_EVENT = _SEQUENCE + wire.integer(Packet.SEQUENCE_FLAGS, Packet.NEEDS_STATE)
+
+# Few enough that a batch's arrays stay in the processor's cache.
+_BATCH_ROWS = 8192
+# Perfetto asks that a packet of compressed packets be under 512 KB.
+_BLOCK_BYTES = 400_000
+
+Words = Sequence[str] | Names | Mapping[int, str]
+
+
+def batches(rows: Integers) -> Iterator[Integers]:
+    for first in range(0, len(rows), _BATCH_ROWS):
+        yield rows[first : first + _BATCH_ROWS]
+
+
+class Writer:
+    """Perfetto sorts events by time as it loads them. Those of one time keep their order."""
+
+    def __init__(self, file: BinaryIO, start_ns: int) -> None:
+        self._file = file
+        self._block = bytearray()
+        self._interned: dict[int, dict[str, int]] = {}
+        self._tracks = 0
+        self._flow_ids = 0
+        #: The slices and counter values so far.
+        self.count = 0
+        # Times are on Perfetto's default clock. Equating it with the wall clock gives them dates.
+        now = wire.integer(Clock.TIMESTAMP, max(start_ns, 0))
+        clocks = (
+            wire.message(ClockSnapshot.CLOCKS, wire.integer(Clock.ID, clock), now)
+            for clock in (Clock.BOOTTIME, Clock.REALTIME)
+        )
+        self._packet(wire.message(Packet.CLOCK_SNAPSHOT, *clocks))
+        self._packet(wire.integer(Packet.SEQUENCE_FLAGS, Packet.STATE_CLEARED))
+        # Left uncompressed, since tools tell the format by the first packets.
+        file.write(self._block)
+        self._block = bytearray()
+
+    def _packet(self, *fields: bytes) -> None:
+        self._append(wire.message(Trace.PACKET, _SEQUENCE, *fields))
+
+    def _append(self, packets: bytes) -> None:
+        if len(self._block) + len(packets) > _BLOCK_BYTES:
+            self.flush()
+        self._block += packets
+
+    def flush(self) -> None:
+        if self._block:
+            compressed = wire.message(Packet.COMPRESSED_PACKETS, zlib.compress(self._block, 1))
+            self._file.write(wire.message(Trace.PACKET, compressed))
+            self._block.clear()
+
+    def intern(self, table: int, word: str) -> int:
+        """The word's id in one of the `Interned` tables."""
+        ids = self._interned.setdefault(table, {})
+        if word not in ids:
+            ids[word] = len(ids) + 1
+            entry = wire.integer(InternedString.ID, ids[word]), wire.text(InternedString.TEXT, word)
+            self._packet(wire.message(Packet.INTERNED_DATA, wire.message(table, *entry)))
+        return ids[word]
+
+    def intern_each(self, table: int, words: Words, codes: NDArray[Any]) -> Integers:
+        """The id of `words[code]` for each code."""
+        used, places = np.unique(codes, return_inverse=True)
+        ids = [self.intern(table, words[code]) for code in used.tolist()]
+        return np.array(ids, np.int64)[places]
+
+    def reserve_flow_ids(self, count: int) -> int:
+        """The first of so many that no other slices of the file have."""
+        self._flow_ids += count
+        return self._flow_ids - count + 1
+
+    def _track(self, parent: int | None, name: str, *fields: bytes) -> int:
+        self._tracks += 1
+        self._packet(
+            wire.message(
+                Packet.TRACK_DESCRIPTOR,
+                wire.integer(Track.UUID, self._tracks),
+                wire.integer(Track.PARENT_UUID, parent) if parent else b"",
+                wire.text(Track.NAME, name),
+                wire.integer(Track.SIBLING_ORDER_RANK, self._tracks),
+                *fields,
+            )
+        )
+        return self._tracks
+
+    def group(self, parent: int | None, name: str, description: str = "") -> int:
+        """Its tracks show in the order in which they are made. Groups at the top go by name."""
+        return self._track(
+            parent,
+            name,
+            wire.text(Track.DESCRIPTION, description) if description else b"",
+            wire.integer(Track.CHILD_ORDERING, Track.ORDER_BY_RANK),
+            wire.integer(Track.SIBLING_MERGE_BEHAVIOR, Track.MERGE_NEVER),
+        )
+
+    def lanes(self, parent: int, name: str, count: int) -> Integers:
+        """The uuids of tracks that are drawn as one."""
+        merges = wire.integer(Track.SIBLING_MERGE_BEHAVIOR, Track.MERGE_BY_NAME)
+        return np.array([self._track(parent, name, merges) for _ in range(count)], np.int64)
+
+    def events(self, times: Integers, *fields: Column) -> None:
+        """A packet for each time, with the fields of its TrackEvent."""
+        data, sizes = wire.join(
+            wire.messages(
+                Trace.PACKET,
+                wire.integers(Packet.TIMESTAMP, times),
+                wire.constant(_OF_AN_EVENT, len(times)),
+                *wire.messages(Packet.TRACK_EVENT, *fields),
+            )
+        )
+        ends = np.cumsum(sizes)
+        is_last_of_block = np.diff(ends // _BLOCK_BYTES) > 0
+        for packets in np.split(data, ends[:-1][is_last_of_block]):
+            self._append(packets.tobytes())
+
+    def counter(
+        self, parent: int, name: str, unit: str, times: Integers, values: NDArray[np.float64]
+    ) -> None:
+        """A track of the values that are numbers, if any is."""
+        known = np.flatnonzero(np.isfinite(values))
+        if not len(known):
+            return
+        unit_name = wire.text(Counter.UNIT_NAME, unit) if unit else b""
+        track = self._track(parent, name, wire.message(Track.COUNTER, unit_name))
+        shared = wire.integer(Event.TYPE, Event.COUNTER) + wire.integer(Event.TRACK_UUID, track)
+        for batch in batches(known):
+            value = wire.fixed(Event.DOUBLE_VALUE, values[batch])
+            self.events(times[batch], wire.constant(shared, len(batch)), value)
+        self.count += len(known)

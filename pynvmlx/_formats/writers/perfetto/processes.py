@@ -1,0 +1,152 @@
+"""The tracks of one process: its threads, and the streams and allocations of each of its GPUs."""
+
+import collections
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pynvmlx._formats.writers.perfetto import flows, gpus
+from pynvmlx._formats.writers.perfetto.packets import Writer
+from pynvmlx._formats.writers.perfetto.slices import Slices, write_track
+from pynvmlx._formats.writers.perfetto.stacks import FlameChart, StackTexts
+from pynvmlx._model import tables as _tables
+from pynvmlx._model.arrays import Integers, groups
+from pynvmlx._model.tables import LABELS, Table, Tables
+
+_COPIES = ["Copy", *(f"Copy {direction.replace('_', ' ')}" for direction in LABELS["direction"])]
+
+Contents = list[tuple[Slices, Integers]]
+
+
+def _group(writer: Writer, processes: Table, process: int) -> int:
+    """A plain track. Perfetto would merge real processes by pid, and order them by size."""
+    columns = ["host", "pid", "rank", "command", "ended_cleanly"]
+    host, pid, rank, command, ended_cleanly = processes[columns][process].tolist()
+    # Padded, since the groups at the top are sorted by name.
+    title = f"Rank {rank:0{len(str(processes['rank'].max()))}}" if rank >= 0 else "Process"
+    name = title, host, f"pid {pid}" if pid >= 0 else "", "" if ended_cleanly else "cut short"
+    return writer.group(None, ", ".join(filter(None, name)), command or "")
+
+
+def _with_columns(rows: Table, **columns: NDArray[Any]) -> Table:
+    return _tables.from_columns(**{name: rows[name] for name in rows.dtype.names or ()} | columns)
+
+
+def _placed(unfinished: Table, end_ns: int) -> Table:
+    """Each starts at the first of these times that is known, and `shown_from` says which."""
+    is_known = [unfinished["start_ns"] >= 0, unfinished["launch_ns"] >= 0]
+    return _with_columns(
+        unfinished,
+        start_ns=np.select(is_known, [unfinished["start_ns"], unfinished["launch_ns"]], end_ns),
+        shown_from=np.select(is_known, [1, 2], 3),
+    )
+
+
+def _slices(batch: Tables, end_ns: int) -> dict[str, Slices]:
+    def named(category: str, rows: Table) -> Slices:
+        return Slices(category, rows, batch.names, rows["name_id"])
+
+    copies, memsets, allocations = (batch.rows[t] for t in ("memcpys", "memsets", "allocations"))
+    directions = np.where(copies["direction"] < len(_COPIES), copies["direction"].clip(0), 0)
+    times = allocations["time_ns"]
+    instants = _with_columns(allocations, start_ns=times, end_ns=times)
+    return {
+        "ranges": named("range", batch.rows["ranges"]),
+        "api": named("api", batch.rows["api"]),
+        "kernels": named("kernel", batch.rows["kernels"]),
+        "memcpys": Slices("memcpy", copies, _COPIES, directions),
+        "memsets": Slices("memset", memsets, ["Memset"], np.zeros(len(memsets), np.int64)),
+        "unfinished": named("unfinished", _placed(batch.rows["unfinished"], end_ns)),
+        "allocations": Slices("allocation", instants, ["Allocate", "Free"], instants["freed"]),
+    }
+
+
+def _add_flows(writer: Writer, api: Slices, work: list[Slices]) -> None:
+    if len(api.rows):
+        first_id = writer.reserve_flow_ids(sum(len(slices.rows) for slices in work))
+        linked = flows.link(api.rows, [slices.rows for slices in work], first_id)
+        for slices, own in zip([api, *work], linked, strict=True):
+            slices.flows = own
+
+
+def _whole(tables: Iterable[Slices]) -> Contents:
+    return [(slices, np.arange(len(slices.rows))) for slices in tables]
+
+
+def _split(contents: Contents, column: str) -> dict[int, Contents]:
+    """The rows that have each value of a column, lowest value first."""
+    parts = collections.defaultdict(list)
+    for slices, picked in contents:
+        for value, members in groups(slices.rows[column][picked]):
+            parts[value].append((slices, picked[members]))
+    return {value: parts[value] for value in sorted(parts)}
+
+
+def _numbered(kind: str, number: int) -> str:
+    return f"{kind} {number}" if number >= 0 else f"Unknown {kind.lower()}"
+
+
+def _write_net_allocations(writer: Writer, gpu: int, allocations: Contents) -> None:
+    """Net, since what was allocated before the recording began is not known."""
+    kinds = dict(enumerate(LABELS["memory_kind"], 1))
+    for kind, [(slices, picked)] in _split(allocations, "memory_kind").items():
+        rows = slices.rows[picked[np.argsort(slices.rows["time_ns"][picked], kind="stable")]]
+        rows = rows[rows["bytes"] >= 0]
+        net = np.cumsum(np.where(rows["freed"], -rows["bytes"], rows["bytes"]), dtype=np.float64)
+        name = f"Net allocated, {kinds.get(kind, f'kind {kind}')}"
+        writer.counter(gpu, name, "B", rows["time_ns"], net)
+
+
+def _flames(chart: FlameChart, samples: Table) -> Contents:
+    rows = chart.slices(samples)
+    texts = {"defined_at": ("function", chart.files)}
+    return _whole(
+        [Slices("stack", rows, chart.names, rows["function"], texts)] if len(rows) else []
+    )
+
+
+def _write_threads(
+    writer: Writer, group: int, calls: dict[int, Contents], samples: Table, chart: FlameChart
+) -> None:
+    sampled = dict(groups(samples["thread"]))
+    for thread in sorted({*calls, *sampled}):
+        flames = _flames(chart, samples[sampled[thread]]) if thread in sampled else []
+        for contents, suffix in (calls.get(thread), ""), (flames, ", sampled stack"):
+            if contents:
+                name = _numbered("Thread", thread) + suffix
+                write_track(writer, group, name, contents, nests=True)
+
+
+def write(
+    writer: Writer,
+    metadata: Tables,
+    process: int,
+    batch: Tables,
+    stacks: StackTexts,
+    chart: FlameChart,
+) -> None:
+    group = _group(writer, metadata.rows["processes"], process)
+    tables = _slices(batch, batch.end_ns if batch.end_ns > 0 else metadata.end_ns)
+    launched = [tables[name] for name in (*_tables.WORK, "unfinished")]
+    _add_flows(writer, tables["api"], launched)
+    for slices in launched:
+        slices.texts = {"stack": ("stack_id", stacks)}
+
+    # Calls are written before work, so that an arrow leaves the call if both start together.
+    calls = _split(_whole([tables["ranges"], tables["api"]]), "thread")
+    _write_threads(writer, group, calls, batch.rows["stack_samples"], chart)
+
+    work, unfinished, allocations = (
+        _split(_whole(tables[name] for name in names), "device")
+        for names in (_tables.WORK, ["unfinished"], ["allocations"])
+    )
+    for device in sorted({*work, *unfinished, *allocations}):
+        gpu = gpus.group(writer, group, metadata.rows["devices"], device, with_host=False)
+        for by_device, suffix in (work, ""), (unfinished, ", unfinished"):
+            for stream, contents in _split(by_device.get(device, []), "stream").items():
+                write_track(writer, gpu, _numbered("Stream", stream) + suffix, contents)
+        if device in allocations:
+            write_track(writer, gpu, "Allocations", allocations[device])
+            _write_net_allocations(writer, gpu, allocations[device])

@@ -1,0 +1,74 @@
+"""Stacks as the text of a slice's argument, and samples of them as a flame chart."""
+
+from array import array
+
+import numpy as np
+
+from pynvmlx._model import frames, tables
+from pynvmlx._model.frames import Frame
+from pynvmlx._model.tables import Table, Tables
+
+
+class StackTexts(dict[int, str]):
+    """By stack id, with a line for each frame, innermost first. Each is made when it is needed."""
+
+    def __init__(self, metadata: Tables) -> None:
+        self._labels = [frames.label(Frame(*row)) for row in metadata.rows["frames"].tolist()]
+        self._parents = metadata.rows["stacks"]["parent"].tolist()
+        self._frames = metadata.rows["stacks"]["frame"].tolist()
+
+    def __missing__(self, stack: int) -> str:
+        path = frames.upward(self._parents, stack)
+        self[stack] = "\n".join(self._labels[self._frames[each]] for each in path)
+        return self[stack]
+
+
+class FlameChart:
+    """A function stays one slice while it goes from line to line."""
+
+    def __init__(self, metadata: Tables) -> None:
+        functions: dict[tuple[str, str, int], int] = {}
+        keys = metadata.rows["frames"][["function", "file", "first_line"]].tolist()
+        function_of = [functions.setdefault(key, len(functions)) for key in keys]
+        #: The `function` column of `slices` indexes both.
+        self.names = [name or frames.UNNAMED for name, _, _ in functions]
+        self.files = [f"{file}:{line}" if line > 0 else file for _, file, line in functions]
+
+        calls: dict[tuple[int, int], int] = {}
+        self._call_of: list[int] = []
+        for parent, frame in metadata.rows["stacks"].tolist():
+            call = self._call_of[parent] if parent >= 0 else -1, function_of[frame]
+            self._call_of.append(calls.setdefault(call, len(calls)))
+        self._callers = [caller for caller, _ in calls]
+        self._functions = np.array([function for _, function in calls], np.int64)
+
+    def slices(self, samples: Table) -> Table:
+        """Of one thread's samples, in order of time. A caller comes before what it calls."""
+        samples = samples[(samples["stack_id"] >= 0) & (samples["end_ns"] > samples["start_ns"])]
+        calls, starts, ends = array("q"), array("q"), array("q")
+        open_rows: dict[int, int] = {}  # By call, outermost first.
+        last_end = 0
+
+        def close_below(call: int) -> None:
+            while open_rows and next(reversed(open_rows)) != call:
+                ends[open_rows.popitem()[1]] = last_end
+
+        for start, end, stack in samples[["start_ns", "end_ns", "stack_id"]].tolist():
+            if start != last_end:
+                close_below(-1)
+            call, entered = self._call_of[stack], []
+            while call >= 0 and call not in open_rows:
+                entered.append(call)
+                call = self._callers[call]
+            close_below(call)
+            for call in reversed(entered):
+                open_rows[call] = len(calls)
+                calls.append(call)
+                starts.append(start)
+                ends.append(end)
+            last_end = end
+        close_below(-1)
+        functions = self._functions[np.array(calls, np.int64)]
+        return tables.from_columns(
+            start_ns=np.array(starts, np.int64), end_ns=np.array(ends, np.int64), function=functions
+        )

@@ -1,0 +1,82 @@
+"""Export one table as CSV."""
+
+import io
+import math
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pynvmlx._formats.writers import files, flat, lines
+from pynvmlx._formats.writers.flat import Columns, Words
+from pynvmlx._formats.writers.omissions import losses_left_out
+from pynvmlx._model import tables
+from pynvmlx._model.batches import OF_A_PROCESS, Batches
+from pynvmlx._model.tables import Table, Tables
+
+#: It writes a small table with each text on one line, quoted, and never as a formula.
+Speller = Callable[[Table, IO[str]], None]
+
+
+class _Cells(dict[str, bytes]):
+    """Each different text is spelled once."""
+
+    def __init__(self, spell: Speller) -> None:
+        super().__init__()
+        self._spell = spell
+
+    def of(self, texts: Sequence[str] | tables.Names) -> list[bytes]:
+        if new := [text for text in texts if text not in self]:
+            file = io.StringIO()
+            self._spell(tables.from_columns(text=tables.name_array(new)), file)
+            self.update(zip(new, file.getvalue().encode().splitlines()[1:], strict=True))
+        return [self[text] for text in texts]
+
+
+def _cell(values: NDArray[Any] | Words, cells: _Cells) -> list[lines.Part]:
+    if isinstance(values, Words):
+        return [lines.Spelled(values.codes, [*cells.of(values.words), b""])]
+    if values.dtype.kind == "b":
+        return [lines.Spelled(values.astype(np.intp), [b"false", b"true"])]
+    if values.dtype.kind == "f":
+        distinct, codes = np.unique(values, return_inverse=True)
+        words = [b"%r" % value if math.isfinite(value) else b"" for value in distinct.tolist()]
+        return [lines.Spelled(codes, words)]
+    return lines.only_in(values != -1, lines.number(values))
+
+
+def _columns(table: str, rows: Table, metadata: Tables) -> Columns:
+    columns = flat.standalone(table, rows, metadata.names)
+    if table in OF_A_PROCESS:
+        columns["rank"] = metadata.rows["processes"]["rank"][rows["process"]]
+    return columns
+
+
+def _batches(batches: Batches, table: str) -> Iterator[Table]:
+    metadata = batches.metadata
+    longest = max(map(len, metadata.names), default=0)
+    if table == "samples":
+        for device in range(len(metadata.rows["devices"])):
+            yield from lines.in_batches(batches.samples_of(device), 0)
+    elif table in OF_A_PROCESS:
+        for process in range(len(metadata.rows["processes"])):
+            for batch in flat.windows_of(batches, process):
+                yield from lines.in_batches(batch.rows[table], longest)
+    elif len(metadata.rows[table]):
+        yield metadata.rows[table]
+
+
+def export(batches: Batches, path: Path, table: str, spell: Speller) -> list[str]:
+    metadata, cells, count = batches.metadata, _Cells(spell), 0
+    with files.replacing(path) as file:
+        header = _columns(table, metadata.rows[table][:0], metadata)
+        file.write(b",".join(cells.of(list(header))) + b"\n")
+        for rows in _batches(batches, table):
+            columns = _columns(table, rows, metadata).values()
+            parts = [part for values in columns for part in (b",", *_cell(values, cells))]
+            file.write(lines.join([*parts[1:], b"\n"], len(rows)))
+            count += len(rows)
+    empty = f"The table {table!r} has no rows, so {path} has only a header."
+    return losses_left_out("CSV file", batches.metadata) + ([] if count else [empty])

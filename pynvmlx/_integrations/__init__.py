@@ -1,0 +1,1 @@
+"""What `pynvmlx.cupy` and `pynvmlx.chainer` need."""

@@ -1,0 +1,104 @@
+"""Means and peaks of GPUs' metrics over stretches of any length, in constant memory."""
+
+import contextlib
+import math
+import threading
+import weakref
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from pynvmlx import nvml
+from pynvmlx._base.errors import NVMLError
+from pynvmlx._collect.devices import Device
+from pynvmlx._collect.sampler import Sampler
+from pynvmlx._model.tables import Table
+
+_MEANS = ("utilization_gpu", "power_draw")
+_FOLD_EVERY_S = 5.0
+_KEEP_S = 600.0  # Folding needs the GIL, which a long native call may hold.
+
+
+class Usage(NamedTuple):
+    """Of one GPU over one stretch; NaN where there was no reading."""
+
+    utilization: float = math.nan
+    power: float = math.nan
+    memory_peak: float = math.nan
+
+
+class _Totals:
+    def __init__(self) -> None:
+        self.rows = 0
+        self._sums = dict.fromkeys(_MEANS, 0.0)
+        self._counts = dict.fromkeys(_MEANS, 0)
+        self._memory_peak = math.nan
+
+    def add(self, rows: Table) -> None:
+        self.rows += len(rows)
+        for name in _MEANS:
+            self._sums[name] += float(np.nansum(rows[name]))
+            self._counts[name] += int(np.count_nonzero(~np.isnan(rows[name])))
+        self.add_memory(np.fmax.reduce(rows["memory_used"], initial=math.nan))
+
+    def add_memory(self, used: float) -> None:
+        self._memory_peak = float(np.fmax(self._memory_peak, used))
+
+    def usage(self) -> Usage:
+        utilization, power = (self._sums[n] / (self._counts[n] or math.nan) for n in _MEANS)
+        return Usage(utilization, power, self._memory_peak)
+
+
+def _keep_folding(meter: "weakref.ref[UsageMeter]", closed: threading.Event) -> None:
+    """It holds the meter weakly, so that one that is never closed still ends."""
+    while not closed.wait(_FOLD_EVERY_S) and (alive := meter()):
+        alive.fold()
+        del alive
+
+
+class UsageMeter:
+    """Samples from its construction until `close()`."""
+
+    def __init__(self, gpus: Sequence[Device], hz: float) -> None:
+        self._gpus = gpus
+        self._totals = [_Totals() for _ in gpus]
+        self._lock = threading.RLock()
+        self._closed = threading.Event()
+        self._sampler = Sampler(list(gpus), hz, [*_MEANS, "memory_used"], keep=_KEEP_S).start()
+        self._folder = threading.Thread(
+            target=_keep_folding,
+            args=(weakref.ref(self), self._closed),
+            name="pynvmlx-usage",
+            daemon=True,
+        )
+        self._folder.start()
+
+    def fold(self) -> None:
+        """Move the sampler's rows into the totals."""
+        with self._lock:
+            rows = self._sampler._read()
+            for gpu, totals in zip(self._gpus, self._totals, strict=True):
+                totals.add(rows[rows["device"] == gpu.index])
+
+    def take(self) -> list[Usage]:
+        """Each GPU's usage since the last call."""
+        # Here the rows that `keep` let go unread are a loss as well.
+        overwritten = {"samples_overwritten": self._sampler.stats.overwritten}
+        self._sampler._reporter.report(self._sampler._losses() | overwritten)
+        with self._lock:
+            self.fold()
+            taken, self._totals = self._totals, [_Totals() for _ in self._gpus]
+        for place, (gpu, totals) in enumerate(zip(self._gpus, taken, strict=True)):
+            if not totals.rows:  # No tick fell in the stretch.
+                totals.add(self._sampler.latest()[place : place + 1])
+            # What was allocated since the last tick belongs to this stretch.
+            with contextlib.suppress(NVMLError):
+                handle = nvml.deviceGetHandleByUUID(gpu.uuid)
+                totals.add_memory(nvml.deviceGetMemoryInfo(handle).used)
+        return [totals.usage() for totals in taken]
+
+    def close(self) -> None:
+        self._closed.set()
+        self._sampler._halt()
+        self._folder.join()

@@ -1,0 +1,78 @@
+"""Columns, groups and intervals of large tables, in time that grows only with the rows."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pynvmlx._model.tables import Table
+
+Integers = NDArray[np.int64]
+NEVER = int(np.iinfo(np.int64).max)
+_BLOCK_ROWS = 4096
+
+
+def run_starts(*columns: NDArray[Any]) -> NDArray[np.intp]:
+    """The rows that differ from the one before in any of the columns, and the first."""
+    differs = np.zeros(len(columns[0]), bool)
+    differs[:1] = True
+    for column in columns:
+        differs[1:] |= column[1:] != column[:-1]
+    return np.flatnonzero(differs)
+
+
+def groups(keys: NDArray[Any]) -> Iterator[tuple[int, slice | NDArray[np.intp]]]:
+    """Each key, with an index that picks its rows in their order."""
+    if len(keys) == 0:
+        return
+    keys = np.ascontiguousarray(keys)
+    least, most = int(keys.min()), int(keys.max())
+    if least == most:
+        yield least, slice(None)
+        return
+    # A stable sort of 16-bit keys is a radix sort, which takes linear time.
+    order = np.argsort(keys.astype(np.uint16) if most - least < 2**16 else keys, kind="stable")
+    for members in np.split(order, run_starts(keys[order])[1:]):
+        yield int(keys[members[0]]), members
+
+
+def positions(sorted_ids: Integers, wanted: Integers) -> Integers:
+    """Where each wanted id is, or -1."""
+    if len(sorted_ids) == 0:
+        return np.full(len(wanted), -1, np.int64)
+    places = np.minimum(np.searchsorted(sorted_ids, wanted), len(sorted_ids) - 1)
+    return np.where(sorted_ids[places] == wanted, places, -1)
+
+
+def longest_first(table: Table, column: str = "total_ns") -> Table:
+    return table[np.argsort(-table[column], kind="stable")]
+
+
+def columns(tables: Sequence[Table], names: str) -> list[NDArray[Any]]:
+    """Contiguous copies of the named columns, with the tables end to end.
+
+    Rows are wide, so copying one column reads the whole table from memory. A block at a time, the
+    other columns come from the cache.
+    """
+    size = sum(map(len, tables))
+    copies = {name: np.empty(size, tables[0].dtype[name]) for name in names.split()}
+    done = 0
+    for table in tables:
+        for start in range(0, len(table), _BLOCK_ROWS):
+            block = table[start : start + _BLOCK_ROWS]
+            for name, copy in copies.items():
+                copy[done : done + len(block)] = block[name]
+            done += len(block)
+    return list(copies.values())
+
+
+def union(starts: Integers, ends: Integers) -> tuple[Integers, Integers]:
+    """The same time, as spans that are in order and apart."""
+    if not (starts[1:] > ends[:-1]).all():  # On one stream they are so already.
+        # Which end belongs to which start makes no difference to the time that is covered.
+        starts, ends = np.sort(starts, kind="stable"), np.sort(ends, kind="stable")
+        is_edge = np.ones(len(starts) + 1, bool)
+        is_edge[1:-1] = starts[1:] > ends[:-1]
+        starts, ends = starts[is_edge[:-1]], ends[is_edge[1:]]
+    return starts, ends

@@ -1,0 +1,65 @@
+"""What one GPU's samples add up to."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from pynvmlx._model.arrays import Integers
+from pynvmlx._model.tables import Table
+
+STATISTICS = np.dtype(
+    [
+        ("device", "i4"),
+        ("metric", "O"),
+        ("count", "i8"),
+        *((n, "f8") for n in ("mean", "min", "max")),
+    ]
+)
+
+#: The core declares them, but reading must work without it. A test keeps the two alike.
+COUNTER_UNITS = {
+    **dict.fromkeys(["sm_active", "sm_occupancy", "tensor_active"], "%"),
+    **dict.fromkeys(["dram_read", "dram_write", "pcie_read", "pcie_write"], "B/s"),
+    **dict.fromkeys(["nvlink_rx", "nvlink_tx"], "B/s"),
+}
+#: Of every metric that has a unit.
+UNITS = {
+    **dict.fromkeys(["utilization_gpu", "utilization_memory"], "%"),
+    **dict.fromkeys(["memory_used", "memory_free", "memory_total"], "B"),
+    **dict.fromkeys(["power_draw", "power_draw_average", "power_draw_instant"], "W"),
+    **dict.fromkeys(["clocks_sm", "clocks_mem"], "MHz"),
+    **dict.fromkeys(["pcie_rx", "pcie_tx"], "B/s"),
+    "energy": "J",
+    "temperature_gpu": "°C",
+    **COUNTER_UNITS,
+}
+
+
+def metrics_of(samples: Table) -> tuple[str, ...]:
+    return tuple(name for name in samples.dtype.names or () if name not in ("time_ns", "device"))
+
+
+def counters_of(table: Table) -> tuple[str, ...]:
+    """The columns that are hardware counters, under our names or CUPTI's."""
+    return tuple(name for name in table.dtype.names or () if name in COUNTER_UNITS or "__" in name)
+
+
+def interval_starts(samples: Table) -> Integers:
+    """From when one GPU's counters stand for: the row before, or after a gap one period before."""
+    times = np.asarray(samples["time_ns"], np.int64)
+    if len(times) < 2:
+        return times.copy()
+    steps = np.diff(times)
+    period = int(np.median(steps))
+    lengths: Integers = np.append(period, np.where(steps > 1.75 * period, period, steps))
+    return times - lengths
+
+
+def statistics(device: int, samples: Table) -> Iterator[tuple[int, str, int, float, float, float]]:
+    """The rows of `STATISTICS`."""
+    for metric in metrics_of(samples) if len(samples) else ():
+        values = samples[metric][np.isfinite(samples[metric])]
+        if len(values):
+            yield device, metric, len(values), values.mean(), values.min(), values.max()
+        else:
+            yield device, metric, 0, np.nan, np.nan, np.nan

@@ -1,0 +1,125 @@
+"""The dtypes of the tables, and a trace's tables as plain data."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pynvmlx._model import losses as _losses
+from pynvmlx._model import schema
+
+Table = NDArray[np.void]
+Names = NDArray[np.object_]
+
+
+def sample_dtype(metrics: Sequence[str]) -> np.dtype[np.void]:
+    return np.dtype([*schema.SAMPLE_KEYS, *((name, "f8") for name in metrics)])
+
+
+DTYPES = {
+    name: np.dtype(list(layout)) for name, layout in (schema.RECORDED | schema.DESCRIPTIVE).items()
+}
+DTYPES["unfinished"] = DTYPES["kernels"]
+DTYPES["samples"] = sample_dtype(())
+
+#: The tables of GPU work, which share their first columns.
+WORK = ("kernels", "memcpys", "memsets")
+#: The columns that index `devices`.
+DEVICE_COLUMNS = ("device", "src_device", "dst_device")
+
+_MEMORY_KINDS = "pageable pinned device array managed device_static managed_static"
+_DIRECTIONS = (
+    "host_to_device device_to_host host_to_array array_to_host array_to_array array_to_device "
+    "device_to_array device_to_device host_to_host peer_to_peer"
+)
+
+#: The words for the columns that hold one of CUPTI's enumerations, which count from 1.
+LABELS = {
+    "direction": _DIRECTIONS.split(),
+    **{column: _MEMORY_KINDS.split() for column in ("src_kind", "dst_kind", "memory_kind")},
+}
+
+
+def empty(name: str) -> Table:
+    return np.empty(0, DTYPES[name])
+
+
+def from_memory(memory: Any, dtype: np.dtype[np.void]) -> Table:
+    """A table over memory that the core has handed over; nothing is copied."""
+    return np.frombuffer(memory, dtype)
+
+
+def name_array(names: Sequence[str]) -> Names:
+    return np.array(names, dtype=object)
+
+
+def from_columns(**columns: NDArray[Any]) -> Table:
+    dtype = [(name, values.dtype) for name, values in columns.items()]
+    table = np.empty(len(next(iter(columns.values()))), dtype)
+    for name, values in columns.items():
+        table[name] = values
+    return table
+
+
+class DeviceRow(NamedTuple):
+    """A row of `devices`, with what stands for an unknown value in each column."""
+
+    host: str = ""
+    uuid: str = ""
+    name: str = "unknown GPU"
+    nvml_index: int = -1
+    sm_count: int = -1
+    compute_major: int = -1
+    compute_minor: int = -1
+
+
+def device_table(rows: Iterable[DeviceRow]) -> Table:
+    return np.array(list(rows), DTYPES["devices"])
+
+
+@dataclass
+class Job:
+    """What `pynvmlx record` knew of the command that it ran."""
+
+    command: str | None = None
+    #: As subprocess gives it, so -9 is SIGKILL; of several ranks', that of the one that failed.
+    #: None if `record` itself did not live to see it.
+    status: int | None = None
+    wall_ns: int = -1
+    #: Whether `--delay` or `--duration` left a part of the job out.
+    is_partial: bool = False
+    #: The rank whose status that is, if others had another.
+    failed_rank: int = -1
+    #: The flags of `record` that change what is measured or its cost. None if they are not known.
+    flags: list[str] | None = None
+
+
+@dataclass
+class Tables:
+    """All that is known of one stretch of time."""
+
+    start_ns: int = 0
+    end_ns: int = 0
+    rows: dict[str, Table] = field(default_factory=lambda: {name: empty(name) for name in DTYPES})
+    names: Names = field(default_factory=lambda: name_array([]))
+    losses: dict[str, int] = field(default_factory=lambda: dict.fromkeys(_losses.KINDS, 0))
+    #: Ranges that own work here, but ended in an earlier stretch or have yet to end.
+    other_ranges: Table = field(default_factory=lambda: empty("ranges"))
+    job: Job | None = None
+    #: Whole sentences on what is missing and why, beyond the counts in `losses`.
+    notes: list[str] = field(default_factory=list)
+    #: The time that was chosen when it was read. Rows that overlap it reach beyond it.
+    window: tuple[int, int] = (-(2**62), 2**62)
+    #: How many ranks the job had, whether or not they are all here. -1 if it is not known.
+    world_size: int = -1
+
+    @property
+    def host_frames(self) -> Table:
+        """Those of launches and of wall time. The others are lines of kernels."""
+        return np.compress(self.rows["frames"]["kind"] != "cuda", self.rows["frames"])
+
+    @property
+    def has_stacks(self) -> bool:
+        return len(self.rows["stacks"]) > 0 and len(self.host_frames) > 0

@@ -1,0 +1,157 @@
+"""All that the page shows of a job. web/types.d.ts gives the shape."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from pynvmlx._analysis.calltree import code
+from pynvmlx._analysis.calltree.contexts import LIBRARY_THREADS
+from pynvmlx._analysis.calltree.tree import CallTree, TreeBuilder
+from pynvmlx._analysis.findings.results import KINDS, caveat
+from pynvmlx._analysis.summary.job import JobSummary, in_turns, summarize
+from pynvmlx._analysis.work import Communication, Work
+from pynvmlx._base import shortening
+from pynvmlx._model.batches import Batches
+from pynvmlx._model.tables import Table, Tables
+from pynvmlx._report import prose
+from pynvmlx._report.html import metrics
+from pynvmlx._report.html.shares import Shares
+from pynvmlx._report.html.timeline import Timeline, host_shifts
+from pynvmlx._report.text import hardware
+from pynvmlx._report.text.code import short_paths
+
+#: Past these the timeline is coarser. docs/page.md states them.
+MOST_EVENTS = 5_000_000
+MOST_SAMPLES = 200_000
+#: Of a table, the longest are kept.
+MOST_ROWS = 20_000
+_ROOM_FOR_NAMES = 90
+
+
+def _columns(rows: Table) -> dict[str, Any]:
+    return {name: rows[name].tolist() for name in rows.dtype.names or ()}
+
+
+def _tree(tree: CallTree) -> dict[str, Any]:
+    def rows(by: str) -> dict[str, Any]:
+        found = code.grouping(tree, by)
+        return {
+            "rows": [row[1:] for row in found.rows],
+            "owners": np.array(found.owners, np.int64),
+            "is_outermost": found.is_outermost,
+        }
+
+    frames = tree.frames[tree.nodes["frame"]]
+    return {
+        "parent": tree.nodes["parent"],
+        "frame": tree.nodes["frame"],
+        "frames": _columns(tree.frames[["function", "file", "line", "source", "is_user"]]),
+        "is_aside": frames["function"] == LIBRARY_THREADS.function,
+        "is_compiling": code.is_under(tree, "compiling"),
+        "has_wall_time": tree.has_wall_time,
+        "sums_threads": tree.sums_threads,
+        "by": {by: rows(by) for by in code.BY},
+    }
+
+
+def _findings(summary: JobSummary, metadata: Tables, timeline: Timeline) -> dict[str, Any]:
+    assert summary.findings is not None
+    raised = []
+    for finding in summary.findings:
+        about = dataclasses.asdict(finding)
+        table, row = ("processes", finding.process)
+        table, row = (table, row) if row >= 0 else ("devices", finding.device)
+        origin = timeline.origin_on(metadata.rows[table]["host"][row] if row >= 0 else "")
+        times = about.pop("start_ns") - origin, about.pop("end_ns") - origin
+        raised.append(about | {"example": times if finding.start_ns >= 0 else None})
+    return {
+        "raised": raised,
+        "unchecked": summary.findings.unchecked,
+        "caveat": caveat(summary.findings),
+        "labels": KINDS,
+    }
+
+
+def _labels(summary: JobSummary) -> list[tuple[str, str]]:
+    """Kernels' names that are too long to read, each with a short one."""
+    tables = [summary.tables[name][:MOST_ROWS] for name in ("kernels", "unfinished")]
+    whole = [name for rows in tables for name in rows["name"]]
+    short = shortening.shorten(
+        whole, _ROOM_FOR_NAMES, lambda name: shortening.cpp_forms(name)[1:] or [name]
+    )
+    return [pair for pair in zip(whole, short, strict=True) if pair[0] != pair[1]]
+
+
+def _notes(summary: JobSummary, metadata: Tables) -> list[str]:
+    notes = list(summary.notes)
+    if shifted := host_shifts(metadata):
+        notes.append(
+            f"By their clocks, {len(shifted):,} of the hosts began after the first had ended. The "
+            "timeline starts them together with it."
+        )
+    elif summary.hosts > 1:
+        notes.append("The timeline shows each host by its own clock, and those may differ.")
+    if summary.shows_libraries_instead:
+        notes.append("No launch has a frame of your own code, so libraries' frames are shown.")
+    return notes
+
+
+def gather(batches: Batches, *, libraries: bool) -> dict[str, Any]:
+    summary = summarize(batches, libraries=libraries)
+    metadata = batches.metadata
+    processes, devices = metadata.rows["processes"], metadata.rows["devices"]
+    builder = TreeBuilder(metadata, libraries=libraries or summary.shows_libraries_instead)
+    timeline, shares = Timeline(metadata, MOST_EVENTS), Shares(len(devices), metadata.window)
+    communication = Communication(metadata.names)
+    for process, window, next_ns in in_turns(batches):
+        batch = batches.of_process(process, window)
+        work = Work(batch, communication)
+        timeline.add(process, batch, work, builder.add(process, batch))
+        shares.add(batch, work, next_ns)
+        del batch, work  # Or two would be held while the next is read.
+
+    sampled = np.unique(summary.tables["samples"]["device"]).tolist()
+    curves = []
+    for device in sampled:
+        origin = timeline.origin_on(devices["host"][device])
+        own = metrics.curves(batches.samples_of(device), origin, MOST_SAMPLES // len(sampled) + 1)
+        curves.append(own | {"device": device})
+
+    tables = {name: rows for name, rows in summary.tables.items() if name != "functions"}
+    tables["samples"] = metrics.statistics(tables["samples"])
+    frames, tree = metadata.rows["frames"], builder.tree()
+    files = short_paths([*frames["file"], *tree.frames["file"]])
+    return {
+        "head": list(prose.head(summary)),
+        "command": summary.job.command if summary.job else None,
+        "wall_ns": summary.job.wall_ns if summary.job else -1,
+        "has_failed": bool(summary.job and summary.job.status),
+        "launches": summary.launches,
+        "no_work": None if summary.launches else prose.why_no_work(summary),
+        "has_stacks": summary.has_stacks,
+        # XLA's ranges name compiled functions even without stacks.
+        "no_calls": None if summary.has_stacks or len(tree.nodes) > 1 else prose.NO_STACKS,
+        "losses": prose.losses(summary),
+        "notes": _notes(summary, metadata),
+        "window": [float(time - metadata.start_ns) for time in metadata.window],
+        "is_shifted": bool(host_shifts(metadata)),
+        "findings": _findings(summary, metadata, timeline),
+        "tables": {name: _columns(rows[:MOST_ROWS]) for name, rows in tables.items()},
+        "sizes": {name: len(rows) for name, rows in tables.items()},
+        "labels": _labels(summary),
+        "counters": {name: about[:2] for name, about in hardware.COUNTERS.items()},
+        "reasons": hardware.REASONS,
+        "paths": [pair for pair in files.items() if pair[0]],
+        "processes": _columns(processes[["host", "pid", "rank", "command", "ended_cleanly"]]),
+        "devices": _columns(devices[["host", "name"]]) | shares.columns(),
+        "unfinished": [
+            (device, *(time - timeline.origin_on(devices["host"][device]) for time in span))
+            for device, *span in shares.unfinished
+        ],
+        "stacks": {name: metadata.rows["stacks"][name] for name in ("parent", "frame")},
+        "frames": _columns(frames[["function", "file", "line", "source", "is_user"]]),
+        "tree": _tree(tree),
+        "timeline": timeline.finish(builder.numbering()),
+        "samples": curves,
+    }

@@ -1,0 +1,84 @@
+"""Serve one page on the loopback address, to whoever has its token.
+
+Every user of a login node can reach that address, so the token is all that keeps the page private.
+"""
+
+import errno
+import hmac
+import os
+import secrets
+import socketserver
+import sys
+from http import HTTPStatus
+from http.server import BaseHTTPRequestHandler
+from typing import Any
+
+from pynvmlx._base.errors import Error
+
+USUAL_PORT = 9001
+_HOST = "127.0.0.1"
+_REFUSAL = b"Open the whole address that `pynvmlx view` printed, with its token.\n"
+_HEADERS = {
+    "Cache-Control": "no-store",
+    "Content-Security-Policy": "frame-ancestors 'none'",
+    "Referrer-Policy": "no-referrer",
+    "X-Content-Type-Options": "nosniff",
+}
+
+
+class _Handler(BaseHTTPRequestHandler):
+    server: "Server"
+    timeout = 30
+
+    def do_GET(self) -> None:
+        body = memoryview(self._begin())
+        for first in range(0, len(body), 2**16):  # The timeout is for one write.
+            self.wfile.write(body[first : first + 2**16])
+
+    def do_HEAD(self) -> None:
+        self._begin()
+
+    def _begin(self) -> bytes:
+        is_allowed = hmac.compare_digest(self.path.encode(), self.server.path.encode())
+        body = self.server.html if is_allowed else _REFUSAL
+        self.send_response(HTTPStatus.OK if is_allowed else HTTPStatus.FORBIDDEN)
+        kind = f"text/{'html' if is_allowed else 'plain'}; charset=utf-8"
+        for header in (_HEADERS | {"Content-Type": kind, "Content-Length": str(len(body))}).items():
+            self.send_header(*header)
+        self.end_headers()
+        return body
+
+    def version_string(self) -> str:
+        return "pynvmlx"
+
+    def log_message(self, format: str, *args: Any) -> None:
+        """A request holds the token, or a stranger's text."""
+
+
+class Server(socketserver.ThreadingTCPServer):
+    daemon_threads = True
+    # On Windows it would let another user listen on the same port.
+    allow_reuse_address = os.name == "posix"
+
+    def __init__(self, html: bytes, port: int) -> None:
+        super().__init__((_HOST, port), _Handler)
+        self.html, self.path = html, f"/?token={secrets.token_urlsafe(24)}"
+        self.port: int = self.server_address[1]
+        self.address = f"http://{_HOST}:{self.port}{self.path}"
+
+    def handle_error(self, request: Any, client_address: Any) -> None:
+        if not isinstance(sys.exc_info()[1], OSError):  # A browser may hang up at any time.
+            super().handle_error(request, client_address)
+
+
+def listen(html: bytes, port: int | None) -> Server:
+    """Without a port it takes the usual one, or a free one if that is taken."""
+    try:
+        return Server(html, USUAL_PORT if port is None else port)
+    except OSError as error:
+        if port is None and error.errno == errno.EADDRINUSE:
+            return listen(html, 0)
+        raise Error(
+            f"Cannot listen on port {USUAL_PORT if port is None else port}: {error.strerror}. "
+            "Choose another with --port; 0 takes a free one."
+        ) from None

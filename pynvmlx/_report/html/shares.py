@@ -1,0 +1,46 @@
+"""Where each GPU's time went, in parts that do not overlap."""
+
+import collections
+
+import numpy as np
+
+from pynvmlx._analysis.busy import Coverage
+from pynvmlx._analysis.work import Work
+from pynvmlx._model.arrays import NEVER, Integers, groups
+from pynvmlx._model.tables import Tables
+
+_KERNELS, _ANY_WORK = range(2)
+
+
+class Shares:
+    """Give it pieces as `GpuTotals` takes them, whose busy time is the first part."""
+
+    def __init__(self, devices: int, window: tuple[int, int]) -> None:
+        self._window = window
+        self._open: dict[tuple[int, int], Coverage] = collections.defaultdict(Coverage)
+        self._times = np.zeros((2, devices), np.int64)
+        #: The GPU, and from when to when a kernel that did not finish may have run on it.
+        self.unfinished: list[tuple[int, int, int]] = []
+
+    def add(self, batch: Tables, work: Work, next_ns: int) -> None:
+        hung = batch.rows["unfinished"]
+        starts = np.maximum(hung["start_ns"], hung["launch_ns"]).clip(batch.start_ns, batch.end_ns)
+        for device, here in groups(hung["device"]):
+            if device >= 0:
+                span = np.array([starts[here].min(), batch.end_ns]).clip(*self._window)
+                self._open[_ANY_WORK, device].add(span[:1], span[1:], next_ns=-NEVER)
+                self.unfinished.append((device, span[0], span[1]))
+        for level, rows in (_KERNELS, work.kernels), (_ANY_WORK, slice(None)):
+            for device, here in groups(work.device[rows]):
+                if device >= 0:
+                    spans = work.start_ns[rows][here], work.end_ns[rows][here]
+                    cut = (times.clip(*self._window) for times in spans)
+                    self._open[level, device].add(*cut, next_ns=next_ns)
+        while next_ns == NEVER and self._open:  # The last of its host.
+            place, coverage = self._open.popitem()
+            coverage.settle()
+            self._times[place] += coverage.settled_ns
+
+    def columns(self) -> dict[str, Integers]:
+        """By GPU, the time in which any kernel ran, and any work at all, finished or not."""
+        return {"kernels_ns": self._times[_KERNELS], "work_ns": self._times[_ANY_WORK]}

@@ -1,0 +1,192 @@
+"""A job's rows as the events of the page's timeline."""
+
+import functools
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pynvmlx._analysis.busy import host_spans
+from pynvmlx._analysis.work import Work
+from pynvmlx._model.arrays import Integers, groups
+from pynvmlx._model.tables import LABELS, WORK, Table, Tables
+from pynvmlx._report.html.kinds import (
+    CATEGORIES,
+    DETAILS,
+    ESSENTIAL,
+    Chains,
+    Numbering,
+    failures,
+    families,
+)
+from pynvmlx._report.html.stack_runs import StackRuns
+from pynvmlx._report.html.tracks import Events, Track, Tracks, three_digits
+
+Columns = Mapping[str, NDArray[Any] | int]
+
+#: They follow the recording's own names. Copies have those of the report's table.
+_OWN_NAMES = ("unknown", *LABELS["direction"], "memset", "allocate", "free")
+_CODE = {category: code for code, category in enumerate(CATEGORIES)}
+
+
+def host_shifts(metadata: Tables) -> dict[str, int]:
+    """What to add to the times of hosts that by their clocks never ran beside the first."""
+    spans = host_spans(metadata.rows["processes"])
+    first, last = min(spans.values(), default=(0, 0))
+    return {host: first - start for host, (start, _) in spans.items() if start > last}
+
+
+def _steps(values: Integers) -> Integers:
+    return np.diff(values, prepend=0)
+
+
+def _waits(start_ns: Integers, launch_ns: Integers) -> Integers:
+    """For `Events.queued`."""
+    waits = three_digits(np.clip(start_ns - launch_ns, 0, 2**53))
+    return np.where((start_ns < 0) | (launch_ns < 0), -1, waits)
+
+
+class Timeline:
+    """Give it each piece once, each process's in order of time."""
+
+    def __init__(self, metadata: Tables, most_events: int) -> None:
+        self._metadata, self._shifts = metadata, host_shifts(metadata)
+        spans = host_spans(metadata.rows["processes"]).items()
+        ends = [end + self._shifts.get(host, 0) for host, (_, end) in spans]
+        self.span_ns = max(ends, default=metadata.end_ns) - metadata.start_ns
+        self._tracks = Tracks(self.span_ns, most_events)
+        self._kinds, self._chains = Numbering(ESSENTIAL + DETAILS), Chains()
+        self._runs = StackRuns(metadata.rows["stacks"])
+        #: The count and the time of each kind, which stay exact in a coarse timeline.
+        self._sums = np.zeros((2, 0), np.int64)
+
+    def origin_on(self, host: str) -> int:
+        return self._metadata.start_ns - self._shifts.get(host, 0)
+
+    def add(
+        self, process: int, batch: Tables, work: Work, nodes: tuple[Integers, Integers]
+    ) -> None:
+        """`nodes` are those of its work and of its stack samples."""
+        rows, own = batch.rows, len(self._metadata.names)
+        place = functools.partial(self._place, process)
+        streams = np.concatenate([rows[name]["stream"] for name in WORK])
+        place("stream", self._work(batch, work, nodes[0]), streams, work.device)
+
+        hung = rows["unfinished"]
+        place("unfinished", self._unfinished(hung, batch.end_ns), hung["stream"], hung["device"])
+
+        changes, times = rows["allocations"], rows["allocations"]["time_ns"]
+        is_free = changes["freed"] > 0
+        about = {
+            "category": _CODE["allocation"] + is_free,
+            "name_id": own + _OWN_NAMES.index("allocate") + is_free,
+        }
+        events = self._events(changes, times, times, about)
+        place("allocations", events, np.full(len(changes), 2**31), changes["device"])
+
+        is_unended = rows["ranges"]["end_ns"] < 0
+        on_threads: list[tuple[str, str, Columns]] = [
+            ("ranges", "ranges", {"category": _CODE["range"] + is_unended}),
+            ("runtime", "api", {"category": _CODE["api"]}),
+        ]
+        for role, name, columns in on_threads:
+            table = rows[name]
+            ends = np.where(table["end_ns"] < 0, batch.end_ns, table["end_ns"])
+            place(role, self._events(table, table["start_ns"], ends, columns), table["thread"])
+        self._add_stacks(process, *self._runs.add(process, rows["stack_samples"], nodes[1]))
+
+    def _place(
+        self, process: int, role: str, events: Events, numbers: NDArray[Any], devices: Any = -1
+    ) -> None:
+        origin = self.origin_on(self._metadata.rows["processes"]["host"][process])
+        events = events._replace(start=events.start - origin, end=events.end - origin)
+        for device, here in groups(np.broadcast_to(devices, len(numbers))):
+            on_device = events.take(here)
+            for number, members in groups(numbers[here]):
+                self._tracks.add(Track(process, device, number, role), on_device.take(members))
+
+    def _add_stacks(self, process: int, runs: Table, nodes: Integers) -> None:
+        about: Columns = {"category": _CODE["sample"], "node": nodes}
+        events = self._events(runs, runs["start_ns"], runs["end_ns"], about)
+        self._place(process, "python", events, runs["thread"])
+
+    def _unfinished(self, rows: Table, end_ns: int) -> Events:
+        """Each is drawn at its start, or else at its launch, or else at its process's end."""
+        last = np.full(len(rows), max(end_ns, self._metadata.start_ns))
+        choices = np.stack([rows["start_ns"], rows["launch_ns"], last])
+        drawn_at = (choices >= 0).argmax(axis=0)
+        times = np.choose(drawn_at, choices)
+        about: Columns = {"category": _CODE["unfinished"], "drawn_at": drawn_at}
+        events = self._events(rows, times, times, about)
+        return events._replace(queued=_waits(rows["start_ns"], rows["launch_ns"]))
+
+    def _work(self, batch: Tables, work: Work, nodes: Integers) -> Events:
+        own, chains = len(self._metadata.names), self._chains.of_work(batch, work)
+        directions = batch.rows["memcpys"]["direction"]
+        is_known = (directions > 0) & (directions <= len(LABELS["direction"]))
+        about: list[Columns] = [
+            {"category": _CODE["kernel"] + work.communicates},
+            {"category": _CODE["copy"], "name_id": own + np.where(is_known, directions, 0)},
+            {"category": _CODE["memset"], "name_id": own + _OWN_NAMES.index("memset")},
+        ]
+        parts, done = [], 0
+        for name, columns in zip(WORK, about, strict=True):
+            here = slice(done, done := done + len(batch.rows[name]))
+            columns = {**columns, "node": nodes[here], "chain": chains[here]}
+            times = work.start_ns[here], work.end_ns[here]
+            parts.append(self._events(batch.rows[name], *times, columns))
+        events = Events(*map(np.concatenate, zip(*parts, strict=True)))
+        return events._replace(queued=_waits(work.start_ns, work.launch_ns))
+
+    def _events(self, rows: Table, starts: Integers, ends: Integers, about: Columns) -> Events:
+        wanted = ("name_id",) if self._tracks.step_ns else ("name_id", *DETAILS)
+        given = {name: rows[name] for name in wanted if name in (rows.dtype.names or ())}
+        kinds = self._kinds.of(len(rows), {**given, **about})
+        lengths = np.maximum(ends - starts, 0)
+        self._sums = np.pad(self._sums, [(0, 0), (0, len(self._kinds) - self._sums.shape[1])])
+        self._sums[0] += np.bincount(kinds, minlength=len(self._kinds))
+        np.add.at(self._sums[1], kinds, lengths)
+        ones = np.ones(len(rows), np.int64)
+        return Events(starts, starts + lengths, kinds, -ones, ones, lengths)
+
+    def finish(self, node_rows: Integers) -> dict[str, Any]:
+        """`node_rows` has the tree's row for each node, and then -1."""
+        for held in self._runs.finish():
+            self._add_stacks(*held)
+        tracks, events = self._tracks.finish()
+        kinds, chains = self._kinds.columns(), self._chains.columns()
+        kinds["node"] = node_rows[kinds["node"]]
+        everyone = np.array([*self._metadata.names, *_OWN_NAMES, ""], object)
+        kinds["failed"] = failures(everyone[kinds["name_id"]], kinds["status"])
+        is_range = np.isin(kinds["category"], [_CODE["range"], _CODE["unended"]])
+        range_names = everyone[np.union1d(kinds["name_id"][is_range], chains["name_id"])]
+        used = np.unique(np.concatenate([kinds["name_id"], chains["name_id"]]))
+        for table in kinds, chains:
+            table["name_id"] = np.searchsorted(used, table["name_id"])
+        kinds["count"], kinds["total_ns"] = self._sums
+
+        # Each is stored as its distance from what the page can guess.
+        lengths = events.end - events.start
+        usual = np.zeros(len(self._kinds), np.int64)
+        usual[events.kind] = lengths
+        stored = {
+            "gap": events.start - np.append(0, events.end[:-1]),
+            "excess": lengths - usual[events.kind],
+            "kind": events.kind,
+            "queued": _steps(events.queued),
+        }
+        if self._tracks.step_ns:
+            stored |= {"joined": events.joined, "idle": lengths - events.busy}
+        return {
+            "categories": CATEGORIES,
+            "memory_kinds": LABELS["memory_kind"],
+            "names": everyone[used],
+            **families(range_names),
+            "kinds": kinds | {"usual_ns": usual},
+            "chains": chains,
+            "tracks": [track._asdict() | {"lanes": sizes} for track, sizes in tracks],
+            "events": stored,
+            "span_ns": self.span_ns,
+            "step_ns": self._tracks.step_ns,
+        }

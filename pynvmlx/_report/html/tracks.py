@@ -1,0 +1,116 @@
+"""The timeline's rows. A track has lanes, in none of which two events overlap."""
+
+import collections
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pynvmlx._model import lanes
+from pynvmlx._model.arrays import Integers, groups, run_starts
+
+_LONG_AGO = -(2**62)
+
+
+class Events(NamedTuple):
+    start: Integers
+    end: Integers
+    kind: Integers
+    #: How long before its start it was launched, as `three_digits` has it, or -1.
+    queued: Integers
+    #: In a coarse timeline an event may stand for several, which took this much of its time.
+    joined: Integers
+    busy: Integers
+
+    def take(self, rows: Any) -> "Events":
+        return Events(*(column[rows] for column in self))
+
+
+class Track(NamedTuple):
+    process: int
+    #: -1 on the host.
+    device: int
+    #: The thread or the stream.
+    number: int
+    role: str
+
+
+def three_digits(times_ns: Integers) -> Integers:
+    """A thousand times the power of ten, plus the digits. The page shows no more of them."""
+    powers = np.searchsorted(9995 * 10 ** np.arange(15, dtype=np.int64), 10 * times_ns, "right")
+    digits = np.rint(times_ns / 10.0**powers).astype(np.int64)
+    return np.asarray(1000 * powers + digits, np.int64)
+
+
+def _end_to_end(parts: list[Events]) -> Events:
+    nothing = Events(*np.empty((len(Events._fields), 0), np.int64))
+    return Events(*map(np.concatenate, zip(nothing, *parts, strict=True)))
+
+
+def _coarse(events: Events, step_ns: int) -> Events:
+    """Short events that start in one step become one, of the kind that took longest in it."""
+    is_long = events.end - events.start > 2 * step_ns
+    firsts = run_starts(events.start // step_ns, np.where(is_long, np.cumsum(is_long), 0))
+    sizes = np.diff(firsts, append=len(events.start))
+    blocks = np.repeat(np.arange(len(firsts)), sizes)
+    order = np.lexsort((events.kind, blocks))
+    runs = run_starts(blocks[order], events.kind[order])
+    by_time = np.lexsort((-np.add.reduceat(events.busy[order], runs), blocks[order[runs]]))
+    longest = order[runs[by_time]][run_starts(blocks[order[runs]])]
+    return Events(
+        start=events.start[firsts],
+        end=events.end[firsts + sizes - 1],
+        kind=events.kind[longest],
+        queued=np.full(len(firsts), -1, np.int64),
+        joined=np.add.reduceat(events.joined, firsts),
+        busy=np.add.reduceat(events.busy, firsts),
+    )
+
+
+class Tracks:
+    """Give it each track's events in order of time. Past `most_events` it keeps a tenth of that."""
+
+    def __init__(self, span_ns: int, most_events: int) -> None:
+        self._span_ns, self._most = max(span_ns, 1), most_events
+        self._lanes: dict[Track, list[list[Events]]] = collections.defaultdict(list)
+        self._held = 0
+        self._allowed = most_events
+        #: What is shorter than this has been joined to its neighbours; 0 while all are exact.
+        self.step_ns = 0
+
+    def add(self, track: Track, events: Events) -> None:
+        events = events.take(np.lexsort((-events.end, events.start)))
+        own = self._lanes[track]
+        # What came before still holds its lanes.
+        ends = np.array([parts[-1].end[-1] for parts in own], np.int64)
+        starts = np.append(np.full(len(own), _LONG_AGO), events.start)
+        places = lanes.assign(starts, np.append(ends, events.end), nests=False)[len(own) :]
+        for lane, members in groups(places):
+            part = events.take(members)
+            part = _coarse(part, self.step_ns) if self.step_ns else part
+            own += [[] for _ in range(lane + 1 - len(own))]
+            own[lane].append(part)
+            self._held += len(part.start)
+        if self._held > self._allowed:
+            self._coarsen()
+
+    def _coarsen(self) -> None:
+        wanted = max(self._most // 10, 1)
+        every = [parts for own in self._lanes.values() for parts in own]
+        while self._held > wanted and self.step_ns < self._span_ns:
+            self.step_ns = 2 * self.step_ns or max(self._span_ns // wanted, 1)
+            for parts in every:
+                parts[:] = [_coarse(_end_to_end(parts), self.step_ns)]
+            self._held = sum(len(parts[0].start) for parts in every)
+        self._allowed = 2 * max(wanted, self._held)
+
+    def finish(self) -> tuple[Iterator[tuple[Track, list[int]]], Events]:
+        """Each track with the sizes of its lanes, and the events of all lanes end to end."""
+        if self.step_ns:
+            self._coarsen()
+        tracks = sorted(self._lanes.items())
+        sizes = (
+            (track, [sum(len(part.start) for part in parts) for parts in own])
+            for track, own in tracks
+        )
+        return sizes, _end_to_end([part for _, own in tracks for parts in own for part in parts])

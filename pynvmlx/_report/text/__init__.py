@@ -1,0 +1,1 @@
+"""Reports and diffs for a terminal or a log."""

@@ -1,0 +1,223 @@
+"""A comparison of two recordings, for a terminal or a build's log."""
+
+import collections
+import math
+from collections.abc import Iterator, Sequence
+from typing import get_args
+
+from rich.console import Console
+
+from pynvmlx._analysis.diff.comparison import Change, Comparison, Side, Status
+from pynvmlx._analysis.diff.matching import Measured
+from pynvmlx._base import shortening
+from pynvmlx._base.formatting import MISSING, counted, duration, number
+from pynvmlx._report import caveats
+from pynvmlx._report.text import code, printing
+from pynvmlx._report.text.layout import Line, Page, Section
+
+_USUAL_ROWS = 15
+_MOST_REASONS = 10
+_ROOM_IN_A_SENTENCE = 60
+#: Each table's title, and what a sentence calls one of its rows.
+_WORDS = {
+    "total": ("", "{}"),
+    "functions": ("Functions (GPU time of what they launched)", "The GPU time of function {}"),
+    "functions_host": ("Functions (sampled time on the host, which fails no build)", ""),
+    "kernels": ("Kernels", "Kernel {}"),
+    "copies": ("Copies and memsets", "Copy {}"),
+    "ranges": ("Ranges (GPU time of what they launched)", "The GPU time of range {}"),
+    "ranges_host": ("Ranges (time on the host)", "The host's time in range {}"),
+}
+
+
+def _signed(percent: float) -> str:
+    if math.isnan(percent):
+        return MISSING
+    return "0.0%" if abs(percent) < 0.05 else f"{percent:+,.{1 if abs(percent) < 99.95 else 0}f}%"
+
+
+def _change(row: Change) -> str:
+    if row.status in ("appeared", "went"):
+        return row.status
+    return "from 0" if row.change_ns and not row.expected_ns else _signed(row.percent)
+
+
+def _time(row: Measured | None) -> str:
+    return duration(row.total_ns) if row else "-"
+
+
+def _counts(row: Change, column: str) -> str:
+    old, new = (number(getattr(side, column)) if side else "0" for side in (row.before, row.after))
+    return old if old == new else f"{old} -> {new}"
+
+
+def _labels(table: str, rows: Sequence[Change]) -> list[str]:
+    latest = [row.latest for row in rows]
+    if table == "copies":
+        return [row.name.replace("_", " ") for row in latest]
+    # The checkouts' folders differ, and would otherwise be needed to tell the files apart.
+    paths = code.short_paths(row.before.file for row in rows if row.before and not row.after)
+    paths |= code.short_paths(row.after.file for row in rows if row.after)
+    return [
+        f"{row.name} ({paths[row.file]}{f':{row.line}' * (row.line >= 0)})"
+        if row.file
+        else row.name
+        for row in latest
+    ]
+
+
+def _rest(rows: Sequence[Change]) -> str:
+    counts = collections.Counter(row.status for row in rows)
+    words = {"same": "about the same"}
+    return ", ".join(f"{counts[s]:,} {words.get(s, s)}" for s in get_args(Status) if counts[s])
+
+
+def _section(comparison: Comparison, table: str, top: int | None) -> Section:
+    rows = comparison.tables[table]
+    shown = [row for row in rows if comparison.by or row.status != "same"][:top]
+    is_code = table.startswith("functions")
+    columns = {
+        "Change": [_change(row) for row in shown],
+        "Before": [_time(row.before) for row in shown],
+        "Expected": [duration(row.expected_ns) if row.before else "-" for row in shown],
+        "After": [_time(row.after) for row in shown],
+        "Launches": [_counts(row, "launches") for row in shown],
+        "Calls": [_counts(row, "calls") for row in shown],
+        "Per call": [_signed(row.per_call_percent) for row in shown],
+        "Name": _labels(table, shown),
+    }
+    hidden = {"Calls", "Per call"} if is_code else {"Launches"}
+    if comparison.length.is_same:
+        hidden.add("Expected")
+    if all(row.before.calls == row.after.calls for row in shown if row.before and row.after):
+        hidden.add("Per call")
+    headers = [header for header in columns if header not in hidden]
+    section = Section(_WORDS[table][0], headers, list(zip(*map(columns.get, headers), strict=True)))
+    section.forms_of = shortening.cpp_forms if table == "kernels" else shortening.plain_forms
+    if rest := rows[len(shown) :]:
+        section.remarks.append(f"{'Not shown: ' * bool(shown)}{_rest(rest)}.")
+    return section
+
+
+def _about(label: str, path: str, side: Side) -> str:
+    total = side.total()
+    if not total.launches:
+        return f"{label}: {path} (no GPU work)"
+    who = f" by {side.processes:,} processes" * (side.processes > 1)
+    launches = counted(total.launches, "launch", "launches")
+    return f"{label}: {path} ({duration(total.total_ns)} in {launches}{who})"
+
+
+def _short(name: str, forms_of: shortening.Forms = shortening.plain_forms) -> str:
+    return shortening.shorten([name], _ROOM_IN_A_SENTENCE, forms_of)[0]
+
+
+def _length(comparison: Comparison) -> Iterator[str]:
+    length = comparison.length
+    if length.ratio != 1:
+        evidence = {
+            "range": f"the calls of range {_short(length.name or '')}",
+            "kernels": "the calls of its kernels",
+            "processes": "the number of processes",
+        }[length.source]
+        yield (
+            f"AFTER does {length.ratio:,.4g} times the work, going by {evidence}. Changes are "
+            "from the time that is expected of so much work."
+        )
+    elif length.source == "processes" and any(
+        row.before and row.after and row.before.calls != row.after.calls
+        for row in comparison.tables.get("kernels", ())
+    ):
+        yield (
+            "The kernels' calls differ, and the runs are taken to do the same work, so totals are "
+            "compared. If one has more steps, put each step in a range."
+        )
+
+
+def _times(row: Change) -> str:
+    expected = f", where {duration(row.expected_ns)} was expected"
+    is_scaled = row.before is not None and row.before.total_ns != row.expected_ns
+    return f"from {_time(row.before)} to {_time(row.after)}{expected * is_scaled}"
+
+
+def _above(percent: float, limit: float) -> str:
+    """With enough digits to show that it is."""
+    if float(_signed(percent)[:-1].replace(",", "")) > limit:
+        return _signed(percent)
+    digits = next((n for n in range(1, 9) if round(percent, n) > limit), 9)
+    return f"{percent:+,.{digits}f}%"
+
+
+def _reason(table: str, row: Change, limit: float) -> str:
+    label = _short(
+        _labels(table, [row])[0],
+        shortening.cpp_forms if table == "kernels" else shortening.plain_forms,
+    )
+    change = f" ({_above(row.percent, limit)})" if row.expected_ns else ""
+    text = f"{_WORDS[table][1].format(label)} went {_times(row)}{change}."
+    if row.before and row.after and row.before.calls != row.after.calls:
+        text += f" Its calls went from {row.before.calls:,} to {row.after.calls:,}"
+        each = f", and the time of one changed by {_signed(row.per_call_percent)}"
+        text += "." if math.isnan(row.per_call_percent) else f"{each}."
+    return text
+
+
+def reasons(comparison: Comparison) -> list[str]:
+    """Why it did not pass."""
+    if (limit := comparison.fail_above) is None:
+        return []
+    failed = [(table, row) for table, row in comparison.rows() if row.fails]
+    # A slower kernel makes all the ranges and functions around it slower, so it comes first.
+    failed.sort(key=lambda found: found[0] not in ("total", "kernels", "copies"))
+    return caveats.doubts(comparison) or [_reason(table, row, limit) for table, row in failed]
+
+
+def _verdict(comparison: Comparison, page: Page) -> list[Line]:
+    verdict, found = caveats.verdict(comparison), reasons(comparison)
+    if len(found) > _MOST_REASONS:
+        found[_MOST_REASONS:] = [f"And {len(found) - _MOST_REASONS:,} more. --json has them all."]
+    if verdict == "not_judged":
+        return printing.listed(page, "NOT JUDGED, and so not passed:", found)
+    limit = f"more than {comparison.fail_above:g}% slower"
+    if comparison.length.ratio != 1:
+        limit += f" than is expected of {comparison.length.ratio:,.4g} times the work"
+    if verdict == "failed":
+        return printing.listed(page, f"FAILED, for being {limit}:", found)
+    above = collections.Counter(row.is_excused for _, row in comparison.rows() if row.is_above)
+    exceptions = [
+        f"{counted(above[False], 'row')} of negligible weight" * bool(above[False]),
+        f"{counted(above[True], 'range')} by the longest call alone" * bool(above[True]),
+    ]
+    but = f", except {' and '.join(filter(None, exceptions))}" * bool(above)
+    return page.paragraph(f"Passed: nothing is {limit}{but}.", "bold")
+
+
+def _blocks(
+    comparison: Comparison, paths: Sequence[str], page: Page, top: int | None
+) -> Iterator[list[Line]]:
+    head = [
+        _about("BEFORE", paths[0], comparison.before),
+        _about("AFTER", paths[1], comparison.after),
+    ]
+    lines = [line for text in (*head, *_length(comparison)) for line in page.paragraph(text)]
+    if total := comparison.total:
+        lines += page.paragraph(f"{total.latest.name}: {_change(total)}, {_times(total)}.", "bold")
+    yield lines
+    for table in comparison.tables:
+        section = _section(comparison, table, top)
+        if section.rows:
+            yield list(page.table(section))
+        else:
+            yield page.paragraph(f"{section.title}: {section.remarks[0]}")
+    doubts = caveats.doubts(comparison) if comparison.fail_above is None else []
+    if notes := [*doubts, *caveats.notes(comparison)]:
+        yield printing.listed(page, "Notes:", notes)
+    if comparison.fail_above is not None:
+        yield _verdict(comparison, page)
+
+
+def print_comparison(
+    comparison: Comparison, paths: Sequence[str], console: Console, top: int | None
+) -> None:
+    rows = _USUAL_ROWS if top is None and comparison.by is None else top
+    printing.print_blocks(console, _blocks(comparison, paths, printing.page_for(console), rows))

@@ -1,0 +1,91 @@
+"""Rows of the report that stand for more than a name: failed calls, and families of ranges."""
+
+import pytest
+from support import made_up
+from support.loops import CutAt
+from support.made_up import EPOCH
+
+from pynvmlx import Trace
+from pynvmlx._analysis.summary.job import summarize
+from pynvmlx._model.batches import InMemory
+from pynvmlx._report import prose
+
+
+def test_failed_calls_are_counted_and_failed_launches_lead_the_report():
+    statuses = {
+        "cudaLaunchKernel": [0, 9, 1, 9, 0],
+        "cudaMalloc": [2, 0],
+        "cudaGetLastError": [9, 0],
+        "cudaEventQuery": [600, 600, 700],
+        "cudaFree": [-1],
+    }
+    calls = [
+        made_up.span(at, 1, name_id=name_id, status=status)
+        for name_id, own in enumerate(statuses.values())
+        for at, status in enumerate(own)
+    ]
+    tables = made_up.job(list(statuses), api=calls)
+    summary = summarize(CutAt(tables, [EPOCH + 2]))
+    for rows in summary.tables["api"], Trace(tables).summary("api"):
+        assert sorted(rows[["name", "count", "failed", "error"]].tolist()) == [
+            ("cudaEventQuery", 3, 1, 700),
+            ("cudaFree", 1, -1, -1),
+            ("cudaGetLastError", 2, 0, -1),
+            ("cudaLaunchKernel", 5, 3, 9),
+            ("cudaMalloc", 2, 1, 2),
+        ]
+    expected = "CUDA calls failed: cudaLaunchKernel 3 of 5 times (error 9, invalid configuration)."
+    assert list(prose.head(summary))[-1] == expected
+
+
+def one_after_another(names):
+    different = list(dict.fromkeys(names))
+    ranges = [
+        made_up.span(20 * n, n + 1, id=n, name_id=different.index(name))
+        for n, name in enumerate(names)
+    ]
+    return made_up.job(different, ranges=ranges)
+
+
+LAYERS = [f"layer {n}" for n in range(10)]
+
+
+@pytest.mark.parametrize(
+    ("names", "expected"),
+    [
+        (
+            ["bwd, op_id = 25", "bwd, op_id = 166", "fwd, op_id = 1"],
+            {"bwd": 2, "fwd, op_id = 1": 1},
+        ),
+        (
+            [
+                "aten::t, seq = 6, op_id = 7, sizes = [[4, 4]], input_op_ids = [(18,0), (0,-1)]",
+                "aten::t, op_id = 9, sizes = [[4, 4]], input_op_ids = [(32,0), (0,-1)]",
+            ],
+            {"aten::t, sizes = [[4, 4]]": 2},
+        ),
+        (["M:#program_id=1#", "M:#program_id=2#"], {"M:#program_id=*#": 2}),
+        ([f"step {n}" for n in range(10)], {"step *": 10}),
+        (LAYERS[:9], dict.fromkeys(LAYERS[:9], 1)),
+        (LAYERS * 2, dict.fromkeys(LAYERS, 2)),
+    ],
+)
+def test_ranges_that_differ_only_by_an_id_share_a_row(names, expected):
+    tables = one_after_another(names)
+    summary = summarize(InMemory(tables))
+    for rows in summary.tables["ranges"], Trace(tables).summary("range"):
+        assert dict(rows[["name", "count"]].tolist()) == expected
+    assert {summary.range_families.get(name, name) for name in names} == expected.keys()
+    assert tables.names[tables.rows["ranges"]["name_id"]].tolist() == names
+
+
+def test_merged_row_has_an_exact_median_and_counts_nested_work_once():
+    tables = made_up.job(
+        [f"aten::sum, op_id = {n}" for n in range(3)],
+        ranges=[
+            made_up.span(n, ns, id=n, parent=n - 1, name_id=n) for n, ns in enumerate([90, 20, 7])
+        ],
+        kernels=[made_up.kernel(5, 100, range_id=2, launch_ns=EPOCH + 3)],
+    )
+    rows = summarize(InMemory(tables), "range").tables["ranges"]
+    assert rows[["median_ns", "gpu_ns", "launches"]].tolist() == [(20, 100, 1)]
