@@ -9,7 +9,7 @@ import numpy as np
 from pynvmlx._analysis.calltree import code
 from pynvmlx._analysis.calltree.tree import CallTree, TreeBuilder, call_tree, rank_by_rank
 from pynvmlx._analysis.findings import Findings
-from pynvmlx._analysis.findings.examiner import Examiner
+from pynvmlx._analysis.findings.runner import CheckRunner
 from pynvmlx._analysis.summary import families
 from pynvmlx._analysis.summary.cuda_lines import CudaLines
 from pynvmlx._analysis.summary.totals import Totals
@@ -112,7 +112,7 @@ def summarize_unmerged(
     totals = Totals(batches, (*wanted, "kernels") if by in _LINES_BY else wanted)
     has_stacks = batches.metadata.has_stacks
     lines = CudaLines(batches.metadata) if by is None or by in _LINES_BY else None
-    examiner = Examiner(batches) if by is None else None
+    checks = CheckRunner(batches) if by is None else None
     builder, tree, turns = None, None, in_turns(batches)
     if by in CODE_TABLE_BY or (by is None and has_stacks):
         builder = TreeBuilder(batches.metadata, libraries=libraries)
@@ -121,8 +121,8 @@ def summarize_unmerged(
     for process, window, next_ns in turns:
         batch = batches.of_process(process, window)
         work = totals.add(process, batch, next_ns)
-        if examiner:
-            examiner.add(process, batch, work, window)
+        if checks:
+            checks.add(process, batch, work, window)
         if builder:
             builder.add(process, batch)
         if lines:
@@ -130,8 +130,8 @@ def summarize_unmerged(
         del batch, work  # Or two would be held while the next is read.
     for device in range(len(devices)) if "devices" in wanted else ():
         totals.gpus.add_samples(device, samples := batches.samples_of(device))
-        if examiner:
-            examiner.add_samples(device, samples)
+        if checks:
+            checks.add_samples(device, samples)
         del samples
     # Reading finds damage. Every piece has now been read once, and reading again adds no news.
     losses, notes = dict(batches.metadata.losses), list(batches.metadata.notes)
@@ -162,17 +162,17 @@ def summarize_unmerged(
         sums_threads=bool(tree and tree.sums_threads),
         has_ranks=bool((processes["rank"] >= 0).any()),
         compared=tree.ranks if tree else 0,
-        findings=examiner.findings(losses) if examiner else None,
+        findings=checks.findings(losses) if checks else None,
     )
 
 
 def findings_of(batches: Batches) -> Findings:
     """Those of `summarise`, without the work that its tables take."""
-    examiner, communication = Examiner(batches), Communication(batches.metadata.names)
+    checks, communication = CheckRunner(batches), Communication(batches.metadata.names)
     for process, window, _ in in_turns(batches):
         batch = batches.of_process(process, window)
-        examiner.add(process, batch, Work(batch, communication), window)
+        checks.add(process, batch, Work(batch, communication), window)
         del batch
     for device in range(len(batches.metadata.rows["devices"])):
-        examiner.add_samples(device, batches.samples_of(device))
-    return examiner.findings(batches.metadata.losses)
+        checks.add_samples(device, batches.samples_of(device))
+    return checks.findings(batches.metadata.losses)

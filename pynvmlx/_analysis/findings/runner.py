@@ -39,7 +39,7 @@ _NO_ALLOCATIONS = "No API calls or allocations were recorded. Record with `--api
 _NO_KINDS = "The file does not tell pageable memory from pinned. `pynvmlx record` does."
 
 
-class Examiner:
+class CheckRunner:
     """Give it each piece once, by host and then by time; then each GPU's samples."""
 
     def __init__(self, batches: Batches) -> None:
