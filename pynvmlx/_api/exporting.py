@@ -1,91 +1,90 @@
-"""Choose the format of an export by its suffix."""
+"""The list of export formats. The suffix of the output path chooses among them."""
 
 import functools
-import importlib
+import pkgutil
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO, NamedTuple
 
 from pynvmlx._base import checks
-from pynvmlx._formats import writers as exporting
+from pynvmlx._formats.writers.shared.files import replacing
 from pynvmlx._model import tables
 from pynvmlx._model.batches import Batches
 
-#: It writes a job to a path, and returns a sentence for each thing that the user should know.
+#: Writes a job to a path, and returns a sentence for each thing that the user should know.
 Exporter = Callable[[Batches, Path], list[str]]
 
 PAGE = ".html"
 
-# Functions that fill an open file. The first suffix that fits is taken.
-_WRITERS = {
-    ".pnx": "pnx.writer.write",
-    ".pftrace": "writers.perfetto.write",
-    ".perfetto-trace": "writers.perfetto.write",
-    ".pprof": "writers.pprof.write",
-    ".pb.gz": "writers.pprof.write",
-    ".wall.folded": "writers.folded.write_wall_time",
-    ".folded": "writers.folded.write",
-}
-_EXPORTERS = {
-    ".sqlite": "writers.nsys.export",
-    ".json": "writers.kineto.export",
-    ".json.gz": "writers.kineto.export_gzipped",
-    ".parquet": "writers.tabular.parquet.export",
-}
+
+class Writer(NamedTuple):
+    suffixes: tuple[str, ...]
+    #: Error messages say "SUFFIX for PURPOSE".
+    purpose: str
+    #: As "module:function", so that a writer is imported only when it is used.
+    function: str
+    #: If True, the function is an `Exporter`. Otherwise it is `write(batches, binary_file)`.
+    takes_path: bool = False
 
 
-def suffix_of(path: Path) -> str:
-    for suffix in *_WRITERS, *_EXPORTERS, ".csv", PAGE:
-        if path.name.lower().endswith(suffix):
-            return suffix
-    raise ValueError(
-        f"The name {str(path)!r} does not tell a format. End it with .html for a page, .pftrace "
-        "for Perfetto, .sqlite for Nsight Systems' schema, .json or .json.gz for torch.profiler's, "
-        ".parquet or .csv for tables, .pprof for pprof, .folded for a flame graph, or .pnx for a "
-        "recording in one file."
-    )
+_IN = "pynvmlx._formats.writers"
+
+WRITERS = (
+    Writer((PAGE,), "a web page", f"{__name__}:_export_page", takes_path=True),
+    Writer((".pftrace", ".perfetto-trace"), "Perfetto", f"{_IN}.perfetto:write"),
+    Writer((".sqlite",), "Nsight Systems' schema", f"{_IN}.nsys:export", takes_path=True),
+    Writer((".json", ".json.gz"), "Kineto's JSON", f"{_IN}.kineto:export", takes_path=True),
+    Writer((".parquet",), "all tables", f"{_IN}.parquet:export", takes_path=True),
+    Writer((".csv",), "one table", f"{__name__}:_export_csv", takes_path=True),
+    Writer((".pprof", ".pb.gz"), "pprof", f"{_IN}.pprof:write"),
+    Writer((".folded",), "a flame graph", f"{_IN}.folded:write"),
+    Writer((".wall.folded",), "a flame graph of wall time", f"{_IN}.folded:write_wall_time"),
+    Writer((".pnx",), "a recording in one file", "pynvmlx._formats.pnx.writer:write"),
+)
+_BY_SUFFIX = {suffix: writer for writer in WRITERS for suffix in writer.suffixes}
 
 
-def _function(dotted_name: str) -> Any:
-    module, _, name = dotted_name.rpartition(".")
-    return getattr(importlib.import_module(f"pynvmlx._formats.{module}"), name)
+def _export_page(batches: Batches, path: Path) -> list[str]:
+    from pynvmlx._report.html import render
+
+    with replacing(path) as file:
+        page = render(batches, path.stem, start_s=None)
+        file.write(page.html)
+    return page.remarks
 
 
-def _into_file(
+def _export_csv(batches: Batches, path: Path, table: str = "kernels") -> list[str]:
+    from pynvmlx._formats.writers import csv
+    from pynvmlx._report.documents import write_csv
+
+    return csv.export(batches, path, table, write_csv)
+
+
+def _export_file(
     write: Callable[[Batches, BinaryIO], None], batches: Batches, path: Path
 ) -> list[str]:
-    with exporting.replacing(path) as file:
+    with replacing(path) as file:
         write(batches, file)
     return []
 
 
-def _as_csv(table: str, batches: Batches, path: Path) -> list[str]:
-    from pynvmlx._formats.writers.tabular import csv
-    from pynvmlx._report import documents
-
-    return csv.export(batches, path, table, documents.write_csv)
-
-
-def _as_page(batches: Batches, path: Path) -> list[str]:
-    from pynvmlx._report import html as page
-
-    with exporting.replacing(path) as file:
-        made = page.render(batches, path.stem, start_s=None)
-        file.write(made.html)
-    return made.remarks
+def suffix_of(path: Path) -> str:
+    """Return the longest known suffix that the name ends with."""
+    if matches := list(filter(path.name.lower().endswith, _BY_SUFFIX)):
+        return max(matches, key=len)
+    *others, last = (f"{writer.suffixes[0]} for {writer.purpose}" for writer in WRITERS)
+    raise ValueError(
+        f"The name {str(path)!r} has no known suffix. End it with {', '.join(others)}, or {last}."
+    )
 
 
 def exporter_for(path: Path, table: str | None = None) -> Exporter:
-    """Whatever is wrong with the arguments shows here, before a recording is read."""
+    """Check the arguments before any recording is read, and return the function that exports."""
     suffix = suffix_of(path)
-    if suffix == ".csv":
-        chosen = "kernels" if table is None else checks.one_of("table", table, tables.DTYPES)
-        return functools.partial(_as_csv, chosen)
     if table is not None:
-        raise ValueError(f"A table is chosen only for a .csv, and {str(path)!r} is a {suffix}.")
-    if suffix == PAGE:
-        return _as_page
-    if suffix in _WRITERS:
-        return functools.partial(_into_file, _function(_WRITERS[suffix]))
-    export: Exporter = _function(_EXPORTERS[suffix])
-    return export
+        if suffix != ".csv":
+            raise ValueError(f"A table is chosen only for a .csv, and {str(path)!r} is a {suffix}.")
+        return functools.partial(_export_csv, table=checks.one_of("table", table, tables.DTYPES))
+    writer = _BY_SUFFIX[suffix]
+    function = pkgutil.resolve_name(writer.function)
+    return function if writer.takes_path else functools.partial(_export_file, function)

@@ -11,7 +11,8 @@ from typing import Any, Protocol, SupportsIndex
 from pynvmlx._api.trace import Trace
 from pynvmlx._base import checks
 from pynvmlx._base.secrets import mask_command, mask_source
-from pynvmlx._formats.readers import job, options
+from pynvmlx._formats.job.opening import Converted, OneFile, open_job
+from pynvmlx._formats.readers.shared.log_options import log_options
 from pynvmlx._model.batches import Batches
 from pynvmlx._model.losses import LossReporter
 from pynvmlx._model.tables import Tables
@@ -81,8 +82,8 @@ def open_recording(
     end_ns = None if end is None else checks.nanoseconds("end", end)
     if start_ns is not None and end_ns is not None and end_ns <= start_ns:
         raise ValueError(f"end must be later than start, but is {end!r} against {start!r}")
-    log = options.log_options(columns, timezone, day_first)
-    opened = job.open_job(_paths(path), _ranks(ranks), start_ns or None, end_ns, log)
+    log = log_options(columns, timezone, day_first)
+    opened = open_job(_paths(path), _ranks(ranks), start_ns or None, end_ns, log)
     _conceal(opened.metadata, keeps_commands=keeps_commands, keeps_source=keeps_source)
     return opened
 
@@ -119,6 +120,6 @@ def load(
     )
     tables = opened.whole()
     # The count of what is damaged in another tool's file says little without the reason.
-    has_reasons = tables.losses["damaged"] and isinstance(opened, job.OneFile | job.Converted)
+    has_reasons = tables.losses["damaged"] and isinstance(opened, OneFile | Converted)
     LossReporter().report(tables.losses, [" ".join(tables.notes)] if has_reasons else ())
     return Trace(tables)

@@ -13,9 +13,9 @@ from pynvmlx._analysis.summary import summaries
 from pynvmlx._api import exporting as _exporting
 from pynvmlx._base import checks
 from pynvmlx._base.errors import Error
-from pynvmlx._formats import writers as exporting
 from pynvmlx._formats.pnx import writer
-from pynvmlx._formats.writers import flat
+from pynvmlx._formats.writers.shared import flat
+from pynvmlx._formats.writers.shared.files import replacing
 from pynvmlx._model import losses as _losses
 from pynvmlx._model import schema, tables
 from pynvmlx._model.batches import InMemory
@@ -189,7 +189,7 @@ class Trace:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one .pnx file, which `pynvmlx.load` reads. If that fails, an older file stays."""
         target, batches = checks.path(path), InMemory(self._data)
-        with exporting.replacing(target) as file:
+        with replacing(target) as file:
             writer.write(batches, file)
 
     def export(self, path: str | os.PathLike[str], *, table: str | None = None) -> None:

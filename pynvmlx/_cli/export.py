@@ -10,9 +10,9 @@ from pynvmlx._base.errors import Error
 from pynvmlx._base.formatting import counted
 from pynvmlx._base.secrets import mask_command, mask_source
 from pynvmlx._cli import reading, writing
-from pynvmlx._formats import writers as exporting
 from pynvmlx._formats.pnx import writer
 from pynvmlx._formats.pnx.reader import Recording
+from pynvmlx._formats.writers.shared.files import replacing
 from pynvmlx._model.losses import LossReporter
 
 
@@ -60,7 +60,7 @@ def run(arguments: argparse.Namespace) -> int:
         recording = reading.open_recording(arguments)
         writing.refuse_own_input(path, recording.files)
         if is_copy and isinstance(recording, Recording) and not _holds_secret(recording):
-            with exporting.replacing(path) as file:
+            with replacing(path) as file:
                 writer.copy(recording.index, recording.symbols, file)
         else:
             remarks = export(follow(recording), path)

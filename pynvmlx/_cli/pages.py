@@ -9,7 +9,7 @@ from pathlib import Path
 from pynvmlx._base.errors import Error
 from pynvmlx._base.formatting import printable
 from pynvmlx._cli import reading, writing
-from pynvmlx._formats import writers as exporting
+from pynvmlx._formats.writers.shared.files import replacing
 from pynvmlx._report import html as page
 
 
@@ -42,7 +42,7 @@ def render(arguments: argparse.Namespace, target: Path | None = None) -> bytes:
 
 def write(target: Path, make_html: Callable[[], bytes]) -> None:
     """A target that cannot be written shows before the page is made, which may take minutes."""
-    with writing.unwinding_when_terminated(), exporting.replacing(target) as file:
+    with writing.unwinding_when_terminated(), replacing(target) as file:
         size = file.write(make_html())
     print(f"Wrote {target} ({size:,} bytes). Open it in any browser.", file=sys.stderr)
 

@@ -13,8 +13,8 @@ import numpy as np
 from pynvmlx._formats.pnx import writer
 from pynvmlx._formats.pnx.reader import Recording
 from pynvmlx._formats.pnx.rows import sort
-from pynvmlx._formats.readers import unpacking
-from pynvmlx._formats.readers.profile import Profile
+from pynvmlx._formats.readers.shared import unpacking
+from pynvmlx._formats.readers.shared.profile import Profile
 from pynvmlx._model import tables as _tables
 from pynvmlx._model.batches import Batches
 from pynvmlx._model.tables import Tables

@@ -1,24 +1,19 @@
-"""Tell what a file is from its first bytes, and which files of a folder are meant."""
+"""Detect a file's format from its first bytes."""
 
-import codecs
 import re
 from pathlib import Path
-from typing import Literal
 
 from pynvmlx._base.errors import FormatError
 from pynvmlx._formats.pnx import chunks
-from pynvmlx._formats.readers import unpacking
-from pynvmlx._formats.readers.request import UnrelatedFileError, unrelated
+from pynvmlx._formats.readers import READERS, Reader
+from pynvmlx._formats.readers.shared import unpacking
+from pynvmlx._formats.readers.shared.request import UnrelatedFileError, unrelated
 
-Kind = Literal["pnx", "sqlite", "json", "text"]
-
-_HEAD_BYTES = 2**12
-_LOG_HEADER = rb"[ -~]*(memory|utilization|power|temperature|clocks)\.[ -~]*[\r\n]"
-_PACKED = "Unpack it first; of packed files only gzip is read"
+_HEAD_LENGTH = 2**12
 _EXPORTED = "Give the recording that it was exported from"
 
-# Files that users take for ones that can be read: how each begins, what it is, and what to do.
-_NEAR_MISSES = (
+# Files that users may expect to load: the signature of each, its description, and what to do.
+_UNSUPPORTED = (
     (
         rb"NVIDIA Tegra Profiler Report",
         "a report of Nsight Systems, whose format is closed",
@@ -41,11 +36,15 @@ _NEAR_MISSES = (
     ),
     (
         rb"PK\x03\x04.*(xl/|\[Content_Types]|opendocument)",
-        "a spreadsheet's workbook",
+        "a spreadsheet workbook",
         "Save the sheet as CSV",
     ),
-    (rb"\xd0\xcf\x11\xe0", "a spreadsheet's workbook", "Save the sheet as CSV"),
-    (rb"PK\x03\x04|BZh[1-9]1|\xfd7zXZ|\x28\xb5\x2f\xfd|.{257}ustar", "an archive", _PACKED),
+    (rb"\xd0\xcf\x11\xe0", "a spreadsheet workbook", "Save the sheet as CSV"),
+    (
+        rb"PK\x03\x04|BZh[1-9]1|\xfd7zXZ|\x28\xb5\x2f\xfd|.{257}ustar",
+        "an archive",
+        "Unpack it first; gzip is the only compression that pynvmlx reads",
+    ),
     (rb"\x1f\x8b", "gzipped twice", "Unpack it once"),
     (rb"PAR1", "a Parquet file, which pynvmlx writes but does not read", _EXPORTED),
     (
@@ -60,7 +59,7 @@ _NEAR_MISSES = (
     ),
     (
         rb"[^\0]{0,200}\| NVIDIA-SMI [0-9]|\s*=+NVSMI LOG|# ?(gpu|Date|Time) .*\n# ?(Idx|YYYY|HH:)",
-        "nvidia-smi's output for people",
+        "nvidia-smi's human-readable output",
         "Log with `nvidia-smi --query-gpu=timestamp,index,... --format=csv -l 1`",
     ),
     (
@@ -76,7 +75,7 @@ _NEAR_MISSES = (
     (
         rb'(.*\n)?"?ID[",;\t]+Process ID[",;\t]+Process Name',
         "a table of Nsight Compute's metrics, which has no timeline",
-        "For one, run the program under `pynvmlx record`",
+        "To get a timeline, run the program under `pynvmlx record`",
     ),
     (
         rb"[- ]+\r?\n +Name +Self CPU",
@@ -85,87 +84,36 @@ _NEAR_MISSES = (
     ),
     (
         rb"version https://git-lfs",
-        "a pointer of Git LFS, and not the file itself",
+        "a Git LFS pointer, and not the file itself",
         "Run `git lfs pull`",
     ),
 )
 
 
-def kind_of(path: Path) -> Kind:
-    """Raises for a file that is none of them."""
+def reader_for(path: Path) -> Reader | None:
+    """Return None for a .pnx recording. Raise FormatError for a file that no reader accepts."""
     if path.exists() and not path.is_file():
-        raise FormatError("it is not a regular file. Save the recording to one first")
+        raise FormatError("it is not a regular file. Save the recording to a file first")
     with path.open("rb") as file:
         if chunks.begins_as_recording(file) or (
             path.suffix == chunks.SUFFIX and chunks.has_a_chunk_early(file)
         ):
-            return "pnx"
-    with unpacking.stream(path) as file:
-        head = file.read(_HEAD_BYTES).removeprefix(codecs.BOM_UTF8)
+            return None
+    head = unpacking.head(path, _HEAD_LENGTH)
     if head.startswith(chunks.FILE_HEADER[:8]):
-        return "pnx"
-    if head.startswith(b"SQLite format 3\0"):
-        return "sqlite"
-    if not head.strip() and len(head) < _HEAD_BYTES - len(codecs.BOM_UTF8):
+        return None
+    if not head.strip() and len(head) < _HEAD_LENGTH:
         raise FormatError(
             "it is empty. Whatever wrote it had not finished, or failed; record or copy it again"
         )
-    for pattern, what, cure in _NEAR_MISSES:
-        if re.match(pattern, head, re.DOTALL):
-            raise UnrelatedFileError(f"it is {what}. {cure.format(name=path.name)}")
+    reader = next((each for each in READERS if re.match(each.signature, head, re.DOTALL)), None)
+    if reader and reader is not READERS[-1]:
+        return reader
+    matches = [each for each in _UNSUPPORTED if re.match(each[0], head, re.DOTALL)]
     if b"\0" in head and path.suffix in (".nsys-rep", ".qdrep"):
-        _, what, cure = _NEAR_MISSES[0]
-        raise UnrelatedFileError(f"it is {what}. {cure.format(name=path.name)}")
-    if re.match(rb"\s*(\{|\[\s*([{[\]]|$)|$)", head):
-        return "json"
-    if b"\0" in head and not re.match(_LOG_HEADER, head):
+        matches.append(_UNSUPPORTED[0])
+    for _, description, advice in matches:
+        raise UnrelatedFileError(f"it is {description}. {advice.format(name=path.name)}")
+    if reader is None:
         raise unrelated("not a pynvmlx recording, nor a known file of another tool")
-    return "text"
-
-
-def _jax_session(folder: Path) -> Path:
-    """jax.profiler writes each session into a folder of its own, far below the one it is given."""
-    sessions = sorted(path for path in folder.glob("plugins/profile/*") if path.is_dir())
-    if len(sessions) > 1:
-        raise FormatError(
-            f"{folder} holds {len(sessions)} sessions of jax.profiler. Give one of them, such as "
-            f"the last: {sessions[-1]}"
-        )
-    return sessions[0] if sessions else folder
-
-
-def _is_a_double(name: str, names: set[str]) -> bool:
-    """Whether another file has the same data in a form that is read."""
-    if name == "perfetto_trace.json.gz":
-        return any(other.endswith(".trace.json.gz") for other in names)
-    forms = {".gz": "", ".nsys-rep": ".sqlite", ".qdrep": ".sqlite", ".xplane.pb": ".trace.json.gz"}
-    stems = {name.removesuffix(old) + new for old, new in forms.items() if name.endswith(old)}
-    return any(other in names and other != name for s in stems for other in (s, s + ".gz"))
-
-
-def files_in(folder: Path) -> list[Path] | None:
-    """None for the folder of a recording. Other files there are its exports, or the job's own."""
-    # A hidden file is a copying program's, such as the ._ files of macOS.
-    files = sorted(p for p in _jax_session(folder).iterdir() if p.name[0] != "." and p.is_file())
-    if not files or any(path.suffix == chunks.SUFFIX for path in files):
-        return None
-    names = {path.name for path in files}
-    return [path for path in files if not _is_a_double(path.name, names)]
-
-
-def rank_in_name(path: Path) -> int:
-    """What a name such as rank3.nvvp says, or -1."""
-    match = re.search(r"(?<![a-z])rank[-_. =]?([0-9]{1,7})(?![0-9])", path.name.lower())
-    return int(match[1]) if match else -1
-
-
-def ranks_by_name(paths: list[Path]) -> list[int]:
-    """What they say, or else the numbers of names that differ only by counting from 0."""
-    if max(said := list(map(rank_in_name, paths))) >= 0:
-        return said
-    numbers = [re.findall(r"[0-9]{1,18}", path.name) for path in paths]
-    if len(paths) > 1 and len({re.sub(r"[0-9]+", "0", path.name) for path in paths}) == 1:
-        varying = [list(map(int, c)) for c in zip(*numbers, strict=False) if len(set(c)) > 1]
-        if len(varying) == 1 and sorted(varying[0]) == list(range(len(paths))):
-            return varying[0]
-    return [-1] * len(paths)
+    return reader

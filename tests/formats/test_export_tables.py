@@ -11,7 +11,7 @@ from support.made_up import EPOCH, kernel
 
 import pynvmlx
 from pynvmlx._formats.pnx import reader, writer
-from pynvmlx._formats.writers import lines
+from pynvmlx._formats.writers.shared import lines
 from pynvmlx._model import tables as _tables
 
 
@@ -132,7 +132,7 @@ def test_source_lines_can_be_left_out(flags, sql):
 
 def test_missing_pyarrow_is_told_before_the_recording_is_read(tmp_path, monkeypatch, capsys):
     monkeypatch.setitem(sys.modules, "pyarrow", None)
-    monkeypatch.delitem(sys.modules, "pynvmlx._formats.writers.tabular.parquet", raising=False)
+    monkeypatch.delitem(sys.modules, "pynvmlx._formats.writers.parquet", raising=False)
     message = "Exporting Parquet needs pyarrow: pip install pyarrow"
     assert exports.command(tmp_path / "absent", "-o", tmp_path / "run.parquet") == 1
     assert capsys.readouterr().err == f"pynvmlx: {message}\n"

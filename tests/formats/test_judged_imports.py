@@ -12,7 +12,7 @@ from support import judges, other_tools
 from support.other_tools import nvprof_call, nvprof_kernel, nvprof_marker, nvprof_work
 
 import pynvmlx
-from pynvmlx._formats.readers.nvprof import calls
+from pynvmlx._formats.readers.sqlite.nvprof import calls
 
 SAMPLE = "nsys_fuser_2024.6.sqlite"
 

@@ -23,8 +23,8 @@ from support.other_tools import (
 import pynvmlx
 from pynvmlx import FormatError
 from pynvmlx._cli import main
-from pynvmlx._formats.readers import nesting, profile, unpacking
 from pynvmlx._formats.readers.chrome import stream
+from pynvmlx._formats.readers.shared import nesting, profile, unpacking
 from pynvmlx._formats.readers.smi import sheet
 
 HEADER = b"index, power.draw [W]\n"

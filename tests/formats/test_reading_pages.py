@@ -8,8 +8,7 @@ import numpy as np
 import pytest
 
 from pynvmlx import FormatError
-from pynvmlx._formats.readers import btree_pages as leaves
-from pynvmlx._formats.readers import database
+from pynvmlx._formats.readers.sqlite import btree_pages, database
 
 DTYPE = np.dtype([("a", "i8"), ("b", "i8"), ("c", "i8"), ("absent", "i8")])
 EDGES = [None, 0, 1, 2**63 - 1, -(2**63)]
@@ -95,8 +94,8 @@ def test_tree_that_leads_back_to_itself_is_given_up(tmp_path):
     data = bytearray(path.read_bytes())
     data[4096 + 8 : 4096 + 12] = (2).to_bytes(4, "big")
     path.write_bytes(data)
-    with path.open("rb") as file, pytest.raises(leaves.UnusualError):
-        leaves.read(file, 2, {"a": 0}, np.empty(2000, DTYPE))
+    with path.open("rb") as file, pytest.raises(btree_pages.UnusualError):
+        btree_pages.read(file, 2, {"a": 0}, np.empty(2000, DTYPE))
 
 
 def test_damage_anywhere_gives_rows_or_a_message(tmp_path):

@@ -240,7 +240,7 @@ def test_wrong_arguments(arguments, error, message):
 @pytest.mark.parametrize(
     ("output", "message"),
     [
-        ("out.txt", "does not tell a format"),
+        ("out.txt", "has no known suffix"),
         (f"job/{min(os.listdir(FORMAT_1 / 'job'))}", "a part of the recording"),
         ("missing/out.pnx", "missing/out.pnx: No such file or directory"),
         ("folder.pnx", "not a regular file"),

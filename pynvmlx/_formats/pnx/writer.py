@@ -7,7 +7,7 @@ import numpy as np
 
 from pynvmlx._formats.pnx import chunks, columns, frames
 from pynvmlx._formats.pnx.sources import Index, opened
-from pynvmlx._formats.writers.flat import windows_of
+from pynvmlx._formats.writers.shared.flat import windows_of
 from pynvmlx._model.batches import OF_A_PROCESS, Batches
 from pynvmlx._model.frames import Frame
 from pynvmlx._model.tables import Names, Table, Tables

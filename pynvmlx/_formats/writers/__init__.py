@@ -1,5 +1,1 @@
-"""What the writers of all formats share. `pynvmlx._api.exporting` chooses among those."""
-
-from pynvmlx._formats.writers.files import replacing
-
-__all__ = ["replacing"]
+"""A module or folder for each export format. `pynvmlx._api.exporting.WRITERS` lists them."""

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import BinaryIO
 
 from pynvmlx._analysis.calltree.tree import CallTree, call_tree
-from pynvmlx._formats import wire
+from pynvmlx._formats.writers.shared import wire
 from pynvmlx._model import frames as _frames
 from pynvmlx._model.batches import Batches
 from pynvmlx._model.frames import Frame

@@ -4,10 +4,10 @@ from typing import Any
 
 from pynvmlx._base.errors import FormatError
 from pynvmlx._formats.attachment import JSON_HEADER, JSON_MEMBER
-from pynvmlx._formats.readers import unpacking
 from pynvmlx._formats.readers.chrome import kineto, ours, xla
 from pynvmlx._formats.readers.chrome.stream import CutOffError, Document
-from pynvmlx._formats.readers.request import Request, unrelated
+from pynvmlx._formats.readers.shared import unpacking
+from pynvmlx._formats.readers.shared.request import Request, unrelated
 from pynvmlx._model.tables import Tables
 
 _KEPT = "schemaVersion distributedInfo deviceProperties baseTimeNanoseconds host_name"
@@ -47,7 +47,7 @@ class _Reading:
     def take_events(self, document: Document) -> None:
         for batch in document.batches():
             if self.collector is None:
-                is_xla = any(map(xla.has_written, batch))
+                is_xla = any(map(xla.recognizes, batch))
                 self.collector = xla.Xla(self._request) if is_xla else self.new_kineto()
             self.collector.take(batch)
 

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from pynvmlx._formats.readers.arrays import renumbered, unknown
-from pynvmlx._formats.readers.profile import Profile, dtype_of
-from pynvmlx._formats.readers.request import Request
+from pynvmlx._formats.readers.shared.arrays import renumbered, unknown
+from pynvmlx._formats.readers.shared.profile import Profile, dtype_of
+from pynvmlx._formats.readers.shared.request import Request
 from pynvmlx._model import tables
 from pynvmlx._model.frames import Frame
 from pynvmlx._model.tables import Table

@@ -16,8 +16,8 @@ from pynvmlx._formats.readers.chrome.events import (
     nanoseconds,
     whole,
 )
-from pynvmlx._formats.readers.profile import call_name, stated_gpu
-from pynvmlx._formats.readers.request import Request
+from pynvmlx._formats.readers.shared.profile import call_name, stated_gpu
+from pynvmlx._formats.readers.shared.request import Request
 from pynvmlx._model import tables
 from pynvmlx._model.arrays import positions
 from pynvmlx._model.tables import DeviceRow

@@ -8,10 +8,10 @@ from pynvmlx._base.errors import FormatError
 from pynvmlx._formats import attachment
 from pynvmlx._formats.attachment import JSON_COLUMNS, JSON_MEMBER
 from pynvmlx._formats.pnx.fields import each, field
-from pynvmlx._formats.readers.arrays import renumbered
 from pynvmlx._formats.readers.chrome.events import Event
 from pynvmlx._formats.readers.chrome.kineto import TABLE_OF, Kineto, Taker
-from pynvmlx._formats.readers.request import Request
+from pynvmlx._formats.readers.shared.arrays import renumbered
+from pynvmlx._formats.readers.shared.request import Request
 from pynvmlx._model import tables as _tables
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from pynvmlx._formats.readers.chrome import events, xplane
 from pynvmlx._formats.readers.chrome.events import Event, identifier, memory_kind, nanoseconds
-from pynvmlx._formats.readers.request import Request
+from pynvmlx._formats.readers.shared.request import Request
 from pynvmlx._model.frames import Frame
 
 _FUNCTION = re.compile(r"\$(?:(.*):([0-9]{1,9})|\S*) (.*)", re.DOTALL)
@@ -19,7 +19,7 @@ _PEER_TO_PEER = 10
 _MOST_EVENTS = 1_000_000, 5_000_000
 
 
-def has_written(event: Any) -> bool:
+def recognizes(event: Any) -> bool:
     """Its first events name the host and the GPUs in a way of its own."""
     said = event.get("args") if isinstance(event, dict) and event.get("ph") == "M" else None
     return isinstance(said, dict) and bool(re.search("/(host|device):", str(said.get("name"))))

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
-from pynvmlx._formats.readers.profile import stated_gpu
+from pynvmlx._formats.readers.shared.profile import stated_gpu
 from pynvmlx._model.tables import DeviceRow
 
 #: The name of a GPU's plane, and of its process in the trace.

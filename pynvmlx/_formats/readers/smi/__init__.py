@@ -3,8 +3,8 @@
 import numpy as np
 
 from pynvmlx._formats.pnx.rows import sort
-from pynvmlx._formats.readers import unpacking
-from pynvmlx._formats.readers.request import Request
+from pynvmlx._formats.readers.shared import unpacking
+from pynvmlx._formats.readers.shared.request import Request
 from pynvmlx._formats.readers.smi import daylight_saving, gpus, numbers, times
 from pynvmlx._formats.readers.smi.sheet import Sheet
 from pynvmlx._model import tables as _tables

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pynvmlx._formats.readers.request import LogOptions
+from pynvmlx._formats.readers.shared.request import LogOptions
 from pynvmlx._formats.readers.smi.sheet import Sheet
 from pynvmlx._formats.readers.smi.times import error_at, is_local
 from pynvmlx._model.arrays import Integers, groups

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pynvmlx._base.errors import FormatError
-from pynvmlx._formats.readers.profile import MOST_GPUS, stated_gpu
+from pynvmlx._formats.readers.shared.profile import MOST_GPUS, stated_gpu
 from pynvmlx._formats.readers.smi.numbers import is_missing
 from pynvmlx._formats.readers.smi.sheet import Sheet
 from pynvmlx._model import tables

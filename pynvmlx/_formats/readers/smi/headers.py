@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 
 from pynvmlx._base.errors import FormatError
-from pynvmlx._formats.readers.request import UnrelatedFileError, unrelated
+from pynvmlx._formats.readers.shared.request import UnrelatedFileError, unrelated
 from pynvmlx._formats.readers.smi import fields
 
 #: A comma comes last, since beside the others it may be a decimal mark.

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pynvmlx._base.errors import FormatError
-from pynvmlx._formats.readers.request import Request
+from pynvmlx._formats.readers.shared.request import Request
 from pynvmlx._formats.readers.smi import fields, headers
 from pynvmlx._formats.readers.smi.fields import Field
 

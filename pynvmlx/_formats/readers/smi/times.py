@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from pynvmlx._base.errors import FormatError
-from pynvmlx._formats.readers.options import fixed_zone
-from pynvmlx._formats.readers.request import LogOptions
+from pynvmlx._formats.readers.shared.log_options import fixed_zone
+from pynvmlx._formats.readers.shared.request import LogOptions
 from pynvmlx._formats.readers.smi.numbers import is_missing
 from pynvmlx._formats.readers.smi.sheet import Sheet
 from pynvmlx._model.arrays import Integers

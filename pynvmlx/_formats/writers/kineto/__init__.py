@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import BinaryIO
 
-from pynvmlx._formats.writers import files, folders
 from pynvmlx._formats.writers.kineto import ranks
 from pynvmlx._formats.writers.kineto.document import Documents
+from pynvmlx._formats.writers.shared import files, folders
 from pynvmlx._model.batches import Batches
 
 
@@ -19,7 +19,8 @@ def _write(texts: Iterable[bytes], file: BinaryIO, suffix: str) -> None:
         file.writelines(texts)
 
 
-def export(batches: Batches, path: Path, suffix: str = ".json") -> list[str]:
+def export(batches: Batches, path: Path) -> list[str]:
+    suffix = ".json.gz" if path.name.lower().endswith(".gz") else ".json"
     documents, own = Documents(batches), batches.metadata.rows["processes"]["rank"].tolist()
     if len(own) <= 1:
         with files.replacing(path) as file:
@@ -37,7 +38,3 @@ def export(batches: Batches, path: Path, suffix: str = ".json") -> list[str]:
                     documents.text(process, rank, guests[process], sampled[process]), file, suffix
                 )
     return remarks
-
-
-def export_gzipped(batches: Batches, path: Path) -> list[str]:
-    return export(batches, path, ".json.gz")

@@ -10,7 +10,7 @@ import numpy as np
 
 from pynvmlx._formats.attachment import JSON_HEADER, JSON_MEMBER, Attachment
 from pynvmlx._formats.writers.kineto.events import Events
-from pynvmlx._formats.writers.omissions import what_was_lost
+from pynvmlx._formats.writers.shared.loss_notes import what_was_lost
 from pynvmlx._model.batches import Batches
 
 # HolisticTraceAnalysis 0.5 keeps events' numbers in the narrowest type that holds all correlation

@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pynvmlx._formats.attachment import JSON_COLUMNS
-from pynvmlx._formats.writers import flat, lines
-from pynvmlx._formats.writers.lines import Part, Spelled, number, only_in
+from pynvmlx._formats.writers.shared import flat, lines
+from pynvmlx._formats.writers.shared.lines import Part, Spelled, number, only_in
 from pynvmlx._model import tables
 from pynvmlx._model.tables import LABELS, Tables
 

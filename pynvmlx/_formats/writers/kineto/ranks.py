@@ -8,7 +8,7 @@ from collections.abc import Collection
 
 import numpy as np
 
-from pynvmlx._formats.writers import flat
+from pynvmlx._formats.writers.shared import flat
 from pynvmlx._model import tables
 from pynvmlx._model.arrays import groups
 from pynvmlx._model.batches import Batches

@@ -6,10 +6,10 @@ import sqlite3
 from pathlib import Path
 
 from pynvmlx._formats import attachment
-from pynvmlx._formats.writers import files
 from pynvmlx._formats.writers.nsys import events, target
 from pynvmlx._formats.writers.nsys.database import Database
-from pynvmlx._formats.writers.omissions import what_was_lost
+from pynvmlx._formats.writers.shared import files
+from pynvmlx._formats.writers.shared.loss_notes import what_was_lost
 from pynvmlx._model.batches import Batches
 
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from pynvmlx._formats.writers.flat import encodable
+from pynvmlx._formats.writers.shared.flat import encodable
 
 # Before SQLite 3.32 a statement takes no more.
 _MOST_PARAMETERS = 999

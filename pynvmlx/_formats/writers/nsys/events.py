@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 
 from pynvmlx._analysis.summary.ranges import tree_of
 from pynvmlx._formats.attachment import SQLITE_COLUMNS, SQLITE_PREFIX
-from pynvmlx._formats.writers import flat
 from pynvmlx._formats.writers.nsys.database import Column, Computed, Database
 from pynvmlx._formats.writers.nsys.target import ID_BITS, UNKNOWN_MEMORY
+from pynvmlx._formats.writers.shared import flat
 from pynvmlx._model.arrays import positions
 from pynvmlx._model.tables import Tables
 

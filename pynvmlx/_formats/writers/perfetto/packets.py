@@ -7,8 +7,6 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
-from pynvmlx._formats import wire
-from pynvmlx._formats.wire import Column
 from pynvmlx._formats.writers.perfetto.fields import (
     Clock,
     ClockSnapshot,
@@ -19,6 +17,8 @@ from pynvmlx._formats.writers.perfetto.fields import (
     Trace,
     Track,
 )
+from pynvmlx._formats.writers.shared import wire
+from pynvmlx._formats.writers.shared.wire import Column
 from pynvmlx._model.arrays import Integers
 from pynvmlx._model.tables import Names
 

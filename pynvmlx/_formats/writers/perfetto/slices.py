@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from pynvmlx._formats import wire
-from pynvmlx._formats.wire import Column
 from pynvmlx._formats.writers.perfetto.fields import Annotation, Event, Interned
 from pynvmlx._formats.writers.perfetto.flows import Flows
 from pynvmlx._formats.writers.perfetto.packets import Words, Writer, batches
+from pynvmlx._formats.writers.shared import wire
+from pynvmlx._formats.writers.shared.wire import Column
 from pynvmlx._model import lanes
 from pynvmlx._model.arrays import NEVER, Integers
 from pynvmlx._model.tables import LABELS, Table

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import importlib
 import shutil
 import tempfile
 import weakref
@@ -12,11 +13,14 @@ from typing import BinaryIO
 
 from pynvmlx._base.errors import FormatError
 from pynvmlx._formats import detect, full_disk
+from pynvmlx._formats.job.folders import files_in, rank_in_name, ranks_by_name
+from pynvmlx._formats.job.joining import Joiner
+from pynvmlx._formats.job.logs import Logs
 from pynvmlx._formats.pnx import metadata, writer
 from pynvmlx._formats.pnx.reader import Recording
-from pynvmlx._formats.readers import unpacking
-from pynvmlx._formats.readers.joining import Joiner
-from pynvmlx._formats.readers.request import LogOptions, Request, UnrelatedFileError, unrelated
+from pynvmlx._formats.readers import Reader
+from pynvmlx._formats.readers.shared import unpacking
+from pynvmlx._formats.readers.shared.request import LogOptions, Request, UnrelatedFileError
 from pynvmlx._model.batches import ALL_TIME, InMemory, Window
 from pynvmlx._model.tables import Table, Tables
 
@@ -30,34 +34,10 @@ def _naming(path: Path) -> Iterator[None]:
         raise
 
 
-def _read_database(request: Request) -> Tables:
-    from pynvmlx._formats.readers import database
-    from pynvmlx._formats.readers import nsys as from_nsys
-    from pynvmlx._formats.readers import nvprof as from_nvprof
-
-    with database.opened(request.path) as opened:
-        if from_nsys.has_written(opened):
-            tables = from_nsys.read(opened, request)
-        elif from_nvprof.has_written(opened):
-            tables = from_nvprof.read(opened, request).finish()
-        else:
-            raise unrelated("an SQLite database, but with no tables of nvprof or Nsight Systems")
-    tables.notes += opened.notes
-    tables.losses["damaged"] += len(opened.notes)
+def _read(reader: Reader, request: Request) -> Tables:
+    module = importlib.import_module(f"pynvmlx._formats.readers.{reader.module}")
+    tables: Tables = module.read(request)
     return tables
-
-
-def _read(request: Request, kind: detect.Kind) -> Tables:
-    """A reader is imported only when it is needed."""
-    if kind == "sqlite":
-        return _read_database(request)
-    if kind == "json":
-        from pynvmlx._formats.readers import chrome as from_chrome
-
-        return from_chrome.read(request)
-    from pynvmlx._formats.readers import smi as from_smi
-
-    return from_smi.read(request)
 
 
 class OneFile(InMemory):
@@ -107,10 +87,10 @@ class Converted:
             self._parts.append(path)
             return
         with _naming(path):
-            if (kind := detect.kind_of(path)) != "pnx":
-                said = detect.rank_in_name(path)
-                tables = _read(Request(path, self._log, is_alone, said, self._ranks), kind)
-                if kind == "text":
+            if reader := detect.reader_for(path):
+                request = Request(path, self._log, is_alone, rank_in_name(path), self._ranks)
+                tables = _read(reader, request)
+                if reader.is_log:
                     self._logs.append((path, tables))
                 elif is_in_folder and (original := self._joiner.original_of(path, tables, rank)):
                     note = f"{path} repeats the kernels of {original}, and is left out."
@@ -125,8 +105,6 @@ class Converted:
         self.files.append(path)
 
     def _add_logs(self) -> None:
-        from pynvmlx._formats.readers.logs import Logs
-
         others = Tables()
         if self._logs and self._parts:
             others = Recording(self._parts, gpu_keys=self._joiner.gpu_keys).metadata
@@ -182,18 +160,7 @@ class Converted:
 
 def _is_ours(path: Path) -> bool:
     with _naming(path):
-        return detect.kind_of(path) == "pnx" and not unpacking.is_gzipped(path)
-
-
-def _ranks_by_name(paths: list[Path]) -> dict[Path, int]:
-    """Files of one suffix are taken together, so that a log beside the profiles changes nothing."""
-    families: dict[str, list[Path]] = {}
-    for path in paths:
-        families.setdefault(path.suffix.lstrip(".0123456789"), []).append(path)
-    ranks: dict[Path, int] = {}
-    for family in families.values():
-        ranks |= dict(zip(family, detect.ranks_by_name(family), strict=True))
-    return ranks
+        return detect.reader_for(path) is None and not unpacking.is_gzipped(path)
 
 
 def open_job(
@@ -203,18 +170,18 @@ def open_job(
     end_ns: int | None,
     log: LogOptions,
 ) -> Recording | OneFile | Converted:
-    folders = {path: detect.files_in(path) for path in paths if path.is_dir()}
+    folders = {path: files_in(path) for path in paths if path.is_dir()}
     files = [path for path in paths if path not in folders]
     if not any(folders.values()) and all(map(_is_ours, files)):
         return Recording(paths, ranks, start_ns, end_ns)
-    rank_of = _ranks_by_name(
+    rank_of = ranks_by_name(
         list(dict.fromkeys(each for path in paths for each in folders.get(path) or [path]))
     )
     is_whole = start_ns is None and end_ns is None
     if len(paths) == len(files) == 1 and ranks is None and is_whole:
         with _naming(path := files[0]):
-            if (kind := detect.kind_of(path)) != "pnx":
-                return OneFile(path, _read(Request(path, log, rank=rank_of[path]), kind))
+            if reader := detect.reader_for(path):
+                return OneFile(path, _read(reader, Request(path, log, rank=rank_of[path])))
     # A time counts from the first start of all ranks, so then none may be passed over.
     job = Converted(log, ranks if is_whole else None)
     seen: set[Path] = set()

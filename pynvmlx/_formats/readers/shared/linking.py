@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from pynvmlx._formats.readers.arrays import blocks
-from pynvmlx._formats.readers.nesting import Nesting, Waiters
+from pynvmlx._formats.readers.shared.arrays import blocks
+from pynvmlx._formats.readers.shared.nesting import Nesting, Waiters
 from pynvmlx._model.arrays import Integers, columns, positions
 from pynvmlx._model.tables import WORK, Table
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from pynvmlx._formats.readers.joining import Joiner, devices_of
+from pynvmlx._formats.job.joining import Joiner, devices_of
 from pynvmlx._model.arrays import union
 from pynvmlx._model.samples import metrics_of
 from pynvmlx._model.tables import DeviceRow, Tables

@@ -9,9 +9,9 @@ from typing import IO, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pynvmlx._formats.writers import files, flat, lines
-from pynvmlx._formats.writers.flat import Columns, Words
-from pynvmlx._formats.writers.omissions import losses_left_out
+from pynvmlx._formats.writers.shared import files, flat, lines
+from pynvmlx._formats.writers.shared.flat import Columns, Words
+from pynvmlx._formats.writers.shared.loss_notes import losses_left_out
 from pynvmlx._model import tables
 from pynvmlx._model.batches import OF_A_PROCESS, Batches
 from pynvmlx._model.tables import Table, Tables

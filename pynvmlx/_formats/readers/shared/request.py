@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pynvmlx._base.errors import FormatError
+from pynvmlx._formats.readers import READERS
 
 
 class LogOptions(NamedTuple):
@@ -36,8 +37,8 @@ class UnrelatedFileError(FormatError):
 
 
 def unrelated(what: str) -> UnrelatedFileError:
+    *others, last = (reader.description for reader in READERS)
     return UnrelatedFileError(
-        f"it is {what}. Give a .pnx file, the folder that `pynvmlx record` wrote, an SQLite file "
-        "of nvprof or Nsight Systems, a trace of torch.profiler or jax.profiler, or a CSV log of "
-        "nvidia-smi"
+        f"it is {what}. Give a .pnx file, the folder that `pynvmlx record` wrote, "
+        f"{', '.join(others)}, or {last}"
     )

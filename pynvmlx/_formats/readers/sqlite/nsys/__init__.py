@@ -7,14 +7,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pynvmlx._formats import attachment
-from pynvmlx._formats.readers import activity
-from pynvmlx._formats.readers.activity import PREFIX
-from pynvmlx._formats.readers.arrays import blocks, renumbered
-from pynvmlx._formats.readers.database import Database
-from pynvmlx._formats.readers.nsys import target
-from pynvmlx._formats.readers.nsys.target import THREAD_BITS
-from pynvmlx._formats.readers.profile import Profile, call_name, dtype_of
-from pynvmlx._formats.readers.request import Request, UnrelatedFileError
+from pynvmlx._formats.readers.shared.arrays import blocks, renumbered
+from pynvmlx._formats.readers.shared.profile import Profile, call_name, dtype_of
+from pynvmlx._formats.readers.shared.request import Request, UnrelatedFileError
+from pynvmlx._formats.readers.sqlite import cupti_columns
+from pynvmlx._formats.readers.sqlite.cupti_columns import PREFIX
+from pynvmlx._formats.readers.sqlite.database import Database
+from pynvmlx._formats.readers.sqlite.nsys import target
+from pynvmlx._formats.readers.sqlite.nsys.target import THREAD_BITS
 from pynvmlx._model.tables import Table, Tables
 
 _NVTX = "NVTX_EVENTS"
@@ -52,7 +52,7 @@ _UNREAD = {
 }
 
 
-def has_written(database: Database) -> bool:
+def recognizes(database: Database) -> bool:
     tables = PREFIX + "KERNEL", PREFIX + "MEMCPY", PREFIX + "RUNTIME", _NVTX
     about = "ANALYSIS_DETAILS", "TARGET_INFO_SESSION_START_TIME", "TARGET_INFO_GPU"
     return database.has("StringIds") and any(map(database.has, tables + about))
@@ -110,7 +110,7 @@ class _Reader:
     def _name(self, rows: Table, spell: Callable[[str], str] = str) -> None:
         @functools.cache
         def name_id(theirs: int) -> int:
-            return self._profile.name_id(spell(self.strings.get(theirs, activity.LOST_NAME)))
+            return self._profile.name_id(spell(self.strings.get(theirs, cupti_columns.LOST_NAME)))
 
         for block in blocks(rows):
             block["name_id"] = renumbered(block["name_id"], name_id)
@@ -120,18 +120,18 @@ class _Reader:
         present = self._database.columns(table)
         name = next((n for n in ("demangledName", "shortName") if n in present), "demangledName")
         self._database.require(table, name)
-        kernels = self._rows(table, "kernels", activity.KERNEL | {"name_id": name})
+        kernels = self._rows(table, "kernels", cupti_columns.KERNEL | {"name_id": name})
         self._name(kernels)
         self._profile.add("kernels", kernels)
-        if len(replays := self._rows(PREFIX + "GRAPH_TRACE", "kernels", activity.WORK)):
-            activity.add_replays(self._profile, replays)
+        if len(replays := self._rows(PREFIX + "GRAPH_TRACE", "kernels", cupti_columns.WORK)):
+            cupti_columns.add_replays(self._profile, replays)
             self._profile.note(
                 "Each replay of a CUDA graph counts as one kernel. For the kernels in it, record "
                 "with `nsys profile --cuda-graph-trace=node`."
             )
 
     def read_memory(self) -> None:
-        copies = self._rows(PREFIX + "MEMCPY", "memcpys", activity.COPY)
+        copies = self._rows(PREFIX + "MEMCPY", "memcpys", cupti_columns.COPY)
         is_migration = np.isin(copies["direction"], _MIGRATIONS)
         _translate(copies, "direction", _DIRECTIONS)
         for side in "src", "dst":
@@ -140,7 +140,7 @@ class _Reader:
             if not self.is_ours:
                 copies[f"{side}_device"][copies["direction"] != _PEER_TO_PEER] = -1
         self._profile.add("memcpys", copies)
-        columns = activity.WORK | {"bytes": "bytes", "memory_kind": "memKind"}
+        columns = cupti_columns.WORK | {"bytes": "bytes", "memory_kind": "memKind"}
         memsets = self._rows(PREFIX + "MEMSET", "memsets", columns)
         _translate(memsets, "memory_kind", _MEMORY_KINDS)
         self._profile.add("memsets", memsets)
@@ -149,12 +149,12 @@ class _Reader:
         self._profile.add("allocations", allocations)
 
     def read_calls(self) -> None:
-        calls = self._rows(PREFIX + "RUNTIME", "api", activity.CALL | {"name_id": "nameId"})
+        calls = self._rows(PREFIX + "RUNTIME", "api", cupti_columns.CALL | {"name_id": "nameId"})
         self._name(calls, str if self.is_ours else call_name)
         self._profile.add("api", calls)
 
     def read_ranges(self) -> None:
-        rows = self._rows(_NVTX, "ranges", activity.TIMES | {"name_id": "eventType"})
+        rows = self._rows(_NVTX, "ranges", cupti_columns.TIMES | {"name_id": "eventType"})
         is_mark = np.isin(rows["name_id"], _MARKS)
         rows["end_ns"][is_mark] = rows["start_ns"][is_mark]
         is_kept = is_mark | np.isin(rows["name_id"], _RANGES)
@@ -182,5 +182,5 @@ def read(database: Database, request: Request) -> Tables:
     if not has_cuda:
         profile.note(f"{request.path} is {_NO_CUDA}.")
     target.describe(database, profile, reader.strings, reader.origin_ns)
-    activity.note_unread(database, profile, _UNREAD)
+    cupti_columns.note_unread(database, profile, _UNREAD)
     return profile.finish()

@@ -9,10 +9,10 @@ import numpy as np
 
 from pynvmlx._base.errors import FormatError
 from pynvmlx._formats.pnx.rows import sort
-from pynvmlx._formats.readers import linking, nesting
-from pynvmlx._formats.readers.arrays import blocks, distinct, joined, renumbered, unknown
-from pynvmlx._formats.readers.request import Request
-from pynvmlx._formats.readers.stacks import CallStacks
+from pynvmlx._formats.readers.shared import linking, nesting
+from pynvmlx._formats.readers.shared.arrays import blocks, distinct, joined, renumbered, unknown
+from pynvmlx._formats.readers.shared.request import Request
+from pynvmlx._formats.readers.shared.stacks import CallStacks
 from pynvmlx._model import tables as _tables
 from pynvmlx._model.arrays import NEVER, groups
 from pynvmlx._model.frames import Frame

@@ -5,8 +5,8 @@ import shlex
 from collections.abc import Mapping
 
 from pynvmlx._base import launchers
-from pynvmlx._formats.readers.database import Database
-from pynvmlx._formats.readers.profile import Process, Profile, stated_gpu
+from pynvmlx._formats.readers.shared.profile import Process, Profile, stated_gpu
+from pynvmlx._formats.readers.sqlite.database import Database
 from pynvmlx._model.tables import DeviceRow
 
 #: A global id has 24 bits for the thread, 24 for the process, and then the machine.

@@ -8,7 +8,7 @@ import stat
 from collections.abc import Iterator
 from pathlib import Path
 
-from pynvmlx._formats.writers import files
+from pynvmlx._formats.writers.shared import files
 
 #: It lists what an export wrote. Readers of Parquet and of traces pass over such a name.
 _MANIFEST = ".pynvmlx-export"

@@ -7,14 +7,14 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from pynvmlx._formats.readers import activity
-from pynvmlx._formats.readers.activity import LOST_NAME, PREFIX
-from pynvmlx._formats.readers.arrays import distinct, renumbered, unknown
-from pynvmlx._formats.readers.database import Database
-from pynvmlx._formats.readers.nvprof import calls
-from pynvmlx._formats.readers.profile import Profile, dtype_of, stated_gpu
-from pynvmlx._formats.readers.request import Request
-from pynvmlx._model.tables import LABELS, Table
+from pynvmlx._formats.readers.shared.arrays import distinct, renumbered, unknown
+from pynvmlx._formats.readers.shared.profile import Profile, dtype_of, stated_gpu
+from pynvmlx._formats.readers.shared.request import Request
+from pynvmlx._formats.readers.sqlite import cupti_columns
+from pynvmlx._formats.readers.sqlite.cupti_columns import LOST_NAME, PREFIX
+from pynvmlx._formats.readers.sqlite.database import Database
+from pynvmlx._formats.readers.sqlite.nvprof import calls
+from pynvmlx._model.tables import LABELS, Table, Tables
 from pynvmlx._symbols import demangling
 
 # Bits of a marker's flags.
@@ -34,7 +34,7 @@ _UNREAD = {
 }
 
 
-def has_written(database: Database) -> bool:
+def recognizes(database: Database) -> bool:
     kinds = "CONCURRENT_KERNEL", "KERNEL", "MEMCPY", "RUNTIME", "MARKER"
     return database.has("StringTable") and any(database.has(PREFIX + kind) for kind in kinds)
 
@@ -64,7 +64,7 @@ class _Reader:
         return rows
 
     def read_kernels(self) -> None:
-        columns, tables = activity.KERNEL | {"name_id": "name"}, ("KERNEL", "CDP_KERNEL")
+        columns, tables = cupti_columns.KERNEL | {"name_id": "name"}, ("KERNEL", "CDP_KERNEL")
         batches = [self._rows(t, "kernels", columns) for t in ("CONCURRENT_KERNEL", *tables)]
         used = {key for rows in batches for key in distinct(rows["name_id"])}
         symbols = {key: self._strings.get(key, LOST_NAME) for key in used}
@@ -78,16 +78,18 @@ class _Reader:
                 f"{left:,} kernels' names stay mangled. Where there is no C++ runtime, as on "
                 "Windows, put llvm-cxxfilt or c++filt on the PATH."
             )
-        activity.add_replays(self.profile, self._rows("GRAPH_TRACE", "kernels", activity.WORK))
+        cupti_columns.add_replays(
+            self.profile, self._rows("GRAPH_TRACE", "kernels", cupti_columns.WORK)
+        )
 
     def read_copies(self) -> None:
         for table in "MEMCPY", "MEMCPY2":
-            self.profile.add("memcpys", self._rows(table, "memcpys", activity.COPY))
-        columns = activity.WORK | {"bytes": "bytes", "memory_kind": "memoryKind"}
+            self.profile.add("memcpys", self._rows(table, "memcpys", cupti_columns.COPY))
+        columns = cupti_columns.WORK | {"bytes": "bytes", "memory_kind": "memoryKind"}
         self.profile.add("memsets", self._rows("MEMSET", "memsets", columns))
         if "end" not in self._database.columns(PREFIX + "UNIFIED_MEMORY_COUNTER"):
             return  # Before CUDA 8 these are only counts.
-        columns = activity.TIMES | {"bytes": "value", "direction": "counterKind"}
+        columns = cupti_columns.TIMES | {"bytes": "value", "direction": "counterKind"}
         columns |= {"stream": "streamId", "src_device": "srcId", "dst_device": "dstId"}
         rows = self._rows("UNIFIED_MEMORY_COUNTER", "memcpys", columns)
         rows = rows[np.isin(rows["direction"], _MIGRATIONS)]
@@ -106,7 +108,7 @@ class _Reader:
             self.profile.add("allocations", rows[rows["time_ns"] > 0])
 
     def read_calls(self) -> None:
-        columns = activity.CALL | {"name_id": "cbid", "thread": "threadId"}
+        columns = cupti_columns.CALL | {"name_id": "cbid", "thread": "threadId"}
         for table in "RUNTIME", "DRIVER":
             rows = self._rows(table, "api", columns)
             rows["thread"] &= 0x7FFFFFFF
@@ -152,7 +154,7 @@ class _Reader:
                     self._process.rank = int(rank[1])
 
 
-def read(database: Database, request: Request) -> Profile:
+def read(database: Database, request: Request) -> Tables:
     reader = _Reader(database, request)
     reader.read_kernels()
     reader.read_copies()
@@ -160,5 +162,5 @@ def read(database: Database, request: Request) -> Profile:
     reader.read_calls()
     reader.read_ranges()
     reader.describe()
-    activity.note_unread(database, reader.profile, _UNREAD)
-    return reader.profile
+    cupti_columns.note_unread(database, reader.profile, _UNREAD)
+    return reader.profile.finish()

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from pynvmlx._formats.readers.nesting import Nesting, Waiters
+from pynvmlx._formats.readers.shared.nesting import Nesting, Waiters
 from pynvmlx._model import frames as _frames
 from pynvmlx._model import tables
 from pynvmlx._model.arrays import NEVER, columns

@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 
-from pynvmlx._formats.readers.arrays import renumbered
-from pynvmlx._formats.readers.database import Database
-from pynvmlx._formats.readers.profile import Profile
+from pynvmlx._formats.readers.shared.arrays import renumbered
+from pynvmlx._formats.readers.shared.profile import Profile
+from pynvmlx._formats.readers.sqlite.database import Database
 from pynvmlx._model.tables import Table
 
 PREFIX = "CUPTI_ACTIVITY_KIND_"

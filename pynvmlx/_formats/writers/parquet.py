@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pynvmlx._formats.writers import flat
-from pynvmlx._formats.writers.flat import Words
-from pynvmlx._formats.writers.folders import replacing_folder
+from pynvmlx._formats.writers.shared import flat
+from pynvmlx._formats.writers.shared.flat import Words
+from pynvmlx._formats.writers.shared.folders import replacing_folder
 from pynvmlx._model import schema
 from pynvmlx._model import tables as _tables
 from pynvmlx._model.batches import OF_A_PROCESS, Batches

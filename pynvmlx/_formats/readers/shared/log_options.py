@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from pynvmlx._formats.readers.request import LogOptions
+from pynvmlx._formats.readers.shared.request import LogOptions
 
 
 def _columns(columns: Any) -> tuple[str, ...]:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from pynvmlx._formats.writers.flat import batches
+from pynvmlx._formats.writers.shared.flat import batches
 from pynvmlx._model.tables import Names, Table
 
 Cells = NDArray[np.uint8]

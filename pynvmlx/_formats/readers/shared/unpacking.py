@@ -17,10 +17,10 @@ from pynvmlx._formats import full_disk
 #: Profiles shrink 5 to 50 times, and a gzip bomb 1,000 times.
 MOST_GROWTH = 200
 #: Up to this size a file may have shrunk by any factor.
-ALL_TIME_UNPACKED_BYTES = 2**24
+ALWAYS_UNPACKED_BYTES = 2**24
 
 _BLOCK_BYTES = 2**16
-_LOOKED_AT_BYTES = 4 * ALL_TIME_UNPACKED_BYTES
+_LOOKED_AT_BYTES = 4 * ALWAYS_UNPACKED_BYTES
 
 
 class _Unpacked(io.RawIOBase):
@@ -40,7 +40,7 @@ class _Unpacked(io.RawIOBase):
             ) from None
         except (gzip.BadGzipFile, zlib.error) as error:
             raise FormatError(f"it is a damaged gzip file ({error}). Copy it again") from None
-        if self._stream.tell() > ALL_TIME_UNPACKED_BYTES + MOST_GROWTH * self._packed.tell():
+        if self._stream.tell() > ALWAYS_UNPACKED_BYTES + MOST_GROWTH * self._packed.tell():
             raise FormatError(
                 f"it unpacks to more than {MOST_GROWTH} times its size, as a gzip bomb does. If "
                 "you trust it, unpack it yourself"
@@ -60,6 +60,16 @@ def stream(path: Path) -> Iterator[BinaryIO]:
         yield io.BufferedReader(_Unpacked(file), _BLOCK_BYTES) if is_gzipped(path) else file
 
 
+def _decoded(file: BinaryIO, errors: str) -> io.TextIOWrapper:
+    return io.TextIOWrapper(file, "utf-8-sig", errors, newline="")
+
+
+def head(path: Path, length: int) -> bytes:
+    """Return the bytes of the first characters. Binary data passes through unchanged."""
+    with stream(path) as file, _decoded(file, "surrogateescape") as decoded:
+        return decoded.read(length).encode(errors="surrogateescape")
+
+
 @contextlib.contextmanager
 def text(path: Path) -> Iterator[io.TextIOWrapper]:
     """Line ends are left as they are."""
@@ -67,7 +77,7 @@ def text(path: Path) -> Iterator[io.TextIOWrapper]:
         with stream(path) as file:
             for _ in range(_LOOKED_AT_BYTES // _BLOCK_BYTES):
                 file.read(_BLOCK_BYTES)
-    with stream(path) as file, io.TextIOWrapper(file, "utf-8-sig", "replace", "") as decoded:
+    with stream(path) as file, _decoded(file, "replace") as decoded:
         yield decoded
 
 

@@ -3,6 +3,7 @@
 import contextlib
 import sqlite3
 import struct
+from array import array
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -10,11 +11,11 @@ from typing import Any
 import numpy as np
 
 from pynvmlx._base.errors import FormatError
-from pynvmlx._formats.readers import arrays, unpacking
-from pynvmlx._formats.readers import btree_pages as leaves
+from pynvmlx._formats.readers.shared import arrays, unpacking
+from pynvmlx._formats.readers.sqlite import btree_pages
 from pynvmlx._model.tables import Table
 
-_BATCH_ROWS = 2**14
+_BATCH_ROWS = 2**10
 _SMALLEST_ROW_BYTES = 4
 _CURE = "Copy it again, or export or record it anew"
 
@@ -82,7 +83,7 @@ class Database:
         rows = arrays.unknown(dtype, size)
         try:
             self._fill_from_pages(table, columns, rows)
-        except leaves.UnusualError:
+        except btree_pages.UnusualError:
             self._fill_by_query(table, columns, rows)
         return rows
 
@@ -91,41 +92,29 @@ class Database:
         # A key is kept apart from its row, and a computed column may not be kept at all.
         places = {name: place for place, name, *_, is_key, _ in listed if not is_key}
         if any(is_computed for *_, is_computed in listed) or set(columns.values()) - set(places):
-            raise leaves.UnusualError
+            raise btree_pages.UnusualError
         wanted = {ours: places[theirs] for ours, theirs in columns.items()}
         with self._path.open("rb") as file:
-            leaves.read(file, self._roots[table], wanted, rows)
+            btree_pages.read(file, self._roots[table], wanted, rows)
 
     def _fill_by_query(self, table: str, columns: Mapping[str, str], rows: Table) -> None:
-        """SQLite spells out a batch of each column as one text, which spares an object a value."""
-        execute, size, done = self._connection.execute, len(rows), 0
-        texts = ", ".join(f"group_concat(ifnull([{name}], -1))" for name in columns.values())
-        following, last = f"SELECT min(rowid) FROM {table} WHERE rowid > ?", -(2**63)
-        while (first := execute(following, (last,)).fetchone()[0]) is not None and first > last:
-            last = min(first + _BATCH_ROWS, 2**63) - 1
-            query = f"SELECT count(*), {texts} FROM {table} WHERE rowid BETWEEN ? AND ?"
-            try:
-                count, *spelled = execute(query, (first, last)).fetchone()
-            except MemoryError:  # A batch is small, so the length of a value is untrue.
-                break
-            if not 0 < count <= size - done:
-                break
-            for (ours, theirs), text in zip(columns.items(), spelled, strict=True):
-                if (values := _parsed(text)) is None or len(values) != count:
-                    raise FormatError(f"its {table}.{theirs} is not all whole numbers. {_CURE}")
-                rows[ours][done : done + count] = values
-            done += count
-        if done != size:
+        selected = ", ".join(f"ifnull([{name}], -1)" for name in columns.values())
+        done = 0
+        with contextlib.suppress(MemoryError):  # A damaged value can claim any length.
+            cursor = self._connection.execute(f"SELECT {selected} FROM {table} NOT INDEXED")
+            while batch := cursor.fetchmany(_BATCH_ROWS):
+                target = rows[done : done + len(batch)]
+                done += len(batch)
+                if done > len(rows):
+                    break
+                for ours, values in zip(columns, zip(*batch, strict=True), strict=True):
+                    try:
+                        target[ours] = array("q", values)
+                    except TypeError:
+                        problem = f"its {table}.{columns[ours]} is not all whole numbers"
+                        raise FormatError(f"{problem}. {_CURE}") from None
+        if done != len(rows):
             raise FormatError(f"its table {table} is damaged. {_CURE}")
-
-
-def _parsed(text: str) -> Any:
-    if not text or text.encode().translate(None, b"0123456789,-"):
-        return None
-    try:
-        return np.loadtxt([text], np.int64, delimiter=",", ndmin=1)
-    except ValueError:
-        return None
 
 
 def _check_size(path: Path) -> None:

@@ -1,0 +1,1 @@
+"""Open several files and folders, of any formats, as one job."""

@@ -1,0 +1,1 @@
+"""Code that the readers share. Nothing here is a format."""

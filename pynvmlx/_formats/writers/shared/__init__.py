@@ -1,0 +1,1 @@
+"""Code that the writers share. Nothing here is a format."""

@@ -1,1 +1,0 @@
-"""Tables for other programs to query: all of them as Parquet, or one as CSV."""
