@@ -31,27 +31,41 @@ set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
 find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
 add_subdirectory(csrc)
 
-file(GLOB_RECURSE modules CONFIGURE_DEPENDS RELATIVE "${PROJECT_SOURCE_DIR}" pynvmlx/*.pyx)
-file(GLOB_RECURSE declarations CONFIGURE_DEPENDS pynvmlx/*.pxd)
-foreach(module IN LISTS modules)
-  get_filename_component(name "${module}" NAME_WE)
-  get_filename_component(package "${module}" DIRECTORY)
-  string(REPLACE "/" "_" target "${package}/${name}")
-  set(translated "${PROJECT_BINARY_DIR}/${target}.cpp")
+# One Cython process translates a whole package, since starting one takes longer than most modules.
+function(add_extension_modules package_name)
+  set(package pynvmlx/${package_name})
+  file(GLOB modules CONFIGURE_DEPENDS RELATIVE "${PROJECT_SOURCE_DIR}" ${package}/*.pyx)
+  file(GLOB includes CONFIGURE_DEPENDS ${package}/*.pxi)
+  set(folder "${PROJECT_BINARY_DIR}/${package}")
+  file(MAKE_DIRECTORY "${folder}")
+  foreach(module IN LISTS modules)
+    get_filename_component(name "${module}" NAME_WE)
+    string(REPLACE "/" "_" target "${package}/${name}")
+    list(APPEND translated "${folder}/${name}.cpp")
+    Python_add_library(${target} MODULE WITH_SOABI "${folder}/${name}.cpp")
+    add_dependencies(${target} cython_${package_name})
+    target_link_libraries(${target} PRIVATE core)
+    # Cython's code only converts arguments and calls the core. -O2 would make it no faster.
+    target_compile_options(${target} PRIVATE -O1)
+    target_include_directories(${target} PRIVATE "${PROJECT_SOURCE_DIR}")
+    set_target_properties(
+      ${target} PROPERTIES
+      OUTPUT_NAME "${name}" LIBRARY_OUTPUT_DIRECTORY "${folder}"
+      INSTALL_RPATH "$ORIGIN/.." CXX_VISIBILITY_PRESET hidden)
+    install(TARGETS ${target} LIBRARY DESTINATION "${package}")
+  endforeach()
   add_custom_command(
-    OUTPUT "${translated}"
+    OUTPUT ${translated}
     COMMAND Python::Interpreter -m cython --cplus -3 $<$<BOOL:${PYNVMLX_WERROR}>:-Werror>
             -X auto_pickle=False,autotestdict=False,annotation_typing=False,embedsignature=False
-            "${module}" -o "${translated}"
-    DEPENDS "${module}" ${declarations}
+            ${modules} -o "${folder}"
+    DEPENDS ${modules} ${includes} ${declarations}
     WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}"
     COMMAND_EXPAND_LISTS VERBATIM)
-  Python_add_library(${target} MODULE WITH_SOABI "${translated}")
-  target_link_libraries(${target} PRIVATE core)
-  target_include_directories(${target} PRIVATE "${PROJECT_SOURCE_DIR}")
-  set_target_properties(
-    ${target} PROPERTIES
-    OUTPUT_NAME "${name}" LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/${package}"
-    INSTALL_RPATH "$ORIGIN/.." CXX_VISIBILITY_PRESET hidden)
-  install(TARGETS ${target} LIBRARY DESTINATION "${package}")
+  add_custom_target(cython_${package_name} DEPENDS ${translated})
+endfunction()
+
+file(GLOB_RECURSE declarations CONFIGURE_DEPENDS pynvmlx/*.pxd)
+foreach(package_name nvml pynvml cupti _native)
+  add_extension_modules(${package_name})
 endforeach()

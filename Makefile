@@ -5,6 +5,9 @@ VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 BUILD := build/$(notdir $(VENV))
 export PATH := $(BIN):$(PATH)
+export PIP_DISABLE_PIP_VERSION_CHECK := 1
+export CMAKE_CXX_COMPILER_LAUNCHER ?= $(shell command -v ccache)
+export CCACHE_BASEDIR ?= $(CURDIR)
 
 # The Python that has CuPy, PyTorch and JAX, for test-gpu and benchmark.
 GPU_PYTHON ?= $(PYTHON)
@@ -17,7 +20,7 @@ PFN_EXTRAS := pytorch-pfn-extras==0.9.0
 WHEEL_PYTHONS ?= 3.10 3.11 3.12 3.13 3.14
 
 CPP_FILES = $(shell find csrc pynvmlx tests benchmarks -name '*.cpp' -o -name '*.h')
-CYTHON_FILES = $(shell find pynvmlx -name '*.pyx' -o -name '*.pxd')
+CYTHON_FILES = $(shell find pynvmlx -name '*.pyx' -o -name '*.px[di]')
 
 .PHONY: test trainers judges demo compile lint format sanitize wheels gpu-site test-gpu benchmark clean
 
@@ -33,10 +36,11 @@ demo: compile $(VENV)/.cupti-12
 	@$(BIN)/python -m pynvmlx demo
 
 $(VENV)/.ready: requirements-dev.txt requirements-clients.txt pyproject.toml
-	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet -r requirements-dev.txt
-	$(BIN)/python -m pip install --quiet --no-deps -r requirements-clients.txt
-	touch $@
+	@echo "Installing the development tools into $(VENV)"
+	@$(PYTHON) -m venv $(VENV)
+	@$(BIN)/python -m pip install --quiet -r requirements-dev.txt
+	@$(BIN)/python -m pip install --quiet --no-deps -r requirements-clients.txt
+	@touch $@
 
 # With these `make test` also runs GPUReport in real trainers. PyTorch is large, so it is a choice.
 trainers: $(VENV)/.ready $(CHAINER_WHEEL)
@@ -50,18 +54,21 @@ build/chainer/%.whl:
 
 # The header wheels bring CUPTI 13; an older driver or GPU needs 12.
 $(VENV)/.cupti-12: $(VENV)/.ready
-	$(BIN)/python -m pip install --quiet 'nvidia-cuda-cupti-cu12>=12.6'
-	touch $@
+	@$(BIN)/python -m pip install --quiet 'nvidia-cuda-cupti-cu12>=12.6'
+	@touch $@
 
 CONFIGURE = flags=$$($(BIN)/python -m build_tools.cmake) && eval cmake -S . -G Ninja \
-	--log-level=WARNING -DPython_EXECUTABLE=$(BIN)/python "$$flags"
+	--log-level=WARNING -DPython_EXECUTABLE=$(BIN)/python "$$flags" >/dev/null
 
+# This build ignores PYNVMLX_WERROR, since changing it would recompile everything.
 $(BUILD)/build.ninja: $(VENV)/.ready pynvmlx/__init__.py
-	$(CONFIGURE) -B $(BUILD) -DCMAKE_BUILD_TYPE=Release -DCMAKE_INSTALL_MESSAGE=NEVER
+	@$(CONFIGURE) -B $(BUILD) -DCMAKE_BUILD_TYPE=Release -DPYNVMLX_WERROR=OFF
 
-# Compiles what has changed, and puts it beside the sources.
+# Compiles what has changed, and puts it beside the sources. It prints only warnings and errors.
 compile: $(BUILD)/build.ninja
-	cmake --build $(BUILD) && cmake --install $(BUILD) --prefix $(CURDIR)
+	@echo "Compiling into $(BUILD)"
+	@ninja --quiet -C $(BUILD)
+	@cmake --install $(BUILD) --prefix $(CURDIR) >/dev/null
 
 # Node is needed only to lint and format the page's JavaScript.
 node_modules/.ready: package.json package-lock.json

@@ -50,6 +50,16 @@ file(GLOB core_sources CONFIGURE_DEPENDS
      base/*.cpp discovery/*.cpp drivers/*.cpp perfmon/*.cpp recording/*.cpp sampling/*.cpp
      stacks/*.cpp storage/*.cpp tracing/*/*.cpp)
 add_library(core SHARED ${core_sources} "${generated}/rows.h" "${generated}/secret_patterns.h")
+# Each folder is compiled as one unit, because most of a file's time goes into the same templates.
+# So two files of one folder must not give the same name to something private.
+set_target_properties(core PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+foreach(source IN LISTS core_sources)
+  get_filename_component(folder "${source}" DIRECTORY)
+  get_filename_component(folder "${folder}" NAME)
+  set_source_files_properties("${source}" PROPERTIES UNITY_GROUP ${folder})
+endforeach()
+set_source_files_properties(sampling/device_sampler.cpp tracing/host/nvtx_strings.cpp
+                            PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_link_libraries(core PUBLIC headers)
 target_compile_options(core PRIVATE -fno-semantic-interposition)
 # NVTX and CUPTI keep pointers into the core, so it is never unloaded.
@@ -75,6 +85,7 @@ set_target_properties(simulation_script PROPERTIES CXX_VISIBILITY_PRESET hidden)
 function(add_simulated_library name major)
   add_library(simulated_${name} SHARED ${ARGN})
   target_link_libraries(simulated_${name} PRIVATE simulation_script)
+  target_compile_options(simulated_${name} PRIVATE -O1)
   target_link_options(simulated_${name} PRIVATE -Wl,-Bsymbolic-functions)
   set_target_properties(
     simulated_${name} PROPERTIES
@@ -85,7 +96,8 @@ endfunction()
 
 file(GLOB simulated_nvml_sources CONFIGURE_DEPENDS simulated/nvml/*.cpp)
 add_simulated_library(nvidia-ml 1 ${simulated_nvml_sources})
-# It is long and only passes arguments on.
+set_target_properties(simulated_nvidia-ml PROPERTIES UNITY_BUILD ON)
+# This file is long and only passes arguments on, so optimising it gains nothing.
 set_source_files_properties(simulated/nvml/exports.cpp PROPERTIES COMPILE_OPTIONS -O0)
 add_simulated_library(cuda 1 simulated/cuda.cpp)
 add_simulated_library(cupti 13 simulated/cupti.cpp simulated/activity_buffers.cpp

@@ -68,6 +68,6 @@ def compile_with_nvidia_headers(source, output):
 
 
 def stripped(folder):
-    compiled = shutil.ignore_patterns("*.so", "*.so.*", "*.pyx", "*.pxd", "*.h")
+    compiled = shutil.ignore_patterns("*.so", "*.so.*", "*.pyx", "*.px[di]", "*.h")
     shutil.copytree(PACKAGE, folder / "pynvmlx", ignore=compiled)
     return folder

@@ -1,9 +1,4 @@
-"""Temperatures and fans."""
-
-from pynvmlx.nvml._api cimport api, get_temperature, nvmlDevice_t
-from pynvmlx.nvml._base cimport Device, sint, table, uint
-from pynvmlx.nvml._call cimport call, checked, read, rows, versioned, zeroed
-
+# Temperatures and fans.
 
 cdef extern from "drivers/nvml_api.h":
     enum:

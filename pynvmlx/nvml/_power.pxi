@@ -1,11 +1,4 @@
-"""Power, energy and their limits."""
-
-cimport cython
-
-from pynvmlx.nvml._api cimport api
-from pynvmlx.nvml._base cimport Device, Result, result, uint, uint8
-from pynvmlx.nvml._call cimport call, call_quick, put, read, versioned, zeroed
-
+# Power, energy and their limits.
 
 cdef extern from "drivers/nvml_api.h":
     enum:

@@ -1,16 +1,8 @@
-"""Finding GPUs, and telling them apart."""
-
-from libc.string cimport memcpy
-
-from pynvmlx.nvml._api cimport api
-from pynvmlx.nvml._base cimport Device, Result, from_text, result, to_text, uint, wrap
-from pynvmlx.nvml._call cimport attempt, call, checked, read, read_text, versioned, zeroed
-
+# Finding GPUs, and telling them apart.
 
 cdef extern from "drivers/nvml_api.h":
     enum:
         NVML_DEVICE_UUID_BINARY_LEN
-        NVML_ERROR_ARGUMENT_VERSION_MISMATCH
         NVML_GSP_FIRMWARE_VERSION_BUF_SIZE
         NVML_UUID_TYPE_BINARY
         nvmlDeviceCapabilities_v1

@@ -1,9 +1,4 @@
-"""How busy a GPU is, and how much of its memory is in use."""
-
-from pynvmlx.nvml._api cimport api, get_memory, nvmlDevice_t, nvmlMemory_v2_t
-from pynvmlx.nvml._base cimport Device, Result, from_text, result, table, uint64
-from pynvmlx.nvml._call cimport call, call_quick, checked, read, rows, versioned, zeroed
-
+# How busy a GPU is, and how much of its memory is in use.
 
 cdef extern from "drivers/nvml_api.h":
     enum:

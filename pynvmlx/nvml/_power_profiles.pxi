@@ -1,11 +1,4 @@
-"""Power profiles for kinds of workload, and the driver's models of power against speed."""
-
-from libcpp.vector cimport vector
-
-from pynvmlx.nvml._api cimport api
-from pynvmlx.nvml._base cimport Device, Result, each, result, uint, uint8
-from pynvmlx.nvml._call cimport call, put, versioned, zeroed
-
+# Power profiles for kinds of workload, and the driver's models of power against speed.
 
 cdef extern from "drivers/nvml_api.h":
     enum:

@@ -1,20 +1,9 @@
-"""The NVLink fabric that joins hosts, and the registers of its ports."""
-
-from libc.math cimport NAN
-from libc.string cimport memcpy
-from libcpp.vector cimport vector
-
-from pynvmlx.nvml._api cimport api, nvmlValue_t, value_as_double
-from pynvmlx.nvml._base cimport Device, Result, each, result, table, uint
-from pynvmlx.nvml._call cimport attempt, call, checked, rows, versioned, zeroed
-
+# The NVLink fabric that joins hosts, and the registers of its ports.
 
 cdef extern from "drivers/nvml_api.h":
     enum:
-        NVML_ERROR_ARGUMENT_VERSION_MISMATCH
         NVML_GPU_FABRIC_UUID_LEN
         NVML_PRM_DATA_MAX_SIZE
-        NVML_SUCCESS
         nvmlGpuFabricInfo_v2
         nvmlGpuFabricInfo_v3
 

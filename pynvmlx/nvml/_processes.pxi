@@ -1,11 +1,4 @@
-"""Who uses a GPU now, and the driver's accounts of who did."""
-
-from libcpp.vector cimport vector
-
-from pynvmlx.nvml._api cimport api, get_processes, nvmlDevice_t, nvmlProcessInfo_v2_t
-from pynvmlx.nvml._base cimport Device, Result, result, table, uint, uint64
-from pynvmlx.nvml._call cimport List, call, checked, read, rows, versioned, zeroed
-
+# Who uses a GPU now, and the driver's accounts of who did.
 
 cdef extern from "drivers/nvml_api.h":
     enum:

@@ -1,9 +1,4 @@
-"""How near GPUs are to each other, to CPUs and to memory."""
-
-from pynvmlx.nvml._api cimport api
-from pynvmlx.nvml._base cimport Device, Pointer, uint, wrap
-from pynvmlx.nvml._call cimport List, call, read, zeroed
-
+# How near GPUs are to each other, to CPUs and to memory.
 
 cdef extern from "drivers/nvml_api.h":
     enum:

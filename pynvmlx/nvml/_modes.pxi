@@ -1,9 +1,4 @@
-"""The modes that an administrator puts a GPU in."""
-
-from pynvmlx.nvml._api cimport api
-from pynvmlx.nvml._base cimport Device, copy_text, to_text, uint, uint64
-from pynvmlx.nvml._call cimport List, call, put, read, versioned, zeroed
-
+# The modes that an administrator puts a GPU in.
 
 cdef extern from "drivers/nvml_api.h":
     enum:

@@ -1,18 +1,10 @@
-"""GPM: hardware metrics over the time between two samples, from Hopper on."""
-
-from libc.math cimport NAN
-
-from pynvmlx.nvml._api cimport api
-from pynvmlx.nvml._base cimport Device, Handle, each, live, to_text, uint, wrap
-from pynvmlx.nvml._call cimport call, put, read, versioned
-
+# GPM: hardware metrics over the time between two samples, from Hopper on.
 
 cdef extern from "drivers/nvml_api.h":
     enum:
         NVML_GPM_METRIC_MAX
         NVML_GPM_METRICS_GET_VERSION
         NVML_GPM_SUPPORT_VERSION
-        NVML_SUCCESS
 
     ctypedef struct nvmlGpmSupport_t:
         unsigned int isSupportedDevice

@@ -1,14 +1,4 @@
-"""Waiting for errors and changes on GPUs, and for GPUs that come and go."""
-
-from cpython.exc cimport PyErr_CheckSignals
-from libcpp.vector cimport vector
-
-from pynvmlx.nvml._api cimport api
-from pynvmlx.nvml._base cimport (
-    Device, Handle, Result, copy_text, live, result, table, uint, uint64, wrap
-)
-from pynvmlx.nvml._call cimport List, attempt, call, checked, put, read, rows, versioned, zeroed
-
+# Waiting for errors and changes on GPUs, and for GPUs that come and go.
 
 cdef extern from "drivers/nvml_api.h":
     enum:

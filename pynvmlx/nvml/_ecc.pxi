@@ -1,11 +1,4 @@
-"""Memory errors, and the pages, rows and banks that were given up because of them."""
-
-from libcpp.vector cimport vector
-
-from pynvmlx.nvml._api cimport RetiredPage, api, get_retired_pages, nvmlDevice_t
-from pynvmlx.nvml._base cimport Device, Result, result, table, uint
-from pynvmlx.nvml._call cimport List, call, checked, read, rows, versioned, zeroed
-
+# Memory errors, and the pages, rows and banks that were given up because of them.
 
 cdef extern from "drivers/nvml_api.h":
     enum:

@@ -1,9 +1,4 @@
-"""Clocks, and what holds them down."""
-
-from pynvmlx.nvml._api cimport api, get_clocks_event_reasons, nvmlDevice_t
-from pynvmlx.nvml._base cimport Device, Result, result, sint, table, to_text, uint
-from pynvmlx.nvml._call cimport List, call, checked, put, read, rows, versioned, zeroed
-
+# Clocks, and what holds them down.
 
 cdef extern from "drivers/nvml_api.h":
     enum:

@@ -1,15 +1,14 @@
-"""The PCI bus: addresses, the link, and taking GPUs off it."""
-
-from pynvmlx.nvml._api cimport api
-from pynvmlx.nvml._base cimport Device, Result, copy_text, result, table, to_text, uint
-from pynvmlx.nvml._call cimport call, read, rows, versioned, zeroed
-
+# The PCI bus: addresses, the link, and taking GPUs off it.
 
 cdef extern from "drivers/nvml_api.h":
     enum:
         NVML_DETACH_GPU_REMOVE
         NVML_PCIE_LINK_KEEP
         nvmlPciInfoExt_v1
+
+    ctypedef struct nvmlPciInfo_t:
+        char[1] busId, busIdLegacy
+        unsigned int domain, bus, device, pciDeviceId, pciSubSystemId
 
     ctypedef struct nvmlPciInfoExt_t:
         char* busId

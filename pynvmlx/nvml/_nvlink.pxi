@@ -1,16 +1,7 @@
-"""The NVLink links of a GPU: their state, their far ends and their counters."""
-
-from libcpp.vector cimport vector
-
-from pynvmlx.nvml._api cimport api
-from pynvmlx.nvml._base cimport Device, Result, result, table, uint, uint8
-from pynvmlx.nvml._call cimport attempt, call, checked, put, read, rows, versioned, zeroed
-from pynvmlx.nvml._pci cimport nvmlPciInfo_t, pci_info
-
+# The NVLink links of a GPU: their state, their far ends and their counters.
 
 cdef extern from "drivers/nvml_api.h":
     enum:
-        NVML_ERROR_ARGUMENT_VERSION_MISMATCH
         NVML_NVLINK_TOTAL_SUPPORTED_BW_MODES
         nvmlNvLinkInfo_v1
         nvmlNvLinkInfo_v2

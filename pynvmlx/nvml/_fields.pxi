@@ -1,17 +1,8 @@
-"""Several values in one call: fields, and the driver's own buffers of samples."""
-
-from libc.math cimport NAN
-from libcpp.vector cimport vector
-
-from pynvmlx.nvml._api cimport api, nvmlValue_t, value_as_double
-from pynvmlx.nvml._base cimport Device, each, table, uint, uint64
-from pynvmlx.nvml._call cimport List, call, put, rows
-
+# Several values in one call: fields, and the driver's own buffers of samples.
 
 cdef extern from "drivers/nvml_api.h":
     enum:
         NVML_ERROR_INVALID_ARGUMENT
-        NVML_SUCCESS
 
     ctypedef struct nvmlFieldValue_t:
         unsigned int fieldId, scopeId, valueType, nvmlReturn

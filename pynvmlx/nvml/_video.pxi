@@ -1,9 +1,4 @@
-"""The engines for video, JPEG and optical flow, and the capture of screens."""
-
-from pynvmlx.nvml._api cimport api
-from pynvmlx.nvml._base cimport Device, Result, result, table, uint
-from pynvmlx.nvml._call cimport List, call, read, rows, zeroed
-
+# The engines for video, JPEG and optical flow, and the capture of screens.
 
 cdef extern from "drivers/nvml_api.h":
     ctypedef struct nvmlEncoderSessionInfo_t:

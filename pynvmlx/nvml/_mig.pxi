@@ -1,11 +1,4 @@
-"""MIG: a GPU is cut into GPU instances, and each of those into compute instances."""
-
-from pynvmlx.nvml._api cimport api
-from pynvmlx.nvml._base cimport (
-    Device, Handle, Pointer, Result, each, live, result, table, uint, wrap
-)
-from pynvmlx.nvml._call cimport List, call, read, rows, versioned, zeroed
-
+# MIG: a GPU is cut into GPU instances, and each of those into compute instances.
 
 cdef extern from "drivers/nvml_api.h":
     enum:

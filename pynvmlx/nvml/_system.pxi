@@ -1,10 +1,4 @@
-"""Starting and stopping NVML, and what belongs to the driver and not to one GPU."""
-
-from pynvmlx.nvml cimport _api
-from pynvmlx.nvml._api cimport api
-from pynvmlx.nvml._base cimport copy_text, sint, to_text, uint, uint64
-from pynvmlx.nvml._call cimport List, call, read, read_text, versioned, zeroed
-
+# Starting and stopping NVML, and what belongs to the driver and not to one GPU.
 
 cdef extern from "drivers/nvml_api.h":
     enum:

@@ -1,13 +1,4 @@
-"""Confidential computing: its modes, its protected memory and attestation."""
-
-from libc.string cimport memcpy
-
-from pynvmlx.nvml._api cimport api
-from pynvmlx.nvml._base cimport Device, Result, result, uint, uint64
-from pynvmlx.nvml._call cimport call, read, versioned, zeroed
-
-from pynvmlx.nvml import _usage
-
+# Confidential computing: its modes, its protected memory and attestation.
 
 cdef extern from "drivers/nvml_api.h":
     enum:
@@ -150,7 +141,7 @@ def deviceGetConfComputeProtectedMemoryUsage(Device device not None) -> Memory:
     """The protected memory, in bytes (nvmlDeviceGetConfComputeProtectedMemoryUsage)."""
     cdef nvmlMemory_t memory
     call(api.DeviceGetConfComputeProtectedMemoryUsage, device.handle, zeroed(&memory))
-    return result(_usage.Memory, memory)
+    return result(Memory, memory)
 
 
 def deviceGetConfComputeGpuCertificate(Device device not None) -> ConfComputeGpuCertificate:
