@@ -2,6 +2,7 @@
 
 import collections
 import importlib.util
+import itertools
 import sys
 
 import numpy as np
@@ -11,7 +12,7 @@ from support.made_up import kernel, sample, stacked_job
 
 import pynvmlx
 from pynvmlx import Trace
-from pynvmlx._analysis.calltree.xla import XlaPlaces
+from pynvmlx._analysis.calltree.xla import Xla
 
 MODULE = "XlaModule:#hlo_module=jit_f,program_id=7#"
 GRAPH = "Thunk:#hlo_op=command_buffer_1#"
@@ -27,10 +28,12 @@ def recorded(name):
 
 
 def kernel_scopes(tables):
-    which, places = XlaPlaces(tables.names).of_work(tables, np.zeros(1, bool))
+    which, origins = Xla(tables).origins(tables, np.zeros(1, bool))
     found = collections.defaultdict(set)
-    for name, place in zip(tables.names[tables.rows["kernels"]["name_id"]], which, strict=True):
-        if scope := places[place].scope:
+    for name, index in zip(tables.names[tables.rows["kernels"]["name_id"]], which, strict=True):
+        paths = [frame.function for frame in origins[index] if frame.kind == "scope"]
+        pairs = itertools.pairwise(["", *paths])
+        if scope := tuple(path.removeprefix(f"{outer}/") for outer, path in pairs):
             found[scope[0], name].add(scope)
     return found
 

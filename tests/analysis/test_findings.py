@@ -1,4 +1,4 @@
-"""What each check raises and what it lets pass, on made-up jobs."""
+"""What each check raises and what it lets pass, on synthetic jobs."""
 
 import numpy as np
 import pytest
@@ -21,7 +21,7 @@ from support.made_up import EPOCH, NCCL, samples, span
 from support.twins import POWER_CAP, TWINS, clocks, ranks
 
 from pynvmlx import Trace
-from pynvmlx._analysis.findings.filling import multiprocessors
+from pynvmlx._analysis.findings.checks.underfill import sm_count_of
 from pynvmlx._analysis.findings.results import KINDS, caveat
 from pynvmlx._analysis.summary.job import findings_of
 
@@ -58,14 +58,23 @@ class TestTwins:
 @pytest.mark.parametrize(
     ("kind", "parts"),
     [
-        ("idle", ["20 times, for 4.00 ms", "80.0 ms, 38.8% of its 206 ms", "app.py:42 (100%)"]),
-        ("launch", ["500 kernels that ran for 2.00 us", "waited 8.00 us", "most after a."]),
-        ("sync", ["999 times", "20.0 us on average", "Every wait was for a copy to the host"]),
-        ("pageable", ["10 copies moved 320 MiB from pageable", "30.0 ms, 35.3% of its 85.0 ms"]),
-        ("allocation", ["50 times", "500 us on average", "that of the next launch: app.py:13"]),
-        ("throttling", ["power limit, for 3.00 s, 75.0% of the 4.00 s", "1,500 MHz", "2,000 MHz"]),
-        ("underfill", ["10 kernels", "15.0 ms, 75.0%", "33 blocks on average for 132"]),
-        ("lag", ["spent 100 ms", "only 20.0 ms", "Rank 2 on node2 computed for 280 ms", "200 ms"]),
+        ("idle", ["20 times, for 4.00 ms", "80.0 ms, or 38.8% of the 206 ms", "app.py:42 (100%)"]),
+        ("launch", ["500 kernels ran for only 2.00 us", "waited 8.00 us", "after the kernel a."]),
+        ("sync", ["999 times", "20.0 us on average", "Every wait was for a device-to-host copy"]),
+        ("pageable", ["10 copies moved 320 MiB from pageable", "30.0 ms, or 35.3% of the 85.0 ms"]),
+        ("allocation", ["50 times", "500 us on average", "next launch was at app.py:13"]),
+        (
+            "throttling",
+            ["for 3.00 s", "power limit. That is 75.0% of the 4.00 s", "1,500 MHz", "2,000 MHz"],
+        ),
+        (
+            "underfill",
+            ["10 kernels", "15.0 ms, or 75.0%", "33 thread blocks on average for the GPU's 132"],
+        ),
+        (
+            "lag",
+            ["median of 100 ms", "only 20.0 ms", "Rank 2 on node2 computed for 280 ms", "200 ms"],
+        ),
     ],
 )
 def test_evidence_has_the_measured_figures(kind, parts):
@@ -73,7 +82,7 @@ def test_evidence_has_the_measured_figures(kind, parts):
     assert [part for part in parts if part not in finding.evidence] == []
 
 
-class TestWhatRecurs:
+class TestSteadyState:
     @pytest.mark.parametrize(
         ("pauses", "expected"),
         [
@@ -92,7 +101,7 @@ class TestWhatRecurs:
 
     def test_evidence_tells_what_was_left_out(self):
         (finding,) = findings(with_pauses([60 * S, *[5 * MS] * 6]))
-        assert "of its 110 ms of steady running, which leaves out 60.0 s" in finding.evidence
+        assert "of the 110 ms steady state (60.0 s of warm-up" in finding.evidence
 
     def test_less_than_a_millisecond_is_not_told(self):
         assert list(findings(with_pauses([100 * US] * 9, ns=100 * US))) == []
@@ -147,12 +156,12 @@ class TestGaps:
     def test_line_without_samples_is_that_of_the_next_launch_and_says_so(self):
         (finding,) = findings(with_pauses([5 * MS] * 9, line=17))
         assert finding.line == 17
-        assert "the line is that of the next launch" in finding.evidence
+        assert "The next launch was at" in finding.evidence
 
     def test_without_stacks_there_is_no_line_but_the_next_kernel(self):
         (finding,) = findings(with_pauses([5 * MS] * 9, line=None, name_id=2))
         assert (finding.file, finding.line, finding.source) == (None, -1, None)
-        assert finding.evidence.endswith("It waited most before c.")
+        assert finding.evidence.endswith("It was idle the most before the kernel c.")
 
     @pytest.mark.parametrize(("pause", "ns"), [(5 * MS, 10 * MS), (2 * US, 2 * US)])
     def test_work_that_was_queued_all_along_leaves_no_gap_of_the_hosts(self, pause, ns):
@@ -165,7 +174,7 @@ class TestGaps:
     @pytest.mark.parametrize("more", [{"launch_ns": EPOCH}, {"graph": 1, "correlation": 7}])
     def test_gpu_that_is_empty_with_work_queued_is_remarked_on(self, more):
         found = findings(with_pauses([60 * MS] * 7, **more))
-        assert "nothing running for 420 ms of 500 ms, although work was queued" in caveat(found)
+        assert "ran nothing for 420 ms of 500 ms, although work was queued" in caveat(found)
         assert caveat(findings(with_pauses([100 * US] * 7, **more))) == ""
 
     def test_queued_work_that_waits_for_a_recorded_process_is_not_remarked_on(self):
@@ -205,14 +214,14 @@ class TestGaps:
         programs = [with_pauses([(5 + n % 2) * MS] * 9, Program(n, n)) for n in range(3)]
         (finding,) = findings(*programs)
         assert (finding.at_stake_ns, finding.process, finding.device) == (9 * 6 * MS, 1, 1)
-        assert finding.evidence.endswith("It was also found on 2 other GPUs.")
+        assert finding.evidence.endswith("The same problem was found on 2 other GPUs.")
 
     def test_brief_helper_on_another_gpu_is_no_finding_of_a_long_job(self):
         brief = with_pauses([5 * MS] * 9, Program(1, 1))
         assert list(findings(with_pauses([], ns=60 * S), brief)) == []
 
 
-class TestSynchronising:
+class TestSynchronization:
     @staticmethod
     def waits(pause, **more):
         program = Program()
@@ -251,7 +260,8 @@ class TestCopies:
             program.now -= 2 * MS
             program.kernel(5 * MS)
         (finding,) = findings(program)
-        assert (finding.at_stake_ns, finding.title[:18]) == (10 * MS, "Copies to pageable")
+        assert finding.at_stake_ns == 10 * MS
+        assert "copies to host memory" in finding.title
 
     @pytest.mark.parametrize(
         ("memory", "expected"), [(PAGEABLE, {"pageable": 40 * MS}), (PINNED, {"idle": 10 * MS})]
@@ -305,7 +315,7 @@ class TestThrottling:
             (0x20, "heat"),
             (0x48, "heat"),
             (0x88, "its power supply"),
-            (0x8, "its hardware's protection"),
+            (0x8, "its hardware protection"),
             (0x200, "its board limit"),
             (0x400, "its reliability policy"),
             (0x404, "its power limit"),
@@ -314,7 +324,7 @@ class TestThrottling:
     )
     def test_cause_is_named_from_samples_alone(self, bits, cause):
         found = findings(samples=clocks([0] * 10 + [bits] * 10, [2000] * 10 + [1000] * 10))
-        expected = [(f"The GPU is slowed by {cause}", 500 * MS)] if cause else []
+        expected = [(f"Throttling: the GPU is slowed by {cause}", 500 * MS)] if cause else []
         assert [(finding.title, finding.at_stake_ns) for finding in found] == expected
 
     @pytest.mark.parametrize("mhz", [[345] * 5 + [1400] * 15, np.nan])
@@ -350,7 +360,7 @@ class TestThrottling:
         held = [0] * 10 + [POWER_CAP] * 10, [2000] * 10 + [1000] * 10
         (finding,) = findings(samples=clocks(*held, utilization_gpu=utilization))
         assert finding.at_stake_ns == expected
-        assert ("idle time may be among" in finding.evidence) == np.isnan(utilization)
+        assert ("may include idle time" in finding.evidence) == np.isnan(utilization)
 
     def test_throttling_of_other_work_is_not_the_jobs(self):
         held = [0] * 20 + [POWER_CAP] * 20, [2000] * 20 + [1000] * 20
@@ -359,7 +369,7 @@ class TestThrottling:
         assert list(findings(samples=clocks(*held, utilization_gpu=0))) == []
 
 
-class TestFilling:
+class TestSmUnderutilization:
     @pytest.mark.parametrize(
         "more",
         [{"blocks": 34}, {"blocks": 2, "grid_y": 6, "grid_z": 11}, {"blocks": 2, "name_id": NCCL}],
@@ -403,11 +413,11 @@ class TestFilling:
         ],
     )
     def test_namesakes_and_parts_of_a_gpu_have_no_known_size(self, name, expected):
-        assert multiprocessors(name, "GPU-0") == expected
-        assert multiprocessors(name, "MIG-0") is None
+        assert sm_count_of(name, "GPU-0") == expected
+        assert sm_count_of(name, "MIG-0") is None
 
 
-class TestLagging:
+class TestStraggler:
     @staticmethod
     def lag(programs):
         found = Trace(job(*programs)).findings()
@@ -421,7 +431,8 @@ class TestLagging:
 
     def test_rank_with_a_slow_host_is_found_by_the_others_waits(self):
         finding = self.lag(ranks([10 * MS] * 3, [5 * MS, MS, 5 * MS]))
-        assert (finding.title[:6], finding.at_stake_ns, finding.line) == ("Rank 1", 80 * MS, -1)
+        assert (finding.at_stake_ns, finding.line) == (80 * MS, -1)
+        assert finding.title.startswith("Straggler: rank 1 ")
         assert "not in its kernels" in finding.evidence
 
     def test_without_nccl_computing_is_compared(self):

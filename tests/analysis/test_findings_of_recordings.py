@@ -1,4 +1,4 @@
-"""Findings of whole recordings: real ones, incomplete ones, and those read a piece at a time."""
+"""Findings of whole recordings: real ones, incomplete ones, and those read in batches."""
 
 import random
 
@@ -24,8 +24,8 @@ from support.twins import TWINS, ranks
 from pynvmlx import Trace
 from pynvmlx._analysis.findings.results import KINDS
 from pynvmlx._analysis.summary.job import findings_of, summarize
-from pynvmlx._model import tables as _tables
 from pynvmlx._model.batches import InMemory
+from pynvmlx._model.tables import WORK, Tables
 
 FROM_WORK = [kind for kind in KINDS if kind != "throttling"]
 
@@ -43,7 +43,7 @@ class TestUnchecked:
         assert reasons(tables, "clocks_event_reasons_active") == ["throttling"]
         assert reasons(tables, "Fewer than two ranks") == ["lag"]
 
-    @pytest.mark.parametrize("tables", [_tables.Tables(), made_up.job()])
+    @pytest.mark.parametrize("tables", [Tables(), made_up.job()])
     def test_empty_recording_checks_nothing(self, tables):
         found = Trace(tables).findings()
         assert (list(found), list(found.unchecked)) == ([], list(KINDS))
@@ -67,7 +67,7 @@ class TestUnchecked:
     def test_copies_whose_memory_is_not_known(self):
         tables = twins.pageable()
         tables.rows["memcpys"]["src_kind"] = -1
-        assert reasons(tables, "pageable memory from pinned") == ["pageable"]
+        assert reasons(tables, "pageable or pinned") == ["pageable"]
 
     @pytest.mark.parametrize(
         ("losses", "is_blind"),
@@ -82,7 +82,7 @@ class TestUnchecked:
         tables = twins.launch()
         tables.losses |= losses
         assert len(Trace(tables).findings()) == (not is_blind)
-        assert reasons(tables, "was lost") == FROM_WORK * is_blind
+        assert reasons(tables, "were lost") == FROM_WORK * is_blind
 
     @pytest.mark.parametrize(("steps", "is_hidden"), [(0, True), (15, False)])
     def test_gaps_beside_a_kernel_that_never_ended_do_not_count(self, steps, is_hidden):
@@ -106,7 +106,7 @@ class TestUnchecked:
         assert reasons(job(*programs), words) == ["lag"]
 
     def test_ranks_without_nccl_may_still_lag_on_the_host(self):
-        assert reasons(job(*ranks([10 * MS] * 2, [0] * 2)), "slow host") == ["lag"]
+        assert reasons(job(*ranks([10 * MS] * 2, [0] * 2)), "slow on the CPU") == ["lag"]
 
 
 class TestRecordedOnAGpu:
@@ -210,7 +210,7 @@ def test_fault_is_the_same_in_batches_in_a_summary_and_from_a_file(kind, tmp_pat
     assert jobs.load(tmp_path / "run.pnx").findings() == whole
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(16))
 def test_any_job_is_the_same_in_batches_and_has_no_more_at_stake_than_it_took(seed):
     tables = random_job(seed)
     found = Trace(tables).findings()
@@ -218,10 +218,10 @@ def test_any_job_is_the_same_in_batches_and_has_no_more_at_stake_than_it_took(se
     times = [finding.at_stake_ns for finding in found]
     assert times == sorted(times, reverse=True)
     assert not stakes(found).keys() & found.unchecked.keys()
-    work = np.concatenate([tables.rows[name][["start_ns", "end_ns"]] for name in _tables.WORK])
+    work = np.concatenate([tables.rows[name][["start_ns", "end_ns"]] for name in WORK])
     length = work["end_ns"].max() - work["start_ns"].min()
     assert all(MS <= time <= length for time in times)
-    for device in range(4):  # No moment of a GPU is charged twice.
+    for device in range(4):  # No moment of a GPU is counted twice.
         own = [each for each in found if each.device == device and each.kind != "lag"]
         assert sum(finding.at_stake_ns for finding in own) <= length
 

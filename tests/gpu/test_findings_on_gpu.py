@@ -7,7 +7,7 @@ import pytest
 from support import jobs, planted, trainers
 from support.keeping import keep
 
-from pynvmlx._analysis.findings.filling import multiprocessors
+from pynvmlx._analysis.findings.checks.underfill import sm_count_of
 
 pytestmark = pytest.mark.gpu
 
@@ -24,7 +24,7 @@ def test_fault_is_found_at_its_line_and_not_once_it_is_mended(kind, variant, tmp
     keep(path)
     print(t.findings())
     name, uuid = t.devices[["name", "uuid"]][0].tolist()
-    if kind == "underfill" and multiprocessors(name, uuid) is None:
+    if kind == "underfill" and sm_count_of(name, uuid) is None:
         pytest.skip(f"the size of {name} is not known")
     assert jobs.losses(t) == {}
     planted.check(kind, variant, t)

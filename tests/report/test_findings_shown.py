@@ -40,24 +40,24 @@ def block(text):
 def test_terminal_has_the_stake_the_line_the_evidence_and_the_advice(report):
     (finding,) = Trace(twins.idle()).findings()
     assert block(report(twins.idle())).startswith(
-        "Findings 1. The GPU is idle while the host works: 80.0 ms at stake "
+        "Findings 1. Idle GPU: it waits while the CPU does other work (80.0 ms at stake) "
         f"/home/app.py:42: do(42) {finding.evidence} Try: {finding.advice} Not checked: "
     )
 
 
 def test_terminal_says_what_was_not_checked_and_why(report):
     text = block(report(twins.idle(mended=True)))
-    assert text.startswith("Findings: none Not checked: - Frequent synchronisation: without API")
-    assert "- Allocation in the loop: no API calls or allocations were recorded. Record" in text
+    assert text.startswith("Findings: none Not checked: - Frequent synchronization: CUDA API")
+    assert "- Allocation in the loop: No CUDA API calls or allocations were recorded." in text
     assert text.count(" - ") == 4
 
 
 def test_job_that_is_mostly_starting_up_is_not_given_a_clean_bill(report):
     tables = twins.idle(mended=True)
-    assert "steady running" not in block(report(tables)) + repr(Trace(tables).findings())
+    assert "steady state" not in block(report(tables)) + repr(Trace(tables).findings())
     processes = tables.rows["processes"]
     processes["start_ns"] = tables.start_ns = int(processes["end_ns"][0]) - 10_000 * MS
-    expected = "Only steady running is judged, which is 126 ms of the 10.0 s recorded."
+    expected = "The checks cover only the steady state, which is 126 ms of the 10.0 s recorded."
     assert block(report(tables)).startswith(f"Findings: none {expected}")
     assert expected in repr(Trace(tables).findings())
     assert json.loads(report(tables, "--json"))["caveat"].startswith(expected)
@@ -72,8 +72,8 @@ def test_samples_alone_are_not_taken_for_a_program_that_missed_the_gpu(report, f
 
 def test_samples_alone_give_their_finding_and_one_reason_for_the_rest(report):
     text = block(report(job(samples=twins.clocks([twins.POWER_CAP] * 9, 1400))))
-    assert text.startswith("Findings 1. The GPU is slowed by its power limit GPU 0 held")
-    assert text.count("no kernel that finished") == 1
+    assert text.startswith("Findings 1. Throttling: the GPU is slowed by its power limit GPU 0 was")
+    assert text.count("no finished kernel") == 1
 
 
 def test_nothing_checked_is_not_called_nothing_found(report):
@@ -119,7 +119,7 @@ def test_findings_are_a_sequence_that_prints_and_pickles():
     assert (type(found), type(found[0])) == (pynvmlx.Findings, pynvmlx.Finding)
     assert repr(found).splitlines()[:3] == [
         "1 finding",
-        "1. The GPU is idle while the host works: 80.0 ms at stake",
+        "1. Idle GPU: it waits while the CPU does other work (80.0 ms at stake)",
         "   /home/app.py:42: do(42)",
     ]
     assert pickle.loads(pickle.dumps(found)) == found

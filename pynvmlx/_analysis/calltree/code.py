@@ -1,4 +1,4 @@
-"""A calling-context tree as tables: by function, by line, by file, and node by node."""
+"""The call tree as tables: by function, by line, by file, and node by node."""
 
 import collections
 from collections.abc import Callable, Hashable, Iterator
@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from pynvmlx._analysis.calltree.contexts import LIBRARY_THREADS, MARKS, NO_USER_FRAME, ROOT
+from pynvmlx._analysis.calltree.contexts import LIBRARY_THREADS, MARKERS, NO_USER_FRAME, ROOT
 from pynvmlx._analysis.calltree.tree import CallTree, inclusive
 from pynvmlx._model.frames import Frame
 from pynvmlx._model.tables import Table, from_columns
@@ -42,16 +42,16 @@ def _file(frame: Frame) -> _Row:
     return _Row(name, name, file=frame.file or None)
 
 
-#: How a frame is named, and the kinds of frame whose own time stays with the caller.
+#: For each table: the row of a frame, and the kinds of frame whose self time goes to the caller.
 BY: dict[str, tuple[Callable[[Frame], _Row], tuple[str, ...]]] = {
     "function": (_function, ("inferred", "cut")),
-    "line": (_line, (*MARKS, "scope")),
-    "file": (_file, (*MARKS, "scope")),
+    "line": (_line, (*MARKERS, "scope")),
+    "file": (_file, (*MARKERS, "scope")),
 }
 
 
 def _walk(parents: list[int], order: list[int]) -> Iterator[tuple[int, int]]:
-    """Each node and its depth, depth first. Siblings come in the given order."""
+    """Yield each node and its depth, depth first. Siblings come in the given order."""
     children = collections.defaultdict(list)
     for node in reversed(order):
         children[parents[node]].append(node)
@@ -63,7 +63,7 @@ def _walk(parents: list[int], order: list[int]) -> Iterator[tuple[int, int]]:
 
 
 def _is_outermost(parents: list[int], rows: list[int]) -> NDArray[np.bool_]:
-    """Whether no node above has the same row. Only those count, so that recursion counts once."""
+    """Find the nodes with no ancestor in the same row, so that recursion is counted once."""
     is_outermost = np.zeros(len(parents), bool)
     path: list[int] = []
     on_path: collections.Counter[int] = collections.Counter()
@@ -84,7 +84,7 @@ def is_under(tree: CallTree, kind: str) -> NDArray[np.bool_]:
 
 
 def _figures(tree: CallTree) -> Table:
-    """Of each node, in the columns of a summary."""
+    """Return the counts and times of each node, in the columns of a summary."""
     launches, gpu = tree.nodes["launches"], tree.nodes["gpu_ns"]
     wall = np.maximum(tree.nodes["wall_ns"], 0)
     is_inferred, is_compiling = is_under(tree, "inferred"), is_under(tree, "compiling")
@@ -120,7 +120,7 @@ def _longest_first(figures: Table) -> NDArray[np.intp]:
 
 
 def _callers_first(tree: CallTree) -> list[int]:
-    """The nodes in an order that settles ties, and does not depend on which piece came first."""
+    """Order the nodes in a way that breaks ties and does not depend on the order of batches."""
     frames = tree.frames[["function", "file", "line", "first_line"]].tolist()
     depths: list[int] = []
     for parent in tree.nodes["parent"].tolist():
@@ -133,25 +133,25 @@ class Grouping(NamedTuple):
     """The rows of a table by function, line or file, and the nodes that count toward each."""
 
     rows: list[_Row]
-    #: For each node its row, and whether what lies below the node counts toward that too.
+    #: The row of each node, and whether the node's inclusive time counts toward that row.
     owners: list[int]
     is_outermost: NDArray[np.bool_]
 
 
 def grouping(tree: CallTree, by: str) -> Grouping:
-    row_of, passed_over = BY[by]
+    row_of, skipped_kinds = BY[by]
     frames = [Frame(*frame) for frame in tree.frames.tolist()]
     named = [row_of(frame) for frame in frames]
     parents = tree.nodes["parent"].tolist()
-    places: dict[Hashable, int] = {}
+    row_numbers: dict[Hashable, int] = {}
     rows: list[_Row] = []
     owners, frame_ids = [0] * len(parents), tree.nodes["frame"].tolist()
     for node in _callers_first(tree):
         parent, frame = parents[node], frame_ids[node]
-        if parent != ROOT and frames[frame].kind in passed_over:
+        if parent != ROOT and frames[frame].kind in skipped_kinds:
             owners[node] = owners[parent]
             continue
-        owners[node] = places.setdefault(named[frame].key, len(rows))
+        owners[node] = row_numbers.setdefault(named[frame].key, len(rows))
         rows += [named[frame]] * (owners[node] == len(rows))
     return Grouping(rows, owners, _is_outermost(parents, owners))
 
@@ -166,10 +166,10 @@ def summary(tree: CallTree, by: str) -> Table:
 
 
 def nodes(tree: CallTree) -> Table:
-    """A row for each node, depth first, and among siblings the longest first."""
+    """Return a row for each node, depth first. Among siblings the longest comes first."""
     figures = _figures(tree)
-    settled = np.array(_callers_first(tree), np.intp)
-    walk = _walk(tree.nodes["parent"].tolist(), settled[_longest_first(figures[settled])].tolist())
+    ordered = np.array(_callers_first(tree), np.intp)
+    walk = _walk(tree.nodes["parent"].tolist(), ordered[_longest_first(figures[ordered])].tolist())
     order, depths = np.array(list(walk), np.int64).reshape(-1, 2).T
     numbers = np.append(np.argsort(order), ROOT)
     named = [_line(Frame(*frame))._replace(name=frame[0]) for frame in tree.frames.tolist()]
@@ -185,10 +185,10 @@ def nodes(tree: CallTree) -> Table:
 
 
 def weights(rows: Table) -> NDArray[np.float64]:
-    """The greater of each row's shares of GPU time and of wall time. No child outweighs its parent.
+    """Return each row's share of GPU time or of wall time, whichever is larger.
 
-    A process may have dozens of threads that only wait. Those of libraries weigh nothing, and
-    neither they nor a pool's idle workers make the user's own wall time weigh less.
+    A child never weighs more than its parent. A process may have dozens of threads that only wait,
+    so library threads weigh nothing, and they and idle pool workers are left out of the total.
     """
     counts = rows["name"] != LIBRARY_THREADS.function
     gpu = rows["total_ns"] / max(rows["self_ns"].sum(), 1)
@@ -198,5 +198,5 @@ def weights(rows: Table) -> NDArray[np.float64]:
 
 
 def heaviest(rows: Table, count: int | None) -> Table:
-    """In their order. Of a tree that leaves a tree."""
+    """Keep the `count` heaviest rows in their order. A node is never kept without its parent."""
     return rows[np.sort(np.argsort(-weights(rows), kind="stable")[:count])]

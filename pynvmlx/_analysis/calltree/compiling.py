@@ -1,15 +1,15 @@
-"""Tell, by a library's frame, that all below it is tracing, compiling or autotuning."""
+"""The library functions below which a framework is tracing, compiling or autotuning."""
 
 _ANY = None
 
-# Most of these files also hold wrappers that every later call goes through, such as the `run` of
-# an autotuner, so a whole file counts only where it has none.
+# Most of these files also have wrappers that run on every later call, such as an autotuner's `run`.
+# So a whole file (`_ANY`) is listed only if it has no such wrapper.
 _FUNCTIONS = {
     "jax/_src/compiler.py": _ANY,
     "jax/_src/pjit.py": "_trace_for_jit _create_pjit_jaxpr _resolve_and_lower _pjit_lower",
     "jax/_src/stages.py": "lower compile",
     "jax/_src/interpreters/mlir.py": "lower_jaxpr_to_module",
-    # Not trace_to_jaxpr_nounits: under it a gradient that is not jitted does its real work.
+    # trace_to_jaxpr_nounits is not listed: a gradient without jit does its real work below it.
     "jax/_src/interpreters/partial_eval.py": "trace_to_jaxpr trace_to_jaxpr_dynamic",
     "jax/_src/interpreters/pxla.py": "lower_sharding_computation compile from_hlo",
     "torch/_dynamo/convert_frame.py": _ANY,

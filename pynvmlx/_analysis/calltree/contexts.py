@@ -1,6 +1,7 @@
-"""The nodes of a calling-context tree: recorded stacks, folded or not, with pseudo-frames."""
+"""Turn recorded stacks into the nodes of a call tree, with library frames shown or hidden."""
 
 import collections
+import functools
 import posixpath
 from collections.abc import Iterator
 from typing import Any
@@ -8,30 +9,30 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pynvmlx._analysis.calltree import dynamo
 from pynvmlx._analysis.calltree.compiling import is_compiler
-from pynvmlx._analysis.calltree.xla import Place
-from pynvmlx._model import tables
+from pynvmlx._analysis.calltree.plugin import COMPILING as COMPILING
+from pynvmlx._analysis.calltree.plugin import Origin
+from pynvmlx._analysis.calltree.plugins import plugins_for
 from pynvmlx._model.arrays import Integers
 from pynvmlx._model.frames import Frame
-from pynvmlx._model.tables import Table, Tables
+from pynvmlx._model.tables import DTYPES, Table, Tables
 
 NO_STACK = Frame("(no stack)", kind="unattributed")
 NO_USER_FRAME = Frame("(no user frame)", kind="unattributed")
 LIBRARY_THREADS = Frame("(library threads)", kind="unattributed")
-COMPILING = Frame("(compiling)", kind="compiling")
 
-#: The kinds of frame that only say something about those below them.
-MARKS = ("inferred", "cut", "compiling")
+#: The kinds of frame that are not code, but only describe the frames below them.
+MARKERS = ("inferred", "cut", "compiling")
 ROOT = -1
 _UNKNOWN = -2
 
 
 class Contexts:
-    """Nodes are made when they are first asked for, so a parent comes before its children."""
+    """A node is a calling context. Nodes are made on first use, so parents precede children."""
 
     def __init__(self, metadata: Tables, *, libraries: bool) -> None:
         self._libraries = libraries
+        self.plugins = plugins_for(metadata)
         self._stacks = metadata.rows["stacks"]
         self._recorded = _with_first_lines(
             [_with_file(Frame(*row)) for row in metadata.rows["frames"].tolist()]
@@ -39,37 +40,36 @@ class Contexts:
         self._frames: list[Frame] = []
         self._frame_ids: dict[tuple[Any, ...], int] = {}
         self._children: dict[tuple[int, int], int] = {}
-        self._placed: dict[tuple[int, Place], int] = {}
+        self._grafted: dict[tuple[int, Origin], int] = {}
         self.parents: list[int] = []
         self.frame_ids: list[int] = []
         self._has_user: dict[int, bool] = {ROOT: False}
         self._is_compiling: dict[int, bool] = {ROOT: False}
-        # In both, the last is for a `stack_id` of -1.
+        # The last entry of both arrays is for a `stack_id` of -1.
         self._node_of = np.full(len(self._stacks) + 1, _UNKNOWN, np.int64)
         self._stack_has_user = np.zeros(len(self._stacks) + 1, bool)
 
     def frames(self) -> Table:
-        return np.array([tuple(frame) for frame in self._frames], tables.DTYPES["frames"])
+        return np.array([tuple(frame) for frame in self._frames], DTYPES["frames"])
 
     def of_stacks(self, stack_ids: NDArray[Any]) -> tuple[Integers, NDArray[np.bool_]]:
-        """The node of each stack, and whether the stack has a frame of the user's."""
+        """Return the node of each stack, and whether the stack has a frame of the user's code."""
         for stack_id in np.unique(stack_ids[self._node_of[stack_ids] == _UNKNOWN]).tolist():
             self._resolve(stack_id)
         return self._node_of[stack_ids], self._stack_has_user[stack_ids]
 
-    def below(self, node: int, place: Place) -> int:
-        """Where work belongs that has this node's stack. Autotuning has no scopes worth a name."""
-        if (node, place) not in self._placed:
-            inner = self._compiling(node) if place.is_compiling else node
-            name = ""
-            for part in () if self._is_compiling[inner] else place.scope:
-                name = f"{name}/{part}" if name and not part.startswith("jit(") else part
-                inner = self.child(inner, Frame(name, kind="scope"))
-            self._placed[node, place] = inner
-        return self._placed[node, place]
+    def graft(self, node: int, origin: Origin) -> int:
+        """Return the node of an origin below the node that launched the work."""
+        if (node, origin) not in self._grafted:
+            inner = node
+            for frame in origin:
+                if not self._is_compiling[inner]:  # The origins of autotuning runs are only noise.
+                    inner = self.child(inner, frame)
+            self._grafted[node, origin] = inner
+        return self._grafted[node, origin]
 
     def child(self, parent: int, frame: Frame) -> int:
-        # Native calls at several addresses of one line are one frame.
+        # Native calls from different addresses on the same line share one frame.
         frame_id = self._frame_ids.setdefault(frame[:5], len(self._frames))
         if frame_id == len(self._frames):
             self._frames.append(frame)
@@ -97,7 +97,7 @@ class Contexts:
         node = ROOT if stack_id < 0 else int(self._node_of[stack_id])
         for inner, parent, frame in reversed(pending):
             if not self._libraries and self._has_user[node]:
-                node, frame = self._as_written(node, frame, parent)
+                node, frame = self._rewrite_call(node, frame, parent)
             self._node_of[inner] = node = self._called(node, frame)
             self._stack_has_user[inner] = self._has_user[node]
 
@@ -106,37 +106,37 @@ class Contexts:
             stack_id, frame_id = self._stacks[stack_id].tolist()
             yield self._recorded[frame_id]
 
-    def _as_written(self, node: int, frame: Frame, caller_stack: int) -> tuple[int, Frame]:
-        """Undo what torch.compile has made of the user's function at this node."""
+    def _rewrite_call(self, node: int, frame: Frame, caller_stack: int) -> tuple[int, Frame]:
+        """Let a plugin undo what its framework has made of the user's function at this node."""
         caller, above = self._frames[self.frame_ids[node]], self.parents[node]
-        if not caller.is_user:
-            return node, frame
-        if frame.is_user and dynamo.is_resumption(frame) and frame.file == caller.file:
-            return above, caller._replace(line=frame.line, source=frame.source)
-        if self._has_user[above] and dynamo.enters_graph(frame, self._outward(caller_stack)):
-            node = self.child(above, Frame(f"torch.compile({caller.function})", kind="scope"))
+        for plugin in self.plugins if caller.is_user else ():
+            outward, is_outermost = self._outward(caller_stack), not self._has_user[above]
+            if frames := plugin.rewrite_call(caller, frame, outward, is_outermost=is_outermost):
+                return functools.reduce(self.child, frames[:-1], above), frames[-1]
         return node, frame
 
     def _called(self, node: int, frame: Frame) -> int:
         if not self._libraries and not self._has_user[node]:
             if frame.is_user:
-                node = self._marks_alone(node)
+                node = self._markers_only(node)
             elif node == ROOT:
                 node = self.child(ROOT, NO_USER_FRAME)
         if frame.kind == "python" and is_compiler(frame.function, frame.file):
             node = self._compiling(node)
-        is_shown = self._libraries or frame.is_user or frame.kind in MARKS
+        is_shown = self._libraries or frame.is_user or frame.kind in MARKERS
         return self.child(node, frame) if is_shown else node
 
-    def _marks_alone(self, node: int) -> int:
-        """The same path without `NO_USER_FRAME` at its top, now that a user's frame follows."""
+    def _markers_only(self, node: int) -> int:
+        """Return the same path without its root `NO_USER_FRAME`, because a user frame follows."""
         if node == ROOT or self.parents[node] == ROOT:
             return ROOT
-        return self.child(self._marks_alone(self.parents[node]), self._frames[self.frame_ids[node]])
+        return self.child(
+            self._markers_only(self.parents[node]), self._frames[self.frame_ids[node]]
+        )
 
 
 def _with_first_lines(frames: list[Frame]) -> list[Frame]:
-    """What a compiler has split off a function, as for OpenMP, has no first line of its own."""
+    """Give outlined code, such as an OpenMP region, the first line of its original function."""
     known = collections.defaultdict(set)
     for frame in frames:
         known[frame.function, frame.file].add(frame.first_line)

@@ -1,14 +1,15 @@
-"""The calling-context tree of a job, with the GPU time, launches and wall time of each node.
+"""The call tree of a job, with the GPU time, launches and wall time of each node.
 
-`call_tree(pieces)` reads a piece at a time, and its memory grows only with the nodes. Besides the
-recorded kinds of frame, the tree has these, with no file or line:
+`call_tree` reads one batch at a time, so its memory grows only with the number of nodes. Besides
+the recorded frames, the tree has these kinds of pseudo-frame, which have no file or line:
 
-- "scope": below the line that called it, a function that XLA compiled, as `jit(f)`, and then its
-  inner functions and scopes, as `jit(g)` and `jit(g)/scope`; in a folded tree `torch.compile(f)`.
+- "scope": code that a framework compiled, below the line that called it. For XLA that is `jit(f)`
+  and then inner functions and named scopes, such as `jit(g)` and `jit(g)/scope`. If library frames
+  are hidden, there is also `torch.compile(f)`.
 - "compiling": `(compiling)`, above the frames that trace, compile or autotune.
-- "unattributed", always a root: `(no stack)`, which has the torn samples too; in a folded tree
-  `(no user frame)`; and `(library threads)`, the wall time outside the user's code of threads that
-  are not the main one and have launched nothing.
+- "unattributed", which is always a root. `(no stack)` also has the samples whose stack could not be
+  read. `(no user frame)` exists only if library frames are hidden. `(library threads)` is the wall
+  time outside the user's code on threads that are not the main thread and have launched nothing.
 """
 
 import itertools
@@ -19,8 +20,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pynvmlx._analysis.calltree import xla
 from pynvmlx._analysis.calltree.contexts import LIBRARY_THREADS, ROOT, Contexts
+from pynvmlx._analysis.calltree.plugin import Plugin
 from pynvmlx._model.arrays import NEVER, Integers, columns, groups
 from pynvmlx._model.batches import Batches, Window
 from pynvmlx._model.tables import WORK, Table, Tables, from_columns
@@ -31,25 +32,25 @@ _LAUNCHES, _GPU, _WALL = range(3)
 @dataclass
 class CallTree:
     #: `parent` (an earlier row, or -1), `frame`, and the node's own `launches`, `gpu_ns` and
-    #: `wall_ns`, without its children's. Without stack samples every `wall_ns` is -1. Each node
-    #: has some time or launch in it or below it.
+    #: `wall_ns`, which exclude its children. Without stack samples every `wall_ns` is -1. Nodes
+    #: with no time and no launch in or below them are left out.
     nodes: Table
-    #: With the dtype of `Trace.frames`. Without a source file, `file` is the module's base name.
+    #: Like `Trace.frames`. If a frame has no source file, `file` is the base name of its module.
     frames: Table
     has_wall_time: bool
-    #: Whether that is a sum over several threads, of one process or of more.
+    #: Whether wall time is summed over several threads, of one or more processes.
     sums_threads: bool
-    #: Whether library frames are shown, be it only because no work had a frame of the user's.
+    #: Whether library frames are shown, either on request or because no launch has a user frame.
     libraries: bool
-    #: For each node, the least, mean and most of one rank, children included: `min_ns`, `mean_ns`,
-    #: `max_ns`, and the same with `_wall_ns`. All are -1 unless the pieces came rank by rank.
+    #: For each node, the min, mean and max over the ranks, with children: `min_ns`, `mean_ns`,
+    #: `max_ns`, and the same with `_wall_ns`. All are -1 unless the batches came rank by rank.
     spread: Table
-    #: How many ranks that is over or, in a job without ranks, how many processes.
+    #: The number of ranks in `spread`. In a job without ranks, each process counts as one.
     ranks: int
 
 
 def inclusive(parents: NDArray[Any], own: Integers) -> Integers:
-    """Each node's figures, along the last axis, with those of all the nodes below it."""
+    """Add to each node the values of all nodes below it. The nodes are on the last axis."""
     depths, above = np.zeros(len(parents), np.int64), parents.astype(np.int64)
     depths[above >= 0] = 1
     while len(pending := np.flatnonzero(above >= 0)):
@@ -67,16 +68,16 @@ def _widened(figures: Integers, size: int) -> Integers:
 
 
 class _Spread:
-    """The least, the sum and the most over ranks. A node that a rank lacks counts as 0."""
+    """The min, sum and max over the ranks. If a rank lacks a node, its time there is 0."""
 
     def __init__(self) -> None:
         self.count = 0
         self._figures = np.zeros((3, 0), np.int64)
 
     def add(self, times: Integers) -> None:
-        least, total, most = _widened(self._figures, len(times))
-        least = np.minimum(least, times) if self.count else times
-        self._figures = np.stack([least, total + times, np.maximum(most, times)])
+        low, total, high = _widened(self._figures, len(times))
+        low = np.minimum(low, times) if self.count else times
+        self._figures = np.stack([low, total + times, np.maximum(high, times)])
         self.count += 1
 
     def columns(self, suffix: str, size: int) -> dict[str, Integers]:
@@ -89,44 +90,43 @@ class _Spread:
 
 @dataclass
 class _Process:
-    """What one piece of a process tells about its later ones."""
+    """The state of a process that is carried from one batch to the next."""
 
-    places: xla.XlaPlaces | None
-    #: Without one, as in a trace of jax.profiler, any thread may be the main one.
+    plugins: list[Plugin]
+    #: Without a pid, as in a jax.profiler trace, any thread may be the main thread.
     has_pid: bool
     active_threads: set[int] = field(default_factory=set)
 
 
 class TreeBuilder:
-    """Give it each piece once, host by host or rank by rank."""
+    """Add each batch once, host by host or rank by rank."""
 
     def __init__(self, metadata: Tables, *, libraries: bool) -> None:
         self._metadata = metadata
         self._libraries = libraries or not metadata.host_frames["is_user"].any()
         self._contexts = Contexts(metadata, libraries=self._libraries)
-        self._has_xla = xla.has_ranges(metadata.names)
         self._host: str | None = None
         self._processes: dict[int, _Process] = {}
         self._own = self._before_rank = np.zeros((3, 0), np.int64)
         self._gpu_spread, self._wall_spread = _Spread(), _Spread()
-        #: No more of them than tell one from several.
+        #: This stops growing at two threads, which is enough to know that there are several.
         self._sampled_threads: set[tuple[int, int]] = set()
         self._has_stacked_work = self._has_user_work = False
         self._rank_is_sampled = self._rank_is_traced = False
 
     @property
     def hides_all_work(self) -> bool:
-        """Whether folding left no frame of any launch. Build it again with libraries then."""
+        """True if no launch has a user frame. The tree must then be rebuilt with libraries."""
         return not self._libraries and self._has_stacked_work and not self._has_user_work
 
     def add(self, process: int, batch: Tables) -> tuple[Integers, Integers]:
-        """The nodes of its work and of its stack samples, which `numbering` turns into rows."""
+        """Return the node of each launch and stack sample. `numbering` maps nodes to rows."""
         host, pid = self._metadata.rows["processes"][["host", "pid"]][process].tolist()
         if host != self._host:
             self._host, self._processes = host, {}
         if process not in self._processes:
-            places = xla.XlaPlaces(self._metadata.names) if self._has_xla else None
-            self._processes[process] = _Process(places, pid >= 0, {pid})
+            plugins = [plugin(self._metadata) for plugin in self._contexts.plugins]
+            self._processes[process] = _Process(plugins, pid >= 0, {pid})
         work, durations = self._work(self._processes[process], batch)
         samples, waits = self._samples(self._processes[process], batch)
         self._own = _widened(self._own, len(self._contexts.parents))
@@ -141,7 +141,7 @@ class TreeBuilder:
         return work, samples
 
     def end_rank(self, *, is_compared: bool) -> None:
-        """The pieces since the last call were one rank's. One that was not traced was not idle."""
+        """End the batches of one rank. A rank that was not traced is not counted as idle."""
         own = self._own - _widened(self._before_rank, self._own.shape[1])
         if is_compared and self._rank_is_traced:
             gpu, wall = inclusive(np.array(self._contexts.parents, np.int64), own[_GPU:])
@@ -151,34 +151,35 @@ class TreeBuilder:
         self._before_rank, self._processes = self._own.copy(), {}
         self._rank_is_sampled = self._rank_is_traced = False
 
-    def _work(self, known: _Process, batch: Tables) -> tuple[Integers, Integers]:
+    def _work(self, state: _Process, batch: Tables) -> tuple[Integers, Integers]:
         starts, ends, stack_ids, threads = columns(
             [batch.rows[name] for name in WORK], "start_ns end_ns stack_id thread"
         )
         nodes, has_user = self._contexts.of_stacks(stack_ids)
         self._has_stacked_work |= bool((stack_ids >= 0).any())
         self._has_user_work |= bool(has_user.any())
-        known.active_threads.update(thread for thread, _ in groups(threads))
-        if known.places:
-            which, places = known.places.of_work(batch, has_user)
-            keys, inverse = np.unique(nodes * len(places) + which, return_inverse=True)
-            pairs = (divmod(key, len(places)) for key in keys.tolist())
-            inner = [self._contexts.below(node, places[place]) for node, place in pairs]
+        state.active_threads.update(thread for thread, _ in groups(threads))
+        for which, origins in filter(None, (p.origins(batch, has_user) for p in state.plugins)):
+            keys, inverse = np.unique(nodes * len(origins) + which, return_inverse=True)
+            pairs = (divmod(key, len(origins)) for key in keys.tolist())
+            inner = [self._contexts.graft(node, origins[index]) for node, index in pairs]
             nodes = np.array(inner, np.int64)[inverse]
         return nodes, ends - starts
 
-    def _samples(self, known: _Process, batch: Tables) -> tuple[Integers, Integers]:
+    def _samples(self, state: _Process, batch: Tables) -> tuple[Integers, Integers]:
         starts, ends, stack_ids, threads = columns(
             [batch.rows["stack_samples"]], "start_ns end_ns stack_id thread"
         )
         nodes, has_user = self._contexts.of_stacks(stack_ids)
-        is_aside = ~has_user & (stack_ids >= 0) & ~np.isin(threads, list(known.active_threads))
-        if known.has_pid and is_aside.any():
-            nodes[is_aside] = self._contexts.child(ROOT, LIBRARY_THREADS)
+        is_library_thread = (
+            ~has_user & (stack_ids >= 0) & ~np.isin(threads, list(state.active_threads))
+        )
+        if state.has_pid and is_library_thread.any():
+            nodes[is_library_thread] = self._contexts.child(ROOT, LIBRARY_THREADS)
         return nodes, np.maximum(ends - starts, 0)
 
     def numbering(self) -> Integers:
-        """Each node's row in the tree, or -1 if it holds nothing; and a last -1 for the root."""
+        """Return each node's row in the tree, or -1 if it is empty. The last entry is for ROOT."""
         launches, _, wall = self._own
         is_used = inclusive(np.array(self._contexts.parents, np.int64), launches + wall) > 0
         return np.append(np.where(is_used, np.cumsum(is_used) - 1, ROOT), ROOT)
@@ -211,9 +212,9 @@ class TreeBuilder:
 
 
 def rank_by_rank(batches: Batches, builder: TreeBuilder) -> Iterator[tuple[int, Window]]:
-    """The pieces to give to the builder, which is told where each rank ends.
+    """Yield the batches to add to the builder, and tell the builder when each rank ends.
 
-    Where some processes have ranks, the others count toward the sums but are not compared.
+    If only some processes have ranks, the others count in the sums but are not compared.
     """
     ranks = batches.metadata.rows["processes"]["rank"]
     has_ranks, everyone = bool((ranks >= 0).any()), np.arange(len(ranks))
@@ -225,7 +226,7 @@ def rank_by_rank(batches: Batches, builder: TreeBuilder) -> Iterator[tuple[int, 
 
 
 def call_tree(batches: Batches, *, libraries: bool = False) -> CallTree:
-    """Of the whole job. Without `libraries` their frames fold into the user's innermost line."""
+    """Build the tree. Without `libraries`, library time goes to the innermost user line."""
     builder = TreeBuilder(batches.metadata, libraries=libraries)
     for process, window in rank_by_rank(batches, builder):
         builder.add(process, batches.of_process(process, window))

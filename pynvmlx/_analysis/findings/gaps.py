@@ -1,22 +1,25 @@
-"""The times in which a process had nothing running on any GPU."""
+"""Find the gaps: the times in which a process had nothing running on any GPU."""
 
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from pynvmlx._analysis.findings.places import Places
+from pynvmlx._analysis.findings.user_lines import UserLines
 from pynvmlx._model.arrays import NEVER, Integers, columns
 from pynvmlx._model.tables import LABELS, WORK, Table, Tables, from_columns
 
-#: From a launch to its start on an idle GPU, with room for the error between the two clocks.
+#: The launch latency on an idle GPU, with a margin for the error between CPU and GPU clocks.
 LATENCY_NS = 50_000
-#: Work that was queued all along still leaves gaps of 1 to 3 us.
+#: Even between kernels that are already queued there are gaps of 1 to 3 us.
 _QUEUED_GAP_NS = 4_000
-#: Below this a copy's time is latency, which pinned memory does not cure.
+#: A kernel up to this length is limited by launch overhead, and not by its own work.
+SHORT_KERNEL_NS = 25_000
+#: The time of a smaller copy is mostly latency, which pinned memory does not reduce.
 LARGE_BYTES = 64 * 1024
 
-#: What a step is, if it is not a kernel. The host always waits for a download to pageable memory.
+#: The values of `Operations.what` for copies and memsets. An upload goes from host to device, and
+#: a download from device to host. The CPU always waits for a download to pageable memory.
 OTHER, PAGEABLE_DOWNLOAD, SMALL_DOWNLOAD, PAGEABLE_UPLOAD = -1, -2, -3, -4
 
 PAGEABLE = LABELS["src_kind"].index("pageable") + 1
@@ -25,8 +28,8 @@ UPLOADS = [n for n, name in _DIRECTIONS if name in ("host_to_device", "host_to_a
 DOWNLOADS = [n for n, name in _DIRECTIONS if name in ("device_to_host", "array_to_host")]
 
 
-class Steps(NamedTuple):
-    """Kernels, copies and memsets alike."""
+class Operations(NamedTuple):
+    """Kernels, copies and memsets, as columns."""
 
     start_ns: Integers
     end_ns: Integers
@@ -39,19 +42,19 @@ class Steps(NamedTuple):
     #: A kernel's `name_id`, or one of the negative numbers above.
     what: NDArray[Any]
 
-    def take(self, which: Any) -> "Steps":
-        return Steps(*(column[which] for column in self))
+    def take(self, which: Any) -> "Operations":
+        return Operations(*(column[which] for column in self))
 
 
 class Gaps(NamedTuple):
     start_ns: Integers
     end_ns: Integers
-    #: The step that started last before each gap, and the one that ends it.
-    before: Steps
-    after: Steps
-    #: Whether that one is the first of its kernel or of its stack.
+    #: The operation that started last before each gap, and the operation that ends the gap.
+    before: Operations
+    after: Operations
+    #: True if `after` is the first launch of its kernel, or the first launch from its stack.
     is_first: NDArray[np.bool_]
-    #: Whether it was queued all along, so that the host is not the cause.
+    #: True if `after` was launched before the gap, so that the CPU is not the cause.
     is_queued: NDArray[np.bool_]
 
 
@@ -59,7 +62,7 @@ def _what(batch: Tables) -> list[NDArray[Any]]:
     copies = batch.rows["memcpys"]
     is_download = np.isin(copies["direction"], DOWNLOADS)
     is_large = copies["bytes"] >= LARGE_BYTES
-    sorts = {
+    classes = {
         PAGEABLE_DOWNLOAD: is_download & (copies["dst_kind"] == PAGEABLE),
         SMALL_DOWNLOAD: is_download & ~is_large,
         PAGEABLE_UPLOAD: np.isin(copies["direction"], UPLOADS)
@@ -68,13 +71,13 @@ def _what(batch: Tables) -> list[NDArray[Any]]:
     }
     return [
         batch.rows["kernels"]["name_id"],
-        np.select(list(sorts.values()), list(sorts), OTHER).astype(np.int32),
+        np.select(list(classes.values()), list(classes), OTHER).astype(np.int32),
         np.full(len(batch.rows["memsets"]), OTHER, np.int32),
     ]
 
 
-class _Debuts:
-    """The time at which each key first occurred. A negative key never does."""
+class _FirstTimes:
+    """The time at which each key first occurred. Negative keys are ignored."""
 
     def __init__(self) -> None:
         self._times = np.full(1, -1, np.int64)
@@ -84,43 +87,45 @@ class _Debuts:
             self._times = np.append(self._times, np.full(more, NEVER))
         np.minimum.at(self._times, np.maximum(keys + 1, 0), times)
 
-    def among(self, keys: NDArray[Any], times: Integers) -> NDArray[np.bool_]:
+    def is_first(self, keys: NDArray[Any], times: Integers) -> NDArray[np.bool_]:
         found: NDArray[np.bool_] = self._times[np.maximum(keys + 1, 0)] == times
         return found
 
 
 class GapFinder:
-    """Give it one process's pieces, in order of time."""
+    """Finds the gaps of one process. Pass its batches in order of time."""
 
-    def __init__(self, places: Places) -> None:
-        self._places = places
+    def __init__(self, lines: UserLines) -> None:
+        self._lines = lines
         self._last: list[Table] = []
-        self._reach_ns = -1
-        self._names, self._stacks = _Debuts(), _Debuts()
+        self._busy_until_ns = -1
+        self._names, self._stacks = _FirstTimes(), _FirstTimes()
 
     def find(self, batch: Tables) -> Gaps:
-        """The piece has some work."""
+        """The batch must contain at least one kernel, copy or memset."""
         tables = [*self._last, *(batch.rows[name] for name in WORK)]
         what = np.concatenate([*(last["what"] for last in self._last), *_what(batch)])
-        steps = Steps._make([*columns(tables, " ".join(Steps._fields[:-1])), what])
-        self._names.add(steps.what, steps.start_ns)
-        self._stacks.add(self._places.in_any_layer(steps.stack_id), steps.start_ns)
-        order = np.argsort(steps.start_ns, kind="stable")
-        reach = np.maximum(np.maximum.accumulate(steps.end_ns[order]), self._reach_ns)
-        self._last = [from_columns(**steps.take(order[-1:])._asdict())]
-        self._reach_ns = int(reach[-1])
+        ops = Operations._make([*columns(tables, " ".join(Operations._fields[:-1])), what])
+        self._names.add(ops.what, ops.start_ns)
+        self._stacks.add(self._lines.without_module_numbers(ops.stack_id), ops.start_ns)
+        order = np.argsort(ops.start_ns, kind="stable")
+        busy_until = np.maximum(np.maximum.accumulate(ops.end_ns[order]), self._busy_until_ns)
+        self._last = [from_columns(**ops.take(order[-1:])._asdict())]
+        self._busy_until_ns = int(busy_until[-1])
 
-        begins, following = reach[:-1], order[1:]
-        lengths, launched = steps.start_ns[following] - begins, steps.launch_ns[following]
-        # What was launched long before waited for something else: an event, or another program.
+        begins, following = busy_until[:-1], order[1:]
+        lengths, launched = ops.start_ns[following] - begins, ops.launch_ns[following]
+        # Work that was launched long before the gap waited for an event or for another program.
         is_late = np.where(launched < 0, lengths >= _QUEUED_GAP_NS, launched >= begins - LATENCY_NS)
         at = np.flatnonzero((is_late & (lengths > 0)) | (lengths >= LATENCY_NS))
-        is_queued = steps.graph[following[at]] >= 0
-        is_queued &= steps.correlation[following[at]] == steps.correlation[order[at]]
+        is_queued = ops.graph[following[at]] >= 0
+        is_queued &= ops.correlation[following[at]] == ops.correlation[order[at]]
         is_queued |= ~is_late[at]
-        counts = ~is_queued | (lengths[at] >= LATENCY_NS)
-        at, is_queued = at[counts], is_queued[counts]
-        after = steps.take(following[at])
-        is_first = self._names.among(after.what, after.start_ns)
-        is_first |= self._stacks.among(self._places.in_any_layer(after.stack_id), after.start_ns)
-        return Gaps(begins[at], after.start_ns, steps.take(order[at]), after, is_first, is_queued)
+        is_gap = ~is_queued | (lengths[at] >= LATENCY_NS)
+        at, is_queued = at[is_gap], is_queued[is_gap]
+        after = ops.take(following[at])
+        is_first = self._names.is_first(after.what, after.start_ns)
+        is_first |= self._stacks.is_first(
+            self._lines.without_module_numbers(after.stack_id), after.start_ns
+        )
+        return Gaps(begins[at], after.start_ns, ops.take(order[at]), after, is_first, is_queued)

@@ -1,64 +1,32 @@
-"""What the checks hand to the user."""
+"""The findings of a job, and their text at the Python prompt and in a notebook."""
 
 import html
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import overload
 
+from pynvmlx._analysis.findings.checks import CHECKS
+from pynvmlx._analysis.findings.finding import Finding
 from pynvmlx._base.formatting import counted, duration, printable
 
-#: Every kind, with a label that can stand in a list.
-KINDS = {
-    "idle": "GPU idle while the host works",
-    "launch": "Launch-bound tiny kernels",
-    "sync": "Frequent synchronisation",
-    "pageable": "Copies of pageable memory",
-    "allocation": "Allocation in the loop",
-    "throttling": "Throttling by power or heat",
-    "underfill": "Kernels that fill little of the GPU",
-    "lag": "A rank that lags",
-}
-
-
-@dataclass(frozen=True)
-class Finding:
-    """One thing that costs time. A missing integer is -1."""
-
-    #: idle, launch, sync, pageable, allocation, throttling, underfill or lag.
-    kind: str
-    title: str
-    #: What was measured, in whole sentences.
-    evidence: str
-    #: What to try.
-    advice: str
-    #: The time that it takes on the GPU where it takes most. Mending it may save less.
-    at_stake_ns: int = -1
-    #: The user's line, and its text.
-    file: str | None = None
-    line: int = -1
-    source: str | None = None
-    #: An example: rows of `Trace.processes` and `Trace.devices`, and a time by that host's clock.
-    process: int = -1
-    device: int = -1
-    start_ns: int = -1
-    end_ns: int = -1
+#: The label of each kind of finding.
+KINDS = {check.kind: check.label for check in CHECKS}
 
 
 def headline(finding: Finding) -> str:
-    stake = f": {duration(finding.at_stake_ns)} at stake" if finding.at_stake_ns >= 0 else ""
+    stake = f" ({duration(finding.at_stake_ns)} at stake)" if finding.at_stake_ns >= 0 else ""
     return finding.title + stake
 
 
-def whereabouts(finding: Finding) -> str:
-    """As "app.py:12: y = f(x)", or empty."""
+def location(finding: Finding) -> str:
+    """Return text such as "app.py:12: y = f(x)", or "" if the line is not known."""
     if finding.file is None:
         return ""
-    place = f"{finding.file}:{finding.line}" if finding.line > 0 else finding.file
-    return f"{place}: {finding.source.strip()}" if finding.source else place
+    where = f"{finding.file}:{finding.line}" if finding.line > 0 else finding.file
+    return f"{where}: {finding.source.strip()}" if finding.source else where
 
 
 def by_reason(unchecked: Mapping[str, str]) -> dict[str, list[str]]:
-    """The kinds that each reason holds for."""
+    """Group the unchecked kinds by their reason."""
     kinds: dict[str, list[str]] = {}
     for kind, why in unchecked.items():
         kinds.setdefault(why, []).append(kind)
@@ -66,12 +34,12 @@ def by_reason(unchecked: Mapping[str, str]) -> dict[str, list[str]]:
 
 
 def _paragraphs(finding: Finding) -> list[str]:
-    texts = headline(finding), whereabouts(finding), finding.evidence, f"Try: {finding.advice}"
+    texts = headline(finding), location(finding), finding.evidence, f"Try: {finding.advice}"
     return [printable(text) for text in texts if text]
 
 
 class Findings(Sequence[Finding]):
-    """The findings of a trace, the costliest first. It comes from `Trace.findings()`."""
+    """The result of `Trace.findings()`. The finding with the most time at stake comes first."""
 
     def __init__(
         self,
@@ -86,7 +54,7 @@ class Findings(Sequence[Finding]):
 
     @property
     def unchecked(self) -> dict[str, str]:
-        """For each kind that could not be checked, why not, and how to record so that it can."""
+        """For each kind that could not be checked, the reason and how to record what is missing."""
         return dict(self._unchecked)
 
     @overload
@@ -114,8 +82,8 @@ class Findings(Sequence[Finding]):
 
     def _remarks(self) -> list[str]:
         groups = by_reason(self._unchecked).items()
-        said = [f"Not checked ({', '.join(kinds)}): {printable(why)}" for why, kinds in groups]
-        return [self._caveat, *said] if self._caveat else said
+        reasons = [f"Not checked ({', '.join(kinds)}): {printable(why)}" for why, kinds in groups]
+        return [self._caveat, *reasons] if self._caveat else reasons
 
     def __repr__(self) -> str:
         items = [f"{n}. " + "\n   ".join(_paragraphs(each)) for n, each in enumerate(self, 1)]
@@ -133,5 +101,5 @@ class Findings(Sequence[Finding]):
 
 
 def caveat(findings: Findings) -> str:
-    """Sentences on time that no finding can account for, if that is much. Or else empty."""
+    """Return sentences about time that no finding explains, or "" if there is little of it."""
     return findings._caveat

@@ -1,167 +1,157 @@
-"""Run every check over a job's pieces, and keep what is worth telling."""
+"""Run every check over the batches of a job, and keep the significant findings."""
 
 import collections
-from collections.abc import Callable
 from dataclasses import replace
 
 from pynvmlx._analysis.busy import host_spans, unrecorded_ns
-from pynvmlx._analysis.findings import blocking, idling, pageable
-from pynvmlx._analysis.findings.accounts import Accounts
-from pynvmlx._analysis.findings.cases import Case
-from pynvmlx._analysis.findings.charges import LEAST_REPEATS, Cause
-from pynvmlx._analysis.findings.filling import Filling
-from pynvmlx._analysis.findings.host import Roles
-from pynvmlx._analysis.findings.lagging import Lagging
-from pynvmlx._analysis.findings.places import Places
-from pynvmlx._analysis.findings.results import KINDS, Finding, Findings
-from pynvmlx._analysis.findings.steady import steady_parts
-from pynvmlx._analysis.findings.throttling import Throttling
+from pynvmlx._analysis.findings.check import Check, LostTimeCheck
+from pynvmlx._analysis.findings.checks import CHECKS
+from pynvmlx._analysis.findings.classify import QUEUED
+from pynvmlx._analysis.findings.evidence import Evidence
+from pynvmlx._analysis.findings.finding import Finding
+from pynvmlx._analysis.findings.gpu_totals import GpuTotals
+from pynvmlx._analysis.findings.host_activity import compile_range_matcher
+from pynvmlx._analysis.findings.lost_time import MIN_REPEATS
+from pynvmlx._analysis.findings.results import Findings
+from pynvmlx._analysis.findings.steady_state import steady_states
+from pynvmlx._analysis.findings.user_lines import UserLines
 from pynvmlx._analysis.work import Work
 from pynvmlx._base.formatting import counted, duration
 from pynvmlx._model.batches import Batches, Window
 from pynvmlx._model.tables import Table, Tables
 
-#: Less is not worth telling: a share of the job's steady time, and a time.
-_LEAST_SHARE, _LEAST_NS = 0.05, 1_000_000
-#: Work that is missing looks like a gap. These are the losses that count rows.
+#: A finding is reported only if it costs this share of the steady state, and this much time.
+_MIN_SHARE, _MIN_NS = 0.05, 1_000_000
+#: The losses that count rows. A lost kernel looks like a gap, so only a few can be tolerated.
 _LOST_ROWS = ("dropped", "no_timestamps", "over_max_bytes", "unwritten")
-_MOST_LOST_SHARE = 0.01
+_MAX_LOST_SHARE = 0.01
 
-_NO_KERNELS = "No kernel that finished was recorded. `pynvmlx record` and trace() record them."
+_NO_KERNELS = "The recording has no finished kernel. `pynvmlx record` and trace() record kernels."
 _TOO_MANY_LOSSES = (
-    "So much was lost that missing work would pass for an idle GPU. See the losses for the cure."
+    "So many records were lost that the missing work would look like an idle GPU. The list of "
+    "losses says how to avoid that."
 )
-_HIDDEN = "Work that never finished hides most of the time. Raise `--timeout` or timeout=."
-_NO_CALLS = (
-    "Without API calls only waits for copies are seen. Record the calls with `--api` or api=True."
+_UNFINISHED = (
+    "Work that never finished hides most of the GPU's time. Raise `--timeout` or timeout=."
 )
-_NO_ALLOCATIONS = "No API calls or allocations were recorded. Record with `--api` or api=True."
-_NO_KINDS = "The file does not tell pageable memory from pinned. `pynvmlx record` does."
 
 
 class CheckRunner:
-    """Give it each piece once, by host and then by time; then each GPU's samples."""
+    """Add each batch once, host by host and in order of time. Then add each GPU's samples."""
 
     def __init__(self, batches: Batches) -> None:
-        metadata = self._metadata = batches.metadata
-        self._roles, self._places = Roles(metadata.names), Places(metadata)
-        self._filling = Filling(metadata, batches.samples_of)
-        self._lagging = Lagging(metadata, self._places)
-        self._throttling = Throttling(metadata, batches.samples_of)
-        self._checks: dict[Cause, Callable[[Case], Finding | None]] = {
-            Cause.IDLE: idling.idle,
-            Cause.LAUNCH: idling.launch_bound,
-            Cause.SYNC: blocking.synchronising,
-            Cause.ALLOCATION: blocking.allocating,
-            Cause.PAGEABLE: pageable.copying,
-            Cause.UNDERFILL: self._filling.finding,
-        }
-        self._host: str | None = None
-        self._accounts: Accounts | None = None
+        self._metadata = batches.metadata
+        self._lines = UserLines(batches.metadata)
+        self._compile_ranges = compile_range_matcher(batches.metadata)
         self._rows: collections.Counter[str] = collections.Counter()
-        self._tells_kinds, self._is_hidden = True, False
-        #: Of the GPU that has most.
+        self._checks = [check(batches, self._lines, self._rows) for check in CHECKS]
+        self._lost_time_checks = {c.kind: c for c in self._checks if isinstance(c, LostTimeCheck)}
+        self._host: str | None = None
+        self._totals: GpuTotals | None = None
+        self._is_mostly_unfinished = False
+        #: The longest steady state of any GPU.
         self._steady_ns = 0
-        self._found: list[Finding | None] = []
-        #: The most time that a GPU was empty with work queued, and the remark on that.
+        #: The most time that a GPU was idle with work queued, and the sentences that say so.
         self._queued = 0, ""
 
     def add(self, process: int, batch: Tables, work: Work, window: Window) -> None:
         host = self._metadata.rows["processes"]["host"][process]
-        if self._accounts is None or host != self._host:
+        if self._totals is None or host != self._host:
             self._end_host()
-            self._host, self._accounts = host, Accounts(self._roles, self._places, self._filling)
-        self._accounts.add(process, batch, work, window)
-        self._lagging.add(process, batch, work, window[1])
-        self._throttling.add(process, work)
-        counted_tables = "kernels", "unfinished", "api", "allocations"
-        self._rows.update({name: len(batch.rows[name]) for name in counted_tables})
-        self._tells_kinds &= pageable.tells_kinds(batch.rows["memcpys"])
+            self._host = host
+            self._totals = GpuTotals(self._lost_time_checks, self._lines, self._compile_ranges)
+        self._rows.update({name: len(rows) for name, rows in batch.rows.items()})
+        self._totals.add(process, batch, work, window)
+        for check in self._checks:
+            check.add(process, batch, work, window)
 
     def _end_host(self) -> None:
-        accounts, self._accounts = self._accounts, None
-        names, places = self._metadata.names, self._places
-        for account, by_cause, steady_ns in steady_parts([*accounts.close()] if accounts else []):
-            device, window = account.device, account.window
+        if self._totals is None:
+            return
+        gpus, self._totals = [*self._totals.finish()], None
+        names, lines = self._metadata.names, self._lines
+        for gpu, steady_ns in steady_states(gpus, self._lost_time_checks):
             self._steady_ns = max(self._steady_ns, steady_ns)
-            self._is_hidden |= 2 * account.known_ns < account.used_ns
-            for cause, own in by_cause.items():
-                case = Case(own, device, window, steady_ns, account.known_ns, names, places)
-                if cause == Cause.QUEUED:
-                    self._queued = max(self._queued, (case.sum.ns, idling.queued(case)))
+            self._is_mostly_unfinished |= 2 * gpu.known_ns < gpu.used_ns
+            for cause, lost in gpu.by_cause.items():
+                found = Evidence(
+                    lost, gpu.device, gpu.window, steady_ns, gpu.known_ns, names, lines
+                )
+                if cause == QUEUED:
+                    self._queued = max(self._queued, (found.total.ns, _queued_caveat(found)))
                 else:
-                    self._found.append(self._checks[cause](case))
-        self._found += self._throttling.end_host()
-        self._filling.end_host()
+                    judge = self._lost_time_checks[cause]
+                    judge.found.append(judge.judge(found))
+        for check in self._checks:
+            check.end_host()
 
     def add_samples(self, device: int, samples: Table) -> None:
         self._end_host()
-        if self._rows["kernels"] or not len(samples):  # Then the kernels told which GPUs count.
-            return
-        sampled_ns = int(samples["time_ns"][-1] - samples["time_ns"][0])
-        self._steady_ns = max(self._steady_ns, sampled_ns)
-        self._found.append(self._throttling.of_samples(device, samples))
+        if len(samples) and not self._rows["kernels"]:
+            sampled_ns = int(samples["time_ns"][-1] - samples["time_ns"][0])
+            self._steady_ns = max(self._steady_ns, sampled_ns)
+        for check in self._checks:
+            check.add_samples(device, samples)
 
-    def _blind(self, losses: dict[str, int]) -> dict[str, str]:
-        """The kinds of which nothing that was found can be trusted."""
-        from_work = [kind for kind in KINDS if kind != "throttling"]
+    def _why_kernels_are_missing(self, losses: dict[str, int]) -> str | None:
         if not self._rows["kernels"]:
-            return dict.fromkeys(from_work, _NO_KERNELS)
+            return _NO_KERNELS
         lost = sum(losses.get(kind, 0) for kind in _LOST_ROWS)
-        is_holed = losses.get("damaged", 0) >= LEAST_REPEATS
-        if is_holed or lost > _MOST_LOST_SHARE * self._rows["kernels"]:
-            return dict.fromkeys(from_work, _TOO_MANY_LOSSES)
-        return {}
+        is_damaged = losses.get("damaged", 0) >= MIN_REPEATS
+        if is_damaged or lost > _MAX_LOST_SHARE * self._rows["kernels"]:
+            return _TOO_MANY_LOSSES
+        return None
 
-    def _doubts(self) -> dict[str, str | None]:
-        """The kinds that may be there even if they were not found."""
-        has_calls = self._rows["api"] > 0
-        doubts = {
-            "sync": None if has_calls else _NO_CALLS,
-            "pageable": None if self._tells_kinds else _NO_KINDS,
-            "allocation": None if has_calls or self._rows["allocations"] else _NO_ALLOCATIONS,
-            "underfill": self._filling.why_unchecked(),
-        }
-        if self._is_hidden:
-            doubts = dict.fromkeys(["idle", "launch", *doubts], _HIDDEN)
-        return doubts | {"throttling": self._throttling.why_unchecked}
+    def _why_unchecked(self, check: Check) -> str | None:
+        is_hidden = self._is_mostly_unfinished and isinstance(check, LostTimeCheck)
+        return _UNFINISHED if is_hidden else check.why_unchecked()
 
-    def _caveat(self) -> str:
-        """Or a GPU that is idle nearly throughout would seem to have a clean bill."""
+    def _short_steady_state_caveat(self) -> str:
+        """Without this, a GPU that is idle for nearly the whole job would seem to be fine."""
         processes = self._metadata.rows["processes"]
         spans, gaps = host_spans(processes).items(), unrecorded_ns(processes)
         recorded_ns = max((end - start - gaps[host] for host, (start, end) in spans), default=0)
-        if 2 * self._steady_ns >= recorded_ns:
+        if self._is_mostly_unfinished or 2 * self._steady_ns >= recorded_ns:
             return ""
-        last = ", single pauses and unfinished work" * bool(self._rows["unfinished"])
+        unfinished = ", work that never finished" if self._rows["unfinished"] else ""
         return (
-            f"Only steady running is judged, which is {duration(self._steady_ns)} of the "
+            f"The checks cover only the steady state, which is {duration(self._steady_ns)} of the "
             f"{duration(recorded_ns)} recorded. "
-            f"The rest is starting, ending{last or ' and single pauses'}."
+            f"The rest is start-up, warm-up, rare pauses{unfinished} and shutdown."
         )
 
     def findings(self, losses: dict[str, int]) -> Findings:
         self._end_host()
-        (lag, lag_doubt), blind = self._lagging.conclude(), self._blind(losses)
-        least_ns = max(_LEAST_SHARE * self._steady_ns, _LEAST_NS)
-        by_kind = collections.defaultdict(list)
-        for finding in filter(None, [*self._found, lag]):
-            if finding.kind not in blind and not 0 <= finding.at_stake_ns < least_ns:
-                by_kind[finding.kind].append(finding)
-        doubts = {**self._doubts(), "lag": lag_doubt, **blind}
+        missing = self._why_kernels_are_missing(losses)
+        min_ns = max(_MIN_SHARE * self._steady_ns, _MIN_NS)
+        raised, unchecked = [], {}
+        for check in self._checks:
+            check.finish()
+            if missing and check.needs_kernels:
+                unchecked[check.kind] = missing
+            elif found := [f for f in check.found if f and not 0 <= f.at_stake_ns < min_ns]:
+                raised.append(_worst(found))
+            elif why := self._why_unchecked(check):
+                unchecked[check.kind] = why
         queued_ns, queued = self._queued
-        remarks = [queued * (queued_ns >= least_ns), "" if self._is_hidden else self._caveat()]
-        return Findings(
-            (_worst(by_kind[kind]) for kind in KINDS if kind in by_kind),
-            {kind: why for kind in KINDS if kind not in by_kind and (why := doubts.get(kind))},
-            _caveat="" if blind else " ".join(filter(None, remarks)),
-        )
+        caveats = [queued if queued_ns >= min_ns else "", self._short_steady_state_caveat()]
+        return Findings(raised, unchecked, _caveat="" if missing else " ".join(caveats).strip())
+
+
+def _queued_caveat(gaps: Evidence) -> str:
+    """This is not a finding, because the recording does not show the cause."""
+    return (
+        f"GPU {gaps.device} ran nothing for {duration(gaps.total.ns)} of "
+        f"{duration(gaps.known_ns)}, although work was queued. That work may have waited for a "
+        "CUDA event, a host function or another program on the GPU, or the profiler may have "
+        "missed some kernels."
+    )
 
 
 def _worst(found: list[Finding]) -> Finding:
-    """GPUs work side by side, so their times do not add up to any that the job could save."""
+    """GPUs run in parallel, so the sum of their lost times is more than the job could save."""
     worst = min(found, key=lambda finding: (-finding.at_stake_ns, finding.device))
     if len(found) == 1:
         return worst
     others = counted(len(found) - 1, "other GPU")
-    return replace(worst, evidence=f"{worst.evidence} It was also found on {others}.")
+    return replace(worst, evidence=f"{worst.evidence} The same problem was found on {others}.")

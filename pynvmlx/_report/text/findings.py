@@ -1,14 +1,10 @@
-"""Findings on a terminal."""
+"""Print the findings on a terminal."""
 
 from pynvmlx._analysis.findings import Findings
-from pynvmlx._analysis.findings.results import KINDS, by_reason, caveat, headline, whereabouts
+from pynvmlx._analysis.findings.results import KINDS, by_reason, caveat, headline, location
 from pynvmlx._report.text.layout import Line, Page
 
 _INDENT = "   "
-
-
-def _in_a_sentence(text: str) -> str:
-    return text if text[1].isupper() else text[0].lower() + text[1:]
 
 
 def lines(findings: Findings, page: Page) -> list[Line]:
@@ -16,14 +12,13 @@ def lines(findings: Findings, page: Page) -> list[Line]:
     shown = page.paragraph("Findings", "bold") if findings else page.paragraph(f"Findings: {none}")
     for number, finding in enumerate(findings, 1):
         shown += page.paragraph(headline(finding), "yellow", bullet=f"{number}. ")
-        shown += page.paragraph(whereabouts(finding), "cyan", bullet=_INDENT)
+        shown += page.paragraph(location(finding), "cyan", bullet=_INDENT)
         shown += page.paragraph(finding.evidence, bullet=_INDENT)
         shown += page.paragraph(f"Try: {finding.advice}", bullet=_INDENT)
     shown += page.paragraph(caveat(findings))
     if findings.unchecked:
         shown += page.paragraph("Not checked:", "dim")
     for why, kinds in by_reason(findings.unchecked).items():
-        first, *others = (KINDS[kind] for kind in kinds)
-        labels = "; ".join([first, *map(_in_a_sentence, others)])
-        shown += page.paragraph(f"{labels}: {_in_a_sentence(why)}", "dim", bullet="- ")
+        labels = ", ".join(KINDS[kind] for kind in kinds)
+        shown += page.paragraph(f"{labels}: {why}", "dim", bullet="- ")
     return shown

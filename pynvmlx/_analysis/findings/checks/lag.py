@@ -1,4 +1,7 @@
-"""A rank that the others wait for. Hosts' clocks differ, so only durations are compared."""
+"""A straggler: a rank that the other ranks wait for.
+
+The clocks of different hosts are not aligned, so only durations are compared.
+"""
 
 import collections
 import statistics
@@ -7,27 +10,31 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from pynvmlx._analysis.busy import Coverage
-from pynvmlx._analysis.findings.cases import at_line, label
-from pynvmlx._analysis.findings.charges import LEAST_REPEATS
-from pynvmlx._analysis.findings.places import NOWHERE, Places
-from pynvmlx._analysis.findings.results import Finding
+from pynvmlx._analysis.findings.check import Check
+from pynvmlx._analysis.findings.evidence import line_label, with_line
+from pynvmlx._analysis.findings.finding import Finding
+from pynvmlx._analysis.findings.lost_time import MIN_REPEATS
 from pynvmlx._analysis.work import Work
 from pynvmlx._base.formatting import duration
 from pynvmlx._model.arrays import NEVER
+from pynvmlx._model.batches import Window
 from pynvmlx._model.tables import Tables
 
-_LEAST_COLLECTIVES = 10
-#: By how much ranks may differ and still count as alike.
+_MIN_COLLECTIVES = 10
+#: Ranks that differ by less than this fraction count as equal.
 _TOLERANCE = 0.1
 
 _ONE_RANK = "Fewer than two ranks ran kernels."
-_CUT = "The ranks were recorded for different lengths of time. Record them to their end."
-_UNLIKE = (
-    "The ranks ran different numbers of communication kernels, so their waits do not compare. "
-    "Choose ranks that do the same, with `--ranks` or ranks=."
+_DIFFERENT_LENGTHS = (
+    "The ranks were recorded for different lengths of time. Record the job until it ends."
+)
+_DIFFERENT_WORK = (
+    "The ranks ran different numbers of communication kernels, so their waiting times cannot be "
+    "compared. Select ranks that do the same work with `--ranks` or ranks=."
 )
 _NO_WAITS = (
-    "Without communication kernels only computing is compared, and a rank's slow host is not seen."
+    "There are too few communication kernels, so only compute time was compared. A rank that is "
+    "slow on the CPU would be missed."
 )
 
 
@@ -38,15 +45,15 @@ class _Rank:
     waiting: Coverage = field(default_factory=Coverage)
     collectives: int = 0
     longest_waits: list[int] = field(default_factory=list)
-    by_place: collections.Counter[int] = field(default_factory=collections.Counter)
+    by_line: collections.Counter[int] = field(default_factory=collections.Counter)
     first_ns: int = NEVER
     last_ns: int = -1
-    #: Its longest compute kernel: the negative of its duration, its start, and its GPU.
+    #: The longest compute kernel, as its negated duration, its start and its GPU.
     example: tuple[int, int, int] = (1, -1, -1)
 
     @property
     def usual_wait_ns(self) -> int:
-        """The few longest, such as that for a rank which was slow to start, count as the next."""
+        """The waiting time, with the few longest waits (as for a late start) capped."""
         rare_ns = sum(ns - self.longest_waits[0] for ns in self.longest_waits)
         return max(self.waiting.settled_ns - rare_ns, 0)
 
@@ -55,14 +62,16 @@ def _differ(figures: list[int]) -> bool:
     return min(figures) < (1 - _TOLERANCE) * max(figures)
 
 
-class Lagging:
-    def __init__(self, metadata: Tables, places: Places) -> None:
-        self._processes, self._places = metadata.rows["processes"], places
-        self._is_partial = metadata.job is not None and metadata.job.is_partial
+class Straggler(Check):
+    kind, label = "lag", "Straggler ranks"
+
+    def start(self) -> None:
+        self._processes = self.metadata.rows["processes"]
+        self._why_unchecked: str | None = None
         self._has_ranks = len(set(self._processes["rank"].tolist()) - {-1}) > 1
         self._ranks: dict[int, _Rank] = {}
 
-    def add(self, process: int, batch: Tables, work: Work, until_ns: int) -> None:
+    def add(self, process: int, batch: Tables, work: Work, window: Window) -> None:
         if not (self._has_ranks and self._processes["rank"][process] >= 0 and len(work.name_id)):
             return
         rank = self._ranks.setdefault(process, _Rank(process))
@@ -71,21 +80,21 @@ class Lagging:
         rank.first_ns = min(rank.first_ns, int(starts.min()))
         rank.last_ns = max(rank.last_ns, int(ends.max()))
         for coverage, chosen in (rank.computing, ~is_comm), (rank.waiting, is_comm):
-            coverage.add(starts[chosen], ends[chosen], next_ns=until_ns)
+            coverage.add(starts[chosen], ends[chosen], next_ns=window[1])
         rank.collectives += int(np.count_nonzero(is_comm))
         longest = np.sort(np.append(durations[is_comm], np.array(rank.longest_waits, np.int64)))
-        rank.longest_waits = longest[-LEAST_REPEATS:].tolist()
+        rank.longest_waits = longest[-MIN_REPEATS:].tolist()
         if len(own := np.flatnonzero(~is_comm)):
             at = own[np.argmax(durations[own])]
             example = -int(durations[at]), int(starts[at]), int(work.device[at])
             rank.example = min(rank.example, example)
-            places = self._places.of(batch.rows["kernels"]["stack_id"][own])
-            sums = np.zeros(len(self._places.frames) + 1, np.int64)
-            np.add.at(sums, places, durations[own])
-            rank.by_place.update({at: int(sums[at]) for at in np.flatnonzero(sums[:-1]).tolist()})
+            lines = self.lines.of_stacks(batch.rows["kernels"]["stack_id"][own])
+            sums = np.zeros(len(self.lines.frames) + 1, np.int64)
+            np.add.at(sums, lines, durations[own])
+            rank.by_line.update({at: int(sums[at]) for at in np.flatnonzero(sums[:-1]).tolist()})
 
     def _compared(self) -> list[_Rank]:
-        """The busiest process of each rank."""
+        """Return the busiest process of each rank."""
         busiest: dict[int, _Rank] = {}
         for rank in self._ranks.values():
             rank.computing.settle()
@@ -94,21 +103,25 @@ class Lagging:
             busiest[int(self._processes["rank"][rank.process])] = rank
         return [busiest[number] for number in sorted(busiest)]
 
-    def conclude(self) -> tuple[Finding | None, str | None]:
-        """What was found, and why a rank may lag even if none was."""
-        ranks = self._compared()
-        if len(ranks) < 2:
-            return None, _ONE_RANK
+    def finish(self) -> None:
+        ranks, job = self._compared(), self.metadata.job
         is_whole = self._processes["ended_cleanly"][[rank.process for rank in ranks]].all()
-        spans = [rank.last_ns - rank.first_ns for rank in ranks]
-        if (self._is_partial or not is_whole) and _differ(spans):
-            return None, _CUT
+        is_cut = not is_whole or (job is not None and job.is_partial)
         counts = [rank.collectives for rank in ranks]
-        if max(counts) < _LEAST_COLLECTIVES:
-            return self._by_computing(ranks), _NO_WAITS
-        if _differ(counts):
-            return None, _UNLIKE
-        return self._by_waiting(ranks), None
+        if len(ranks) < 2:
+            self._why_unchecked = _ONE_RANK
+        elif is_cut and _differ([rank.last_ns - rank.first_ns for rank in ranks]):
+            self._why_unchecked = _DIFFERENT_LENGTHS
+        elif max(counts) < _MIN_COLLECTIVES:
+            self._why_unchecked = _NO_WAITS
+            self.found.append(self._by_computing(ranks))
+        elif _differ(counts):
+            self._why_unchecked = _DIFFERENT_WORK
+        else:
+            self.found.append(self._by_waiting(ranks))
+
+    def why_unchecked(self) -> str | None:
+        return self._why_unchecked
 
     def _by_computing(self, ranks: list[_Rank]) -> Finding | None:
         slow = max(ranks, key=lambda rank: rank.computing.settled_ns)
@@ -119,15 +132,15 @@ class Lagging:
         return self._finding(slow, others, own - usual, "")
 
     def _by_waiting(self, ranks: list[_Rank]) -> Finding | None:
-        """The last to arrive at a collective is the one that does not wait in it."""
+        """The rank that reaches a collective last spends the least time waiting in it."""
         slow = min(ranks, key=lambda rank: rank.usual_wait_ns)
         others = [rank for rank in ranks if rank is not slow]
         own, usual = slow.usual_wait_ns, _median([rank.usual_wait_ns for rank in others])
         if usual - own <= _TOLERANCE * max(slow.computing.settled_ns, own):
             return None
         waits = (
-            f"Rare long waits aside, the other ranks spent {duration(usual)} in communication "
-            f"kernels at the median, and this one only {duration(own)}, so they wait for it. "
+            f"The other ranks wait for this one: they spent a median of {duration(usual)} in "
+            f"communication kernels, and it spent only {duration(own)} (without rare long waits). "
         )
         return self._finding(slow, others, usual - own, waits)
 
@@ -136,35 +149,37 @@ class Lagging:
         own, usual = slow.computing.settled_ns, _median([r.computing.settled_ns for r in others])
         evidence = (
             f"{waits}Rank {number}{f' on {host}' if host else ''} computed for {duration(own)}, "
-            f"and the others for {duration(usual)} at the median."
+            f"and the other ranks for a median of {duration(usual)}."
         )
-        finding = Finding("lag", f"Rank {number} lags behind the others", evidence, "", stake_ns)
+        title = f"Straggler: rank {number} is slower than the other ranks"
+        finding = Finding(self.kind, title, evidence, "", stake_ns)
         negative_ns, start, device = slow.example
         finding = replace(finding, process=slow.process, device=device)
         if 2 * (own - usual) < stake_ns:
             return replace(
                 finding,
                 evidence=f"{evidence} So most of the delay is not in its kernels.",
-                advice="See what its host does that the others do not, such as logging, saving or "
-                "reading slower input, and whether it has CPU cores of its own.",
+                advice="Look for CPU work that only this rank does, such as logging, saving "
+                "checkpoints or reading slower input. Check that it has CPU cores of its own.",
             )
         finding = replace(
             finding,
-            advice="Share the work out evenly. If it is even already, see whether that rank's GPU "
-            "is throttled, shared with another process, or of a slower model.",
+            advice="Balance the work across the ranks. If it is already balanced, check whether "
+            "this rank's GPU is throttled, is shared with another process, or is a slower model.",
             start_ns=start,
             end_ns=start - negative_ns,
         )
-        frames = self._places.frames
         excess = {
-            place: ns - _median([rank.by_place[place] for rank in others])
-            for place, ns in slow.by_place.items()
+            line: extra_ns
+            for line, ns in slow.by_line.items()
+            if (extra_ns := ns - _median([rank.by_line[line] for rank in others])) > 0
         }
-        order = sorted(excess, key=lambda at: (-excess[at], frames[at].file, frames[at].line))
-        if (place := next((at for at in order if excess[at] > 0), NOWHERE)) == NOWHERE:
+        if not excess:
             return finding
-        more = f"Its kernels from {label(frames[place])} took {duration(excess[place])} longer."
-        return at_line(replace(finding, evidence=f"{evidence} {more}"), frames[place])
+        line = self.lines.longest_first(excess)[0]
+        frame, extra = self.lines.frames[line], duration(excess[line])
+        more = f"Its kernels from {line_label(frame)} took {extra} longer than on the other ranks."
+        return with_line(finding, frame, more)
 
 
 def _median(figures: list[int]) -> int:

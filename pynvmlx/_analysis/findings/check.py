@@ -1,0 +1,98 @@
+"""The interface of a check. A check overrides only the methods that it needs."""
+
+import collections
+from typing import Any, ClassVar, NamedTuple
+
+from numpy.typing import NDArray
+
+from pynvmlx._analysis.findings.evidence import Evidence
+from pynvmlx._analysis.findings.finding import Finding
+from pynvmlx._analysis.findings.gaps import Gaps
+from pynvmlx._analysis.findings.host_activity import HostActivity
+from pynvmlx._analysis.findings.lost_time import Intervals
+from pynvmlx._analysis.findings.user_lines import UserLines
+from pynvmlx._analysis.work import Work
+from pynvmlx._model.arrays import Integers
+from pynvmlx._model.batches import Batches, Window
+from pynvmlx._model.tables import Table, Tables
+
+
+class Check:
+    """Looks for one kind of finding. The runner calls the methods in the order written here."""
+
+    #: The value of `Finding.kind`.
+    kind: ClassVar[str]
+    #: The name of the check, for the lists of what was and what was not checked.
+    label: ClassVar[str]
+    #: If true, the check counts as unchecked when kernels are missing from the recording.
+    needs_kernels: ClassVar[bool] = True
+
+    def __init__(self, batches: Batches, lines: UserLines, rows: collections.Counter[str]) -> None:
+        self.batches, self.metadata, self.lines = batches, batches.metadata, lines
+        #: How many rows of each table have been read so far.
+        self.rows = rows
+        #: Append at most one finding per GPU. The runner reports the one with the most at stake.
+        self.found: list[Finding | None] = []
+        self.start()
+
+    def start(self) -> None:
+        """Set up the state of the check."""
+
+    def add(self, process: int, batch: Tables, work: Work, window: Window) -> None:
+        """Look at one batch. The batches come host by host, and in order of time on each host."""
+
+    def end_host(self) -> None:
+        """All batches of one host have been added."""
+
+    def add_samples(self, device: int, samples: Table) -> None:
+        """Look at the metric samples of one GPU."""
+
+    def finish(self) -> None:
+        """The whole job has been added."""
+
+    def why_unchecked(self) -> str | None:
+        """If the recording could hide this problem, say why, and how to record it."""
+        return None
+
+
+class Explanation(NamedTuple):
+    """The gaps that a check explains. Every array has one value for each of the given gaps."""
+
+    is_explained: NDArray[Any]
+    #: The stack of the launch that is reported if there are too few stack samples.
+    stack_id: NDArray[Any]
+    #: These two become the columns of `Intervals` that have the same names.
+    detail: NDArray[Any] | int = -1
+    amount: NDArray[Any] | int = 0
+    #: The starts and ends of the times in which stack samples show the responsible line.
+    sampled_during: tuple[Integers, Integers] | None = None
+
+
+class LostTimeCheck(Check):
+    """Explains gaps, or points out slow work, and then judges the total on each GPU.
+
+    The shared code subtracts overlap, warm-up and compilation, and finds the user's lines.
+    """
+
+    #: If true, intervals that do not repeat count as warm-up and are left out.
+    must_repeat: ClassVar[bool] = True
+    #: Set this in a check that has `slow_work`.
+    has_slow_work: ClassVar[bool] = False
+
+    def watch_host(self, batch: Tables, host: HostActivity) -> None:
+        """Store in `host.recent` the calls or events that `explain_gaps` needs."""
+
+    def explain_gaps(self, gaps: Gaps, host: HostActivity) -> Explanation | None:
+        return None
+
+    def slow_work(self, batch: Tables, work: Work) -> Intervals:
+        """Return the kernels or copies that waste time unless other work overlaps them."""
+        raise NotImplementedError
+
+    def lost_ns(self, intervals: Intervals, exposed_ns: Integers) -> Integers:
+        """Return the time lost in each interval, given the time that no other work overlaps."""
+        return exposed_ns
+
+    def judge(self, evidence: Evidence) -> Finding | None:
+        """Turn the steady-state totals of one GPU into a finding."""
+        raise NotImplementedError

@@ -1,0 +1,82 @@
+"""Gaps in which the CPU allocated or freed memory through CUDA."""
+
+import numpy as np
+
+from pynvmlx._analysis.findings.check import Explanation, LostTimeCheck
+from pynvmlx._analysis.findings.evidence import Evidence
+from pynvmlx._analysis.findings.finding import Finding
+from pynvmlx._analysis.findings.gaps import Gaps
+from pynvmlx._analysis.findings.host_activity import HostActivity, NameMatcher
+from pynvmlx._analysis.findings.lost_time import MIN_REPEATS
+from pynvmlx._base.formatting import duration
+from pynvmlx._model.tables import LABELS, Tables
+
+# Stream-ordered calls take memory from a pool and do not block, so they are left out.
+_ALLOCATING = (
+    r"(?!.*Async)cu(da(Malloc|HostAlloc|HostRegister)"
+    r"|Mem(Alloc|HostAlloc|HostRegister|Create|Map|SetAccess))"
+)
+_FREEING = r"(?!.*Async)cu(da(Free|HostUnregister)|Mem(Free|HostUnregister|Release|Unmap))"
+_STATIC = [n for n, name in enumerate(LABELS["memory_kind"], 1) if name.endswith("static")]
+#: A row of `allocations` has no duration. It is taken to explain at most this much of a gap.
+_MAX_EVENT_NS = 2_000_000
+
+
+class Allocation(LostTimeCheck):
+    """The `detail` of a gap is 1 if its calls were timed, and its `amount` is 1 if one frees."""
+
+    kind, label = "allocation", "Allocation in the loop"
+
+    def start(self) -> None:
+        self._calls = [NameMatcher(self.metadata.names, text) for text in (_ALLOCATING, _FREEING)]
+
+    def watch_host(self, batch: Tables, host: HostActivity) -> None:
+        for is_free, matcher in enumerate(self._calls):
+            host.recent["memory calls"].add_rows(matcher.finished_calls(batch), is_free)
+        events = batch.rows["allocations"]
+        events = events[(events["stream"] < 0) & ~np.isin(events["memory_kind"], _STATIC)]
+        times = events["time_ns"]
+        host.recent["memory events"].add(times, times, events["thread"], events["freed"] == 1)
+
+    def explain_gaps(self, gaps: Gaps, host: HostActivity) -> Explanation | None:
+        calls, events = host.recent["memory calls"], host.recent["memory events"]
+        if len(calls.rows) + len(events.rows) == 0:
+            return None
+        span, lengths = (gaps.start_ns, gaps.end_ns), gaps.end_ns - gaps.start_ns
+        in_calls_ns = calls.covered_ns(*span)
+        is_timed = in_calls_ns > 0
+        is_likely = lengths <= _MAX_EVENT_NS * events.count_ends(*span)
+        return Explanation(
+            np.where(is_timed, 2 * in_calls_ns >= lengths, is_likely),
+            gaps.after.stack_id,
+            detail=is_timed,
+            amount=calls.count_ends(*span, value=1) + events.count_ends(*span, value=1) > 0,
+            sampled_during=span,
+        )
+
+    def judge(self, evidence: Evidence) -> Finding | None:
+        gaps = evidence.total
+        if gaps.amount < MIN_REPEATS:  # A memory pool that is still growing frees nothing.
+            return None
+        doubt = " The calls were not timed, so the gaps may also include other CPU work."
+        finding = Finding(
+            self.kind,
+            "Allocation in the loop: the GPU waits while memory is allocated and freed",
+            f"GPU {evidence.device} was idle {gaps.count:,} times while the CPU allocated or "
+            f"freed memory through CUDA, for {duration(gaps.ns // gaps.count)} on average. "
+            f"That is {evidence.cost()}.{'' if evidence.top_detail() else doubt}",
+            "Allocate before the loop and reuse the memory, or use a memory pool, such as the "
+            "framework's own or cudaMallocAsync. Do not empty the pool inside the loop.",
+            gaps.ns,
+        )
+        return evidence.locate(
+            finding,
+            "The line of these calls is not known. The next launch was at {}.",
+            "Stack samples show that during the gaps the CPU was at {}.",
+            margin=3,
+        )
+
+    def why_unchecked(self) -> str | None:
+        if self.rows["api"] or self.rows["allocations"]:
+            return None
+        return "No CUDA API calls or allocations were recorded. Record with `--api` or api=True."

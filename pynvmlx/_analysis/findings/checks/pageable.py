@@ -1,0 +1,81 @@
+"""Large copies from or to pageable memory, which the driver stages through a pinned buffer."""
+
+import numpy as np
+
+from pynvmlx._analysis.findings.check import Explanation, LostTimeCheck
+from pynvmlx._analysis.findings.evidence import Evidence
+from pynvmlx._analysis.findings.finding import Finding
+from pynvmlx._analysis.findings.gaps import (
+    DOWNLOADS,
+    LARGE_BYTES,
+    PAGEABLE,
+    PAGEABLE_UPLOAD,
+    UPLOADS,
+    Gaps,
+)
+from pynvmlx._analysis.findings.host_activity import HostActivity
+from pynvmlx._analysis.findings.lost_time import MIN_REPEATS, Intervals, make_intervals
+from pynvmlx._analysis.work import Work
+from pynvmlx._base.formatting import duration, size
+from pynvmlx._model.tables import Tables
+
+#: The `detail` of a gap, and those of a copy. The `amount` of a copy is its size in bytes.
+_STAGING, _UPLOAD, _DOWNLOAD = -1, 0, 1
+
+
+class PageableCopies(LostTimeCheck):
+    kind, label = "pageable", "Pageable memory copies"
+    has_slow_work = True
+
+    def start(self) -> None:
+        self._knows_memory_kinds = True
+
+    def explain_gaps(self, gaps: Gaps, host: HostActivity) -> Explanation:
+        """Explain the gaps that were mostly spent inside the call of the upload that ends them."""
+        launched = gaps.after.launch_ns
+        is_in_call = (launched >= 0) & (gaps.end_ns - launched >= launched - gaps.start_ns)
+        is_upload = gaps.after.what == PAGEABLE_UPLOAD
+        return Explanation(is_in_call & is_upload, gaps.after.stack_id, _STAGING)
+
+    def slow_work(self, batch: Tables, work: Work) -> Intervals:
+        copies = batch.rows["memcpys"]
+        is_between_host_and_device = np.isin(copies["direction"], UPLOADS + DOWNLOADS)
+        copies = copies[is_between_host_and_device & (copies["bytes"] >= LARGE_BYTES)]
+        is_download = np.isin(copies["direction"], DOWNLOADS)
+        host_memory = np.where(is_download, copies["dst_kind"], copies["src_kind"])
+        self._knows_memory_kinds &= bool((host_memory > 0).all())
+        return make_intervals(
+            *(copies[name] for name in ("start_ns", "end_ns", "device")),
+            launch_line=self.lines.of_stacks(copies["stack_id"]),
+            detail=np.where(is_download, _DOWNLOAD, _UPLOAD),
+            amount=copies["bytes"],
+        ).take((host_memory == PAGEABLE) & ~self.lines.is_compiling(copies["stack_id"]))
+
+    def judge(self, evidence: Evidence) -> Finding | None:
+        copies = evidence.only(lambda key: key.detail != _STAGING)
+        moved, staging_ns = copies.total, evidence.total.ns - copies.total.ns
+        if moved.count < MIN_REPEATS:
+            return None
+        details = sorted({key.detail for key in copies.lost})
+        direction = " and ".join("from" if detail == _UPLOAD else "to" for detail in details)
+        staging = f" This includes {duration(staging_ns)} in the copy calls before the transfers."
+        finding = Finding(
+            self.kind,
+            f"Pageable memory: the GPU waits for copies {direction} host memory that is not pinned",
+            f"{moved.count:,} copies moved {size(moved.amount)} {direction} pageable host memory. "
+            f"GPU {evidence.device} waited for them, with no other work to run, for "
+            f"{evidence.cost()}.{staging if staging_ns else ''}",
+            "Allocate pinned memory once (pin_memory=True, cupyx.empty_pinned, cudaMallocHost), "
+            "and copy on another stream so that the copies overlap with kernels. Or copy less "
+            "often.",
+            evidence.total.ns,
+        )
+        return evidence.locate(finding, "The copies were made at {}.", margin=2)
+
+    def why_unchecked(self) -> str | None:
+        if self._knows_memory_kinds:
+            return None
+        return (
+            "The file does not say whether host memory was pageable or pinned. Record with "
+            "`pynvmlx record`."
+        )

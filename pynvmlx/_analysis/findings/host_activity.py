@@ -1,0 +1,150 @@
+"""What one process recently did on the CPU: its stack samples, API calls and compilations."""
+
+import collections
+import re
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pynvmlx._analysis.busy import _covered_until
+from pynvmlx._analysis.calltree.plugins import plugins_for
+from pynvmlx._analysis.findings.user_lines import NO_LINE, UserLines
+from pynvmlx._model.arrays import NEVER, Integers, groups, run_starts
+from pynvmlx._model.tables import Names, Table, Tables, from_columns
+
+#: The usual time between two stack samples.
+_PERIOD_NS = 10_000_000
+
+
+class NameMatcher:
+    """Matches the start of names against a regular expression, once for each name that is used."""
+
+    def __init__(self, names: Names, pattern: str) -> None:
+        self._names, self._pattern = names, re.compile(pattern)
+        # An entry is -1 until its name is tested. The last entry is for a `name_id` of -1.
+        self._matches = np.append(np.full(len(names), -1, np.int8), np.int8(0))
+
+    def matches(self, name_ids: NDArray[Any]) -> NDArray[np.bool_]:
+        matches = np.take(self._matches, name_ids)
+        if len(new := np.unique(name_ids[matches < 0])):
+            self._matches[new] = [bool(self._pattern.match(name)) for name in self._names[new]]
+            matches = np.take(self._matches, name_ids)
+        return matches > 0
+
+    def finished_calls(self, batch: Tables) -> Table:
+        calls = batch.rows["api"][self.matches(batch.rows["api"]["name_id"])]
+        return calls[calls["end_ns"] >= 0]
+
+
+def compile_range_matcher(metadata: Tables) -> NameMatcher | None:
+    """Match the NVTX ranges in which a framework compiles. None if the job has no such ranges."""
+    prefixes = [prefix for plugin in plugins_for(metadata) for prefix in plugin.compile_ranges]
+    return NameMatcher(metadata.names, "|".join(map(re.escape, prefixes))) if prefixes else None
+
+
+class RecentSpans:
+    """Time spans, each with a thread and a value.
+
+    A query looks back at most `horizon_ns`. So older spans can be dropped, and the answer does
+    not depend on where the recording was cut into batches.
+    """
+
+    def __init__(self, horizon_s: int = 2) -> None:
+        self.horizon_ns = horizon_s * 10**9
+        self.rows = np.empty(0, [(n, "i8") for n in ("start_ns", "end_ns", "thread", "value")])
+
+    def drop_old(self, now_ns: int) -> None:
+        if len(self.rows):
+            self.rows = self.rows[self.rows["end_ns"] >= max(now_ns - self.horizon_ns, 0)]
+
+    def add(self, starts: Integers, ends: Integers, threads: Any, values: Any) -> None:
+        if len(starts):
+            values = np.broadcast_to(values, len(starts))
+            new = from_columns(start_ns=starts, end_ns=ends, thread=threads, value=values)
+            self.rows = np.concatenate([self.rows, new.astype(self.rows.dtype)])
+
+    def add_rows(self, rows: Table, values: Any = 0) -> None:
+        self.add(rows["start_ns"], rows["end_ns"], rows["thread"], values)
+
+    def covered_ns(self, starts: Integers, ends: Integers) -> Integers:
+        """Return how much of each given interval is covered by stored spans."""
+        spans = self.rows["start_ns"], self.rows["end_ns"]
+        earliest = np.maximum(starts, ends - self.horizon_ns)
+        return _covered_until(*spans, ends) - _covered_until(*spans, earliest)
+
+    def count_ends(self, starts: Integers, ends: Integers, value: int | None = None) -> Integers:
+        """Count the stored spans that end in each given interval."""
+        rows = self.rows if value is None else self.rows[self.rows["value"] == value]
+        if len(rows) == 0:
+            return np.zeros(len(starts), np.int64)
+        times, earliest = np.sort(rows["end_ns"]), np.maximum(starts, ends - self.horizon_ns)
+        return np.searchsorted(times, ends) - np.searchsorted(times, earliest)
+
+    def outermost(self, thread: int) -> Table:
+        """Return the sorted spans of one thread, or of all threads if `thread` is -1.
+
+        Nested spans are left out, because a runtime API call contains a driver API call.
+        """
+        rows = self.rows if thread < 0 else self.rows[self.rows["thread"] == thread]
+        rows = rows[np.lexsort((-rows["end_ns"], rows["start_ns"]))]
+        is_outer = np.ones(len(rows), bool)
+        is_outer[1:] = rows["end_ns"][1:] > np.maximum.accumulate(rows["end_ns"])[:-1]
+        return rows[is_outer]
+
+
+class HostActivity:
+    """Add the batches of one process in order of time."""
+
+    def __init__(self, lines: UserLines, compile_ranges: NameMatcher | None) -> None:
+        self._lines, self._compile_ranges = lines, compile_ranges
+        self.compiling, self._samples = RecentSpans(600), RecentSpans(600)
+        #: The spans that checks store in `watch_host`, under names of their own choice.
+        self.recent: dict[str, RecentSpans] = collections.defaultdict(RecentSpans)
+
+    def add(self, batch: Tables, from_ns: int) -> None:
+        for spans in self.compiling, self._samples, *self.recent.values():
+            spans.drop_old(from_ns)
+        if len(samples := batch.rows["stack_samples"]):
+            self._samples.add_rows(samples, self._lines.of_stacks(samples["stack_id"]))
+            self.compiling.add_rows(samples[self._lines.is_compiling(samples["stack_id"])])
+        if self._compile_ranges:
+            for ranges in batch.rows["ranges"], batch.other_ranges:
+                compiling = ranges[self._compile_ranges.matches(ranges["name_id"])]
+                compiling["end_ns"][compiling["end_ns"] < 0] = NEVER
+                self.compiling.add_rows(compiling)
+
+    def sampled_lines(self, starts: Integers, ends: Integers, threads: NDArray[Any]) -> Integers:
+        """For each interval, return the line where its thread spent the most time, or `NO_LINE`."""
+        found = np.full(len(starts), NO_LINE)
+        starts = np.maximum(starts, ends - self._samples.horizon_ns // 2)
+        for thread, members in groups(threads) if len(self._samples.rows) else ():
+            if thread >= 0:
+                rows = self._samples.outermost(thread)
+                found[members] = _longest_seen(rows, starts[members], ends[members])
+        return found
+
+
+def _longest_seen(samples: Table, starts: Integers, ends: Integers) -> Integers:
+    # A sample's row covers the time since the previous sample, but its stack was seen only at the
+    # row's end. If equal samples were merged, it was seen from one period after the row's start.
+    # That difference matters for intervals that are shorter than a period.
+    seen_until = np.ascontiguousarray(samples["end_ns"])
+    seen_from = np.minimum(samples["start_ns"] + _PERIOD_NS * 2, seen_until - 1)
+    first = np.searchsorted(seen_until, starts, side="right")
+    counts = np.maximum(np.searchsorted(seen_from, ends) - first, 0)
+    spans = np.repeat(np.arange(len(starts)), counts)
+    found = np.full(len(starts), NO_LINE)
+    if len(spans) == 0:
+        return found
+    rows = np.arange(len(spans)) + (first - np.cumsum(counts) + counts)[spans]
+    times = np.minimum(seen_until[rows], ends[spans])
+    times -= np.maximum(samples["start_ns"][rows], starts[spans])
+    order = np.lexsort((samples["value"][rows], spans))
+    spans, rows = spans[order], rows[order]
+    runs = run_starts(spans, samples["value"][rows])
+    spans, rows, times = spans[runs], rows[runs], np.add.reduceat(times[order], runs)
+    best = np.lexsort((rows, -times, spans))
+    best = best[run_starts(spans[best])]
+    found[spans[best]] = samples["value"][rows[best]]
+    return found
