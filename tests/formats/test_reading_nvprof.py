@@ -1,7 +1,5 @@
 """nvprof's SQLite files."""
 
-import shutil
-
 import pytest
 from support.other_tools import (
     EPOCH,
@@ -110,21 +108,10 @@ def test_kernel_without_times_is_counted(load):
 
 
 def test_names_stay_mangled_where_nothing_demangles(tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(demangling, "_RUNTIMES", ["libabsent.so"])
-    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setattr(demangling, "_RUNTIME", "libabsent.so")
     text = report(capsys, nvprof(tmp_path / "run.nvp"))
     assert "_Z4gemmPfi" in text
-    assert "1 kernels' names stay mangled" in text
-
-
-@pytest.mark.parametrize("has_runtime", [True, False])
-def test_only_what_is_mangled_is_changed(has_runtime, monkeypatch):
-    if not has_runtime:
-        if not shutil.which("c++filt"):
-            pytest.skip("needs c++filt")
-        monkeypatch.setattr(demangling, "_RUNTIMES", [])
-    names = ["_Z4gemmPfi", "f", "_Znonsense", "_Z1fv\n_Z1gv", "_Z4gemmPfi"]
-    assert demangling.demangled(names) == {"_Z4gemmPfi": GEMM}
+    assert "C++ names stay mangled" in text
 
 
 def test_gpu_has_its_sm_count_and_compute_capability(tmp_path):

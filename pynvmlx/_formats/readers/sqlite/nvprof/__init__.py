@@ -68,16 +68,13 @@ class _Reader:
         batches = [self._rows(t, "kernels", columns) for t in ("CONCURRENT_KERNEL", *tables)]
         used = {key for rows in batches for key in distinct(rows["name_id"])}
         symbols = {key: self._strings.get(key, LOST_NAME) for key in used}
-        readable = demangling.demangled(symbols.values())
+        readable, notes = demangling.demangle(symbols.values())
         names = {key: readable.get(symbol, symbol) for key, symbol in symbols.items()}
         for rows in batches:
             rows["name_id"] = renumbered(rows["name_id"], lambda k: self.profile.name_id(names[k]))
             self.profile.add("kernels", rows)
-        if left := sum(map(demangling.is_mangled, names.values())):
-            self.profile.note(
-                f"{left:,} kernels' names stay mangled. Where there is no C++ runtime, as on "
-                "Windows, put llvm-cxxfilt or c++filt on the PATH."
-            )
+        for note in notes:
+            self.profile.note(note)
         cupti_columns.add_replays(
             self.profile, self._rows("GRAPH_TRACE", "kernels", cupti_columns.WORK)
         )
