@@ -71,7 +71,7 @@ def unrecorded_ns(processes: Table) -> dict[str, int]:
     return found
 
 
-def _covered_until(starts: Integers, ends: Integers, moments: Integers) -> Integers:
+def covered_until(starts: Integers, ends: Integers, moments: Integers) -> Integers:
     """For each moment, how much time before it lies in any of the spans."""
     if len(starts) == 0:
         return np.zeros(len(moments), np.int64)
@@ -138,7 +138,7 @@ def timeline(tables: Tables, hz: float) -> Table:
             is_known = edges[1:] <= (_known_until(kernels[here], hung) if len(hung) else NEVER)
             is_comm = communicates[here]
             for column, chosen in ("busy", ~is_comm), ("communication", is_comm):
-                covered = _covered_until(starts[here][chosen], ends[here][chosen], edges)
+                covered = covered_until(starts[here][chosen], ends[here][chosen], edges)
                 percent = 100 * np.diff(covered) / np.diff(edges)
                 rows[column][:, place] = np.where(is_known, percent, np.nan)
         parts.append(rows.reshape(-1))

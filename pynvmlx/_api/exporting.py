@@ -4,7 +4,7 @@ import functools
 import pkgutil
 from collections.abc import Callable
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 from pynvmlx._base import checks
 from pynvmlx._formats.writers.shared.files import replacing
@@ -13,8 +13,6 @@ from pynvmlx._model.batches import Batches
 
 #: Writes a job to a path, and returns a sentence for each thing that the user should know.
 Exporter = Callable[[Batches, Path], list[str]]
-
-PAGE = ".html"
 
 
 class Writer(NamedTuple):
@@ -30,7 +28,7 @@ class Writer(NamedTuple):
 _IN = "pynvmlx._formats.writers"
 
 WRITERS = (
-    Writer((PAGE,), "a web page", f"{__name__}:_export_page", takes_path=True),
+    Writer((".html",), "a web page", f"{__name__}:export_page", takes_path=True),
     Writer((".pftrace", ".perfetto-trace"), "Perfetto", f"{_IN}.perfetto:write"),
     Writer((".sqlite",), "Nsight Systems' schema", f"{_IN}.nsys:export", takes_path=True),
     Writer((".json", ".json.gz"), "Kineto's JSON", f"{_IN}.kineto:export", takes_path=True),
@@ -44,11 +42,12 @@ WRITERS = (
 _BY_SUFFIX = {suffix: writer for writer in WRITERS for suffix in writer.suffixes}
 
 
-def _export_page(batches: Batches, path: Path) -> list[str]:
+def export_page(batches: Batches, path: Path, **options: Any) -> list[str]:
+    """Write the HTML page. The options are those of `render`."""
     from pynvmlx._report.html import render
 
     with replacing(path) as file:
-        page = render(batches, path.stem, start_s=None)
+        page = render(batches, **{"title": path.stem} | options)
         file.write(page.html)
     return page.remarks
 

@@ -2,14 +2,13 @@
 
 import argparse
 
-from rich.console import Console
-
 from pynvmlx._analysis.diff.comparison import compare, side
 from pynvmlx._base.errors import Error
 from pynvmlx._cli import reading
 from pynvmlx._model.batches import Batches
 from pynvmlx._report import caveats, changes_json
 from pynvmlx._report.text import changes
+from pynvmlx._report.text.printing import new_console
 
 _FAILED = 3
 
@@ -32,7 +31,7 @@ def run(arguments: argparse.Namespace) -> int:
             for batches in opened
         )
     comparison = compare(before, after, arguments.by, arguments.fail_above)
-    console = Console()
+    console = new_console()
     if arguments.json:
         changes_json.write(comparison, paths, console.file, arguments.top)
     else:

@@ -1,13 +1,12 @@
 """`pynvmlx export`: write a recording for a viewer, for another tool, or to copy home."""
 
 import argparse
+import functools
 import itertools
-import sys
 from pathlib import Path
 
-from pynvmlx._api import exporting as _exporting
+from pynvmlx._api.exporting import Exporter, export_page, exporter_for, suffix_of
 from pynvmlx._base.errors import Error
-from pynvmlx._base.formatting import counted
 from pynvmlx._base.secrets import mask_command, mask_source
 from pynvmlx._cli import reading, writing
 from pynvmlx._formats.pnx import writer
@@ -17,7 +16,7 @@ from pynvmlx._model.losses import LossReporter
 
 
 def _holds_secret(recording: Recording) -> bool:
-    """Only the tables are masked, so such a recording's chunks must not be copied as they are."""
+    """Secrets are masked only in tables, so chunks that hold one must not be copied unchanged."""
     index = recording.index
     commands = {source.facts.command or "" for source in index.sources.values()}
     named = (index.stacks.symbols | recording.symbols.found).values()
@@ -27,34 +26,16 @@ def _holds_secret(recording: Recording) -> bool:
     )
 
 
-def _extent(path: Path) -> str:
-    if not path.is_dir():
-        return f"{path.stat().st_size:,} bytes"
-    sizes = [file.stat().st_size for file in path.rglob("[!.]*") if file.is_file()]
-    return f"a folder of {counted(len(sizes), 'file')}, {sum(sizes):,} bytes"
-
-
-def _write_page(arguments: argparse.Namespace) -> int:
-    """The same as that of `report --html`."""
-    from pynvmlx._cli import pages
-
-    options = argparse.Namespace(**vars(arguments) | {"libraries": False})
-    pages.export(options, arguments.output)
-    return 0
-
-
-def run(arguments: argparse.Namespace) -> int:
-    path = arguments.output
-    try:
-        export = _exporting.exporter_for(path, arguments.table)
-    except ValueError as error:
-        raise Error(error) from None
-    if (suffix := _exporting.suffix_of(path)) == _exporting.PAGE:
-        return _write_page(arguments)
+def write(arguments: argparse.Namespace, path: Path, export: Exporter) -> int:
+    """Read the command's recording and write it to `path`."""
+    if not path.parent.exists():  # Opening another tool's large file can take minutes.
+        raise Error(f"{path}: No such file or directory")
+    is_page = export is export_page
+    if is_page:
+        export = functools.partial(export_page, **reading.page_options(arguments))
     is_whole = (arguments.ranks, arguments.start, arguments.end) == (None, None, None)
-    is_copy = (
-        is_whole and not (arguments.no_source or arguments.no_command_line) and suffix == ".pnx"
-    )
+    is_unchanged = is_whole and not (arguments.no_source or arguments.no_command_line)
+    is_copy = is_unchanged and not is_page and suffix_of(path) == ".pnx"
     remarks = []
     with writing.unwinding_when_terminated(), reading.progress() as follow:
         recording = reading.open_recording(arguments)
@@ -65,5 +46,13 @@ def run(arguments: argparse.Namespace) -> int:
         else:
             remarks = export(follow(recording), path)
     LossReporter().report(recording.metadata.losses, remarks)
-    print(f"Wrote {path} ({_extent(path)}).", file=sys.stderr)
+    writing.announce(path)
     return 0
+
+
+def run(arguments: argparse.Namespace) -> int:
+    try:
+        export = exporter_for(arguments.output, arguments.table)
+    except ValueError as error:
+        raise Error(error) from None
+    return write(arguments, arguments.output, export)

@@ -135,8 +135,9 @@ def _add_diff(command: argparse.ArgumentParser) -> None:
 def _add_export(command: argparse.ArgumentParser) -> None:
     _add_selection(command)
     add = command.add_argument
-    formats = "a .pftrace, .sqlite, .json, .parquet, .csv, .pprof, .folded, .wall.folded or .pnx"
+    formats = ".html, .pftrace, .sqlite, .json, .parquet, .csv, .pprof, .folded, .wall.folded, .pnx"
     add("-o", "--output", type=Path, required=True, metavar="FILE", help=formats)
+    command.set_defaults(libraries=False)
     add("--table", help="the one table that a .csv holds (default: kernels)")
 
 

@@ -1,9 +1,11 @@
-"""What the commands that read a recording share."""
+"""Open a recording as a command's flags ask, and show progress while it is read."""
 
 import argparse
 import contextlib
+import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 from pynvmlx._api import loading
 from pynvmlx._base.errors import Error
@@ -12,7 +14,7 @@ from pynvmlx._model.tables import Table, Tables
 
 
 def open_recording(arguments: argparse.Namespace, paths: object = None) -> loading.Opened:
-    """The command's recording, or else `paths`, as the flags for reading ask."""
+    """Open `paths`, or by default the command's `recording` argument."""
     try:
         return loading.open_recording(
             paths or arguments.recording,
@@ -29,7 +31,18 @@ def open_recording(arguments: argparse.Namespace, paths: object = None) -> loadi
         raise Error(error) from None
 
 
-class _Followed:
+def page_options(arguments: argparse.Namespace) -> dict[str, Any]:
+    """The options of the HTML page that follow from the command's flags."""
+    names = [os.path.basename(os.path.abspath(path)) for path in arguments.recording]
+    return {
+        "title": names[0] + (f" and {len(names) - 1:,} more" if len(names) > 1 else ""),
+        "libraries": arguments.libraries,
+        # The chosen ranks may have started later than the recording.
+        "start_s": (arguments.start or 0) if arguments.ranks is None else None,
+    }
+
+
+class _WithProgress:
     def __init__(self, batches: Batches, show: Callable[[str], None]) -> None:
         self._batches, self._show = batches, show
         self._begun: set[int] = set()
@@ -56,11 +69,11 @@ class _Followed:
 
 @contextlib.contextmanager
 def progress() -> Iterator[Callable[[Batches], Batches]]:
-    """On a terminal, a line that tells which of the pieces given to the function is being read."""
+    """Yield a wrapper for batches that shows a progress line on a terminal."""
     if not (sys.stderr and sys.stderr.isatty()):
         yield lambda batches: batches
         return
     from rich.console import Console
 
     with Console(stderr=True).status("Opening the recording", spinner="line") as status:
-        yield lambda batches: _Followed(batches, status.update)
+        yield lambda batches: _WithProgress(batches, status.update)

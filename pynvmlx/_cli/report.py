@@ -2,36 +2,45 @@
 
 import argparse
 import sys
-
-from rich.console import Console
+from pathlib import Path
 
 from pynvmlx._analysis.summary.job import CODE_TABLE_BY, summarize
 from pynvmlx._base.errors import Error
 from pynvmlx._base.formatting import printable
-from pynvmlx._cli import reading
+from pynvmlx._cli import reading, writing
 from pynvmlx._report import documents, prose
+from pynvmlx._report.text.printing import new_console
 from pynvmlx._report.text.terminal import print_summary
 
 
-def _write_page(arguments: argparse.Namespace) -> int:
-    from pynvmlx._cli import pages
+def _write_page(arguments: argparse.Namespace, path: Path) -> int:
+    from pynvmlx._api.exporting import export_page
+    from pynvmlx._cli import export
 
     if arguments.by or arguments.tree or arguments.top:
         raise Error("The page has every table. Leave out --by, --tree and --top, or --html.")
-    pages.export(arguments, arguments.html)
-    return 0
+    writing.refuse_own_input(path, filter(Path.is_file, map(Path, arguments.recording)))
+    # In `report --html rank*.json` the page's name was forgotten, and the path is a trace.
+    if path.is_file() and path.suffix.lower() not in (".html", ".htm"):
+        with path.open("rb") as file:
+            if not b"<!doctype html".startswith(file.read(14).lower()):
+                raise Error(
+                    f"{path} is not a page, so it is not replaced. --html takes the name to "
+                    "write, such as run.html."
+                )
+    return export.write(arguments, path, export_page)
 
 
 def run(arguments: argparse.Namespace) -> int:
     if arguments.html:
-        return _write_page(arguments)
+        return _write_page(arguments, arguments.html)
     by = "tree" if arguments.tree else arguments.by or ("kernel" if arguments.csv else None)
     with reading.progress() as follow:
         recording = reading.open_recording(arguments)
         summary = summarize(follow(recording), by, libraries=arguments.libraries)
     if by in CODE_TABLE_BY and not summary.has_stacks and summary.launches:
         summary.notes.append(prose.NO_STACKS)
-    console = Console()
+    console = new_console()
     if arguments.json:
         documents.write_json(summary, console.file, arguments.top)
     elif arguments.csv:

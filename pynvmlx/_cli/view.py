@@ -5,12 +5,17 @@ import contextlib
 import socket
 import sys
 
-from pynvmlx._cli import pages
-from pynvmlx._report.html import serving
+from pynvmlx._cli import reading
+from pynvmlx._model.losses import LossReporter
+from pynvmlx._report.html import render, serving
 
 
 def run(arguments: argparse.Namespace) -> int:
-    with serving.listen(pages.render(arguments), arguments.port) as server:
+    with reading.progress() as follow:
+        recording = reading.open_recording(arguments)
+        page = render(follow(recording), **reading.page_options(arguments))
+    LossReporter().report(recording.metadata.losses, page.remarks)
+    with serving.listen(page.html, arguments.port) as server:
         tunnel = f"ssh -N -L {server.port}:127.0.0.1:{server.port} {socket.gethostname()}"
         print(
             f"Open this address; Ctrl-C stops. From another machine, first run: {tunnel}",

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pynvmlx._analysis.busy import _covered_until
+from pynvmlx._analysis.busy import covered_until
 from pynvmlx._analysis.calltree.plugins import plugins_for
 from pynvmlx._analysis.findings.user_lines import NO_LINE, UserLines
 from pynvmlx._model.arrays import NEVER, Integers, groups, run_starts
@@ -71,7 +71,7 @@ class RecentSpans:
         """Return how much of each given interval is covered by stored spans."""
         spans = self.rows["start_ns"], self.rows["end_ns"]
         earliest = np.maximum(starts, ends - self.horizon_ns)
-        return _covered_until(*spans, ends) - _covered_until(*spans, earliest)
+        return covered_until(*spans, ends) - covered_until(*spans, earliest)
 
     def count_ends(self, starts: Integers, ends: Integers, value: int | None = None) -> Integers:
         """Count the stored spans that end in each given interval."""

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from pynvmlx._analysis.busy import _covered_until
+from pynvmlx._analysis.busy import covered_until
 from pynvmlx._analysis.findings.lost_time import Intervals
 from pynvmlx._model.arrays import NEVER, Integers
 
@@ -84,7 +84,7 @@ class GpuOverlap:
         for process, cause, work, earlier_ns in parts:
             first = np.maximum(work.start_ns, self._flushed_ns)
             last = np.minimum(work.end_ns, until_ns)
-            overlap_ns = _covered_until(*overlaps, last) - _covered_until(*overlaps, first)
+            overlap_ns = covered_until(*overlaps, last) - covered_until(*overlaps, first)
             part = Exposed(process, cause, work, earlier_ns + last - first - overlap_ns)
             if (is_running := work.end_ns > until_ns).any():
                 self._slow_work.append(part.take(is_running))

@@ -5,13 +5,12 @@ import dataclasses
 import sys
 from pathlib import Path
 
-from rich.console import Console
-
 import pynvmlx
-from pynvmlx._cli import pages
+from pynvmlx._api.exporting import export_page
+from pynvmlx._cli import writing
 from pynvmlx._cli.demo import recording
 from pynvmlx._model.batches import InMemory
-from pynvmlx._report import html as page
+from pynvmlx._report.text.printing import new_console
 from pynvmlx._report.text.terminal import print_report
 
 _USUAL_PAGE = Path("pynvmlx-demo.html")
@@ -34,12 +33,13 @@ def run(arguments: argparse.Namespace) -> int:
     else:
         print("Sampling at 1 kHz and tracing a small workload on GPU 0.\n", file=sys.stderr)
         tables, notes = workload.record(driver)._data, []
-    print_report(InMemory(tables), Console(highlight=False))
+    print_report(InMemory(tables), new_console())
     print(file=sys.stderr)
     batches = InMemory(dataclasses.replace(tables, notes=tables.notes + notes))
     try:
         target = arguments.html or _USUAL_PAGE
-        pages.write(target, lambda: page.render(batches, "demo", start_s=None).html)
+        export_page(batches, target, title="demo")
+        writing.announce(target)
     except OSError as error:
         if arguments.html:
             raise

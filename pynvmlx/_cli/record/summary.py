@@ -43,12 +43,11 @@ def _speaks_for_all(seat: Seat, run: Run) -> bool:
 
 def _print_report(folder: Path) -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Or it starts a thread on every core.
-    from rich.console import Console
-
     from pynvmlx._formats.pnx.reader import Recording
+    from pynvmlx._report.text.printing import new_console
     from pynvmlx._report.text.terminal import print_report
 
-    print_report(Recording([folder]), Console(stderr=True), top=_ROWS)
+    print_report(Recording([folder]), new_console(stderr=True), top=_ROWS)
 
 
 def show(seat: Seat, run: Run) -> None:

@@ -11,17 +11,17 @@ from pynvmlx._report.html import contents, packing, web
 
 class Page(NamedTuple):
     html: bytes
-    #: Sentences on what it lacks.
+    #: Warnings about what the page leaves out.
     remarks: list[str]
 
 
 def render(
-    batches: Batches, title: str, *, libraries: bool = False, start_s: float | None = 0
+    batches: Batches, title: str, *, libraries: bool = False, start_s: float | None = None
 ) -> Page:
-    """`start_s` is what `--start` calls the start of these pieces, if that is known."""
+    """Make the page. `start_s` is the `--start` value of the batches' first moment, if known."""
     data = contents.gather(batches, libraries=libraries)
     data |= {"title": title, "version": pynvmlx.__version__, "start_s": start_s}
-    remarks = list(data["losses"])
+    remarks = []
     if data["timeline"]["step_ns"]:
         remarks.append(
             f"There are more than {contents.MOST_EVENTS:,} events, so the timeline is coarse; the "

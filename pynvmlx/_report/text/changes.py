@@ -13,7 +13,7 @@ from pynvmlx._base import shortening
 from pynvmlx._base.formatting import MISSING, counted, duration, number
 from pynvmlx._report import caveats
 from pynvmlx._report.text import code, printing
-from pynvmlx._report.text.layout import Line, Page, Section
+from pynvmlx._report.text.layout import Layout, Line, Section
 
 _USUAL_ROWS = 15
 _MOST_REASONS = 10
@@ -172,52 +172,54 @@ def reasons(comparison: Comparison) -> list[str]:
     return caveats.doubts(comparison) or [_reason(table, row, limit) for table, row in failed]
 
 
-def _verdict(comparison: Comparison, page: Page) -> list[Line]:
+def _verdict(comparison: Comparison, layout: Layout) -> list[Line]:
     verdict, found = caveats.verdict(comparison), reasons(comparison)
     if len(found) > _MOST_REASONS:
         found[_MOST_REASONS:] = [f"And {len(found) - _MOST_REASONS:,} more. --json has them all."]
     if verdict == "not_judged":
-        return printing.listed(page, "NOT JUDGED, and so not passed:", found)
+        return printing.listed(layout, "NOT JUDGED, and so not passed:", found)
     limit = f"more than {comparison.fail_above:g}% slower"
     if comparison.length.ratio != 1:
         limit += f" than is expected of {comparison.length.ratio:,.4g} times the work"
     if verdict == "failed":
-        return printing.listed(page, f"FAILED, for being {limit}:", found)
+        return printing.listed(layout, f"FAILED, for being {limit}:", found)
     above = collections.Counter(row.is_excused for _, row in comparison.rows() if row.is_above)
     exceptions = [
         f"{counted(above[False], 'row')} of negligible weight" * bool(above[False]),
         f"{counted(above[True], 'range')} by the longest call alone" * bool(above[True]),
     ]
     but = f", except {' and '.join(filter(None, exceptions))}" * bool(above)
-    return page.paragraph(f"Passed: nothing is {limit}{but}.", "bold")
+    return layout.paragraph(f"Passed: nothing is {limit}{but}.", "bold")
 
 
 def _blocks(
-    comparison: Comparison, paths: Sequence[str], page: Page, top: int | None
+    comparison: Comparison, paths: Sequence[str], layout: Layout, top: int | None
 ) -> Iterator[list[Line]]:
     head = [
         _about("BEFORE", paths[0], comparison.before),
         _about("AFTER", paths[1], comparison.after),
     ]
-    lines = [line for text in (*head, *_length(comparison)) for line in page.paragraph(text)]
+    lines = [line for text in (*head, *_length(comparison)) for line in layout.paragraph(text)]
     if total := comparison.total:
-        lines += page.paragraph(f"{total.latest.name}: {_change(total)}, {_times(total)}.", "bold")
+        lines += layout.paragraph(
+            f"{total.latest.name}: {_change(total)}, {_times(total)}.", "bold"
+        )
     yield lines
     for table in comparison.tables:
         section = _section(comparison, table, top)
         if section.rows:
-            yield list(page.table(section))
+            yield list(layout.table(section))
         else:
-            yield page.paragraph(f"{section.title}: {section.remarks[0]}")
+            yield layout.paragraph(f"{section.title}: {section.remarks[0]}")
     doubts = caveats.doubts(comparison) if comparison.fail_above is None else []
     if notes := [*doubts, *caveats.notes(comparison)]:
-        yield printing.listed(page, "Notes:", notes)
+        yield printing.listed(layout, "Notes:", notes)
     if comparison.fail_above is not None:
-        yield _verdict(comparison, page)
+        yield _verdict(comparison, layout)
 
 
 def print_comparison(
     comparison: Comparison, paths: Sequence[str], console: Console, top: int | None
 ) -> None:
     rows = _USUAL_ROWS if top is None and comparison.by is None else top
-    printing.print_blocks(console, _blocks(comparison, paths, printing.page_for(console), rows))
+    printing.print_blocks(console, _blocks(comparison, paths, Layout(console), rows))

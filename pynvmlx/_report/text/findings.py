@@ -2,12 +2,12 @@
 
 from pynvmlx._analysis.findings import Findings
 from pynvmlx._analysis.findings.results import KINDS, by_reason, caveat, headline, location
-from pynvmlx._report.text.layout import Line, Page
+from pynvmlx._report.text.layout import Layout, Line
 
 _INDENT = "   "
 
 
-def lines(findings: Findings, page: Page) -> list[Line]:
+def lines(findings: Findings, page: Layout) -> list[Line]:
     none = "none" if len(findings.unchecked) < len(KINDS) else "nothing could be checked"
     shown = page.paragraph("Findings", "bold") if findings else page.paragraph(f"Findings: {none}")
     for number, finding in enumerate(findings, 1):

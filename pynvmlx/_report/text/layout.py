@@ -4,6 +4,9 @@ import textwrap
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
+from rich.cells import cell_len
+from rich.console import Console
+
 from pynvmlx._base import shortening
 from pynvmlx._base.formatting import printable
 
@@ -31,9 +34,9 @@ def _widths(cells: Sequence[Sequence[str]]) -> list[int]:
     return [max(map(len, column)) for column in zip(*cells, strict=True)]
 
 
-class Page:
-    def __init__(self, width: int, encoding: str, measure: shortening.Measure) -> None:
-        self._width, self._encoding, self._measure = max(width, _LEAST_WIDTH), encoding, measure
+class Layout:
+    def __init__(self, console: Console) -> None:
+        self._width, self._encoding = max(console.width, _LEAST_WIDTH), console.encoding
 
     def paragraph(self, text: str, style: str = "", bullet: str = "") -> list[Line]:
         """A word is never broken, since it may be a number or a path."""
@@ -55,7 +58,7 @@ class Page:
 
     def _rows(self, section: Section) -> Iterator[Line]:
         labels = [printable(row[-1], self._encoding) for row in section.rows]
-        wanted = shortening.room_wanted(labels, section.forms_of, self._measure)
+        wanted = shortening.room_wanted(labels, section.forms_of, cell_len)
         wanted = min(wanted, _LEAST_WIDTH if section.is_name_minor else _FAIR_ROOM)
         wanted = max(wanted, len(section.headers[-1]))
         airy = [section.headers[:-1], *(row[:-1] for row in section.rows)]
@@ -64,7 +67,7 @@ class Page:
         for cells, gap in (airy, 2), (tight, 1):
             room = self._width - sum(width + gap for width in _widths(cells)) - (2 - gap)
             if room >= wanted:
-                short = shortening.shorten(labels, room, section.forms_of, self._measure)
+                short = shortening.shorten(labels, room, section.forms_of, cell_len)
                 figures = self._figures(cells, gap)
                 yield f"{figures[0][0]}  {section.headers[-1]}", "dim"
                 for (line,), name in zip(figures[1:], short, strict=True):
@@ -75,7 +78,7 @@ class Page:
         if len(header) > 1:
             header, *figures = self._figures(tight, 1)
         yield from ((line, "dim") for line in header)
-        short = shortening.shorten(labels, self._width - 2, section.forms_of, self._measure)
+        short = shortening.shorten(labels, self._width - 2, section.forms_of, cell_len)
         for lines, name in zip(figures, short, strict=True):
             yield from ((line, "") for line in lines)
             if name:

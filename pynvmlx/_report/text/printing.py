@@ -1,26 +1,29 @@
 """Put blocks of lines on a terminal, or in a batch job's log."""
 
+import os
 from collections.abc import Iterable
 
-from rich.cells import cell_len
 from rich.console import Console
 from rich.segment import Segment, Segments
 from rich.style import Style
 
-from pynvmlx._report.text.layout import Line, Page
+from pynvmlx._report.text.layout import Layout, Line
 
 _LOG_WIDTH = 160
 
 
-def page_for(console: Console) -> Page:
-    """For a file rich takes 80, or another stream's width, unless COLUMNS or its caller chose."""
-    is_known = getattr(console, "_width", None) or (console.is_terminal and console.width)
-    return Page(console.width if is_known else _LOG_WIDTH, console.encoding, cell_len)
+def new_console(*, stderr: bool = False) -> Console:
+    """A console as wide as the terminal or COLUMNS. For a file or a pipe it is wide, not 80."""
+    console = Console(stderr=stderr)
+    has_width = console.is_terminal or os.environ.get("COLUMNS", "").isdigit()
+    if not (has_width and console.width):
+        console.width = _LOG_WIDTH
+    return console
 
 
-def listed(page: Page, heading: str, items: list[str]) -> list[Line]:
-    lines = [line for item in items for line in page.paragraph(item, bullet="- ")]
-    return page.paragraph(heading, "bold") + lines
+def listed(layout: Layout, heading: str, items: list[str]) -> list[Line]:
+    lines = [line for item in items for line in layout.paragraph(item, bullet="- ")]
+    return layout.paragraph(heading, "bold") + lines
 
 
 def print_blocks(console: Console, blocks: Iterable[list[Line]]) -> None:

@@ -8,8 +8,8 @@ from pynvmlx._analysis.summary.job import JobSummary, summarize
 from pynvmlx._model.batches import Batches
 from pynvmlx._report import prose
 from pynvmlx._report.text import findings
-from pynvmlx._report.text.layout import Line, Page
-from pynvmlx._report.text.printing import listed, page_for, print_blocks
+from pynvmlx._report.text.layout import Layout, Line
+from pynvmlx._report.text.printing import listed, print_blocks
 from pynvmlx._report.text.sections import sections
 
 _USUAL_ROWS = 15
@@ -25,25 +25,25 @@ _NONE_OF = {
 
 
 def _blocks(
-    summary: JobSummary, page: Page, by: str | None, top: int | None
+    summary: JobSummary, layout: Layout, by: str | None, top: int | None
 ) -> Iterator[list[Line]]:
     if by is None:
-        yield [line for sentence in prose.head(summary) for line in page.paragraph(sentence)]
+        yield [line for sentence in prose.head(summary) for line in layout.paragraph(sentence)]
     if not summary.launches:
-        yield listed(page, *prose.why_no_work(summary))
+        yield listed(layout, *prose.why_no_work(summary))
     has_failed = bool(summary.job and summary.job.status)
     if summary.findings is not None and (
         summary.launches or summary.findings or (len(summary.tables["samples"]) and not has_failed)
     ):
-        yield findings.lines(summary.findings, page)
-    tables = [list(page.table(section)) for section in sections(summary, top)]
+        yield findings.lines(summary.findings, layout)
+    tables = [list(layout.table(section)) for section in sections(summary, top)]
     yield from tables
     if by and summary.launches and not tables:
-        yield page.paragraph(_NONE_OF.get(by, "No launch that finished was recorded."))
+        yield layout.paragraph(_NONE_OF.get(by, "No launch that finished was recorded."))
     losses = prose.losses(summary)
-    yield listed(page, "Losses:", losses) if losses else page.paragraph("Losses: none")
+    yield listed(layout, "Losses:", losses) if losses else layout.paragraph("Losses: none")
     if summary.notes:
-        yield listed(page, "Notes:", summary.notes)
+        yield listed(layout, "Notes:", summary.notes)
 
 
 def print_report(
@@ -55,4 +55,4 @@ def print_report(
 
 def print_summary(summary: JobSummary, console: Console, by: str | None, top: int | None) -> None:
     rows = _USUAL_ROWS if top is None and by is None else top
-    print_blocks(console, _blocks(summary, page_for(console), by, rows))
+    print_blocks(console, _blocks(summary, Layout(console), by, rows))

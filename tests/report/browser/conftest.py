@@ -79,7 +79,7 @@ def opener(browser, tmp_path):
     def open_page(job, *flags, edit=None, address="", **options):
         path = tmp_path / f"page-{len(every)}.html"
         if isinstance(job, Tables):
-            path.write_bytes(pages.render(InMemory(job), "job").html)
+            path.write_bytes(pages.render(InMemory(job), "job", start_s=0).html)
         else:
             assert main(["report", str(job), "--html", str(path), *flags]) == 0
         if edit:

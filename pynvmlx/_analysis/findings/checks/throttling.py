@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from pynvmlx._analysis.busy import _covered_until
+from pynvmlx._analysis.busy import covered_until
 from pynvmlx._analysis.findings.check import Check
 from pynvmlx._analysis.findings.finding import Finding
 from pynvmlx._analysis.findings.lost_time import MIN_REPEATS
@@ -84,7 +84,7 @@ class _BusyTime:
             np.searchsorted(self._ends, starts.min()), np.searchsorted(self._starts, until)
         )
         edges = np.stack([self._starts[part], self._ends[part]])
-        before, after = _covered_until(starts, ends, edges)
+        before, after = covered_until(starts, ends, edges)
         self._sums[part] += after - before
 
     def ns(self) -> Integers:
