@@ -46,8 +46,9 @@ def export_page(batches: Batches, path: Path, **options: Any) -> list[str]:
     """Write the HTML page. The options are those of `render`."""
     from pynvmlx._report.html import render
 
+    options.setdefault("title", path.stem)
     with replacing(path) as file:
-        page = render(batches, **{"title": path.stem} | options)
+        page = render(batches, **options)
         file.write(page.html)
     return page.remarks
 

@@ -4,21 +4,20 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING
 
 from pynvmlx._analysis import busy
-from pynvmlx._analysis.calltree import code
-from pynvmlx._analysis.calltree.tree import call_tree
-from pynvmlx._analysis.summary import summaries
-from pynvmlx._api import exporting as _exporting
+from pynvmlx._analysis.summary.job import findings_of, trace_summary
+from pynvmlx._analysis.views import BY, view_named
+from pynvmlx._api.exporting import exporter_for
 from pynvmlx._base import checks
 from pynvmlx._base.errors import Error
 from pynvmlx._formats.pnx import writer
 from pynvmlx._formats.writers.shared import flat
 from pynvmlx._formats.writers.shared.files import replacing
-from pynvmlx._model import losses as _losses
 from pynvmlx._model import schema, tables
 from pynvmlx._model.batches import InMemory
+from pynvmlx._model.losses import LossReporter, warn_at_caller
 from pynvmlx._model.tables import Names, Table
 from pynvmlx._report import notebook, prose
 
@@ -125,26 +124,17 @@ class Trace:
         """The count of each kind of loss; all are 0 if the trace is whole."""
         return self._data.losses
 
-    def summary(
-        self,
-        by: Literal[
-            "kernel", "range", "api", "process", "function", "line", "file", "cuda-line"
-        ] = "kernel",
-        *,
-        libraries: bool = False,
-    ) -> Table:
-        """A row for each name or process, longest first: `name`, `count`, `total_ns` and more.
+    def summary(self, by: str = "kernel", *, libraries: bool = False) -> Table:
+        """One table of the report, longest first. `by` is any choice of `pynvmlx report --by`.
 
-        By function, line or file it needs `stacks=True`. Time in libraries then counts toward the
-        innermost line of your own code, unless `libraries` asks for their frames. By CUDA line it
-        needs `pc_sampling=True`. Kernels and ranges have a column for each hardware counter that
-        was sampled.
+        "function", "line" and "file" need `stacks=True`. Time in a library counts toward the
+        innermost line of your own code, unless `libraries` is set. "cuda-line" needs
+        `pc_sampling=True`. Kernels and ranges have a column for each sampled hardware counter.
         """
-        if checks.one_of("summary", by, [*summaries.BY, *code.BY]) in summaries.BY:
-            return summaries.BY[by](self._data)
-        rows = code.summary(call_tree(InMemory(self._data), libraries=libraries), by)
-        if not self._data.has_stacks and rows["count"].any():
-            _losses.warn_at_caller(prose.NO_STACKS, UserWarning)
+        view = view_named(checks.one_of("summary", by, BY))
+        rows = trace_summary(InMemory(self._data), view, libraries=libraries)
+        if view.needs_stacks and not self._data.has_stacks and rows["count"].any():
+            warn_at_caller(prose.NO_STACKS, UserWarning)
         return rows
 
     def busy(self, hz: float = 1000) -> Table:
@@ -159,8 +149,6 @@ class Trace:
 
     def findings(self) -> Findings:
         """What costs time and what to try, the costliest first, and what could not be checked."""
-        from pynvmlx._analysis.summary.job import findings_of
-
         return findings_of(InMemory(self._data))
 
     def plot(self, metrics: str | Sequence[str] | None = None) -> Figure:
@@ -204,8 +192,8 @@ class Trace:
             table: The one table that a .csv holds; "kernels" by default.
         """
         target = checks.path(path)
-        export = _exporting.exporter_for(target, table)
-        _losses.LossReporter().report({}, export(InMemory(self._data), target))
+        export = exporter_for(target, table)
+        LossReporter().report({}, export(InMemory(self._data), target))
 
     def __repr__(self) -> str:
         if self._filled is None:

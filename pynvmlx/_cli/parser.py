@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 import pynvmlx
+from pynvmlx._analysis import views
 
 _MOST_RANKS = 2**24
 
@@ -85,11 +86,9 @@ def _add_record(command: argparse.ArgumentParser) -> None:
 
 def _add_report(command: argparse.ArgumentParser) -> None:
     _add_selection(command)
-    tables = ["kernel", "copy", "api", "range", "process", "device"]
-    tables += ["function", "line", "file", "cuda-line"]
     which = command.add_mutually_exclusive_group()
-    which.add_argument("--by", choices=tables, help="only this table, with all its rows")
-    which.add_argument("--tree", action="store_true", help="only the calling-context tree")
+    which.add_argument("--by", choices=views.BY, help="only this table, with all its rows")
+    which.add_argument("--tree", action="store_true", help="only the call tree")
     command.add_argument(
         "--libraries", action="store_true", help="show library frames, not only your own code"
     )
@@ -125,7 +124,7 @@ def _add_diff(command: argparse.ArgumentParser) -> None:
     add("after", help="the recording that may have changed")
     _add_reading(command)
     command.set_defaults(no_command_line=False, no_source=False)
-    add("--by", choices=("kernel", "copy", "range", "function"), help="only this table")
+    add("--by", choices=views.BY, help="only this table")
     add("--libraries", action="store_true", help="show library frames, not only your own code")
     add("--top", type=_count, metavar="N", help="at most this many rows a table")
     add("--fail-above", type=_percent, metavar="PERCENT", help="exit with 3 if this much slower")

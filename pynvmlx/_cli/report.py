@@ -4,7 +4,7 @@ import argparse
 import sys
 from pathlib import Path
 
-from pynvmlx._analysis.summary.job import CODE_TABLE_BY, summarize
+from pynvmlx._analysis.summary.job import summarize
 from pynvmlx._base.errors import Error
 from pynvmlx._base.formatting import printable
 from pynvmlx._cli import reading, writing
@@ -19,6 +19,8 @@ def _write_page(arguments: argparse.Namespace, path: Path) -> int:
 
     if arguments.by or arguments.tree or arguments.top:
         raise Error("The page has every table. Leave out --by, --tree and --top, or --html.")
+    if path.is_dir():
+        raise Error(f"{path} is not a regular file. --html takes a name such as run.html.")
     writing.refuse_own_input(path, filter(Path.is_file, map(Path, arguments.recording)))
     # In `report --html rank*.json` the page's name was forgotten, and the path is a trace.
     if path.is_file() and path.suffix.lower() not in (".html", ".htm"):
@@ -38,16 +40,16 @@ def run(arguments: argparse.Namespace) -> int:
     with reading.progress() as follow:
         recording = reading.open_recording(arguments)
         summary = summarize(follow(recording), by, libraries=arguments.libraries)
-    if by in CODE_TABLE_BY and not summary.has_stacks and summary.launches:
+    if by and summary.views[0].needs_stacks and not summary.has_stacks and summary.launches:
         summary.notes.append(prose.NO_STACKS)
     console = new_console()
     if arguments.json:
         documents.write_json(summary, console.file, arguments.top)
     elif arguments.csv:
-        ((name, table),) = summary.tables.items()
-        documents.write_csv(documents.limited(name, table, arguments.top), console.file)
+        (view,) = summary.views
+        documents.write_csv(view.top(summary.tables[view.key], arguments.top), console.file)
         for remark in *prose.losses(summary), *summary.notes:
             print(f"pynvmlx: {printable(remark)}", file=sys.stderr)
     else:
-        print_summary(summary, console, by, arguments.top)
+        print_summary(summary, console, arguments.top)
     return 0

@@ -7,10 +7,11 @@ from pynvmlx._analysis.calltree.contexts import COMPILING
 from pynvmlx._analysis.diff.comparison import (
     FAILING_WEIGHT,
     LEAST_GPU_NS,
-    TABLES_BY,
     Comparison,
     Side,
+    diff_tables,
 )
+from pynvmlx._analysis.views import view_named
 from pynvmlx._base.formatting import counted, duration
 from pynvmlx._report import prose
 
@@ -24,7 +25,6 @@ _HARMLESS = {
 _MOST_RUNS = 8
 #: A sampler that misses ticks seems a little slower than it was set to be.
 _SAME_RATE = 1.5
-_JUDGED_BY = {"range": TABLES_BY["range"], "function": ("functions",)}
 _RECORDED = {
     "functions": ("stacks", "functions are"),
     "functions_host": ("samples of stacks", "functions' time on the host is"),
@@ -40,7 +40,7 @@ def _flaws(label: str, side: Side, by: str | None) -> Iterator[str]:
     summary = side.summary
     if not side.total().launches:
         yield f"{label} holds no GPU work that finished. `pynvmlx report` tells why that may be."
-    harmless = _HARMLESS if by == "function" else _HARMLESS | {"stacks_dropped"}
+    harmless = _HARMLESS if by and view_named(by).needs_stacks else _HARMLESS | {"stacks_dropped"}
     if lost := [kind for kind, count in summary.losses.items() if count and kind not in harmless]:
         yield f"{label} is not whole: it has losses ({', '.join(lost)})."
     if summary.job and summary.job.status is None:
@@ -82,8 +82,9 @@ def _mismatches(comparison: Comparison) -> Iterator[str]:
             "No kernel is in both recordings. Are they of one program, with the same --graphs? "
             "If every kernel was replaced, use --by range or --by function."
         )
-    # Copies that are all new are still judged, by their total.
-    if by and not (comparison.shares(*_JUDGED_BY[by]) if by in _JUDGED_BY else comparison.tables):
+    judged = [key for key, (_, table) in diff_tables(by).items() if table.can_fail]
+    # Kernels and copies that are all new can still be judged by their total.
+    if by and not (comparison.tables if by in ("kernel", "copy") else comparison.shares(*judged)):
         yield f"There is no {by} that can be compared."
     if comparison.passes_by_being_short:
         yield (
@@ -118,7 +119,7 @@ def verdict(comparison: Comparison) -> Verdict | None:
 def _not_compared(comparison: Comparison) -> Iterator[str]:
     by, both = comparison.by, _sides(comparison)
     for table, (what, subject) in _RECORDED.items():
-        if (by and table not in TABLES_BY[by]) or table in comparison.tables:
+        if table not in diff_tables(by) or table in comparison.tables:
             continue
         if table == "functions_host" and "functions" not in comparison.tables:
             continue
@@ -133,7 +134,7 @@ def _not_compared(comparison: Comparison) -> Iterator[str]:
         elif lacking and by:
             yield f"Neither recording has {what}, so {subject} not compared."
     bare = [label for label, side in both.items() if side.summary.shows_libraries_instead]
-    if len(bare) == 1 and by in (None, "function"):
+    if len(bare) == 1 and (by is None or view_named(by).needs_stacks):
         yield f"{bare[0]} has no frame of your own code. --libraries compares all frames."
 
 

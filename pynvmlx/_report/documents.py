@@ -7,9 +7,8 @@ import math
 from collections.abc import Iterator
 from typing import IO, Any
 
-from pynvmlx._analysis.calltree import code
 from pynvmlx._analysis.findings.results import caveat
-from pynvmlx._analysis.summary.job import CODE_TABLE_BY, JobSummary
+from pynvmlx._analysis.summary.job import JobSummary
 from pynvmlx._base.formatting import printable
 from pynvmlx._model.tables import Table
 
@@ -46,17 +45,13 @@ def _job(summary: JobSummary) -> dict[str, Any]:
     }
 
 
-def limited(name: str, table: Table, top: int | None) -> Table:
-    if name in CODE_TABLE_BY.values():
-        return code.heaviest(table, top)
-    return table if name == "samples" else table[:top]
-
-
 def write_json(summary: JobSummary, file: IO[str], top: int | None = None) -> None:
-    document: dict[str, Any] = {"job": _job(summary)} if len(summary.tables) > 1 else {}
-    for name, table in summary.tables.items():
-        rows = _rows(limited(name, table, top))
-        document[name] = [dict(zip(table.dtype.names or (), row, strict=True)) for row in rows]
+    document: dict[str, Any] = {} if summary.is_single_view else {"job": _job(summary)}
+    for view in summary.views:
+        table = view.top(summary.tables[view.key], top)
+        document[view.key] = [
+            dict(zip(table.dtype.names or (), row, strict=True)) for row in _rows(table)
+        ]
     if summary.findings is not None:
         document["findings"] = [
             {key: _known(value) for key, value in dataclasses.asdict(finding).items()}

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from pynvmlx._analysis.summary.job import JobSummary
+from pynvmlx._analysis.views.api import failed_calls
 from pynvmlx._base.formatting import counted, duration
 from pynvmlx._model import losses as _losses
-from pynvmlx._model.arrays import longest_first
-from pynvmlx._model.tables import Job, Table
+from pynvmlx._model.tables import Job
 
 NO_STACKS = (
     "No stacks were recorded. `pynvmlx record` and trace(stacks=True) record those of Python, and "
@@ -23,19 +23,7 @@ _SIGNALS = (
     *("PIPE", "ALRM", "TERM", "STKFLT", "CHLD", "CONT", "STOP", "TSTP", "TTIN", "TTOU", "URG"),
     *("XCPU", "XFSZ", "VTALRM", "PROF", "WINCH", "IO", "PWR", "SYS"),
 )
-_MOST_FAILED = 5
 _LAUNCHES = re.compile(r"cu(da)?((Graph)?Launch|Memcpy|Memset)")
-# The usual ones of cudaError_t and CUresult, which agree on them.
-_ERRORS = {
-    1: "invalid value",
-    2: "out of memory",
-    9: "invalid configuration",
-    209: "no kernel image for this GPU",
-    700: "illegal address",
-    701: "launch out of resources",
-    710: "device-side assert",
-    719: "launch failure",
-}
 _CURES_UNDER_RECORD = {
     "unfinished": "if the job ended by itself, raise --timeout",
     "over_max_bytes": "raise --max-bytes",
@@ -64,21 +52,6 @@ def _before_cuda(summary: JobSummary) -> Iterator[str]:
         span = " to ".join(dict.fromkeys(map(duration, times[[0, -1]].tolist())))
         whose = "the process" if summary.processes == 1 else "a process"
         yield f"CUDA started {span} after {whose} began."
-
-
-def _error(code: int) -> str:
-    return f"error {code}, {_ERRORS[code]}" if code in _ERRORS else f"error {code}"
-
-
-def failed_calls(calls: Table) -> Iterator[str]:
-    failed = longest_first(calls[calls["failed"] > 0], "failed")
-    parts = [
-        f"{row['name']} {row['failed']:,} of {row['count']:,} times ({_error(row['error'])})"
-        for row in failed[:_MOST_FAILED]
-    ]
-    if parts:
-        more = f"; and {len(failed) - len(parts):,} more" * (len(failed) > len(parts))
-        yield f"CUDA calls failed: {'; '.join(parts)}{more}."
 
 
 def head(summary: JobSummary) -> Iterator[str]:

@@ -10,14 +10,12 @@ from support import made_up
 from support.made_up import EPOCH, NAMES, table
 
 from pynvmlx import Trace
-from pynvmlx._model import tables as _tables
 
 
 def make_trace(kernels, ranges=(), length=1000):
-    data = _tables.Tables(EPOCH, EPOCH + length, names=_tables.name_array(NAMES))
-    data.rows["kernels"] = table("kernels", sorted(kernels, key=lambda row: row["start_ns"]))
-    data.rows["ranges"] = table("ranges", ranges)
-    return Trace(data)
+    kernels, ranges = ([row | {"process": 0} for row in rows] for rows in (kernels, ranges))
+    processes = [made_up.process(end_ns=EPOCH + length)]
+    return Trace(made_up.job(processes=processes, kernels=kernels, ranges=ranges))
 
 
 def random_kernel(chance):
@@ -114,9 +112,11 @@ def test_range_summary_of_a_long_chain_of_overlapping_ranges():
 
 
 def test_busy_is_nan_from_where_an_unfinished_kernel_may_have_run():
-    place = {"device": 0, "stream": 7, "name_id": 0}
+    place = {"process": 0, "device": 0, "stream": 7, "name_id": 0}
     t = make_trace([place | {"start_ns": EPOCH, "end_ns": EPOCH + 600}])
-    t._data.rows["unfinished"] = table("unfinished", [place | {"launch_ns": EPOCH + 5}])
+    t._data.rows["unfinished"] = table(
+        "unfinished", [place | {"process": 0, "launch_ns": EPOCH + 5}]
+    )
     np.testing.assert_equal(t.busy(hz=4e6)["busy"], [100, 100, np.nan, np.nan])
 
 

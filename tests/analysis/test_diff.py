@@ -117,11 +117,11 @@ def test_kernels_come_in_order_of_their_change(diff):
         "All GPU work: -6.2%, from 64.0 ms to 60.0 ms.",
         "",
         "Kernels",
-        "  Change   Before    After   Calls  Name",
-        "  -40.0%  20.0 ms  12.0 ms       1  fast",
-        "  +50.0%  10.0 ms  15.0 ms       1  slow",
-        "    went  4.00 ms        -  1 -> 0  old",
-        "appeared        -  3.00 ms  0 -> 1  new",
+        " Change   Before    After   Calls  Name",
+        " -40.0%  20.0 ms  12.0 ms       1  fast",
+        " +50.0%  10.0 ms  15.0 ms       1  slow",
+        "removed  4.00 ms        -  1 -> 0  old",
+        "  added        -  3.00 ms  0 -> 1  new",
         "Not shown: 1 about the same.",
     ]
 
@@ -154,8 +154,8 @@ def test_functions_pair_though_their_folder_and_lines_moved(diff):
         "Change Before After Launches Name",
         "-40.0% 20.0 ms 12.0 ms 1 fast (app.py:50)",
         "+50.0% 10.0 ms 15.0 ms 1 slow (app.py:50)",
-        "went 4.00 ms - 1 -> 0 old (app.py:10)",
-        "appeared - 3.00 ms 0 -> 1 new (app.py:50)",
+        "removed 4.00 ms - 1 -> 0 old (app.py:10)",
+        "added - 3.00 ms 0 -> 1 new (app.py:50)",
         "0.0% 30.0 ms 30.0 ms 1 same (app.py:50)",
     ]
 
@@ -254,7 +254,7 @@ def test_host_time_of_a_range_fails_unless_only_kernels_are_judged(diff):
     before, after = (job(within("load", work("k", MS), host=ms * MS)) for ms in (10, 12))
     ran = diff(before, after, "--fail-above", "5")
     assert ran.status == FAILED
-    assert ran.lines[-1] == "- The host's time in range load went from 10.0 ms to 12.0 ms (+20.0%)."
+    assert ran.lines[-1] == "- The host time of range load went from 10.0 ms to 12.0 ms (+20.0%)."
     assert diff(before, after, "--fail-above", "5", "--by", "kernel").status == PASSED
 
 
@@ -303,7 +303,7 @@ def test_copies_that_are_all_new_fail_by_their_total(diff):
     after = job(work("a", 10 * MS), memcpys=[made_up.span(0, MS, device=0, bytes=8, direction=1)])
     ran = diff(kernels(a=10 * MS), after, "--by", "copy", "--fail-above", "5")
     assert ran.status == FAILED
-    assert "appeared - 1.00 ms 0 -> 1 host to device" in ran.lines
+    assert "added - 1.00 ms 0 -> 1 host to device" in ran.lines
     assert ran.lines[-1] == "- All copies and memsets went from 0 ns to 1.00 ms."
 
 
@@ -596,7 +596,7 @@ def test_top_hides_no_failure_from_the_verdict(diff):
     ran = diff(before, after, "--top", "1", "--fail-above", "5")
     assert ran.lines[6:] == [
         "+50.0% 10.0 ms 15.0 ms 1 slow",
-        "Not shown: 1 slower, 1 faster, 1 appeared, 1 went.",
+        "Not shown: 1 slower, 1 faster, 1 added, 1 removed.",
         "",
         "FAILED, for being more than 5% slower:",
         "- Kernel slow went from 10.0 ms to 15.0 ms (+50.0%).",
@@ -629,7 +629,7 @@ def test_names_stay_text(diff, name, shown):
     [
         *(["--fail-above", limit] for limit in ("-1", "nan", "inf", "1e3", "five", "")),
         ["--top", "0"],
-        ["--by", "line"],
+        ["--by", "lines"],
         ["c.pnx"],
     ],
     ids=" ".join,

@@ -9,9 +9,9 @@ from support import children
 
 import pynvmlx
 from pynvmlx import cupti
+from pynvmlx._analysis.views.cuda_line import STALL_REASONS
 from pynvmlx._base import errors, launchers
 from pynvmlx._model import losses, samples, tables
-from pynvmlx._report.text import hardware
 
 PACKAGE = Path(pynvmlx.__file__).parent
 DOCS = children.TESTS.parent / "docs"
@@ -104,7 +104,7 @@ def test_docs_name_every_metric_loss_and_cupti_binding():
     for page, names in [
         ("sampling.md", [metric.name for metric in pynvmlx.metrics()]),
         ("counters.md", samples.COUNTER_UNITS),
-        ("pc-sampling.md", hardware.REASONS),
+        ("pc-sampling.md", STALL_REASONS),
         ("tables.md", losses.KINDS),
         ("cupti.md", functions),
         ("record.md", launchers.KEPT),

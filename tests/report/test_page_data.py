@@ -185,7 +185,7 @@ def test_source_can_be_left_out(tmp_path, capsys):
     ("more", "message"),
     [
         (["--html", "job.pnx"], "is a part of the recording"),
-        (["--html", "."], "holds the recording"),
+        (["--html", "."], "is not a regular file"),
         (["--html", "no/such.html"], "no/such.html: No such file"),
         (["--html", "a.html", "--by", "kernel"], "The page has every table"),
         (["--html", "a.html", "--start", "9"], "the recording lasts"),

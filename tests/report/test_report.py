@@ -13,7 +13,7 @@ from support import children, made_up
 from support.made_up import EPOCH, NCCL
 
 from pynvmlx import Trace
-from pynvmlx._analysis.summary.job import TABLE_BY
+from pynvmlx._analysis.views import BY, view_named
 from pynvmlx._base import formatting
 from pynvmlx._cli import main
 from pynvmlx._cli.demo import recording
@@ -114,14 +114,14 @@ def test_report_tells_the_whole_job(report):
     for expected in (
         "Command: mpirun solver It was ended by signal 9 (SIGKILL) after 83.0 s.",
         "2 processes on 1 host used 2 of 3 GPUs. CUDA started 2.00 s after",
-        "Share Total Calls Mean Median Least Most Name",
+        "Share Total Calls Mean Median Min Max Name",
         "85.7% 750 ms 2 375 ms 375 ms 250 ms 500 ms a",
         "4.00 KiB 2.05 GB/s host to device",
         "8 B n/a memset",
         "30 ns b",
         "999 ns 250 ms c",
         "1 500 ms 62.5% 125 ms 200 ms 1.00 GiB 101 J Test GPU",
-        "Energy is an estimate from power_draw. The 2 GPUs that had work took an estimated 201 J.",
+        "Energy is an estimate from power_draw. The 2 GPUs that had work used an estimated 201 J.",
         "1 500 ms 125 ms 0 ns 2 2.00 s CUT SHORT pid 101",
         "Count Processes Name 1 1 ncclDevKernel_AllReduce",
         "- 1,234 records were dropped",
@@ -167,7 +167,7 @@ def test_many_ranks_show_their_spread_and_who_was_cut_short():
     )
     text = printed(tables, top=2).partition("Processes")[2]
     assert re.findall(r"^ *(\w+) +(\d+) ns", text, re.MULTILINE) == [
-        ("299", "698"), ("298", "696"), ("least", "100"), ("mean", "399"), ("most", "698"),
+        ("299", "698"), ("298", "696"), ("min", "100"), ("mean", "399"), ("max", "698"),
     ]  # fmt: skip
     assert "Cut short: rank 7." in text
 
@@ -214,13 +214,13 @@ def test_program_with_launch_calls_is_not_said_to_have_launched_nothing():
     assert not re.search("launched nothing|on the CPU", text)
 
 
-@pytest.mark.parametrize("by", TABLE_BY)
+@pytest.mark.parametrize("by", BY)
 def test_every_table_of_an_empty_job_is_empty(report, by):
     tables = made_up.job([], processes=[], devices=[])
     assert "never touched a GPU" in report(tables, "--by", by).out
     assert len(report(tables, "--by", by, "--csv").out.splitlines()) == 1
     document = strict_json(report(tables, "--by", by, "--json").out)
-    assert document == {TABLE_BY[by]: [], "losses": tables.losses, "notes": []}
+    assert document == {view_named(by).key: [], "losses": tables.losses, "notes": []}
 
 
 def test_job_with_only_samples_shows_them(report):
@@ -239,8 +239,8 @@ def logged(*utilizations):
 
 def test_idle_gpu_is_not_hidden_in_a_mean_over_gpus():
     assert (
-        "GPU util. Power Mean of 90 % 70 W GPU 0 0 % 70 W GPU 1 n/a 70 W GPU 2 "
-        "0 % 70 W least of any 95 % 70 W most of any"
+        "GPU util. Power Mean on 90 % 70 W GPU 0 0 % 70 W GPU 1 n/a 70 W GPU 2 "
+        "0 % 70 W min of all GPUs 95 % 70 W max of all GPUs"
     ) in words(printed(logged([85, 95], 0, np.nan)))
     text = printed(logged(50, 99, 60, 0, 70), top=2)
     assert re.findall(r"(\d+) % +70 W +GPU (\d)", text) == [("99", "1"), ("0", "3")]
@@ -305,9 +305,9 @@ def test_docs_list_every_key_and_column(report):
         del document[key]
     document["job"] = [document["job"]]
     assert published == {table: list(rows[0]) for table, rows in document.items()}
-    for by, table in TABLE_BY.items():
+    for by in (name for name in BY if view_named(name).key in document):
         header = report(full_job(), "--csv", "--by", by).out.partition("\n")[0]
-        assert header.split(",") == published[table]
+        assert header.split(",") == published[view_named(by).key]
 
 
 def test_names_hosts_and_commands_stay_text_on_a_terminal():

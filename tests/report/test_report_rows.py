@@ -75,7 +75,6 @@ def test_ranges_that_differ_only_by_an_id_share_a_row(names, expected):
     summary = summarize(InMemory(tables))
     for rows in summary.tables["ranges"], Trace(tables).summary("range"):
         assert dict(rows[["name", "count"]].tolist()) == expected
-    assert {summary.range_families.get(name, name) for name in names} == expected.keys()
     assert tables.names[tables.rows["ranges"]["name_id"]].tolist() == names
 
 

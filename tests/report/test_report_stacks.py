@@ -58,7 +58,7 @@ def test_report_leads_with_the_functions_that_take_gpu_or_wall_time(report):
     text = lines(report(training(), "--top", "3"))
     first = next(n for n, line in enumerate(text) if line.startswith("Functions"))
     assert text[first + 1 : first + 6] == [
-        "Share GPU Self Wall Launches Name",
+        "Share GPU Self GPU Wall Launches Name",
         "100% 402 ms 0 ns 500 ms 22 main (app.py:10)",
         "99.5% 400 ms 400 ms 0 ns 2 step (app.py:20)",
         "0.0% 0 ns 0 ns 500 ms 0 load (app.py:50)",
@@ -86,12 +86,14 @@ def test_files_of_one_name_are_told_apart(report):
 
 def test_tree_compares_ranks_and_says_what_it_leaves_out(report):
     output = report(training(), "--tree")
-    assert "99.5% 400 ms 100 ms 200 ms 300 ms 0 ns 2 step (app.py:21) do(21)" in lines(output)
+    text = " ".join(lines(output))
+    assert "99.5% 400 ms 400 ms 100 ms 200 ms 300 ms 0 ns 2 step (app.py:21) do(21)" in lines(
+        output
+    )
     assert output.out.count("    step (app.py:21)") == 1
     assert "small" not in output.out
-    text = " ".join(lines(output))
-    assert "Left out: 21 nodes of under 1% each, with 2.00 ms of GPU time" in text
-    assert "with 99.0 s, are not shown" in text
+    assert "Not shown: 21 nodes of under 1% each, with 2.00 ms of GPU time" in text
+    assert "(99.0 s) are not shown" in text
     assert "small19" in report(training(), "--tree", "--top", "99").out
 
 

@@ -7,13 +7,15 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from pynvmlx._analysis.calltree.contexts import LIBRARY_THREADS, NO_STACK
 from pynvmlx._analysis.diff import matching, recorded, run_length
 from pynvmlx._analysis.diff.matching import Measured, Pair
 from pynvmlx._analysis.diff.run_length import Length
-from pynvmlx._analysis.summary.families import range_families
-from pynvmlx._analysis.summary.job import JobSummary, summarize, summarize_unmerged
+from pynvmlx._analysis.summary.job import JobSummary, report_views, summarize_views
+from pynvmlx._analysis.summary.scan import Scan
+from pynvmlx._analysis.summary.view import DiffTable, View
+from pynvmlx._analysis.views import view_named
 from pynvmlx._model.batches import Batches
+from pynvmlx._model.tables import Table
 
 Status = Literal["slower", "faster", "same", "appeared", "went"]
 
@@ -26,13 +28,9 @@ LEAST_GPU_NS, LEAST_HOST_NS = 10_000, 1_000_000
 #: A range with so many calls a process is not failed for its longest, in which it warms up.
 LEAST_REPEATED = 10
 
-#: The tables that each word after `--by` means.
-TABLES_BY = {
-    "function": ("functions", "functions_host"),
-    "kernel": ("kernels",),
-    "copy": ("copies",),
-    "range": ("ranges", "ranges_host"),
-}
+#: The views that are compared without `--by`.
+_DEFAULT_VIEWS = ("function", "kernel", "copy", "range")
+#: The views of the GPU work itself, which is always recorded, with the name of their total.
 _TOTALS = {"kernel": "All kernels", "copy": "All copies and memsets"}
 
 
@@ -76,7 +74,7 @@ class Side:
     """One recording's rows, as they are compared."""
 
     summary: JobSummary
-    #: By the names in `TABLES_BY`. What was not recorded is empty.
+    #: By the key of each `DiffTable`. A table that was not recorded is empty.
     rows: dict[str, list[Measured]]
     #: Those that had work.
     processes: int
@@ -87,7 +85,7 @@ class Side:
     sampling_hz: float
 
     def total(self, by: str | None = None) -> Measured:
-        tables = TABLES_BY[by] if by in _TOTALS else ("kernels", "copies")
+        tables = diff_tables(by) if by in _TOTALS else ("kernels", "copies")
         rows = [row for table in tables for row in self.rows[table]]
         return matching.together(rows, _TOTALS.get(by or "", "All GPU work"))._replace(calls=-1)
 
@@ -133,6 +131,25 @@ class Comparison:
         return judge.total(self.before.total(), self.after.total()).fails
 
 
+def diff_tables(by: str | None) -> dict[str, tuple[View, DiffTable]]:
+    """The tables that `--by` selects, by their keys."""
+    views = map(view_named, [by] if by else _DEFAULT_VIEWS)
+    return {table.key: (view, table) for view in views for table in view.diff}
+
+
+def _measured(table: DiffTable, rows: Table) -> list[Measured]:
+    rows = table.prepare(rows.copy())
+
+    def column(key: str | None, default: Any) -> list[Any]:
+        return (
+            list(rows[key].tolist()) if key in (rows.dtype.names or ()) else [default] * len(rows)
+        )
+
+    figures = column(table.time, -1), column(table.calls, -1), column(table.launches, 0)
+    details = column("file", None), column("line", -1), column(table.longest_call, 0)
+    return [row for row in map(Measured, rows["name"], *figures, *details) if row.total_ns >= 0]
+
+
 def side(
     batches: Batches,
     by: str | None = None,
@@ -140,62 +157,27 @@ def side(
     libraries: bool = False,
     ranks: Collection[int] | None = None,
 ) -> Side:
-    """`ranks` are those that were chosen when it was opened."""
-    # Families of ranges are made later, from the names of both sides.
-    summary = summarize_unmerged(batches, libraries=libraries)
-    if by == "function" and not summary.has_stacks:  # XLA's ranges name functions too.
-        summary.tables |= summarize(batches, by, libraries=libraries).tables
+    """Summarize one recording. `ranks` are those that were selected when it was opened."""
+    views = report_views(batches)
+    if by and view_named(by) not in views:
+        views.append(view_named(by))
+    # Ranges are merged into families later, from the names of both recordings.
+    summary = summarize_views(Scan(batches, libraries=libraries, merges_ranges=False), views)
     tables = summary.tables
-
-    def read(table: str, *columns: str) -> list[Any]:
-        return list(tables[table][["name", *columns]].tolist()) if table in tables else []
-
-    def measured(table: str, time: str, launches: str = "count") -> list[Measured]:
-        both = zip(read(table, time, "count"), read(table, launches), strict=True)
-        return [Measured(name, ns, calls, count) for (name, ns, calls), (_, count) in both]
-
-    def functions(time: str) -> list[Measured]:
-        found = read("functions", time, "count", "file", "line")
-        rows = [Measured(name, ns, -1, count, file, line) for name, ns, count, file, line in found]
-        is_named = any(row.name != NO_STACK.function for row in rows)
-        return [row for row in rows if is_named and row.name != LIBRARY_THREADS.function]
-
     rows = {
-        "functions": functions("total_ns"),
-        "functions_host": functions("wall_ns"),
-        "kernels": measured("kernels", "total_ns"),
-        "copies": measured("copies", "total_ns"),
-        "ranges": measured("ranges", "gpu_ns", "launches"),
-        "ranges_host": [
-            Measured(name, ns, calls, launches, longest_ns=longest_ns)
-            for name, ns, calls, launches, longest_ns in read(
-                "ranges", "total_ns", "count", "launches", "max_ns"
-            )
-        ],
+        key: _measured(table, tables[view.key]) if view.key in tables else []
+        for key, (view, table) in (diff_tables(None) | diff_tables(by)).items()
     }
     devices = tables["devices"]
     return Side(
         summary,
-        {table: [row for row in own if row.total_ns >= 0] for table, own in rows.items()},
+        rows,
         processes=int(np.count_nonzero(tables["processes"]["count"] > 0)),
         gpu_models=sorted(set(filter(None, devices["name"][devices["count"] > 0]))),
         missing_ranks=recorded.missing_ranks(batches.metadata, ranks),
         optional_content=recorded.optional_content(batches, summary),
         sampling_hz=recorded.sampling_hz(batches, summary),
     )
-
-
-def _pairs(table: str, before: Side, after: Side) -> list[Pair]:
-    old, new = before.rows[table], after.rows[table]
-    if table in TABLES_BY["function"]:
-        return matching.functions(old, new)
-    families: dict[str, str] = {}
-    if table == "kernels":
-        families = matching.kernel_families((row.name for row in old), (row.name for row in new))
-    elif table in TABLES_BY["range"]:
-        calls = {row.name: row.calls for row in old + new}
-        families = range_families(calls, max(before.processes, after.processes, 1))
-    return matching.by_name(old, new, families)
 
 
 class _Judge:
@@ -244,49 +226,54 @@ class _Judge:
         fails = self._row((old, new), whole_ns, on_gpu=False).fails
         return row._replace(fails=fails, is_excused=not fails)
 
-    def table(self, table: str, pairs: Sequence[Pair], processes: Sequence[int]) -> list[Change]:
-        on_gpu, whole_ns = not table.endswith("_host"), self._gpu_ns
-        if not on_gpu:
+    def table(
+        self, table: DiffTable, pairs: Sequence[Pair], processes: Sequence[int]
+    ) -> list[Change]:
+        whole_ns = self._gpu_ns
+        if not table.on_gpu:
             longest = max((old.total_ns for old, _ in pairs if old), default=0)
             whole_ns = max(whole_ns, longest * self._length.ratio)
-        if table not in ("kernels", "copies"):  # What launches nothing has no GPU time to compare.
-            pairs = [pair for pair in pairs if any(row and row.total_ns for row in pair)]
-        rows = [self._row(pair, whole_ns, on_gpu=on_gpu) for pair in pairs]
-        if table == "functions_host":  # It is sampled, and holds imports and the reading of files.
+        rows = [self._row(pair, whole_ns, on_gpu=table.on_gpu) for pair in pairs]
+        if not table.can_fail:
             rows = [row._replace(is_above=False, fails=False) for row in rows]
-        elif table == "ranges_host":
+        elif table.longest_call:
             rows = [self._excused(row, whole_ns, processes) for row in rows]
         return sorted(
             rows, key=lambda row: (not row.fails, row.status == "same", -abs(row.change_ns))
         )
 
 
-def _is_comparable(table: str, before: Side, after: Side) -> bool:
-    if table in ("kernels", "copies"):  # They are always recorded, so to have none is a finding.
+def _is_comparable(view: View, table: str, before: Side, after: Side) -> bool:
+    if view.name in _TOTALS:  # Here, having no rows on one side is a real change.
         return bool(before.rows[table] or after.rows[table])
     if table == "ranges" and not (before.summary.knows_launches and after.summary.knows_launches):
         return False
     old, new = ((s.summary.has_stacks, s.summary.shows_libraries_instead) for s in (before, after))
-    is_alike = old == new or table not in TABLES_BY["function"]
+    is_alike = old == new or not view.needs_stacks
     return bool(is_alike and before.rows[table] and after.rows[table])
 
 
 def compare(
     before: Side, after: Side, by: str | None = None, fail_above: float | None = None
 ) -> Comparison:
-    pairs = {table: _pairs(table, before, after) for table in before.rows}
     old, new = before.total(), after.total()
     gpu_ns, processes = (old.total_ns, new.total_ns), (before.processes, after.processes)
+    pairs = {
+        key: table.match(before.rows[key], after.rows[key], max(*processes, 1))
+        for key, (_, table) in (diff_tables(None) | diff_tables(by)).items()
+    }
     length = run_length.length(pairs["kernels"], pairs["ranges"], gpu_ns, processes)
     comparison = Comparison(before, after, by, fail_above, length, None, {})
     if bool(old.launches) != bool(new.launches):  # Likelier a failed recording than a change.
         return comparison
     whole_ns = length.expected_of_mixed_ns(old, new, on_gpu=True)
     judge = _Judge(length, fail_above, whole_ns)
-    for table in TABLES_BY[by] if by else pairs:
-        is_comparable = _is_comparable(table, before, after)
-        if is_comparable and (rows := judge.table(table, pairs[table], processes)):
-            comparison.tables[table] = rows
+    for key, (view, table) in diff_tables(by).items():
+        own = pairs[key]
+        if view.name not in _TOTALS:  # Drop the rows with no time on either side.
+            own = [pair for pair in own if any(row and row.total_ns for row in pair)]
+        if own and _is_comparable(view, key, before, after):
+            comparison.tables[key] = judge.table(table, own, processes)
     if old.launches and by != "range":
         # Copies may be a negligible part of the run, even all of them together.
         comparison.total = judge.total(before.total(by), after.total(by), whole_ns * (by == "copy"))

@@ -32,6 +32,8 @@ class Measured(NamedTuple):
 
 
 Pair = tuple[Measured | None, Measured | None]
+#: Pairs the rows of two runs. It is also given the larger of their numbers of processes.
+Matcher = Callable[[list[Measured], list[Measured], int], list[Pair]]
 
 
 def together(rows: Sequence[Measured], name: str, file: str | None = None) -> Measured:
@@ -48,7 +50,7 @@ def _grouped(items: Iterable[_Item], key: Callable[[_Item], str]) -> dict[str, l
     return dict(groups)
 
 
-def kernel_families(before: Iterable[str], after: Iterable[str]) -> dict[str, str]:
+def _kernel_families(before: Iterable[str], after: Iterable[str]) -> dict[str, str]:
     """One name for generated kernels that differ only in a number, unless the numbers stayed."""
     old, new = set(before), set(after)
     families = _grouped(old | new, lambda name: _KERNEL_NUMBER.sub(r"\1*", name))
@@ -60,7 +62,7 @@ def kernel_families(before: Iterable[str], after: Iterable[str]) -> dict[str, st
     }
 
 
-def by_name(
+def by_family(
     before: Iterable[Measured], after: Iterable[Measured], families: Mapping[str, str]
 ) -> list[Pair]:
     old, new = (
@@ -107,6 +109,16 @@ def _namesakes(before: Sequence[Measured], after: Sequence[Measured]) -> Iterato
     yield from ((None, row) for rows in new.values() for row in rows)
 
 
-def functions(before: Iterable[Measured], after: Iterable[Measured]) -> list[Pair]:
+def by_name(before: list[Measured], after: list[Measured], processes: int) -> list[Pair]:
+    return by_family(before, after, {})
+
+
+def kernels(before: list[Measured], after: list[Measured], processes: int) -> list[Pair]:
+    families = _kernel_families((row.name for row in before), (row.name for row in after))
+    return by_family(before, after, families)
+
+
+def in_files(before: list[Measured], after: list[Measured], processes: int) -> list[Pair]:
+    """Match by name and by the end of the path, so that lines and checkouts may move."""
     old, new = (_grouped(side, lambda row: row.name) for side in (before, after))
     return [pair for name in old | new for pair in _namesakes(old.get(name, ()), new.get(name, ()))]

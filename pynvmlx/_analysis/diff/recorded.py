@@ -30,7 +30,7 @@ def optional_content(batches: Batches, summary: JobSummary) -> dict[str, bool]:
         "allocations (--allocations)": summary.has_allocations,
         "Python stacks (--no-stacks)": "python" in kinds,
         "native stacks (--native-stacks)": "native" in kinds,
-        "PC samples (--pc-sampling)": "cuda_lines" in tables,
+        "PC samples (--pc-sampling)": len(tables["cuda_lines"]) > 0,
         "hardware counters (--metrics)": bool(counters_of(metadata.rows["samples"])),
         "graphs traced whole (--graphs)": any(
             name.startswith("CUDA graph ") for name in tables["kernels"]["name"]

@@ -1,1 +1,1 @@
-"""The tables that sum a job up."""
+"""The engine that computes views, and the parts that several views share."""

@@ -1,6 +1,6 @@
 """What the hardware counters read during each kernel and range, by name."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from pynvmlx._analysis.summary import ranges
 from pynvmlx._analysis.work import Work
 from pynvmlx._model.arrays import NEVER, Integers, groups, run_starts
+from pynvmlx._model.batches import Batches
 from pynvmlx._model.samples import counters_of, interval_starts
 from pynvmlx._model.tables import Table, Tables
 
@@ -50,21 +51,20 @@ def _without_overlap(keys: Integers, first: Integers, end: Integers) -> tuple[In
 
 
 class CounterTotals:
-    """Means by `name_id`, for the "kernels" and the "ranges" of one piece after another."""
+    """Mean counter values by `name_id`. Feed it either kernels or ranges."""
 
-    def __init__(self, metadata: Tables, samples_of: Callable[[int], Table]) -> None:
-        self.metrics = counters_of(metadata.rows["samples"])
-        self._samples_of = samples_of
+    def __init__(self, batches: Batches) -> None:
+        self.metrics = counters_of(batches.metadata.rows["samples"])
+        self._samples_of = batches.samples_of
         self._timelines: dict[int, _Timeline] = {}
-        # For each metric, its integral over time, and then the time for which it was known.
-        shape = 2, len(self.metrics), len(metadata.names)
-        self._sums = {table: np.zeros(shape) for table in ("kernels", "ranges")}
+        # For each metric: its integral over time, and the time for which it was known.
+        self._sums = np.zeros((2, len(self.metrics), len(batches.metadata.names)))
 
     def add_kernels(self, work: Work) -> None:
         """The counters are the whole GPU's, so a sample that two kernels share is left out."""
         for device, members in groups(work.device[work.kernels]) if self.metrics else ():
             starts, ends = work.start_ns[work.kernels][members], work.end_ns[work.kernels][members]
-            self._add("kernels", device, work.name_id[members], starts, ends)
+            self._add(device, work.name_id[members], starts, ends, are_kernels=True)
 
     def add_ranges(self, batch: Tables, work: Work) -> None:
         """A range lasts from the start of its first work on a GPU to the end of its last."""
@@ -77,13 +77,13 @@ class CounterTotals:
                 np.minimum.at(first, outer, starts[owned])
                 np.maximum.at(last, outer, ends[owned])
             has_work = last >= 0
-            self._add("ranges", device, tree.names[has_work], first[has_work], last[has_work])
+            self._add(device, tree.names[has_work], first[has_work], last[has_work])
 
-    def columns(self, table: str) -> dict[str, NDArray[Any]]:
+    def columns(self) -> dict[str, NDArray[Any]]:
         """A column for each counter, and the time that those means are of."""
         if not self.metrics:
             return {}
-        integrals, known_ns = self._sums[table]
+        integrals, known_ns = self._sums
         means = integrals / np.where(known_ns > 0, known_ns, np.nan)
         sampled_ns = np.rint(known_ns.max(axis=0)).astype(np.int64)
         return dict(zip(self.metrics, means, strict=True)) | {"sampled_ns": sampled_ns}
@@ -96,7 +96,13 @@ class CounterTotals:
         return self._timelines[device]
 
     def _add(
-        self, table: str, device: int, names: NDArray[Any], starts: Integers, ends: Integers
+        self,
+        device: int,
+        names: NDArray[Any],
+        starts: Integers,
+        ends: Integers,
+        *,
+        are_kernels: bool = False,
     ) -> None:
         if device < 0:
             return
@@ -110,7 +116,7 @@ class CounterTotals:
         first, end = first - part.start, end - part.start
         values = timeline.values[:, part]
         counts = np.isfinite(values)
-        if table == "kernels":
+        if are_kernels:
             is_own = ~timeline.shared(part, starts, ends)
             counts &= is_own
             own = _running_total(is_own)
@@ -119,4 +125,4 @@ class CounterTotals:
             names, first, end = _without_overlap(names, first, end)
         weights = counts * (timeline.ends[part] - timeline.starts[part]).astype(float)
         running = _running_total(np.array([np.where(counts, values, 0) * weights, weights]))
-        np.add.at(self._sums[table].T, names, (running[..., end] - running[..., first]).T)
+        np.add.at(self._sums.T, names, (running[..., end] - running[..., first]).T)

@@ -59,14 +59,12 @@ class Merged:
         return self._batches.cuts(processes)
 
     def of_process(self, process: int, window: Window = ALL_TIME) -> Tables:
-        return self.renamed(self._batches.of_process(process, window))
-
-    def samples_of(self, device: int) -> Table:
-        return self._batches.samples_of(device)
-
-    def renamed(self, tables: Tables) -> Tables:
+        tables = self._batches.of_process(process, window)
         own, others = tables.rows["ranges"].copy(), tables.other_ranges.copy()
         for ranges in own, others:
             ranges["name_id"] = self._ids[ranges["name_id"]]
         rows = tables.rows | {"ranges": own}
         return dataclasses.replace(tables, rows=rows, other_ranges=others, names=self._names)
+
+    def samples_of(self, device: int) -> Table:
+        return self._batches.samples_of(device)

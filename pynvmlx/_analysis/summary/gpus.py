@@ -6,9 +6,10 @@ import numpy as np
 
 from pynvmlx._analysis.busy import Coverage, host_spans, unrecorded_ns
 from pynvmlx._analysis.summary.energy import Energy, energy
-from pynvmlx._analysis.work import Work
-from pynvmlx._model import samples
-from pynvmlx._model.arrays import NEVER, Integers, groups
+from pynvmlx._analysis.summary.launches import LaunchCounts
+from pynvmlx._analysis.summary.scan import Accumulator, Batch, Scan
+from pynvmlx._model.arrays import NEVER, Integers, groups, longest_first
+from pynvmlx._model.samples import metrics_of
 from pynvmlx._model.tables import Table, Tables, from_columns
 
 _FROM_SAMPLES = np.dtype(
@@ -38,27 +39,21 @@ class _Unfinished:
         return self._all.settled_ns - self._finished.settled_ns
 
 
-class GpuTotals:
-    """Give it one host's pieces after another's, so that it can let go of a host's spans."""
+class GpuTotals(Accumulator):
+    needs_samples = True
 
-    def __init__(self, metadata: Tables) -> None:
+    def __init__(self, scan: Scan) -> None:
+        super().__init__(scan)
+        metadata = self.metadata
         self._devices, processes = metadata.rows["devices"], metadata.rows["processes"]
         self._spans, self._window = host_spans(processes), metadata.window
         self._unrecorded = unrecorded_ns(processes)
         self._open: dict[tuple[int, bool], Coverage] = collections.defaultdict(Coverage)
         self._unfinished: dict[int, _Unfinished] = {}
-        #: Kernels, copies and memsets, finished or not.
-        self.launches = np.zeros(len(self._devices), np.int64)
+        self._launches = scan.accumulator(LaunchCounts)
         #: Busy, communicating and unfinished.
         self._times = np.zeros((len(self._devices), 3), np.int64)
         self._sampled = np.array([(-1, *Energy())] * len(self._devices), _FROM_SAMPLES)
-        self._statistics: list[tuple[int, str, int, float, float, float]] = []
-
-    def count(self, batch: Tables, work: Work) -> None:
-        for places in work.device, batch.rows["unfinished"]["device"]:
-            for device, members in groups(places):
-                if device >= 0:
-                    self.launches[device] += len(places[members])
 
     def _cover_unfinished(self, batch: Tables) -> None:
         """Each may have run from its launch until its process ended."""
@@ -75,9 +70,9 @@ class GpuTotals:
             span = np.array([starts[members].min(), batch.end_ns]).clip(*self._window)
             own.add(span[:1], span[1:], -NEVER, is_finished=False)
 
-    def cover(self, batch: Tables, work: Work, next_ns: int) -> None:
-        """The host's later pieces hold nothing that starts before `next_ns`."""
-        self._cover_unfinished(batch)
+    def add(self, batch: Batch) -> None:
+        work, next_ns = batch.work, batch.next_ns
+        self._cover_unfinished(batch.tables)
         for device, members in groups(work.device[work.kernels]):
             if device < 0:
                 continue
@@ -104,19 +99,11 @@ class GpuTotals:
             self._open.clear()
             self._unfinished.clear()
 
-    def add_samples(self, device: int, rows: Table) -> None:
-        statistics = list(samples.statistics(device, rows))
-        self._statistics += statistics
-        peaks = [
-            most for _, metric, count, *_, most in statistics if metric == "memory_used" and count
-        ]
-        self._sampled[device] = int(max(peaks, default=-1)), *energy(rows)
-
-    def sample_table(self) -> Table:
-        return np.array(self._statistics, samples.STATISTICS)
+    def add_samples(self, device: int, samples: Table) -> None:
+        used = samples["memory_used"] if "memory_used" in metrics_of(samples) else np.empty(0)
+        self._sampled[device] = int(used[np.isfinite(used)].max(initial=-1)), *energy(samples)
 
     def table(self) -> Table:
-        """A row for every GPU, in their order."""
         devices = self._devices
         spans = [self._spans.get(host, (0, -1)) for host in devices["host"]]
         covered = np.array([last - first for first, last in spans], np.int64)
@@ -126,13 +113,13 @@ class GpuTotals:
         # A share of the few seconds before a hang would read as an idle GPU.
         is_known = (covered > 0) & (2 * unfinished <= covered)
         percent = 100 / np.where(is_known, covered - unfinished, np.nan)
-        return from_columns(
+        rows = from_columns(
             name=devices["name"],
             device=np.arange(len(devices), dtype=np.int32),
             host=devices["host"],
             nvml_index=devices["nvml_index"],
             uuid=devices["uuid"],
-            count=self.launches,
+            count=self._launches.by_gpu,
             covered_ns=covered,
             busy_ns=busy,
             busy_percent=busy * percent,
@@ -141,3 +128,4 @@ class GpuTotals:
             unfinished_ns=unfinished,
             **{name: self._sampled[name] for name in _FROM_SAMPLES.names or ()},
         )
+        return longest_first(rows, "busy_ns")

@@ -9,7 +9,12 @@ from pynvmlx._analysis.calltree import code
 from pynvmlx._analysis.calltree.contexts import LIBRARY_THREADS
 from pynvmlx._analysis.calltree.tree import CallTree, TreeBuilder
 from pynvmlx._analysis.findings.results import KINDS, caveat
-from pynvmlx._analysis.summary.job import JobSummary, in_turns, summarize
+from pynvmlx._analysis.summary.code import CallTreeTotals, short_paths
+from pynvmlx._analysis.summary.job import JobSummary, summarize_views
+from pynvmlx._analysis.summary.scan import Scan, batch_order
+from pynvmlx._analysis.summary.view import View
+from pynvmlx._analysis.views import ALL, view_named
+from pynvmlx._analysis.views.cuda_line import STALL_REASONS
 from pynvmlx._analysis.work import Communication, Work
 from pynvmlx._base import shortening
 from pynvmlx._model.batches import Batches
@@ -18,8 +23,7 @@ from pynvmlx._report import prose
 from pynvmlx._report.html import metrics
 from pynvmlx._report.html.shares import Shares
 from pynvmlx._report.html.timeline import Timeline, host_shifts
-from pynvmlx._report.text import hardware
-from pynvmlx._report.text.code import short_paths
+from pynvmlx._report.text.columns import COUNTERS
 
 #: Past these the timeline is coarser. docs/page.md states them.
 MOST_EVENTS = 5_000_000
@@ -31,6 +35,18 @@ _ROOM_FOR_NAMES = 90
 
 def _columns(rows: Table) -> dict[str, Any]:
     return {name: rows[name].tolist() for name in rows.dtype.names or ()}
+
+
+def _declaration(view: View) -> dict[str, Any]:
+    return {
+        "key": view.key,
+        "title": view.title,
+        "about": view.about,
+        # Without a message, the page has no tab for an empty table.
+        "if_empty": "" if view.in_report == "if it has rows" else view.if_empty,
+        # The page puts a row's number in its name.
+        "columns": [column._asdict() for column in view.columns if column.unit != "id"],
+    }
 
 
 def _tree(tree: CallTree) -> dict[str, Any]:
@@ -98,13 +114,19 @@ def _notes(summary: JobSummary, metadata: Tables) -> list[str]:
 
 
 def gather(batches: Batches, *, libraries: bool) -> dict[str, Any]:
-    summary = summarize(batches, libraries=libraries)
+    views = [view_named(name) for name in ALL if name != "tree"]  # The flame graph shows the tree.
+    # The page's scripts compute the tables of code from the tree, for any selected time span.
+    computed = [view for view in views if view.name not in code.BY]
+    scan = Scan(batches, libraries=libraries)
+    if batches.metadata.has_stacks:
+        scan.accumulator(CallTreeTotals)  # It finds out whether library frames must be shown.
+    summary = summarize_views(scan, computed, findings=True)
     metadata = batches.metadata
     processes, devices = metadata.rows["processes"], metadata.rows["devices"]
     builder = TreeBuilder(metadata, libraries=libraries or summary.shows_libraries_instead)
     timeline, shares = Timeline(metadata, MOST_EVENTS), Shares(len(devices), metadata.window)
     communication = Communication(metadata.names)
-    for process, window, next_ns in in_turns(batches):
+    for process, window, next_ns in batch_order(batches):
         batch = batches.of_process(process, window)
         work = Work(batch, communication)
         timeline.add(process, batch, work, builder.add(process, batch))
@@ -118,7 +140,7 @@ def gather(batches: Batches, *, libraries: bool) -> dict[str, Any]:
         own = metrics.curves(batches.samples_of(device), origin, MOST_SAMPLES // len(sampled) + 1)
         curves.append(own | {"device": device})
 
-    tables = {name: rows for name, rows in summary.tables.items() if name != "functions"}
+    tables = dict(summary.tables)
     tables["samples"] = metrics.statistics(tables["samples"])
     frames, tree = metadata.rows["frames"], builder.tree()
     files = short_paths([*frames["file"], *tree.frames["file"]])
@@ -140,8 +162,9 @@ def gather(batches: Batches, *, libraries: bool) -> dict[str, Any]:
         "tables": {name: _columns(rows[:MOST_ROWS]) for name, rows in tables.items()},
         "sizes": {name: len(rows) for name, rows in tables.items()},
         "labels": _labels(summary),
-        "counters": {name: about[:2] for name, about in hardware.COUNTERS.items()},
-        "reasons": hardware.REASONS,
+        "views": [_declaration(view) for view in views],
+        "counters": [column._asdict() for column in COUNTERS],
+        "reasons": STALL_REASONS,
         "paths": [pair for pair in files.items() if pair[0]],
         "processes": _columns(processes[["host", "pid", "rank", "command", "ended_cleanly"]]),
         "devices": _columns(devices[["host", "name"]]) | shares.columns(),

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pynvmlx._analysis.summary.api_errors import ApiErrors
 from pynvmlx._analysis.summary.families import range_families
 from pynvmlx._analysis.summary.ranges import tree_of
+from pynvmlx._analysis.views.api import ApiErrors
 from pynvmlx._analysis.work import Work
 from pynvmlx._model.arrays import Integers
 from pynvmlx._model.tables import Names, Tables, from_columns

@@ -7,27 +7,20 @@ from typing import get_args
 
 from rich.console import Console
 
-from pynvmlx._analysis.diff.comparison import Change, Comparison, Side, Status
+from pynvmlx._analysis.diff.comparison import Change, Comparison, Side, Status, diff_tables
 from pynvmlx._analysis.diff.matching import Measured
+from pynvmlx._analysis.summary.code import call_label, location, short_paths
 from pynvmlx._base import shortening
 from pynvmlx._base.formatting import MISSING, counted, duration, number
 from pynvmlx._report import caveats
-from pynvmlx._report.text import code, printing
+from pynvmlx._report.text import printing
 from pynvmlx._report.text.layout import Layout, Line, Section
 
 _USUAL_ROWS = 15
 _MOST_REASONS = 10
 _ROOM_IN_A_SENTENCE = 60
-#: Each table's title, and what a sentence calls one of its rows.
-_WORDS = {
-    "total": ("", "{}"),
-    "functions": ("Functions (GPU time of what they launched)", "The GPU time of function {}"),
-    "functions_host": ("Functions (sampled time on the host, which fails no build)", ""),
-    "kernels": ("Kernels", "Kernel {}"),
-    "copies": ("Copies and memsets", "Copy {}"),
-    "ranges": ("Ranges (GPU time of what they launched)", "The GPU time of range {}"),
-    "ranges_host": ("Ranges (time on the host)", "The host's time in range {}"),
-}
+#: The words for the statuses, where they differ from the values in JSON.
+_STATUS_WORDS = {"same": "about the same", "appeared": "added", "went": "removed"}
 
 
 def _signed(percent: float) -> str:
@@ -38,7 +31,7 @@ def _signed(percent: float) -> str:
 
 def _change(row: Change) -> str:
     if row.status in ("appeared", "went"):
-        return row.status
+        return _STATUS_WORDS[row.status]
     return "from 0" if row.change_ns and not row.expected_ns else _signed(row.percent)
 
 
@@ -51,31 +44,27 @@ def _counts(row: Change, column: str) -> str:
     return old if old == new else f"{old} -> {new}"
 
 
-def _labels(table: str, rows: Sequence[Change]) -> list[str]:
-    latest = [row.latest for row in rows]
-    if table == "copies":
-        return [row.name.replace("_", " ") for row in latest]
-    # The checkouts' folders differ, and would otherwise be needed to tell the files apart.
-    paths = code.short_paths(row.before.file for row in rows if row.before and not row.after)
-    paths |= code.short_paths(row.after.file for row in rows if row.after)
-    return [
-        f"{row.name} ({paths[row.file]}{f':{row.line}' * (row.line >= 0)})"
-        if row.file
-        else row.name
-        for row in latest
-    ]
+def _labels(rows: Sequence[Change]) -> list[str]:
+    # Shorten each side's paths separately, since the checkouts may be in different folders.
+    paths = short_paths(row.before.file for row in rows if row.before and not row.after)
+    paths |= short_paths(row.after.file for row in rows if row.after)
+    labels = []
+    for row in (change.latest for change in rows):
+        where = location(row._asdict(), paths)
+        labels.append(row.name if where == row.name else call_label(row.name, where))
+    return labels
 
 
 def _rest(rows: Sequence[Change]) -> str:
     counts = collections.Counter(row.status for row in rows)
-    words = {"same": "about the same"}
-    return ", ".join(f"{counts[s]:,} {words.get(s, s)}" for s in get_args(Status) if counts[s])
+    return ", ".join(
+        f"{counts[s]:,} {_STATUS_WORDS.get(s, s)}" for s in get_args(Status) if counts[s]
+    )
 
 
-def _section(comparison: Comparison, table: str, top: int | None) -> Section:
-    rows = comparison.tables[table]
+def _section(comparison: Comparison, key: str, top: int | None) -> Section:
+    rows, (view, table) = comparison.tables[key], diff_tables(comparison.by)[key]
     shown = [row for row in rows if comparison.by or row.status != "same"][:top]
-    is_code = table.startswith("functions")
     columns = {
         "Change": [_change(row) for row in shown],
         "Before": [_time(row.before) for row in shown],
@@ -84,16 +73,18 @@ def _section(comparison: Comparison, table: str, top: int | None) -> Section:
         "Launches": [_counts(row, "launches") for row in shown],
         "Calls": [_counts(row, "calls") for row in shown],
         "Per call": [_signed(row.per_call_percent) for row in shown],
-        "Name": _labels(table, shown),
+        "Name": _labels(shown),
     }
-    hidden = {"Calls", "Per call"} if is_code else {"Launches"}
+    hidden = {"Launches"} if table.calls else {"Calls", "Per call"}
+    if not table.launches:
+        hidden.add("Launches")
     if comparison.length.is_same:
         hidden.add("Expected")
     if all(row.before.calls == row.after.calls for row in shown if row.before and row.after):
         hidden.add("Per call")
     headers = [header for header in columns if header not in hidden]
-    section = Section(_WORDS[table][0], headers, list(zip(*map(columns.get, headers), strict=True)))
-    section.forms_of = shortening.cpp_forms if table == "kernels" else shortening.plain_forms
+    section = Section(table.title, headers, list(zip(*map(columns.get, headers), strict=True)))
+    section.forms_of = view.label_forms
     if rest := rows[len(shown) :]:
         section.remarks.append(f"{'Not shown: ' * bool(shown)}{_rest(rest)}.")
     return section
@@ -109,7 +100,7 @@ def _about(label: str, path: str, side: Side) -> str:
 
 
 def _short(name: str, forms_of: shortening.Forms = shortening.plain_forms) -> str:
-    return shortening.shorten([name], _ROOM_IN_A_SENTENCE, forms_of)[0]
+    return shortening.shorten([name], _ROOM_IN_A_SENTENCE, forms_of)[0].rstrip()
 
 
 def _length(comparison: Comparison) -> Iterator[str]:
@@ -148,13 +139,13 @@ def _above(percent: float, limit: float) -> str:
     return f"{percent:+,.{digits}f}%"
 
 
-def _reason(table: str, row: Change, limit: float) -> str:
-    label = _short(
-        _labels(table, [row])[0],
-        shortening.cpp_forms if table == "kernels" else shortening.plain_forms,
-    )
+def _reason(comparison: Comparison, key: str, row: Change, limit: float) -> str:
+    subject = row.latest.name
+    if key != "total":
+        view, table = diff_tables(comparison.by)[key]
+        subject = table.subject.format(_short(_labels([row])[0], view.label_forms))
     change = f" ({_above(row.percent, limit)})" if row.expected_ns else ""
-    text = f"{_WORDS[table][1].format(label)} went {_times(row)}{change}."
+    text = f"{subject} went {_times(row)}{change}."
     if row.before and row.after and row.before.calls != row.after.calls:
         text += f" Its calls went from {row.before.calls:,} to {row.after.calls:,}"
         each = f", and the time of one changed by {_signed(row.per_call_percent)}"
@@ -169,7 +160,9 @@ def reasons(comparison: Comparison) -> list[str]:
     failed = [(table, row) for table, row in comparison.rows() if row.fails]
     # A slower kernel makes all the ranges and functions around it slower, so it comes first.
     failed.sort(key=lambda found: found[0] not in ("total", "kernels", "copies"))
-    return caveats.doubts(comparison) or [_reason(table, row, limit) for table, row in failed]
+    return caveats.doubts(comparison) or [
+        _reason(comparison, table, row, limit) for table, row in failed
+    ]
 
 
 def _verdict(comparison: Comparison, layout: Layout) -> list[Line]:

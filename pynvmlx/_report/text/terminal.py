@@ -12,22 +12,11 @@ from pynvmlx._report.text.layout import Layout, Line
 from pynvmlx._report.text.printing import listed, print_blocks
 from pynvmlx._report.text.sections import sections
 
-_USUAL_ROWS = 15
-_NONE_OF = {
-    "kernel": "No kernel that finished was recorded.",
-    "copy": "No copies or memsets were recorded.",
-    "api": "No API calls were recorded. `pynvmlx record --api` records them.",
-    "range": "No ranges were recorded. pynvmlx.annotate and NVTX make them.",
-    "cuda-line": "No PC samples were recorded. `pynvmlx record --pc-sampling` records them.",
-    "process": "No process was recorded.",
-    "device": "No GPU was recorded.",
-}
+_DEFAULT_ROWS = 15
 
 
-def _blocks(
-    summary: JobSummary, layout: Layout, by: str | None, top: int | None
-) -> Iterator[list[Line]]:
-    if by is None:
+def _blocks(summary: JobSummary, layout: Layout, top: int | None) -> Iterator[list[Line]]:
+    if not summary.is_single_view:
         yield [line for sentence in prose.head(summary) for line in layout.paragraph(sentence)]
     if not summary.launches:
         yield listed(layout, *prose.why_no_work(summary))
@@ -38,8 +27,8 @@ def _blocks(
         yield findings.lines(summary.findings, layout)
     tables = [list(layout.table(section)) for section in sections(summary, top)]
     yield from tables
-    if by and summary.launches and not tables:
-        yield layout.paragraph(_NONE_OF.get(by, "No launch that finished was recorded."))
+    if summary.is_single_view and summary.launches and not tables:
+        yield layout.paragraph(summary.views[0].if_empty)
     losses = prose.losses(summary)
     yield listed(layout, "Losses:", losses) if losses else layout.paragraph("Losses: none")
     if summary.notes:
@@ -49,10 +38,10 @@ def _blocks(
 def print_report(
     batches: Batches, console: Console, *, by: str | None = None, top: int | None = None
 ) -> None:
-    """Every table with its first rows, or the one that `by` names with all of them."""
-    print_summary(summarize(batches, by), console, by, top)
+    """Print the first rows of every table, or all rows of the view that `by` names."""
+    print_summary(summarize(batches, by), console, top)
 
 
-def print_summary(summary: JobSummary, console: Console, by: str | None, top: int | None) -> None:
-    rows = _USUAL_ROWS if top is None and by is None else top
-    print_blocks(console, _blocks(summary, Layout(console), by, rows))
+def print_summary(summary: JobSummary, console: Console, top: int | None) -> None:
+    rows = _DEFAULT_ROWS if top is None and not summary.is_single_view else top
+    print_blocks(console, _blocks(summary, Layout(console), rows))

@@ -19,7 +19,7 @@ from pynvmlx._report.html import contents
 
 DATA = children.TESTS / "data"
 REAL = ["format-1/demo-h100.pnx", "format-1/job-h100", "format-1/counters-h100", "xla-graphs.pnx"]
-STATISTICS = ["Share", "Total", "Calls", "Mean", "Median", "Least", "Most"]
+STATISTICS = ["Share", "Total", "Calls", "Mean", "Median", "Min", "Max"]
 CODE = ["Share", "GPU", "Self", "Wall", "Launches"]
 #: A table of the page, its word after --by, and the columns that both have.
 TABLES = {
@@ -214,7 +214,7 @@ def test_energy_is_called_an_estimate_unless_it_is_the_counters(metrics, tile, c
         opened.table("GPUs")[0]["Energy"] == opened.total(opened.view("tables"))["Energy"] == cell
     )
     for _ in "whole", "in a span":
-        most = {row["Name"]: row["Most"] for row in opened.table("Samples")}
+        most = {row["Name"]: row["Max"] for row in opened.table("Samples")}
         assert (most["Power GPU 0"], most["Instant power GPU 0"]) == ("300 W", "90 W")
         assert most.get("Energy so far GPU 0") in (("25 J", "9 J") if metrics else (None,))
         opened.select(10 * MS, 90 * MS)
@@ -240,7 +240,7 @@ def test_gpu_and_samples_in_a_span_are_cut_to_it(opener):
     )
     opened.select(2 * 10**9, 8 * 10**9)
     assert float(opened.table("GPUs")[0]["Busy %"][:-1]) == pytest.approx(50, abs=0.3)
-    assert figures(opened.table("Samples"), ["Least", "Mean", "Most"]) == [["20 W", "45 W", "70 W"]]
+    assert figures(opened.table("Samples"), ["Min", "Mean", "Max"]) == [["20 W", "45 W", "70 W"]]
     opened.page.get_by_role("button", name="Clear the selection").click()
     assert opened.table("Samples")[0]["Samples"] == "10"
 

@@ -256,6 +256,6 @@ def test_counter_is_of_the_interval_before_its_time_in_curve_and_table(
         opened.page.mouse.move(*opened.at(time * MS, 50))
         assert opened.page.inner_text(".tip span").startswith(expected)
     (row,) = opened.table("Samples")
-    assert (row["Least"], row["Most"]) == ("90.0%", "90.0%")
+    assert (row["Min"], row["Max"]) == ("90.0%", "90.0%")
     opened.select(40.2 * MS, 40.8 * MS)
     assert opened.table("Samples")[0]["Mean"] == "90.0%"

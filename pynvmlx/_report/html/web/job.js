@@ -202,6 +202,6 @@ export class Job {
   /** @param {string} metric */
   metricName(metric) {
     if (Object.hasOwn(METRICS, metric)) return METRICS[metric];
-    return Object.hasOwn(this.data.counters, metric) ? this.data.counters[metric][1] : metric;
+    return this.data.counters.find(({ key }) => key === metric)?.about ?? metric;
   }
 }

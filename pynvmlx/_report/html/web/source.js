@@ -112,7 +112,7 @@ export function sourceView(state) {
         hasWall && heat(row.wall_ns, wall, "wall"),
         make("td", "", row.count ? number(row.count) : ""),
       ]),
-      ...files(job, cuda, ["GPU", "Mostly for", "Samples"], (row) => [
+      ...files(job, cuda, ["GPU", "Top stall reason", "Samples"], (row) => [
         heat(row.total_ns, kernels),
         make("td", "", reason(job, row)),
         make("td", "", number(row.count)),

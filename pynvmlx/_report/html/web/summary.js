@@ -118,7 +118,7 @@ function sampled({ job, whole }) {
         );
       }),
   );
-  const head = ["Mean", "Least", "Most", "Metric"].map((text, i) =>
+  const head = ["Mean", "Min", "Max", "Metric"].map((text, i) =>
     make("th", i === 3 ? "name" : "", text),
   );
   return card(

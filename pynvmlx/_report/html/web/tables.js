@@ -53,15 +53,15 @@ export function tablesView(state) {
     body.scrollTop = 0;
   };
 
-  /** `sort` is a column's key, with a minus for descending. @param {{header: string, key: string, about?: string}} column */
-  const heading = ({ header, key, about }) => {
+  /** `sort` is a column's key, with a minus for descending. @param {{heading: string, key: string, about?: string}} column */
+  const heading = ({ heading: text, key, about }) => {
     const [first, second] = key === "name" ? [key, `-${key}`] : [`-${key}`, key];
     const order = address.get("sort");
     const sort = () => {
       restart({ sort: order === first ? second : first });
       /** @type {HTMLElement | null} */ (body.querySelector("[aria-sort] button"))?.focus();
     };
-    const cell = make("th", key === "name" ? "name" : "", button("plain", header, sort, about));
+    const cell = make("th", key === "name" ? "name" : "", button("plain", text, sort, about));
     if ([first, second].includes(order)) cell.ariaSort = order === key ? "ascending" : "descending";
     return cell;
   };
@@ -83,11 +83,11 @@ export function tablesView(state) {
     const rows = order
       ? sorted(shape, kept, order.replace("-", ""), order[0] === "-" ? -1 : 1)
       : kept;
-    const columns = shape.columns.filter(({ key, spell, isRare }) =>
-      every.some((row) => (isRare ? row[key] > 0 : spell(row[key] ?? null, row) !== MISSING)),
+    const columns = shape.columns.filter(({ key, spell, is_optional }) =>
+      every.some((row) => (is_optional ? row[key] > 0 : spell(row[key] ?? null, row) !== MISSING)),
     );
     const limit = Math.max(address.numbers("rows", 1)?.[0] ?? 0, FIRST_ROWS);
-    const head = make("tr", "", ...[...columns, { header: "Name", key: "name" }].map(heading));
+    const head = make("tr", "", ...[...columns, { heading: "Name", key: "name" }].map(heading));
     const lines = rows.slice(0, limit).map((row) => line(state, shape, columns, row));
     const size =
       (every === state.whole.tables[table] && state.job.data.sizes[table]) || every.length;

@@ -58,7 +58,7 @@ function coarseness({ job }) {
     job.isCoarse &&
       `This recording is large, so events under ${duration(2 * job.data.timeline.step_ns)} are joined. The totals are exact.`,
     job.samples.some((samples) => samples.is_coarse) &&
-      "Neighbouring samples are joined, with their least and most kept.",
+      "Neighbouring samples are joined, with their min and max kept.",
   ].filter(Boolean);
   const cure = "To see a part in full, make the page with --start, --end or --ranks.";
   return sentences.length > 0 && make("p", "notice", [...sentences, cure].join(" "));

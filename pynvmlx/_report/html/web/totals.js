@@ -52,10 +52,12 @@ export function ofCode(by) {
 
 /** It lacks the columns that have no total. @param {Job} job @param {Measures} measures @param {TableShape} shape @param {Row[]} rows @returns {Row} */
 export function totalOf(job, measures, shape, rows) {
-  const sums = shape.summed.map((key) => {
-    if (!rows.some((row) => isKnown(row[key]))) return [key, null];
-    // Shares add up to 100 only within rounding.
-    return [key, key === "share" ? Math.min(sum(rows, key), 100) : sum(rows, key)];
-  });
+  const sums = shape.columns
+    .filter((column) => column.is_summed)
+    .map(({ key }) => {
+      if (!rows.some((row) => isKnown(row[key]))) return [key, null];
+      // Shares add up to 100 only within rounding.
+      return [key, key === "share" ? Math.min(sum(rows, key), 100) : sum(rows, key)];
+    });
   return { ...Object.fromEntries(sums), ...shape.unsummed?.(job, measures, rows) };
 }

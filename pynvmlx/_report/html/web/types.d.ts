@@ -108,8 +108,15 @@ interface Data {
   tables: Record<string, Columns>;
   sizes: Record<string, number>;
   labels: [string, string][];
-  counters: Record<string, [string, string]>;
-  reasons: Record<string, [string, string]>;
+  views: {
+    key: string;
+    title: string;
+    about: string;
+    if_empty: string;
+    columns: DeclaredColumn[];
+  }[];
+  counters: DeclaredColumn[];
+  reasons: Record<string, string>;
   paths: [string, string][];
   processes: Columns;
   devices: { host: string[]; name: string[]; kernels_ns: Numbers; work_ns: Numbers };
@@ -188,13 +195,18 @@ interface Viewport {
   height: number;
 }
 
-interface Column {
-  header: string;
+/** A `Column` of _analysis/summary/view.py. */
+interface DeclaredColumn {
   key: string;
+  heading: string;
+  unit: string;
+  about: string;
+  is_summed: boolean;
+  is_optional: boolean;
+}
+
+interface Column extends DeclaredColumn {
   spell: (value: number, row: Row) => string;
-  about?: string;
-  /** Whether it is hidden also where it is all zeros. */
-  isRare?: boolean;
 }
 
 interface TableShape {
@@ -203,8 +215,7 @@ interface TableShape {
   name: (row: Row) => (Node | string)[];
   /** The name in full, to copy. */
   whole?: (row: Row) => string;
-  /** The columns whose total is their sum, and the totals that are no sums. */
-  summed: string[];
+  /** The totals that are not plain sums. */
   unsummed?: (job: import("./job.js").Job, measures: Measures, rows: Row[]) => Row;
   /** The categories of the events that its rows count. */
   counts?: string[];

@@ -1,0 +1,111 @@
+"""Host time and failures of CUDA API calls, by name."""
+
+import collections
+import re
+from collections.abc import Iterator
+
+import numpy as np
+
+from pynvmlx._analysis.summary.scan import Batch, Scan
+from pynvmlx._analysis.summary.timed import STATISTICS, Timed, TimedTotals, host_durations
+from pynvmlx._analysis.summary.view import Column, DiffTable, View
+from pynvmlx._model.arrays import Integers, longest_first
+from pynvmlx._model.tables import Names, Table
+
+_MAX_LISTED = 5
+# Common error codes. They are the same in cudaError_t and CUresult.
+_ERRORS = {
+    1: "invalid value",
+    2: "out of memory",
+    9: "invalid configuration",
+    209: "no kernel image for this GPU",
+    700: "illegal address",
+    701: "launch out of resources",
+    710: "device-side assert",
+    719: "launch failure",
+}
+# Before CUDA 10.1 the runtime used 34 for "not ready".
+_NOT_READY = 600, 34
+_REPEATS_AN_ERROR = re.compile(r"cuda(Get|PeekAt)LastError")
+
+
+def _is_failure(name: str, status: int) -> bool:
+    """A query's "not ready" is no failure, and cudaGetLastError repeats another call's error."""
+    return not (_REPEATS_AN_ERROR.match(name) or ("Query" in name and status in _NOT_READY))
+
+
+class ApiErrors:
+    def __init__(self, names: Names) -> None:
+        self._names = names
+        self._has_status = np.zeros(len(names), bool)
+        self._counts: collections.Counter[tuple[int, int]] = collections.Counter()
+
+    def add(self, calls: Table) -> None:
+        name_ids, statuses = calls["name_id"], calls["status"]
+        self._has_status[name_ids[statuses >= 0]] = True
+        pairs = np.column_stack([name_ids[statuses > 0], statuses[statuses > 0]])
+        distinct, counts = np.unique(pairs, axis=0, return_counts=True)
+        for (name_id, status), count in zip(distinct.tolist(), counts.tolist(), strict=True):
+            if _is_failure(self._names[name_id], status):
+                self._counts[name_id, status] += count
+
+    def columns(self) -> dict[str, Integers]:
+        """For each `name_id`, the number of failed calls and their most common error code."""
+        failed, error = np.where(self._has_status, 0, -1), np.full(len(self._names), -1)
+        for count, (name_id, status) in sorted((n, key) for key, n in self._counts.items()):
+            failed[name_id] += count
+            error[name_id] = status
+        return {"failed": failed, "error": error}
+
+
+class ApiTotals(TimedTotals):
+    def __init__(self, scan: Scan) -> None:
+        super().__init__(scan)
+        self._errors = ApiErrors(self.names)
+
+    def timed(self, batch: Batch) -> Timed:
+        return host_durations(batch.tables.rows["api"])
+
+    def add(self, batch: Batch) -> None:
+        super().add(batch)
+        self._errors.add(batch.tables.rows["api"])
+
+    def table(self) -> Table:
+        return self.statistics(**self._errors.columns())
+
+
+def _error(code: int) -> str:
+    return f"error {code}, {_ERRORS[code]}" if code in _ERRORS else f"error {code}"
+
+
+def failed_calls(calls: Table) -> Iterator[str]:
+    failed = longest_first(calls[calls["failed"] > 0], "failed")
+    parts = [
+        f"{row['name']} {row['failed']:,} of {row['count']:,} times ({_error(row['error'])})"
+        for row in failed[:_MAX_LISTED]
+    ]
+    if parts:
+        more = f"; and {len(failed) - len(parts):,} more" * (len(failed) > len(parts))
+        yield f"CUDA calls failed: {'; '.join(parts)}{more}."
+
+
+VIEW = View(
+    name="api",
+    key="api",
+    title="API calls",
+    about="time on the host; a runtime call includes the driver calls that it makes",
+    accumulator=ApiTotals,
+    columns=[*STATISTICS, Column("failed", "Failed", "count", is_summed=True, is_optional=True)],
+    diff=[
+        DiffTable(
+            "api",
+            "API calls (time on the host)",
+            "The host time of {}",
+            calls="count",
+            longest_call="max_ns",
+            on_gpu=False,
+        )
+    ],
+    if_empty="No API calls were recorded. `pynvmlx record --api` records them.",
+    remarks=lambda rows, shown, summary: failed_calls(rows),
+)
