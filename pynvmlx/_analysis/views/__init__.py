@@ -22,6 +22,7 @@ ALL = (
     "copy",
     "api",
     "range",
+    "stream",
     "device",
     "samples",
     "process",
