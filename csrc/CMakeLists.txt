@@ -58,8 +58,6 @@ foreach(source IN LISTS core_sources)
   get_filename_component(folder "${folder}" NAME)
   set_source_files_properties("${source}" PROPERTIES UNITY_GROUP ${folder})
 endforeach()
-set_source_files_properties(sampling/device_sampler.cpp tracing/host/nvtx_strings.cpp
-                            PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_link_libraries(core PUBLIC headers)
 target_compile_options(core PRIVATE -fno-semantic-interposition)
 # NVTX and CUPTI keep pointers into the core, so it is never unloaded.

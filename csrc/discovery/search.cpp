@@ -71,8 +71,8 @@ class Search {
     if (named && *named) {
       try_named(fs::absolute(named));
     } else if (!try_loaded()) {
-      for (const Place& place : wanted_.places()) {
-        if (try_folder(place)) break;
+      for (const SearchPath& search_path : wanted_.search_paths()) {
+        if (try_folder(search_path)) break;
       }
     }
     return std::move(report_);
@@ -98,12 +98,13 @@ class Search {
                        [&](const auto& path) { return try_file(path, "already loaded"); });
   }
 
-  bool try_folder(const Place& place) {
-    if (!seen_.insert(real_path(place.folder)).second) return false;
-    const auto paths = files_in(place.folder, wanted_.stem);
-    if (paths.empty()) report_.attempts.push_back({place.folder, place.source, kNotHere});
+  bool try_folder(const SearchPath& search_path) {
+    if (!seen_.insert(real_path(search_path.folder)).second) return false;
+    const auto paths = files_in(search_path.folder, wanted_.stem);
+    if (paths.empty())
+      report_.attempts.push_back({search_path.folder, search_path.source, kNotHere});
     return std::any_of(paths.begin(), paths.end(),
-                       [&](const auto& path) { return try_file(path, place.source); });
+                       [&](const auto& path) { return try_file(path, search_path.source); });
   }
 
   bool try_file(const std::string& path, const std::string& source) {

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "discovery/places.h"
+#include "discovery/search_paths.h"
 
 namespace pynvmlx::discovery {
 
@@ -27,7 +27,7 @@ struct Report {
 struct Wanted {
   std::string stem;      // "libcupti.so"
   std::string variable;  // Final when set.
-  std::function<Places()> places;
+  std::function<SearchPaths()> search_paths;
   // Judges a file by its real name, before it is loaded. May be empty.
   std::function<std::string(const std::string& file_name)> screen;
   // Judges a loaded library. One that passes stays loaded for good.

@@ -28,15 +28,15 @@ std::atomic<bool> was_initialised{false};
   was_initialised = false;
 });
 
-discovery::Places places() {
-  auto places = discovery::loader_places(kStem);
+discovery::SearchPaths search_paths() {
+  auto search_paths = discovery::loader_paths(kStem);
   if (const std::filesystem::path nvml = nvml::report().path; !nvml.empty()) {
-    places.push_back({nvml.parent_path(), "beside NVML"});
+    search_paths.push_back({nvml.parent_path(), "beside NVML"});
   }
-  for (const auto& more : {discovery::hinted_places(), discovery::driver_places()}) {
-    places.insert(places.end(), more.begin(), more.end());
+  for (const auto& more : {discovery::hinted_paths(), discovery::driver_paths()}) {
+    search_paths.insert(search_paths.end(), more.begin(), more.end());
   }
-  return places;
+  return search_paths;
 }
 
 std::string adopt(void* library, const std::string&) {
@@ -55,7 +55,7 @@ std::string adopt(void* library, const std::string&) {
 bool try_load() {
   std::lock_guard lock(mutex);
   if (last_search.path.empty()) {
-    last_search = discovery::search({kStem, "PYNVMLX_CUDA_LIBRARY", places, {}, adopt});
+    last_search = discovery::search({kStem, "PYNVMLX_CUDA_LIBRARY", search_paths, {}, adopt});
   }
   return !last_search.path.empty();
 }

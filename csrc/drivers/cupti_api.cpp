@@ -53,13 +53,13 @@ std::string obstacle_to_13() {
   return obstacle;
 }
 
-discovery::Places places() {
-  auto places = discovery::wheel_places();
-  for (const auto& more : {discovery::loader_places("libcupti.so"), discovery::hinted_places(),
-                           discovery::toolkit_places()}) {
-    places.insert(places.end(), more.begin(), more.end());
+discovery::SearchPaths search_paths() {
+  auto search_paths = discovery::wheel_paths();
+  for (const auto& more : {discovery::loader_paths("libcupti.so"), discovery::hinted_paths(),
+                           discovery::toolkit_paths()}) {
+    search_paths.insert(search_paths.end(), more.begin(), more.end());
   }
-  return places;
+  return search_paths;
 }
 
 std::string likely_holders() {
@@ -142,7 +142,8 @@ void load() {
     loaded_version = version;
     return "";
   };
-  last_search = discovery::search({"libcupti.so", "PYNVMLX_CUPTI_LIBRARY", places, screen, adopt});
+  last_search =
+      discovery::search({"libcupti.so", "PYNVMLX_CUPTI_LIBRARY", search_paths, screen, adopt});
   if (!last_search.path.empty()) return;
   throw Error(
       ErrorKind::kLibraryNotFound,

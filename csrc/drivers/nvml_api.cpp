@@ -79,13 +79,13 @@ std::string with_cure(std::string message, int status) {
 void find_and_init(unsigned flags) {
   int first_failure = NVML_SUCCESS;
   discovery::Wanted wanted{"libnvidia-ml.so", "PYNVMLX_NVML_LIBRARY", {}, {}, {}};
-  wanted.places = [&] {
-    auto places = discovery::loader_places(wanted.stem);
+  wanted.search_paths = [&] {
+    auto search_paths = discovery::loader_paths(wanted.stem);
     for (const auto& more :
-         {discovery::hinted_places(), discovery::toolkit_places(), discovery::driver_places()}) {
-      places.insert(places.end(), more.begin(), more.end());
+         {discovery::hinted_paths(), discovery::toolkit_paths(), discovery::driver_paths()}) {
+      search_paths.insert(search_paths.end(), more.begin(), more.end());
     }
-    return places;
+    return search_paths;
   };
   wanted.adopt = [&](void* library, const std::string& path) -> std::string {
     const auto initialise = PYNVMLX_FIND(library, nvmlInitWithFlags);

@@ -34,8 +34,8 @@ void init(unsigned flags);
 // nvmlShutdown pulls the library from under a sampler.
 void ensure_ready();
 
-// Whether it does so. Our bindings then make no nvmlShutdown: one that has its init would change
-// nothing, and one that has none would take the core's reference.
+// Whether the core holds that reference. Our bindings then skip nvmlShutdown: a balanced call would
+// change nothing, and an unbalanced one would release the core's reference.
 bool is_held();
 
 discovery::Report report();

@@ -22,7 +22,7 @@ class Symbol<Status(Arguments...), kUnloaded, kMissing> {
     exists_.store(found != nullptr, std::memory_order_release);
   }
 
-  // Not told by the pointer: each shared library has a `missing` at an address of its own.
+  // The pointer cannot tell, since each shared library has its own copy of `missing`.
   bool exists() const { return exists_.load(std::memory_order_acquire); }
 
   Status operator()(Arguments... arguments) const {
@@ -37,7 +37,7 @@ class Symbol<Status(Arguments...), kUnloaded, kMissing> {
   std::atomic<bool> exists_{false};
 };
 
-// Looks one function up in a library that has yet to be judged.
+// Looks up one function in a library that has not been accepted yet.
 #define PYNVMLX_FIND(library, function) \
   reinterpret_cast<decltype(&function)>(dlsym(library, #function))
 

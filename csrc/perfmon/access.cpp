@@ -21,11 +21,11 @@ constexpr char kWithoutThem[] =
     " Tracing and Trace.busy() need neither them nor any permission, and give busy time at any "
     "rate.";
 
-Gate gate;
+ForkGuard guard;
 std::atomic<void (*)()> earlier_handler{nullptr};
 
 [[maybe_unused]] const int fork_handler =
-    pthread_atfork(nullptr, nullptr, [] { gate.reset_in_forked_child(); });
+    pthread_atfork(nullptr, nullptr, [] { guard.reset_in_forked_child(); });
 
 const char* refusal(CUptiResult status) {
   switch (status) {
@@ -114,7 +114,7 @@ std::vector<uint8_t> available_counters(int device) {
   return image;
 }
 
-std::string lease_name_of(int index) {
+std::string lock_name_of(int index) {
   CUdevice device;
   CUuuid uuid;
   if (cuda::api.DeviceGet(&device, index) != CUDA_SUCCESS ||
@@ -128,8 +128,8 @@ std::string lease_name_of(int index) {
   return digits;
 }
 
-Claim::Claim(int device) : lease_("monitors/" + lease_name_of(device)) {
-  if (lease_.try_to_take()) return;
+Claim::Claim(int device) : host_lock_("monitors/" + lock_name_of(device)) {
+  if (host_lock_.try_lock()) return;
   throw Error(ErrorKind::kProfilerBusy,
               std::string("The GPU's performance counters serve one sampler at a time, and pynvmlx "
                           "is using them for counters or PC sampling, in this process or another. "
@@ -137,7 +137,7 @@ Claim::Claim(int device) : lease_("monitors/" + lease_name_of(device)) {
                   kWithoutThem);
 }
 
-Pass::Pass() : Gate::Pass(gate) {}
+Entry::Entry() : ForkGuard::Entry(guard) {}
 
 void guard_exit() {
   static std::atomic<int> handlers{0};
@@ -145,7 +145,7 @@ void guard_exit() {
   ++handlers;
   std::atexit([] {
     static std::atomic<bool> is_closed{false};
-    if (!is_closed.exchange(true)) gate.close(kExitPatienceNs);
+    if (!is_closed.exchange(true)) guard.close(kExitPatienceNs);
   });
   if (const auto reregister = earlier_handler.load()) reregister();
 }

@@ -1,12 +1,12 @@
 #pragma once
 
-// Who may use a GPU's performance monitors, which serve both the counters and PC sampling.
+// Access to a GPU's performance monitor (perfmon), which serves both the counters and PC sampling.
 
 #include <string>
 #include <vector>
 
-#include "base/gate.h"
-#include "base/lease.h"
+#include "base/fork_guard.h"
+#include "base/host_lock.h"
 #include "drivers/cupti_api.h"
 
 // CUPTI's parameters of that type, zeroed but for their size.
@@ -25,7 +25,7 @@ Params sized(size_t size) {
   return params;
 }
 
-// As cupti::check, with the causes and cures of the monitors' refusals.
+// Like cupti::check, with the causes and cures of perfmon's errors.
 void check(CUptiResult status, const char* function);
 
 // These load CUPTI, and throw if it is too old.
@@ -40,23 +40,23 @@ void end_profiler();
 std::string chip_name(int device);
 std::vector<uint8_t> available_counters(int device);
 
-// One GPU's monitors, against any other use by pynvmlx on this host. CUPTI itself lets counters and
-// PC sampling collide, and then stalls the program.
+// Exclusive use of one GPU's perfmon among the pynvmlx processes on this host. CUPTI itself lets
+// counters and PC sampling collide, and then stalls the program.
 class Claim {
  public:
   explicit Claim(int device);
 
  private:
-  Lease lease_;
+  HostLock host_lock_;
 };
 
-// The GPU's UUID, as a part of a lease's name.
-std::string lease_name_of(int device);
+// The GPU's UUID, for the name of a host lock.
+std::string lock_name_of(int device);
 
-// Held by our own threads around their calls to the monitors. The exit waits for those in progress,
-// and lets no more begin.
-struct Pass : Gate::Pass {
-  Pass();
+// Our threads hold one around their perfmon calls. The exit waits for the calls in progress, and
+// lets no more begin.
+struct Entry : ForkGuard::Entry {
+  Entry();
 };
 
 // Call once CUPTI has loaded all that it needs, so that our exit handlers run before its own.

@@ -151,7 +151,8 @@ bool CounterStream::decode(std::vector<Cell>& samples) {
   return params.decodeStopReason != CUPTI_PM_SAMPLING_DECODE_STOP_REASON_COUNTER_DATA_FULL;
 }
 
-// False for one with no times, which is a sign of a loss. One of no length is none.
+// False for a sample with no times, which means that data was lost. A sample of no length is
+// skipped.
 bool CounterStream::append_sample(size_t index, std::vector<Cell>& samples) {
   auto times = PYNVMLX_PARAMS(CUpti_PmSampling_CounterData_GetSampleInfo_Params);
   times.pPmSamplingObject = sampler_;

@@ -13,7 +13,7 @@ namespace pynvmlx::perfmon {
 
 struct StreamOptions {
   int device = 0;
-  std::vector<std::string> metrics;  // In CUPTI's spelling.
+  std::vector<std::string> metrics;  // CUPTI's own names.
   uint64_t interval = 0;             // In nanoseconds, or else in cycles of the GPU's system clock.
   bool counts_cycles = false;
   int64_t batch_ns = 0;    // The usual time from one decode() to the next,

@@ -38,11 +38,11 @@ void end_host(CUpti_Profiler_Host_Object* host) {
   cupti::api.ProfilerHostDeinitialize(&params);
 }
 
-Names spellings_on(const Chip& chip, const std::string& name) {
+Names resolve_on(const Chip& chip, const std::string& name) {
   if (const Counter* counter = find_counter(name)) {
     Names known;
-    for (const std::string& spelling : counter->spellings) {
-      if (CounterConfig(chip, {spelling}).passes == 1) known.push_back(spelling);
+    for (const std::string& variant : counter->variants) {
+      if (CounterConfig(chip, {variant}).passes == 1) known.push_back(variant);
     }
     return known;
   }
@@ -62,13 +62,13 @@ Names spellings_on(const Chip& chip, const std::string& name) {
   return alone.passes == 1 ? Names{name} : Names{};
 }
 
-// One spelling from each list, such that they fit in one pass.
+// Picks one variant from each list, so that together they fit in one pass.
 std::optional<Names> fit(const Chip& chip, const std::vector<Names>& choices, Names chosen = {}) {
   if (chosen.size() == choices.size()) {
     return CounterConfig(chip, chosen).passes == 1 ? std::optional(chosen) : std::nullopt;
   }
-  for (const std::string& spelling : choices[chosen.size()]) {
-    chosen.push_back(spelling);
+  for (const std::string& variant : choices[chosen.size()]) {
+    chosen.push_back(variant);
     if (auto whole = fit(chip, choices, chosen)) return whole;
     chosen.pop_back();
   }
@@ -95,9 +95,9 @@ std::optional<Names> fit(const Chip& chip, const std::vector<Names>& choices, Na
 const std::vector<Counter>& all_counters() {
   // Never destroyed: sampling threads may outlive main().
   static const auto* counters = new std::vector<Counter>{
-      {"sm_active", "%", "Share of the multiprocessors' time in which they held a warp",
+      {"sm_active", "%", "Share of the SMs' time in which they held a warp",
        share_of({"sm__cycles_active"})},
-      {"sm_occupancy", "%", "Warps on the multiprocessors, as a share of the most that they hold",
+      {"sm_occupancy", "%", "Warps on the SMs, as a share of the most that they hold",
        share_of({"sm__warps_active_realtime", "sm__warps_active"})},
       {"tensor_active", "%", "Share of the tensor cores' time in which they worked",
        share_of({"sm__pipe_tensor_cycles_active_realtime", "sm__pipe_tensor_cycles_active"})},
@@ -188,22 +188,22 @@ Names CounterConfig::base_metrics() const {
   return found;
 }
 
-Names spell_for(const Chip& chip, const Names& names) {
-  Names present, spelled(names.size());
-  std::vector<size_t> places;
+Names resolve_for(const Chip& chip, const Names& names) {
+  Names present, resolved(names.size());
+  std::vector<size_t> search_paths;
   std::vector<Names> choices;
   for (size_t i = 0; i < names.size(); ++i) {
-    Names spellings = spellings_on(chip, names[i]);
-    if (spellings.empty()) continue;
-    places.push_back(i);
+    Names variants = resolve_on(chip, names[i]);
+    if (variants.empty()) continue;
+    search_paths.push_back(i);
     present.push_back(names[i]);
-    choices.push_back(std::move(spellings));
+    choices.push_back(std::move(variants));
   }
-  if (choices.empty()) return spelled;
+  if (choices.empty()) return resolved;
   const std::optional<Names> chosen = fit(chip, choices);
   if (!chosen) refuse_set(chip, present, choices);
-  for (size_t i = 0; i < places.size(); ++i) spelled[places[i]] = (*chosen)[i];
-  return spelled;
+  for (size_t i = 0; i < search_paths.size(); ++i) resolved[search_paths[i]] = (*chosen)[i];
+  return resolved;
 }
 
 }  // namespace pynvmlx::perfmon

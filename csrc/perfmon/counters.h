@@ -1,6 +1,6 @@
 #pragma once
 
-// The hardware counters that have short names, and how a set of them is put to one chip.
+// The hardware counters that have short names, and CUPTI's metrics for them on each chip.
 
 #include <memory>
 #include <string>
@@ -14,12 +14,12 @@ struct Counter {
   const char* name;
   const char* unit;
   const char* description;
-  std::vector<std::string> spellings;  // CUPTI's, the best first. Chips differ in which they have.
+  std::vector<std::string> variants;  // CUPTI's names for it, the best first. Chips differ.
 };
 
 const std::vector<Counter>& all_counters();
 
-// Whether it is one of those, or a metric in CUPTI's own spelling.
+// Whether it is one of those, or one of CUPTI's own metric names.
 bool is_counter(const std::string& name);
 
 // Whether the metric is an amount, which adds up over samples, and not a rate or a share.
@@ -27,7 +27,7 @@ bool is_amount(const std::string& name);
 
 struct Chip {
   std::string name;
-  std::vector<uint8_t> available;  // Empty for all that its kind may have.
+  std::vector<uint8_t> available;  // Empty means every counter of this chip model.
 
   bool has_time_trigger() const { return name.rfind("TU", 0) != 0 && name != "GA100"; }
 };
@@ -54,8 +54,9 @@ class CounterConfig {
   std::unique_ptr<CUpti_Profiler_Host_Object, void (*)(CUpti_Profiler_Host_Object*)> host_;
 };
 
-// For each name CUPTI's spelling, such that all fit in one pass; empty if the chip lacks it. Throws
-// std::invalid_argument for an unknown metric, and for a set that does not fit.
-std::vector<std::string> spell_for(const Chip& chip, const std::vector<std::string>& names);
+// Returns CUPTI's metric for each name, chosen so that all fit in one pass; it is empty if the chip
+// lacks the counter. Throws std::invalid_argument for an unknown metric, and for a set that does
+// not fit.
+std::vector<std::string> resolve_for(const Chip& chip, const std::vector<std::string>& names);
 
 }  // namespace pynvmlx::perfmon

@@ -46,20 +46,21 @@ void Cubins::take_in_new() {
   }
 }
 
-const SourceLine& Cubins::line_of(const PcCounts::Place& place) {
+const SourceLine& Cubins::line_of(const PcCounts::Instruction& instruction) {
   static const auto* const unknown = new SourceLine;
   take_in_new();
-  const auto cubin = by_checksum_.find(place.cubin);
+  const auto cubin = by_checksum_.find(instruction.cubin);
   if (cubin == by_checksum_.end()) return *unknown;
-  const auto [entry, is_new] = lines_.try_emplace({0, place.cubin, place.function, place.offset});
+  const auto [entry, is_new] =
+      lines_.try_emplace({0, instruction.cubin, instruction.function, instruction.offset});
   if (!is_new) return entry->second;
 
   CUpti_GetSassToSourceCorrelationParams params{};
   params.size = CUpti_GetSassToSourceCorrelationParamsSize;
   params.cubin = cubin->second.data();
   params.cubinSize = cubin->second.size();
-  params.functionName = place.function.c_str();
-  params.pcOffset = place.offset;
+  params.functionName = instruction.function.c_str();
+  params.pcOffset = instruction.offset;
   if (cupti::api.GetSassToSourceCorrelation(&params) == CUPTI_SUCCESS && params.fileName &&
       params.lineNumber > 0) {
     const std::filesystem::path folder = params.dirName ? params.dirName : "";

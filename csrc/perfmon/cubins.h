@@ -22,7 +22,7 @@ class Cubins {
   void note(const CUpti_ModuleResourceData& module);
 
   // One thread at a time may call these.
-  const SourceLine& line_of(const PcCounts::Place& place);
+  const SourceLine& line_of(const PcCounts::Instruction& instruction);
   void clear();
 
   // Whether a module was passed over for want of room.
@@ -38,7 +38,7 @@ class Cubins {
   bool is_full_ = false;
 
   std::map<uint64_t, std::string> by_checksum_;
-  std::map<PcCounts::Place, SourceLine> lines_;
+  std::map<PcCounts::Instruction, SourceLine> lines_;
 };
 
 }  // namespace pynvmlx::perfmon

@@ -57,7 +57,7 @@ void PcContext::list_reasons() {
   auto measure = PC_PARAMS(CUpti_PCSamplingGetNumStallReasonsParams);
   measure.numStallReasons = &count;
   PYNVMLX_CALL(PCSamplingGetNumStallReasons, measure);
-  // So it answers when its libraries for this GPU did not start.
+  // CUPTI gives this answer when its libraries for this GPU did not load.
   if (count == 0) check(CUPTI_ERROR_NOT_SUPPORTED, "cuptiPCSamplingGetNumStallReasons");
   std::vector<std::array<char, CUPTI_STALL_REASON_STRING_SIZE>> texts(count);
   std::vector<char*> names;

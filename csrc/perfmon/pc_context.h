@@ -11,19 +11,19 @@ namespace pynvmlx::perfmon {
 
 // Where warps were found, and why they were there.
 struct PcCounts {
-  struct Place {
+  struct Instruction {
     int32_t device;
     uint64_t cubin;  // Its checksum.
     std::string function;
     uint64_t offset;
 
-    bool operator<(const Place& other) const {
+    bool operator<(const Instruction& other) const {
       return std::tie(device, cubin, function, offset) <
              std::tie(other.device, other.cubin, other.function, other.offset);
     }
   };
 
-  std::map<Place, std::map<std::string, int64_t>> by_reason;
+  std::map<Instruction, std::map<std::string, int64_t>> by_reason;
   int64_t dropped = 0;
   std::vector<std::string> notes;
 };
@@ -34,7 +34,7 @@ class PcContext {
   // How long CUPTI's workers sleep. A sample passes two of them before drain() can have it.
   static constexpr uint32_t kWorkerSleepMs = 20;
 
-  // Each multiprocessor is sampled once in 2^period cycles.
+  // Each SM is sampled once in 2^period cycles.
   PcContext(CUcontext context, int device, uint32_t period);
 
   // Adds what CUPTI has ready, without waiting for the GPU. Returns how many samples that was.

@@ -48,7 +48,7 @@ void AppendFile::append(std::string bytes) {
     queue_.push_back(std::move(bytes));
     backlog_ += queue_.back().size();
   }
-  has_news_.set();
+  has_data_.set();
 }
 
 size_t AppendFile::backlog() const {
@@ -58,15 +58,15 @@ size_t AppendFile::backlog() const {
 
 void AppendFile::close(int64_t timeout_ns) {
   is_closing_.set();
-  has_news_.set();
+  has_data_.set();
   is_closed_.wait_for(timeout_ns);
 }
 
 void AppendFile::run() {
   bool has_warned = false;
   for (bool is_last = false; !is_last;) {
-    has_news_.wait_until(kNever);
-    has_news_.clear();
+    has_data_.wait_until(kNever);
+    has_data_.clear();
     is_last = is_closing_.is_set();
     restore_if_deleted(is_last);
     if (write_backlog()) continue;
@@ -77,7 +77,7 @@ void AppendFile::run() {
                 "). The job goes on, and so does the recording if writing works again.");
     }
     is_closing_.wait_for(kSecond);
-    has_news_.set();
+    has_data_.set();
   }
   folder_.reset();
   file_.reset();  // On NFS it is closing that shows the data to other hosts.

@@ -35,13 +35,13 @@ class AppendFile {
   void restore_if_deleted(bool is_last);
 
   const std::string path_;
-  Flag has_news_, is_closing_, is_closed_;
+  Flag has_data_, is_closing_, is_closed_;
 
   mutable std::mutex mutex_;
   std::deque<std::string> queue_;
   size_t backlog_ = 0;
 
-  // The thread's own.
+  // Only the writer's thread uses these.
   Descriptor file_, folder_;
   bool exists_ = false, has_told_of_deletion_ = false;
   std::string unwritten_;

@@ -3,11 +3,11 @@
 #include <dlfcn.h>
 
 #include <algorithm>
-#include <array>
 #include <cstring>
 #include <utility>
 
 #include "base/clock.h"
+#include "base/error.h"
 #include "recording/json.h"
 
 namespace pynvmlx::recording {
@@ -23,33 +23,31 @@ struct Span {
   int64_t first_ns = 0, last_ns = 0;
 };
 
-uint32_t crc32(std::string_view data) {
-  static constexpr auto kRemainders = [] {
-    std::array<uint32_t, 256> remainders{};
-    for (uint32_t byte = 0; byte < 256; ++byte) {
-      uint32_t value = byte;
-      for (int bit = 0; bit < 8; ++bit) value = value >> 1 ^ (value & 1 ? 0xEDB88320 : 0);
-      remainders[byte] = value;
-    }
-    return remainders;
-  }();
-  uint32_t crc = ~0u;
-  for (const unsigned char byte : data) crc = crc >> 8 ^ kRemainders[(crc ^ byte) & 0xFF];
-  return ~crc;
+// The system's zlib is opened at run time, so that building needs no development package.
+template <class Function>
+Function* from_zlib(const char* name) {
+  void* library = dlopen("libz.so.1", RTLD_NOW | RTLD_LOCAL);
+  void* function = library ? dlsym(library, name) : nullptr;
+  if (function) return reinterpret_cast<Function*>(function);
+  throw Error(ErrorKind::kLibraryNotFound,
+              "Recording needs zlib (libz.so.1), which was not found. Install the system's zlib "
+              "package, or add its folder to LD_LIBRARY_PATH.");
 }
 
-// Empty if that would not be shorter. The system's zlib is opened here so that building needs no
-// development package; without it, chunks are stored as they are.
+uint32_t crc32(std::string_view data) {
+  static const auto checksum =
+      from_zlib<unsigned long(unsigned long, const char*, unsigned)>("crc32");
+  return checksum(0, data.data(), data.size());
+}
+
+// Empty if compressing would not make it shorter.
 std::string compressed(std::string_view raw) {
-  using Compress = int (*)(char*, unsigned long*, const char*, unsigned long, int);
-  static const auto compress = [] {
-    void* library = dlopen("libz.so.1", RTLD_NOW | RTLD_LOCAL);
-    return reinterpret_cast<Compress>(library ? dlsym(library, "compress2") : nullptr);
-  }();
+  static const auto compress =
+      from_zlib<int(char*, unsigned long*, const char*, unsigned long, int)>("compress2");
   std::string packed(raw.size(), '\0');
   unsigned long size = packed.size();
   constexpr int kFastest = 1;
-  if (!compress || compress(packed.data(), &size, raw.data(), raw.size(), kFastest) != 0) size = 0;
+  if (compress(packed.data(), &size, raw.data(), raw.size(), kFastest) != 0) size = 0;
   packed.resize(size);
   return packed;
 }

@@ -9,7 +9,7 @@
 #include <cstdlib>
 #include <cstring>
 
-#include "discovery/places.h"
+#include "discovery/search_paths.h"
 #include "recording/secrets.h"
 
 namespace pynvmlx::recording {

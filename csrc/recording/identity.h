@@ -1,6 +1,6 @@
 #pragma once
 
-// Who this process is.
+// The host, rank and command line of this process.
 
 #include <string>
 

@@ -7,7 +7,7 @@
 #include <filesystem>
 
 #include "base/python_host.h"
-#include "discovery/places.h"
+#include "discovery/search_paths.h"
 #include "recording/python_hooks.h"
 #include "recording/recorder.h"
 #include "tracing/host/host_events.h"

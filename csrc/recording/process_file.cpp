@@ -26,8 +26,6 @@ std::string path_in(const std::string& folder, uint64_t source) {
   return folder + start + host + "-" + std::to_string(getpid()) + "-" + nonce + ".pnx";
 }
 
-std::string_view bytes_of(const Block& block) { return {block.data(), block.size()}; }
-
 }  // namespace
 
 ProcessFile::ProcessFile(const std::string& folder, size_t most_backlog_bytes, bool keeps_source)
@@ -67,8 +65,8 @@ void ProcessFile::add_rows(const char* kind, const Layout& layout, std::string_v
 }
 
 template <class Row>
-void ProcessFile::add_table(const char* kind, const Block& rows) {
-  if (rows.size() > 0) add_rows(kind, Layout::of<Row>(), bytes_of(rows));
+void ProcessFile::add_table(const char* kind, const RowVector<Row>& rows) {
+  if (rows.size() > 0) add_rows(kind, Layout::of<Row>(), rows.bytes());
 }
 
 template <class Row>
@@ -80,54 +78,39 @@ void ProcessFile::add_snapshot(const char* kind, std::string_view rows, std::str
   last = rows;
 }
 
-void ProcessFile::add_open_ranges(const Block& other_ranges) {
+void ProcessFile::add_open_ranges(const RowVector<RangesRow>& other_ranges) {
   std::string open;
-  for (size_t at = 0; at < other_ranges.size(); at += sizeof(RangesRow)) {
-    const char* row = other_ranges.data() + at;
-    if (reinterpret_cast<const RangesRow*>(row)->end_ns < 0) open.append(row, sizeof(RangesRow));
+  for (const RangesRow& row : other_ranges) {
+    if (row.end_ns < 0) open.append(reinterpret_cast<const char*>(&row), sizeof row);
   }
   add_snapshot<RangesRow>("open_ranges", open, open_ranges_);
 }
 
-void ProcessFile::add_waiting(const Block& kernels) {
-  const auto* first = reinterpret_cast<const KernelsRow*>(kernels.data());
-  const int64_t oldest = kernels.size() > 0 ? first->correlation : -1, now = monotonic_ns();
+void ProcessFile::add_waiting(const RowVector<KernelsRow>& kernels) {
+  const int64_t oldest = kernels.size() > 0 ? kernels.begin()->correlation : -1,
+                now = monotonic_ns();
   // In a graph all the nodes share one id, so only their number tells that some have finished.
-  if (oldest != oldest_waiting_ || kernels.size() < waiting_.size()) {
+  if (oldest != oldest_waiting_ || kernels.bytes().size() < waiting_.size()) {
     oldest_waiting_ = oldest;
     waiting_since_ns_ = now;
     add_snapshot<KernelsRow>("waiting", {}, waiting_);
   } else if (now - waiting_since_ns_ >= kStalledNs) {
     waiting_since_ns_ = now;
-    add_snapshot<KernelsRow>("waiting", bytes_of(kernels), waiting_);
+    add_snapshot<KernelsRow>("waiting", kernels.bytes(), waiting_);
   }
 }
 
 // In this order, a file that is cut anywhere has every row's name and stack, and no kernel twice.
-void ProcessFile::add_trace(const tracing::TraceData& data) {
+void ProcessFile::add_trace(tracing::TraceData& data) {
   add_names(data.new_names);
   for (std::string& chunk : stacks_.encode(data)) file_->append(std::move(chunk));
   if (data.waiting) add_waiting(*data.waiting);
   if (data.held_back) losses_["held_back"] = *data.held_back;
-  add_table<RangesRow>("ranges", data.ranges);
+  add_table("ranges", std::exchange(data.rows.ranges, {}));
   add_open_ranges(data.other_ranges);
-  add_table<KernelsRow>("kernels", data.kernels);
-  add_table<MemcpysRow>("memcpys", data.memcpys);
-  add_table<MemsetsRow>("memsets", data.memsets);
-  add_table<KernelsRow>("unfinished", data.unfinished);
-  add_table<ApiRow>("api", data.api);
-  add_table<AllocationsRow>("allocations", data.allocations);
-  add_table<StackSamplesRow>("stack_samples", data.stack_samples);
-  add_table<PcSamplesRow>("pc_samples", data.pc_samples);
+  data.rows.for_each([&](const char* kind, const auto& rows) { add_table(kind, rows); });
   for (const std::string& note : data.notes) add_note(note);
-  losses_["pc_samples_dropped"] += data.losses.pc_samples_dropped;
-  losses_["stacks_dropped"] += data.losses.stacks_dropped;
-  losses_["stacks_torn"] += data.losses.stacks_torn;
-  losses_["dropped"] += data.losses.dropped;
-  losses_["no_timestamps"] += data.losses.no_timestamps;
-  losses_["unfinished"] += data.losses.unfinished;
-  losses_["over_max_bytes"] += data.losses.over_max_bytes;
-  losses_["host_events"] += data.losses.host_events;
+  for (const auto& [kind, count] : data.losses.by_name()) losses_[kind] += count;
   if (data.losses.read_too_early > 0) {
     add_note(std::to_string(data.losses.read_too_early) +
              " records were read while CUPTI held them back, and it changed their times afterwards."

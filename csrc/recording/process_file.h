@@ -10,18 +10,18 @@
 #include "recording/json.h"
 #include "recording/stack_chunks.h"
 #include "sampling/sampler.h"
-#include "tracing/trace_data.h"
+#include "tracing/session/trace_data.h"
 
 namespace pynvmlx::recording {
 
-// One process's .pnx file: which chunks go into it, and what gives way when it falls behind.
+// One process's .pnx file: which chunks go into it, and what is dropped when writing falls behind.
 // One thread at a time may use it.
 class ProcessFile {
  public:
   ProcessFile(const std::string& folder, size_t most_backlog_bytes, bool keeps_source);
 
   void add_facts(const json::Object& facts);
-  void add_trace(const tracing::TraceData& data);
+  void add_trace(tracing::TraceData& data);
   void add_samples(const Layout& layout, std::string_view rows,
                    const sampling::SamplerStats& stats);
 
@@ -41,11 +41,11 @@ class ProcessFile {
   void add_names(const std::vector<std::string>& names);
   void add_rows(const char* kind, const Layout& layout, std::string_view rows);
   template <class Row>
-  void add_table(const char* kind, const Block& rows);
+  void add_table(const char* kind, const RowVector<Row>& rows);
   template <class Row>
   void add_snapshot(const char* kind, std::string_view rows, std::string& last);
-  void add_open_ranges(const Block& other_ranges);
-  void add_waiting(const Block& kernels);
+  void add_open_ranges(const RowVector<RangesRow>& other_ranges);
+  void add_waiting(const RowVector<KernelsRow>& kernels);
   void write_progress();
 
   const uint64_t source_;

@@ -7,10 +7,11 @@ namespace pynvmlx::recording::python_hooks {
 // What the callback of kExits is called with.
 enum Exit { kWorkerEnds = 0, kLeavesAtOnce = 1, kStaysAfterAll = 2 };
 
-// os._exit and os.exec* run no exit handler. A worker that multiprocessing has forked leaves by the
-// first, after it has joined its threads, and its work on the GPU is waited for as at any exit. The
-// program's own call may be a flight from a hung GPU. The wrappers are no functions, so that, like
-// the built-in ones, they do not become methods in a class.
+// os._exit and os.exec* run no exit handler. A worker that multiprocessing has forked ends with
+// os._exit after it has joined its threads, and its GPU work is waited for as at any exit. The
+// program's own call does not wait, since it may be escaping from a hung GPU. The wrappers are
+// objects, not functions, so that they do not become methods in a class, just as the built-in ones
+// do not.
 constexpr char kExits[] = R"(
 import os, sys
 FORKING = "multiprocessing.popen_fork", "multiprocessing.forkserver"

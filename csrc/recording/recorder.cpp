@@ -4,11 +4,11 @@
 
 #include <algorithm>
 
-#include "discovery/places.h"
+#include "discovery/search_paths.h"
 #include "perfmon/access.h"
 #include "recording/termination.h"
 #include "rows.h"
-#include "sampling/nvml_gate.h"
+#include "sampling/nvml_guard.h"
 #include "tracing/session/session.h"
 
 namespace pynvmlx::recording {
@@ -29,11 +29,9 @@ constexpr size_t kMostBacklogBytes = 32 << 20, kMostNameBytes = 8 << 20;
 constexpr int64_t kLongestWriteNs = 10 * kSecond, kLongestStepNs = 3 * kSecond;
 
 // Asking the driver for the GPUs is no call of the program's.
-void remove_calls_of(int32_t thread, Block& calls) {
-  auto* rows = reinterpret_cast<ApiRow*>(calls.data());
-  const ApiRow* end = std::remove_if(rows, rows + calls.size() / sizeof(ApiRow),
-                                     [&](const ApiRow& row) { return row.thread == thread; });
-  calls.resize((end - rows) * sizeof(ApiRow));
+void remove_calls_of(int32_t thread, RowVector<ApiRow>& calls) {
+  calls.truncate(std::remove_if(calls.begin(), calls.end(),
+                                [&](const ApiRow& row) { return row.thread == thread; }));
 }
 
 }  // namespace
@@ -84,15 +82,15 @@ void Recorder::stop() {
   is_exiting_ = true;
   requests_.wants_attention.set();
   const int64_t first_deadline = monotonic_ns() + kLongestStepNs;
-  while (!has_ended_.wait_until(std::max(first_deadline, news_due_ns_.load())) &&
-         news_due_ns_ > monotonic_ns()) {
+  while (!has_ended_.wait_until(std::max(first_deadline, exit_deadline_ns_.load())) &&
+         exit_deadline_ns_ > monotonic_ns()) {
   }
   has_ended_.set();  // So that another exit handler does not wait as well.
   termination::yield_to_signal();
 }
 
-void Recorder::promise_news_within(int64_t duration_ns) {
-  news_due_ns_ = monotonic_ns() + duration_ns;
+void Recorder::extend_exit_deadline(int64_t duration_ns) {
+  exit_deadline_ns_ = monotonic_ns() + duration_ns;
 }
 
 void Recorder::attach(bool is_inside_cuinit) {
@@ -104,8 +102,9 @@ void Recorder::attach(bool is_inside_cuinit) {
     tracing::TraceOptions options = settings_.trace;
     options.is_inside_cuinit = is_inside_cuinit;
     file_.add_facts(json::Object().set("start_ns", tracer_.emplace(options).start_ns()));
-    // Now, so that at the exit we stop sampling before the gate closes on it.
-    sampling::install_nvml_gate();
+    // Now, so that at the exit we stop sampling before the fork guard keeps our threads out of
+    // NVML.
+    sampling::install_nvml_guard();
     on_library_started_();
   } catch (const std::exception& error) {
     file_.count_as_untraced();
@@ -123,7 +122,7 @@ void Recorder::run() {
     if (!has_tried_ && !is_exiting()) attach(false);
     if (tracer_) record();
     requests_.collected = SaveRequests::kEnd;
-    promise_news_within(kLongestWriteNs);
+    extend_exit_deadline(kLongestWriteNs);
     save_rank();
     file_.close(kLongestWriteNs);
   } catch (const std::exception& error) {
@@ -137,7 +136,7 @@ void Recorder::run() {
 // process counts as cut short.
 void Recorder::give_up(const std::exception& cause) noexcept try {
   sampling_.reset();
-  if (tracer_) let_go_of_cupti();
+  if (tracer_) release_cupti();
   tracer_.reset();
   const bool is_memory = dynamic_cast<const std::bad_alloc*>(&cause);
   file_.add_note("The recording of a process on " + host_name() + " ended early, and the job " +
@@ -160,7 +159,7 @@ void Recorder::record() {
     const int64_t pause = !knows_gpus_ && now < eager_until ? kEagerPollPeriodNs : kPollPeriodNs;
     sleep_until(std::min({now + pause, flush_due_ns_, until_ns_}));
     if (is_exiting()) break;
-    keep_up();
+    poll();
   }
   finish();
 }
@@ -175,8 +174,8 @@ void Recorder::list_gpus() {
   if (settings_.hz > 0) sampling_.emplace(settings_, gpus);
 }
 
-void Recorder::keep_up() {
-  promise_news_within(kLongestStepNs);
+void Recorder::poll() {
+  extend_exit_deadline(kLongestStepNs);
   list_gpus();
   termination::watch(requests_);
   answer_request();
@@ -223,8 +222,8 @@ void Recorder::save_if_due() {
 }
 
 void Recorder::save(tracing::TraceData data) {
-  promise_news_within(kLongestStepNs);
-  remove_calls_of(thread_, data.api);
+  extend_exit_deadline(kLongestStepNs);
+  remove_calls_of(thread_, data.rows.api);
   file_.add_trace(data);
   // Names cannot be dropped, so while the file is behind it is the tracer's budget that bounds
   // them.
@@ -243,27 +242,27 @@ void Recorder::finish() {
   list_gpus();
   const int64_t deadline = monotonic_ns() + settings_.timeout_ns;
   for (int64_t left; !requests_.is_asked_to_end() && (left = deadline - monotonic_ns()) > 0;
-       keep_up()) {
+       poll()) {
     if (tracer_->wait(std::min(left, kPollPeriodNs))) break;
   }
-  promise_news_within(kLongestStepNs);
+  extend_exit_deadline(kLongestStepNs);
   // The samples come last then, since a GPU that hangs may keep their threads waiting.
   if (requests_.is_asked_to_end()) {
-    let_go_of_cupti();
+    release_cupti();
     save(tracer_->read());
     requests_.collected = SaveRequests::kEnd;
   }
   if (sampling_) sampling_->stop();
   save_samples();
-  let_go_of_cupti();
+  release_cupti();
   save(tracer_->read());
 }
 
-void Recorder::let_go_of_cupti() {
+void Recorder::release_cupti() {
   // At the exit the libraries are tearing down. Before it, the program may launch at any moment.
   if (is_exiting() || (tracing::disabling_is_risky() && !settings_.detach)) {
     tracer_->finish_leaving_cupti_on();
-  } else if (tracer_->finish(settings_.detach) != tracing::Detachment::kShared &&
+  } else if (tracer_->finish(settings_.detach) != tracing::DetachOutcome::kShared &&
              tracing::PcSampler::get().is_on()) {
     file_.add_note(
         "PC sampling stayed on after --duration, as it cannot be ended while the job launches "

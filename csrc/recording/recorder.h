@@ -29,8 +29,8 @@ class Recorder {
   // What a framework says. Of that and the launcher's, the rank in the larger world counts.
   void note_rank(Rank rank);
 
-  // Closes the recording as the process exits. It waits only while that gets on: if a signal
-  // handler called exit(), this very thread may hold a lock of ours or of CUPTI's.
+  // Closes the recording as the process exits. It waits only while the recorder makes progress: if
+  // a signal handler called exit(), this very thread may hold a lock of ours or of CUPTI's.
   void stop();
 
   // The same, without waiting for the work that is still on the GPU.
@@ -44,7 +44,7 @@ class Recorder {
   void record();
   bool is_exiting() const { return is_exiting_ || requests_.is_asked_to_end(); }
   void sleep_until(int64_t deadline_ns);
-  void keep_up();
+  void poll();
   void answer_request();
   void save_rank();
   void save_if_due();
@@ -52,21 +52,21 @@ class Recorder {
   void save_samples();
   void list_gpus();
   void finish();
-  void let_go_of_cupti();
+  void release_cupti();
   void give_up(const std::exception& cause) noexcept;
-  void promise_news_within(int64_t duration_ns);
+  void extend_exit_deadline(int64_t duration_ns);
 
   const Settings settings_;
   void (*const on_library_started_)();
   ClockHold clock_;
   int64_t from_ns_ = 0, until_ns_ = 0;  // On the monotonic clock.
-  std::atomic<int64_t> cuda_ns_{-1}, news_due_ns_{0};
+  std::atomic<int64_t> cuda_ns_{-1}, exit_deadline_ns_{0};
   std::atomic<bool> is_exiting_{false};
   std::atomic<int32_t> rank_{-1}, world_size_{0};
   SaveRequests requests_;
   Flag has_ended_;
 
-  // The thread's own, once that runs.
+  // Only the recorder's thread uses these, once it runs.
   ProcessFile file_;
   std::optional<tracing::Tracer> tracer_;
   std::optional<SharedSampling> sampling_;

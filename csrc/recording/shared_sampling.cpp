@@ -33,7 +33,7 @@ std::vector<std::string> SharedSampling::take_over_free_gpus(bool is_ending) {
     Share& share = shares_[index];
     if (share.was_tried) continue;
     try {
-      if (!share.lease.try_to_take()) {
+      if (!share.host_lock.try_lock()) {
         share.held_elsewhere_ns = monotonic_ns();
         continue;
       }
@@ -59,13 +59,13 @@ std::string SharedSampling::take_over(Share& share, int index) {
   if (problem.empty()) return "";
   if (has_counters() && monotonic_ns() - share.held_elsewhere_ns < kHandOverNs) {
     share.was_tried = false;
-    share.lease.release();
+    share.host_lock.release();
     return "";
   }
   if (has_counters() && start(share, index, true).empty()) {
     return " is sampled without its counters. " + problem;
   }
-  share.lease.release();
+  share.host_lock.release();
   return " is not sampled. " + problem;
 }
 
@@ -99,7 +99,7 @@ void SharedSampling::stop() {
   for (Share& share : shares_) {
     share.was_tried = true;
     if (share.sampler) share.sampler->stop();
-    share.lease.release();
+    share.host_lock.release();
   }
 }
 

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "base/lease.h"
+#include "base/host_lock.h"
 #include "recording/chunks.h"
 #include "recording/gpus.h"
 #include "recording/settings.h"
@@ -31,10 +31,10 @@ class SharedSampling {
 
  private:
   struct Share {
-    Share(const std::string& run, const Gpu& gpu) : uuid(gpu.uuid), lease(run + "/" + uuid) {}
+    Share(const std::string& run, const Gpu& gpu) : uuid(gpu.uuid), host_lock(run + "/" + uuid) {}
 
     std::string uuid;
-    Lease lease;
+    HostLock host_lock;
     bool was_tried = false;
     int64_t held_elsewhere_ns = 0;  // When another process last had the lease.
     std::unique_ptr<sampling::Sampler> sampler;

@@ -6,7 +6,7 @@
 #include <filesystem>
 
 #include "base/clock.h"
-#include "discovery/places.h"
+#include "discovery/search_paths.h"
 #include "recording/identity.h"
 #include "recording/secrets.h"
 

@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "tracing/trace_data.h"
+#include "tracing/session/trace_data.h"
 
 namespace pynvmlx::recording {
 

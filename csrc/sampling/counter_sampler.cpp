@@ -43,14 +43,14 @@ CounterSampler::CounterSampler(int index, nvmlDevice_t device,
 void CounterSampler::choose_columns(nvmlDevice_t device, const std::vector<std::string>& metrics) {
   std::vector<std::string> counters;
   std::copy_if(metrics.begin(), metrics.end(), std::back_inserter(counters), perfmon::is_counter);
-  const std::vector<std::string> spelled = perfmon::spell_for(use_->chip(), counters);
+  const std::vector<std::string> resolved = perfmon::resolve_for(use_->chip(), counters);
   std::vector<const Metric*> from_nvml;
-  auto spelling = spelled.begin();
+  auto variant = resolved.begin();
   for (const std::string& metric : metrics) {
     if (!perfmon::is_counter(metric)) {
       columns_.push_back({Column::kNvml, from_nvml.size()});
       from_nvml.push_back(&find_metric(metric));
-    } else if (const std::string& name = *spelling++; name.empty()) {
+    } else if (const std::string& name = *variant++; name.empty()) {
       columns_.push_back({Column::kLacking, 0});
     } else {
       const auto source = perfmon::is_amount(name) ? Column::kAmount : Column::kShare;
@@ -59,7 +59,7 @@ void CounterSampler::choose_columns(nvmlDevice_t device, const std::vector<std::
     }
   }
   // Something must be counted, for the GPU to time the rows.
-  if (options_.metrics.empty()) options_.metrics = {perfmon::all_counters()[0].spellings[0]};
+  if (options_.metrics.empty()) options_.metrics = {perfmon::all_counters()[0].variants[0]};
   if (from_nvml.empty()) return;
   const double period_ns = std::clamp<double>(schedule_.period_ns, kMillisecond, kLongestSampleNs);
   nvml_ = std::make_shared<DeviceSampler>(options_.device, device, from_nvml,
@@ -141,7 +141,7 @@ void CounterSampler::run() {
     if (stop_.wait_until(std::min(next_batch_ns(), end_ns()))) {
       sleep_for(std::max<int64_t>(std::min(next_batch_ns(), end_ns()) - monotonic_ns(), 0));
     }
-    perfmon::Pass pass;
+    perfmon::Entry entry;
     is_last = monotonic_ns() >= end_ns();
     const bool pauses = is_last || (is_in_bursts_ && ticks > 0);
     try {
@@ -158,7 +158,7 @@ void CounterSampler::run() {
     }
     take_nvml_rows();
   }
-  // A slow row that was begun holds the end of what is being watched.
+  // At a slow rate, the unfinished row holds the end of the measured period.
   const bool has_room = ticks + skipped_ < schedule_.ticks;
   if (schedule_.period_ns > kLongestSampleNs && summed_ns_ > 0 && has_room) emit(last_end_ns_);
 }
@@ -174,7 +174,7 @@ void CounterSampler::reopen() {
 void CounterSampler::close() {
   if (nvml_) nvml_->request_stop();
   {
-    perfmon::Pass pass;
+    perfmon::Entry entry;
     stream_.reset();
     use_.reset();
   }
@@ -215,7 +215,7 @@ void CounterSampler::add(const Cell* sample) {
   summed_ns_ += end_ns - start_ns;
   last_end_ns_ = end_ns;
 
-  // The time trigger is taken at its word, so that drift between the clocks never skips a tick.
+  // The nominal interval is used, so that drift between the clocks never skips a tick.
   const double step =
       (options_.counts_cycles ? end_ns - start_ns : options_.interval) / schedule_.period_ns;
   const bool is_exact = !options_.counts_cycles && step > 0.75;

@@ -5,14 +5,14 @@
 #include <optional>
 
 #include "perfmon/counter_stream.h"
+#include "perfmon/counter_use.h"
 #include "sampling/counter_clock.h"
-#include "sampling/counter_use.h"
 #include "sampling/device_sampler.h"
 
 namespace pynvmlx::sampling {
 
-// Rows that the GPU itself times, by sampling its counters. They are fetched in batches, and each
-// is joined with what NVML last said before it.
+// Samples one GPU's hardware counters, which the GPU times itself. They are fetched in batches, and
+// each row is joined with NVML's latest reading before it.
 class CounterSampler final : public RowSource, public std::enable_shared_from_this<CounterSampler> {
  public:
   CounterSampler(int index, nvmlDevice_t device, const std::vector<std::string>& metrics,
@@ -57,8 +57,8 @@ class CounterSampler final : public RowSource, public std::enable_shared_from_th
   std::atomic<bool> has_fault_{false};
   std::atomic<int64_t> stopped_ns_{kNever}, skipped_{0}, newest_ns_{0};
 
-  // The thread's own, once that runs.
-  std::optional<CounterUse> use_;
+  // Only the sampling thread uses these, once it runs.
+  std::optional<perfmon::CounterUse> use_;
   std::optional<perfmon::CounterStream> stream_;
   CounterClock clock_;
   int64_t started_ns_ = 0, fetched_ns_ = 0, origin_ns_ = 0;

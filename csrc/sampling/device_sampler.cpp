@@ -3,13 +3,13 @@
 #include <algorithm>
 #include <map>
 
-#include "sampling/nvml_gate.h"
+#include "sampling/nvml_guard.h"
 
 namespace pynvmlx::sampling {
 namespace {
 
 // A query that has been silent this long past its turn reads NaN, not its last value.
-constexpr int64_t kStaleNs = kSecond;
+constexpr int64_t kReadingLifetimeNs = kSecond;
 
 }  // namespace
 
@@ -85,14 +85,14 @@ int64_t DeviceSampler::stride_of(const Query& query) const {
 }
 
 int64_t DeviceSampler::timed_refresh(Reading& reading) {
-  NvmlPass pass;
+  NvmlEntry entry;
   const int64_t start = monotonic_ns();
   if (!reading.refresh(start)) ++errors;
   return monotonic_ns() - start;
 }
 
 void DeviceSampler::run_ticks() {
-  sort_out_slow_queries();
+  find_slow_queries();
   for (int64_t next = 0; next < schedule_.ticks;) {
     tick();
     has_row.set();
@@ -118,7 +118,7 @@ void DeviceSampler::add_closing_row() {
 }
 
 // What a query costs depends on the driver, so each is timed before the first tick.
-void DeviceSampler::sort_out_slow_queries() {
+void DeviceSampler::find_slow_queries() {
   for (size_t i = 0; i < readings_.size() && !stop_.is_set(); ++i) {
     Reading& reading = readings_[i];
     costs_ns_[i] = timed_refresh(reading);
@@ -132,27 +132,28 @@ void DeviceSampler::sort_out_slow_queries() {
   });
   for (size_t i = 0; i < readings_.size(); ++i) {
     const Query& query = readings_[i].query;
-    const bool is_rationed =
+    const bool is_rate_limited =
         query.cost == Cost::kSlow ||
         (query.cost == Cost::kDriverCall && (has_slow_query || stride_of(query) > 1));
-    if (is_rationed) readings_[i].probation_ns = kNever;
-    if (is_rationed || costs_ns_[i] > budget_ns_ / 4) set_aside(readings_[i], costs_ns_[i]);
+    if (is_rate_limited) readings_[i].rejoin_after_ns = kNever;
+    if (is_rate_limited || costs_ns_[i] > budget_ns_ / 4)
+      move_to_own_thread(readings_[i], costs_ns_[i]);
   }
 }
 
 void DeviceSampler::tick() {
   int64_t start, time;
   {
-    NvmlPass pass;
+    NvmlEntry entry;
     start = time = monotonic_ns();
     for (size_t i = 0; i < readings_.size(); ++i) {
       Reading& reading = readings_[i];
       costs_ns_[i] = 0;
-      if (!reading.is_aside && !reading.is_refused()) {
+      if (!reading.has_own_thread && !reading.is_refused()) {
         if (!reading.refresh(time)) ++errors;
         costs_ns_[i] = monotonic_ns() - time;
         time += costs_ns_[i];
-      } else if (reading.expire(start - kStaleNs - std::llround(schedule_.period_ns))) {
+      } else if (reading.expire(start - kReadingLifetimeNs - std::llround(schedule_.period_ns))) {
         ++errors;
       }
       values_[i] = reading.values_at(start);
@@ -165,22 +166,23 @@ void DeviceSampler::tick() {
   ++(rows.append(row_.data()) ? ticks : skipped_);
   if (time - start > budget_ns_) {
     const auto slowest = std::max_element(costs_ns_.begin(), costs_ns_.end());
-    set_aside(readings_[slowest - costs_ns_.begin()], *slowest);
+    move_to_own_thread(readings_[slowest - costs_ns_.begin()], *slowest);
   }
 }
 
-void DeviceSampler::set_aside(Reading& reading, int64_t cost_ns) {
+void DeviceSampler::move_to_own_thread(Reading& reading, int64_t cost_ns) {
   if (reading.is_refused()) return;
-  reading.is_aside = true;
+  reading.has_own_thread = true;
   try {
-    spawn("pynvmlx-query",
-          [self = shared_from_this(), &reading, cost_ns] { self->run_aside(reading, cost_ns); });
+    spawn("pynvmlx-query", [self = shared_from_this(), &reading, cost_ns] {
+      self->run_on_own_thread(reading, cost_ns);
+    });
   } catch (const std::exception&) {
-    reading.is_aside = false;  // Late rows are better than none.
+    reading.has_own_thread = false;  // Late rows are better than none.
   }
 }
 
-void DeviceSampler::run_aside(Reading& reading, int64_t cost_ns) {
+void DeviceSampler::run_on_own_thread(Reading& reading, int64_t cost_ns) {
   const int64_t stride = stride_of(reading.query);
   const int64_t longest_lead = std::llround(stride * schedule_.period_ns / 2);
   int64_t quick_since = monotonic_ns();
@@ -188,15 +190,15 @@ void DeviceSampler::run_aside(Reading& reading, int64_t cost_ns) {
     // It is asked just ahead of a tick, so that even a row a minute holds a fresh value, and
     // rests for as long as it took, so that a slow query never keeps the driver to itself.
     const int64_t lead = std::min(2 * cost_ns + kMillisecond, longest_lead);
-    const int64_t rest = std::min(cost_ns, kStaleNs / 4);
+    const int64_t rest = std::min(cost_ns, kReadingLifetimeNs / 4);
     const int64_t turn = (tick_at(monotonic_ns() + rest + lead) / stride + 1) * stride;
     if (stop_.wait_until(due_ns(turn) - lead)) return;
     cost_ns = timed_refresh(reading);
     const int64_t now = monotonic_ns();
     if (cost_ns > budget_ns_ / 4) quick_since = now;
-    if (now - quick_since > reading.probation_ns) {
-      reading.probation_ns = std::min(2 * reading.probation_ns, 3600 * kSecond);
-      reading.is_aside = false;
+    if (now - quick_since > reading.rejoin_after_ns) {
+      reading.rejoin_after_ns = std::min(2 * reading.rejoin_after_ns, 3600 * kSecond);
+      reading.has_own_thread = false;
       return;
     }
   }

@@ -9,7 +9,7 @@
 
 namespace pynvmlx::sampling {
 
-// Rows that a thread times, by asking NVML at every tick.
+// Samples one GPU by polling NVML at every tick.
 class DeviceSampler final : public RowSource, public std::enable_shared_from_this<DeviceSampler> {
  public:
   DeviceSampler(int index, nvmlDevice_t device, const std::vector<const Metric*>& metrics,
@@ -28,11 +28,11 @@ class DeviceSampler final : public RowSource, public std::enable_shared_from_thi
   };
 
   void run_ticks();
-  void sort_out_slow_queries();
+  void find_slow_queries();
   void tick();
   void add_closing_row();
-  void set_aside(Reading& reading, int64_t cost_ns);
-  void run_aside(Reading& reading, int64_t cost_ns);
+  void move_to_own_thread(Reading& reading, int64_t cost_ns);
+  void run_on_own_thread(Reading& reading, int64_t cost_ns);
   int64_t timed_refresh(Reading& reading);
 
   int64_t due_ns(int64_t tick) const;
@@ -47,7 +47,7 @@ class DeviceSampler final : public RowSource, public std::enable_shared_from_thi
   std::atomic<int64_t> stopped_ns_{kNever}, skipped_{0};
   int64_t origin_ns_ = 0;  // Set before any thread but the tick's exists.
 
-  // The tick's own.
+  // Only the tick's thread uses these.
   std::vector<Cell> row_;
   std::vector<int64_t> costs_ns_;
   std::vector<Values> values_;

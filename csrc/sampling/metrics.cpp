@@ -120,7 +120,7 @@ const std::vector<Metric>& all_metrics() {
       {"power_draw_instant", "W", 0.1, true, &kInstantPower, 0, "Board power at the last reading"},
       {"energy", "J", 0.1, false, &kEnergy, 0, "Energy used since sampling began"},
       {"temperature_gpu", "°C", 0.1, true, &kTemperature, 0, "Temperature of the chip"},
-      {"clocks_sm", "MHz", 0.1, true, &kSmClock, 0, "Clock of the multiprocessors"},
+      {"clocks_sm", "MHz", 0.1, true, &kSmClock, 0, "Clock of the SMs"},
       {"clocks_mem", "MHz", NAN, false, &kMemoryClock, 0, "Clock of the device memory"},
       {"pstate", "", NAN, false, &kPstate, 0, "Performance state, from 0 (fastest) to 15"},
       {"clocks_event_reasons_active", "", NAN, false, &kEventReasons, 0,

@@ -9,8 +9,8 @@
 
 namespace pynvmlx::sampling {
 
-// The latest answer of one query on one GPU. The tick's thread refreshes it or, while the query is
-// set aside for being slow, a thread of its own.
+// The latest result of one query on one GPU. The tick's thread refreshes it, unless the query is
+// slow and has a thread of its own.
 class Reading {
  public:
   Reading(const Query& query, nvmlDevice_t device) : query(query), device_(device) {}
@@ -30,9 +30,10 @@ class Reading {
   nvmlReturn_t last_failure() const { return failure_; }
 
   const Query& query;
-  std::atomic<bool> is_aside{false};
-  // How long the query must stay quick before it rejoins the tick. It doubles at each relapse.
-  int64_t probation_ns = kSecond / 2;
+  std::atomic<bool> has_own_thread{false};
+  // How long the query must stay fast before it returns to the tick's thread. This doubles each
+  // time that it turns slow again.
+  int64_t rejoin_after_ns = kSecond / 2;
 
  private:
   const nvmlDevice_t device_;

@@ -8,7 +8,7 @@
 #include "base/error.h"
 #include "sampling/counter_sampler.h"
 #include "sampling/device_sampler.h"
-#include "sampling/nvml_gate.h"
+#include "sampling/nvml_guard.h"
 
 namespace pynvmlx::sampling {
 namespace {
@@ -29,7 +29,7 @@ Sampler::Sampler(const SamplerOptions& options)
           !options.without_counters &&
           std::any_of(options.metrics.begin(), options.metrics.end(), perfmon::is_counter)) {
   nvml::ensure_ready();
-  install_nvml_gate();
+  install_nvml_guard();
   std::vector<const Metric*> metrics;
   for (const std::string& name : options.metrics) {
     metrics.push_back(perfmon::is_counter(name) ? &lacking_metric() : &find_metric(name));
@@ -65,7 +65,7 @@ Sampler::Sampler(const SamplerOptions& options)
 
 Sampler::~Sampler() {
   stop();
-  if (is_inherited() && has_counters_) new auto(devices_);  // They are the parent's to end.
+  if (is_inherited() && has_counters_) new auto(devices_);  // Only the parent may stop them.
 }
 
 bool Sampler::is_inherited() const { return getpid() != owner_; }

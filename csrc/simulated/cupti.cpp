@@ -14,7 +14,7 @@
 #include <set>
 
 #include "simulated/activity_buffers.h"
-#include "simulated/monitors.h"
+#include "simulated/perfmon.h"
 #include "simulated/script.h"
 
 namespace pynvmlx::simulated {

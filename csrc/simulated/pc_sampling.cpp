@@ -17,7 +17,7 @@
 #include <map>
 #include <mutex>
 
-#include "simulated/monitors.h"
+#include "simulated/perfmon.h"
 #include "simulated/script.h"
 
 namespace {

@@ -19,7 +19,7 @@
 #include <cstring>
 #include <utility>
 
-#include "simulated/monitors.h"
+#include "simulated/perfmon.h"
 #include "simulated/script.h"
 
 using namespace pynvmlx::simulated;

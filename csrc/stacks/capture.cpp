@@ -8,10 +8,10 @@
 #include <optional>
 #include <utility>
 
+#include "stacks/calling_thread.h"
 #include "stacks/known_stacks.h"
 #include "stacks/native_walker.h"
-#include "stacks/own_code.h"
-#include "stacks/waiter.h"
+#include "stacks/user_code.h"
 
 namespace pynvmlx::stacks {
 namespace {
@@ -46,7 +46,7 @@ class Walkers {
       const Id known = known_.find(interpreter->layout, serves_python ? 0 : thread);
       if (known != kNone) {
         has_python_frames_ = true;
-        Waiter::note_launch(thread, known);
+        CallingThreadLookup::note_launch(thread, known);
         return known;
       }
       chain_.clear();
@@ -58,21 +58,21 @@ class Walkers {
     if (serves_python || frames_.empty()) return python_path_.intern(waiting(thread), frames_);
     const Id stack = python_path_.intern(kNone, frames_);
     known_.remember(stack);
-    Waiter::note_launch(thread, stack);
+    CallingThreadLookup::note_launch(thread, stack);
     return stack;
   }
 
   Id waiting(Address own_thread) {
     if (interpreter->is_exiting()) return kNone;
-    if (!can_copy) return Waiter::guess();
-    if (!waiter_) waiter_.emplace(*interpreter);
-    return waiter_->find(own_thread);
+    if (!can_copy) return CallingThreadLookup::guess();
+    if (!calling_thread_) calling_thread_.emplace(*interpreter);
+    return calling_thread_->find(own_thread);
   }
 
   bool has_python_frames_ = false;
   KnownStacks known_;
   std::optional<PythonNames<OwnMemory>> names_;
-  std::optional<Waiter> waiter_;
+  std::optional<CallingThreadLookup> calling_thread_;
   std::optional<NativeWalker> native_;
   Path python_path_{Need::kLaunch}, native_path_{Need::kLaunch};
   Chain chain_;

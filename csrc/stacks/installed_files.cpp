@@ -4,7 +4,7 @@
 #include <cstdlib>
 #include <filesystem>
 
-#include "discovery/places.h"
+#include "discovery/search_paths.h"
 
 namespace pynvmlx::stacks {
 namespace {

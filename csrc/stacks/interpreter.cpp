@@ -12,7 +12,7 @@
 #include "base/python_host.h"
 #include "base/threads.h"
 #include "build_config.h"
-#include "discovery/places.h"
+#include "discovery/search_paths.h"
 #include "stacks/memory.h"
 
 namespace pynvmlx::stacks {

@@ -26,7 +26,7 @@ class KnownStacks {
     return last_.second;
   }
 
-  // The answer that `find` last lacked.
+  // Remembers the stack that the last call to `find` did not know.
   void remember(Id stack) {
     if (asked_.empty() || stack < 0) return;
     if (bytes_ > kMostBytes) {

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "base/utf8.h"
-#include "stacks/own_code.h"
+#include "stacks/user_code.h"
 
 namespace pynvmlx::stacks {
 namespace {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <string_view>
 #include <type_traits>
 
 #include "storage/block.h"
@@ -23,8 +24,20 @@ class RowVector {
     return true;
   }
 
-  Row* begin() { return reinterpret_cast<Row*>(block_.data()); }
-  Row* end() { return begin() + count_; }
+  RowVector() = default;
+  RowVector(RowVector&& other) noexcept { *this = std::move(other); }
+  RowVector& operator=(RowVector&& other) noexcept {
+    block_ = std::move(other.block_);
+    count_ = std::exchange(other.count_, 0);
+    return *this;
+  }
+
+  size_t size() const { return count_; }
+  void truncate(const Row* new_end) { count_ = new_end - begin(); }
+  std::string_view bytes() const { return {block_.data(), count_ * sizeof(Row)}; }
+
+  Row* begin() const { return reinterpret_cast<Row*>(block_.data()); }
+  Row* end() const { return begin() + count_; }
 
   template <class Key>
   void sort_by(Key key) {

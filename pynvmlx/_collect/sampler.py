@@ -12,11 +12,10 @@ from typing import TYPE_CHECKING, Any
 from pynvmlx._base import checks
 from pynvmlx._base.errors import Error
 from pynvmlx._collect import device_selection
-from pynvmlx._collect import metrics as _metrics
 from pynvmlx._model import tables
 from pynvmlx._model.losses import LossReporter, yielding_to
 from pynvmlx._model.tables import Table
-from pynvmlx._native import discovery, sampling
+from pynvmlx._native import discovery, metric_names, sampling
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -64,8 +63,8 @@ class Sampler:
         keep: float | None = None,
         max_bytes: int = 2**30,
     ) -> None:
-        self._metrics = _metrics.chosen(metrics)
-        self._has_counters = any(map(_metrics.is_counter, self._metrics))
+        self._metrics = metric_names.chosen(metrics)
+        self._has_counters = any(map(metric_names.is_counter, self._metrics))
         self._hz = checks.sampling_rate(hz, in_bursts=self._has_counters)
         self._keep_ns = checks.nanoseconds("keep", math.inf if keep is None else keep)
         self._max_bytes = checks.byte_limit(max_bytes)
@@ -121,7 +120,7 @@ class Sampler:
         with self._starting:
             if self._core is not None:
                 raise Error("This Sampler was already started. Make a new one to sample again.")
-            columns = _metrics.columns(self._metrics, self._gpus)
+            columns = metric_names.columns(self._metrics, [gpu.index for gpu in self._gpus])
             self._dtype = tables.sample_dtype(columns)
             self._core = core = sampling.Sampler(
                 indices=[gpu.index for gpu in self._gpus],

@@ -12,13 +12,12 @@ from typing import TYPE_CHECKING, Literal
 from pynvmlx._api.trace import Trace
 from pynvmlx._base import checks
 from pynvmlx._base.errors import Error, ProfilerBusyError
-from pynvmlx._collect import metrics as _metrics
 from pynvmlx._collect import process, ranges
 from pynvmlx._collect.sampler import Sampler
 from pynvmlx._formats.readers.core import BatchReader
-from pynvmlx._model import tables as _tables
 from pynvmlx._model.losses import LossReporter, warn_at_caller, yielding_to
-from pynvmlx._native import tracing
+from pynvmlx._model.tables import Tables
+from pynvmlx._native import metric_names, tracing
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -66,7 +65,7 @@ def _finish_core(core: tracing.Tracer, detach: bool) -> str | None:
     return outcome if outcome in _WHY_ATTACHED else None
 
 
-def _describe_origin(tables: _tables.Tables) -> None:
+def _describe_origin(tables: Tables) -> None:
     tables.rows["processes"] = process.process_table(tables.start_ns, tables.end_ns)
     tables.rows["devices"] = process.device_table()
 
@@ -113,7 +112,7 @@ class Tracer:
         self._sampler = None
         if hz is not None or metrics is not None:
             rate = _DEFAULT_HZ if hz is None else hz
-            wanted = _metrics.TRACE_DEFAULTS if metrics is None else metrics
+            wanted = metric_names.TRACE_DEFAULTS if metrics is None else metrics
             self._sampler = Sampler("all", rate, wanted, max_bytes=max_bytes)
         self._pc_sampling = bool(pc_sampling)
         if self._pc_sampling and self._sampler and self._sampler._has_counters:
@@ -126,7 +125,7 @@ class Tracer:
         self._batches = BatchReader()
         self._reporter = LossReporter()
         self._sample_losses: dict[str, int] = {}
-        self._undelivered: _tables.Tables | None = None
+        self._undelivered: Tables | None = None
 
     def start(self) -> Self:
         """Begin tracing. If CUDA is already in use, this waits for the work in flight."""
@@ -159,7 +158,7 @@ class Tracer:
     def read(self) -> Trace:
         """What finished since the last read. Ids of names and ranges stay the same across reads."""
         if self._started().is_inherited:
-            return Trace(_tables.Tables())
+            return Trace(Tables())
         with self._lock:
             # It is kept until nothing more can raise; even a warning may be set to.
             tables = self._undelivered = self._undelivered or self._take()
@@ -219,10 +218,10 @@ class Tracer:
                 RuntimeWarning,
             )
 
-    def _take(self) -> _tables.Tables:
+    def _take(self) -> Tables:
         core = self._started()
         if core.is_inherited:
-            return _tables.Tables()
+            return Tables()
         tables = self._batches.read(core.read())
         if self._sampler:
             tables.rows["samples"] = self._sampler._read()

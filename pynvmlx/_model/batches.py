@@ -1,4 +1,4 @@
-"""A job a piece at a time, so that one of any size can be reported or exported."""
+"""Read a job in batches of rows, so that one of any size can be reported or exported."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -7,38 +7,35 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from pynvmlx._model import tables as _tables
+from pynvmlx._model import schema
 from pynvmlx._model.arrays import NEVER, groups
-from pynvmlx._model.tables import Table, Tables
+from pynvmlx._model.tables import Table, Tables, empty
 
 #: The tables whose rows each belong to a process.
-OF_A_PROCESS = (
-    *_tables.WORK,
-    *("unfinished", "api", "ranges", "allocations", "stack_samples", "pc_samples"),
-)
+OF_A_PROCESS = tuple(schema.RECORDED)
 
-#: From one time up to another.
+#: A start and an end, in nanoseconds.
 Window = tuple[int, int]
 ALL_TIME = -NEVER, NEVER
 
 
 class Batches(Protocol):
-    """In every piece `process`, `device`, `name_id` and `stack_id` index the outline's tables."""
+    """In every batch, `process`, `device`, `name_id` and `stack_id` index the metadata's tables."""
 
     @property
     def metadata(self) -> Tables:
-        """The span, the tables that others index, names, losses, job and notes; no other rows.
+        """Everything but the recorded rows and the samples.
 
-        Reading a piece may find damage, so the losses and notes are final only after the last.
+        Reading a batch may find damage, so the losses and notes are final only after the last one.
         """
 
     def cuts(self, processes: Sequence[int]) -> list[int]:
-        """The times, in order, that part these processes' rows into stretches of a handy size."""
+        """The sorted times that split these processes' rows into windows that fit in memory."""
 
     def of_process(self, process: int, window: Window = ALL_TIME) -> Tables:
-        """The outline with one process's rows, and that process's own span. It has no samples.
+        """The metadata with one process's rows and time span, but no samples.
 
-        Of a stretch between cuts it has the rows that start in it; the first has `unfinished`.
+        A window between two cuts has the rows that start in it. The first also has `unfinished`.
         """
 
     def samples_of(self, device: int) -> Table:
@@ -46,15 +43,15 @@ class Batches(Protocol):
 
 
 class InMemory:
-    """The pieces of tables that are all there already."""
+    """The batches of tables that are already in memory."""
 
     def __init__(self, tables: Tables) -> None:
         self._rows = tables.rows | {"other_ranges": tables.other_ranges}
         self._members: dict[str, dict[int, slice | NDArray[np.intp]]] = {}
-        rows = {name: _tables.empty(name) for name in OF_A_PROCESS}
+        rows = {name: empty(name) for name in OF_A_PROCESS}
         rows["samples"] = tables.rows["samples"][:0]
         self.metadata = dataclasses.replace(
-            tables, rows=tables.rows | rows, other_ranges=_tables.empty("ranges")
+            tables, rows=tables.rows | rows, other_ranges=empty("ranges")
         )
 
     def cuts(self, processes: Sequence[int]) -> list[int]:

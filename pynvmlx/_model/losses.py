@@ -10,12 +10,12 @@ from pynvmlx._base.errors import LossWarning
 
 #: Each key of `Trace.losses`, and what to say of it.
 KINDS = {
-    "dropped": "{} records were dropped, for want of memory or after a fault in CUDA or CUPTI",
-    "no_timestamps": "{} records came without times, as CUPTI's buffers on the GPU had run out",
-    "unfinished": "{} pieces of GPU work had not finished (see Trace.unfinished; raise timeout)",
-    "held_back": "{} pieces of GPU work are missing, as CUPTI holds them behind a running kernel",
+    "dropped": "{} records were dropped for lack of memory, or after an error in CUDA or CUPTI",
+    "no_timestamps": "{} records have no timestamps, because CUPTI's buffers on the GPU were full",
+    "unfinished": "{} GPU operations had not finished (see Trace.unfinished; raise timeout)",
+    "held_back": "{} GPU records are missing, because CUPTI held them behind a running kernel",
     "over_max_bytes": "{} rows did not fit (raise max_bytes, or read more often)",
-    "host_events": "{} launches or ranges were too many to follow (are ranges left open?)",
+    "host_events": "{} launches or ranges were dropped, as too many waited (unclosed ranges?)",
     "stacks_dropped": "{} launches or samples have no stack, as there were too many different ones",
     "stacks_torn": "{} samples of stacks changed while they were read, so their time has no line",
     "pc_samples_dropped": "{} PC samples were dropped, as the GPU could not store them in time",

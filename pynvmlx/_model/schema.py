@@ -1,13 +1,26 @@
-"""The columns of every table.
+"""Every table, declared once.
 
-The NumPy dtypes and, at build time, the core's row structs are both made from this file, so it
-imports nothing. A type is NumPy's code for it; a missing integer is -1.
+From this file come the NumPy dtypes and, at build time, the core's row structs with their storage
+and sorting. So it imports nothing of the package. A type is NumPy's code for it, and a missing
+integer is -1.
 """
 
-Layout = tuple[tuple[str, str], ...]
+from typing import NamedTuple
+
+Columns = tuple[tuple[str, str], ...]
 
 
-def _columns(code: str, names: str) -> Layout:
+class Recorded(NamedTuple):
+    """A table that the core fills. Each row belongs to a process."""
+
+    columns: Columns
+    #: "start_ns" for rows that last until their `end_ns`, or "time_ns" for instants.
+    time_column: str
+    #: The order of one process's rows.
+    sort_key: tuple[str, ...]
+
+
+def _columns(code: str, names: str) -> Columns:
     return tuple((name, code) for name in names.split())
 
 
@@ -15,44 +28,55 @@ _WORK = (
     *_columns("i8", "start_ns end_ns launch_ns correlation range_id"),
     *_columns("i4", "process thread device stream graph stack_id"),
 )
+_KERNEL = (
+    *_WORK,
+    *_columns("i4", "name_id grid_x grid_y grid_z block_x block_y block_z"),
+    *_columns("i4", "registers static_shared dynamic_shared"),
+)
+_COPY = (
+    *_WORK,
+    ("bytes", "i8"),
+    *_columns("i4", "direction src_kind dst_kind src_device dst_device"),
+)
+_BY_START = "start_ns", "correlation"
 
-#: The tables that the core fills.
-RECORDED: dict[str, Layout] = {
-    "kernels": (
-        *_WORK,
-        *_columns("i4", "name_id grid_x grid_y grid_z block_x block_y block_z"),
-        *_columns("i4", "registers static_shared dynamic_shared"),
+RECORDED = {
+    "kernels": Recorded(_KERNEL, "start_ns", _BY_START),
+    "memcpys": Recorded(_COPY, "start_ns", _BY_START),
+    "memsets": Recorded((*_WORK, ("bytes", "i8"), ("memory_kind", "i4")), "start_ns", _BY_START),
+    "unfinished": Recorded(_KERNEL, "start_ns", ("correlation",)),
+    "api": Recorded(
+        _columns("i8", "start_ns end_ns correlation")
+        + _columns("i4", "process thread name_id status"),
+        "start_ns",
+        _BY_START,
     ),
-    "memcpys": (
-        *_WORK,
-        ("bytes", "i8"),
-        *_columns("i4", "direction src_kind dst_kind src_device dst_device"),
+    "ranges": Recorded(
+        _columns("i8", "start_ns end_ns id parent") + _columns("i4", "process thread name_id"),
+        "start_ns",
+        ("start_ns", "id"),
     ),
-    "memsets": (*_WORK, ("bytes", "i8"), ("memory_kind", "i4")),
-    "api": (
-        *_columns("i8", "start_ns end_ns correlation"),
-        *_columns("i4", "process thread name_id status"),
+    "allocations": Recorded(
+        _columns("i8", "time_ns correlation range_id address bytes")
+        + _columns("i4", "process thread device stream memory_kind freed"),
+        "time_ns",
+        ("time_ns", "correlation"),
     ),
-    "ranges": (
-        *_columns("i8", "start_ns end_ns id parent"),
-        *_columns("i4", "process thread name_id"),
+    "stack_samples": Recorded(
+        _columns("i8", "start_ns end_ns") + _columns("i4", "process thread stack_id"),
+        "start_ns",
+        ("start_ns", "thread"),
     ),
-    "allocations": (
-        *_columns("i8", "time_ns correlation range_id address bytes"),
-        *_columns("i4", "process thread device stream memory_kind freed"),
-    ),
-    "stack_samples": (
-        *_columns("i8", "start_ns end_ns"),
-        *_columns("i4", "process thread stack_id"),
-    ),
-    "pc_samples": (
-        *_columns("i8", "time_ns offset count"),
-        *_columns("i4", "process device name_id reason_id stack_id"),
+    "pc_samples": Recorded(
+        _columns("i8", "time_ns offset count")
+        + _columns("i4", "process device name_id reason_id stack_id"),
+        "time_ns",
+        ("time_ns",),
     ),
 }
 
 #: The tables that describe where the rows came from.
-DESCRIPTIVE: dict[str, Layout] = {
+DESCRIPTIVE: dict[str, Columns] = {
     "processes": (
         ("host", "O"),
         *_columns("i4", "pid rank"),
@@ -75,10 +99,10 @@ DESCRIPTIVE: dict[str, Layout] = {
     ),
 }
 
-#: In a file these columns are stored as steps from the row before,
+#: A file stores these columns as differences from the row before, which compress well.
 STORED_AS_STEPS = ("start_ns", "launch_ns", "time_ns", "correlation", "id", "range_id")
-#: and these as their distance from an earlier column. Both are small numbers that compress well.
+#: It stores these as differences from an earlier column.
 STORED_AFTER = {"end_ns": "start_ns"}
 
-#: What a row of samples begins with; a float64 for each metric follows.
-SAMPLE_KEYS: Layout = _columns("i8", "time_ns device")
+#: The first columns of `samples`. A float64 for each metric follows.
+SAMPLE_KEYS: Columns = _columns("i8", "time_ns device")

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from pynvmlx._model import losses as _losses
 from pynvmlx._model import schema
+from pynvmlx._model.losses import KINDS
 
 Table = NDArray[np.void]
 Names = NDArray[np.object_]
@@ -18,10 +18,8 @@ def sample_dtype(metrics: Sequence[str]) -> np.dtype[np.void]:
     return np.dtype([*schema.SAMPLE_KEYS, *((name, "f8") for name in metrics)])
 
 
-DTYPES = {
-    name: np.dtype(list(layout)) for name, layout in (schema.RECORDED | schema.DESCRIPTIVE).items()
-}
-DTYPES["unfinished"] = DTYPES["kernels"]
+DTYPES = {name: np.dtype(list(table.columns)) for name, table in schema.RECORDED.items()}
+DTYPES |= {name: np.dtype(list(columns)) for name, columns in schema.DESCRIPTIVE.items()}
 DTYPES["samples"] = sample_dtype(())
 
 #: The tables of GPU work, which share their first columns.
@@ -64,7 +62,7 @@ def from_columns(**columns: NDArray[Any]) -> Table:
 
 
 class DeviceRow(NamedTuple):
-    """A row of `devices`, with what stands for an unknown value in each column."""
+    """A row of `devices`, whose defaults mean "unknown"."""
 
     host: str = ""
     uuid: str = ""
@@ -84,7 +82,7 @@ class Job:
     """What `pynvmlx record` knew of the command that it ran."""
 
     command: str | None = None
-    #: As subprocess gives it, so -9 is SIGKILL; of several ranks', that of the one that failed.
+    #: The exit status of the rank that failed, as subprocess gives it: -9 is SIGKILL.
     #: None if `record` itself did not live to see it.
     status: int | None = None
     wall_ns: int = -1
@@ -98,26 +96,26 @@ class Job:
 
 @dataclass
 class Tables:
-    """All that is known of one stretch of time."""
+    """Everything that is known about one time window."""
 
     start_ns: int = 0
     end_ns: int = 0
     rows: dict[str, Table] = field(default_factory=lambda: {name: empty(name) for name in DTYPES})
     names: Names = field(default_factory=lambda: name_array([]))
-    losses: dict[str, int] = field(default_factory=lambda: dict.fromkeys(_losses.KINDS, 0))
-    #: Ranges that own work here, but ended in an earlier stretch or have yet to end.
+    losses: dict[str, int] = field(default_factory=lambda: dict.fromkeys(KINDS, 0))
+    #: Ranges that own work here, but ended in an earlier window or have not ended.
     other_ranges: Table = field(default_factory=lambda: empty("ranges"))
     job: Job | None = None
     #: Whole sentences on what is missing and why, beyond the counts in `losses`.
     notes: list[str] = field(default_factory=list)
-    #: The time that was chosen when it was read. Rows that overlap it reach beyond it.
+    #: The window that was selected on loading. Rows that overlap it are kept whole.
     window: tuple[int, int] = (-(2**62), 2**62)
     #: How many ranks the job had, whether or not they are all here. -1 if it is not known.
     world_size: int = -1
 
     @property
     def host_frames(self) -> Table:
-        """Those of launches and of wall time. The others are lines of kernels."""
+        """The frames of launch stacks and stack samples, without the source lines of kernels."""
         return np.compress(self.rows["frames"]["kind"] != "cuda", self.rows["frames"])
 
     @property

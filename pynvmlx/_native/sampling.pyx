@@ -25,7 +25,7 @@ cdef extern from "sampling/metrics.h" namespace "pynvmlx::sampling" nogil:
     vector[bool] supported_metrics(string uuid) except +raise_python_error
 
 
-cdef extern from "sampling/counter_use.h" namespace "pynvmlx::perfmon" nogil:
+cdef extern from "perfmon/counter_use.h" namespace "pynvmlx::perfmon" nogil:
     cdef cppclass Counter:
         const char* name
         const char* unit
@@ -35,8 +35,8 @@ cdef extern from "sampling/counter_use.h" namespace "pynvmlx::perfmon" nogil:
         pass
 
     vector[Counter] all_counters() except +raise_python_error
-    vector[string] spell_for(Chip chip, vector[string] names) except +raise_python_error
-    Chip chip_of "pynvmlx::sampling::chip_of"(int device) except +raise_python_error
+    vector[string] resolve_for(Chip chip, vector[string] names) except +raise_python_error
+    Chip chip_of "pynvmlx::perfmon::chip_of"(int device) except +raise_python_error
 
 
 cdef extern from "sampling/sampler.h" namespace "pynvmlx::sampling" nogil:
@@ -103,7 +103,7 @@ def counter_support(int device):
     share_import_path()
     with nogil:
         chip = chip_of(device)
-        names = spell_for(chip, names)
+        names = resolve_for(chip, names)
     return [not name.empty() for name in names]
 
 

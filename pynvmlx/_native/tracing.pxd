@@ -1,4 +1,5 @@
 from libc.stdint cimport int32_t, int64_t
+from libcpp.map cimport map
 from libcpp.optional cimport optional
 from libcpp.string cimport string
 from libcpp.vector cimport vector
@@ -15,16 +16,13 @@ cdef extern from "stacks/stack_table.h" namespace "pynvmlx::stacks" nogil:
         const char* kind_name()
 
 
-cdef extern from "tracing/trace_data.h" namespace "pynvmlx::tracing" nogil:
-    cdef struct Losses:
-        int64_t dropped
-        int64_t no_timestamps
-        int64_t unfinished
-        int64_t over_max_bytes
-        int64_t host_events
-        int64_t stacks_dropped
-        int64_t stacks_torn
-        int64_t pc_samples_dropped
+cdef extern from "tracing/session/trace_data.h" namespace "pynvmlx::tracing" nogil:
+    cdef cppclass Losses:
+        map[string, int64_t] by_name() except +
+
+    cdef cppclass NamedTable:
+        const char* name
+        Block rows
 
     cdef cppclass StackRow:
         int32_t parent, frame
@@ -32,8 +30,7 @@ cdef extern from "tracing/trace_data.h" namespace "pynvmlx::tracing" nogil:
     cdef cppclass TraceData:
         int64_t start_ns, end_ns
         bint has_work_in_flight
-        Block kernels, memcpys, memsets, api, ranges, allocations, unfinished, other_ranges
-        Block stack_samples, pc_samples
+        vector[NamedTable] release_tables() except +
         optional[int64_t] held_back
         vector[string] new_names, notes
         vector[Frame] new_frames

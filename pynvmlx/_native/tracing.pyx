@@ -21,7 +21,7 @@ cdef extern from "tracing/session/tracer.h" namespace "pynvmlx::tracing" nogil:
         bool pc_sampling
         size_t max_bytes
 
-    cdef enum class Detachment:
+    cdef enum class DetachOutcome:
         kFinalized
         kDeclined
         kWorkInFlight
@@ -35,7 +35,7 @@ cdef extern from "tracing/session/tracer.h" namespace "pynvmlx::tracing" nogil:
         CoreTracer(TraceOptions options) except +raise_python_error
         void close() except +raise_python_error
         bool wait(int64_t timeout_ns) except +raise_python_error
-        Detachment finish(bool detach) except +raise_python_error
+        DetachOutcome finish(bool detach) except +raise_python_error
         TraceData read() except +raise_python_error
         bool is_inherited()
 
@@ -81,18 +81,10 @@ cdef dict describe(Frame& frame, SourceLines& lines):
 
 cdef object unpack(TraceData& data):
     cdef SourceLines lines
-    tables = {
-        "kernels": adopt(data.kernels),
-        "memcpys": adopt(data.memcpys),
-        "memsets": adopt(data.memsets),
-        "api": adopt(data.api),
-        "ranges": adopt(data.ranges),
-        "allocations": adopt(data.allocations),
-        "unfinished": adopt(data.unfinished),
-        "other_ranges": adopt(data.other_ranges),
-        "stack_samples": adopt(data.stack_samples),
-        "pc_samples": adopt(data.pc_samples),
-    }
+    cdef vector[NamedTable] named = data.release_tables()
+    tables = {named[i].name.decode(): adopt(named[i].rows) for i in range(named.size())}
+    losses = {kind.decode(): count for kind, count in dict(data.losses.by_name()).items()}
+    losses["held_back"] = data.held_back.value_or(<int64_t>0)
     return Batch(
         data.start_ns,
         data.end_ns,
@@ -102,7 +94,7 @@ cdef object unpack(TraceData& data):
         [describe(frame, lines) for frame in data.new_frames],
         [(stack.parent, stack.frame) for stack in data.new_stacks],
         [note.decode("utf-8", "replace") for note in data.notes],
-        <dict>data.losses | {"held_back": data.held_back.value_or(<int64_t>0)},
+        losses,
     )
 
 
@@ -145,24 +137,24 @@ cdef class Tracer:
 
     def finish(self, bool detach):
         """What became of CUPTI, or why it could not be finalized; None if a trace goes on."""
-        cdef Detachment outcome
+        cdef DetachOutcome outcome
         with nogil:
             outcome = self.core.finish(detach)
-        if outcome == Detachment.kFinalized:
+        if outcome == DetachOutcome.kFinalized:
             return "finalized"
-        if outcome == Detachment.kDeclined:
+        if outcome == DetachOutcome.kDeclined:
             return "declined"
-        if outcome == Detachment.kWorkInFlight:
+        if outcome == DetachOutcome.kWorkInFlight:
             return "work_in_flight"
-        if outcome == Detachment.kOtherThreads:
+        if outcome == DetachOutcome.kOtherThreads:
             return "other_threads"
-        if outcome == Detachment.kWholeGraphs:
+        if outcome == DetachOutcome.kWholeGraphs:
             return "whole_graphs"
-        if outcome == Detachment.kOldCupti:
+        if outcome == DetachOutcome.kOldCupti:
             return "old_cupti"
-        if outcome == Detachment.kCounters:
+        if outcome == DetachOutcome.kCounters:
             return "counters"
-        if outcome == Detachment.kCapturing:
+        if outcome == DetachOutcome.kCapturing:
             return "capturing"
         return None
 

@@ -14,7 +14,7 @@ from pynvmlx._model.losses import LossReporter
 from pynvmlx._native.discovery import load_cupti
 
 
-cdef extern from "tracing/session/manual.h" namespace "pynvmlx::tracing::manual" nogil:
+cdef extern from "tracing/session/low_level.h" namespace "pynvmlx::tracing::low_level" nogil:
     void enable(int kind) except +raise_python_error
     void disable(int kind) except +raise_python_error
     void flush(bool forced) except +raise_python_error
@@ -24,7 +24,7 @@ cdef extern from "tracing/session/manual.h" namespace "pynvmlx::tracing::manual"
     uint64_t timestamp() except +raise_python_error
     uint64_t get_attribute(int attribute) except +raise_python_error
     void set_attribute(int attribute, uint64_t value) except +raise_python_error
-    void c_finalize "pynvmlx::tracing::manual::finalize"() except +raise_python_error
+    void c_finalize "pynvmlx::tracing::low_level::finalize"() except +raise_python_error
 
 
 cdef extern from "recording/injection.h" namespace "pynvmlx::recording" nogil:
@@ -119,7 +119,7 @@ def activityDrain():
 
 
 def pcSamplingEnable(int period=17) -> None:
-    """Sample each multiprocessor once in 2**period cycles (cuptiPCSamplingEnable).
+    """Sample each SM once in 2**period cycles (cuptiPCSamplingEnable).
 
     It holds for every context. The period is from 5 to 31, but below about 13 CUPTI's buffer
     overflows on a large GPU.

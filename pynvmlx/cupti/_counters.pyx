@@ -13,15 +13,14 @@ from pynvmlx._native.memory cimport Block, adopt
 
 import numpy as np
 
-from pynvmlx._collect import metrics as _metrics
+from pynvmlx._native import metric_names
 from pynvmlx._model import tables
-from pynvmlx._base.errors import Error
-from pynvmlx._base.errors import LossWarning
+from pynvmlx._base.errors import Error, LossWarning
 
 
-cdef extern from "sampling/manual_counters.h" namespace "pynvmlx::sampling" nogil:
-    cdef cppclass ManualCounters:
-        ManualCounters(int, vector[string], uint64_t, bool) except +raise_python_error
+cdef extern from "sampling/low_level_counters.h" namespace "pynvmlx::sampling" nogil:
+    cdef cppclass LowLevelCounters:
+        LowLevelCounters(int, vector[string], uint64_t, bool) except +raise_python_error
         void start() except +raise_python_error
         void stop() except +raise_python_error
         Block decode(bool& has_overflowed) except +raise_python_error
@@ -30,7 +29,7 @@ cdef extern from "sampling/manual_counters.h" namespace "pynvmlx::sampling" nogi
 
     string chip_name_of(int device) except +raise_python_error
     vector[string] base_metrics_of(string chip) except +raise_python_error
-    vector[string] spellings_on(string chip, vector[string] metrics) except +raise_python_error
+    vector[string] resolve_on(string chip, vector[string] metrics) except +raise_python_error
 
 __all__ = [
     "PmSampling",
@@ -48,7 +47,7 @@ __all__ = [
 cdef class PmSampling:
     """One GPU's counters, from `pmSamplingEnable` (CUpti_PmSampling_Object)."""
 
-    cdef ManualCounters* core
+    cdef LowLevelCounters* core
     cdef object dtype
 
     def __dealloc__(self):
@@ -56,16 +55,16 @@ cdef class PmSampling:
             if self.core and not self.core.is_inherited():
                 del self.core
 
-    cdef ManualCounters* own(self) except NULL:
+    cdef LowLevelCounters* own(self) except NULL:
         if not self.core or self.core.is_inherited():
             raise Error("This PmSampling was not enabled by this process.")
         return self.core
 
 
 cdef list counters_in(metrics):
-    names = _metrics.columns(metrics)
+    names = metric_names.columns(metrics)
     for name in names:
-        if not _metrics.is_counter(name):
+        if not metric_names.is_counter(name):
             raise ValueError(f"{name!r} is NVML's, and no hardware counter")
     return names
 
@@ -97,11 +96,11 @@ def profilerHostConfigAddMetrics(str chip not None, metrics not None):
     """
     names = counters_in(metrics)
     cdef string wanted = chip.encode()
-    cdef vector[string] spelled = [name.encode() for name in names]
+    cdef vector[string] resolved = [name.encode() for name in names]
     share_import_path()
     with nogil:
-        spelled = spellings_on(wanted, spelled)
-    return dict(zip(names, [each.decode() or None for each in spelled]))
+        resolved = resolve_on(wanted, resolved)
+    return dict(zip(names, [each.decode() or None for each in resolved]))
 
 
 def pmSamplingEnable(int device, metrics not None, long long interval, *, bint cycles=False):
@@ -119,20 +118,20 @@ def pmSamplingEnable(int device, metrics not None, long long interval, *, bint c
     sampling.dtype = np.dtype(times + [(name, "f8") for name in names])
     share_import_path()
     with nogil:
-        sampling.core = new ManualCounters(device, wanted, interval, cycles)
+        sampling.core = new LowLevelCounters(device, wanted, interval, cycles)
     return sampling
 
 
 def pmSamplingStart(PmSampling sampling not None) -> None:
     """Begin, or go on. Decode first what an earlier start left (cuptiPmSamplingStart)."""
-    cdef ManualCounters* core = sampling.own()
+    cdef LowLevelCounters* core = sampling.own()
     with nogil:
         core.start()
 
 
 def pmSamplingStop(PmSampling sampling not None) -> None:
     """Pause; the samples so far can still be decoded (cuptiPmSamplingStop)."""
-    cdef ManualCounters* core = sampling.own()
+    cdef LowLevelCounters* core = sampling.own()
     with nogil:
         core.stop()
 
@@ -142,7 +141,7 @@ def pmSamplingDecodeData(PmSampling sampling not None):
 
     A table of `start_ns` and `end_ns` by CUPTI's clock, and a float64 for each metric.
     """
-    cdef ManualCounters* core = sampling.own()
+    cdef LowLevelCounters* core = sampling.own()
     cdef bool has_overflowed = False
     cdef Block rows
     with nogil:
@@ -158,6 +157,6 @@ def pmSamplingDecodeData(PmSampling sampling not None):
 
 def pmSamplingDisable(PmSampling sampling not None) -> None:
     """Give the counters back (cuptiPmSamplingDisable)."""
-    cdef ManualCounters* core = sampling.own()
+    cdef LowLevelCounters* core = sampling.own()
     with nogil:
         core.disable()

@@ -106,7 +106,7 @@ def test_chosen_time_does_not_widen(seed, suffix, tmp_path):
 
 def test_stacks_of_a_job_in_many_batches(suffix, tmp_path, monkeypatch):
     monkeypatch.setattr(writer, "_ROWS_A_CHUNK", 100)
-    monkeypatch.setattr(reader, "_ROWS_IN_A_STRETCH", 200)
+    monkeypatch.setattr(reader, "_ROWS_IN_A_BATCH", 200)
     exports.load(OTHER_TOOLS / "torch.json.gz").save(source := tmp_path / "source.pnx")
     assert len(reader.Recording([source]).cuts([0])) > 5
     tables = (), ("--by", "line"), ("--tree",)

@@ -86,7 +86,7 @@ def test_chosen_rank_and_time(suffix, tmp_path):
 def test_job_in_many_batches_has_each_row_once(suffix, tmp_path, monkeypatch):
     original = load(exports.DATA / "format-1/demo-h100.pnx")
     monkeypatch.setattr(writer, "_ROWS_A_CHUNK", 300)
-    monkeypatch.setattr(reader, "_ROWS_IN_A_STRETCH", 500)
+    monkeypatch.setattr(reader, "_ROWS_IN_A_BATCH", 500)
     original.save(tmp_path / "run.pnx")
     assert len(reader.Recording([tmp_path / "run.pnx"]).cuts([0])) > 5
     assert exports.command(tmp_path / "run.pnx", "-o", tmp_path / f"run{suffix}") == 0

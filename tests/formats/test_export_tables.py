@@ -111,7 +111,7 @@ def test_parquet_of_no_kernels_can_be_queried(samples, sql):
 
 def test_tables_in_many_batches_have_each_row_once(sql, tmp_path, monkeypatch):
     monkeypatch.setattr(writer, "_ROWS_A_CHUNK", 300)
-    monkeypatch.setattr(reader, "_ROWS_IN_A_STRETCH", 500)
+    monkeypatch.setattr(reader, "_ROWS_IN_A_BATCH", 500)
     exports.load(exports.DATA / "format-1/demo-h100.pnx").save("run.pnx")
     for output in "run.parquet", "run.csv":
         assert exports.command("run.pnx", "-o", output) == 0

@@ -71,7 +71,7 @@ def test_window_and_ranks_give_the_rows_that_a_filter_would(seed, tmp_path, monk
 @pytest.mark.parametrize("seed", range(20))
 def test_report_in_short_windows_equals_that_of_all_the_rows(seed, tmp_path, monkeypatch):
     monkeypatch.setattr(writer, "_ROWS_A_CHUNK", 3)
-    monkeypatch.setattr(reader, "_ROWS_IN_A_STRETCH", 2)
+    monkeypatch.setattr(reader, "_ROWS_IN_A_BATCH", 2)
     path = tmp_path / "saved.pnx"
     random_trace(seed).save(path)
     window = [(None, None), (200, 800)][seed % 2]

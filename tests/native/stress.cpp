@@ -12,7 +12,7 @@
 #include <vector>
 
 #include "base/threads.h"
-#include "discovery/places.h"
+#include "discovery/search_paths.h"
 #include "recording/injection.h"
 #include "rows.h"
 #include "sampling/metrics.h"
@@ -106,9 +106,9 @@ class Launcher {
   }
 
   int count_own(const TraceData& data, const TraceOptions& options) const {
-    const auto* rows = reinterpret_cast<const KernelsRow*>(data.kernels.data());
+    const auto* rows = data.rows.kernels.begin();
     int count = 0;
-    for (size_t i = 0; i < data.kernels.size() / sizeof *rows; ++i) {
+    for (size_t i = 0; i < data.rows.kernels.size(); ++i) {
       if (rows[i].grid_x != int(grid_)) continue;
       require(rows[i].range_id > 0, "a kernel has its range");
       require((rows[i].stack_id >= 0) == options.native_stacks, "it has a stack if that is wanted");
@@ -197,7 +197,7 @@ void sample_pcs_repeatedly(unsigned grid) {
     tracer.close();
     require(tracer.wait(60 * kSecond), "the sampled work ends");
     tracer.finish(true);
-    require(tracer.read().pc_samples.size() > 0, "a kernel has PC samples");
+    require(tracer.read().rows.pc_samples.size() > 0, "a kernel has PC samples");
   }
 }
 

@@ -72,7 +72,7 @@ def test_every_event_is_there_and_none_overlaps_another_in_its_lane(seed, tmp_pa
     """Also when it is read in many pieces. Hosts hours apart are moved to start together."""
     tables = job(**made_up.random_rows(seed))
     monkeypatch.setattr(writer, "_ROWS_A_CHUNK", 4)
-    monkeypatch.setattr(reader, "_ROWS_IN_A_STRETCH", 8)
+    monkeypatch.setattr(reader, "_ROWS_IN_A_BATCH", 8)
     pynvmlx.Trace(tables).save(tmp_path / "job.pnx")
     recording = reader.Recording([tmp_path / "job.pnx"])
     tables = recording.whole()
@@ -96,7 +96,7 @@ def test_samples_of_one_stack_are_one_event_across_batches(tmp_path, monkeypatch
         for n_process, thread in [(0, 100), (0, 7), (1, 101)]
     ]
     monkeypatch.setattr(writer, "_ROWS_A_CHUNK", 4)
-    monkeypatch.setattr(reader, "_ROWS_IN_A_STRETCH", 8)
+    monkeypatch.setattr(reader, "_ROWS_IN_A_BATCH", 8)
     kernels = [kernel(10 * n) for n in range(100)]
     tables = stacked_job(processes=[process(0), process(1)], stack_samples=samples, kernels=kernels)
     pynvmlx.Trace(tables).save(tmp_path / "job.pnx")

@@ -125,7 +125,7 @@ void BufferPool::recycle(Filled buffer) noexcept try {
   // It is unmapped instead.
 }
 
-void BufferPool::stock_up() {
+void BufferPool::preallocate() {
   for (std::unique_lock lock(mutex_);
        spares_.size() < kFewestSpares && loans_.size() < kMostTouchedLoans;) {
     lock.unlock();

@@ -60,9 +60,10 @@ class BufferPool {
 
   // These do the slow work, zeroing and touching pages, so that a launch never has to.
   void recycle(Filled buffer) noexcept;
-  void stock_up();
+  void preallocate();
 
-  // Stops waiting for those of the first `count` buffers that are still out; true if any was.
+  // Stops waiting for any of the first `count` buffers that CUPTI still holds. Returns whether
+  // there was one.
   bool write_off(uint64_t count);
 
   // Ends a session. Buffers that are still out are never touched again.

@@ -15,7 +15,7 @@ using namespace std::string_view_literals;
 constexpr std::string_view kSymbols[] = {"\0__cuda_syscall_cnpv2LaunchDevice"sv,
                                          "\0cudaGraphLaunch\0"sv};
 
-std::atomic<bool> has_news{false};
+std::atomic<bool> was_found{false};
 
 template <class Header>
 bool read_at(std::string_view file, uint64_t offset, Header& header) {
@@ -44,9 +44,9 @@ bool can_launch(std::string_view cubin) {
 
 void inspect(const CUpti_ResourceData& resource) noexcept {
   const auto* module = static_cast<const CUpti_ModuleResourceData*>(resource.resourceDescriptor);
-  if (module && module->pCubin && can_launch({module->pCubin, module->cubinSize})) has_news = true;
+  if (module && module->pCubin && can_launch({module->pCubin, module->cubinSize})) was_found = true;
 }
 
-bool take_news() { return has_news.exchange(false); }
+bool take_found() { return was_found.exchange(false); }
 
 }  // namespace pynvmlx::tracing::device_launches

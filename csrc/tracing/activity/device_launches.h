@@ -14,6 +14,6 @@ constexpr char kNote[] =
 void inspect(const CUpti_ResourceData& resource) noexcept;
 
 // True if such a module was loaded since the last call.
-bool take_news();
+bool take_found();
 
 }  // namespace pynvmlx::tracing::device_launches

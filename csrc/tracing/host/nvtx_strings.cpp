@@ -12,16 +12,16 @@ namespace {
 
 constexpr size_t kMostBytes = 64 << 20;
 
-std::mutex mutex;
+std::mutex strings_mutex;
 size_t bytes = 0;
 auto& strings = *new std::unordered_set<std::string>;
-[[maybe_unused]] const int fork_handler =
-    pthread_atfork([] { mutex.lock(); }, [] { mutex.unlock(); }, [] { mutex.unlock(); });
+[[maybe_unused]] const int strings_fork_handler = pthread_atfork(
+    [] { strings_mutex.lock(); }, [] { strings_mutex.unlock(); }, [] { strings_mutex.unlock(); });
 
 }  // namespace
 
 const std::string* intern(std::string text) {
-  std::lock_guard lock(mutex);
+  std::lock_guard lock(strings_mutex);
   if (!strings.count(text)) {
     bytes += NameTable::cost_of(text);
     if (bytes > kMostBytes) text = "(too many registered NVTX strings)";

@@ -121,7 +121,7 @@ void RangeTracker::close(int32_t thread, int64_t end_ns, Matches matches) {
   if (found == open.rend()) return;
   const RangePointer range = *found;
   range->end_ns = end_ns;
-  // Ranges that overlap like roof tiles would otherwise keep each other alive in an endless chain.
+  // Ranges that overlap without nesting would otherwise keep each other alive in an endless chain.
   const auto inner = open.erase(std::next(found).base());
   if (inner != open.end()) (*inner)->enclosing = range->enclosing;
   if (open.empty() && !entry->second.of_task) threads_.erase(entry);

@@ -46,7 +46,7 @@ void Collector::run() {
   int64_t awaited_until = monotonic_ns() + kLongestLoanNs;
   while (!signals_->stop.is_set()) {
     try {
-      pool_.stock_up();
+      pool_.preallocate();
     } catch (const std::bad_alloc&) {
       // A launch will then map its own buffer.
     }
@@ -72,7 +72,7 @@ void Collector::pump() {
     size_t dropped = 0;
     if (!delivery.buffers.empty()) cupti::api.ActivityGetNumDroppedRecords(nullptr, 0, &dropped);
     router_.count(&Losses::dropped, dropped);
-    if (device_launches::take_news()) router_.note(device_launches::kNote);
+    if (device_launches::take_found()) router_.note(device_launches::kNote);
   } catch (const std::bad_alloc&) {
     router_.count(&Losses::dropped, 1);  // At least one: the rest of the buffer went unread.
   }
@@ -121,12 +121,12 @@ void Collector::remove(const std::shared_ptr<MemorySink>& sink) {
   router_.remove(sink);
 }
 
-MemorySink::Tables Collector::take(MemorySink& sink) {
+TraceData Collector::take(MemorySink& sink) {
   std::lock_guard lock(mutex_);
   router_.share_open_ranges(sink);
-  MemorySink::Tables tables = sink.take();
-  tables.data.has_work_in_flight = !routed_.awaited.empty();
-  return tables;
+  TraceData data = sink.take();
+  data.has_work_in_flight = !routed_.awaited.empty();
+  return data;
 }
 
 size_t Collector::row_bytes(const MemorySink& sink) {

@@ -23,7 +23,7 @@ class Collector {
   void add(std::shared_ptr<MemorySink> sink);
   void stop_at(MemorySink& sink, int64_t time_ns);
   void remove(const std::shared_ptr<MemorySink>& sink);
-  MemorySink::Tables take(MemorySink& sink);
+  TraceData take(MemorySink& sink);
   size_t row_bytes(const MemorySink& sink);
   void forget_names_beyond(size_t bytes, MemorySink& sink);
 

@@ -8,14 +8,6 @@ namespace {
 constexpr size_t kMostWaiting = 1 << 16;
 constexpr int32_t kMostForgottenNames = 1 << 30;  // Their numbers must not overflow.
 
-using SortKey = std::pair<int64_t, int64_t>;
-
-template <class Row, class Key>
-Block sorted(RowVector<Row>& table, Key key) {
-  table.sort_by(key);
-  return table.release();
-}
-
 }  // namespace
 
 MemorySink::MemorySink(const TraceOptions& options, int64_t start_ns)
@@ -23,17 +15,6 @@ MemorySink::MemorySink(const TraceOptions& options, int64_t start_ns)
 
 size_t MemorySink::room() const {
   return options.max_bytes - std::min(row_bytes_ + names_.bytes(), options.max_bytes);
-}
-
-template <class Row>
-bool MemorySink::append(RowVector<Row>& table, Row row) {
-  row.process = 0;
-  if (!has_room(sizeof(Row)) || !table.append(row)) {
-    ++losses().over_max_bytes;
-    return false;
-  }
-  row_bytes_ += sizeof(Row);
-  return true;
 }
 
 // -1, counted as a loss, if the name is new and there is no room for it.
@@ -60,10 +41,9 @@ void MemorySink::add(KernelsRow row, const Label& name, const Range* range) {
 }
 
 void MemorySink::add_waiting(KernelsRow row, const Label& name) {
-  const auto count = static_cast<size_t>(tables_.waiting->end() - tables_.waiting->begin());
-  if (count == kMostWaiting || !has_room(NameTable::cost_of(name.text))) return;
+  if (data_.waiting->size() == kMostWaiting || !has_room(NameTable::cost_of(name.text))) return;
   row.name_id = name_id(name);
-  tables_.waiting->append(row);
+  data_.waiting->append(row);
 }
 
 void MemorySink::add_graph(KernelsRow row, const Range* range) {
@@ -73,31 +53,16 @@ void MemorySink::add_graph(KernelsRow row, const Range* range) {
 
 void MemorySink::add_named(const KernelsRow& row, const Range* range) {
   if (row.name_id < 0) return;
-  append(row.end_ns < 0 ? tables_.unfinished : tables_.kernels, row);
-  add_earlier_owners(range);
-}
-
-void MemorySink::add(const MemcpysRow& row, const Range* range) {
-  append(tables_.memcpys, row);
-  add_earlier_owners(range);
-}
-
-void MemorySink::add(const MemsetsRow& row, const Range* range) {
-  append(tables_.memsets, row);
-  add_earlier_owners(range);
-}
-
-void MemorySink::add(const AllocationsRow& row, const Range* range) {
-  append(tables_.allocations, row);
+  append(row.end_ns < 0 ? data_.rows.unfinished : data_.rows.kernels, row);
   add_earlier_owners(range);
 }
 
 void MemorySink::add(ApiRow row, const Label& name) {
   row.name_id = name_id(name);
-  if (row.name_id >= 0) append(tables_.api, row);
+  if (row.name_id >= 0) append(data_.rows.api, row);
 }
 
-void MemorySink::add(const Range& range) { add_range(tables_.ranges, range); }
+void MemorySink::add(const Range& range) { add_range(data_.rows.ranges, range); }
 
 void MemorySink::add(const PcBatch& batch) {
   if (!options.pc_sampling) return;
@@ -107,16 +72,15 @@ void MemorySink::add(const PcBatch& batch) {
     if (row.name_id < 0) continue;
     row.reason_id = name_id(batch.names[row.reason_id], options.max_bytes);
     if (row.reason_id < 0) continue;
-    if (row.stack_id >= 0)
-      row.stack_id = stacks_.number_alone(batch.lines[row.stack_id], tables_.data);
-    append(tables_.pc_samples, row);
+    if (row.stack_id >= 0) row.stack_id = stacks_.number_alone(batch.lines[row.stack_id], data_);
+    append(data_.rows.pc_samples, row);
   }
   losses().pc_samples_dropped += batch.dropped;
   for (const std::string& note : batch.notes) add_note(note);
 }
 
 void MemorySink::add_note(const std::string& sentence) {
-  std::vector<std::string>& notes = tables_.data.notes;
+  std::vector<std::string>& notes = data_.notes;
   if (std::find(notes.begin(), notes.end(), sentence) == notes.end()) notes.push_back(sentence);
 }
 
@@ -128,7 +92,7 @@ void MemorySink::add_sample(int32_t thread, stacks::Id stack, int64_t start_ns, 
   if (!options.stacks || row.end_ns <= row.start_ns) return;
   row.thread = thread;
   row.stack_id = stack_id(stack);
-  RowVector<StackSamplesRow>& table = tables_.stack_samples;
+  RowVector<StackSamplesRow>& table = data_.rows.stack_samples;
   if (const auto known = last_sample_of_thread_.find(thread);
       known != last_sample_of_thread_.end()) {
     StackSamplesRow& last = table.begin()[known->second];
@@ -137,11 +101,11 @@ void MemorySink::add_sample(int32_t thread, stacks::Id stack, int64_t start_ns, 
       return;
     }
   }
-  if (append(table, row)) last_sample_of_thread_[thread] = table.end() - table.begin() - 1;
+  if (append(table, row)) last_sample_of_thread_[thread] = table.size() - 1;
 }
 
 void MemorySink::add_other(const Range& range) {
-  if (other_range_ids_.insert(range.id).second) add_range(tables_.other_ranges, range);
+  if (other_range_ids_.insert(range.id).second) add_range(data_.other_ranges, range);
 }
 
 void MemorySink::add_range(RowVector<RangesRow>& table, const Range& range) {
@@ -169,7 +133,7 @@ void MemorySink::add_earlier_owners(const Range* range) {
 
 void MemorySink::collect_new_names() {
   for (; names_taken_ < names_.size(); ++names_taken_) {
-    tables_.data.new_names.push_back(names_[names_taken_]);
+    data_.new_names.push_back(names_[names_taken_]);
   }
 }
 
@@ -181,39 +145,16 @@ void MemorySink::forget_names_beyond(size_t bytes) {
   forget_labels();
 }
 
-MemorySink::Tables MemorySink::take() {
+TraceData MemorySink::take() {
   collect_new_names();
-  TraceData& data = tables_.data;
-  data.start_ns = taken_ns_;
+  data_.start_ns = taken_ns_;
   taken_ns_ = now_ns();
-  data.end_ns = std::min(taken_ns_, stop_ns_);
+  data_.end_ns = std::min(taken_ns_, stop_ns_);
   row_bytes_ = 0;
   other_range_ids_.clear();
   last_sample_of_thread_.clear();
   last_owner_id_ = -1;
-  return std::exchange(tables_, {});
-}
-
-TraceData MemorySink::Tables::finish() {
-  const auto by_start = [](const auto& row) { return SortKey(+row.start_ns, +row.correlation); };
-  const auto by_id = [](const RangesRow& row) { return SortKey(+row.start_ns, +row.id); };
-  data.kernels = sorted(kernels, by_start);
-  data.memcpys = sorted(memcpys, by_start);
-  data.memsets = sorted(memsets, by_start);
-  data.api = sorted(api, by_start);
-  data.ranges = sorted(ranges, by_id);
-  data.other_ranges = sorted(other_ranges, by_id);
-  const auto by_launch = [](const KernelsRow& row) { return +row.correlation; };
-  data.unfinished = sorted(unfinished, by_launch);
-  if (waiting) data.waiting = sorted(*waiting, by_launch);
-  data.allocations = sorted(allocations, [](const AllocationsRow& row) {
-    return SortKey(+row.time_ns, +row.correlation);
-  });
-  data.stack_samples = sorted(stack_samples, [](const StackSamplesRow& row) {
-    return SortKey(+row.start_ns, +row.thread);
-  });
-  data.pc_samples = pc_samples.release();
-  return std::move(data);
+  return std::exchange(data_, {});
 }
 
 }  // namespace pynvmlx::tracing

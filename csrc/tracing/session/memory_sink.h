@@ -6,12 +6,11 @@
 #include "base/clock.h"
 #include "rows.h"
 #include "storage/name_table.h"
-#include "storage/row_vector.h"
 #include "tracing/activity/decoder.h"
 #include "tracing/host/range_tracker.h"
 #include "tracing/session/pc_sampler.h"
 #include "tracing/session/stack_numbering.h"
-#include "tracing/trace_data.h"
+#include "tracing/session/trace_data.h"
 
 namespace pynvmlx::tracing {
 
@@ -19,22 +18,6 @@ namespace pynvmlx::tracing {
 // guards it.
 class MemorySink {
  public:
-  // Unsorted, so that sorting can happen outside the lock.
-  struct Tables {
-    RowVector<KernelsRow> kernels, unfinished;
-    RowVector<MemcpysRow> memcpys;
-    RowVector<MemsetsRow> memsets;
-    RowVector<ApiRow> api;
-    RowVector<RangesRow> ranges, other_ranges;
-    RowVector<AllocationsRow> allocations;
-    RowVector<StackSamplesRow> stack_samples;
-    RowVector<PcSamplesRow> pc_samples;
-    std::optional<RowVector<KernelsRow>> waiting;
-    TraceData data;
-
-    TraceData finish();
-  };
-
   MemorySink(const TraceOptions& options, int64_t start_ns);
 
   // Whether something that the program did at this time belongs to the trace.
@@ -45,11 +28,16 @@ class MemorySink {
   // Each decoder numbers its labels afresh.
   void forget_labels() { name_of_label_.clear(); }
 
+  // For any table whose rows have no name. `range` owns the row, and may be null.
+  template <class Row>
+  void add(RowVector<Row> RowTables::* table, const Row& row, const Range* range) {
+    append(data_.rows.*table, row);
+    add_earlier_owners(range);
+  }
+
+  // These look their names up first.
   void add(KernelsRow row, const Label& name, const Range* range);
   void add_graph(KernelsRow row, const Range* range);
-  void add(const MemcpysRow& row, const Range* range);
-  void add(const MemsetsRow& row, const Range* range);
-  void add(const AllocationsRow& row, const Range* range);
   void add(ApiRow row, const Label& name);
   void add(const Range& range);
   void add(const PcBatch& batch);
@@ -57,21 +45,23 @@ class MemorySink {
   void add_note(const std::string& sentence);
 
   // This trace's number for a stack, or -1.
-  int32_t stack_id(stacks::Id stack) { return stacks_.number(stack, tables_.data); }
+  int32_t stack_id(stacks::Id stack) { return stacks_.number(stack, data_); }
 
   // For a range that is still open when the rows are taken.
   void add_other(const Range& range);
 
   // For kernels that have not finished yet; they still arrive in the usual way when they have.
-  void list_waiting() { tables_.waiting.emplace(); }
+  void list_waiting() { data_.waiting.emplace(); }
   void add_waiting(KernelsRow row, const Label& name);
-  void set_held_back(int64_t records) { tables_.data.held_back = records; }
+  void set_held_back(int64_t records) { data_.held_back = records; }
 
   int64_t start_ns() const { return start_ns_; }
   size_t row_bytes() const { return row_bytes_; }
   size_t room() const;  // What is left of max_bytes.
-  Losses& losses() { return tables_.data.losses; }
-  Tables take();
+  Losses& losses() { return data_.losses; }
+
+  // The rows are not sorted yet, so that sorting can happen outside the lock.
+  TraceData take();
 
   // Frees the names if they take more than this. Those that come again get new numbers.
   void forget_names_beyond(size_t bytes);
@@ -87,13 +77,21 @@ class MemorySink {
   void add_range(RowVector<RangesRow>& table, const Range& range);
   void add_earlier_owners(const Range* range);
   template <class Row>
-  bool append(RowVector<Row>& table, Row row);
+  bool append(RowVector<Row>& table, Row row) {
+    row.process = 0;
+    if (!has_room(sizeof(Row)) || !table.append(row)) {
+      ++losses().over_max_bytes;
+      return false;
+    }
+    row_bytes_ += sizeof(Row);
+    return true;
+  }
 
   const int64_t start_ns_;
   int64_t stop_ns_ = kNever;
   int64_t taken_ns_;
 
-  Tables tables_;
+  TraceData data_;
   size_t row_bytes_ = 0;
   NameTable names_;
   size_t names_taken_ = 0;

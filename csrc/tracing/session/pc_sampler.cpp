@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "drivers/cuda_api.h"
-#include "stacks/own_code.h"
+#include "stacks/user_code.h"
 #include "storage/name_table.h"
 #include "tracing/activity/decoder.h"
 
@@ -50,7 +50,7 @@ void PcSampler::start(uint32_t period, const std::string& run) {
   stop_thread_ = std::make_shared<Flag>();
   spawn("pynvmlx-pc", [this, stop = stop_thread_] {
     while (!stop->wait_for(kCollectPeriodNs)) {
-      perfmon::Pass pass;
+      perfmon::Entry entry;
       try {
         collect();
       } catch (const std::bad_alloc&) {
@@ -79,7 +79,7 @@ bool PcSampler::may_sample(int device, bool insists) {
   const auto [entry, is_new] = shares_.try_emplace(device);
   Share& share = entry->second;
   const auto is_first_in_run = [&] {
-    return share.in_run.emplace(run_ + "/pc/" + perfmon::lease_name_of(device)).try_to_take();
+    return share.in_run.emplace(run_ + "/pc/" + perfmon::lock_name_of(device)).try_lock();
   };
   if (!share.claim && (insists || (is_new && is_first_in_run()))) share.claim.emplace(device);
   return share.claim.has_value();
@@ -205,12 +205,12 @@ PcBatch PcSampler::name(const perfmon::PcCounts& counts) {
   std::map<std::tuple<int32_t, std::string, int32_t>, int32_t> line_ids;
   PcSamplesRow row;
   row.time_ns = now_ns();
-  for (const auto& [place, reasons] : counts.by_reason) {
-    row.device = place.device;
-    row.name_id = name_id(place.function);
-    row.offset = place.offset;
+  for (const auto& [instruction, reasons] : counts.by_reason) {
+    row.device = instruction.device;
+    row.name_id = name_id(instruction.function);
+    row.offset = instruction.offset;
     row.stack_id = -1;
-    if (const perfmon::SourceLine& source = cubins_.line_of(place); !source.file.empty()) {
+    if (const perfmon::SourceLine& source = cubins_.line_of(instruction); !source.file.empty()) {
       const auto [entry, is_new] =
           line_ids.try_emplace({+row.name_id, source.file, source.line}, batch.lines.size());
       row.stack_id = entry->second;

@@ -26,7 +26,7 @@ struct PcBatch {
 // each step; when a step is safe is the session's business.
 class PcSampler {
  public:
-  // One sample from each multiprocessor in 2^17 cycles: about two million a second on an H100.
+  // One sample from each SM in 2^17 cycles: about two million a second on an H100.
   static constexpr uint32_t kUsualPeriod = 17;
 
   static PcSampler& get();
@@ -64,7 +64,7 @@ class PcSampler {
  private:
   // The right to sample one GPU. Without a claim it is another process's, or was refused.
   struct Share {
-    std::optional<Lease> in_run;
+    std::optional<HostLock> in_run;
     std::optional<perfmon::Claim> claim;
   };
 

@@ -1,9 +1,10 @@
-// The session's part in using the GPU's performance monitors: for PC sampling, or for the counters.
+// How the session shares a GPU's perfmon between PC sampling and the counters.
 
 #include <algorithm>
 
 #include "base/error.h"
 #include "drivers/cuda_api.h"
+#include "perfmon/counter_use.h"
 #include "tracing/session/session.h"
 
 namespace pynvmlx::tracing {
@@ -13,6 +14,18 @@ namespace {
   throw Error(ErrorKind::kProfilerBusy,
               "Hardware counters and PC sampling cannot be used together. " + cure);
 }
+
+template <void (Session::*kStep)()>
+void under_lock() {
+  const auto lock = Session::get().lock();
+  (Session::get().*kStep)();
+}
+
+[[maybe_unused]] const bool owns_profiler = [] {
+  perfmon::set_profiler_owner(
+      {under_lock<&Session::add_profiler_user>, under_lock<&Session::remove_profiler_user>});
+  return true;
+}();
 
 }  // namespace
 
@@ -73,10 +86,10 @@ void Session::stop_pc_sampling_if_safe() {
   }
 }
 
-Detachment Session::why_pc_sampling_stays() {
-  if (Subscription::may_be_capturing()) return Detachment::kCapturing;
-  return others_are_launching() || is_idle() ? Detachment::kOtherThreads
-                                             : Detachment::kWorkInFlight;
+DetachOutcome Session::why_pc_sampling_stays() {
+  if (Subscription::may_be_capturing()) return DetachOutcome::kCapturing;
+  return others_are_launching() || is_idle() ? DetachOutcome::kOtherThreads
+                                             : DetachOutcome::kWorkInFlight;
 }
 
 void Session::stop_pc_sampling() {

@@ -235,11 +235,13 @@ void Router::on_graph(KernelsRow& row) {
 }
 
 void Router::on_memcpy(MemcpysRow& row) {
-  deliver(row, row.graph >= 0, [&](MemorySink& sink, const Range* range) { sink.add(row, range); });
+  deliver(row, row.graph >= 0,
+          [&](MemorySink& sink, const Range* range) { sink.add(&RowTables::memcpys, row, range); });
 }
 
 void Router::on_memset(MemsetsRow& row) {
-  deliver(row, row.graph >= 0, [&](MemorySink& sink, const Range* range) { sink.add(row, range); });
+  deliver(row, row.graph >= 0,
+          [&](MemorySink& sink, const Range* range) { sink.add(&RowTables::memsets, row, range); });
 }
 
 void Router::on_call(ApiRow& row, const Label& name) {
@@ -271,7 +273,7 @@ void Router::on_allocation(AllocationsRow& row) {
     if (!has_time) {
       ++sink->losses().no_timestamps;
     } else if (sink->covers(call ? call->time_ns : +row.time_ns)) {
-      sink->add(row, range);
+      sink->add(&RowTables::allocations, row, range);
     }
   }
 }

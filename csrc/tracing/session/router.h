@@ -8,7 +8,7 @@
 #include "tracing/activity/clock_map.h"
 #include "tracing/activity/decoder.h"
 #include "tracing/activity/held_records.h"
-#include "tracing/activity/stall_watch.h"
+#include "tracing/activity/stall_detector.h"
 #include "tracing/host/launch_index.h"
 #include "tracing/session/memory_sink.h"
 
@@ -59,7 +59,7 @@ class Router final : private RowReceiver {
     uint64_t buffers_lent;
   };
 
-  // What became of a record of GPU work.
+  // The owner and the stack of a record of GPU work, and the kind of loss if it has no times.
   struct Arrival {
     RangePointer range;
     stacks::Id stack = stacks::kNone;
@@ -88,7 +88,7 @@ class Router final : private RowReceiver {
   std::vector<std::shared_ptr<MemorySink>> sinks_;
   Decoder decoder_;
   HeldRecords held_;
-  StallWatch stalls_;
+  StallDetector stalls_;
   ClockMap clock_;
   LaunchIndex launches_;
   RangeTracker ranges_;

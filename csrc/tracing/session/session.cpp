@@ -93,7 +93,7 @@ bool Session::choose_graph_level(const TraceOptions& options) {
 }
 
 std::shared_ptr<MemorySink> Session::add_trace(const TraceOptions& options) {
-  if (manual_) {
+  if (low_level_) {
     throw Error(
         ErrorKind::kProfilerBusy,
         "pynvmlx.cupti is collecting activity records. Call pynvmlx.cupti.finalize() first.");
@@ -153,15 +153,15 @@ std::string Session::choose_stacks(const TraceOptions& also) {
                         host_events::note_sample);
 }
 
-Detachment Session::release_unused(bool detach) {
+DetachOutcome Session::release_unused(bool detach) {
   if (!is_wanted(&TraceOptions::pc_sampling)) {
     stop_pc_sampling_if_safe();
-    // Then everything stays on, until a later trace ends in peace.
+    // Then everything stays on, until a later trace ends while the GPU is quiet.
     if (PcSampler::get().is_on()) return why_pc_sampling_stays();
   }
-  if (traces_.empty()) return wind_down(detach);
+  if (traces_.empty()) return end_last_trace(detach);
   release_kinds();
-  return Detachment::kShared;
+  return DetachOutcome::kShared;
 }
 
 // Switches off the costly kinds that only a trace that has ended wanted.
@@ -190,32 +190,33 @@ bool Session::is_idle() {
          !collector_->has_stalled_streams();
 }
 
-Detachment Session::wind_down(bool detach) {
+DetachOutcome Session::end_last_trace(bool detach) {
   const bool is_crowded = (detach || disabling_is_risky()) && others_are_launching();
   // CUPTI would answer no other call either.
   if (collector_->flush() == Flusher::kStuck)
-    return detach ? Detachment::kWorkInFlight : Detachment::kDeclined;
+    return detach ? DetachOutcome::kWorkInFlight : DetachOutcome::kDeclined;
   const bool is_idle = this->is_idle();
-  Detachment outcome = Detachment::kFinalized;
-  if (profiler_users_ > 0) outcome = Detachment::kCounters;
-  if (cupti::version() < cupti::kVersion12_6) outcome = Detachment::kOldCupti;
-  if (!is_idle) outcome = Detachment::kWorkInFlight;
-  if (is_crowded) outcome = Detachment::kOtherThreads;
-  if (Subscription::has_whole_graphs()) outcome = Detachment::kWholeGraphs;
-  if (!detach) outcome = Detachment::kDeclined;
-  // Then everything stays on, and the records are thrown away, until a later trace ends in peace.
+  DetachOutcome outcome = DetachOutcome::kFinalized;
+  if (profiler_users_ > 0) outcome = DetachOutcome::kCounters;
+  if (cupti::version() < cupti::kVersion12_6) outcome = DetachOutcome::kOldCupti;
+  if (!is_idle) outcome = DetachOutcome::kWorkInFlight;
+  if (is_crowded) outcome = DetachOutcome::kOtherThreads;
+  if (Subscription::has_whole_graphs()) outcome = DetachOutcome::kWholeGraphs;
+  if (!detach) outcome = DetachOutcome::kDeclined;
+  // Then everything stays on, and the records are thrown away, until a later trace ends while the
+  // GPU is quiet.
   if (disabling_is_risky() && (is_crowded || !is_idle)) return outcome;
-  const bool is_stuck = !let_go(outcome == Detachment::kFinalized);
-  return is_stuck && detach ? Detachment::kWorkInFlight : outcome;
+  const bool is_stuck = !release_cupti(outcome == DetachOutcome::kFinalized);
+  return is_stuck && detach ? DetachOutcome::kWorkInFlight : outcome;
 }
 
 // False if CUPTI does not answer, and so has to stay.
-bool Session::let_go(bool finalize) {
+bool Session::release_cupti(bool finalize) {
   subscription_->disable_all();
   // No buffer of ours may stay behind, or the next profiler would be handed it.
   if (collector_->flush_by_force() == Flusher::kStuck) return false;
   collector_.reset();
-  // Keeping our place stops any other profiler from finalizing CUPTI under those graphs.
+  // Staying subscribed stops any other profiler from finalizing CUPTI under those graphs.
   if (Subscription::has_whole_graphs()) return true;
   if (finalize) {
     subscription_->finalize();
@@ -231,14 +232,14 @@ void Session::refuse_if_tracing() const {
               "A trace is running, and this would change what it records. Stop the trace first.");
 }
 
-void Session::add_manual(std::shared_ptr<MemorySink> sink) {
+void Session::add_low_level(std::shared_ptr<MemorySink> sink) {
   refuse_if_tracing();
-  if (manual_) return;
+  if (low_level_) return;
   attach();
   subscription_->disable_all();
   collector_->flush();
   collector_->add(sink);
-  manual_ = std::move(sink);
+  low_level_ = std::move(sink);
 }
 
 void Session::finalize_by_request() {
@@ -249,8 +250,8 @@ void Session::finalize_by_request() {
   }
   attach();  // Also makes sure that the CUPTI we are about to finalize is no other profiler's.
   stop_pc_sampling();
-  while (!let_go(true)) sleep_for(kMillisecond);
-  manual_.reset();
+  while (!release_cupti(true)) sleep_for(kMillisecond);
+  low_level_.reset();
 }
 
 }  // namespace pynvmlx::tracing

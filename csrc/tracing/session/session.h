@@ -36,11 +36,11 @@ class Session {
   void finish_pc_sampling(const MemorySink& sink, bool may_stop);
 
   // Follows remove_trace(), and lets go of as much of CUPTI as is safe and no longer needed.
-  Detachment release_unused(bool detach);
+  DetachOutcome release_unused(bool detach);
 
   // The low-level bindings are a consumer that chooses the kinds itself, until it finalizes.
-  void add_manual(std::shared_ptr<MemorySink> sink);
-  bool has_manual() const { return manual_ != nullptr; }
+  void add_low_level(std::shared_ptr<MemorySink> sink);
+  bool has_low_level() const { return low_level_ != nullptr; }
   void refuse_if_tracing() const;
 
   // Both need a consumer. The second is on the caller's word that no other thread is in CUDA.
@@ -68,11 +68,11 @@ class Session {
   void release_kinds();
   void check_pc_sampling();
   void stop_pc_sampling_if_safe();
-  Detachment why_pc_sampling_stays();
+  DetachOutcome why_pc_sampling_stays();
   bool others_are_launching() const;
   bool is_idle();
-  Detachment wind_down(bool detach);
-  bool let_go(bool finalize);
+  DetachOutcome end_last_trace(bool detach);
+  bool release_cupti(bool finalize);
 
   std::mutex mutex_;
   bool is_inherited_ = false;
@@ -82,7 +82,7 @@ class Session {
   std::optional<Subscription> subscription_;
   std::optional<Collector> collector_;
   std::vector<std::shared_ptr<MemorySink>> traces_;
-  std::shared_ptr<MemorySink> manual_;
+  std::shared_ptr<MemorySink> low_level_;
 };
 
 }  // namespace pynvmlx::tracing

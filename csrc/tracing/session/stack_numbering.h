@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "stacks/stack_table.h"
-#include "tracing/trace_data.h"
+#include "tracing/session/trace_data.h"
 
 namespace pynvmlx::tracing {
 

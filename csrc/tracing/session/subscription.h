@@ -7,8 +7,8 @@
 
 namespace pynvmlx::tracing {
 
-// Our place as CUPTI's one subscriber: its callbacks, its settings and the kinds switched on.
-// It knows how to do each step; when a step is safe is the session's business.
+// We are CUPTI's one subscriber. This holds its callbacks, its settings and the activity kinds that
+// are on. It knows how to do each step, and the session decides when a step is safe.
 class Subscription {
  public:
   // Attaching to a process that already uses CUDA waits for the work in flight.

@@ -77,10 +77,11 @@ bool Tracer::leave_session(bool wants_rows, bool may_stop_cupti) {
   return true;
 }
 
-Detachment Tracer::finish(bool detach) {
+DetachOutcome Tracer::finish(bool detach) {
   close();
   const auto lock = Session::get().lock();
-  return leave_session(true, true) ? Session::get().release_unused(detach) : Detachment::kDeclined;
+  return leave_session(true, true) ? Session::get().release_unused(detach)
+                                   : DetachOutcome::kDeclined;
 }
 
 void Tracer::finish_leaving_cupti_on() {
@@ -90,10 +91,10 @@ void Tracer::finish_leaving_cupti_on() {
 }
 
 TraceData Tracer::take(std::unique_lock<std::mutex>& lock) {
-  MemorySink::Tables tables =
-      is_finished_ ? sink_->take() : Session::get().collector().take(*sink_);
+  TraceData data = is_finished_ ? sink_->take() : Session::get().collector().take(*sink_);
   lock.unlock();
-  return tables.finish();
+  data.sort();
+  return data;
 }
 
 TraceData Tracer::read() {

@@ -6,7 +6,7 @@
 #include <mutex>
 #include <optional>
 
-#include "tracing/trace_data.h"
+#include "tracing/session/trace_data.h"
 
 namespace pynvmlx::tracing {
 
@@ -27,7 +27,7 @@ class Tracer {
 
   // Counts what is left as unfinished, which the other traces then lose too, and lets go of CUPTI
   // if this was the last trace.
-  Detachment finish(bool detach);
+  DetachOutcome finish(bool detach);
 
   // The same, but CUPTI goes on as it is, and its records are thrown away.
   void finish_leaving_cupti_on();

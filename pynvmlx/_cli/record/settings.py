@@ -13,9 +13,8 @@ from pathlib import Path
 
 from pynvmlx._base import checks, launchers
 from pynvmlx._cli.record.problems import StartError, remark
-from pynvmlx._collect import metrics as _metrics
 from pynvmlx._collect.ranges import NVTX_VARIABLE
-from pynvmlx._native import discovery
+from pynvmlx._native import discovery, metric_names
 
 CUDA_VARIABLE = "CUDA_INJECTION64_PATH"
 
@@ -41,11 +40,11 @@ def _warn_once(message: str) -> None:
 def _known_metrics(wanted: str | None) -> list[str]:
     """A job that has queued for hours must not fail for a misspelt name."""
     if wanted is None:
-        return list(_metrics.TRACE_DEFAULTS)
+        return list(metric_names.TRACE_DEFAULTS)
     known = []
     for name in wanted.split(","):
         try:
-            known += _metrics.columns(name)
+            known += metric_names.columns(name)
         except ValueError as error:
             _warn_once(f"{error} The job goes on without it.")
     return list(dict.fromkeys(known))
@@ -75,7 +74,7 @@ def options(arguments: argparse.Namespace) -> Options:
         period_ns = round(1e9 / checks.sampling_rate(arguments.hz, "--hz"))
         if metrics := _known_metrics(arguments.metrics):
             chosen |= {"period_ns": period_ns, "metrics": "+".join(metrics)}
-        if arguments.pc_sampling and any(map(_metrics.is_counter, metrics)):
+        if arguments.pc_sampling and any(map(metric_names.is_counter, metrics)):
             chosen["pc_sampling"] = 0
             _warn_once("PC sampling cannot be used beside hardware counters, so it is left out.")
     elif arguments.metrics is not None:

@@ -1,4 +1,4 @@
-"""The frame of a .pnx file: its header, and its checksummed chunks. This needs no NumPy."""
+"""The container of a .pnx file: its header and its checksummed chunks. This needs no NumPy."""
 
 import json
 import os
@@ -163,7 +163,7 @@ def has_a_chunk_early(file: BinaryIO) -> bool:
 
 
 def scan(file: BinaryIO) -> Iterator[Chunk | None]:
-    """Each header that is followed by enough bytes, and None for each stretch that is damaged."""
+    """Each header that is followed by enough bytes, and None for each damaged part."""
     size = file.seek(0, os.SEEK_END)
     file.seek(0)
     offset = len(FILE_HEADER) if file.read(len(FILE_HEADER)) == FILE_HEADER else 0

@@ -16,7 +16,7 @@ _KEYS = frozenset(("name", "type", "width", "least", "steps_from", "after"))
 
 
 def extents(rows: Table) -> tuple[Integers, Integers]:
-    """From when until when each row lasted, as far as that is known."""
+    """The start and the end of each row, as far as they are known."""
     names = rows.dtype.names or ()
     if "time_ns" in names:
         return rows["time_ns"], rows["time_ns"]
@@ -47,7 +47,7 @@ def encode(rows: Table) -> bytes:
             values = np.diff(values, prepend=values[0])
         column["least"] = int(values.min())
         rests = (values - values.min()).astype("<u8")
-        # The first column always takes a byte a row, so that no few bytes stand for many rows.
+        # The first column always takes a byte a row, so that a tiny chunk cannot claim many rows.
         column["width"] = max((int(rests.max()).bit_length() + 7) // 8, int(not columns))
         planes.append(rests.view(np.uint8).reshape(-1, 8).T[: column["width"]].tobytes())
         columns.append(column)

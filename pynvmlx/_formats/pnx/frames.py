@@ -6,8 +6,7 @@ from typing import Any
 from pynvmlx._base.errors import FormatError
 from pynvmlx._formats.pnx import chunks
 from pynvmlx._formats.pnx.fields import each, field
-from pynvmlx._model import frames as _frames
-from pynvmlx._model.frames import Frame, Place
+from pynvmlx._model.frames import MOST_INLINED, Frame, Place, from_object, to_object
 from pynvmlx._symbols import Symbols
 
 _BYTES_A_CHUNK = 2**22
@@ -21,7 +20,7 @@ def checked(said: Mapping[str, Any]) -> Frame:
     field(said, "address", int, None)
     if field(said, "is_user", int, 0) not in (0, 1):
         raise FormatError("'is_user' has a value that the format does not allow")
-    return _frames.from_object(said)
+    return from_object(said)
 
 
 def _portions(objects: Sequence[Any]) -> Iterator[tuple[int, Sequence[Any]]]:
@@ -35,7 +34,7 @@ def _portions(objects: Sequence[Any]) -> Iterator[tuple[int, Sequence[Any]]]:
 
 
 def frame_chunks(source: int, frames: Sequence[Frame]) -> Iterator[bytes]:
-    for first, objects in _portions([_frames.to_object(frame) for frame in frames]):
+    for first, objects in _portions([to_object(frame) for frame in frames]):
         yield chunks.pack_object("frames", source, {"first": first, "frames": objects})
 
 
@@ -44,7 +43,7 @@ def symbol_chunks(source: int, symbols: Symbols) -> Iterator[bytes]:
     nowhere: dict[str, Any] = {"module": None, "build_id": None, "address": -1}
     places = [
         dict(zip(nowhere, place, strict=True))
-        | {"frames": [_frames.to_object(frame._replace(**nowhere)) for frame in inlined]}
+        | {"frames": [to_object(frame._replace(**nowhere)) for frame in inlined]}
         for place, inlined in symbols.found.items()
     ]
     for first, objects in _portions(places):
@@ -57,6 +56,6 @@ def named_places(listed: Mapping[str, Any]) -> Iterator[tuple[Place, list[Frame]
         module, build_id, address = place = checked(said).place
         where = {"kind": "native", "module": module, "build_id": build_id, "address": address}
         inlined = [checked(frame | where) for frame in each(said, "frames", dict)]
-        if not 0 < len(inlined) <= _frames.MOST_INLINED or not all(f.function for f in inlined):
+        if not 0 < len(inlined) <= MOST_INLINED or not all(f.function for f in inlined):
             raise FormatError("an address has frames that the format does not allow")
         yield place, inlined

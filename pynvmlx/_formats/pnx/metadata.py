@@ -1,4 +1,4 @@
-"""Put what the sources say of themselves together into the description of one job."""
+"""Combine the facts of a recording's sources into the metadata of one job."""
 
 from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from pathlib import Path
@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from pynvmlx._formats.pnx.sources import Facts, Source
-from pynvmlx._model import losses as _losses
 from pynvmlx._model import tables
+from pynvmlx._model.losses import KINDS
 
 #: By a file and a row of its devices. GPUs that have no UUID are the same if they have one key.
 GpuKeys = Mapping[tuple[Path, int], Hashable]
@@ -30,7 +30,7 @@ def span_of(source: Source) -> tuple[int, int]:
     facts = source.facts
     if facts.start_ns < 0:
         return facts.cuda_ns, facts.cuda_ns
-    # A saved process states its whole span, beyond which rows reach that overlap a chosen time.
+    # A saved process states its span. Rows that overlap a selected window may reach beyond it.
     last_work_ns = -1 if facts.borrows_from else source.last_work_ns
     return facts.start_ns, max(facts.start_ns, facts.end_ns, last_work_ns)
 
@@ -77,7 +77,7 @@ def device_table(
 
 
 def _causes_first(facts: Facts) -> tuple[int, ...]:
-    """The rank that failed first, then those that followed or were ended, the unknown, the well."""
+    """Sort ranks by their status: the first failure, later ones, unknown, and then success."""
     status, end_ns = facts.status, facts.created_ns + facts.wall_ns
     return status == 0, status is None, status in _WAS_ENDED, end_ns
 
@@ -106,7 +106,7 @@ def world_size(sources: Iterable[Source]) -> int:
 
 
 def losses(sources: Iterable[Source]) -> dict[str, int]:
-    total = dict.fromkeys(_losses.KINDS, 0)
+    total = dict.fromkeys(KINDS, 0)
     for source in sources:
         for kind, count in source.facts.losses.items():
             total[kind] = total.get(kind, 0) + count
@@ -117,7 +117,7 @@ def losses(sources: Iterable[Source]) -> dict[str, int]:
     return total
 
 
-def spelled(numbers: Collection[int]) -> str:
+def as_runs(numbers: Collection[int]) -> str:
     """Runs of numbers, as "0-3, 7"."""
     runs: list[list[int]] = []
     for number in sorted(numbers):
@@ -134,7 +134,7 @@ def missing_ranks(processes: Sequence[Source]) -> list[str]:
     if len(present) >= size:
         return []
     return [
-        f"Of {size:,} ranks, only these were recorded: {spelled(present) or 'none'}. The others "
+        f"Of {size:,} ranks, only these were recorded: {as_runs(present) or 'none'}. The others "
         "did not use CUDA, or ran on hosts that the recorder or its folder did not reach. To be "
         "sure of every rank, put `pynvmlx record` after the launcher: "
         "mpirun pynvmlx record -- PROGRAM."
@@ -152,11 +152,11 @@ def selection(
     if ranks is not None:
         present = {process.facts.rank for process in chosen}
         notes.append(
-            f"Only these ranks were chosen: {spelled(present)}. A GPU's busy time has only their "
+            f"Only these ranks were chosen: {as_runs(present)}. A GPU's busy time has only their "
             "work, but its memory and energy are everyone's."
         )
         if absent := [rank for rank in ranks if rank not in present]:
-            notes.append(f"These ranks were asked for, but are not recorded: {spelled(absent)}.")
+            notes.append(f"These ranks were asked for, but are not recorded: {as_runs(absent)}.")
     if start_ns or end_ns is not None:
         end = "its end" if end_ns is None else f"{end_ns / 1e9:g} s"
         notes.append(
@@ -166,7 +166,7 @@ def selection(
 
 
 def fewest(notes: Iterable[str]) -> list[str]:
-    """Each once, and not one for each of a thousand ranks."""
+    """Remove repeated notes, and limit their number, since a job may have a thousand ranks."""
     different = list(dict.fromkeys(notes))
     if len(different) <= _MOST_NOTES:
         return different

@@ -1,4 +1,4 @@
-"""Read a recording: all of it, or a piece at a time."""
+"""Read a recording: all of it, or in batches."""
 
 import dataclasses
 from collections import defaultdict
@@ -11,16 +11,16 @@ from pynvmlx._formats.pnx import metadata
 from pynvmlx._formats.pnx.chunks import FOREVER
 from pynvmlx._formats.pnx.rows import RowReader, Window, sort
 from pynvmlx._formats.pnx.sources import Index, Source
-from pynvmlx._model import tables as _tables
+from pynvmlx._model import schema
 from pynvmlx._model.batches import ALL_TIME, OF_A_PROCESS, with_rows
 from pynvmlx._model.samples import counters_of, interval_starts, metrics_of
-from pynvmlx._model.tables import Table, Tables
+from pynvmlx._model.tables import DTYPES, WORK, Table, Tables, empty, name_array, sample_dtype
 from pynvmlx._symbols import Symbols
 from pynvmlx._symbols.stack_tree import NamedStacks
 
 _LOST_NAME = "(name lost)"
 _GAPS = "Some stacks or frames are missing from the recording, so some time has no line."
-_ROWS_IN_A_STRETCH = 2**19
+_ROWS_IN_A_BATCH = 2**19
 _LONGEST_PERIOD_NS = 60 * 10**9
 
 
@@ -28,7 +28,7 @@ def _choose(processes: Sequence[Source], ranks: Collection[int]) -> list[Source]
     chosen = [process for process in processes if process.facts.rank in ranks]
     if not chosen:
         present = {process.facts.rank for process in processes} - {-1}
-        has = f"Its ranks are {metadata.spelled(present)}" if present else "It has no ranks"
+        has = f"Its ranks are {metadata.as_runs(present)}" if present else "It has no ranks"
         raise ValueError(f"None of those ranks is in the recording. {has}.")
     return chosen
 
@@ -46,7 +46,7 @@ def _window(span: tuple[int, int], start_ns: int | None, end_ns: int | None) -> 
 
 
 def _with_open(ranges: Table, still_open: Table) -> Table:
-    """A file may have been cut between a range's row and the news that it is open no more."""
+    """Add the open ranges. A file that was cut may list a range both as closed and as open."""
     if len(still_open) == 0:
         return ranges
     keys = ["process", "id"]
@@ -56,7 +56,7 @@ def _with_open(ranges: Table, still_open: Table) -> Table:
 
 
 def _overlapping(samples: Table, window: Window) -> Table:
-    """A hardware counter's reading is of the interval before its time, and others of that time."""
+    """A hardware counter covers the interval before its timestamp. Other metrics are instants."""
     is_inside, counters = window.holds(samples), counters_of(samples)
     overlaps = samples["time_ns"] > window.ends_from
     overlaps &= interval_starts(samples) < window.starts_before
@@ -66,7 +66,7 @@ def _overlapping(samples: Table, window: Window) -> Table:
 
 
 class Recording:
-    """A `Pieces` over files. `start_ns` and `end_ns` count from the start of the recording."""
+    """The `Batches` of .pnx files. `start_ns` and `end_ns` count from the recording's start."""
 
     def __init__(
         self,
@@ -97,7 +97,7 @@ class Recording:
         stacks = NamedStacks(self.symbols)
         stacks.add(list(index.stacks.tree.frames), index.stacks.tree.stacks)
         self._rows = RowReader(index, devices_of, lost_name, stacks.numbering())
-        self._metadata = Tables(first, last, names=_tables.name_array(list(names)))
+        self._metadata = Tables(first, last, names=name_array(list(names)))
         self._metadata.rows.update(stacks.tree.tables(), processes=processes, devices=devices)
         self._metadata.job = metadata.job(launchers)
         self._metadata.window = metadata.window(self._processes or files, limits)
@@ -118,7 +118,7 @@ class Recording:
                     if ranks is None or devices["host"][device] in hosts:
                         self._samplers[device].append(source)
         wanted = [name for name in metrics if name not in ("", "time_ns", "device")]
-        self._metadata.rows["samples"] = np.empty(0, _tables.sample_dtype(wanted))
+        self._metadata.rows["samples"] = np.empty(0, sample_dtype(wanted))
         self._last_samples: tuple[Source, Table] | None = None
 
     @property
@@ -147,7 +147,7 @@ class Recording:
         found = [self._rows.extents(s, kind) for s in sources for kind in OF_A_PROCESS]
         extents = np.concatenate(found)
         extents = sort(extents[self._window.touches(extents)], "first_ns")
-        windows = (np.cumsum(extents["rows"]) - extents["rows"]) // _ROWS_IN_A_STRETCH
+        windows = (np.cumsum(extents["rows"]) - extents["rows"]) // _ROWS_IN_A_BATCH
         return sorted(set(extents["first_ns"][1:][np.diff(windows) > 0].tolist()))
 
     def of_process(self, process: int, window: tuple[int, int] = ALL_TIME) -> Tables:
@@ -200,22 +200,24 @@ class Recording:
         own = Window(ends_from, min(starts_before, part[1]), starts_from=part[0])
 
         def read(kind: str, like: str, window: Window = own) -> Table:
-            return self._rows.read(sources, kind, _tables.DTYPES[like], window)
+            return self._rows.read(sources, kind, DTYPES[like], window)
 
-        timed = (*_tables.WORK, "api", "stack_samples")
-        rows = {name: sort(read(name, name), "start_ns") for name in timed}
+        rows = {
+            name: sort(read(name, name), table.time_column)
+            for name, table in schema.RECORDED.items()
+            if name not in ("unfinished", "ranges")  # These also have rows in snapshots.
+        }
         samples = rows["stack_samples"]  # One row may stand for hours in one place.
         for column in "start_ns", "end_ns":
             samples[column] = np.clip(samples[column], ends_from, starts_before)
-        rows |= {name: sort(read(name, name), "time_ns") for name in ("allocations", "pc_samples")}
         kinds = ("unfinished", "waiting") if part[0] == -FOREVER else ()
         unfinished = [read(kind, "kernels", self._window) for kind in kinds]
-        unfinished.append(_tables.empty("unfinished"))
+        unfinished.append(empty("unfinished"))
         rows["unfinished"] = sort(np.concatenate(unfinished), "process", "correlation")
 
         # Work belongs to the ranges that were open at its launch, which may lie outside.
         first, last = max(own.ends_from, own.starts_from), own.starts_before
-        for name in (*_tables.WORK, "unfinished") if own != Window() else ():
+        for name in (*WORK, "unfinished") if own != Window() else ():
             launches = rows[name]["launch_ns"]
             first = int(launches.min(initial=first, where=launches >= 0))
             last = int(launches.max(initial=last - 1)) + 1

@@ -8,8 +8,7 @@ from typing import Any
 from pynvmlx._base.errors import FormatError
 from pynvmlx._formats.pnx import chunks, frames
 from pynvmlx._formats.pnx.fields import each
-from pynvmlx._model import frames as _frames
-from pynvmlx._model.frames import Frame, Place
+from pynvmlx._model.frames import LOST, Frame, Place, at
 from pynvmlx._symbols.stack_tree import StackTree
 
 _TWO_BUILDS = (
@@ -42,7 +41,7 @@ class StackReader:
             earlier = self.symbols.setdefault(place, inlined)
             _, build_id, _ = place
             if not build_id and [f[:3] for f in earlier] != [f[:3] for f in inlined]:
-                self.symbols[place] = [_frames.at(place)]
+                self.symbols[place] = [at(place)]
                 self.notes.append(_TWO_BUILDS.format(place[0]))
 
     def take_frames(self, listed: Mapping[str, Any], frame_ids: "array[int]") -> None:
@@ -76,4 +75,4 @@ class StackReader:
 
     def _lost_frame(self) -> int:
         self.has_gaps = True
-        return self.tree.frame_id(_frames.LOST)
+        return self.tree.frame_id(LOST)

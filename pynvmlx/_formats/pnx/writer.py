@@ -77,7 +77,7 @@ class Writer:
             pass
 
     def add_except(self, process: int, tables: Collection[str]) -> Iterator[Tables]:
-        """Yields each piece, so that the caller can write those tables elsewhere."""
+        """Yields each batch, so that the caller can write those tables elsewhere."""
         source, file = chunks.new_source(), self._file
         (facts,) = _as_objects(self._batches.metadata.rows["processes"][process : process + 1])
         has_ended, visible = facts.pop("ended_cleanly"), facts.pop("visible_devices")
@@ -95,7 +95,7 @@ class Writer:
             own_ids.append(batch.rows["ranges"]["id"].copy())
             others.append(batch.other_ranges)
             yield batch
-        # One piece's other ranges may be another's too, or another's own.
+        # A batch's `other_ranges` may also be in another batch, as either kind of range.
         outside = np.concatenate(others)
         outside = outside[np.sort(np.unique(outside["id"], return_index=True)[1])]
         outside = outside[~np.isin(outside["id"], np.concatenate(own_ids))]
@@ -109,7 +109,7 @@ class Writer:
         for device in range(len(batches.metadata.rows["devices"])) if sampled is None else sampled:
             file.writelines(_row_chunks("samples", owner, batches.samples_of(device)))
         metadata = batches.metadata  # Only now is all damage known.
-        # A process that was cut short is told by its missing end.
+        # A process that was cut short is recognised by its missing end.
         closing = {"losses": metadata.losses | {"cut_short": 0}, "notes": metadata.notes}
         file.write(chunks.pack_object("facts", owner, closing) + chunks.pack_end(owner))
 

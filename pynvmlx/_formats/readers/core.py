@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from pynvmlx._base.secrets import mask_source
-from pynvmlx._model import tables as _tables
+from pynvmlx._model.tables import DTYPES, WORK, Tables, from_memory, name_array
 from pynvmlx._native.tracing import Batch
 from pynvmlx._symbols.stack_tree import LiveStacks
 
@@ -26,26 +26,26 @@ class BatchReader:
     """Reads the successive batches of one trace. Each brings only the new names and stacks."""
 
     def __init__(self) -> None:
-        self._names = _tables.name_array([])
+        self._names = name_array([])
         self._stacks = LiveStacks()
         self._told_until_ns: int | None = None
 
-    def read(self, batch: Batch) -> _tables.Tables:
-        self._names = np.concatenate([self._names, _tables.name_array(batch.new_names)])
-        tables = _tables.Tables(names=self._names.copy())
+    def read(self, batch: Batch) -> Tables:
+        self._names = np.concatenate([self._names, name_array(batch.new_names)])
+        tables = Tables(names=self._names.copy())
         for name, memory in batch.tables.items():
             if name == "other_ranges":
-                tables.other_ranges = _tables.from_memory(memory, _tables.DTYPES["ranges"])
+                tables.other_ranges = from_memory(memory, DTYPES["ranges"])
             else:
-                tables.rows[name] = _tables.from_memory(memory, _tables.DTYPES[name])
+                tables.rows[name] = from_memory(memory, DTYPES[name])
         tables.losses.update(batch.losses)
         tables.notes += batch.notes
         _add_text_of_cells(batch.new_frames)
         parents, frames = ([stack[part] for stack in batch.new_stacks] for part in (0, 1))
         self._stacks.read(tables, batch.new_frames, parents, frames)
-        # While work is in flight, the stretch only reaches as far as the work that has arrived.
+        # While work is in flight, the window only reaches as far as the work that has arrived.
         tables.start_ns = self._told_until_ns or batch.start_ns
         known = tables.start_ns if batch.has_work_in_flight else max(batch.end_ns, tables.start_ns)
-        ends = (int(tables.rows[name]["end_ns"].max(initial=known)) for name in _tables.WORK)
+        ends = (int(tables.rows[name]["end_ns"].max(initial=known)) for name in WORK)
         self._told_until_ns = tables.end_ns = max(ends)
         return tables

@@ -245,11 +245,10 @@ def test_recording_keeps_no_secrets(spin, tmp_path):
 
 
 @pytest.mark.simulated
-def test_without_zlib_the_chunks_are_stored_as_they_are(spin, tmp_path):
+def test_without_zlib_the_job_runs_and_is_told_why_it_is_not_recorded(spin, tmp_path):
     children.compile_c("int nothing;", tmp_path / "libz.so.1")
-    jobs.run(record(["env", f"LD_LIBRARY_PATH={tmp_path}", *spin, 50]), tmp_path)
-    assert len(load(tmp_path / "run").kernels) == 50
-    assert any(b'{"columns":' in path.read_bytes() for path in (tmp_path / "run").iterdir())
+    job = jobs.run(record(["env", f"LD_LIBRARY_PATH={tmp_path}", *spin, 50]), tmp_path)
+    assert "this process is not recorded: Recording needs zlib" in job.stderr
 
 
 _NVTX = """

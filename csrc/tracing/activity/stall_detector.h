@@ -14,7 +14,7 @@ using StalledStreams = std::set<Stream>;
 
 // CUPTI completes a device's records in the order of their launches. So while the oldest runs, work
 // that has finished on other streams looks unfinished too. This tells how long that has gone on.
-class StallWatch {
+class StallDetector {
  public:
   // For each record that is incomplete, and then once for the lot.
   void see(Stream stream, int64_t correlation);

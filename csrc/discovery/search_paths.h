@@ -6,11 +6,11 @@
 namespace pynvmlx::discovery {
 
 // A folder that may hold a library, and why we look there.
-struct Place {
+struct SearchPath {
   std::string folder;
   std::string source;
 };
-using Places = std::vector<Place>;
+using SearchPaths = std::vector<SearchPath>;
 
 // The folders in which Python packages live. The core alone knows only the one that holds itself.
 void set_package_folders(std::vector<std::string> folders);
@@ -23,11 +23,11 @@ void set_system_root(std::string root);
 std::string system_path(const std::string& path);
 
 // Each of these lists only absolute folders, so the working directory is never searched.
-Places wheel_places();
-Places loader_places(const std::string& stem);
-Places hinted_places();
-Places toolkit_places();
-Places driver_places();
+SearchPaths wheel_paths();
+SearchPaths loader_paths(const std::string& stem);
+SearchPaths hinted_paths();
+SearchPaths toolkit_paths();
+SearchPaths driver_paths();
 
 // The paths of all the shared libraries in this process.
 std::vector<std::string> loaded_libraries();

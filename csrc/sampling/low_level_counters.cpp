@@ -1,4 +1,4 @@
-#include "sampling/manual_counters.h"
+#include "sampling/low_level_counters.h"
 
 #include <unistd.h>
 
@@ -14,10 +14,10 @@ constexpr size_t kSamplesHeld = 1 << 14;
 
 }  // namespace
 
-ManualCounters::ManualCounters(int device, const std::vector<std::string>& metrics,
-                               uint64_t interval, bool counts_cycles)
+LowLevelCounters::LowLevelCounters(int device, const std::vector<std::string>& metrics,
+                                   uint64_t interval, bool counts_cycles)
     : owner_(getpid()), use_(std::in_place, device) {
-  perfmon::StreamOptions options{device, perfmon::spell_for(use_->chip(), metrics)};
+  perfmon::StreamOptions options{device, perfmon::resolve_for(use_->chip(), metrics)};
   for (size_t i = 0; i < metrics.size(); ++i) {
     if (!options.metrics[i].empty()) continue;
     throw std::invalid_argument("GPU " + std::to_string(device) + " does not have " + metrics[i]);
@@ -29,24 +29,24 @@ ManualCounters::ManualCounters(int device, const std::vector<std::string>& metri
   stream_.emplace(use_->chip(), options);
 }
 
-bool ManualCounters::is_inherited() const { return getpid() != owner_; }
+bool LowLevelCounters::is_inherited() const { return getpid() != owner_; }
 
-perfmon::CounterStream& ManualCounters::stream() {
+perfmon::CounterStream& LowLevelCounters::stream() {
   if (!stream_) throw Error(ErrorKind::kOther, "This PM sampling has been disabled.");
   return *stream_;
 }
 
-void ManualCounters::start() {
+void LowLevelCounters::start() {
   std::lock_guard lock(mutex_);
   stream().start();
 }
 
-void ManualCounters::stop() {
+void LowLevelCounters::stop() {
   std::lock_guard lock(mutex_);
   stream().stop();
 }
 
-Block ManualCounters::decode(bool& has_overflowed) {
+Block LowLevelCounters::decode(bool& has_overflowed) {
   std::lock_guard lock(mutex_);
   perfmon::CounterStream& open = stream();
   std::vector<Cell> samples;
@@ -56,15 +56,15 @@ Block ManualCounters::decode(bool& has_overflowed) {
   return rows;
 }
 
-void ManualCounters::disable() {
+void LowLevelCounters::disable() {
   std::lock_guard lock(mutex_);
   stream_.reset();
   use_.reset();
 }
 
 std::string chip_name_of(int device) {
-  const ProfilerUse profiler;
-  perfmon::lease_name_of(device);  // It throws for a GPU that is not there.
+  const perfmon::ProfilerUse profiler;
+  perfmon::lock_name_of(device);  // It throws for a GPU that is not there.
   return perfmon::chip_name(device);
 }
 
@@ -73,10 +73,10 @@ std::vector<std::string> base_metrics_of(const std::string& chip) {
   return perfmon::CounterConfig({chip, {}}, {}).base_metrics();
 }
 
-std::vector<std::string> spellings_on(const std::string& chip,
-                                      const std::vector<std::string>& metrics) {
+std::vector<std::string> resolve_on(const std::string& chip,
+                                    const std::vector<std::string>& metrics) {
   perfmon::require_counters();
-  return perfmon::spell_for({chip, {}}, metrics);
+  return perfmon::resolve_for({chip, {}}, metrics);
 }
 
 }  // namespace pynvmlx::sampling

@@ -1,4 +1,4 @@
-#include "stacks/waiter.h"
+#include "stacks/calling_thread.h"
 
 #include <sys/resource.h>
 #include <unistd.h>
@@ -7,36 +7,38 @@
 #include <utility>
 
 #include "base/clock.h"
-#include "discovery/places.h"
+#include "discovery/search_paths.h"
 
 namespace pynvmlx::stacks {
 namespace {
 
-// No thread wakes, goes on to another line and hands over more work in less than this.
+// The waiting thread needs at least this long to wake, reach another line and hand over more work.
 constexpr int64_t kShortestTurnNs = 20 * kMicrosecond;
 
-// Between two pieces of work a thread nearly always sleeps. That is much cheaper to ask than where
-// the waiting thread is, so while it has not, the latter is asked only this often.
+// A worker thread nearly always sleeps between two tasks, and checking that is much cheaper than
+// reading the waiting thread. So until it has slept, that thread is read only this often.
 constexpr int64_t kLongestTrustNs = 250 * kMicrosecond;
 
-// Even that is a system call at every launch, so a turn that goes as usual is checked this rarely.
-constexpr int64_t kRoutineTrustNs = kMillisecond;
+// That check is still a system call, so it is made only this often while the launches follow their
+// usual pattern.
+constexpr int64_t kPatternTrustNs = kMillisecond;
 
-// A search takes tens of microseconds, so its result is kept: a line while its thread stands still.
+// A search takes tens of microseconds, so its result is cached while the waiting thread does not
+// move.
 constexpr int64_t kLineKeptNs = 10 * kMillisecond, kNothingKeptNs = kMillisecond;
 
 // Where PyTorch waits for its backward pass, and JAX for XLA's threads that try kernels out.
-constexpr const char* kWaitingPlaces[] = {"torch/autograd/graph.py", "torch/autograd/__init__.py",
+constexpr const char* kBlockingFiles[] = {"torch/autograd/graph.py", "torch/autograd/__init__.py",
                                           "jax/_src/compiler.py"};
 
 std::atomic<Address> last_launcher{0};
 std::atomic<Id> last_stack{kNone};
 std::atomic<uint64_t> launches{0};
 
-bool is_at_waiting_place(Id stack) {
+bool is_in_blocking_call(Id stack) {
   const auto node = StackTable::get().node(stack);
   const auto frame = StackTable::get().frame(node ? node->frame : kNone);
-  return frame && std::any_of(std::begin(kWaitingPlaces), std::end(kWaitingPlaces),
+  return frame && std::any_of(std::begin(kBlockingFiles), std::end(kBlockingFiles),
                               [&](auto* place) { return frame->file.find(place) != ~size_t{0}; });
 }
 
@@ -61,38 +63,38 @@ Id marked(Id stack) {
 
 }  // namespace
 
-void Waiter::note_launch(Address thread, Id stack) {
+void CallingThreadLookup::note_launch(Address thread, Id stack) {
   last_launcher.store(thread, std::memory_order_relaxed);
   last_stack.store(stack, std::memory_order_relaxed);
   // Only a change matters, so a count that is lost in a race does no harm.
   launches.store(launches.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
 }
 
-Id Waiter::guess() {
+Id CallingThreadLookup::guess() {
   const Id stack = last_stack;
-  return is_at_waiting_place(stack) ? marked(stack) : kNone;
+  return is_in_blocking_call(stack) ? marked(stack) : kNone;
 }
 
-Id Waiter::find(Address own_thread) {
+Id CallingThreadLookup::find(Address own_thread) {
   const int64_t now = monotonic_ns(), age = now - searched_ns_;
   const bool holds =
       launches == launches_ &&
       (stack_ == kNone ? age < kNothingKeptNs : age < kLineKeptNs && still_waits(now));
   if (!holds) look_again(own_thread);
-  routine_.count_launch();
+  pattern_.count_launch();
   return stack_;
 }
 
-void Waiter::look_again(Address own_thread) {
+void CallingThreadLookup::look_again(Address own_thread) {
   const uint64_t before = std::exchange(launches_, launches);
   const Id found = search(own_thread), stack = found == kNone ? kNone : marked(found);
   searched_ns_ = checked_ns_ = read_ns_ = monotonic_ns();
-  if (launches_ != before || stack != stack_) routine_.begin_turn(stack, launches_ != before);
+  if (launches_ != before || stack != stack_) pattern_.begin_turn(stack, launches_ != before);
   stack_ = stack;
 }
 
-bool Waiter::still_waits(int64_t now_ns) {
-  if (now_ns - checked_ns_ < (routine_.expects_next() ? kRoutineTrustNs : kShortestTurnNs))
+bool CallingThreadLookup::still_waits(int64_t now_ns) {
+  if (now_ns - checked_ns_ < (pattern_.expects_next() ? kPatternTrustNs : kShortestTurnNs))
     return true;
   checked_ns_ = now_ns;
   const int64_t before = std::exchange(switches_, own_context_switches());
@@ -101,7 +103,7 @@ bool Waiter::still_waits(int64_t now_ns) {
   return others_.threads.is_unchanged(chain_);
 }
 
-Id Waiter::search(Address own_thread) {
+Id CallingThreadLookup::search(Address own_thread) {
   const auto stack_of = [&](Address thread) {
     chain_.clear();
     thread_ = thread;
@@ -109,12 +111,13 @@ Id Waiter::search(Address own_thread) {
   };
   const Address launcher = last_launcher;
   for (const Address likely : {launcher, thread_}) {
-    if (const Id stack = stack_of(likely); is_at_waiting_place(stack)) return stack;
+    if (const Id stack = stack_of(likely); is_in_blocking_call(stack)) return stack;
   }
-  // Failing a known place, it is the thread that launched last, or else the first, if that sleeps.
+  // If no thread is in a known blocking call, take the one that launched last, or else the main
+  // thread, provided that it is asleep.
   std::optional<PythonThread> sleeper;
   for (const PythonThread& thread : others_.threads.list()) {
-    if (const Id stack = stack_of(thread.state); is_at_waiting_place(stack)) return stack;
+    if (const Id stack = stack_of(thread.state); is_in_blocking_call(stack)) return stack;
     if (thread.state == launcher || (thread.id == getpid() && !sleeper)) sleeper = thread;
   }
   const Id stack = sleeper && is_asleep(sleeper->id) ? stack_of(sleeper->state) : kNone;

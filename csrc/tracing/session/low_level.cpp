@@ -1,11 +1,11 @@
-#include "tracing/session/manual.h"
+#include "tracing/session/low_level.h"
 
 #include <stdexcept>
 
 #include "drivers/cuda_api.h"
 #include "tracing/session/session.h"
 
-namespace pynvmlx::tracing::manual {
+namespace pynvmlx::tracing::low_level {
 namespace {
 
 // One for the life of the process, so that what is not drained before finalize() is not lost.
@@ -60,13 +60,13 @@ void enable(int kind) {
   Session& session = Session::get();
   const auto lock = session.lock();
   if (wanted == CUPTI_ACTIVITY_KIND_GRAPH_TRACE && cuda::is_initialised() &&
-      !(session.has_manual() && session.subscription().kinds().count(wanted))) {
+      !(session.has_low_level() && session.subscription().kinds().count(wanted))) {
     throw std::invalid_argument(
         "ACTIVITY_KIND_GRAPH_TRACE must be enabled before CUDA is first used, because CUPTI "
         "crashes "
         "on graphs that were instantiated earlier; trace(graphs=\"whole\") works at any time");
   }
-  session.add_manual(sink());
+  session.add_low_level(sink());
   session.subscription().enable(wanted);
 }
 
@@ -75,14 +75,14 @@ void disable(int kind) {
   Session& session = Session::get();
   const auto lock = session.lock();
   session.refuse_if_tracing();
-  if (session.has_manual()) session.subscription().disable(unwanted);
+  if (session.has_low_level()) session.subscription().disable(unwanted);
 }
 
 void flush(bool forced) {
   Session& session = Session::get();
   const auto lock = session.lock();
   session.refuse_if_tracing();
-  if (!session.has_manual()) return;
+  if (!session.has_low_level()) return;
   Collector& collector = session.collector();
   CUptiResult status;
   while ((status = forced ? collector.flush_by_force() : collector.flush()) == Flusher::kStuck) {
@@ -94,13 +94,15 @@ void flush(bool forced) {
 TraceData drain() {
   Session& session = Session::get();
   const auto lock = session.lock();
-  return (session.has_manual() ? session.collector().take(*sink()) : sink()->take()).finish();
+  TraceData data = session.has_low_level() ? session.collector().take(*sink()) : sink()->take();
+  data.sort();
+  return data;
 }
 
 void enable_pc_sampling(uint32_t period) {
   Session& session = Session::get();
   const auto lock = session.lock();
-  session.add_manual(sink());
+  session.add_low_level(sink());
   session.stop_pc_sampling();
   try {
     session.start_pc_sampling(period, {});
@@ -114,7 +116,7 @@ void collect_pc_samples(bool disables) {
   Session& session = Session::get();
   const auto lock = session.lock();
   session.refuse_if_tracing();
-  if (!session.has_manual() || !PcSampler::get().is_on()) return;
+  if (!session.has_low_level() || !PcSampler::get().is_on()) return;
   PcSampler::get().collect_last();
   if (disables) session.stop_pc_sampling();
   session.collector().flush();
@@ -156,4 +158,4 @@ void finalize() {
   Session::get().finalize_by_request();
 }
 
-}  // namespace pynvmlx::tracing::manual
+}  // namespace pynvmlx::tracing::low_level

@@ -1,4 +1,4 @@
-#include "sampling/nvml_gate.h"
+#include "sampling/nvml_guard.h"
 
 #include <pthread.h>
 
@@ -10,19 +10,19 @@ namespace {
 // A call to a hung GPU must not hang the program's fork or exit as well.
 constexpr int64_t kPatienceNs = 250 * kMillisecond;
 
-Gate gate;
+ForkGuard guard;
 
-void close_gate() { gate.close(kPatienceNs); }
+void close_guard() { guard.close(kPatienceNs); }
 
 }  // namespace
 
-NvmlPass::NvmlPass() : Pass(gate) {}
+NvmlEntry::NvmlEntry() : Entry(guard) {}
 
-void install_nvml_gate() {
+void install_nvml_guard() {
   static std::atomic<bool> installed{false};
   if (installed.exchange(true)) return;
-  pthread_atfork(close_gate, [] { gate.open(); }, [] { gate.reset_in_forked_child(); });
-  std::atexit(close_gate);
+  pthread_atfork(close_guard, [] { guard.open(); }, [] { guard.reset_in_forked_child(); });
+  std::atexit(close_guard);
 }
 
 }  // namespace pynvmlx::sampling

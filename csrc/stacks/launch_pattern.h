@@ -6,11 +6,12 @@
 
 namespace pynvmlx::stacks {
 
-// How many launches a thread makes in a turn of work for each line. Training repeats itself, so a
-// turn is expected to be as long as the line's last two, if no other followed those unannounced.
-class Routine {
+// Predicts how many launches a worker thread makes in one turn, such as one backward pass, for each
+// Python line. Training repeats itself, so a turn is expected to be as long as the line's last two,
+// if those were equal and both were announced.
+class LaunchPattern {
  public:
-  // A turn is announced by a launch from Python since the one before.
+  // A turn is announced if Python has launched work since the previous turn.
   void begin_turn(Id line, bool is_announced) {
     if (past_.size() == kMostLines) past_.clear();
     Past& ended = past_[line_];
@@ -23,7 +24,7 @@ class Routine {
 
   void count_launch() { ++launches_; }
 
-  // False for the turn's last launch too, so that another turn cannot hide in its place for good.
+  // False at the turn's last launch too, so that a change of turn is always noticed.
   bool expects_next() const { return launches_ + 1 < expected_; }
 
  private:

@@ -1,6 +1,6 @@
 #pragma once
 
-// What pynvmlx.cupti's counter functions stand on.
+// The implementation of pynvmlx.cupti's counter functions.
 
 #include <sys/types.h>
 
@@ -8,15 +8,15 @@
 #include <optional>
 
 #include "perfmon/counter_stream.h"
-#include "sampling/counter_use.h"
+#include "perfmon/counter_use.h"
 
 namespace pynvmlx::sampling {
 
 // One GPU's samples as CUPTI gives them, whenever the caller asks. Any thread may call any method.
-class ManualCounters {
+class LowLevelCounters {
  public:
-  ManualCounters(int device, const std::vector<std::string>& metrics, uint64_t interval,
-                 bool counts_cycles);
+  LowLevelCounters(int device, const std::vector<std::string>& metrics, uint64_t interval,
+                   bool counts_cycles);
 
   void start();
   void stop();
@@ -34,7 +34,7 @@ class ManualCounters {
 
   const pid_t owner_;
   std::mutex mutex_;
-  std::optional<CounterUse> use_;
+  std::optional<perfmon::CounterUse> use_;
   std::optional<perfmon::CounterStream> stream_;
   bool has_overflowed_ = false;
 };
@@ -43,7 +43,7 @@ std::string chip_name_of(int device);
 
 // These two need no GPU.
 std::vector<std::string> base_metrics_of(const std::string& chip);
-std::vector<std::string> spellings_on(const std::string& chip,
-                                      const std::vector<std::string>& metrics);
+std::vector<std::string> resolve_on(const std::string& chip,
+                                    const std::vector<std::string>& metrics);
 
 }  // namespace pynvmlx::sampling

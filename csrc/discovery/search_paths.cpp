@@ -1,4 +1,4 @@
-#include "discovery/places.h"
+#include "discovery/search_paths.h"
 
 #include <dlfcn.h>
 #include <fcntl.h>
@@ -27,15 +27,15 @@ std::mutex settings_mutex;
 std::vector<std::string> package_folders, suggested_folders;
 std::string system_root;
 
-void add(Places& places, const std::string& folder, const std::string& source) {
-  if (!folder.empty() && folder.front() == '/') places.push_back({folder, source});
+void add(SearchPaths& search_paths, const std::string& folder, const std::string& source) {
+  if (!folder.empty() && folder.front() == '/') search_paths.push_back({folder, source});
 }
 
-void add_list(Places& places, const char* list, const std::string& source) {
+void add_list(SearchPaths& search_paths, const char* list, const std::string& source) {
   const std::string text = list ? list : "";
   for (size_t start = 0; start < text.size();) {
     const size_t end = std::min(text.find_first_of(":;", start), text.size());
-    add(places, text.substr(start, end - start), source);
+    add(search_paths, text.substr(start, end - start), source);
     start = end + 1;
   }
 }
@@ -51,21 +51,21 @@ std::vector<std::string> expand_system_pattern(const std::string& pattern) {
   return paths;
 }
 
-void add_toolkit(Places& places, const std::string& home, const std::string& source) {
+void add_toolkit(SearchPaths& search_paths, const std::string& home, const std::string& source) {
   if (home.empty()) return;
   for (const char* folder : {"/lib64", "/lib", "/extras/CUPTI/lib64", "/targets/x86_64-linux/lib",
                              "/targets/sbsa-linux/lib"}) {
-    add(places, home + folder, source);
+    add(search_paths, home + folder, source);
   }
 }
 
 // Every version of the cache's format keeps whole paths as plain C strings.
-void add_loader_cache(Places& places, const std::string& stem) {
+void add_loader_cache(SearchPaths& search_paths, const std::string& stem) {
   const std::string cache = read_file(system_path("/etc/ld.so.cache"));
   const std::string needle = "/" + stem;
   for (size_t at = cache.find(needle); at != std::string::npos; at = cache.find(needle, at + 1)) {
     const size_t start = cache.find('/', cache.rfind('\0', at) + 1);
-    add(places, system_path(cache.substr(start, at - start)), "the loader's cache");
+    add(search_paths, system_path(cache.substr(start, at - start)), "the loader's cache");
   }
 }
 
@@ -91,52 +91,53 @@ std::string system_path(const std::string& path) {
   return system_root + path;
 }
 
-Places wheel_places() {
+SearchPaths wheel_paths() {
   std::unique_lock lock(settings_mutex);
   std::vector<std::string> folders = package_folders;
   const bool has_own = !folders.empty();
   folders.insert(folders.end(), suggested_folders.begin(), suggested_folders.end());
   lock.unlock();
   if (!has_own) folders.push_back(fs::path(core_library_path()).parent_path().parent_path());
-  Places places;
+  SearchPaths search_paths;
   for (const char* wheel : {"/nvidia/cu13/lib", "/nvidia/cuda_cupti/lib"}) {
-    for (const auto& folder : folders) add(places, folder + wheel, "an installed wheel");
+    for (const auto& folder : folders) add(search_paths, folder + wheel, "an installed wheel");
   }
-  return places;
+  return search_paths;
 }
 
 // We follow the loader's order ourselves, because letting it search would load whatever comes
 // first: a stub, or a file in the working directory when LD_LIBRARY_PATH has an empty entry.
-Places loader_places(const std::string& stem) {
-  Places places;
-  add_list(places, std::getenv("LD_LIBRARY_PATH"), "LD_LIBRARY_PATH");
-  add_loader_cache(places, stem);
+SearchPaths loader_paths(const std::string& stem) {
+  SearchPaths search_paths;
+  add_list(search_paths, std::getenv("LD_LIBRARY_PATH"), "LD_LIBRARY_PATH");
+  add_loader_cache(search_paths, stem);
   for (const std::string prefix : {"/usr", ""}) {
     for (const std::string& folder : {"/lib/" + kTriplet, std::string("/lib64"), {"/lib"}}) {
-      add(places, system_path(prefix + folder), "the loader's folders");
+      add(search_paths, system_path(prefix + folder), "the loader's folders");
     }
   }
-  return places;
+  return search_paths;
 }
 
-Places hinted_places() {
-  Places places;
-  add_list(places, kLibraryHints, "LDFLAGS at build time");
-  return places;
+SearchPaths hinted_paths() {
+  SearchPaths search_paths;
+  add_list(search_paths, kLibraryHints, "LDFLAGS at build time");
+  return search_paths;
 }
 
-Places toolkit_places() {
-  Places places;
+SearchPaths toolkit_paths() {
+  SearchPaths search_paths;
   for (const char* variable : {"CUDA_HOME", "CUDA_PATH", "CONDA_PREFIX"}) {
-    if (const char* home = std::getenv(variable)) add_toolkit(places, home, variable);
+    if (const char* home = std::getenv(variable)) add_toolkit(search_paths, home, variable);
   }
   for (const char* pattern : {"/usr/local/cuda", "/usr/local/cuda-[0-9]*", "/opt/cuda"}) {
-    for (const auto& home : expand_system_pattern(pattern)) add_toolkit(places, home, "a toolkit");
+    for (const auto& home : expand_system_pattern(pattern))
+      add_toolkit(search_paths, home, "a toolkit");
   }
-  return places;
+  return search_paths;
 }
 
-Places driver_places() {
+SearchPaths driver_paths() {
   const std::string patterns[] = {
       "/usr/lib/wsl/lib",
       "/usr/local/nvidia/lib64",
@@ -154,13 +155,13 @@ Places driver_places() {
       "/run/opengl-driver/lib",
       "/cm/local/apps/cuda/libs/current/lib64",
   };
-  Places places;
+  SearchPaths search_paths;
   for (const auto& pattern : patterns) {
     for (const auto& folder : expand_system_pattern(pattern)) {
-      add(places, folder, "a home of the driver");
+      add(search_paths, folder, "a home of the driver");
     }
   }
-  return places;
+  return search_paths;
 }
 
 std::vector<std::string> loaded_libraries() {

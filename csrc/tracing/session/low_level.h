@@ -4,9 +4,9 @@
 
 #include <cstdint>
 
-#include "tracing/trace_data.h"
+#include "tracing/session/trace_data.h"
 
-namespace pynvmlx::tracing::manual {
+namespace pynvmlx::tracing::low_level {
 
 void enable(int kind);
 void disable(int kind);
@@ -22,4 +22,4 @@ uint64_t get_attribute(int attribute);
 void set_attribute(int attribute, uint64_t value);
 void finalize();
 
-}  // namespace pynvmlx::tracing::manual
+}  // namespace pynvmlx::tracing::low_level

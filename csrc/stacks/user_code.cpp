@@ -1,11 +1,11 @@
-#include "stacks/own_code.h"
+#include "stacks/user_code.h"
 
 #include <algorithm>
 #include <filesystem>
 #include <string>
 #include <vector>
 
-#include "discovery/places.h"
+#include "discovery/search_paths.h"
 #include "stacks/installed_files.h"
 
 namespace pynvmlx::stacks {

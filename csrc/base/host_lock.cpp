@@ -1,4 +1,4 @@
-#include "base/lease.h"
+#include "base/host_lock.h"
 
 #include <pthread.h>
 #include <sys/socket.h>
@@ -14,7 +14,7 @@
 namespace pynvmlx {
 namespace {
 
-// A forked child, such as a data loader, would otherwise keep its parent's leases alive.
+// A forked child, such as a data loader, would otherwise keep its parent's locks held.
 struct Sockets {
   static Sockets& get() {
     static Sockets* sockets = [] {
@@ -40,18 +40,18 @@ std::string prefix() {
 
 }  // namespace
 
-Lease::Lease(std::string name) : name_(prefix() + std::move(name)) {
+HostLock::HostLock(std::string name) : name_(prefix() + std::move(name)) {
   std::lock_guard lock(Sockets::get().mutex);
   Sockets::get().all.insert(&socket_);
 }
 
-Lease::~Lease() {
+HostLock::~HostLock() {
   std::lock_guard lock(Sockets::get().mutex);
   Sockets::get().all.erase(&socket_);
   socket_.reset();
 }
 
-bool Lease::try_to_take() {
+bool HostLock::try_lock() {
   sockaddr_un address{AF_UNIX, {}};
   name_.copy(address.sun_path + 1, sizeof address.sun_path - 1);
   std::lock_guard lock(Sockets::get().mutex);
@@ -63,7 +63,7 @@ bool Lease::try_to_take() {
   const int cause = errno;
   socket_.reset();
   if (cause == EADDRINUSE) return false;
-  // A sandbox that forbids sockets does so for good. Then all sample, and the reader picks one.
+  // In a sandbox that forbids sockets every process samples, and the reader picks one of them.
   if (cause == EACCES || cause == EPERM || cause == EAFNOSUPPORT || cause == ENOSYS) return true;
   throw Error(ErrorKind::kOther,
               "The lock that gives a GPU to one sampler could not be taken: " +
@@ -71,7 +71,7 @@ bool Lease::try_to_take() {
                   (cause == EMFILE ? " Raise the limit on open files (ulimit -n)." : ""));
 }
 
-void Lease::release() {
+void HostLock::release() {
   std::lock_guard lock(Sockets::get().mutex);
   socket_.reset();
 }

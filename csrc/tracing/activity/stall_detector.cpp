@@ -1,17 +1,17 @@
-#include "tracing/activity/stall_watch.h"
+#include "tracing/activity/stall_detector.h"
 
 #include <algorithm>
 
 namespace pynvmlx::tracing {
 
-void StallWatch::Oldest::add(const Oldest& other) {
+void StallDetector::Oldest::add(const Oldest& other) {
   if (other.correlation == correlation) records += other.records;
   if (other.correlation < correlation) *this = other;
 }
 
-void StallWatch::see(Stream stream, int64_t correlation) { seen_[stream].add({correlation, 1}); }
+void StallDetector::see(Stream stream, int64_t correlation) { seen_[stream].add({correlation, 1}); }
 
-void StallWatch::end_look(const StalledStreams& given_up, int64_t now_ns) {
+void StallDetector::end_look(const StalledStreams& given_up, int64_t now_ns) {
   const auto earlier = std::exchange(heads_, {});
   for (const auto& [stream, oldest] : seen_) heads_[stream.first].oldest.add(oldest);
   for (auto& [device, head] : heads_) {
