@@ -33,7 +33,7 @@ class CounterStream {
   void start();
   void stop();
 
-  // Appends the samples that are complete. False if later ones were lost for want of room, after
+  // Appends the samples that are complete. False if later ones were lost for lack of space, after
   // which CUPTI gives no more: only a new stream helps.
   bool decode(std::vector<Cell>& samples);
 

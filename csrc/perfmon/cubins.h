@@ -25,7 +25,7 @@ class Cubins {
   const SourceLine& line_of(const PcCounts::Instruction& instruction);
   void clear();
 
-  // Whether a module was passed over for want of room.
+  // Whether a module was passed over for lack of space.
   bool is_full() const;
 
  private:

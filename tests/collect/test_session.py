@@ -161,7 +161,7 @@ def test_kernel_that_does_not_end_is_listed_and_holds_nothing_back():
         """,
         timeout=60,
     )
-    assert "2 pieces of GPU work had not finished" in child.stderr
+    assert "2 GPU operations had not finished" in child.stderr
     assert child.stderr.count(STAYS_ATTACHED) == 1
 
 

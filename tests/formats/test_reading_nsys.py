@@ -177,7 +177,7 @@ def test_file_with_only_kernels_and_strings_says_that_it_has_no_date(tmp_path, c
 
 def test_rows_whose_times_cannot_be_true_are_counted(load):
     kernels = [nsys_kernel(10, 20), nsys_kernel(30, 25), nsys_kernel(None, 5), nsys_kernel(9, None)]
-    with pytest.warns(pynvmlx.LossWarning, match="3 records came without times"):
+    with pytest.warns(pynvmlx.LossWarning, match="3 records have no timestamps"):
         t = load(KERNEL=kernels)
     assert spelled(t, "kernels", "start_ns end_ns") == [(10, 20)]
 

@@ -102,7 +102,7 @@ def test_rank_is_in_the_name_that_the_process_was_given(load):
 
 
 def test_kernel_without_times_is_counted(load):
-    with pytest.warns(pynvmlx.LossWarning, match="1 records came without times"):
+    with pytest.warns(pynvmlx.LossWarning, match="1 records have no timestamps"):
         t = load(KERNEL=[nvprof_kernel(-EPOCH, -EPOCH, 1, 9)])
     assert len(t.kernels) == 3
 
