@@ -73,7 +73,7 @@ def install() -> None:
 
 
 def handle(device: Any = None) -> nvml.Device:
-    """The NVML handle of CuPy's current device, or of `device`. It initialises NVML.
+    """Return the NVML handle of `device`, or of CuPy's current device. It initializes NVML.
 
     `device` is a CuPy device or array, or anything else that names one GPU to `Sampler`. The match
     is by UUID, so it holds under CUDA_VISIBLE_DEVICES and for a MIG instance.
@@ -95,7 +95,7 @@ def _driver_memory(gpu: Device) -> tuple[float, float, float]:
 
 
 def memory(device: Any = None, *, pool: Any = None) -> Table:
-    """A row for each GPU, with the bytes of CuPy's pool beside the driver's.
+    """Return a row for each GPU, with the bytes in CuPy's pool and the driver's memory figures.
 
     `pool_used` is in live arrays, and `pool_held` adds what the pool keeps for reuse.
     `memory_used`, `memory_free` and `memory_total` are the whole device's. What is not available
@@ -129,7 +129,7 @@ def benchmark(
     n_warmup: int = 10,
     max_duration: float = math.inf,
 ) -> Table:
-    """The GPU time of each kernel that `func(*args, **kwargs)` launches, longest first.
+    """Return the GPU time of each kernel that `func(*args, **kwargs)` launches, longest first.
 
     The columns are those of `Trace.summary("kernel")`, over all the repeats, and then
     `count_per_call` and `ns_per_call`. The current device is synchronised after each call.

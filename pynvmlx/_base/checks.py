@@ -22,7 +22,7 @@ def real(name: str, value: Any) -> float:
 
 
 def nanoseconds(name: str, seconds: Any, *, allow_zero: bool = False) -> int:
-    """A length of time, which may be infinite."""
+    """Convert a duration in seconds. Infinity becomes `FOREVER_NS`."""
     value = real(name, seconds)
     if not (value > 0 or (allow_zero and value == 0)):
         least = "0 or more" if allow_zero else "more than 0"
@@ -59,7 +59,7 @@ def path(value: Any) -> Path:
 
 
 def one_of(what: str, value: Any, known: Collection[str]) -> str:
-    """`value`, or an error that suggests the nearest of the `known` names."""
+    """Return `value` if it is known. Otherwise raise, suggesting the nearest known name."""
     if not isinstance(value, str):
         raise TypeError(f"{what} must be a string, not {value!r}")
     if value in known:

@@ -2,19 +2,19 @@
 
 
 class Error(Exception):
-    """The base of every error of pynvmlx but a wrong argument."""
+    """The base class of pynvmlx's errors. A wrong argument raises ValueError or TypeError."""
 
     __module__ = "pynvmlx"
 
 
 class LibraryNotFoundError(Error):
-    """An NVIDIA library is missing. The message lists each place tried and why it failed."""
+    """An NVIDIA library is missing. The message lists each path tried and why it failed."""
 
     __module__ = "pynvmlx"
 
 
 class NotCompiledError(LibraryNotFoundError, ImportError):
-    """This install has no compiled code. What copes with a machine with no driver copes with it."""
+    """This install has no compiled code. Code that handles a missing driver handles this too."""
 
 
 class ProfilerBusyError(Error):

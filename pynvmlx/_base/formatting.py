@@ -1,4 +1,4 @@
-"""Figures and foreign text, as a person reads them. What is missing is -1, NaN or None."""
+"""Format numbers and untrusted text for people. A missing value is -1 or NaN."""
 
 from collections.abc import Sequence
 
@@ -6,14 +6,14 @@ MISSING = "n/a"
 
 
 def printable(text: str, encoding: str = "utf-8") -> str:
-    """With an escape for each character that a terminal would obey or the stream cannot take."""
+    """Escape control characters, and characters that the encoding lacks."""
     if not text.isprintable():
         text = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
     return text.encode(encoding, "backslashreplace").decode(encoding)
 
 
 def _scaled(value: float, units: Sequence[str], step: int = 1000) -> str:
-    """Three significant digits, in the largest unit that leaves one before the point."""
+    """Format to three significant digits, in the largest unit that keeps the value at 1 or more."""
     if not value >= 0:
         return MISSING
     power = 0

@@ -1,6 +1,6 @@
-"""Let a user who installed from a clone go on working in it.
+"""Make `import pynvmlx` work in a clone after `pip install .`.
 
-There the source folder, which holds no compiled code, comes before the installed package.
+In a clone, the uncompiled source folder comes before the installed package on sys.path.
 """
 
 import os
@@ -15,7 +15,7 @@ def is_built(package_folder: str) -> bool:
 
 
 def is_pure(package_folder: str) -> bool:
-    """Whether it was installed to do without compiled code: it has neither that nor its source."""
+    """Return True for a pure Python install, which has neither compiled code nor its source."""
     try:
         names = os.listdir(os.path.join(package_folder, "_native"))
     except OSError:
@@ -28,7 +28,7 @@ def _is_installed(package_folder: str) -> bool:
 
 
 def hand_over_if_unbuilt(package: ModuleType) -> None:
-    """Put the first installed copy on sys.path in the place of `package`, if that is not one."""
+    """If `package` is not built, replace it by the first installed copy on sys.path."""
     if _is_installed(package.__path__[0]):
         return
     for entry in sys.path:

@@ -1,4 +1,4 @@
-"""What a process's environment says of the launcher that started it, and of the batch job."""
+"""Read the launcher (torchrun, MPI, Slurm), rank and batch job from environment variables."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -28,9 +28,9 @@ _LAUNCHERS = (
 )
 _JOB_IDS = ("SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "FLUX_JOB_ID", "JOB_ID")
 
-#: For the core, which chooses among them as `_innermost` does.
+#: These are passed to the core, which chooses among them as `_innermost` does.
 RANK_VARIABLES = tuple(f"{each.rank}/{each.size}/{each.needs_size:d}" for each in _LAUNCHERS)
-#: All that a recording keeps of the environment.
+#: The only environment variables that a recording stores.
 KEPT = (
     *dict.fromkeys(name for launcher in _LAUNCHERS for name in (launcher.rank, launcher.size)),
     *_JOB_IDS,
@@ -45,7 +45,7 @@ def _number(environment: Environment, name: str) -> int:
 
 
 def _innermost(environment: Environment) -> _Launcher | None:
-    """One that started a single rank tells no processes apart, so it gives way to any other."""
+    """Return the innermost launcher, preferring any that started more than one rank."""
     present = [
         each
         for each in _LAUNCHERS
@@ -61,7 +61,7 @@ def rank(environment: Environment) -> int:
 
 
 def size(environment: Environment) -> int:
-    """How many ranks were launched, or -1."""
+    """Return the number of ranks that were launched, or -1."""
     launcher = _innermost(environment)
     return _number(environment, launcher.size) if launcher else -1
 
@@ -71,7 +71,7 @@ def job_id(environment: Environment) -> str | None:
 
 
 def _local_starter(environment: Environment, launcher: _Launcher) -> str:
-    """torchrun and MPICH name no launch. If all its ranks are on this host, their starter does."""
+    """torchrun and MPICH give a launch no id. On a single host, identify it by its parent."""
     local_size = {"RANK": "LOCAL_WORLD_SIZE", "PMI_RANK": "MPI_LOCALNRANKS"}.get(launcher.rank, "")
     if not 0 < _number(environment, local_size) == size(environment):
         return ""
@@ -86,8 +86,8 @@ def _local_starter(environment: Environment, launcher: _Launcher) -> str:
         return ""
 
 
-def is_only_a_meeting_place(environment: Environment) -> bool:
-    """Whether nothing but an address ties the ranks, which is the same at every try."""
+def has_only_master_addr(environment: Environment) -> bool:
+    """Return True if only MASTER_ADDR identifies the launch, so that a rerun looks the same."""
     launcher = _innermost(environment)
     if launcher is None or launcher.rank != "RANK":
         return False
@@ -95,7 +95,7 @@ def is_only_a_meeting_place(environment: Environment) -> bool:
 
 
 def launch_identity(environment: Environment) -> list[str] | None:
-    """What this rank has in common with the others of its launch; None if there are no others."""
+    """Return the values that all ranks of this launch share, or None if there is only one rank."""
     launcher = _innermost(environment)
     if launcher is None:
         return None

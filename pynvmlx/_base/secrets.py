@@ -1,8 +1,8 @@
 """Mask what looks like a secret in a command line or a line of source code.
 
-The core is built with these same patterns, so they keep to the syntax that
-csrc/recording/pattern.h lists. In each match one group takes part, and it is the secret. Every
-repeat either has a bound or ends its match, so the time is linear in the length of the text.
+The core is built with the same patterns, so they must keep to the syntax that
+csrc/recording/pattern.h lists. Each match captures one group, which is the secret. Every repetition
+is bounded or ends its match, so the time is linear in the length of the text.
 """
 
 import itertools
@@ -11,7 +11,7 @@ from collections.abc import Iterable
 
 MASK = "***"
 
-# How a shell-quoted word spells a single quote, and a single quote that is no part of that.
+# An escaped single quote in a shell-quoted word, and a single quote that is not part of one.
 _ESCAPED_SINGLE = "'\"'\"'"
 _SINGLE = r"""'(?<!'"')(?!"'")"""
 _QUOTES = (_ESCAPED_SINGLE, r'\\"', '"""', '"', _SINGLE)
@@ -19,7 +19,7 @@ _QUOTE = f"(?:{'|'.join(_QUOTES)})"
 _ENDS = r"""(?![^\s"'\\,;&)])"""
 _ANNOTATION = r"(?:: [\w\[\]| ]{1,30}(?==)|\[\d{0,9}\])?"
 _UP_TO_VALUE = rf"""{_ANNOTATION}[\s"'\\\]=:,]{{1,16}}"""
-# It has twelve letters and digits in a row, as names such as "encoder.layer.0" do not.
+# A random-looking value has twelve letters and digits in a row, unlike "encoder.layer.0".
 _RANDOM = r"[\w+/=.-]{0,60}?(?=[A-Za-z]{0,11}\d)[A-Za-z\d]{12}"
 
 _VOCABULARY = (
@@ -31,15 +31,15 @@ _NOT_OF_A_VOCABULARY = "".join(
     for _, words in itertools.groupby(sorted(_VOCABULARY.split(), key=len), len)
 )
 _NAMES = (
-    # Whatever the value is.
+    # Always a secret.
     r"(?i:pass(?:word|wd|phrase)|secret|(?:api|access|account|auth|license|secret)[_-]?keys?)",
     r"(?i:(?:anthropic|comet|hf|openai|wandb)[_-]?key)|_(?:PASS|PAT)",
-    # Unless it is a language model's token.
+    # A secret, unless it is a language model's token.
     rf"(?i:token{_NOT_OF_A_VOCABULARY})(?!(?:\[\d\])? ==|"
     rf"{_UP_TO_VALUE}(?:(?:f{_QUOTE})?[<\[|]|\d{{1,6}}{_ENDS}))",
-    # Unless the value is a path. X_KEY is an environment variable, but `LOSS_KEY = ` is not.
+    # A secret, unless the value is a path. X_KEY is an environment variable; `LOSS_KEY = ` is not.
     rf"""(?:(?i:pwd|credentials?|private[_-]?key)|_KEY(?=["'\\=]))(?!{_UP_TO_VALUE}[/~.])""",
-    # Only if the value looks random.
+    # A secret only if the value looks random.
     rf"(?:(?i:key|auth|authorization|pass)|(?:KEY|TOKEN|SECRET|PASSWORD)_[A-Z\d_]{{1,30}})"
     rf"(?={_UP_TO_VALUE}{_RANDOM})",
 )
@@ -71,7 +71,7 @@ _PREFIXED = (
     r"eyJ[\w-]{10,400}\.eyJ[\w.-]*",  # A JSON web token.
 )
 
-#: For any text.
+#: The patterns for any text.
 EVERYWHERE = (
     # token="x", "token": "x", environ["X_TOKEN"] = "x", token = given or "x"
     rf"{_NAME}{_QUOTE}?\]?{_ANNOTATION}\s{{0,20}}[=:]=?\s{{0,20}}"
@@ -105,7 +105,7 @@ UNQUOTED = (
     rf"""|(?:curl|wget) [^;&|]{{0,200}}?(?<= )(?:-u|--user) ["']?[^\s:]{{1,80}}:)"""
     rf"(?:{_QUOTED}|{_WORD})",
 )
-#: In source code, its group is the text of a string literal or a comment.
+#: Matches a string literal or a comment in source code, and captures its text.
 LITERAL = r""""(.*?)(?:(?<!\\)"|(?!.))|'(.*?)(?:(?<!\\)'|(?!.))|(?:#|// )(.*)"""
 
 _FLAGS = re.ASCII | re.DOTALL
@@ -127,7 +127,7 @@ def mask_command(line: str) -> str:
 
 
 def mask_source(line: str) -> str:
-    """Outside its strings and comments, `token=name` names a variable and is left alone."""
+    """Mask a source line. Outside strings and comments, `token=name` is code and is kept."""
 
     def in_literal(match: re.Match[str]) -> str:
         return _with_group(match, _masked(match[match.lastindex or 0], UNQUOTED))

@@ -6,7 +6,7 @@ import string
 from collections.abc import Callable, Sequence
 
 Measure = Callable[[str], int]
-#: Gives ever shorter spellings of a name, from the name itself.
+#: Returns shorter and shorter forms of a name, starting with the name itself.
 Forms = Callable[[str], list[str]]
 
 _DOTS = "..."
@@ -16,7 +16,7 @@ _WORD = re.compile(r"[^\W_]+")
 
 
 def _without_inner(name: str, brackets: str, depth: int, filler: str) -> str:
-    """With the filler for each pair of brackets that lies within `depth` others."""
+    """Replace each pair of brackets that is nested within `depth` others by `filler`."""
     kept, level = [], 0
     for part in re.split(f"([{re.escape(brackets)}])", name):
         level += part == brackets[0]
@@ -35,14 +35,14 @@ def plain_forms(name: str) -> list[str]:
 
 
 def cpp_forms(name: str) -> list[str]:
-    """Of a demangled name. A name of another kind stays as it is."""
+    """Return shorter and shorter forms of a demangled C++ name. Other names are kept."""
     forms = [name, name.removeprefix("void ")]
     if not re.search(r"[\w>]\(.*\)$|>$", name):
         return forms
     bare = _without_inner(forms[-1].replace("(anonymous namespace)::", ""), "()", 0, "")
     forms.append(re.sub(r"> (?=>)", ">", bare))
-    # PyTorch names a kernel's operation deep among its template arguments, and namespaces and
-    # lambdas say less than that does.
+    # PyTorch puts a kernel's operation deep in its template arguments, so drop namespaces and
+    # lambdas before those.
     forms.append(_SCOPE.sub("", _LAMBDA.sub("", forms[-1])))
     forms += [_without_inner(forms[-1], "<>", depth, "<>") for depth in (3, 2, 1)]
     return [form for form in forms if form]
@@ -54,13 +54,13 @@ def _cut(name: str, room: int, measure: Measure) -> str:
     kept = name[:room]
     while kept and measure(kept) > room - len(_DOTS):
         kept = kept[:-1]
-    if name[len(kept)].isdigit():  # A part of a pid or a size would read as another number.
+    if name[len(kept)].isdigit():  # A truncated number would read as a different number.
         kept = kept.rstrip(string.digits)
     return kept.rstrip(". ") + _DOTS
 
 
 def _differences(names: Sequence[str]) -> list[str]:
-    """Of each name, the stretches of words that not all of the names have."""
+    """Return, for each name, the runs of words that are not common to all the names."""
     words = [list(_WORD.finditer(name)) for name in names]
     common = set.intersection(*({word[0] for word in own} for own in words))
     found = []
@@ -75,8 +75,8 @@ def _differences(names: Sequence[str]) -> list[str]:
     return found
 
 
-def _told_apart(forms: Sequence[list[str]], alike: str, room: int, measure: Measure) -> list[str]:
-    """Names that were all shortened to `alike`, from their shortest spellings that differ."""
+def _disambiguate(forms: Sequence[list[str]], alike: str, room: int, measure: Measure) -> list[str]:
+    """Shorten again the names that all became `alike`, keeping the words in which they differ."""
     for level in reversed(range(max(map(len, forms)))):
         names = [own[min(level, len(own) - 1)] for own in forms]
         if len(set(names)) == len(names):
@@ -88,36 +88,36 @@ def _told_apart(forms: Sequence[list[str]], alike: str, room: int, measure: Meas
     return [head.rstrip(".") + _DOTS + tail if tail else alike for tail in tails]
 
 
-def _alike(names: Sequence[str]) -> list[list[int]]:
-    places = collections.defaultdict(list)
-    for place, name in enumerate(names):
-        places[name].append(place)
-    return [group for group in places.values() if len(group) > 1]
+def _collisions(names: Sequence[str]) -> list[list[int]]:
+    indices = collections.defaultdict(list)
+    for index, name in enumerate(names):
+        indices[name].append(index)
+    return [group for group in indices.values() if len(group) > 1]
 
 
 def room_wanted(names: Sequence[str], forms_of: Forms, measure: Measure) -> int:
-    """Enough columns that no name is cut, and no two look alike."""
+    """Return the width at which no name is truncated and no two look the same."""
     different = list(set(names))
     shortest = [forms_of(name)[-1] for name in different]
-    whole = [different[place] for group in _alike(shortest) for place in group]
+    whole = [different[index] for group in _collisions(shortest) for index in group]
     return max(map(measure, shortest + whole), default=0)
 
 
 def shorten(names: Sequence[str], room: int, forms_of: Forms, measure: Measure = len) -> list[str]:
-    """Each name in at most `room` columns. Names that differ still do."""
+    """Shorten each name to at most `room` columns. Different names stay different."""
     different = list(dict.fromkeys(names))
     forms = [forms_of(name) for name in different]
     short = [
         next((form for form in own if measure(form) <= room), None) or _cut(own[-1], room, measure)
         for own in forms
     ]
-    for group in _alike(short):
-        apart = _told_apart([forms[place] for place in group], short[group[0]], room, measure)
-        for place, name in zip(group, apart, strict=True):
-            short[place] = name
-    for group in _alike(short):
-        for count, place in enumerate(group, 1):
+    for group in _collisions(short):
+        apart = _disambiguate([forms[index] for index in group], short[group[0]], room, measure)
+        for index, name in zip(group, apart, strict=True):
+            short[index] = name
+    for group in _collisions(short):
+        for count, index in enumerate(group, 1):
             mark = f" #{count}"
-            short[place] = _cut(short[place], room - len(mark), measure) + mark
-    spelled = dict(zip(different, short, strict=True))
-    return [spelled[name] for name in names]
+            short[index] = _cut(short[index], room - len(mark), measure) + mark
+    shortened = dict(zip(different, short, strict=True))
+    return [shortened[name] for name in names]

@@ -1,12 +1,12 @@
-"""An install with no compiled code: why it has none, and what stands in for the names that need it.
+"""Error messages and placeholder objects for an install with no compiled code.
 
-The names stay, so that a program which measures only where it can still imports on a laptop.
+Public names still exist, so that a program that measures only where it can imports on a laptop.
 """
 
 import os
 import sys
 
-from pynvmlx._base import installed as _installed
+from pynvmlx._base import installed as installed
 from pynvmlx._base.errors import NotCompiledError
 
 WHAT_WORKS = "pynvmlx.load and the commands report, view, export and diff work without it."
@@ -22,7 +22,7 @@ def cause_and_cure() -> str:
             f"On {_SYSTEMS.get(sys.platform, sys.platform)} pynvmlx has no compiled code. Measure "
             f"on Linux{wsl}, and read the recording here."
         )
-    if _installed.is_pure(package):
+    if installed.is_pure(package):
         return (
             f"{package} was installed with no compiled code. Install it again with `pip install .` "
             "in a clone, with PYNVMLX_PURE unset."
@@ -40,7 +40,7 @@ def refusal(what: str) -> NotCompiledError:
 
 
 def stand_in(name: str) -> object:
-    """It raises when it is called. A class stays a class, for annotations and isinstance."""
+    """Return a placeholder that raises when called. A class stays a class, for isinstance."""
 
     def refuse(*arguments: object, **options: object) -> None:
         raise refusal(f"pynvmlx.{name}")

@@ -12,13 +12,13 @@ import pynvmlx
 from pynvmlx._base.errors import NotCompiledError
 from pynvmlx._cli import parser
 
-# With no compiled code each ends with the status that it has for a missing driver.
+# Without compiled code, these commands exit with the same status as for a missing driver.
 _MEASURING = {"query": 12, "record": 125}
 _WITH_A_FOLDER = "demo", "query", "record"
 
 
 def _arguments(words: Sequence[str]) -> argparse.Namespace:
-    if words and words[0] == "query":  # Its flags follow nvidia-smi's rules, so it reads them.
+    if words and words[0] == "query":  # It parses its own flags, by nvidia-smi's rules.
         return argparse.Namespace(command="query", words=words[1:])
     arguments = parser.build().parse_args(words)
     if sys.platform == "win32" and hasattr(arguments, "recording"):
@@ -29,7 +29,7 @@ def _arguments(words: Sequence[str]) -> argparse.Namespace:
 
 
 def _escape_what_cannot_be_encoded() -> None:
-    """A redirected stream on Windows has a code page, which lacks most characters."""
+    """On Windows, redirected output uses a code page that lacks most characters."""
     if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
         sys.stdout.reconfigure(errors="backslashreplace")
 
@@ -37,7 +37,7 @@ def _escape_what_cannot_be_encoded() -> None:
 def _run(arguments: argparse.Namespace) -> int:
     name = arguments.command
     if name in _MEASURING:
-        try:  # Before their modules, which use what only Linux has.
+        try:  # Check this first, as the commands' modules import only on Linux.
             importlib.import_module("pynvmlx._native")
         except NotCompiledError:
             from pynvmlx._base.uncompiled import refusal
@@ -50,7 +50,7 @@ def _run(arguments: argparse.Namespace) -> int:
 
 
 def _flush_or_discard() -> None:
-    """Python would try once more as it exits, and print that error too."""
+    """Discard output that cannot be flushed, or Python would report the error again at exit."""
     try:
         if sys.stdout:
             sys.stdout.flush()

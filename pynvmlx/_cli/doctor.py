@@ -1,4 +1,4 @@
-"""`pynvmlx doctor`: what was found on this machine, what works, and the cure for what does not."""
+"""`pynvmlx doctor`: show what is installed, what works, and how to fix what does not."""
 
 import argparse
 import json
@@ -13,7 +13,7 @@ from pynvmlx._base import uncompiled
 from pynvmlx._base.errors import NotCompiledError
 from pynvmlx._base.formatting import printable
 
-Findings = dict[str, Any]
+Diagnosis = dict[str, Any]
 
 _TITLES = {"nvml": "NVML", "cuda": "CUDA driver", "cupti": "CUPTI"}
 _CHECKS = "sampling", "tracing", "nvtx", "counters", "pc_sampling"
@@ -23,19 +23,19 @@ def _why_no_measuring() -> str:
     return f"It needs Linux and the compiled install. {uncompiled.cause_and_cure()}"
 
 
-def examine() -> Findings:
+def diagnose() -> Diagnosis:
     versions = {
         "pynvmlx": pynvmlx.__version__,
         "python": platform.python_version(),
         "numpy": np.__version__,
     }
     try:
-        from pynvmlx._cli import doctor_checks as examination
+        from pynvmlx._cli import doctor_checks as doctor_checks
     except NotCompiledError:
         checks = {name: {"works": False, "detail": _why_no_measuring()} for name in _CHECKS}
-        nothing: Findings = {"core": None, "environment": {}, "libraries": {}, "gpus": []}
+        nothing: Diagnosis = {"core": None, "environment": {}, "libraries": {}, "gpus": []}
         return {"versions": versions, **nothing, "checks": checks}
-    return {"versions": versions, **examination.examine()}
+    return {"versions": versions, **doctor_checks.diagnose()}
 
 
 def _wrapped(text: str, first: str, rest: str) -> list[str]:
@@ -53,7 +53,7 @@ def _verdict_lines(name: str, verdict: str) -> list[str]:
     return _wrapped(verdict, f"{name:<13}", " " * 13)
 
 
-def _library_lines(title: str, library: Findings) -> list[str]:
+def _library_lines(title: str, library: Diagnosis) -> list[str]:
     if library["path"]:
         lines = [f"{title} {library['version']}: {library['path']}"]
     else:
@@ -78,30 +78,30 @@ def _uncompiled_lines() -> list[str]:
     return [line for row in verdicts.items() for line in _verdict_lines(*row)]
 
 
-def _lines(findings: Findings) -> list[str]:
-    lines = [", ".join(f"{name} {version}" for name, version in findings["versions"].items())]
-    if findings["core"] is None:
+def _lines(diagnosis: Diagnosis) -> list[str]:
+    lines = [", ".join(f"{name} {version}" for name, version in diagnosis["versions"].items())]
+    if diagnosis["core"] is None:
         return [*lines, "core: none", "", *_uncompiled_lines()]
-    lines.append(f"core: {findings['core']}")
-    lines += [f"{name}={value}" for name, value in findings["environment"].items()]
-    for name, library in findings["libraries"].items():
+    lines.append(f"core: {diagnosis['core']}")
+    lines += [f"{name}={value}" for name, value in diagnosis["environment"].items()]
+    for name, library in diagnosis["libraries"].items():
         lines += ["", *_library_lines(_TITLES[name], library)]
-    lines += ["", "  CUDA  NVML  GPU" if findings["gpus"] else "No GPU was found."]
-    for gpu in findings["gpus"]:
+    lines += ["", "  CUDA  NVML  GPU" if diagnosis["gpus"] else "No GPU was found."]
+    for gpu in diagnosis["gpus"]:
         index = "hidden" if gpu["index"] is None else gpu["index"]
         identity = f"{gpu['name']}, {gpu['uuid']}, {gpu['pci_bus_id']}"
         lines.append(f"{index:>6}{gpu['nvml_index']:>6}  {identity}")
     lines.append("")
-    for name, check in findings["checks"].items():
+    for name, check in diagnosis["checks"].items():
         verdict = "works" if check["works"] else "DOES NOT WORK"
         lines += _verdict_lines(name, f"{verdict}: {check['detail']}")
     return lines
 
 
 def run(arguments: argparse.Namespace) -> int:
-    findings = examine()
+    diagnosis = diagnose()
     if arguments.json:
-        print(json.dumps(findings, indent=2))
+        print(json.dumps(diagnosis, indent=2))
     else:
-        print("\n".join(map(printable, _lines(findings))))
-    return 0 if all(findings["checks"][name]["works"] for name in ("sampling", "tracing")) else 1
+        print("\n".join(map(printable, _lines(diagnosis))))
+    return 0 if all(diagnosis["checks"][name]["works"] for name in ("sampling", "tracing")) else 1

@@ -1,4 +1,4 @@
-"""What `doctor` tries on a compiled install: each library, and each way of measuring."""
+"""The checks of `doctor` that need compiled code: each library, and each way of measuring."""
 
 import dataclasses
 import os
@@ -10,7 +10,7 @@ from pynvmlx import nvml
 from pynvmlx._collect import devices, ranges
 from pynvmlx._native import discovery
 
-Findings = dict[str, Any]
+Diagnosis = dict[str, Any]
 
 _CUPTI_12 = {18: "12.0", 19: "12.1", 20: "12.2", 21: "12.3", 22: "12.4", 23: "12.5", 24: "12.6"}
 _CUPTI_12 |= {25: "12.7", 26: "12.8", 27: "12.9", 28: "12.9"}
@@ -35,10 +35,10 @@ def _cupti_version() -> str:
 
 
 def _problem(error: Exception) -> str:
-    return str(error).partition(" Tried:")[0]  # The places are listed with their library.
+    return str(error).partition(" Tried:")[0]  # The paths are listed under their library.
 
 
-def _library(name: Literal["nvml", "cuda", "cupti"], load: Callable[[], str]) -> Findings:
+def _library(name: Literal["nvml", "cuda", "cupti"], load: Callable[[], str]) -> Diagnosis:
     version = problem = None
     try:
         version = load()
@@ -46,14 +46,14 @@ def _library(name: Literal["nvml", "cuda", "cupti"], load: Callable[[], str]) ->
         problem = _problem(error)
     path, attempts = discovery.report(name)
     tried = [
-        {"path": place, "source": source, "turned_down": reason or None}
-        for place, source, reason in attempts
+        {"path": candidate, "source": source, "turned_down": reason or None}
+        for candidate, source, reason in attempts
     ]
     return {"path": path, "version": version, "problem": problem, "tried": tried}
 
 
-def _gpus() -> list[Findings]:
-    """Those that CUDA sees, and then those that are hidden from it, whose index is None."""
+def _gpus() -> list[Diagnosis]:
+    """List the GPUs that CUDA sees, and then the hidden ones, whose index is None."""
     try:
         visible, known = devices.devices(), devices.inventory()
     except pynvmlx.Error:
@@ -106,14 +106,14 @@ def _try_nvtx() -> str:
     return "no other tool is hooked in"
 
 
-def _check(attempt: Callable[[], str]) -> Findings:
+def _check(attempt: Callable[[], str]) -> Diagnosis:
     try:
         return {"works": True, "detail": attempt()}
     except (pynvmlx.Error, ValueError) as error:
         return {"works": False, "detail": _problem(error)}
 
 
-def examine() -> Findings:
+def diagnose() -> Diagnosis:
     return {
         "core": discovery.core_path(),
         "environment": {name: os.environ[name] for name in _VARIABLES if name in os.environ},

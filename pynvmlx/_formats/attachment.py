@@ -1,7 +1,8 @@
-"""What our SQLite and JSON exports carry beyond their formats, so that they read back whole.
+"""The extra data that lets our SQLite and JSON exports be loaded again without loss.
 
-The events are in the format's own rows, where other tools read and users edit them, with the
-columns that the format lacks added. All else is in the attachment: a .pnx with no events.
+Events are stored in the format's own rows, where other tools read them and users edit them. Columns
+that the format lacks are added there. Everything else goes into the attachment, which is an
+embedded .pnx without events.
 """
 
 import dataclasses
@@ -15,13 +16,12 @@ from pynvmlx._formats.pnx.reader import Recording
 from pynvmlx._formats.pnx.rows import sort
 from pynvmlx._formats.readers.shared import unpacking
 from pynvmlx._formats.readers.shared.profile import Profile
-from pynvmlx._model import tables as _tables
 from pynvmlx._model.batches import Batches
-from pynvmlx._model.tables import Tables
+from pynvmlx._model.tables import DTYPES, WORK, Tables, name_array
 
-EVENTS = (*_tables.WORK, "api", "ranges")
+EVENTS = (*WORK, "api", "ranges")
 SQLITE_TABLE, SQLITE_PREFIX = "PYNVMLX_ATTACHMENT", "pynvmlx_"
-#: The first comes before the events and tells that the file is ours. The second comes after them.
+#: The header precedes the events and marks the file as ours. The attachment follows them.
 JSON_HEADER, JSON_MEMBER = "pynvmlx", "pynvmlxAttachment"
 
 _PART_BYTES = 2**20
@@ -33,26 +33,25 @@ _IN_BOTH_FORMATS = (
 
 def _added(table: str, present: str) -> list[str]:
     has_a_place = f"{_IN_BOTH_FORMATS} {present}".split()
-    return [column for column in _tables.DTYPES[table].names or () if column not in has_a_place]
+    return [column for column in DTYPES[table].names or () if column not in has_a_place]
 
 
 #: By table, the columns that are added to each format's rows.
 SQLITE_COLUMNS = {table: _added(table, "static_shared dynamic_shared status") for table in EVENTS}
 JSON_COLUMNS = {
-    table: _added(table, "process graph" if table in _tables.WORK else "process thread")
-    for table in EVENTS
+    table: _added(table, "process graph" if table in WORK else "process thread") for table in EVENTS
 }
 
 
 class Attachment:
-    """It has no text of source lines, which nobody would look for in these formats."""
+    """Builds the attachment. It omits source text, which nobody expects in these formats."""
 
     def __init__(self, batches: Batches) -> None:
         self._file = io.BytesIO()
         self._writer = writer.Writer(batches, self._file, keeps_source=False)
 
     def batches_of(self, process: int) -> Iterator[Tables]:
-        """The caller writes their events."""
+        """Attach everything but the events, and yield the batches so the caller can write those."""
         return self._writer.add_except(process, EVENTS)
 
     def add_with_events(self, process: int) -> None:
@@ -66,21 +65,21 @@ class Attachment:
 
 @dataclasses.dataclass
 class Restored(Tables):
-    #: The files of one folder have the same id here, the same GPUs, and each the job's losses.
+    #: The files of one exported folder share this id and their GPUs. Each has the job's losses.
     folder_id: str | None = None
     job_losses: dict[str, int] = dataclasses.field(default_factory=dict)
 
 
 def restore(profile: Profile, parts: Iterable[bytes], rank: int) -> Restored:
-    """The profile's rows index the attachment's tables, but for their names.
+    """Merge the events in `profile` with the attachment. Only their name ids need renumbering.
 
-    `rank` is for the processes that have none.
+    Processes without a rank get `rank`.
     """
     with unpacking.temporary_file(lambda file: file.writelines(parts)) as path:
         recording = Recording([path])
         tables = Restored(**vars(recording.whole()))
     events = {table: profile.in_order(table) for table in EVENTS}
-    names = {name: place for place, name in enumerate(tables.names)}
+    names = {name: index for index, name in enumerate(tables.names)}
     name_ids = np.array([names.setdefault(name, len(names)) for name in profile.names], np.int32)
     for table, own in events.items():
         recording.adopt(own)
@@ -93,7 +92,7 @@ def restore(profile: Profile, parts: Iterable[bytes], rank: int) -> Restored:
             own = sort(np.concatenate([own, attached]), "start_ns")
         tables.rows[table] = own
     metadata = recording.metadata
-    tables.names = _tables.name_array(list(names))
+    tables.names = name_array(list(names))
     for source in recording.index.sources.values():
         if source.facts.role == "file":
             tables.job_losses = source.facts.losses

@@ -1,4 +1,4 @@
-"""Say which folder is full, since the system's error names none."""
+"""Add the folder's name to a "disk full" error, since the system's error names none."""
 
 import contextlib
 import errno
@@ -9,14 +9,14 @@ from pathlib import Path
 
 
 @contextlib.contextmanager
-def naming(folder: Path | str, kind: str, cure: str) -> Iterator[None]:
+def naming(folder: Path | str, kind: str, advice: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT):
             raise
-        said = f"This {kind} is full ({os.strerror(error.errno)}). Free some space, or {cure}."
-        raise OSError(error.errno, said, str(folder)) from None
+        message = f"This {kind} is full ({os.strerror(error.errno)}). Free some space, or {advice}."
+        raise OSError(error.errno, message, str(folder)) from None
 
 
 def naming_the_temporary_folder() -> contextlib.AbstractContextManager[None]:

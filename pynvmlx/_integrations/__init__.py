@@ -1,1 +1,1 @@
-"""What `pynvmlx.cupy` and `pynvmlx.chainer` need."""
+"""The implementation of `pynvmlx.cupy` and `pynvmlx.chainer`."""

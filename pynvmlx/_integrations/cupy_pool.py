@@ -1,4 +1,4 @@
-"""Find CuPy's memory pool, and follow the most that it has had in use."""
+"""Find CuPy's memory pool, and track its peak usage."""
 
 import collections
 import contextlib
@@ -18,7 +18,7 @@ def is_pool(candidate: Any) -> bool:
 
 
 def current(cupy: Any) -> Any:
-    """The pool that this thread's arrays come from; None if its allocator is not a pool's."""
+    """Return the pool that this thread allocates from, or None if its allocator is not a pool."""
     owner = getattr(cupy.cuda.get_allocator(), "__self__", None)
     return owner if is_pool(owner) else None
 
@@ -31,11 +31,11 @@ def on_device(cupy: Any, index: int) -> contextlib.AbstractContextManager[Any]:
     return selection
 
 
-class _Tap:
-    """An allocator that passes each request to a pool's, and notes the level afterwards.
+class _TrackingAllocator:
+    """An allocator that wraps a pool's allocator, and records the pool's usage after each call.
 
-    Only an allocation raises the level, so no peak escapes it. A MemoryHook would miss those of
-    other threads and of a MemoryAsyncPool, and costs four Python calls an array instead of one.
+    Only an allocation raises the usage, so no peak is missed. A MemoryHook would miss other threads
+    and a MemoryAsyncPool, and costs four Python calls per array instead of one.
     """
 
     def __init__(self, cuda: Any, allocator: Callable[[int], Any], pool: Any) -> None:
@@ -46,22 +46,22 @@ class _Tap:
         self._highest: dict[int, int] = collections.defaultdict(int)
 
     def __call__(self, size: int) -> Any:
-        if not self.readers:  # They were never closed, or could not withdraw it then.
-            self.withdraw()
+        if not self.readers:  # They were garbage collected, or could not uninstall this wrapper.
+            self.uninstall()
         pointer = self._allocator(size)
         used, device = self.__self__.used_bytes(), pointer.device_id
         if used > self._highest[device]:
             self._highest[device] = used
         return pointer
 
-    def withdraw(self) -> None:
+    def uninstall(self) -> None:
         """Give CuPy its allocator back, unless the program has set another."""
         if self._cuda.get_allocator() is self:
             with contextlib.suppress(ValueError):  # Inside using_allocator.
                 self._cuda.set_allocator(self._allocator)
 
-    def hand_out(self) -> None:
-        """Give every reader the peaks since the last time."""
+    def publish_peaks(self) -> None:
+        """Give every reader the peaks since the previous call."""
         highest, self._highest = self._highest, collections.defaultdict(int)
         for device, used in list(highest.items()):
             self.devices_seen.add(device)
@@ -70,11 +70,11 @@ class _Tap:
 
 
 class PoolPeaks:
-    """The most bytes that CuPy's pool has had in use on some GPUs. It never imports CuPy."""
+    """Tracks the peak bytes in use in CuPy's pool on some GPUs. It never imports CuPy."""
 
     def __init__(self, indices: Sequence[int]) -> None:
         self._indices = indices
-        self._tap: _Tap | None = None
+        self._tracker: _TrackingAllocator | None = None
         self._peaks: dict[int, int] = {}
         self._begin()
 
@@ -82,10 +82,10 @@ class PoolPeaks:
         self._peaks[device] = max(used, self._peaks.get(device, 0))
 
     def take(self) -> list[float]:
-        """Each GPU's peak since the last call; NaN if the pool was not followed throughout."""
-        if self._tap and self._cupy.cuda.get_allocator() is self._tap:
-            self._tap.hand_out()
-            self._note_levels(self._tap)
+        """Return each GPU's peak since the last call, or NaN if tracking was interrupted."""
+        if self._tracker and self._cupy.cuda.get_allocator() is self._tracker:
+            self._tracker.publish_peaks()
+            self._note_levels(self._tracker)
         else:
             self._peaks.clear()
         peaks = [float(self._peaks.get(index, math.nan)) for index in self._indices]
@@ -93,46 +93,46 @@ class PoolPeaks:
         return peaks
 
     def close(self) -> None:
-        tap, self._tap = self._tap, None
-        if tap:
-            tap.readers.discard(self)
-            if not tap.readers:
-                tap.withdraw()
+        tracker, self._tracker = self._tracker, None
+        if tracker:
+            tracker.readers.discard(self)
+            if not tracker.readers:
+                tracker.uninstall()
 
     def _begin(self) -> None:
         self._cupy: Any = sys.modules.get("cupy")
-        tap = self._find_tap()
-        if tap is not self._tap:
+        tracker = self._find_tracker()
+        if tracker is not self._tracker:
             self.close()
-            self._tap = tap
-            if tap:
-                tap.hand_out()  # What came before belongs to the other readers alone.
-                tap.readers.add(self)
+            self._tracker = tracker
+            if tracker:
+                tracker.publish_peaks()  # Earlier peaks belong only to the other readers.
+                tracker.readers.add(self)
         self._peaks.clear()
-        if tap:
-            self._note_levels(tap)
+        if tracker:
+            self._note_levels(tracker)
 
-    def _find_tap(self) -> _Tap | None:
+    def _find_tracker(self) -> _TrackingAllocator | None:
         cupy = self._cupy
         if cupy is None or (pool := current(cupy)) is None:
             return None
         allocator = cupy.cuda.get_allocator()
-        if isinstance(allocator, _Tap):
+        if isinstance(allocator, _TrackingAllocator):
             return allocator
-        tap = _Tap(cupy.cuda, allocator, pool)
-        tap.readers.add(self)  # Or another thread's allocation would withdraw it at once.
+        tracker = _TrackingAllocator(cupy.cuda, allocator, pool)
+        tracker.readers.add(self)  # Otherwise another thread's allocation would uninstall it.
         try:
-            cupy.cuda.set_allocator(tap)
+            cupy.cuda.set_allocator(tracker)
         except ValueError:  # CuPy refuses inside using_allocator.
             return None
-        return tap
+        return tracker
 
-    def _note_levels(self, tap: _Tap) -> None:
-        # Asking would initialise CUDA, after which a trainer could not fork its workers.
+    def _note_levels(self, tracker: _TrackingAllocator) -> None:
+        # Querying the pool would initialize CUDA, after which a trainer cannot fork its workers.
         if not (discovery.cuda_devices() and self._cupy.cuda.is_available()):
             return
-        # Asking about a GPU that the program leaves alone would create a context there.
-        in_use = tap.devices_seen | {self._cupy.cuda.get_device_id()}
+        # Querying a GPU that the program does not use would create a CUDA context on it.
+        in_use = tracker.devices_seen | {self._cupy.cuda.get_device_id()}
         for index in in_use.intersection(self._indices):
             with on_device(self._cupy, index):
-                self.note(index, tap.__self__.used_bytes())
+                self.note(index, tracker.__self__.used_bytes())

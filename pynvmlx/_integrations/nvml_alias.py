@@ -10,10 +10,10 @@ from pynvmlx._native import discovery
 
 
 class NvmlAlias(ModuleType):
-    """Looking a name up for the first time in a process initialises NVML there.
+    """The first attribute lookup in a process initializes NVML.
 
-    A forked child needs that again. Doing it at the fork would slow every data loader's worker,
-    and hang one that was forked while another thread was inside NVML.
+    A forked child must initialize it again. Doing that at the fork would slow every data loader
+    worker, and hang one that was forked while another thread was inside NVML.
     """
 
     def __init__(self, name: str) -> None:

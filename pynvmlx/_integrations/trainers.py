@@ -1,4 +1,4 @@
-"""Read Chainer's trainer and pytorch-pfn-extras' manager alike, importing neither.
+"""Inspect Chainer's trainer or pytorch-pfn-extras' manager, without importing either.
 
 Neither publishes when its LogReport writes or what it holds, so those come from private attributes.
 """
@@ -9,7 +9,7 @@ from typing import Any
 from pynvmlx._model.losses import warn_at_caller
 
 # Their state is a few numbers, so a shallow copy can be asked without disturbing the original.
-_FORESEEABLE = ("IntervalTrigger", "ManualScheduleTrigger", "OnceTrigger", "TimeTrigger")
+_PREDICTABLE = ("IntervalTrigger", "ManualScheduleTrigger", "OnceTrigger", "TimeTrigger")
 _FRAMEWORKS = ("chainer", "pytorch_pfn_extras")
 
 
@@ -18,7 +18,7 @@ def _is_manager(trainer: Any) -> bool:
 
 
 def model_device(trainer: Any) -> Any:
-    """The GPU of the first parameter that is on one, or else 0."""
+    """Return the GPU of the first parameter that is on a GPU, or else 0."""
     if _is_manager(trainer):
         models = trainer.raw_models.values()
         tensors = (tensor for model in models for tensor in model.parameters())
@@ -29,16 +29,16 @@ def model_device(trainer: Any) -> Any:
 
 
 def _log_entry(trainer: Any) -> Any:
-    """The registration of the first LogReport, or None."""
+    """Return the trainer's entry for its first LogReport, or None."""
     for entry in getattr(trainer, "_extensions", {}).values():
         if any(kind.__name__ == "LogReport" for kind in type(entry.extension).__mro__):
             return entry
     return None
 
 
-def _is_foreseeable(trigger: Any) -> bool:
+def _is_predictable(trigger: Any) -> bool:
     kind = type(trigger)
-    return kind.__name__ in _FORESEEABLE and kind.__module__.partition(".")[0] in _FRAMEWORKS
+    return kind.__name__ in _PREDICTABLE and kind.__module__.partition(".")[0] in _FRAMEWORKS
 
 
 def _ends_epoch(trainer: Any) -> bool:
@@ -56,12 +56,12 @@ def is_about_to_log(trainer: Any) -> bool:
     if entry is None:
         return _ends_epoch(trainer)
     triggers: tuple[Any, Any] = (entry.trigger, getattr(entry.extension, "_trigger", None))
-    if all(map(_is_foreseeable, triggers)):
+    if all(map(_is_predictable, triggers)):
         return all(copy.copy(trigger)(trainer) for trigger in triggers)
     if not _ends_epoch(trainer):
         return False
     warn_at_caller(
-        "GPUReport cannot foresee LogReport's trigger, so it reports once an epoch. Give it a "
+        "GPUReport cannot predict LogReport's trigger, so it reports once an epoch. Give it a "
         "trigger that fires with LogReport's: extend(GPUReport(), trigger=...).",
         RuntimeWarning,
     )
@@ -69,7 +69,7 @@ def is_about_to_log(trainer: Any) -> bool:
 
 
 def log_holds(trainer: Any, key: str) -> bool:
-    """Whether LogReport has a value of `key` that it will average with the next."""
+    """Return True if LogReport holds a value of `key` that it will average with the next."""
     entry = _log_entry(trainer)
     summary = entry and getattr(entry.extension, "_summary", None)
     return key in getattr(summary, "_summaries", ())

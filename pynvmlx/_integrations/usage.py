@@ -1,4 +1,4 @@
-"""Means and peaks of GPUs' metrics over stretches of any length, in constant memory."""
+"""Means and peaks of GPU metrics over time windows of any length, in constant memory."""
 
 import contextlib
 import math
@@ -16,12 +16,12 @@ from pynvmlx._collect.sampler import Sampler
 from pynvmlx._model.tables import Table
 
 _MEANS = ("utilization_gpu", "power_draw")
-_FOLD_EVERY_S = 5.0
-_KEEP_S = 600.0  # Folding needs the GIL, which a long native call may hold.
+_DRAIN_EVERY_S = 5.0
+_KEEP_S = 600.0  # Draining the sampler needs the GIL, which a long native call may hold.
 
 
 class Usage(NamedTuple):
-    """Of one GPU over one stretch; NaN where there was no reading."""
+    """One GPU's usage in one time window. A value is NaN if there was no reading."""
 
     utilization: float = math.nan
     power: float = math.nan
@@ -50,10 +50,10 @@ class _Totals:
         return Usage(utilization, power, self._memory_peak)
 
 
-def _keep_folding(meter: "weakref.ref[UsageMeter]", closed: threading.Event) -> None:
-    """It holds the meter weakly, so that one that is never closed still ends."""
-    while not closed.wait(_FOLD_EVERY_S) and (alive := meter()):
-        alive.fold()
+def _keep_draining(meter: "weakref.ref[UsageMeter]", closed: threading.Event) -> None:
+    """Hold the meter weakly, so that this thread ends even if the meter is never closed."""
+    while not closed.wait(_DRAIN_EVERY_S) and (alive := meter()):
+        alive.drain()
         del alive
 
 
@@ -66,15 +66,15 @@ class UsageMeter:
         self._lock = threading.RLock()
         self._closed = threading.Event()
         self._sampler = Sampler(list(gpus), hz, [*_MEANS, "memory_used"], keep=_KEEP_S).start()
-        self._folder = threading.Thread(
-            target=_keep_folding,
+        self._thread = threading.Thread(
+            target=_keep_draining,
             args=(weakref.ref(self), self._closed),
             name="pynvmlx-usage",
             daemon=True,
         )
-        self._folder.start()
+        self._thread.start()
 
-    def fold(self) -> None:
+    def drain(self) -> None:
         """Move the sampler's rows into the totals."""
         with self._lock:
             rows = self._sampler._read()
@@ -82,17 +82,17 @@ class UsageMeter:
                 totals.add(rows[rows["device"] == gpu.index])
 
     def take(self) -> list[Usage]:
-        """Each GPU's usage since the last call."""
-        # Here the rows that `keep` let go unread are a loss as well.
+        """Return each GPU's usage since the last call."""
+        # Here, rows that were overwritten before they were read also count as a loss.
         overwritten = {"samples_overwritten": self._sampler.stats.overwritten}
         self._sampler._reporter.report(self._sampler._losses() | overwritten)
         with self._lock:
-            self.fold()
+            self.drain()
             taken, self._totals = self._totals, [_Totals() for _ in self._gpus]
-        for place, (gpu, totals) in enumerate(zip(self._gpus, taken, strict=True)):
-            if not totals.rows:  # No tick fell in the stretch.
-                totals.add(self._sampler.latest()[place : place + 1])
-            # What was allocated since the last tick belongs to this stretch.
+        for index, (gpu, totals) in enumerate(zip(self._gpus, taken, strict=True)):
+            if not totals.rows:  # No sample fell in this window.
+                totals.add(self._sampler.latest()[index : index + 1])
+            # Memory allocated since the last sample belongs to this window.
             with contextlib.suppress(NVMLError):
                 handle = nvml.deviceGetHandleByUUID(gpu.uuid)
                 totals.add_memory(nvml.deviceGetMemoryInfo(handle).used)
@@ -101,4 +101,4 @@ class UsageMeter:
     def close(self) -> None:
         self._closed.set()
         self._sampler._halt()
-        self._folder.join()
+        self._thread.join()

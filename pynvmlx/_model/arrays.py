@@ -1,4 +1,4 @@
-"""Columns, groups and intervals of large tables, in time that grows only with the rows."""
+"""Fast operations on the columns, groups and intervals of large tables."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -14,7 +14,7 @@ _BLOCK_ROWS = 4096
 
 
 def run_starts(*columns: NDArray[Any]) -> NDArray[np.intp]:
-    """The rows that differ from the one before in any of the columns, and the first."""
+    """Return the index of the first row of each run of equal rows."""
     differs = np.zeros(len(columns[0]), bool)
     differs[:1] = True
     for column in columns:
@@ -23,7 +23,7 @@ def run_starts(*columns: NDArray[Any]) -> NDArray[np.intp]:
 
 
 def groups(keys: NDArray[Any]) -> Iterator[tuple[int, slice | NDArray[np.intp]]]:
-    """Each key, with an index that picks its rows in their order."""
+    """Yield each distinct key, with an index that selects its rows in their original order."""
     if len(keys) == 0:
         return
     keys = np.ascontiguousarray(keys)
@@ -38,11 +38,11 @@ def groups(keys: NDArray[Any]) -> Iterator[tuple[int, slice | NDArray[np.intp]]]
 
 
 def positions(sorted_ids: Integers, wanted: Integers) -> Integers:
-    """Where each wanted id is, or -1."""
+    """Return the index of each wanted id in `sorted_ids`, or -1."""
     if len(sorted_ids) == 0:
         return np.full(len(wanted), -1, np.int64)
-    places = np.minimum(np.searchsorted(sorted_ids, wanted), len(sorted_ids) - 1)
-    return np.where(sorted_ids[places] == wanted, places, -1)
+    indices = np.minimum(np.searchsorted(sorted_ids, wanted), len(sorted_ids) - 1)
+    return np.where(sorted_ids[indices] == wanted, indices, -1)
 
 
 def longest_first(table: Table, column: str = "total_ns") -> Table:
@@ -50,10 +50,10 @@ def longest_first(table: Table, column: str = "total_ns") -> Table:
 
 
 def columns(tables: Sequence[Table], names: str) -> list[NDArray[Any]]:
-    """Contiguous copies of the named columns, with the tables end to end.
+    """Return contiguous copies of the named columns, concatenated over the tables.
 
-    Rows are wide, so copying one column reads the whole table from memory. A block at a time, the
-    other columns come from the cache.
+    Rows are wide, so copying one column reads the whole table from memory. Copying block by block
+    lets the other columns come from the CPU cache.
     """
     size = sum(map(len, tables))
     copies = {name: np.empty(size, tables[0].dtype[name]) for name in names.split()}
@@ -68,8 +68,8 @@ def columns(tables: Sequence[Table], names: str) -> list[NDArray[Any]]:
 
 
 def union(starts: Integers, ends: Integers) -> tuple[Integers, Integers]:
-    """The same time, as spans that are in order and apart."""
-    if not (starts[1:] > ends[:-1]).all():  # On one stream they are so already.
+    """Merge intervals into sorted, disjoint ones that cover the same time."""
+    if not (starts[1:] > ends[:-1]).all():  # Work on one stream is already disjoint.
         # Which end belongs to which start makes no difference to the time that is covered.
         starts, ends = np.sort(starts, kind="stable"), np.sort(ends, kind="stable")
         is_edge = np.ones(len(starts) + 1, bool)

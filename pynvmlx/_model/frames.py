@@ -4,9 +4,9 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-#: A module's path and build id, and an address in it.
+#: A code address: the module's path, its build id, and the offset in it.
 Place = tuple[str, str, int]
-#: Of the frames at one place.
+#: The limit on inlined frames at one code address.
 MOST_INLINED = 256
 
 
@@ -31,35 +31,35 @@ class Frame(NamedTuple):
         return self.kind == "native" and not self.function
 
 
-#: It stands for the frames that a damaged recording lacks.
+#: The placeholder for frames that a damaged recording lacks.
 LOST = Frame("(frames lost)", kind="cut")
 UNNAMED = "(unnamed)"
 
 _PSEUDO_FUNCTIONS = {"inferred": "(inferred)", "cut": "(frames left out)"}
 
 
-def from_object(said: Mapping[str, Any]) -> Frame:
+def from_object(fields: Mapping[str, Any]) -> Frame:
     """Any key may be missing or None."""
-    frame = Frame(**{key: said[key] for key in Frame._fields if said.get(key) is not None})
+    frame = Frame(**{key: fields[key] for key in Frame._fields if fields.get(key) is not None})
     function = frame.function or _PSEUDO_FUNCTIONS.get(frame.kind, "")
     return frame._replace(function=function, is_user=bool(frame.is_user))
 
 
 def to_object(frame: Frame) -> dict[str, Any]:
     defaults = Frame._field_defaults
-    said = {key: value for key, value in frame._asdict().items() if value != defaults[key]}
-    return said | {"kind": frame.kind} | ({"is_user": 1} if frame.is_user else {})
+    fields = {key: value for key, value in frame._asdict().items() if value != defaults[key]}
+    return fields | {"kind": frame.kind} | ({"is_user": 1} if frame.is_user else {})
 
 
 def at(place: Place) -> Frame:
-    """The native frame of which nothing more is known."""
+    """Return an unsymbolized native frame, named like "libfoo.so+0x1a2b"."""
     module, build_id, address = place
     name = f"{os.path.basename(module) or '(unknown module)'}+{address:#x}"
     return Frame(name, kind="native", module=module, build_id=build_id, address=address)
 
 
 def label(frame: Frame) -> str:
-    """As "step (train.py:12)": one line, with escapes for whatever cannot be printed."""
+    """Format a frame like "step (train.py:12)", with unprintable characters escaped."""
     text = frame.function or UNNAMED
     if frame.file:
         text += f" ({frame.file}:{frame.line})" if frame.line > 0 else f" ({frame.file})"
@@ -69,7 +69,7 @@ def label(frame: Frame) -> str:
 
 
 def upward(parents: Sequence[int], node: int) -> Iterator[int]:
-    """A node of a tree, its parent, and so on."""
+    """Yield a tree's node and then its ancestors."""
     while node >= 0:
         yield node
         node = parents[node]

@@ -1,4 +1,4 @@
-"""Share out the slices of one track among lanes, in none of which two partly overlap.
+"""Assign the slices of one track to lanes, so that no two in a lane partly overlap.
 
 Perfetto ends whichever slice began last on a track, so a partial overlap would silently swap two
 ends. It draws lanes that have one name as one track.
@@ -12,7 +12,7 @@ import numpy as np
 from pynvmlx._model.arrays import Integers
 
 # Past a depth of a few hundred Perfetto loses track of which slice ends, and reports no error.
-_DEEPEST = 200
+_MAX_DEPTH = 200
 
 
 def _lanes(spans: Iterable[tuple[int, int]], nests: bool) -> Iterator[int]:
@@ -22,7 +22,7 @@ def _lanes(spans: Iterable[tuple[int, int]], nests: bool) -> Iterator[int]:
     for start, end in spans:
         while parents and parents[-1][0] <= start:
             parents.pop()
-        if parents and end <= parents[-1][0] and parents[-1][2] < _DEEPEST:
+        if parents and end <= parents[-1][0] and parents[-1][2] < _MAX_DEPTH:
             _, lane, depth = parents[-1]
         else:
             while taken and taken[0][0] <= start:
@@ -35,12 +35,12 @@ def _lanes(spans: Iterable[tuple[int, int]], nests: bool) -> Iterator[int]:
 
 
 def assign(starts: Integers, ends: Integers, *, nests: bool) -> Integers:
-    """A lane, counted from 0, for each of slices that are in the order in which they begin.
+    """Return a lane, counted from 0, for each slice. The slices must be sorted by start.
 
-    If they nest, one that fits in the innermost open slice shares its lane. Any other slice takes
-    the lowest lane that is empty.
+    With `nests`, a slice that fits in the innermost open slice shares its lane. Any other slice
+    takes the lowest free lane.
     """
-    # Only those that overlap another need a turn of the loop, and on a stream few do.
+    # Only slices that overlap another need the Python loop, and on a stream few do.
     overlaps_earlier = starts[1:] < np.maximum.accumulate(ends)[:-1]
     is_crowded = np.zeros(len(starts), bool)
     is_crowded[1:] = overlaps_earlier

@@ -1,4 +1,4 @@
-"""What one GPU's samples add up to."""
+"""The units and statistics of sampled metrics."""
 
 from collections.abc import Iterator
 
@@ -16,13 +16,13 @@ STATISTICS = np.dtype(
     ]
 )
 
-#: The core declares them, but reading must work without it. A test keeps the two alike.
+#: The core also declares these, but reading must work without it. A test compares the two.
 COUNTER_UNITS = {
     **dict.fromkeys(["sm_active", "sm_occupancy", "tensor_active"], "%"),
     **dict.fromkeys(["dram_read", "dram_write", "pcie_read", "pcie_write"], "B/s"),
     **dict.fromkeys(["nvlink_rx", "nvlink_tx"], "B/s"),
 }
-#: Of every metric that has a unit.
+#: The unit of every metric that has one.
 UNITS = {
     **dict.fromkeys(["utilization_gpu", "utilization_memory"], "%"),
     **dict.fromkeys(["memory_used", "memory_free", "memory_total"], "B"),
@@ -40,12 +40,12 @@ def metrics_of(samples: Table) -> tuple[str, ...]:
 
 
 def counters_of(table: Table) -> tuple[str, ...]:
-    """The columns that are hardware counters, under our names or CUPTI's."""
+    """Return the columns that are hardware counters, under our names or CUPTI's."""
     return tuple(name for name in table.dtype.names or () if name in COUNTER_UNITS or "__" in name)
 
 
 def interval_starts(samples: Table) -> Integers:
-    """From when one GPU's counters stand for: the row before, or after a gap one period before."""
+    """Return the start of each counter sample: the previous row, or one period ago after a gap."""
     times = np.asarray(samples["time_ns"], np.int64)
     if len(times) < 2:
         return times.copy()
@@ -56,7 +56,7 @@ def interval_starts(samples: Table) -> Integers:
 
 
 def statistics(device: int, samples: Table) -> Iterator[tuple[int, str, int, float, float, float]]:
-    """The rows of `STATISTICS`."""
+    """Yield a row of `STATISTICS` for each metric."""
     for metric in metrics_of(samples) if len(samples) else ():
         values = samples[metric][np.isfinite(samples[metric])]
         if len(values):

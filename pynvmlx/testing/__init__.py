@@ -11,7 +11,7 @@ from pynvmlx.testing._gpu import SimulatedGPU
 
 __all__ = ["SimulatedGPU", "simulated_gpus"]
 
-_MOST_GPUS = 255
+_MAX_GPUS = 255
 
 
 @contextlib.contextmanager
@@ -28,8 +28,8 @@ def simulated_gpus(
         init_status: What nvmlInit returns, such as `nvml.ERROR_DRIVER_NOT_LOADED`.
         values: Given to each GPU's `set`.
     """
-    if not 0 <= operator.index(count) <= _MOST_GPUS:
-        raise ValueError(f"count must be from 0 to {_MOST_GPUS}, not {count!r}")
+    if not 0 <= operator.index(count) <= _MAX_GPUS:
+        raise ValueError(f"count must be from 0 to {_MAX_GPUS}, not {count!r}")
     script = _script.machine(int(count)) | {"nvmlInit.status": int(operator.index(init_status))}
     with simulated_driver(script) as driver:
         gpus = [SimulatedGPU(driver, index) for index in range(count)]

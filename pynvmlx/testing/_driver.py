@@ -1,4 +1,4 @@
-"""Put the simulated NVML in the real one's place, for this process and its children."""
+"""Replace the real NVML by the simulated one, for this process and its children."""
 
 import contextlib
 import ctypes
@@ -14,7 +14,7 @@ _NAME = "libnvidia-ml.so.1"
 
 
 class Driver:
-    """The script's file, which every process follows as it grows."""
+    """Owns the script file. Every process rereads it as it grows."""
 
     def __init__(self, library: ctypes.CDLL, path: Path, script: Script) -> None:
         self.script = script

@@ -14,7 +14,7 @@ from pynvmlx.testing._script import Script
 
 _GET = "nvmlDeviceGet"
 
-# The C function with its inputs, its output, and NVML's units in one of ours.
+# For each metric: the C function with its inputs, the output field, and NVML's units per our unit.
 _METRICS = {
     "utilization_gpu": ("UtilizationRates", ".gpu", 1),
     "utilization_memory": ("UtilizationRates", ".memory", 1),
@@ -114,7 +114,7 @@ class SimulatedGPU:
         lines = dict(_flattened(key, value, fields))
         if key in lines and fields and "Get" in function:
             raise TypeError(f"{function} fills a struct; give a dict of: {', '.join(fields)}")
-        if f"{key}.status" in lines:  # A struct's own, and not the call's.
+        if f"{key}.status" in lines:  # This is a field of the struct, not the return code.
             lines[f"{key}.status_field"] = lines.pop(f"{key}.status")
         self._write({key: None, f"{key}.status": 0, **lines})
 
@@ -182,10 +182,10 @@ class SimulatedGPU:
             yield f"FieldValues.{field}", _in_turn(amounts or [], 1000)
         if name in _METRICS:
             function, output, scale = _METRICS[name]
-            for spelling in {function, _OLD_NAMES.get(function, function)}:
-                yield f"{spelling}.status", 0 if amounts else nvml.ERROR_NOT_SUPPORTED
+            for alias in {function, _OLD_NAMES.get(function, function)}:
+                yield f"{alias}.status", 0 if amounts else nvml.ERROR_NOT_SUPPORTED
                 if amounts:
-                    yield spelling + output, _in_turn(amounts, scale)
+                    yield alias + output, _in_turn(amounts, scale)
 
     @staticmethod
     def _memory_lines(

@@ -29,7 +29,7 @@ def _identity(gpu: int) -> Iterator[tuple[str, Any]]:
 
 
 def machine(gpus: int) -> Script:
-    """That many idle H100s."""
+    """Return the script of a machine with that many idle H100s."""
     lines = (Path(__file__).parent / "h100.script").read_text().splitlines()
     script: Script = dict(line.split("=", 1) for line in lines)
     script["*.nvmlDeviceGetCount"] = gpus

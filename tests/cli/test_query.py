@@ -529,7 +529,7 @@ def test_output_that_does_not_block_is_waited_for(start, scripted, stalled):
 
 def test_output_that_stays_stalled_drops_rows_and_is_given_up(scripted, stalled):
     path, pipe = stalled
-    setting = "job._PATIENCE_S, output._MOST_BYTES_WAITING = 0.2, 20_000"
+    setting = "job._TIMEOUT_S, output._MAX_QUEUED_BYTES = 0.2, 20_000"
     child = impatiently(*WIDE, "-f", path, setting=setting, **scripted(COUNTING))
     assert "GPU 0 fails" in child.stderr.readline()
     child.terminate()
@@ -541,7 +541,7 @@ def test_output_that_stays_stalled_drops_rows_and_is_given_up(scripted, stalled)
 
 def test_signal_ends_it_even_while_the_driver_hangs(scripted):
     variables = scripted({"nvmlInit.delay_us": 10**9})
-    child = impatiently("--query-gpu=index", setting="job._PATIENCE_S = 0.1", **variables)
+    child = impatiently("--query-gpu=index", setting="job._TIMEOUT_S = 0.1", **variables)
     wait_until(lambda: "libnvidia-ml" in Path(f"/proc/{child.pid}/maps").read_text())
     child.terminate()
     assert "Gave up waiting for the driver" in children.finish(child, status=255).stderr

@@ -1,4 +1,4 @@
-"""`pynvmlx query`: what `nvidia-smi --query-gpu` prints, from the same flags."""
+"""`pynvmlx query`: print what `nvidia-smi --query-gpu` prints, given the same flags."""
 
 import argparse
 import os
@@ -8,7 +8,7 @@ from pynvmlx._cli.query import signals
 
 
 def run(arguments: argparse.Namespace) -> int:
-    held = signals.hold()  # Before the slower imports: a script may stop us as soon as we start.
+    held = signals.hold()  # Before the slow imports, as a script may stop us right away.
     from pynvmlx._cli.query import job, options, problems
 
     # Some fields need NumPy, whose BLAS would start a thread on every core.
@@ -18,7 +18,7 @@ def run(arguments: argparse.Namespace) -> int:
         if isinstance(request, str):
             print(request, end="")
             return 0
-        return job.Job(request).run(held)
+        return job.QueryJob(request).run(held)
     except (problems.QueryError, NVMLError) as error:
         problems.remark(str(error))
         return min(error.status, problems.OTHER_FAILURE)

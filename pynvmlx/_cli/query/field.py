@@ -1,4 +1,4 @@
-"""What a field is made of: the queries behind it, and how their answers are written."""
+"""A field consists of NVML queries and a function that formats their results."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -7,7 +7,7 @@ NOT_AVAILABLE = "[N/A]"
 
 
 class Call(NamedTuple):
-    """`function(device, *arguments)`. One that is fixed is made only until it has answered."""
+    """The call `function(device, *arguments)`. A fixed call's first result is cached."""
 
     function: Callable[..., Any]
     arguments: tuple[int, ...] = ()
@@ -15,7 +15,7 @@ class Call(NamedTuple):
 
 
 class FieldValue(NamedTuple):
-    """An item of nvmlDeviceGetFieldValues. All those of a row are asked for in one call."""
+    """An item of nvmlDeviceGetFieldValues. All items of a row are read in one call."""
 
     id: int
     scope: int = 0
@@ -24,7 +24,7 @@ class FieldValue(NamedTuple):
 Query = Call | FieldValue
 
 Show = Callable[..., object]
-"""From the answers of a field's queries to what is printed, or to None if they do not hold it."""
+"""Formats the results of a field's queries. It returns None if the value is not available."""
 
 
 class Field(NamedTuple):

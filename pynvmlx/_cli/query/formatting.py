@@ -1,4 +1,4 @@
-"""Write NVML's answers as nvidia-smi does."""
+"""Format NVML's results as nvidia-smi does."""
 
 import operator
 import time
@@ -9,13 +9,13 @@ from pynvmlx._cli.query.field import Show
 
 
 def part(which: int | str, show: Show = str) -> Show:
-    """One item of a tuple, or one member of a struct."""
+    """Format one item of a tuple, or one member of a struct."""
     take = operator.attrgetter(which) if isinstance(which, str) else operator.itemgetter(which)
     return lambda answer: None if (value := take(answer)) is None else show(value)
 
 
 def words(*names: str) -> Show:
-    """An enumeration from 0. A member that is newer than these is shown as its number."""
+    """Format an enumeration that counts from 0. An unknown member is shown as its number."""
     return lambda number: names[number] if 0 <= number < len(names) else number
 
 
@@ -32,7 +32,7 @@ def yes(flag: int) -> str:
 
 
 def mebibytes(size: int) -> int:
-    """Rounded up, so that used, free and reserved may add up to more than the total."""
+    """Round up, so used, free and reserved may add up to more than the total."""
     return -(-size // 2**20)
 
 

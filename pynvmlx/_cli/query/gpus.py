@@ -39,10 +39,10 @@ def _named(name: str, count: int) -> list[int]:
 
 
 def choose(names: list[str] | None) -> list[int]:
-    """Their indices in rising order, each once."""
+    """Return the sorted, unique indices of the named GPUs, or of all GPUs for None."""
     count = nvml.deviceGetCount()
     if count == 0:
-        raise QueryError("No devices were found. `pynvmlx doctor` tells more.", NOT_FOUND)
+        raise QueryError("No devices were found. Run `pynvmlx doctor` for details.", NOT_FOUND)
     if names is None:
         return list(range(count))
     chosen = set()

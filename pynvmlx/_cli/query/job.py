@@ -1,20 +1,20 @@
-"""Carry a request out, from starting NVML to the last row."""
+"""Run a query, from initializing NVML to writing the last row."""
 
 import threading
 
 from pynvmlx import nvml
 from pynvmlx._base.errors import NVMLError
 from pynvmlx._cli.query import gpus, rows, signals
-from pynvmlx._cli.query.options import Request
+from pynvmlx._cli.query.options import QueryOptions
 from pynvmlx._cli.query.output import Output
 from pynvmlx._cli.query.problems import OTHER_FAILURE, QueryError, remark
 from pynvmlx._cli.query.ticks import Ticker
 
-_PATIENCE_S = 5.0  # After a signal, how long to wait while nothing gets written.
+_TIMEOUT_S = 5.0  # After a signal, give up when nothing was written for this long.
 
 
-class Job:
-    def __init__(self, request: Request) -> None:
+class QueryJob:
+    def __init__(self, request: QueryOptions) -> None:
         self._request = request
         self._ticker = Ticker(request.period_ns)
         self._output: Output | None = None
@@ -23,7 +23,7 @@ class Job:
         self._error: BaseException | None = None
 
     def run(self, held: set[int]) -> int:
-        """Work until done, or until one of the held signals comes. Returns the exit status."""
+        """Run until done, or until a signal in `held` arrives. Return the exit status."""
         thread = threading.Thread(target=self._work, daemon=True)
         thread.start()
         is_signalled = signals.wait(held)
@@ -31,7 +31,7 @@ class Job:
         try:
             self._join(thread)
         finally:
-            self._tell_losses()
+            self._report_losses()
         if self._error:
             raise self._error
         return 0 if is_signalled else self._status
@@ -44,7 +44,7 @@ class Job:
         signals.wake()
 
     def _readers(self) -> list[rows.RowReader]:
-        """A GPU that cannot be reached is left out, unless all are."""
+        """Skip GPUs that cannot be opened, and raise only if none can."""
         nvml.init()
         request, readers, errors = self._request, [], {}
         for index in gpus.choose(request.gpus):
@@ -56,13 +56,13 @@ class Job:
             raise next(iter(errors.values()))
         for index, failure in errors.items():
             remark(f"GPU {index} is left out. {failure}")
-            # Other jobs' GPUs may be closed to this one, which is no fault.
+            # A scheduler may deny access to other jobs' GPUs, which is not an error.
             if failure.status != nvml.ERROR_NO_PERMISSION or request.gpus:
                 self._status = min(failure.status, OTHER_FAILURE)
         return readers
 
     def _log(self, readers: list[rows.RowReader]) -> None:
-        # Only now, so that a request that cannot be met leaves an existing file as it was.
+        # Open the file only now, so that an invalid request leaves an existing file unchanged.
         self._waits_for = "the file system"
         self._output = output = Output(self._request.filename, self._ticker.stop)
         self._waits_for = "the driver"
@@ -83,7 +83,7 @@ class Job:
     def _join(self, thread: threading.Thread) -> None:
         while thread.is_alive():
             before = self._lines_written()
-            thread.join(_PATIENCE_S)
+            thread.join(_TIMEOUT_S)
             if thread.is_alive() and self._lines_written() == before:
                 problem = f"Gave up waiting for {self._waits_for}."
                 if self._output and (left := self._output.lines_taken - before):
@@ -92,7 +92,7 @@ class Job:
                     )
                 raise QueryError(problem, OTHER_FAILURE)
 
-    def _tell_losses(self) -> None:
+    def _report_losses(self) -> None:
         if isinstance(self._error, BrokenPipeError):
             return
         if missed := self._ticker.missed:

@@ -28,13 +28,13 @@ Print or log the state of GPUs as CSV, as `nvidia-smi --query-gpu` does.
 
 _SHORT = {"-i": "--id", "-l": "--loop", "-lms": "--loop-ms", "-f": "--filename", "-h": "--help"}
 _HELP = ("--help", "--help-query-gpu")
-# The nanoseconds in each one's unit, and its value when it has none.
+# For each loop flag: the nanoseconds in its unit, and its default value.
 _LOOPS = {"--loop": (10**9, "5"), "--loop-ms": (10**6, "100")}
 _FLAGS = {"--query-gpu", "--format", *_SHORT.values(), *_HELP}
 _FORMATS = ("csv", "noheader", "nounits")
 
 
-class Request(NamedTuple):
+class QueryOptions(NamedTuple):
     fields: list[Field]
     has_header: bool
     has_units: bool
@@ -52,7 +52,7 @@ def _items(text: str) -> list[str]:
 
 
 def _flags(words: Sequence[str]) -> Iterator[tuple[str, str]]:
-    """Each flag by its long name, with its value."""
+    """Yield each flag's long name and its value."""
     rest = list(words)
     while rest:
         word = rest.pop(0)
@@ -80,8 +80,8 @@ def _period_ns(flag: str, value: str) -> int:
     return period_ns
 
 
-def parse(words: Sequence[str]) -> Request | str:
-    """What is asked for, or the help that is. Of a flag that is repeated, the last counts."""
+def parse(words: Sequence[str]) -> QueryOptions | str:
+    """Return the request, or a help text to print. If a flag is repeated, the last one counts."""
     values, period_ns = {}, None
     for flag, value in _flags(words):
         if flag in _HELP:
@@ -95,7 +95,7 @@ def parse(words: Sequence[str]) -> Request | str:
     for word in formats:
         if word not in _FORMATS:
             raise _bad(f"--format takes {', '.join(_FORMATS)}, and not {word!r}.")
-    return Request(
+    return QueryOptions(
         fields=[fields.find(name) for name in _items(values["--query-gpu"])],
         has_header="noheader" not in formats,
         has_units="nounits" not in formats,

@@ -1,4 +1,4 @@
-"""Write rows on a thread of their own, so that a slow file or reader costs no ticks."""
+"""Write rows on a separate thread, so that a slow file or pipe does not delay sampling."""
 
 import contextlib
 import os
@@ -10,7 +10,7 @@ from collections.abc import Callable
 
 from pynvmlx._cli.query.problems import OTHER_FAILURE, QueryError
 
-_MOST_BYTES_WAITING = 64 * 2**20
+_MAX_QUEUED_BYTES = 64 * 2**20
 _PAUSE_S = 0.05  # Between writes. A row that comes after a longer silence is written at once.
 
 
@@ -39,8 +39,8 @@ class Output:
         self._thread.start()
 
     def add(self, line: str) -> None:
-        """Never waits: a line for which there is no room is counted and dropped."""
-        if self._bytes_taken - self._bytes_written > _MOST_BYTES_WAITING:
+        """Queue a line without blocking. If the queue is full, count the line and drop it."""
+        if self._bytes_taken - self._bytes_written > _MAX_QUEUED_BYTES:
             self.lines_dropped += 1
             return
         data = line.encode()
@@ -49,7 +49,7 @@ class Output:
         self._waiting.put(data)
 
     def close(self) -> None:
-        """Wait until every line is written, and raise what prevented that."""
+        """Wait until every line is written, and raise any write error."""
         self._waiting.put(b"")
         self._is_closing.set()
         self._thread.join()
@@ -73,7 +73,7 @@ class Output:
             self._on_failure()
 
     def _write_waiting(self) -> bool:
-        """Whether more may come. A pipe takes up to PIPE_BUF bytes whole or not at all."""
+        """Return False after the last line. Writes of up to PIPE_BUF bytes to a pipe are atomic."""
         lines = [self._waiting.get()]
         size = len(lines[0])
         for _ in range(self._waiting.qsize()):

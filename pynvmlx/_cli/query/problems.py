@@ -1,4 +1,4 @@
-"""Exit statuses, and remarks on standard error."""
+"""Exit statuses, and messages on standard error."""
 
 import contextlib
 import os
@@ -7,7 +7,7 @@ import sys
 
 from pynvmlx._base.errors import Error
 
-# As nvidia-smi numbers them. Those under 255 are NVML's statuses too.
+# These are nvidia-smi's exit statuses. Those below 255 are also NVML's return codes.
 BAD_ARGUMENT, NOT_FOUND, NO_LIBRARY, OTHER_FAILURE = 2, 6, 12, 255
 
 
@@ -20,7 +20,7 @@ class QueryError(Error):
 
 
 def remark(message: str) -> None:
-    """Say something if standard error takes it: it may be the very pipe that has stalled."""
+    """Print to standard error unless that would block: it may be the pipe that has stalled."""
     if sys.stderr is None:
         return
     with contextlib.suppress(OSError):

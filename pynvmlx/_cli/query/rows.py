@@ -1,4 +1,4 @@
-"""Read one GPU's row: each query once, however many fields share it."""
+"""Read one GPU's row. Each query runs once, however many fields share it."""
 
 import importlib
 import time
@@ -12,13 +12,14 @@ from pynvmlx._cli.query.problems import remark
 
 SEPARATOR = ", "
 
-# What a GPU or its driver does not have. The last two are how an old driver meets a new question.
+# The GPU or driver lacks the feature. An old driver returns the last two for a newer query.
 _ABSENT = (
     *(nvml.ERROR_NOT_SUPPORTED, nvml.ERROR_FUNCTION_NOT_FOUND),
     *(nvml.ERROR_INVALID_ARGUMENT, nvml.ERROR_ARGUMENT_VERSION_MISMATCH),
 )
 _REFUSED = (*_ABSENT, nvml.ERROR_NO_PERMISSION, nvml.ERROR_DEPRECATED)
-# A refusal can be slow, so it is not asked for on every row. It can also end, as with MIG mode.
+# A refused query can be slow, so it is retried only this often. It may succeed later, as after a
+# change of MIG mode.
 _REFUSAL_LASTS_S = 5.0
 
 
@@ -39,7 +40,7 @@ class RowReader:
         self.faults: set[int] = set()
         self._index, self._device = index, nvml.deviceGetHandleByIndex(index)
         queries = list(dict.fromkeys(query for field in fields for query in field.queries))
-        # Answers are kept by their query's position, which is quicker to look up.
+        # Results are stored by their query's index, which is faster than a dict.
         self._calls = [(n, query) for n, query in enumerate(queries) if isinstance(query, Call)]
         self._values = [(n, one) for n, one in enumerate(queries) if isinstance(one, FieldValue)]
         self._answers: list[Any] = [None] * len(queries)
@@ -48,7 +49,7 @@ class RowReader:
             (field, list(map(queries.index, field.queries)), _suffix(field, has_units))
             for field in fields
         ]
-        # What is slow only the first time is done before the first tick.
+        # Do the one-time work before the first tick.
         self._make_calls([(n, call) for n, call in self._calls if call.is_fixed], time.monotonic())
         if self._values:
             importlib.import_module("numpy")
@@ -93,7 +94,7 @@ class RowReader:
         elif status not in self.faults:
             self.faults.add(status)
             cause = nvml.errorString(status)
-            remark(f"GPU {self._index} fails with [{cause}], which its rows show for a value.")
+            remark(f"GPU {self._index} fails with [{cause}]. Its rows show that as the value.")
 
     def _cell(self, field: Field, positions: list[int], suffix: str) -> str:
         answers = [self._answers[position] for position in positions]

@@ -1,7 +1,7 @@
 """The signals that end a query.
 
-They are blocked in every thread and taken by the main one, which does nothing else. So none
-interrupts a row, and one is noticed even while the driver or the file system hangs.
+They are blocked in every thread, and the main thread only waits for them. So they never interrupt a
+row, and are noticed even while the driver or the file system hangs.
 """
 
 import signal
@@ -11,7 +11,7 @@ _WORK_IS_DONE = signal.SIGRTMIN
 
 
 def hold() -> set[int]:
-    """From now until the process ends, these signals wait to be taken by `wait`."""
+    """Block the signals for the rest of the process, and return them for `wait`."""
     held: set[int] = {signal.SIGINT, signal.SIGTERM, _WORK_IS_DONE}
     if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # Under nohup it stays ignored.
         held.add(signal.SIGHUP)
@@ -23,7 +23,7 @@ def hold() -> set[int]:
 
 
 def wait(held: set[int]) -> bool:
-    """Whether what ended the wait was a signal from outside, and not `wake`."""
+    """Wait for a signal. Return True if it came from outside, and False if from `wake`."""
     return signal.sigwait(held) != _WORK_IS_DONE
 
 

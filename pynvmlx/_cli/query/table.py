@@ -1,11 +1,11 @@
-"""Every field, named and worded as by the nvidia-smi of driver 580."""
+"""The list of fields, with the names and output of driver 580's nvidia-smi."""
 
 import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from pynvmlx import nvml
-from pynvmlx._cli.query import formatting as spelling
+from pynvmlx._cli.query import formatting as formatting
 from pynvmlx._cli.query.field import Call, Field, FieldValue, field
 from pynvmlx._cli.query.formatting import (
     enabled,
@@ -18,7 +18,7 @@ from pynvmlx._cli.query.formatting import (
     yes,
 )
 
-# nvidia-smi has these too. NVML's public interface does not tell them, or they are not covered.
+# Fields of nvidia-smi that are not in NVML's public API, or that are not implemented here.
 LACKING = (
     "pcie.link.gen.hostmax",
     "vgpu_driver_capability.*",
@@ -41,18 +41,18 @@ def _now_and_next(
     names: str, what: str, query: Call, show: Callable[..., object] = enabled
 ) -> Iterator[Field]:
     for position, (suffix, when) in enumerate([("current", "now"), ("pending", "after a reset")]):
-        spelled = " ".join(f"{name}.{suffix}" for name in names.split())
-        yield field(spelled, f"{what}, {when}", query, part(position, show))
+        suffixed = " ".join(f"{name}.{suffix}" for name in names.split())
+        yield field(suffixed, f"{what}, {when}", query, part(position, show))
 
 
 def _identity() -> Iterator[Field]:
     clock, driver = _live(lambda _: time.time_ns()), _fixed(lambda _: nvml.systemGetDriverVersion())
-    yield field("timestamp", "Local time at which the row was read", clock, spelling.local_time)
+    yield field("timestamp", "Local time at which the row was read", clock, formatting.local_time)
     yield field("driver_version", "Version of the driver", driver)
     yield field("count", "How many GPUs NVML sees", _fixed(lambda _: nvml.deviceGetCount()))
     yield field("name gpu_name", "Product name", _fixed(nvml.deviceGetName))
     yield field("serial gpu_serial", "Serial number of the board", _fixed(nvml.deviceGetSerial))
-    yield field("uuid gpu_uuid", "The GPU's lasting identifier", _fixed(nvml.deviceGetUUID))
+    yield field("uuid gpu_uuid", "The GPU's UUID", _fixed(nvml.deviceGetUUID))
     yield field(
         "index", "NVML's number for it, which may not be CUDA's", _fixed(nvml.deviceGetIndex)
     )
@@ -80,7 +80,7 @@ def _pci() -> Iterator[Field]:
         ("gen.max", "Highest generation of both GPU and host", nvml.deviceGetMaxPcieLinkGeneration),
         ("gen.gpumax", "Highest generation of the GPU", nvml.deviceGetGpuMaxPcieLinkGeneration),
         ("width.current", "PCIe lanes in use", nvml.deviceGetCurrPcieLinkWidth),
-        ("width.max", "Most lanes of both GPU and host", nvml.deviceGetMaxPcieLinkWidth),
+        ("width.max", "Max lanes of both GPU and host", nvml.deviceGetMaxPcieLinkWidth),
     ):
         yield field(f"pcie.link.{name}", what, _live(function))
 
@@ -93,7 +93,12 @@ def _modes() -> Iterator[Field]:
     for name, what, function, show in (
         ("display_attached", "Whether a screen is plugged in", nvml.deviceGetDisplayMode, yes),
         ("display_active", "Whether it drives a display", nvml.deviceGetDisplayActive, enabled),
-        ("persistence_mode", "Whether it stays set up", nvml.deviceGetPersistenceMode, enabled),
+        (
+            "persistence_mode",
+            "Whether the driver stays loaded",
+            nvml.deviceGetPersistenceMode,
+            enabled,
+        ),
         ("addressing_mode", "How it reaches host memory", nvml.deviceGetAddressingMode, addressing),
         ("compute_mode", "Who may share it", nvml.deviceGetComputeMode, sharing),
         ("accounting.mode", "Whether usage is recorded", nvml.deviceGetAccountingMode, enabled),
@@ -174,9 +179,9 @@ def _temperature() -> Iterator[Field]:
     chip = _live(nvml.deviceGetTemperature, nvml.TEMPERATURE_GPU)
     margin, memory = _live(nvml.deviceGetMarginTemperature), FieldValue(nvml.FI_DEV_MEMORY_TEMP)
     yield field("temperature.gpu", "Degrees Celsius of the chip", chip)
-    yield field("temperature.gpu.tlimit", "Degrees left before it is slowed", margin)
+    yield field("temperature.gpu.tlimit", "Degrees left before throttling", margin)
     yield field("temperature.memory", "Degrees Celsius of the memory", memory, absent="N/A")
-    yield field("fan.speed", "The speed asked of the fan", _live(nvml.deviceGetFanSpeed), str, "%")
+    yield field("fan.speed", "Target fan speed", _live(nvml.deviceGetFanSpeed), str, "%")
 
 
 def _power() -> Iterator[Field]:
@@ -184,7 +189,7 @@ def _power() -> Iterator[Field]:
     yield field("power.management", "Whether the driver limits power", managed, enabled)
     draw = _live(nvml.deviceGetPowerUsage)
     yield field("power.draw", "Board power; on recent GPUs a second's mean", draw, watts, "W")
-    # For the board's limits, functions that drivers older than the field values answer too.
+    # Use functions for the board's limits, because older drivers lack the field values.
     span = _live(nvml.deviceGetPowerManagementLimitConstraints)
     board = {
         "REQUESTED_LIMIT": (_live(nvml.deviceGetPowerManagementLimit), watts),
@@ -202,17 +207,17 @@ def _power() -> Iterator[Field]:
         ("power.min_limit", "The lowest limit that can be set", "MIN_LIMIT"),
         ("power.max_limit", "The highest limit that can be set", "MAX_LIMIT"),
     ):
-        spellings, number = names.split(), getattr(nvml, f"FI_DEV_POWER_{key}")
+        aliases, number = names.split(), getattr(nvml, f"FI_DEV_POWER_{key}")
         query, show = board.get(key, (FieldValue(number), watts))
-        yield field(f"{spellings[0]} gpu.{spellings[-1]}", what, query, show, "W")
-        names = " ".join(f"module.{name}" for name in spellings)
+        yield field(f"{aliases[0]} gpu.{aliases[-1]}", what, query, show, "W")
+        names = " ".join(f"module.{name}" for name in aliases)
         module = FieldValue(number, nvml.POWER_SCOPE_MODULE)
         yield field(names, f"{what}, for a module of GPU and CPU", module, watts, "W")
 
 
 def _clocks() -> Iterator[Field]:
     state = _live(nvml.deviceGetPerformanceState)
-    yield field("pstate", "Performance state; P0 is fastest", state, spelling.performance_state)
+    yield field("pstate", "Performance state; P0 is fastest", state, formatting.performance_state)
     clocks = {
         "graphics": ("gr", nvml.CLOCK_GRAPHICS),
         "sm": ("", nvml.CLOCK_SM),
@@ -239,8 +244,8 @@ def _event_reasons() -> Iterator[Field]:
     both = "clocks_event_reasons.{0} clocks_throttle_reasons.{0}".format
     active = _live(nvml.deviceGetCurrentClocksEventReasons)
     supported = _fixed(nvml.deviceGetSupportedClocksEventReasons)
-    yield field(both("supported"), "Mask of the reasons it can give", supported, hexadecimal(16))
-    yield field(both("active"), "Mask of what holds the clocks down now", active, hexadecimal(16))
+    yield field(both("supported"), "Mask of the supported reasons", supported, hexadecimal(16))
+    yield field(both("active"), "Mask of the active throttle reasons", active, hexadecimal(16))
     causes = {
         "gpu_idle": "having no work",
         "applications_clocks_setting": "the clocks asked for",
@@ -254,8 +259,8 @@ def _event_reasons() -> Iterator[Field]:
         "reliability": "the reliability policy",
     }
     for name, cause in causes.items():
-        show = spelling.event_reason(getattr(nvml, f"CLOCKS_EVENT_REASON_{name.upper()}"))
-        yield field(both(name), f"Whether slowed by {cause}", [active, supported], show)
+        show = formatting.event_reason(getattr(nvml, f"CLOCKS_EVENT_REASON_{name.upper()}"))
+        yield field(both(name), f"Whether throttled by {cause}", [active, supported], show)
     for name, counter in (
         ("sw_power_cap", nvml.FI_DEV_CLOCKS_EVENT_REASON_SW_POWER_CAP),
         ("sync_boost", nvml.FI_DEV_CLOCKS_EVENT_REASON_SYNC_BOOST),
@@ -263,22 +268,22 @@ def _event_reasons() -> Iterator[Field]:
         ("hw_thermal_slowdown", nvml.FI_DEV_CLOCKS_EVENT_REASON_HW_THERM_SLOWDOWN),
         ("hw_power_brake_slowdown", nvml.FI_DEV_CLOCKS_EVENT_REASON_HW_POWER_BRAKE_SLOWDOWN),
     ):
-        names, what = f"clocks_event_reasons_counters.{name}", f"Time slowed by {causes[name]}"
-        yield field(names, what, FieldValue(counter), spelling.microseconds, "us")
+        names, what = f"clocks_event_reasons_counters.{name}", f"Time throttled by {causes[name]}"
+        yield field(names, what, FieldValue(counter), formatting.microseconds, "us")
 
 
 def _ecc() -> Iterator[Field]:
     yield from _now_and_next("ecc.mode", "Error correction", _live(nvml.deviceGetEccMode))
-    places = "device_memory dram register_file l1_cache l2_cache texture_memory cbu sram"
+    locations = "device_memory dram register_file l1_cache l2_cache texture_memory cbu sram"
     spans = {"volatile": "since the driver was loaded", "aggregate": "in the GPU's life"}
     for kind in "corrected", "uncorrected":
         for span, since in spans.items():
             which = [getattr(nvml, n.upper()) for n in (f"MEMORY_ERROR_TYPE_{kind}", f"{span}_ECC")]
             stem, what = f"ecc.errors.{kind}.{span}", f"{kind.capitalize()} errors {since}"
-            for place in places.split():
-                location = getattr(nvml, f"MEMORY_LOCATION_{place.upper()}")
+            for location_name in locations.split():
+                location = getattr(nvml, f"MEMORY_LOCATION_{location_name.upper()}")
                 counter = _live(nvml.deviceGetMemoryErrorCounter, *which, location)
-                yield field(f"{stem}.{place}", f"{what}, in that place", counter)
+                yield field(f"{stem}.{location_name}", f"{what}, in that memory", counter)
             total = _live(nvml.deviceGetTotalEccErrors, *which)
             yield field(f"{stem}.total", f"{what}, anywhere", total)
     sram = _live(nvml.deviceGetSramEccErrorStatus)
@@ -288,7 +293,7 @@ def _ecc() -> Iterator[Field]:
         ("aggregate", "parity", "found by parity", "aggregateUncParity"),
         ("aggregate", "secded", "found by SEC-DED", "aggregateUncSecDed"),
         ("aggregate", "l2", "in the L2 cache", "aggregateUncBucketL2"),
-        ("aggregate", "sm", "in multiprocessors", "aggregateUncBucketSm"),
+        ("aggregate", "sm", "in SMs", "aggregateUncBucketSm"),
         ("aggregate", "mcu", "in microcontrollers", "aggregateUncBucketMcu"),
         ("aggregate", "pcie", "in the PCIe unit", "aggregateUncBucketPcie"),
         ("aggregate", "other", "elsewhere", "aggregateUncBucketOther"),
@@ -305,7 +310,7 @@ def _repairs() -> Iterator[Field]:
         ("double_bit", "dbe", "uncorrected", nvml.FI_DEV_RETIRED_DBE),
     ):
         names = f"retired_pages.{name}.count retired_pages.{short}"
-        yield field(names, f"Pages given up for {errors} errors", FieldValue(counter))
+        yield field(names, f"Pages retired for {errors} errors", FieldValue(counter))
     pending = _live(nvml.deviceGetRetiredPagesPendingStatus)
     yield field("retired_pages.pending", "Whether more pages wait for a reset", pending, yes)
     rows = _live(nvml.deviceGetRemappedRows)
@@ -313,7 +318,7 @@ def _repairs() -> Iterator[Field]:
         (0, "correctable", "sbe", nvml.FI_DEV_REMAPPED_ROWS_COR_INACTIVE),
         (1, "uncorrectable", "dbe", nvml.FI_DEV_REMAPPED_ROWS_UNC_INACTIVE),
     ):
-        name, what = f"remapped_rows.{kind}", f"Rows replaced for {kind} errors"
+        name, what = f"remapped_rows.{kind}", f"Rows remapped for {kind} errors"
         yield field(f"{name} remapped_rows.{short}", what, rows, part(position))
         yield field(f"{name}_inactive", f"{what}, but not in effect", FieldValue(inactive))
     yield field("remapped_rows.pending", "Whether more rows wait for a reset", rows, part(2, yes))
@@ -331,19 +336,19 @@ def _placement() -> Iterator[Field]:
         ("state", "Progress in joining", words("N/A", "Not Started", "In Progress", "Completed")),
         ("status", "Outcome of joining", nvml.errorString),
         ("cliqueId", "Its clique in", str),
-        ("clusterUuid", "Its cluster in", spelling.uuid),
+        ("clusterUuid", "Its cluster in", formatting.uuid),
     ):
         what = f"{what} the NVLink fabric"
         yield field(f"fabric.{name}", what, info, fabric(name, show), absent="N/A")
     platform = _fixed(nvml.deviceGetPlatformInfo)
     peers = words("Direct Connected", "Switch Connected")
     for name, what, member, show in (
-        ("chassis_serial_number", "Its chassis", "chassisSerialNumber", spelling.padded_text),
+        ("chassis_serial_number", "Its chassis", "chassisSerialNumber", formatting.padded_text),
         ("slot_number", "Its slot in the chassis", "slotNumber", str),
         ("tray_index", "Its tray, counting only those that compute", "trayIndex", str),
         ("host_id", "Its host in the slot", "hostId", str),
         ("peer_type", "How NVLink reaches its peers", "peerType", peers),
-        ("module_id", "Its place in the host", "moduleId", str),
+        ("module_id", "Its position in the host", "moduleId", str),
     ):
         yield field(f"platform.{name}", what, platform, part(member, show))
 
@@ -358,7 +363,7 @@ FAMILIES = {
     "Clocks": list(_clocks()),
     "Event reasons": list(_event_reasons()),
     "ECC": list(_ecc()),
-    "Repairs of memory": list(_repairs()),
+    "Memory repairs": list(_repairs()),
     "Modes": list(_modes()),
     "Firmware": list(_firmware()),
     "Placement": list(_placement()),

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 
 class Ticker:
-    """Yields once a period until it is stopped, or just once with no period."""
+    """Yields once per period until it is stopped, or only once if there is no period."""
 
     def __init__(self, period_ns: int | None) -> None:
         self.kept = self.missed = 0
@@ -16,7 +16,7 @@ class Ticker:
         self._stopped, self._stopper = os.pipe()
 
     def stop(self) -> None:
-        """From any thread. The first tick comes even so."""
+        """Stop the ticks. Any thread may call this. The first tick always happens."""
         os.write(self._stopper, b"x")
 
     def __iter__(self) -> Iterator[None]:
@@ -28,7 +28,7 @@ class Ticker:
                 return
             deadline_ns += self._period_ns
             is_stopped = self._sleep_until(deadline_ns)
-            # A tick may be late by up to a period. Those before it are gone.
+            # A tick may be up to one period late. Earlier ones count as missed.
             passed = max(time.monotonic_ns() - deadline_ns, 0) // self._period_ns
             self.missed += passed
             deadline_ns += passed * self._period_ns

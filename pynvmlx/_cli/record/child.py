@@ -1,4 +1,4 @@
-"""Run the command as if nothing stood between it and whoever started us."""
+"""Run the command with the signals, descriptors and environment that `record` was given."""
 
 import contextlib
 import errno
@@ -15,8 +15,8 @@ from pynvmlx._cli.record.problems import NOT_EXECUTABLE, NOT_FOUND, StartError, 
 _IGNORED_BY_PYTHON = signal.SIGPIPE, signal.SIGXFSZ
 
 
-class Inheritance(NamedTuple):
-    """What we were started with, and the command is to have."""
+class InheritedState(NamedTuple):
+    """The process state that `record` started with, which the command must inherit."""
 
     blocked_signals: set[int]
     descriptors: set[int]
@@ -25,14 +25,14 @@ class Inheritance(NamedTuple):
 def _inheritable() -> set[int]:
     found = set()
     for number in map(int, os.listdir("/proc/self/fd")):
-        with contextlib.suppress(OSError):  # The listing's own is closed again.
+        with contextlib.suppress(OSError):  # The descriptor of the listing is already closed.
             found |= {number} if os.get_inheritable(number) else set()
     return found
 
 
-def take_over() -> Inheritance:
+def take_over() -> InheritedState:
     """Call it before any library starts a thread or opens a file."""
-    return Inheritance(signals.hold(), _inheritable())
+    return InheritedState(signals.hold(), _inheritable())
 
 
 def find(name: str) -> str:
@@ -45,7 +45,7 @@ def find(name: str) -> str:
 
 
 def own_environment() -> dict[str, str]:
-    """Without the locale that Python sets for itself where it finds none."""
+    """Return the environment without the LC_CTYPE that Python adds in the C locale."""
     environment = dict(os.environ)
     with contextlib.suppress(OSError):
         given = os.fsdecode(Path("/proc/self/environ").read_bytes()).split("\0")
@@ -56,8 +56,8 @@ def own_environment() -> dict[str, str]:
     return environment
 
 
-def _become(
-    program: str, words: Sequence[str], environment: Mapping[str, str], given: Inheritance
+def _exec(
+    program: str, words: Sequence[str], environment: Mapping[str, str], given: InheritedState
 ) -> NoReturn:
     status = NOT_EXECUTABLE
     try:
@@ -82,15 +82,15 @@ def _become(
 
 
 def run(
-    program: str, words: Sequence[str], environment: Mapping[str, str], given: Inheritance
+    program: str, words: Sequence[str], environment: Mapping[str, str], given: InheritedState
 ) -> int:
-    """A negative status is a signal's number."""
+    """Run the command and return its exit status, or minus the signal that killed it."""
     ignores_children = signal.signal(signal.SIGCHLD, signal.SIG_DFL) == signal.SIG_IGN
     if (child := signals.fork()) == 0:
         if ignores_children:
             signal.signal(signal.SIGCHLD, signal.SIG_IGN)
-        _become(program, words, environment, given)
-    # Whoever is at the other end of one of these is to see it when the command closes it.
+        _exec(program, words, environment, given)
+    # Close our copies, so that the other end of a pipe sees it when the command closes its copy.
     with open(os.devnull, "r+b") as nothing:
         for number in given.descriptors - {2}:
             os.dup2(nothing.fileno(), number, inheritable=False)

@@ -50,21 +50,21 @@ def _open_log(
         raise folder.unwritable(os.path.dirname(log.name), error) from None
 
 
-def _symbol_chunks(namer: symbols.Namer, source: int) -> bytes:
-    """What is left out here is named when the recording is read."""
+def _symbol_chunks(symbolizer: symbols.Symbolizer, source: int) -> bytes:
+    """Symbolize native frames. If this fails, they are symbolized when the recording is read."""
     try:
         with signals.interruptible():
-            return namer.chunks(source)
+            return symbolizer.chunks(source)
     except KeyboardInterrupt:
         pass
-    except Exception as error:  # Whatever it is, the job's status must be ours.
-        remark(f"Naming the native frames failed: {error}")
+    except Exception as error:  # `record` must still exit with the job's status.
+        remark(f"Symbolizing native frames failed: {error}")
     return b""
 
 
 def _record(
-    arguments: argparse.Namespace, given: child.Inheritance
-) -> tuple[folder.Seat, folder.Run, int]:
+    arguments: argparse.Namespace, given: child.InheritedState
+) -> tuple[folder.LauncherFile, folder.Run, int]:
     words = arguments.words[1:] if arguments.words[:1] == ["--"] else arguments.words
     if not words:
         raise StartError("Name the command to record: pynvmlx record -o run -- python train.py")
@@ -76,43 +76,47 @@ def _record(
     run = folder.identify(environment, arguments.run_id)
     job_id = launchers.job_id(environment) or arguments.run_id or "local"
     wanted = folder.expand(arguments.output, job_id)
-    seat = folder.take_seat(wanted, run)
-    with seat.file as log:
+    launcher = folder.create_launcher_file(wanted, run)
+    with launcher.file as log:
         source = chunks.new_source()
         _open_log(log, source, run.rank, arguments, words)
-        if seat.folder != wanted and run.rank <= 0:
-            remark(f"{wanted} holds something else, so this run is recorded in {seat.folder}.")
-        added |= settings.variables(options, seat.folder, run.id)
+        if launcher.folder != wanted and run.rank <= 0:
+            remark(f"{wanted} holds something else, so this run is recorded in {launcher.folder}.")
+        added |= settings.variables(options, launcher.folder, run.id)
         words = forwarding.forward(program, words, environment, added)
-        namer = None
+        symbolizer = None
         if arguments.native_stacks:
-            namer = symbols.Namer(seat.folder, environment, keeps_source=not arguments.no_source)
+            symbolizer = symbols.Symbolizer(
+                launcher.folder, environment, keeps_source=not arguments.no_source
+            )
         started_ns = time.monotonic_ns()
         status = child.run(program, words, environment | added, given)
         ending = {"status": status, "wall_ns": time.monotonic_ns() - started_ns}
         try:
             _write(log, chunks.pack_object("facts", source, ending))
-            named = _symbol_chunks(namer, source) if namer else b""
+            named = _symbol_chunks(symbolizer, source) if symbolizer else b""
             _write(log, named + chunks.pack_end(source))
             log.close()
         except OSError as error:
-            remark(f"The recording in the folder {seat.folder} is incomplete: {error.strerror}.")
-    return seat, run, status
+            remark(
+                f"The recording in the folder {launcher.folder} is incomplete: {error.strerror}."
+            )
+    return launcher, run, status
 
 
 def run(arguments: argparse.Namespace) -> int:
     given = child.take_over()
     try:
-        seat, run, status = _record(arguments, given)
+        launcher, run, status = _record(arguments, given)
     except (Error, ValueError, TypeError) as error:
         remark(str(error))
         return error.status if isinstance(error, StartError) else OUR_FAILURE
     try:
         if not arguments.quiet:
             with signals.interruptible():
-                summary.show(seat, run)
+                summary.show(launcher, run)
     except KeyboardInterrupt:
         pass
-    except Exception as error:  # Whatever it is, the job's status must be ours.
+    except Exception as error:  # `record` must still exit with the job's status.
         remark(f"The summary failed: {error}")
-    return signals.end_like(status)
+    return signals.exit_like(status)

@@ -1,6 +1,6 @@
 """Have DeepSpeed's launcher pass variables on to other hosts.
 
-It passes on only a few of its own, and the NAME=VALUE lines of the file that DS_ENV_FILE names.
+It forwards only a few variables, and the NAME=VALUE lines of the file that DS_ENV_FILE names.
 """
 
 import contextlib
@@ -23,7 +23,7 @@ def is_launcher(words: Sequence[str]) -> bool:
 
 
 def _own_lines(environment: Mapping[str, str]) -> list[bytes]:
-    """Those that it would have read, in its order."""
+    """Return the lines of the user's own environment files, in the order DeepSpeed reads them."""
     lines = []
     for folder in os.path.expanduser("~"), ".":
         with contextlib.suppress(OSError):
@@ -44,7 +44,7 @@ def forward(words: Sequence[str], environment: dict[str, str], added: Mapping[st
         )
         return
     lines = _own_lines(environment) + [os.fsencode("=".join(pair)) for pair in added.items()]
-    # The user's lines may be secrets, so the file has no name, and ends with this process.
+    # The user's lines may hold secrets, so the file is unnamed and vanishes with this process.
     with tempfile.TemporaryFile() as file:
         file.write(b"\n".join(lines))
         environment["DS_ENV_FILE"] = f"/proc/{os.getpid()}/fd/{os.dup(file.fileno())}"

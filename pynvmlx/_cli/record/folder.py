@@ -1,7 +1,7 @@
-"""Choose the folder of a recording, which ranks do at once and without talking to each other.
+"""Choose the recording's folder. All ranks do this at once, without communicating.
 
-Each tries the same names in the same order, and all that settles a race is that creating a file
-exclusively succeeds for only one, which holds on shared file systems too.
+Each rank tries the same names in the same order. Races are settled by exclusive file creation,
+which also works on shared file systems.
 """
 
 import contextlib
@@ -20,37 +20,37 @@ from pynvmlx._cli.record.problems import StartError
 from pynvmlx._formats.pnx.chunks import LAUNCHER_PREFIX, SUFFIX, is_closed
 
 _CLAIM = "run-id"
-_PATIENCE_S = 10.0
+_TIMEOUT_S = 10.0
 
 
 @dataclass(frozen=True)
 class Run:
-    #: The same in all the commands that share a recording. It is a digest, so it tells no secret.
+    #: Shared by all `record` commands of one recording. It is a hash, so it leaks no secret.
     id: str
-    #: The same in all the commands that a launcher started together.
+    #: Shared by all `record` commands that a launcher started together.
     launch: str
-    #: Which of those this is, and how many there are; -1 if that is not known.
+    #: This command's rank in the launch, and the number of ranks; -1 if unknown.
     rank: int
     size: int
-    #: By --run-id. Otherwise a rank that finds its own file in a folder is of another run.
+    #: True with --run-id. Without it, a rank that finds its own file belongs to a new run.
     is_named: bool
-    #: Whether a rank that comes after all the others have ended is of another run.
+    #: If True, a rank that starts after all the others have ended belongs to a new run.
     must_overlap: bool
 
 
 @dataclass(frozen=True)
-class Seat:
-    """One command's place in a recording."""
+class LauncherFile:
+    """The file that one `record` command writes in the recording's folder."""
 
     folder: Path
     launch: str
     file: BinaryIO
 
     def path_of(self, rank: int) -> Path:
-        return _seat_path(self.folder, self.launch, rank)
+        return _launcher_path(self.folder, self.launch, rank)
 
 
-def _seat_path(folder: Path, launch: str, rank: int) -> Path:
+def _launcher_path(folder: Path, launch: str, rank: int) -> Path:
     return folder / f"{LAUNCHER_PREFIX}{launch}-{max(rank, 0)}{SUFFIX}"
 
 
@@ -65,7 +65,7 @@ def identify(environment: Mapping[str, str], run_id: str | None) -> Run:
     launch = _digest(shared or [os.urandom(16).hex()])
     rank, size = (launchers.rank(environment), launchers.size(environment)) if shared else (-1, 1)
     run = launch if run_id is None else _digest(["named", run_id])
-    must_overlap = run_id is None and launchers.is_only_a_meeting_place(environment)
+    must_overlap = run_id is None and launchers.has_only_master_addr(environment)
     return Run(run, launch[:12], rank, size, run_id is not None, must_overlap)
 
 
@@ -77,8 +77,8 @@ def expand(pattern: str, job_id: str) -> Path:
 
 
 def _owner(claim: Path) -> str:
-    """The file exists a moment before its content does."""
-    deadline = time.monotonic() + _PATIENCE_S
+    """Read the run id in the claim file, waiting for it if the file was only just created."""
+    deadline = time.monotonic() + _TIMEOUT_S
     while not (text := claim.read_bytes()).endswith(b"\n") and time.monotonic() < deadline:
         time.sleep(0.02)
     return text.decode(errors="replace").strip()
@@ -86,7 +86,7 @@ def _owner(claim: Path) -> str:
 
 def _claim(folder: Path, run: Run) -> bool:
     claim = folder / _CLAIM
-    # Ranks write the claim before any recording, so it is looked for again once one was seen.
+    # Ranks write the claim before any .pnx, so check for it again after seeing a .pnx.
     if not claim.exists() and any(folder.glob("*" + SUFFIX)) and _CLAIM not in os.listdir(folder):
         return False
     try:
@@ -102,28 +102,28 @@ def _claim(folder: Path, run: Run) -> bool:
     return True
 
 
-def has_ended(seat: Path) -> bool | None:
-    """None if that rank has not begun."""
+def has_ended(path: Path) -> bool | None:
+    """Return whether the rank has closed its file, or None if it has not started."""
     try:
-        with seat.open("rb") as file:
+        with path.open("rb") as file:
             return is_closed(file)
     except FileNotFoundError:
         return None
 
 
 def _is_over(folder: Path, run: Run) -> bool:
-    seats = list(folder.glob(f"{LAUNCHER_PREFIX}{run.launch}-*{SUFFIX}"))
-    return bool(seats) and all(map(has_ended, seats))
+    paths = list(folder.glob(f"{LAUNCHER_PREFIX}{run.launch}-*{SUFFIX}"))
+    return bool(paths) and all(map(has_ended, paths))
 
 
-def _sit(folder: Path, run: Run) -> Seat | None:
+def _create_file(folder: Path, run: Run) -> LauncherFile | None:
     if run.must_overlap and _is_over(folder, run):
         return None
     for attempt in itertools.count() if run.is_named else [0]:
         launch = f"{run.launch}.{attempt}" if attempt else run.launch
         with contextlib.suppress(FileExistsError):
-            file = _seat_path(folder, launch, run.rank).open("xb", buffering=0)
-            return Seat(folder, launch, file)
+            file = _launcher_path(folder, launch, run.rank).open("xb", buffering=0)
+            return LauncherFile(folder, launch, file)
     return None
 
 
@@ -133,8 +133,8 @@ def unwritable(folder: Path | str, error: OSError) -> StartError:
     )
 
 
-def take_seat(wanted: Path, run: Run) -> Seat:
-    """The first of NAME, NAME-2, … that holds no other run, and this command's own file in it."""
+def create_launcher_file(wanted: Path, run: Run) -> LauncherFile:
+    """Create this command's file in the first of NAME, NAME-2, ... that holds no other run."""
     base = wanted if wanted.name not in ("", "..") else wanted.resolve() / "run"
     others = (base.with_name(f"{base.name}-{number}") for number in itertools.count(2))
     folder = wanted
@@ -142,8 +142,8 @@ def take_seat(wanted: Path, run: Run) -> Seat:
         while True:
             if not os.path.lexists(folder) or folder.is_dir():
                 folder.mkdir(parents=True, exist_ok=True)
-                if _claim(folder, run) and (seat := _sit(folder, run)):
-                    return seat
+                if _claim(folder, run) and (launcher := _create_file(folder, run)):
+                    return launcher
             folder = next(others)
     except OSError as error:
         raise unwritable(folder, error) from None

@@ -34,7 +34,7 @@ def _srun_exports(words: Sequence[str], environment: Mapping[str, str]) -> str:
 def forward(
     program: str, words: list[str], environment: dict[str, str], added: Mapping[str, str]
 ) -> list[str]:
-    """The command to run, after which every rank has those variables; or else a remark."""
+    """Return the command, changed to forward `added` to every rank. Warn if that is impossible."""
     name = _name(words[0])
     if open_mpi.is_launcher(program):
         return open_mpi.forward(program, words, environment, added)

@@ -7,14 +7,14 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 
 _LIST_VARIABLE = "OMPI_MCA_mca_base_env_list"
-# Of Open MPI's programs only the launcher has one of these: that of version 4, and that of 5.
+# Among Open MPI's programs, only the launcher contains one of these (versions 4 and 5).
 _MARKS = b"orte_submit_job\0", b"OMPI_PRTERUN\0"
 # A larger program may have the marks from linking Open MPI's libraries statically.
 _LARGEST_LAUNCHER_BYTES = 2**20
 
 
 def is_launcher(program: str) -> bool:
-    """Distributions rename it, as to mpirun.openmpi, and give its usual names to MPICH's."""
+    """Detect Open MPI's launcher. Its name is not enough, since MPICH's is also called mpirun."""
     real = Path(os.path.realpath(program))
     if {real.name, os.path.basename(program)} & {"orterun", "prterun"}:
         return True
@@ -28,7 +28,7 @@ def is_launcher(program: str) -> bool:
 
 
 def _list_in_files(program: str, words: list[str], environment: Mapping[str, str]) -> str:
-    """Asking ompi_info would add a third of a second to every job."""
+    """Read mca_base_env_list from the config files. Running ompi_info would take 0.3 s."""
     prefix = Path(os.path.realpath(program)).parent.parent
     site = "/etc/openmpi" if prefix == Path("/usr") else prefix / "etc"
     usual = f"{environment.get('HOME', '')}/.openmpi/mca-params.conf,{site}/openmpi-mca-params.conf"
@@ -46,7 +46,7 @@ def _list_in_files(program: str, words: list[str], environment: Mapping[str, str
 def forward(
     program: str, words: list[str], environment: dict[str, str], names: Collection[str]
 ) -> list[str]:
-    """It refuses -x beside a list of variables, so a list that is there is added to instead."""
+    """Add -x flags, or extend mca_base_env_list if it is set: Open MPI refuses to mix the two."""
     separator = environment.get(_LIST_VARIABLE + "_delimiter", ";")
     if "mca_base_env_list" in words[:-1]:
         at = words.index("mca_base_env_list") + 1
@@ -56,7 +56,5 @@ def forward(
         return words
     flags = [word for name in names for word in ("-x", name)]
     # A colon begins another program, which has flags of its own.
-    batches = (
-        [word, *flags] if at == 0 or word == ":" else [word] for at, word in enumerate(words)
-    )
-    return [word for batch in batches for word in batch]
+    groups = ([word, *flags] if at == 0 or word == ":" else [word] for at, word in enumerate(words))
+    return [word for group in groups for word in group]

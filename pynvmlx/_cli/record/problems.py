@@ -1,4 +1,4 @@
-"""How `record` speaks to the user, and fails."""
+"""The messages and exit statuses of `record`."""
 
 import contextlib
 import os
@@ -6,7 +6,7 @@ import sys
 
 from pynvmlx._base.errors import Error
 
-# The statuses of env and timeout, which leave the low ones to the command.
+# As in env and timeout, high statuses are ours, and the low ones are left to the command.
 OUR_FAILURE, NOT_EXECUTABLE, NOT_FOUND = 125, 126, 127
 
 
@@ -19,8 +19,8 @@ class StartError(Error):
 
 
 def remark(message: str) -> None:
-    """A job must not fail because its standard error is closed or full."""
-    if sys.stderr is None:  # Its number may be a file of ours by now.
+    """Print to standard error. A job must not fail because that is closed or full."""
+    if sys.stderr is None:  # Descriptor 2 may be one of our own files by now.
         return
     with contextlib.suppress(OSError):
         os.write(2, os.fsencode(f"pynvmlx: {message}\n"))

@@ -32,7 +32,7 @@ def plain_host_name() -> str:
 
 
 def _warn_once(message: str) -> None:
-    """For a job, even if each of its ranks runs `record`."""
+    """Warn on rank 0 only, since every rank may run `record`."""
     if launchers.rank(os.environ) <= 0:
         remark(message)
 
@@ -76,14 +76,14 @@ def options(arguments: argparse.Namespace) -> Options:
             chosen |= {"period_ns": period_ns, "metrics": "+".join(metrics)}
         if arguments.pc_sampling and any(map(metric_names.is_counter, metrics)):
             chosen["pc_sampling"] = 0
-            _warn_once("PC sampling cannot be used beside hardware counters, so it is left out.")
+            _warn_once("PC sampling cannot be used beside hardware counters, so it is turned off.")
     elif arguments.metrics is not None:
         raise ValueError("--metrics names what to sample, but --hz 0 samples nothing")
     return chosen
 
 
 def flags(arguments: argparse.Namespace, defaults: argparse.Namespace) -> list[str]:
-    """The measuring flags that differ from their defaults, in one order and one spelling."""
+    """List the measuring flags that differ from their defaults, in a canonical order and form."""
     given = []
     for name in _MEASURING.split():
         if (value := getattr(arguments, name)) == getattr(defaults, name):
@@ -117,7 +117,7 @@ def hooks(environment: Mapping[str, str], *, with_nvtx: bool) -> dict[str, str]:
 
 def variables(chosen: Options, folder: Path, run: str) -> dict[str, str]:
     chosen = chosen | {"run": run, "origin_host": plain_host_name(), "origin_ns": time.time_ns()}
-    # A job that is not this Python's has to find the same CUPTI wheel as the check before it did.
+    # A job that runs in another Python must find the same CUPTI wheel as our check did.
     wheels = [entry for entry in sys.path if os.path.isdir(os.path.join(entry, "nvidia"))]
     wheels = [each for each in wheels if os.path.isabs(each) and not os.path.samefile(each, ".")]
     return {

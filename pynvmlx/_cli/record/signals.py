@@ -1,4 +1,4 @@
-"""Pass signals on to the command, so that it gets each just once, and end as it did."""
+"""Forward signals so that the command gets each exactly once, and exit as the command did."""
 
 import contextlib
 import ctypes
@@ -20,12 +20,12 @@ _WITNESS_CHECK_S = 0.5
 
 
 def hold() -> set[int]:
-    """Call it before any library starts a thread. It returns those that were blocked before."""
+    """Block signals, before any library starts a thread. Return the previous signal mask."""
     return set(signal.pthread_sigmask(signal.SIG_BLOCK, _HELD))
 
 
 def fork() -> int:
-    """Killing us is the one signal that we cannot pass on, so the kernel is asked to."""
+    """Fork a child that the kernel kills when we die, since SIGKILL cannot be forwarded."""
     parent, prctl = os.getpid(), ctypes.CDLL(None).prctl
     if (child := os.fork()) == 0:
         prctl(_SET_PARENT_DEATH_SIGNAL, ctypes.c_ulong(signal.SIGKILL))
@@ -35,27 +35,27 @@ def fork() -> int:
 
 
 class _Witness:
-    """A bystander in our process group, which tells whether a signal went to the command too.
+    """An idle process in our process group, which shows whether a signal went to the whole group.
 
-    Ctrl-C and a scheduler's signals reach the command by themselves. Passing them on as well would
-    look like a second, impatient one, and abort the checkpoint that the first has started.
+    Ctrl-C and a scheduler's signals reach the command directly. Forwarding them too would look like
+    a second Ctrl-C, and abort the checkpoint that the first one started.
     """
 
     def __init__(self, command: str) -> None:
         self._pid = None
-        with contextlib.suppress(OSError):  # At the limit on processes, the job goes on without.
+        with contextlib.suppress(OSError):  # At the process limit, run the job without one.
             self._pid = fork()
         if self._pid == 0:
             try:
                 os.closerange(0, 3)
-                # `pkill -f` is to match it whenever it matches the command, and not when it only
-                # matches us. Some sleeps go by the end of this name.
+                # `pkill -f` must match it whenever it matches the command, but not when it matches
+                # only us. A multi-call binary such as BusyBox needs the name to end in /sleep.
                 os.execvp("sleep", [f"(beside {command}) /sleep", "2147483647"])
             finally:
                 os._exit(1)
 
     def seen(self) -> set[int]:
-        """It blocks all signals, so those that it was sent are still pending."""
+        """Return the signals sent to it. It blocks them all, so they are still pending."""
         pending = 0
         with contextlib.suppress(OSError):
             for line in Path(f"/proc/{self._pid}/status").read_text().splitlines():
@@ -83,14 +83,16 @@ class Relay:
         self._is_asked_to_stop = self._has_stopped = False
 
     def wait(self) -> int:
-        """Until the command ends. A negative status is a signal's number."""
+        """Forward signals until the command ends. Return its status, or minus its signal."""
         while (status := self._status()) is None:
             if self._is_asked_to_stop and self._has_stopped:
                 self._stop_too()
             received = signal.sigtimedwait(_HELD, _WITNESS_CHECK_S)
             if received and received.si_signo != signal.SIGCHLD:
                 self._pass_on([received.si_signo])
-            elif self._witness.seen():  # If that was for it alone, it must not hide a later one.
+            elif (
+                self._witness.seen()
+            ):  # A signal sent only to the witness must not hide a later one.
                 self._pass_on([])
         self._witness.dismiss()
         _take_pending()  # They were meant for the command.
@@ -132,7 +134,7 @@ class Relay:
 
 @contextlib.contextmanager
 def interruptible() -> Iterator[None]:
-    """Once the command has ended, a request to end raises KeyboardInterrupt."""
+    """After the command has ended, let SIGINT, SIGTERM and SIGHUP raise KeyboardInterrupt."""
     requests = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
     for number in requests:
         if signal.getsignal(number) != signal.SIG_IGN:
@@ -144,7 +146,7 @@ def interruptible() -> Iterator[None]:
         signal.pthread_sigmask(signal.SIG_BLOCK, requests)
 
 
-def end_like(status: int) -> int:
+def exit_like(status: int) -> int:
     """Die of the signal that the command died of, or else return its status."""
     if status >= 0:
         return status

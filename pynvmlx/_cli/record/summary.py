@@ -5,35 +5,35 @@ import shlex
 import time
 from pathlib import Path
 
-from pynvmlx._cli.record.folder import Run, Seat, has_ended
+from pynvmlx._cli.record.folder import LauncherFile, Run, has_ended
 from pynvmlx._cli.record.problems import remark
 from pynvmlx._formats.pnx import chunks
 
 # About ten million kernels. A larger recording would keep a job's nodes waiting for its summary.
-_MOST_BYTES = 2**26
+_MAX_BYTES = 2**26
 _ROWS = 10
-# For ranks that have not begun. They may never, if they are not recorded or share no folder.
-_PATIENCE_S = 1.0
+# How long to wait for ranks that have not started. They may be unrecorded, or use another folder.
+_TIMEOUT_S = 1.0
 
 
-def _speaks_for_all(seat: Seat, run: Run) -> bool:
-    """The last rank to end does. Each looks only until it finds one that is still running."""
+def _is_last_rank(launcher: LauncherFile, run: Run) -> bool:
+    """Return True if this rank is the last to end, which is the one that prints the summary."""
     if run.size <= 1:
         return run.rank <= 0
     absent = [(run.rank + step) % run.size for step in range(1, run.size)]
-    deadline = time.monotonic() + _PATIENCE_S
+    deadline = time.monotonic() + _TIMEOUT_S
     while True:
         unknown, absent = absent, []
         for rank in unknown:
-            if (is_over := has_ended(seat.path_of(rank))) is None:
+            if (is_over := has_ended(launcher.path_of(rank))) is None:
                 absent.append(rank)
             elif not is_over:
                 return False
         if not absent or time.monotonic() > deadline:
             break
         time.sleep(0.05)
-    try:  # Two may have ended together. One that begins only after this will speak again.
-        (seat.folder / f".summary-{seat.launch}-{len(absent)}").touch(exist_ok=False)
+    try:  # Two ranks may end together. A rank that starts after this prints another summary.
+        (launcher.folder / f".summary-{launcher.launch}-{len(absent)}").touch(exist_ok=False)
     except FileExistsError:
         return False
     except OSError:  # The disk is full. Two summaries are better than none.
@@ -50,14 +50,14 @@ def _print_report(folder: Path) -> None:
     print_report(Recording([folder]), new_console(stderr=True), top=_ROWS)
 
 
-def show(seat: Seat, run: Run) -> None:
-    if seat.folder.exists() and not _speaks_for_all(seat, run):
+def show(launcher: LauncherFile, run: Run) -> None:
+    if launcher.folder.exists() and not _is_last_rank(launcher, run):
         return
-    folder = seat.folder
+    folder = launcher.folder
     size = sum(path.stat().st_size for path in folder.glob("*" + chunks.SUFFIX))
     if size == 0:
         remark(f"The recording in {folder} was deleted or moved while the job ran.")
         return
-    if size <= _MOST_BYTES:
+    if size <= _MAX_BYTES:
         _print_report(folder)
     remark(f"Recorded {size:,} bytes. To see it all: pynvmlx report {shlex.quote(str(folder))}")

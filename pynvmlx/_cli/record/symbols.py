@@ -1,4 +1,4 @@
-"""Name a job's native frames when it ends, while its executables and sources are at hand."""
+"""Symbolize a job's native frames when it ends, while its binaries and sources still exist."""
 
 import contextlib
 import time
@@ -23,22 +23,23 @@ def _objects(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
 
 
 def _places(path: Path, rank: Mapping[str, str]) -> Iterator[Place]:
-    for kind, said in _objects(path):
+    for kind, content in _objects(path):
         if kind == "frames":
-            native = (frame for frame in each(said, "frames", dict) if "address" in frame)
+            native = (frame for frame in each(content, "frames", dict) if "address" in frame)
             yield from (f.place for f in map(frames.checked, native) if f.needs_symbols)
         elif (
-            "environment" in said and not rank.items() <= mapping(said, "environment", str).items()
+            "environment" in content
+            and not rank.items() <= mapping(content, "environment", str).items()
         ):
             return
 
 
-class Namer:
-    """Make it before the command starts. A rank sees only to its own processes."""
+class Symbolizer:
+    """Create it before the command starts. Each rank handles only its own processes."""
 
     def __init__(self, folder: Path, environment: Mapping[str, str], *, keeps_source: bool) -> None:
         self._folder = folder
-        # Our launcher's variable, since one within the command gives its processes other ranks.
+        # Match on our own launcher's rank variable: a launcher inside the command sets other ranks.
         variables = (launchers.launch_identity(environment) or [])[:1]
         self._rank = {name: environment[name] for name in variables}
         self._symbols = Symbols(keeps_source=keeps_source, unchanged_since_ns=time.time_ns())
@@ -51,10 +52,10 @@ class Namer:
         return {path for path in paths if not path.name.startswith(chunks.LAUNCHER_PREFIX)}
 
     def chunks(self, source: int) -> bytes:
-        """For the launcher's file, once the command has ended."""
+        """Return the symbol chunks for the launcher file, after the command has ended."""
         places: set[Place] = set()
         for path in filter(Path.is_file, self._files() - self._earlier):
-            with contextlib.suppress(OSError, FormatError):  # Reading the recording tells of it.
+            with contextlib.suppress(OSError, FormatError):  # The reader reports this damage later.
                 places.update(_places(path, self._rank))
         self._symbols.look_up(sorted(places))
         return b"".join(frames.symbol_chunks(source, self._symbols))

@@ -11,7 +11,7 @@ _MADE_FROM = {".gz": ""} | {old: new for each in READERS for old, new in each.ma
 
 
 def _jax_session(folder: Path) -> Path:
-    """jax.profiler writes each session into a folder of its own, far below the one it is given."""
+    """Return the session folder that jax.profiler created below `folder`, or else `folder`."""
     sessions = sorted(path for path in folder.glob("plugins/profile/*") if path.is_dir())
     if len(sessions) > 1:
         raise FormatError(
@@ -22,7 +22,7 @@ def _jax_session(folder: Path) -> Path:
 
 
 def _is_duplicate(name: str, names: set[str]) -> bool:
-    """Whether another file has the same data in a form that is read."""
+    """Return True if another file in the folder has the same data in a readable form."""
     if name == "perfetto_trace.json.gz":
         return any(other.endswith(".trace.json.gz") for other in names)
     stems = {name.removesuffix(old) + new for old, new in _MADE_FROM.items() if name.endswith(old)}
@@ -30,8 +30,8 @@ def _is_duplicate(name: str, names: set[str]) -> bool:
 
 
 def files_in(folder: Path) -> list[Path] | None:
-    """None for the folder of a recording. Other files there are its exports, or the job's own."""
-    # A hidden file is a copying program's, such as the ._ files of macOS.
+    """List the files to read. Return None if the folder holds a .pnx recording."""
+    # Hidden files are left by copying programs, such as the ._ files of macOS.
     files = sorted(p for p in _jax_session(folder).iterdir() if p.name[0] != "." and p.is_file())
     if not files or any(path.suffix == chunks.SUFFIX for path in files):
         return None
@@ -40,15 +40,15 @@ def files_in(folder: Path) -> list[Path] | None:
 
 
 def rank_in_name(path: Path) -> int:
-    """What a name such as rank3.nvvp says, or -1."""
+    """Return the rank in a name such as rank3.nvvp, or -1."""
     match = re.search(r"(?<![a-z])rank[-_. =]?([0-9]{1,7})(?![0-9])", path.name.lower())
     return int(match[1]) if match else -1
 
 
 def _ranks_in_group(paths: list[Path]) -> list[int]:
-    """What they say, or else the numbers of names that differ only by counting from 0."""
-    if max(said := list(map(rank_in_name, paths))) >= 0:
-        return said
+    """Use "rankN" in the names, or else the one number in them that counts up from 0."""
+    if max(named := list(map(rank_in_name, paths))) >= 0:
+        return named
     numbers = [re.findall(r"[0-9]{1,18}", path.name) for path in paths]
     if len(paths) > 1 and len({re.sub(r"[0-9]+", "0", path.name) for path in paths}) == 1:
         varying = [list(map(int, c)) for c in zip(*numbers, strict=False) if len(set(c)) > 1]
@@ -58,7 +58,7 @@ def _ranks_in_group(paths: list[Path]) -> list[int]:
 
 
 def ranks_by_name(paths: list[Path]) -> dict[Path, int]:
-    """Files of one suffix are taken together, so that a log beside the profiles changes nothing."""
+    """Group files by suffix, so that a log beside the profiles does not change their ranks."""
     groups: dict[str, list[Path]] = {}
     for path in paths:
         groups.setdefault(path.suffix.lstrip(".0123456789"), []).append(path)

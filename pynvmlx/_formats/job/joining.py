@@ -1,4 +1,4 @@
-"""What several profiles of other tools have in common: a process, a GPU, or their kernels."""
+"""Find the processes, GPUs and duplicate kernels that several profiles have in common."""
 
 import hashlib
 from collections import Counter, defaultdict
@@ -13,7 +13,7 @@ from pynvmlx._model.arrays import columns, groups
 from pynvmlx._model.tables import DeviceRow, Tables
 
 _CYCLES = (
-    "Some files are of one process at different times. Each is a row of the processes, and they "
+    "Some files cover the same process at different times. Each counts as a process, and they "
     "share their rank and their GPUs. The time between them is not counted."
 )
 
@@ -22,8 +22,8 @@ def devices_of(tables: Tables) -> list[DeviceRow]:
     return [DeviceRow(*row) for row in tables.rows["devices"].tolist()]
 
 
-class _Seen(NamedTuple):
-    """The first file of a process."""
+class _FirstFile(NamedTuple):
+    """The first file in which a process was seen."""
 
     path: Path
     part: Path
@@ -34,7 +34,7 @@ class _Seen(NamedTuple):
 
 
 def _fingerprints(tables: Tables) -> dict[int, bytes]:
-    """Of the times of each process's kernels, in whichever order those that start together come."""
+    """Hash each process's kernel times. The order of kernels that start together is ignored."""
     processes, starts, ends = columns([tables.rows["kernels"]], "process start_ns end_ns")
     return {
         process: hashlib.blake2b(np.append(starts[own], ends[own].sum()).data).digest()
@@ -43,28 +43,36 @@ def _fingerprints(tables: Tables) -> dict[int, bytes]:
 
 
 class Joiner:
-    """Give it each profile before that is written to its part.
+    """Matches processes and GPUs across profiles. Add each one before its part is written.
 
-    `counted` is the rank by the file's place among its likes. It holds where none is stated.
+    A part is a profile's temporary .pnx. `default_rank` comes from the file's name, and applies to
+    processes that state no rank.
     """
 
     def __init__(self) -> None:
-        #: By a part and its row of `devices`. GPUs with one key are the same, even with no UUID.
+        #: Maps (part, row of `devices`) to a key. Equal keys mean the same GPU, even with no UUID.
         self.gpu_keys: dict[tuple[Path, int], Hashable] = {}
         self.gpus: dict[Hashable, DeviceRow] = {}
-        self._processes: dict[tuple[str, int, int], _Seen] = {}
+        self._processes: dict[tuple[str, int, int], _FirstFile] = {}
         self._originals: dict[bytes, list[tuple[Path, int]]] = defaultdict(list)
-        #: By the id of an exported folder, the losses that its earlier files have told.
+        #: For each exported folder's id, the losses that its earlier files already reported.
         self._losses: dict[str, Counter[str]] = defaultdict(Counter)
 
-    def original_of(self, path: Path, tables: Tables, counted: int) -> Path | None:
-        """An earlier file, if such files have all the kernels of this one, as of an export."""
+    def original_of(self, path: Path, tables: Tables, default_rank: int) -> Path | None:
+        """If earlier files hold all of this file's kernels, as with an export, return one."""
         ranks = [
-            counted if rank < 0 else rank for rank in tables.rows["processes"]["rank"].tolist()
+            default_rank if rank < 0 else rank for rank in tables.rows["processes"]["rank"].tolist()
         ]
         own = [(self._originals[key], ranks[at]) for at, key in _fingerprints(tables).items()]
         found = [
-            next((earlier for earlier, its in alike if its == rank or -1 in (its, rank)), None)
+            next(
+                (
+                    earlier
+                    for earlier, its_rank in alike
+                    if its_rank == rank or -1 in (its_rank, rank)
+                ),
+                None,
+            )
             for alike, rank in own
         ]
         if found and all(found):
@@ -73,7 +81,7 @@ class Joiner:
             alike.append((path, rank))
         return None
 
-    def add_profile(self, path: Path, part: Path, tables: Tables, counted: int) -> None:
+    def add_profile(self, path: Path, part: Path, tables: Tables, default_rank: int) -> None:
         gpus = devices_of(tables)
         if isinstance(tables, Restored) and tables.folder_id:
             owner: Hashable = tables.folder_id
@@ -82,17 +90,19 @@ class Joiner:
                 tables.losses[kind] -= min(count, counted_losses[kind])
             counted_losses |= Counter(tables.job_losses)
         else:
-            owner = self._add_processes(path, part, tables, counted)
-        for place, gpu in enumerate(gpus):
-            key = self.gpu_keys[part, place] = (gpu.host, gpu.uuid) if gpu.uuid else (owner, place)
+            owner = self._add_processes(path, part, tables, default_rank)
+        for index, gpu in enumerate(gpus):
+            key = self.gpu_keys[part, index] = (gpu.host, gpu.uuid) if gpu.uuid else (owner, index)
             self.gpus[key] = gpu
 
-    def _add_processes(self, path: Path, part: Path, tables: Tables, counted: int) -> Path:
-        """Returns the first part that has the same GPUs."""
+    def _add_processes(self, path: Path, part: Path, tables: Tables, default_rank: int) -> Path:
+        """Return the first part that has the same GPUs."""
         processes, gpus, owner = tables.rows["processes"], devices_of(tables), part
         rows = processes[["host", "pid", "rank", "start_ns", "end_ns"]].tolist()
         for number, (host, pid, stated, start_ns, end_ns) in enumerate(rows):
-            own = _Seen(path, part, counted if stated < 0 else stated, start_ns, end_ns, gpus)
+            own = _FirstFile(
+                path, part, default_rank if stated < 0 else stated, start_ns, end_ns, gpus
+            )
             first = own if pid < 0 else self._processes.setdefault((host, pid, stated), own)
             processes["rank"][number] = own.rank
             if first.part == part:
@@ -102,9 +112,9 @@ class Joiner:
                 processes["rank"][number] = first.rank
                 owner = first.part if gpus == first.gpus else owner
                 tables.notes.append(_CYCLES)
-            elif own.rank == first.rank:  # Else they are on two hosts that are not named.
+            elif own.rank == first.rank:  # Otherwise they are on two unnamed hosts.
                 tables.notes.append(
-                    f"{first.path} and {path} seem to have one process at one time. If one is made "
-                    "from the other, its work counts twice."
+                    f"{first.path} and {path} seem to cover the same process and time. If one was "
+                    "made from the other, its work counts twice."
                 )
         return owner

@@ -1,4 +1,4 @@
-"""Other tools' files as one job, alone or beside recordings of ours."""
+"""Open recordings and other tools' files as one job."""
 
 import contextlib
 import dataclasses
@@ -41,7 +41,7 @@ def _read(reader: Reader, request: Request) -> Tables:
 
 
 class OneFile(InMemory):
-    """All of one file."""
+    """A job that consists of a single file of another tool, held in memory."""
 
     def __init__(self, path: Path, tables: Tables) -> None:
         super().__init__(tables)
@@ -52,9 +52,9 @@ class OneFile(InMemory):
 
 
 class Converted:
-    """Each file is turned into a temporary recording, so only one is in memory at a time.
+    """Converts each file to a temporary .pnx (a part), so only one is in memory at a time.
 
-    Reading those joins their names, GPUs and stacks, and chooses ranks and times.
+    The .pnx reader then merges their names, GPUs and stacks, and selects ranks and times.
     """
 
     _recording: Recording
@@ -115,7 +115,7 @@ class Converted:
         self._logs.clear()
 
     def add_all(self, folder: Path, ranks: dict[Path, int], *, is_alone: bool) -> None:
-        """One lost file must not keep a job's others from opening."""
+        """Add a folder's files. An unreadable one gives a note, and the others still open."""
         errors: list[FormatError] = []
         for path, rank in ranks.items():
             try:
@@ -182,7 +182,7 @@ def open_job(
         with _naming(path := files[0]):
             if reader := detect.reader_for(path):
                 return OneFile(path, _read(reader, Request(path, log, rank=rank_of[path])))
-    # A time counts from the first start of all ranks, so then none may be passed over.
+    # `start` and `end` count from the earliest start of all ranks, so they need every rank read.
     job = Converted(log, ranks if is_whole else None)
     seen: set[Path] = set()
     for path in paths:

@@ -16,34 +16,34 @@ from pynvmlx._model import tables
 from pynvmlx._model.batches import OF_A_PROCESS, Batches
 from pynvmlx._model.tables import Table, Tables
 
-#: It writes a small table with each text on one line, quoted, and never as a formula.
-Speller = Callable[[Table, IO[str]], None]
+#: Writes a small table as CSV, with each text on one line, quoted, and never as a formula.
+CsvWriter = Callable[[Table, IO[str]], None]
 
 
 class _Cells(dict[str, bytes]):
-    """Each different text is spelled once."""
+    """A cache, so that each distinct text is escaped once."""
 
-    def __init__(self, spell: Speller) -> None:
+    def __init__(self, write_csv: CsvWriter) -> None:
         super().__init__()
-        self._spell = spell
+        self._write_csv = write_csv
 
     def of(self, texts: Sequence[str] | tables.Names) -> list[bytes]:
         if new := [text for text in texts if text not in self]:
             file = io.StringIO()
-            self._spell(tables.from_columns(text=tables.name_array(new)), file)
+            self._write_csv(tables.from_columns(text=tables.name_array(new)), file)
             self.update(zip(new, file.getvalue().encode().splitlines()[1:], strict=True))
         return [self[text] for text in texts]
 
 
 def _cell(values: NDArray[Any] | Words, cells: _Cells) -> list[lines.Part]:
     if isinstance(values, Words):
-        return [lines.Spelled(values.codes, [*cells.of(values.words), b""])]
+        return [lines.Strings(values.codes, [*cells.of(values.words), b""])]
     if values.dtype.kind == "b":
-        return [lines.Spelled(values.astype(np.intp), [b"false", b"true"])]
+        return [lines.Strings(values.astype(np.intp), [b"false", b"true"])]
     if values.dtype.kind == "f":
         distinct, codes = np.unique(values, return_inverse=True)
         words = [b"%r" % value if math.isfinite(value) else b"" for value in distinct.tolist()]
-        return [lines.Spelled(codes, words)]
+        return [lines.Strings(codes, words)]
     return lines.only_in(values != -1, lines.number(values))
 
 
@@ -68,8 +68,8 @@ def _batches(batches: Batches, table: str) -> Iterator[Table]:
         yield metadata.rows[table]
 
 
-def export(batches: Batches, path: Path, table: str, spell: Speller) -> list[str]:
-    metadata, cells, count = batches.metadata, _Cells(spell), 0
+def export(batches: Batches, path: Path, table: str, write_csv: CsvWriter) -> list[str]:
+    metadata, cells, count = batches.metadata, _Cells(write_csv), 0
     with files.replacing(path) as file:
         header = _columns(table, metadata.rows[table][:0], metadata)
         file.write(b",".join(cells.of(list(header))) + b"\n")

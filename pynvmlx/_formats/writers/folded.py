@@ -1,20 +1,19 @@
-"""Export the calling-context tree as folded stacks: a line for each, with its nanoseconds."""
+"""Export the call tree as folded stacks: one line per stack, with its time in nanoseconds."""
 
 import re
 from typing import BinaryIO
 
 from pynvmlx._analysis.calltree.tree import CallTree, call_tree
 from pynvmlx._base.errors import Error
-from pynvmlx._model import frames as _frames
 from pynvmlx._model.batches import Batches
-from pynvmlx._model.frames import Frame
+from pynvmlx._model.frames import Frame, label, upward
 
-# Readers would take a number at the end of a name for a first count.
+# Flame graph tools would read a number at the end of a name as a count.
 _BEFORE_A_NUMBER = re.compile(r" (?=[0-9.]+$)")
 
 
 def _label(frame: Frame) -> bytes:
-    return _BEFORE_A_NUMBER.sub("_", _frames.label(frame).strip()).replace(";", r"\x3b").encode()
+    return _BEFORE_A_NUMBER.sub("_", label(frame).strip()).replace(";", r"\x3b").encode()
 
 
 def _write(tree: CallTree, column: str, file: BinaryIO) -> None:
@@ -22,7 +21,7 @@ def _write(tree: CallTree, column: str, file: BinaryIO) -> None:
     parents, frames = tree.nodes["parent"].tolist(), tree.nodes["frame"].tolist()
     for node, time_ns in enumerate(tree.nodes[column].tolist()):
         if time_ns > 0:
-            names = [labels[frames[above]] for above in _frames.upward(parents, node)]
+            names = [labels[frames[above]] for above in upward(parents, node)]
             file.write(b"%s %d\n" % (b";".join(reversed(names)), time_ns))
 
 

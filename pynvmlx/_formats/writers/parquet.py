@@ -11,9 +11,8 @@ from pynvmlx._formats.writers.shared import flat
 from pynvmlx._formats.writers.shared.flat import Words
 from pynvmlx._formats.writers.shared.folders import replacing_folder
 from pynvmlx._model import schema
-from pynvmlx._model import tables as _tables
 from pynvmlx._model.batches import OF_A_PROCESS, Batches
-from pynvmlx._model.tables import Names, Table
+from pynvmlx._model.tables import Names, Table, empty, from_columns, name_array
 
 try:
     import pyarrow
@@ -21,12 +20,12 @@ try:
 except ImportError as error:
     raise ImportError("Exporting Parquet needs pyarrow: pip install pyarrow") from error
 
-_ROWS_A_GROUP = 2**17
+_GROUP_ROWS = 2**17
 _RISING = (*schema.STORED_AS_STEPS, *schema.STORED_AFTER)
 
 
 def _array(values: NDArray[Any] | Words) -> Any:
-    """What is missing becomes null, so that it stays out of a query's sums."""
+    """Convert a column. Missing values become null, so that they stay out of a query's sums."""
     if isinstance(values, Words):
         words = pyarrow.array(list(map(flat.encodable, values.words)), pyarrow.string())
         return pyarrow.DictionaryArray.from_arrays(_array(values.codes.astype(np.int32)), words)
@@ -70,20 +69,20 @@ def _write_processes(batches: Batches, folder: Path) -> None:
         with _Files(folder, metadata.names) as files:
             for batch in flat.windows_of(batches, process):
                 for table in OF_A_PROCESS:
-                    for rows in flat.batches(batch.rows[table], _ROWS_A_GROUP):
+                    for rows in flat.batches(batch.rows[table], _GROUP_ROWS):
                         files.add(table, f"rank={rank}/process-{process}", rows)
     # A query of a table with no rows must still find its columns.
     with _Files(folder, metadata.names) as files:
         for table in OF_A_PROCESS:
             if not (folder / table).exists():
-                files.add(table, f"rank={ranks[0] if ranks else -1}/empty", _tables.empty(table))
+                files.add(table, f"rank={ranks[0] if ranks else -1}/empty", empty(table))
 
 
 def _write_samples(batches: Batches, folder: Path) -> None:
     metadata = batches.metadata
     for device in range(len(metadata.rows["devices"])):
         with _Files(folder, metadata.names) as files:
-            for rows in flat.batches(batches.samples_of(device), _ROWS_A_GROUP):
+            for rows in flat.batches(batches.samples_of(device), _GROUP_ROWS):
                 files.add("samples", f"device-{device}", rows)
     if not (folder / "samples").exists():
         with _Files(folder, metadata.names) as files:
@@ -97,7 +96,7 @@ def export(batches: Batches, path: Path) -> list[str]:
         metadata = batches.metadata  # Only now is all damage known.
         tables = {table: metadata.rows[table] for table in flat.KEYS}
         tables["losses"] = np.array(list(metadata.losses.items()), [("kind", "O"), ("count", "i8")])
-        tables["notes"] = _tables.from_columns(note=_tables.name_array(metadata.notes))
+        tables["notes"] = from_columns(note=name_array(metadata.notes))
         with _Files(folder, metadata.names) as files:
             for table, rows in tables.items():
                 files.add(table, "all", rows)

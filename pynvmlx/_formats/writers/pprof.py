@@ -1,4 +1,4 @@
-"""Export the calling-context tree as pprof's profile.proto, whose field numbers these are."""
+"""Export the call tree in pprof's format. The field numbers are those of profile.proto."""
 
 import gzip
 from collections.abc import Iterator
@@ -6,9 +6,8 @@ from typing import BinaryIO
 
 from pynvmlx._analysis.calltree.tree import CallTree, call_tree
 from pynvmlx._formats.writers.shared import wire
-from pynvmlx._model import frames as _frames
 from pynvmlx._model.batches import Batches
-from pynvmlx._model.frames import Frame
+from pynvmlx._model.frames import UNNAMED, Frame, upward
 
 _SAMPLE_TYPE, _SAMPLE, _MAPPING, _LOCATION, _FUNCTION, _STRING = range(1, 7)
 _TIME_NS, _DURATION_NS, _DEFAULT_SAMPLE_TYPE = 9, 10, 14
@@ -29,20 +28,20 @@ class _Strings(dict[str, int]):
 
 
 def _numbers(*values: int) -> bytes:
-    """Fields 1, 2 and so on."""
+    """Encode the values as fields 1, 2 and so on."""
     return b"".join(wire.integer(field, value) for field, value in enumerate(values, 1) if value)
 
 
 def _locations(tree: CallTree, strings: _Strings) -> Iterator[bytes]:
     """A frame's id is its row plus 1."""
-    # It says that all is named already, or pprof would look for an executable.
+    # Mark the mapping as fully symbolized, or pprof would look for an executable.
     has_everything = (wire.integer(field, 1) for field in range(7, 11))
     yield wire.message(_MAPPING, _numbers(_ONLY_MAPPING), *has_everything)
     functions: dict[tuple[int, ...], int] = {}
     for row in sorted(set(tree.nodes["frame"].tolist())):
         frame = Frame(*tree.frames[row].tolist())
         # With no system name pprof leaves the name alone, and does not cut `<module>` out of it.
-        name = strings[frame.function or _frames.UNNAMED], 0
+        name = strings[frame.function or UNNAMED], 0
         key = *name, strings[frame.file], max(frame.first_line, 0)
         if key not in functions:
             functions[key] = len(functions) + 1
@@ -55,7 +54,7 @@ def _samples(tree: CallTree, columns: list[str]) -> Iterator[bytes]:
     parents, frames = tree.nodes["parent"].tolist(), tree.nodes["frame"].tolist()
     for node, values in enumerate(tree.nodes[columns].tolist()):
         if any(values):
-            locations = (frames[above] + 1 for above in _frames.upward(parents, node))
+            locations = (frames[above] + 1 for above in upward(parents, node))
             yield wire.message(_SAMPLE, wire.packed(1, locations), wire.packed(2, values))
 
 

@@ -1,4 +1,4 @@
-"""Read the JSON traces of torch.profiler and jax.profiler, without ever holding their text."""
+"""Read the JSON traces of torch.profiler and jax.profiler as a stream."""
 
 from typing import Any
 
@@ -37,7 +37,7 @@ class _Reading:
 
     def new_kineto(self) -> kineto.Kineto:
         if isinstance(about := self.header.get(JSON_HEADER), dict):
-            return ours.Export(self._request, about)
+            return ours.KinetoExport(self._request, about)
         return kineto.Kineto(self._request)
 
     def _is_unwanted(self) -> bool:

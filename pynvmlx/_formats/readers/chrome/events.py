@@ -1,4 +1,4 @@
-"""Collect events of the Chrome trace format as rows. A subclass knows one tool's dialect."""
+"""Collect Chrome trace events as table rows. Each subclass handles one tool's dialect."""
 
 import contextlib
 import decimal
@@ -17,7 +17,7 @@ from pynvmlx._model.tables import Table
 
 Event = dict[str, Any]
 
-#: What each kind's rows hold when they are collected, after their start and their length.
+#: The columns that are collected for each kind of row, after its start and duration.
 _COLUMNS = {
     "kernels": "process correlation device stream graph name_id grid_x grid_y grid_z block_x "
     "block_y block_z registers static_shared dynamic_shared",
@@ -35,7 +35,7 @@ _MEMORY_KINDS = {word: number for number, word in enumerate(tables.LABELS["memor
 
 
 def nanoseconds(microseconds: Any) -> int:
-    """Of an integer, or of the text of any other number."""
+    """Convert microseconds, given as an int or as the text of a decimal number."""
     if type(microseconds) is int:
         return microseconds * 1000
     if microseconds[-4:-3] == "." and microseconds[-3:].isdigit():
@@ -47,17 +47,17 @@ def nanoseconds(microseconds: Any) -> int:
     return round(decimal.Decimal(microseconds) * 1000)
 
 
-def whole(said: Any) -> Any:
-    """A script that rewrites a trace may turn 7 into 7.0 or "7". All else stays as it is."""
-    digits = re.fullmatch(r"(-?[0-9]{1,19})(\.0+)?", said) if type(said) is str else None
-    return int(digits[1]) if digits else said
+def as_int(value: Any) -> Any:
+    """Convert "7" and "7.0", which scripts may write for 7, to an int. Leave other values alone."""
+    digits = re.fullmatch(r"(-?[0-9]{1,19})(\.0+)?", value) if type(value) is str else None
+    return int(digits[1]) if digits else value
 
 
-def identifier(said: Any) -> int:
-    """A process's or thread's number, which is cut to 31 bits where it is an address or a hash."""
-    if type(said) is int:
-        return said if said == -1 else said & 0x7FFFFFFF
-    digits = re.search(r"(-?[0-9]{1,20})(\.0+)?$", str(said))
+def identifier(value: Any) -> int:
+    """Return a pid or thread id, truncated to 31 bits in case it is an address or a hash."""
+    if type(value) is int:
+        return value if value == -1 else value & 0x7FFFFFFF
+    digits = re.search(r"(-?[0-9]{1,20})(\.0+)?$", str(value))
     return int(digits[1]) & 0x7FFFFFFF if digits else -1
 
 
@@ -66,14 +66,14 @@ def memory_kind(word: str) -> int:
 
 
 class Collector:
-    """Times stay as the file has them until `finish`, since their origin may be told last."""
+    """Times stay relative until `finish`, because their origin may come last in the file."""
 
     def __init__(self, request: Request) -> None:
         self.request, self.profile = request, Profile(request)
         self.columns = {
             kind: ["start_ns", "end_ns", *own.split()] for kind, own in _COLUMNS.items()
         }
-        #: The values of each kind's latest rows, end to end.
+        #: For each kind, the values of the rows not yet converted, as one flat list.
         self.values: dict[str, list[Any]] = {kind: [] for kind in _COLUMNS}
         self.batches: dict[str, list[Table]] = {kind: [] for kind in _COLUMNS}
         self.malformed = 0
@@ -83,7 +83,7 @@ class Collector:
         raise NotImplementedError
 
     def describe(self, header: Mapping[str, Any]) -> int:
-        """Fill in the processes once all events are taken, and tell the time of their 0."""
+        """Describe the processes after the last event. Return the epoch time of timestamp 0."""
         raise NotImplementedError
 
     def take(self, events: list[Any]) -> None:
@@ -112,7 +112,7 @@ class Collector:
         with contextlib.suppress(*_MALFORMED):
             return np.array(values, np.int64).reshape(-1, width)
         with contextlib.suppress(*_MALFORMED):
-            return np.array(list(map(whole, values)), np.int64).reshape(-1, width)
+            return np.array(list(map(as_int, values)), np.int64).reshape(-1, width)
         if len(values) == width:
             self.malformed += 1
             return np.empty((0, width), np.int64)
@@ -124,8 +124,8 @@ class Collector:
         numbers = self._numbers(self.values[kind], len(names))
         self.values[kind].clear()
         rows = unknown(dtype_of(kind), len(numbers))
-        for place, name in enumerate(names):
-            rows[name] = numbers[:, place]
+        for index, name in enumerate(names):
+            rows[name] = numbers[:, index]
         self.batches[kind].append(rows)
 
     def flush(self) -> None:
@@ -133,7 +133,7 @@ class Collector:
             self._flush(kind)
 
     def number_processes(self) -> None:
-        """Rows come with the file's own numbers for them."""
+        """Replace the file's pids with rows of `processes`."""
         for batches in self.batches.values():
             for rows in batches:
                 rows["process"] = renumbered(rows["process"], self.profile.process_number)

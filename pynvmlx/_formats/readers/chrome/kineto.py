@@ -11,10 +11,10 @@ import numpy as np
 from pynvmlx._formats.readers.chrome import events, kineto_frames
 from pynvmlx._formats.readers.chrome.events import (
     Event,
+    as_int,
     identifier,
     memory_kind,
     nanoseconds,
-    whole,
 )
 from pynvmlx._formats.readers.shared.profile import call_name, stated_gpu
 from pynvmlx._formats.readers.shared.request import Request
@@ -22,10 +22,10 @@ from pynvmlx._model import tables
 from pynvmlx._model.arrays import positions
 from pynvmlx._model.tables import DeviceRow
 
-#: It takes an event, with its start and its length.
-Taker = Callable[[Event, int, int], None]
+#: Called with an event, its start and its duration in nanoseconds.
+EventHandler = Callable[[Event, int, int], None]
 
-#: By category. Those with capitals are of PyTorch before 1.12.
+#: The table for each event category. PyTorch before 1.12 used the capitalized ones.
 TABLE_OF = {
     **dict.fromkeys(["kernel", "Kernel"], "kernels"),
     **dict.fromkeys(["gpu_memcpy", "Memcpy"], "memcpys"),
@@ -38,9 +38,9 @@ TABLE_OF = {
 _DIRECTIONS = "HtoD DtoH HtoA AtoH AtoA AtoD DtoA DtoD HtoH PtoP"
 _COPY = re.compile(r"Memcpy (\w+)(?: \((.*) -> (.*)\))?")
 _NO_SHAPE = -1, -1, -1
-# These repeat other events on the GPU's rows, or are the profiler's own.
-_NO_NEWS = "gpu_user_annotation", "cuda_sync", "overhead", "pynvmlx"
-_NOTHING: dict[str, Any] = {}
+# These categories repeat other events on the GPU's tracks, or are the profiler's overhead.
+_IGNORED_CATEGORIES = "gpu_user_annotation", "cuda_sync", "overhead", "pynvmlx"
+_NO_ARGS: dict[str, Any] = {}
 
 
 @functools.lru_cache(maxsize=256)
@@ -53,25 +53,25 @@ def _copy_kinds(name: str) -> tuple[int, int, int]:
 
 
 def _distributed(header: Mapping[str, Any], key: str, default: int) -> int:
-    said = header.get("distributedInfo")
-    number = whole(said.get(key)) if isinstance(said, dict) else None
+    value = header.get("distributedInfo")
+    number = as_int(value.get(key)) if isinstance(value, dict) else None
     return number if type(number) is int and 0 <= number < 2**31 else default
 
 
 def _gpus(listed: Any) -> dict[int, DeviceRow]:
     return {
         number: stated_gpu(
-            said.get("name"),
-            str(said.get("uuid", "")),
-            *(whole(said.get(key)) for key in ("numSms", "computeMajor", "computeMinor")),
+            value.get("name"),
+            str(value.get("uuid", "")),
+            *(as_int(value.get(key)) for key in ("numSms", "computeMajor", "computeMinor")),
         )
-        for said in (listed if isinstance(listed, list) else ())
-        if isinstance(said, dict) and type(number := whole(said.get("id"))) is int
+        for value in (listed if isinstance(listed, list) else ())
+        if isinstance(value, dict) and type(number := as_int(value.get("id"))) is int
     }
 
 
 class Kineto(events.Collector):
-    spell_call = staticmethod(call_name)
+    api_name = staticmethod(call_name)
 
     def __init__(self, request: Request) -> None:
         super().__init__(request)
@@ -83,7 +83,7 @@ class Kineto(events.Collector):
         self._unread: collections.Counter[str] = collections.Counter()
         #: By process and thread, the events that have begun and not ended.
         self._begun: dict[tuple[Any, Any], list[Event]] = collections.defaultdict(list)
-        takers: dict[str, Taker] = {
+        handlers: dict[str, EventHandler] = {
             "kernels": self._kernel,
             "memcpys": self._copy,
             "memsets": self._memset,
@@ -91,8 +91,8 @@ class Kineto(events.Collector):
             "ranges": self._range,
             "functions": self._function,
         }
-        self.takers = {category: takers[table] for category, table in TABLE_OF.items()}
-        self.takers["Trace"] = self._session
+        self.handlers = {category: handlers[table] for category, table in TABLE_OF.items()}
+        self.handlers["Trace"] = self._session
 
     def rank_in(self, header: Mapping[str, Any]) -> int:
         return _distributed(header, "rank", self.request.rank)
@@ -100,10 +100,10 @@ class Kineto(events.Collector):
     def take_event(self, event: Event) -> None:
         phase = event.get("ph")
         if phase == "X":
-            if take := self.takers.get(category := event.get("cat", "")):
+            if take := self.handlers.get(category := event.get("cat", "")):
                 self.is_recognised = True
                 take(event, nanoseconds(event["ts"]), nanoseconds(event["dur"]))
-            elif category not in _NO_NEWS:
+            elif category not in _IGNORED_CATEGORIES:
                 self._unread[str(category)] += 1
         elif phase == "B":
             self._begun[event["pid"], event["tid"]].append(event)
@@ -117,15 +117,15 @@ class Kineto(events.Collector):
             self._autograd.add((identifier(event["pid"]), identifier(event["tid"])))
 
     def flush(self) -> None:
-        """A negative length stands for an end that never came."""
+        """Add the events that never ended, with a duration of -1."""
         unended = [event for begun in self._begun.values() for event in begun]
         self._begun.clear()
         self.take([event | {"ph": "X", "dur": -1} for event in unended])
         super().flush()
 
     def _work(self, event: Event, start: int, length: int) -> tuple[Any, ...]:
-        """Its `pid` is the GPU's number, so its process is found later."""
-        get = event.get("args", _NOTHING).get
+        """Return the columns of all GPU work. Its `pid` is the GPU, so the process comes later."""
+        get = event.get("args", _NO_ARGS).get
         device, stream = get("device"), get("stream")
         return (
             *(start, length, -1, get("correlation", -1)),
@@ -135,10 +135,10 @@ class Kineto(events.Collector):
         )
 
     def _kernel(self, event: Event, start: int, length: int) -> None:
-        get = event.get("args", _NOTHING).get
+        get = event.get("args", _NO_ARGS).get
         grid_x, grid_y, grid_z = get("grid", _NO_SHAPE)
         block_x, block_y, block_z = get("block", _NO_SHAPE)
-        # Only the sum of static and dynamic shared memory is told, which says all if it is 0.
+        # Kineto gives only static plus dynamic shared memory, so the two are known only if 0.
         shared = 0 if get("shared memory") == 0 else -1
         self.values["kernels"] += (
             *self._work(event, start, length),
@@ -148,7 +148,7 @@ class Kineto(events.Collector):
         )
 
     def _copy(self, event: Event, start: int, length: int) -> None:
-        get = event.get("args", _NOTHING).get
+        get = event.get("args", _NO_ARGS).get
         *work, device, stream, graph = self._work(event, start, length)
         self.values["memcpys"] += (
             *(*work, get("inDevice", device), stream, graph, get("bytes", -1)),
@@ -156,14 +156,14 @@ class Kineto(events.Collector):
         )
 
     def _memset(self, event: Event, start: int, length: int) -> None:
-        size = event.get("args", _NOTHING).get("bytes", -1)
+        size = event.get("args", _NO_ARGS).get("bytes", -1)
         kind = memory_kind(event["name"].removeprefix("Memset (").removesuffix(")"))
         self.values["memsets"] += (*self._work(event, start, length), size, kind)
 
     def _call(self, event: Event, start: int, length: int) -> None:
         if (name := event["name"]) not in self._call_ids:
-            self._call_ids[name] = self.name_id(self.spell_call(name))
-        correlation = event.get("args", _NOTHING).get("correlation", -1)
+            self._call_ids[name] = self.name_id(self.api_name(name))
+        correlation = event.get("args", _NO_ARGS).get("correlation", -1)
         pid, thread = identifier(event["pid"]), identifier(event["tid"])
         self.values["api"] += start, length, pid, thread, correlation, self._call_ids[name]
 
@@ -183,7 +183,7 @@ class Kineto(events.Collector):
             self._span = start, start + length
 
     def _find_processes(self) -> None:
-        """A trace is of one process, but for those that were merged by other tools."""
+        """Assign GPU work to processes. Only traces that other tools merged have more than one."""
         on_host = [r for kind, b in self.batches.items() if kind not in tables.WORK for r in b]
         pids = {pid for rows in on_host for pid in np.unique(rows["process"]).tolist()}
         work = [rows for kind in tables.WORK for rows in self.batches[kind]]
@@ -198,7 +198,7 @@ class Kineto(events.Collector):
             rows["process"] = owners[positions(ids, rows["correlation"])]
         if (owners[np.searchsorted(ids, calls["correlation"])] != calls["process"]).any():
             self.profile.note(
-                f"{self.request.path} joins processes whose correlation ids clash, so work may "
+                f"{self.request.path} merges processes whose correlation ids clash, so work may "
                 "count toward the wrong one. Give each process's own trace."
             )
 
@@ -223,7 +223,7 @@ class Kineto(events.Collector):
         for pid, thread in self._autograd:
             if pid in processes:
                 processes[pid].autograd_threads.add(thread)
-        origin = whole(header.get("baseTimeNanoseconds"))
+        origin = as_int(header.get("baseTimeNanoseconds"))
         origin_ns = origin if type(origin) is int and 0 <= origin < 2**61 else 0
         if self._span:
             self.profile.span = origin_ns + self._span[0], origin_ns + self._span[1]

@@ -1,4 +1,4 @@
-"""The Python functions that Kineto's events name."""
+"""Parse the names of Kineto's Python function events."""
 
 import re
 import sys
@@ -6,7 +6,7 @@ import sys
 from pynvmlx._model.frames import Frame
 
 _FUNCTION = re.compile(r"(.*)\(([0-9]{1,9})\): (.*)", re.DOTALL)
-# PyTorch takes the folders of sys.path off its files' names, so a library is known by its own.
+# PyTorch strips the sys.path prefix from file names, so libraries are recognized by package name.
 _PACKAGES = (
     "torch torchvision torchaudio torchmetrics triton functorch numpy scipy pandas PIL sklearn "
     "transformers diffusers accelerate datasets tokenizers peft timm einops deepspeed megatron "
@@ -18,7 +18,7 @@ _LIBRARY_PATH = re.compile(r"(site|dist)-packages|/lib(64)?/python3|torchinducto
 
 
 def parse(name: str) -> Frame:
-    """The line that it tells is the function's first, not the one that was running."""
+    """Kineto gives the function's first line, not the line that was running."""
     if not (match := _FUNCTION.fullmatch(name)):
         return Frame(re.sub(r" at 0x[0-9a-f]+>$", ">", name))
     file = match[1]

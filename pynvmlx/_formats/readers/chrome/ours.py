@@ -9,15 +9,15 @@ from pynvmlx._formats import attachment
 from pynvmlx._formats.attachment import JSON_COLUMNS, JSON_MEMBER
 from pynvmlx._formats.pnx.fields import each, field
 from pynvmlx._formats.readers.chrome.events import Event
-from pynvmlx._formats.readers.chrome.kineto import TABLE_OF, Kineto, Taker
+from pynvmlx._formats.readers.chrome.kineto import TABLE_OF, EventHandler, Kineto
 from pynvmlx._formats.readers.shared.arrays import renumbered
 from pynvmlx._formats.readers.shared.request import Request
-from pynvmlx._model import tables as _tables
+from pynvmlx._model.tables import DEVICE_COLUMNS, WORK, Tables
 
 
-class Export(Kineto):
+class KinetoExport(Kineto):
     @staticmethod
-    def spell_call(name: str) -> str:
+    def api_name(name: str) -> str:
         return name
 
     def __init__(self, request: Request, about: dict[str, Any]) -> None:
@@ -29,13 +29,13 @@ class Export(Kineto):
             self.columns[table] += added
         for category, table in TABLE_OF.items():
             if table in JSON_COLUMNS:
-                self.takers[category] = self._with_added_columns(self.takers[category], table)
+                self.handlers[category] = self._with_added_columns(self.handlers[category], table)
 
     def rank_in(self, header: Mapping[str, Any]) -> int:
         """In a folder, `distributedInfo` may have a rank that was made up for other tools."""
         return self._own_rank if self._folder_id else super().rank_in(header)
 
-    def _with_added_columns(self, take: Taker, table: str) -> Taker:
+    def _with_added_columns(self, take: EventHandler, table: str) -> EventHandler:
         values, added = self.values[table], JSON_COLUMNS[table]
         missing = [-1] * len(added)
 
@@ -46,21 +46,21 @@ class Export(Kineto):
 
         return take_all
 
-    def finish(self, header: Mapping[str, Any]) -> _tables.Tables:
+    def finish(self, header: Mapping[str, Any]) -> Tables:
         self.fill_profile(header)
-        work = [rows for table in _tables.WORK for rows in self.profile.batches.get(table, ())]
+        work = [rows for table in WORK for rows in self.profile.batches.get(table, ())]
         # A file that is cut off, or that a script has merged with others, is read as Kineto's.
         if JSON_MEMBER not in header or len(self.profile.processes) > 1:
             for rows in work:
                 rows["stack_id"] = rows["range_id"] = -1
             return self.profile.finish()
         for rows in work:
-            for column in set(_tables.DEVICE_COLUMNS) & set(rows.dtype.names or ()):
+            for column in set(DEVICE_COLUMNS) & set(rows.dtype.names or ()):
                 rows[column] = renumbered(rows[column], lambda gpu: self._devices.get(gpu, -1))
         try:
             parts = [base64.b64decode(part) for part in each(header, JSON_MEMBER, str)]
         except ValueError:
-            raise FormatError(f"its {JSON_MEMBER} is damaged. Export it anew") from None
+            raise FormatError(f"its {JSON_MEMBER} is damaged. Export it again") from None
         tables = attachment.restore(
             self.profile, parts, -1 if self._folder_id else self.rank_in(header)
         )

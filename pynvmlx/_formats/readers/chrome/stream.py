@@ -1,4 +1,4 @@
-"""The members of one large JSON object, with its list of events read a batch at a time."""
+"""Parse one large JSON object incrementally, with its list of events read in batches."""
 
 import json
 import re
@@ -7,19 +7,19 @@ from typing import Any, TextIO
 
 from pynvmlx._base.errors import FormatError
 
-#: Of one event, or of any member but the list of them.
-LONGEST_VALUE = 2**24
+#: The length limit, in characters, of one event or of any other member of the object.
+MAX_VALUE_LENGTH = 2**24
 
 _BLOCK = 2**18
 _SPACE = re.compile(r"\s*")
 _LAST_GAP = re.compile(r".*\}(?=\s*,\s*\{)", re.DOTALL)
-# Fractions stay text: a float cannot hold the nanoseconds of a date. Kineto escapes no tabs.
+# Fractions stay text, as a float cannot hold an epoch time in ns. Kineto does not escape tabs.
 _DECODER = json.JSONDecoder(parse_float=str, strict=False)
 _FIRST_KEY = re.compile(r'\{\s*("\w{1,30}")\s*:')
 _LIST_END = re.compile(r"\}(?=\s*\]\s*(,\s*\"\w+\"\s*:|\}?\s*$))")
 _TEXT_END = re.compile(r'"(?=\s*(,\s*"\w+"\s*:|\}\s*$))')
-_CURE = "Copy it again, or export it anew"
-# No more than this lies between the place of an error that a cut causes and the cut.
+_ADVICE = "Copy it again, or export it again"
+# A parse error this close to the end of the buffer may only mean that a token is incomplete.
 _LONGEST_TOKEN = 32
 
 
@@ -37,10 +37,10 @@ class Document:
         self._lines_before = 0
 
     def _read_more(self) -> bool:
-        """What is held doubles, so that a long value is parsed only a few times."""
+        """Double the buffer, so that a long value is parsed only a few times."""
         held = len(self._text) - self._at
-        if held > LONGEST_VALUE:
-            raise FormatError(f"a value in its JSON is longer than {LONGEST_VALUE:,} characters")
+        if held > MAX_VALUE_LENGTH:
+            raise FormatError(f"a value in its JSON is longer than {MAX_VALUE_LENGTH:,} characters")
         if more := self._file.read(max(held, _BLOCK)):
             self._lines_before += self._text.count("\n", 0, self._at)
             self._text, self._at = self._text[self._at :] + more, 0
@@ -50,11 +50,11 @@ class Document:
         line = self._lines_before + self._text.count("\n", 0, at) + 1
         near = self._text[max(at - 30, 0) : at + 30]
         return _DamageError(
-            f"its JSON is damaged in line {line:,}, near {near!r}: {problem}. {_CURE}"
+            f"its JSON is damaged in line {line:,}, near {near!r}: {problem}. {_ADVICE}"
         )
 
     def peek(self) -> str:
-        """The next character that is not a space."""
+        """Return the next character that is not white space."""
         while True:
             space = _SPACE.match(self._text, self._at)
             self._at = space.end() if space else self._at
@@ -85,7 +85,7 @@ class Document:
             except ValueError:
                 raise self._damage("a number has too many digits", self._at) from None
             else:
-                # A number may go on in the next block.
+                # A number may continue in the next block.
                 if end < len(self._text) - _LONGEST_TOKEN or not self._read_more():
                     self._at = end
                     return value
@@ -98,7 +98,7 @@ class Document:
         return True
 
     def skip(self) -> None:
-        """Pass over a value. Kineto writes a path or a name as it is, with no escapes."""
+        """Skip a value. Kineto writes paths and names without escaping them."""
         is_text = self.peek() == '"'
         try:
             self.value()
@@ -107,7 +107,7 @@ class Document:
                 raise
 
     def _event(self) -> Any:
-        """None if it is broken, as by bare quotes in a name. The next begins with the same key."""
+        """Parse one event, or skip to the next and return None if it is invalid JSON."""
         try:
             return self.value()
         except _DamageError:
@@ -118,7 +118,7 @@ class Document:
             raise
 
     def keys(self) -> Iterator[str]:
-        """After each, the caller takes its `value` or its `batches`, or calls `skip`."""
+        """Yield the keys. After each, the caller must call `value`, `batches` or `skip`."""
         self._take("{")
         while self.peek() != "}":
             if not isinstance(key := self.value(), str):
@@ -135,14 +135,14 @@ class Document:
         raise FormatError("more follows the end of its JSON. Give each trace as a file of its own")
 
     def _many(self) -> list[Any] | None:
-        """All up to what looks like the last gap between events. If that parses, it was one."""
+        """Parse all events up to the buffer's last "}, {" in one call. Return None on failure."""
         if not (events := _LAST_GAP.match(self._text, self._at)):
             return None
         try:
             batch, length = _DECODER.raw_decode(f"[{events[0]}]")
         except (ValueError, RecursionError):
             return None
-        self._at += length - 2  # The list may have ended sooner, by a bracket of the file's own.
+        self._at += length - 2  # The file's own "]" may have ended the list sooner.
         return list(batch)
 
     def batches(self) -> Iterator[list[Any]]:

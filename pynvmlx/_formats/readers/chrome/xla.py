@@ -15,19 +15,19 @@ _CALL = re.compile(r"cu(da)?[A-Z]\w+(?=$| \()")
 _DIRECTIONS = {"MemcpyH2D": 1, "MemcpyD2H": 2, "MemcpyD2D": 8, "MemcpyP2P": 10, "MemcpyOther": -1}
 _DETAILS = {"kernel_details", "memcpy_details", "Memset_details", "memset_details"}
 _PEER_TO_PEER = 10
-# By its release, XLA keeps this many events for the viewer's sake, and drops the rest unsaid.
-_MOST_EVENTS = 1_000_000, 5_000_000
+# Depending on its version, XLA keeps this many events and silently drops the rest.
+_MAX_EVENTS = 1_000_000, 5_000_000
 
 
 def recognizes(event: Any) -> bool:
-    """Its first events name the host and the GPUs in a way of its own."""
-    said = event.get("args") if isinstance(event, dict) and event.get("ph") == "M" else None
-    return isinstance(said, dict) and bool(re.search("/(host|device):", str(said.get("name"))))
+    """XLA's first events name the host and the GPUs as "/host:..." and "/device:..."."""
+    values = event.get("args") if isinstance(event, dict) and event.get("ph") == "M" else None
+    return isinstance(values, dict) and bool(re.search("/(host|device):", str(values.get("name"))))
 
 
 @functools.lru_cache(maxsize=4096)
 def _details(text: str) -> dict[str, str]:
-    """Of a text such as "regs:16 grid:4,1,1"."""
+    """Parse a text such as "regs:16 grid:4,1,1"."""
     return dict(part.partition(":")[::2] for part in text.split())
 
 
@@ -41,20 +41,20 @@ def _shape(text: str) -> tuple[int, ...]:
 
 
 def _frame(name: str) -> Frame:
-    """A file's folder is not told, so nothing is known to be the user's."""
+    """XLA omits the file's folder, so no frame is known to be user code."""
     if not (match := _FUNCTION.fullmatch(name)):
         return Frame(name[1:])
     return Frame(match[3], match[1] or "", first_line=int(match[2] or -1))
 
 
 class Xla(events.Collector):
-    """A `pid` is a device or the host, and one process has them all."""
+    """Here a `pid` is a device or the host. All of them belong to one process."""
 
     def __init__(self, request: Request) -> None:
         super().__init__(request)
         self._gpus: dict[Any, int] = {}
         self._other_devices: set[Any] = set()
-        #: A GPU's other rows repeat its streams' work by module or by operation.
+        #: A GPU's other tracks repeat the work of its streams, grouped by module or operation.
         self._is_stream: dict[tuple[Any, Any], bool] = {}
         self._count = 0
 
@@ -82,16 +82,16 @@ class Xla(events.Collector):
         ids = int(get("correlation_id", -1)), device, identifier(event["tid"])
         work = *times, 0, *ids, int(get("cuda_graph_id", 0)) or -1
         if name in _DIRECTIONS or get("memcpy_details"):
-            said, direction = _details(get("memcpy_details", "")).get, _DIRECTIONS.get(name, -1)
-            kinds = memory_kind(said("kind_src", "")), memory_kind(said("kind_dst", ""))
-            peers = (device, int(said("dest", -1))) if direction == _PEER_TO_PEER else (-1, -1)
-            self.values["memcpys"] += *work, int(said("size", -1)), direction, *kinds, *peers
+            values, direction = _details(get("memcpy_details", "")).get, _DIRECTIONS.get(name, -1)
+            kinds = memory_kind(values("kind_src", "")), memory_kind(values("kind_dst", ""))
+            peers = (device, int(values("dest", -1))) if direction == _PEER_TO_PEER else (-1, -1)
+            self.values["memcpys"] += *work, int(values("size", -1)), direction, *kinds, *peers
         elif (details := get("Memset_details") or get("memset_details")) or name == "Memset":
-            said = _details(details or "").get
+            values = _details(details or "").get
             self.values["memsets"] += (
                 *work,
-                int(said("num_bytes", -1)),
-                memory_kind(said("kind", "")),
+                int(values("num_bytes", -1)),
+                memory_kind(values("kind", "")),
             )
         elif not any(map(get, ("memalloc_details", "MemFree_details", "memfree_details"))):
             shape = _shape(get("kernel_details", ""))
@@ -106,7 +106,7 @@ class Xla(events.Collector):
             self.values["ranges"] += *where, self.name_id(name)
         elif call := _CALL.match(name):
             self.values["api"] += *where, int(correlation), self.name_id(call[0])
-        else:  # It has the name of what it launched, and not its own.
+        else:  # XLA names a launch after the kernel, not after the CUDA call.
             self.values["launches"] += *where, int(correlation)
 
     def describe(self, header: Mapping[str, Any]) -> int:
@@ -120,7 +120,7 @@ class Xla(events.Collector):
             profile.span = session.start_ns, session.end_ns
         if self._other_devices:
             profile.note(f"{path} has devices that are not GPUs, whose work is not read.")
-        if self._count in _MOST_EVENTS:
+        if self._count in _MAX_EVENTS:
             profile.note(
                 f"jax.profiler kept only the first {self._count:,} events in {path}. Profile a "
                 "shorter time, or raise TF_PROFILER_TRACE_VIEWER_MAX_EVENTS.",

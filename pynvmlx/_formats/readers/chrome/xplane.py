@@ -14,12 +14,12 @@ from pynvmlx._model.tables import DeviceRow
 #: The name of a GPU's plane, and of its process in the trace.
 GPU = re.compile(r"/device:GPU:([0-9]{1,9})")
 
-# The numbers of protobuf fields: in the file, in a plane, and in a statistic or its description.
+# Protobuf field numbers: of the file, of a plane, and of a statistic or its description.
 _PLANE, _HOST = 1, 4
 _NAME, _DESCRIPTION, _STATISTIC = 2, 5, 6
 _KEY, _UNSIGNED, _SIGNED, _TEXT = 1, 3, 4, 5
 _LONGEST_TEXT = 2**10
-_MOST_FIELDS = 2**18
+_MAX_FIELDS = 2**18
 _DAMAGE = OSError, EOFError, KeyError, TypeError, ValueError, OverflowError
 
 
@@ -32,7 +32,7 @@ class Session:
 
 
 class _Span(NamedTuple):
-    """Where a message or a text lies. It is read only if it is asked for."""
+    """The byte range of a message or a string, which is read only on demand."""
 
     start: int
     end: int
@@ -40,7 +40,7 @@ class _Span(NamedTuple):
 
 class _Reader:
     def __init__(self, file: BinaryIO) -> None:
-        self._file, self._fields_left = file, _MOST_FIELDS
+        self._file, self._fields_left = file, _MAX_FIELDS
 
     def _varint(self) -> int:
         value = 0
@@ -74,7 +74,7 @@ class _Reader:
         return next((self.text(at) for number, at in self.fields(message) if number == _NAME), "")
 
     def statistics(self, plane: _Span) -> dict[str, dict[int, Any]]:
-        """The fields of each, by its name."""
+        """Return the fields of each statistic, by its name."""
         names, values = {}, {}
         for number, span in self.fields(plane):
             if number == _DESCRIPTION:
@@ -88,20 +88,20 @@ class _Reader:
 
 def _read_plane(reader: _Reader, plane: _Span, session: Session) -> None:
     if (name := reader.name(plane)) == "Task Environment":
-        said = reader.statistics(plane)
-        start, end = (said[f"profile_{when}_time"][_UNSIGNED] for when in ("start", "stop"))
+        stats = reader.statistics(plane)
+        start, end = (stats[f"profile_{when}_time"][_UNSIGNED] for when in ("start", "stop"))
         if 0 <= start <= end < 2**61:
             session.start_ns, session.end_ns = start, end
     elif gpu := GPU.fullmatch(name):
-        said = reader.statistics(plane)
-        model = reader.text(said["gpu_device_name"][_TEXT]) if "gpu_device_name" in said else None
+        stats = reader.statistics(plane)
+        model = reader.text(stats["gpu_device_name"][_TEXT]) if "gpu_device_name" in stats else None
         keys = "core_count", "compute_cap_major", "compute_cap_minor"
-        numbers = (said.get(key, {}).get(_SIGNED) for key in keys)
+        numbers = (stats.get(key, {}).get(_SIGNED) for key in keys)
         session.gpus[int(gpu[1])] = stated_gpu(model, "", *numbers)
 
 
 def session_beside(trace: Path) -> Session:
-    """What is not there, or cannot be read, stays unknown."""
+    """Read the .xplane.pb beside `trace`. Missing or unreadable values stay unknown."""
     name = trace.name.removesuffix(".gz").removesuffix(".trace.json")
     path, session = trace.with_name(f"{name}.xplane.pb"), Session()
     if not path.is_file():

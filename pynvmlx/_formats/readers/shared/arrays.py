@@ -13,17 +13,17 @@ _BLOCK_ROWS = 2**13
 
 
 def unknown(dtype: np.dtype[np.void], size: int) -> Table:
-    """Rows of integers that are all -1."""
+    """Return rows in which every integer column is -1."""
     return np.full(size * dtype.itemsize, -1, np.int8).view(dtype)
 
 
 def blocks(rows: Table) -> Iterator[Table]:
-    """At least one. Each fits in the cache, so work on its second column costs little."""
+    """Yield at least one block. Each fits in the CPU cache, so several passes over it are cheap."""
     return (rows[at : at + _BLOCK_ROWS] for at in range(0, max(len(rows), 1), _BLOCK_ROWS))
 
 
 def joined(batches: list[Table]) -> Table:
-    """Each is let go once it is copied, so that the rows are never held twice."""
+    """Concatenate and empty the list, freeing each batch so that no row is held twice."""
     end = sum(map(len, batches))
     rows = np.empty(end, batches[0].dtype)
     while batches:
@@ -34,7 +34,7 @@ def joined(batches: list[Table]) -> Table:
 
 
 def distinct(keys: NDArray[Any]) -> list[int]:
-    """In order."""
+    """Return the distinct keys in ascending order."""
     keys = np.ascontiguousarray(keys)
     if len(keys) == 0 or (keys == keys[0]).all():
         return list(keys[:1].tolist())
@@ -43,7 +43,7 @@ def distinct(keys: NDArray[Any]) -> list[int]:
 
 
 def renumbered(keys: NDArray[Any], number: Callable[[int], int]) -> NDArray[np.int32]:
-    """`number` is asked once for each different key, in their order."""
+    """Map each key through `number`, which is called once per distinct key, in ascending order."""
     keys = np.ascontiguousarray(keys)
     different = distinct(keys)
     numbers = np.array(list(map(number, different)), np.int32)

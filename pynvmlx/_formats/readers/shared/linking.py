@@ -1,20 +1,20 @@
-"""Tie one process's work to its launches by correlation, and to the ranges around those."""
+"""Link one process's GPU work to its launches by correlation id, and to the enclosing ranges."""
 
 import numpy as np
 
 from pynvmlx._formats.readers.shared.arrays import blocks
-from pynvmlx._formats.readers.shared.nesting import Nesting, Waiters
+from pynvmlx._formats.readers.shared.nesting import BackwardCallers, Nesting
 from pynvmlx._model.arrays import Integers, columns, positions
 from pynvmlx._model.tables import WORK, Table
 
 
 def find_launches(rows: dict[str, Table], calls: Table) -> None:
-    """`calls` are in order of time. Of a runtime call and its driver call, the second counts."""
+    """Set `thread` and `launch_ns` from time-sorted `calls`. The last call with an id counts."""
     correlations, starts, threads = columns([calls], "correlation start_ns thread")
     if (correlations[:1] < 0).any() or (correlations[1:] <= correlations[:-1]).any():
         ids, from_last = np.unique(correlations[::-1], return_index=True)
-        places = len(calls) - 1 - from_last[ids >= 0]
-        correlations, starts, threads = correlations[places], starts[places], threads[places]
+        indices = len(calls) - 1 - from_last[ids >= 0]
+        correlations, starts, threads = correlations[indices], starts[indices], threads[indices]
     for name in (*WORK, "allocations") if len(correlations) else ():
         for block in blocks(rows[name]):
             found = positions(correlations, np.ascontiguousarray(block["correlation"]))
@@ -23,35 +23,35 @@ def find_launches(rows: dict[str, Table], calls: Table) -> None:
                 block["launch_ns"] = np.where(found < 0, -1, starts[found])
 
 
-def waiters_of(rows: dict[str, Table], autograd: set[int]) -> Waiters | None:
+def backward_callers(rows: dict[str, Table], autograd: set[int]) -> BackwardCallers | None:
     if not autograd:
         return None
     threads, times = columns([rows[name] for name in WORK], "thread launch_ns")
     ranges = rows["ranges"]
-    return Waiters(
+    return BackwardCallers(
         autograd, np.append(threads, ranges["thread"]), np.append(times, ranges["start_ns"])
     )
 
 
-def find_owners(rows: dict[str, Table], waiters: Waiters | None) -> int:
-    """Number the ranges, which are in `outer_first` order. It tells how many lay too deep."""
+def find_owners(rows: dict[str, Table], callers: BackwardCallers | None) -> int:
+    """Set range ids and parents (rows in `outer_first` order). Return how many were too deep."""
     ranges = rows["ranges"]
     if len(ranges) == 0:
         return 0
     threads, starts, ends = columns([ranges], "thread start_ns end_ns")
     nesting = Nesting(threads, starts, ends)
 
-    def with_waiters(owners: Integers, threads: Integers, times: Integers) -> Integers:
-        if waiters:
-            orphans = np.flatnonzero((owners < 0) & waiters.is_autograd(threads))
-            owners[orphans] = nesting.around(waiters.at(times[orphans]), times[orphans])
+    def with_callers(owners: Integers, threads: Integers, times: Integers) -> Integers:
+        if callers:
+            orphans = np.flatnonzero((owners < 0) & callers.is_autograd(threads))
+            owners[orphans] = nesting.around(callers.at(times[orphans]), times[orphans])
         return owners
 
     ranges["id"] = np.arange(len(ranges))
-    parents = with_waiters(nesting.parents, threads, starts)
+    parents = with_callers(nesting.parents, threads, starts)
     ranges["parent"] = np.where(parents < ranges["id"], parents, -1)
     for name in (*WORK, "allocations"):
         when = "time_ns" if name == "allocations" else "launch_ns"
         threads, times = columns([rows[name]], f"thread {when}")
-        rows[name]["range_id"] = with_waiters(nesting.around(threads, times), threads, times)
+        rows[name]["range_id"] = with_callers(nesting.around(threads, times), threads, times)
     return nesting.too_deep

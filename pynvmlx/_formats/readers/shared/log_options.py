@@ -27,7 +27,7 @@ def _columns(columns: Any) -> tuple[str, ...]:
 
 
 def fixed_zone(text: str) -> datetime.tzinfo | None:
-    """Of UTC, or of an offset such as +09:00."""
+    """Parse "UTC" or an offset such as +09:00. Return None for anything else."""
     match = re.fullmatch(r"(?:UTC|GMT|Z|)(?:([-+])([01]?[0-9])(?::?([0-5][0-9]))?)?", text.upper())
     if not (text and match):
         return None

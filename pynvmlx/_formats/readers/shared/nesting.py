@@ -1,4 +1,4 @@
-"""Which of a thread's intervals lie in which, for ranges and for calls of functions."""
+"""Work out how the intervals of each thread nest. They are ranges or function calls."""
 
 from array import array
 from typing import Any
@@ -8,25 +8,25 @@ from numpy.typing import NDArray
 
 from pynvmlx._model.arrays import NEVER, Integers, groups, positions
 
-#: Summaries climb from each range to the top, so a chain of parents needs a bound.
-DEEPEST = 256
+#: Summaries walk from each range up to the root, so the depth needs a limit.
+MAX_DEPTH = 256
 _BLOCK_ROWS = 2**16
 
 
 def outer_first(starts: Integers, ends: Integers) -> NDArray[np.intp]:
-    """The order that `Nesting` needs."""
+    """Return the order that `Nesting` needs: by start, and then longest first."""
     return np.lexsort((np.where(ends < 0, -NEVER, -ends), starts))
 
 
 class Nesting:
     """The intervals of one process. One with an end of -1 stays open.
 
-    An interval holds its start and not its end. Where two overlap, the later is the inner one.
+    An interval includes its start but not its end. If two overlap, the later is the inner one.
     """
 
     def __init__(self, threads: NDArray[Any], starts: Integers, ends: Integers) -> None:
         self.parents = np.full(len(starts), -1, np.int64)
-        #: How many lay deeper than `DEEPEST`, and were made children of the one at that depth.
+        #: How many were deeper than `MAX_DEPTH`, and became children of the one at that depth.
         self.too_deep = 0
         #: For each thread, the times at which its innermost interval changes, and to which.
         self.changes: dict[int, tuple[Integers, Integers]] = {}
@@ -36,7 +36,7 @@ class Nesting:
 
     def _sweep(self, thread: int, rows: NDArray[Any], starts: Integers, ends: Integers) -> None:
         times, innermost, parents = array("q", [-NEVER]), array("q", [-1]), array("q")
-        # The one at the bottom never ends, and stands for none.
+        # The bottom of the stack is a sentinel that never ends.
         open_rows, open_ends = [-1], [NEVER + 1]
 
         def close_until(time: int) -> None:
@@ -52,9 +52,9 @@ class Nesting:
             for row, start, end in spans:
                 if open_ends[-1] <= start:
                     close_until(start)
-                if len(open_rows) > DEEPEST + 1:
+                if len(open_rows) > MAX_DEPTH + 1:
                     self.too_deep += 1
-                    parents.append(open_rows[DEEPEST])
+                    parents.append(open_rows[MAX_DEPTH])
                 else:
                     parents.append(open_rows[-1])
                 if end > start:
@@ -67,7 +67,7 @@ class Nesting:
         self.changes[thread] = np.array(times, np.int64), np.array(innermost, np.int64)
 
     def around(self, threads: NDArray[Any], times: Integers) -> Integers:
-        """The innermost interval that is open on each thread at each time, or -1."""
+        """Return the innermost interval that is open on each thread at each time, or -1."""
         found = np.full(len(times), -1, np.int64)
         for thread, members in groups(threads) if self.changes else ():
             if thread in self.changes:
@@ -76,10 +76,10 @@ class Nesting:
         return np.where(times < 0, -1, found)
 
 
-class Waiters:
-    """PyTorch's own threads work for the thread that waits in `backward()`.
+class BackwardCallers:
+    """Finds the thread that called `backward()`, on whose behalf PyTorch's autograd threads run.
 
-    That is the one that last did something, of those that are not PyTorch's.
+    It is taken to be the most recently active thread that is not an autograd thread.
     """
 
     def __init__(self, autograd: set[int], threads: NDArray[Any], times: Integers) -> None:

@@ -1,4 +1,4 @@
-"""What a reader has found in one file, and the steps from that to whole tables."""
+"""Collect the rows that a reader finds in one file, and turn them into complete tables."""
 
 import dataclasses
 import re
@@ -13,37 +13,46 @@ from pynvmlx._formats.readers.shared import linking, nesting
 from pynvmlx._formats.readers.shared.arrays import blocks, distinct, joined, renumbered, unknown
 from pynvmlx._formats.readers.shared.request import Request
 from pynvmlx._formats.readers.shared.stacks import CallStacks
-from pynvmlx._model import tables as _tables
 from pynvmlx._model.arrays import NEVER, groups
 from pynvmlx._model.frames import Frame
-from pynvmlx._model.tables import DeviceRow, Table, Tables
+from pynvmlx._model.tables import (
+    DEVICE_COLUMNS,
+    DTYPES,
+    WORK,
+    DeviceRow,
+    Table,
+    Tables,
+    device_table,
+    empty,
+    name_array,
+)
 
-MOST_PROCESSES = 2**16
-MOST_GPUS = 2**10
+MAX_PROCESSES = 2**16
+MAX_GPUS = 2**10
 
-# Launches are calls that have no name, and functions are ranges whose names are frames.
+# Two kinds of row are temporary: unnamed launch calls, and Python calls, named by a frame.
 _LIKE = {"launches": "api", "functions": "ranges"}
-_KINDS = (*_tables.WORK, "api", "ranges", "allocations", *_LIKE)
+_KINDS = (*WORK, "api", "ranges", "allocations", *_LIKE)
 _CALL_SUFFIXES = re.compile(r"(_v[0-9]+|_ptsz|_ptds){1,4}$")
 _LATEST_NS = 2**62
 
 
 def dtype_of(kind: str) -> np.dtype[np.void]:
-    return _tables.DTYPES[_LIKE.get(kind, kind)]
+    return DTYPES[_LIKE.get(kind, kind)]
 
 
 def call_name(name: str) -> str:
-    """As programs spell it: cudaMemcpyAsync for cudaMemcpyAsync_ptsz_v7000."""
+    """Strip version suffixes: cudaMemcpyAsync_ptsz_v7000 becomes cudaMemcpyAsync."""
     return _CALL_SUFFIXES.sub("", name)
 
 
 def stated_gpu(
     name: object, uuid: str = "", sms: object = None, major: object = None, minor: object = None
 ) -> DeviceRow:
-    """What a file says of a GPU, without the values that cannot be true."""
+    """Build a GPU's row from a file's values, dropping those that are impossible."""
 
-    def number(said: object, least: int) -> int:
-        return said if type(said) is int and least <= said < 2**31 else -1
+    def number(value: object, least: int) -> int:
+        return value if type(value) is int and least <= value < 2**31 else -1
 
     gpu = DeviceRow(uuid=uuid, sm_count=number(sms, 1))
     if number(major, 1) > 0 and number(minor, 0) >= 0:
@@ -66,16 +75,16 @@ class Process:
     host: str = ""
     command: str | None = None
     visible_devices: str | None = None
-    #: By the numbers that its rows have for them.
+    #: Keyed by the device numbers that this process's rows use.
     gpus: dict[int, DeviceRow] = dataclasses.field(default_factory=dict)
-    #: PyTorch's own, which launch the backward pass.
+    #: The PyTorch threads that launch the backward pass.
     autograd_threads: set[int] = dataclasses.field(default_factory=set)
 
 
 class Profile:
-    """Rows come with times since the epoch, a row of `processes`, and that process's GPU number.
+    """Readers add rows with epoch times, a row of `processes`, and that process's GPU number.
 
-    The columns that follow from others are left at -1: launches, ids, parents and owners.
+    They leave the derived columns at -1. `finish` fills in launches, range ids and stacks.
     """
 
     def __init__(self, request: Request) -> None:
@@ -86,17 +95,17 @@ class Profile:
         self.processes: list[Process] = []
         self.frames: list[Frame] = []
         self.tables = Tables()
-        #: What the profiler covered, if the file tells.
+        #: The start and end of profiling, if the file has them.
         self.span: tuple[int, int] | None = None
 
     def name_id(self, name: str) -> int:
         return self.names.setdefault(name, len(self.names))
 
     def process_number(self, key: int) -> int:
-        """The row of `processes` for a key of the reader's own, which is made if it is new."""
+        """Return the row of `processes` for the reader's key, adding a row if the key is new."""
         if key not in self._numbers:
-            if len(self.processes) == MOST_PROCESSES:
-                raise FormatError(f"it has more than {MOST_PROCESSES:,} processes")
+            if len(self.processes) == MAX_PROCESSES:
+                raise FormatError(f"it has more than {MAX_PROCESSES:,} processes")
             self._numbers[key] = len(self.processes)
             self.processes.append(Process(rank=self._request.rank))
         return self._numbers[key]
@@ -115,43 +124,43 @@ class Profile:
     def finish(self) -> Tables:
         rows = {kind: self.in_order(kind) for kind in _KINDS}
         members = {kind: dict(groups(rows[kind]["process"])) for kind in _KINDS}
-        stacks, samples = CallStacks(self.frames), [_tables.empty("stack_samples")]
+        stacks, samples = CallStacks(self.frames), [empty("stack_samples")]
         devices: dict[object, tuple[int, DeviceRow]] = {}
         processes, too_deep = [], 0
         for number, process in enumerate(self.processes):
-            places = {kind: members[kind].get(number, slice(0)) for kind in _KINDS}
-            own = {kind: rows[kind][place] for kind, place in places.items()}
+            indices = {kind: members[kind].get(number, slice(0)) for kind in _KINDS}
+            own = {kind: rows[kind][index] for kind, index in indices.items()}
             calls = own["api"]
             if len(own["launches"]):
                 calls = sort(np.concatenate([calls, own["launches"]]), "start_ns")
             linking.find_launches(own, calls)
-            waiters = linking.waiters_of(own, process.autograd_threads)
-            too_deep += linking.find_owners(own, waiters)
-            samples.append(stacks.add(own, own["functions"], waiters))
+            callers = linking.backward_callers(own, process.autograd_threads)
+            too_deep += linking.find_owners(own, callers)
+            samples.append(stacks.add(own, own["functions"], callers))
             self._number_gpus(number, own, devices)
-            for kind, place in places.items():
-                if not isinstance(place, slice):
-                    rows[kind][place] = own[kind]
+            for kind, index in indices.items():
+                if not isinstance(index, slice):
+                    rows[kind][index] = own[kind]
             who = process.host, process.pid, process.rank, process.command, process.visible_devices
             processes.append((*who, True, -1, -1, *self._span_of(own)))
         if too_deep := too_deep + stacks.too_deep:
             self.note(
-                f"{too_deep:,} ranges or calls lie more than {nesting.DEEPEST} deep, and count as "
-                "children of the one at that depth. Are ranges left open?"
+                f"{too_deep:,} ranges or calls are nested more than {nesting.MAX_DEPTH} deep, and "
+                "count as children of the one at that depth. Are ranges left open?"
             )
         tables = self.tables
         tables.rows |= {kind: rows[kind] for kind in _KINDS if kind not in _LIKE}
         tables.rows |= stacks.tree.tables()
         tables.rows["stack_samples"] = sort(np.concatenate(samples), "start_ns")
         tables.rows["processes"] = np.array(processes, dtype_of("processes"))
-        tables.rows["devices"] = _tables.device_table(row for _, row in devices.values())
-        tables.names = _tables.name_array(list(self.names))
+        tables.rows["devices"] = device_table(row for _, row in devices.values())
+        tables.names = name_array(list(self.names))
         spans = [row[-2:] for row in processes if row[-2] >= 0] or [(0, 0)]
         tables.start_ns, tables.end_ns = min(s for s, _ in spans), max(e for _, e in spans)
         return tables
 
     def in_order(self, kind: str) -> Table:
-        """Without the rows whose times cannot be true, which are counted."""
+        """Take the rows of one kind, sorted by time. Drop and count those with invalid times."""
         batches = self.batches.pop(kind, [unknown(dtype_of(kind), 0)])
         rows = batches[0] if len(batches) == 1 else joined(batches)
         when = "time_ns" if kind == "allocations" else "start_ns"
@@ -178,14 +187,14 @@ class Profile:
         found = [
             block[name]
             for table in rows.values()
-            for name in _tables.DEVICE_COLUMNS
+            for name in DEVICE_COLUMNS
             if name in (table.dtype.names or ())
             for block in blocks(table)
         ]
         listed = [distinct(column) for column in found]
-        used = {gpu for gpus in listed for gpu in gpus if 0 <= gpu < MOST_GPUS}
-        if self._request.is_alone and len(self.processes) == 1:  # Then a row is CUDA's number.
-            known = (gpu for gpu in process.gpus if gpu < MOST_GPUS)
+        used = {gpu for gpus in listed for gpu in gpus if 0 <= gpu < MAX_GPUS}
+        if self._request.is_alone and len(self.processes) == 1:  # Keep CUDA's numbering.
+            known = (gpu for gpu in process.gpus if gpu < MAX_GPUS)
             used = set(range(max([*used, *known], default=-1) + 1))
         numbers = {-1: -1}
         for own in sorted(used):

@@ -1,4 +1,4 @@
-"""What a reader is asked for, and how it declines."""
+"""The arguments of a reader, and the error for a file that is not a profile."""
 
 import datetime
 from collections.abc import Collection
@@ -10,10 +10,10 @@ from pynvmlx._formats.readers import READERS
 
 
 class LogOptions(NamedTuple):
-    """What a CSV log may not say of itself."""
+    """The user's options for what a CSV log may not state itself."""
 
     columns: tuple[str, ...] | None = None
-    #: None is this machine's.
+    #: None means the local time zone.
     timezone: datetime.tzinfo | None = None
     day_first: bool | None = None
 
@@ -21,9 +21,9 @@ class LogOptions(NamedTuple):
 class Request(NamedTuple):
     path: Path
     log: LogOptions = LogOptions()
-    #: Whether the file is the whole job.
+    #: True if the file is the whole job.
     is_alone: bool = True
-    #: For a file that does not tell its own.
+    #: The rank to use if the file states none.
     rank: int = -1
     #: A reader may leave out the rows of other ranks than these.
     ranks: Collection[int] | None = None
@@ -33,7 +33,7 @@ class Request(NamedTuple):
 
 
 class UnrelatedFileError(FormatError):
-    """The file is no profile or log at all, which in a folder is no damage."""
+    """The file is not a profile or a log. In a folder, it does not count as damage."""
 
 
 def unrelated(what: str) -> UnrelatedFileError:

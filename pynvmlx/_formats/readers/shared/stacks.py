@@ -1,28 +1,28 @@
-"""Stacks of launches, and wall time, from a record of every call of a Python function."""
+"""Derive launch stacks and wall time from a record of every Python function call."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
-from pynvmlx._formats.readers.shared.nesting import Nesting, Waiters
-from pynvmlx._model import frames as _frames
+from pynvmlx._formats.readers.shared.nesting import BackwardCallers, Nesting
 from pynvmlx._model import tables
 from pynvmlx._model.arrays import NEVER, columns
+from pynvmlx._model.frames import Frame, from_object
 from pynvmlx._model.tables import Table
 from pynvmlx._symbols.stack_tree import StackTree
 
-_INFERRED = _frames.from_object({"kind": "inferred"})
+_INFERRED = from_object({"kind": "inferred"})
 
 
 class CallStacks:
-    """The `name_id` of a call is its place in `frames`."""
+    """The `name_id` of a call is an index into `frames`."""
 
-    def __init__(self, frames: Sequence[_frames.Frame]) -> None:
+    def __init__(self, frames: Sequence[Frame]) -> None:
         self.tree = StackTree()
         self._frames = [self.tree.frame_id(frame) for frame in frames]
         self.too_deep = 0
 
-    def add(self, rows: dict[str, Table], calls: Table, waiters: Waiters | None) -> Table:
+    def add(self, rows: dict[str, Table], calls: Table, callers: BackwardCallers | None) -> Table:
         """Give one process's work its stacks, and return its `stack_samples`."""
         if len(calls) == 0:
             return tables.empty("stack_samples")
@@ -37,12 +37,12 @@ class CallStacks:
         for name in tables.WORK:
             threads, times = columns([rows[name]], "thread launch_ns")
             own_stacks = stack_ids[nesting.around(threads, times)]
-            if waiters:
-                orphans = np.flatnonzero((own_stacks < 0) & waiters.is_autograd(threads))
-                waiting = stack_ids[nesting.around(waiters.at(times[orphans]), times[orphans])]
-                different, places = np.unique(waiting, return_inverse=True)
+            if callers:
+                orphans = np.flatnonzero((own_stacks < 0) & callers.is_autograd(threads))
+                waiting = stack_ids[nesting.around(callers.at(times[orphans]), times[orphans])]
+                different, indices = np.unique(waiting, return_inverse=True)
                 marked = np.array(list(map(self._inferred, different.tolist())), np.int32)
-                own_stacks[orphans] = marked[places]
+                own_stacks[orphans] = marked[indices]
             rows[name]["stack_id"] = own_stacks
         samples = [tables.empty("stack_samples")]
         for thread, (times, innermost) in nesting.changes.items():

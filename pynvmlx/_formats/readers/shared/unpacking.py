@@ -1,4 +1,4 @@
-"""A file's bytes, whether or not it is gzipped."""
+"""Read a file as bytes or text, whether or not it is gzipped."""
 
 import contextlib
 import functools
@@ -14,13 +14,13 @@ from typing import Any, BinaryIO
 from pynvmlx._base.errors import FormatError
 from pynvmlx._formats import full_disk
 
-#: Profiles shrink 5 to 50 times, and a gzip bomb 1,000 times.
-MOST_GROWTH = 200
-#: Up to this size a file may have shrunk by any factor.
+#: Profiles compress by a factor of 5 to 50, and a gzip bomb by 1,000.
+MAX_RATIO = 200
+#: Up to this uncompressed size, any compression ratio is accepted.
 ALWAYS_UNPACKED_BYTES = 2**24
 
 _BLOCK_BYTES = 2**16
-_LOOKED_AT_BYTES = 4 * ALWAYS_UNPACKED_BYTES
+_BOMB_CHECK_BYTES = 4 * ALWAYS_UNPACKED_BYTES
 
 
 class _Unpacked(io.RawIOBase):
@@ -40,9 +40,9 @@ class _Unpacked(io.RawIOBase):
             ) from None
         except (gzip.BadGzipFile, zlib.error) as error:
             raise FormatError(f"it is a damaged gzip file ({error}). Copy it again") from None
-        if self._stream.tell() > ALWAYS_UNPACKED_BYTES + MOST_GROWTH * self._packed.tell():
+        if self._stream.tell() > ALWAYS_UNPACKED_BYTES + MAX_RATIO * self._packed.tell():
             raise FormatError(
-                f"it unpacks to more than {MOST_GROWTH} times its size, as a gzip bomb does. If "
+                f"it unpacks to more than {MAX_RATIO} times its size, as a gzip bomb does. If "
                 "you trust it, unpack it yourself"
             )
         buffer[: len(data)] = data
@@ -72,10 +72,10 @@ def head(path: Path, length: int) -> bytes:
 
 @contextlib.contextmanager
 def text(path: Path) -> Iterator[io.TextIOWrapper]:
-    """Line ends are left as they are."""
-    if is_gzipped(path):  # Parsing is far slower than unpacking, so a bomb is looked for first.
+    """Open the file as UTF-8 text, with its line endings unchanged."""
+    if is_gzipped(path):  # Look for a gzip bomb first, as parsing is far slower.
         with stream(path) as file:
-            for _ in range(_LOOKED_AT_BYTES // _BLOCK_BYTES):
+            for _ in range(_BOMB_CHECK_BYTES // _BLOCK_BYTES):
                 file.read(_BLOCK_BYTES)
     with stream(path) as file, _decoded(file, "replace") as decoded:
         yield decoded
@@ -97,7 +97,7 @@ def unpack(path: Path, file: BinaryIO) -> None:
 
 
 def plain_file(path: Path) -> contextlib.AbstractContextManager[Path]:
-    """The file itself, or an unpacked copy in the system's temporary folder."""
+    """Give the file itself, or a decompressed copy in the system's temporary folder."""
     if is_gzipped(path):
         return temporary_file(functools.partial(unpack, path))
     return contextlib.nullcontext(path)

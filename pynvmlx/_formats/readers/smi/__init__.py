@@ -7,17 +7,17 @@ from pynvmlx._formats.readers.shared import unpacking
 from pynvmlx._formats.readers.shared.request import Request
 from pynvmlx._formats.readers.smi import daylight_saving, gpus, numbers, times
 from pynvmlx._formats.readers.smi.sheet import Sheet
-from pynvmlx._model import tables as _tables
+from pynvmlx._model.tables import Tables, sample_dtype
 
 
-def read(request: Request) -> _tables.Tables:
+def read(request: Request) -> Tables:
     with unpacking.text(request.path) as file:
         sheet = Sheet(file, request)
     metrics = numbers.metrics_of(sheet)
-    samples = np.empty(sheet.rows, _tables.sample_dtype(list(metrics)))
+    samples = np.empty(sheet.rows, sample_dtype(list(metrics)))
     for name, values in metrics.items():
         samples[name] = values
-    tables = _tables.Tables()
+    tables = Tables()
     samples["time_ns"] = times.of(sheet, request.log)
     if "timestamp" in sheet.columns:
         if len(untimed := np.flatnonzero(samples["time_ns"] < 0)):

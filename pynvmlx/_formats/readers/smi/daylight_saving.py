@@ -1,4 +1,4 @@
-"""Read in another zone than its own, a log gains or loses an hour when clocks are changed."""
+"""Detect a log that gains or loses an hour because it is read in the wrong time zone."""
 
 import numpy as np
 
@@ -7,12 +7,12 @@ from pynvmlx._formats.readers.smi.sheet import Sheet
 from pynvmlx._formats.readers.smi.times import error_at, is_local
 from pynvmlx._model.arrays import Integers, groups
 
-# In every zone clocks are changed at a whole quarter of an hour.
+# In every time zone, clocks change on a multiple of 15 minutes.
 _QUARTER_NS = 15 * 60 * 10**9
 
 
 def _after_a_change(times: Integers, quarters: int) -> Integers:
-    """The places of the times that would follow as usual, had the clock not been moved so far."""
+    """Return the indices where the time jumps by `quarters` quarter hours plus a normal step."""
     steps = np.diff(times)
     forward = steps[steps > 0]
     # Rows that a spreadsheet has sorted by something else step back all the time.
@@ -26,7 +26,7 @@ def _after_a_change(times: Integers, quarters: int) -> Integers:
 
 
 def check(sheet: Sheet, options: LogOptions, times: Integers, gpus: Integers) -> None:
-    # A gap of just an hour may be a true one, so there a zone that the user gives is trusted.
+    # A one-hour gap may be real, so it is accepted if the user gave the time zone.
     changes = {"back": -4} | ({} if options.timezone else {"forward": 4})
     timed = np.flatnonzero(times >= 0)
     for _, members in groups(gpus[timed]):

@@ -1,4 +1,4 @@
-"""nvidia-smi's fields, by the names that a header or a command line has for them."""
+"""Recognize nvidia-smi's fields by their names in a header or on a command line."""
 
 import re
 from typing import Literal, NamedTuple
@@ -21,7 +21,7 @@ _OTHER = re.compile(
     r"|(pci|display|accounting|driver_model|inforom|gom|gpu_operation_mode|ecc_mode|mig|gsp|c2c"
     r"|dramencryption|fabric|platform|vgpu|power_smoothing|reset_status)_\w+"
 )
-# From nvidia-smi's names and aliases to those of a sampler's columns.
+# These map nvidia-smi's names and aliases to the column names of `Sampler`.
 _RENAMED = (
     ("^clocks_throttle_", "clocks_event_"),
     ("^clocks_current_", "clocks_"),
@@ -31,7 +31,7 @@ _RENAMED = (
 )
 _HEADING = re.compile(r"#? ?([a-z][a-z0-9_. -]{1,80}?) ?(?:[\[(]([^])]{0,9})[])])?", re.IGNORECASE)
 
-#: What a value in each unit is multiplied by, and the family of fields that has the unit.
+#: For each unit: the factor that converts it to our unit, and the quantity that it measures.
 UNITS: dict[str, tuple[float, str]] = {
     **{f"{p}ib": (1024**power, "bytes") for power, p in enumerate("kmgt", 1)},
     "b": (1, "bytes"),
@@ -57,12 +57,12 @@ _USUAL_UNITS = (
 class Field(NamedTuple):
     role: Role
     name: str
-    #: A key of `UNITS`, for values that have none of their own.
+    #: A key of `UNITS`. It applies to values that have no unit of their own.
     unit: str = ""
 
 
 def find(heading: str) -> Field | None:
-    """None if it is not nvidia-smi's."""
+    """Return None if the heading is not a field of nvidia-smi."""
     if not (match := _HEADING.fullmatch(" ".join(heading.split()).strip('"'))):
         return None
     name = re.sub("[. -]", "_", match[1].lower())

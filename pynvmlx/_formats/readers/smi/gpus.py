@@ -1,4 +1,4 @@
-"""Which GPU each row of a log is of."""
+"""Work out which GPU each row of a log belongs to."""
 
 import re
 
@@ -6,22 +6,22 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pynvmlx._base.errors import FormatError
-from pynvmlx._formats.readers.shared.profile import MOST_GPUS, stated_gpu
+from pynvmlx._formats.readers.shared.profile import MAX_GPUS, stated_gpu
 from pynvmlx._formats.readers.smi.numbers import is_missing
 from pynvmlx._formats.readers.smi.sheet import Sheet
 from pynvmlx._model import tables
 from pynvmlx._model.arrays import Integers
 
-# The surest first. GPUs of one model share their name.
+# The most reliable identifier comes first. GPUs of one model share their name.
 _IDENTITIES = "uuid", "bus", "index", "serial", "name"
-_MOST_IN_A_TICK = 16
-_CURE = "To be sure, log the field `index` too."
+_MAX_ROWS_PER_TICK = 16
+_ADVICE = "To be sure, log the field `index` too."
 
 
-def _places_in_ticks(times: Integers) -> Integers | None:
-    """nvidia-smi reads its GPUs one right after another, and then waits.
+def _indices_in_ticks(times: Integers) -> Integers | None:
+    """Number the rows within each tick: nvidia-smi reads all its GPUs in a burst, then waits.
 
-    None unless nearly all ticks have the same number of rows, and several.
+    Return None unless nearly all ticks have the same number of rows, and more than one.
     """
     if len(times) < 4 or not (times[times >= 0] % 10**9).any():
         return None
@@ -31,52 +31,52 @@ def _places_in_ticks(times: Integers) -> Integers | None:
     sizes = np.diff(firsts, append=len(times))
     usual = int(np.median(sizes))
     is_regular = len(sizes) > 1 and np.mean(sizes[:-1] == usual) >= 0.9 and sizes[-1] <= usual
-    if not (is_regular and 1 < usual <= _MOST_IN_A_TICK):
+    if not (is_regular and 1 < usual <= _MAX_ROWS_PER_TICK):
         return None
-    places: Integers = (np.arange(len(times)) - np.repeat(firsts, sizes)) % usual
-    return places
+    indices: Integers = (np.arange(len(times)) - np.repeat(firsts, sizes)) % usual
+    return indices
 
 
 def of(
     sheet: Sheet, is_kept: NDArray[np.bool_], times: Integers, notes: list[str]
 ) -> tuple[Integers, tables.Table]:
-    """The GPU of each row that is kept, and the table of the GPUs."""
+    """Return the GPU of each kept row, and the `devices` table."""
     kinds = *_IDENTITIES, "hostname", "compute_cap"
     columns = {kind: sheet.columns[kind] for kind in kinds if kind in sheet.columns}
     texts = {kind: [" ".join(t.split()) for t in column.texts] for kind, column in columns.items()}
-    is_told = bool(columns.keys() - {"name", "hostname", "compute_cap"})
+    has_identifier = bool(columns.keys() - {"name", "hostname", "compute_cap"})
     has_hosts = len(set(texts.get("hostname", ())) - {""}) > 1
-    places = None if is_told or has_hosts else _places_in_ticks(times)
-    if places is not None:
+    indices = None if has_identifier or has_hosts else _indices_in_ticks(times)
+    if indices is not None:
         notes.append(
-            f"The log does not tell its GPUs apart. Its rows come {places.max() + 1} at a time, "
-            f"and are taken as that many GPUs. {_CURE}"
+            f"The log does not identify its GPUs. Its rows come {indices.max() + 1} at a time, "
+            f"and are taken as that many GPUs. {_ADVICE}"
         )
-    elif not is_told:
+    elif not has_identifier:
         alike = " and ".join(["host"] * has_hosts + ["model"] * ("name" in columns))
         each = f"the rows of each {alike}" if alike else "all rows"
-        notes.append(f"The log does not tell its GPUs apart, so {each} count as one. {_CURE}")
+        notes.append(f"The log does not identify its GPUs, so {each} count as one. {_ADVICE}")
     keys = [column.numbers()[is_kept] for column in columns.values()]
-    keys.append(np.zeros(len(times), np.int32) if places is None else places.astype(np.int32))
+    keys.append(np.zeros(len(times), np.int32) if indices is None else indices.astype(np.int32))
     different, firsts, inverse = np.unique(
         np.column_stack(keys), axis=0, return_index=True, return_inverse=True
     )
     # A GPU that is lost still has its index, but may have an error in place of the rest.
-    said = [
+    identifiers = [
         {
             k: texts[k][at]
             for k, at in zip(columns, row, strict=False)
             if not is_missing(texts[k][at])
         }
-        | ({} if places is None else {"place": str(row[-1])})
-        for row in different[: 4 * MOST_GPUS].tolist()
+        | ({} if indices is None else {"place": str(row[-1])})
+        for row in different[: 4 * MAX_GPUS].tolist()
     ]
     gpus: list[dict[str, str]] = []
     numbers = np.zeros(len(different), np.int64)
-    for at in sorted(range(len(said)), key=lambda at: (-len(said[at]), firsts[at])):
-        numbers[at] = _match(gpus, said[at])
-        if len(gpus) > MOST_GPUS or len(different) > len(said):
-            raise FormatError(f"it names more than {MOST_GPUS:,} GPUs. Are its columns in order?")
+    for at in sorted(range(len(identifiers)), key=lambda at: (-len(identifiers[at]), firsts[at])):
+        numbers[at] = _match(gpus, identifiers[at])
+        if len(gpus) > MAX_GPUS or len(different) > len(identifiers):
+            raise FormatError(f"it names more than {MAX_GPUS:,} GPUs. Are its columns in order?")
     devices = tables.device_table(map(_row, gpus))
     order = np.lexsort((devices["nvml_index"], devices["host"]))
     return np.argsort(order)[numbers][inverse.ravel()], devices[order]
@@ -95,13 +95,17 @@ def _index(gpu: dict[str, str]) -> int:
     return int(match[1]) if match else -1
 
 
-def _match(gpus: list[dict[str, str]], said: dict[str, str]) -> int:
-    """The place of the first that agrees in the surest thing that both tell. It may be new."""
+def _match(gpus: list[dict[str, str]], identifiers: dict[str, str]) -> int:
+    """Return the first GPU that agrees on the most reliable shared identifier, or add a new one."""
     for number, gpu in enumerate(gpus):
-        if len({each["hostname"] for each in (gpu, said) if "hostname" in each}) > 1:
+        if len({each["hostname"] for each in (gpu, identifiers) if "hostname" in each}) > 1:
             continue
-        shared = [kind for kind in ("place", *_IDENTITIES) if kind in gpu and kind in said]
-        if gpu[shared[0]] == said[shared[0]] if shared else len(gpus) == 1 or gpu == said:
+        shared = [kind for kind in ("place", *_IDENTITIES) if kind in gpu and kind in identifiers]
+        if (
+            gpu[shared[0]] == identifiers[shared[0]]
+            if shared
+            else len(gpus) == 1 or gpu == identifiers
+        ):
             return number
-    gpus.append(said)
+    gpus.append(identifiers)
     return len(gpus) - 1

@@ -1,4 +1,4 @@
-"""Find a log's header, or tell what the file is if it has none."""
+"""Find a log's header, or explain what the file is if it has none."""
 
 import csv
 import re
@@ -8,7 +8,7 @@ from pynvmlx._base.errors import FormatError
 from pynvmlx._formats.readers.shared.request import UnrelatedFileError, unrelated
 from pynvmlx._formats.readers.smi import fields
 
-#: A comma comes last, since beside the others it may be a decimal mark.
+#: The comma comes last, because in a file with another separator it may be a decimal mark.
 SEPARATORS = "\t;|,"
 _LOGGED = re.compile(r"\d (MiB|%|W|MHz)\b|\d %|\d{4}/\d\d/\d\d \d\d:|NVIDIA|Tesla|GPU-|\[N/A]")
 _ONLY_NUMBERS = re.compile(r"[\d .]+([,;\t][\d .]+)+")
@@ -24,7 +24,7 @@ def cells_of(line: str, separator: str) -> list[str]:
 
 
 def find(line: str) -> tuple[str, list[str]] | None:
-    """The separator and the cells, if most of those that are filled name fields."""
+    """Return the separator and the cells, if at least half of the non-empty cells name fields."""
     best, most = None, 0
     for separator in SEPARATORS:
         cells = cells_of(line, separator)
@@ -40,7 +40,7 @@ def _separator_of(row: str) -> str:
 
 
 def _unknown_header(line: str, row: str) -> FormatError | None:
-    """If the line has a heading for each cell of the row below it, why it is not read."""
+    """If `line` looks like a header of `row`, return an error that says why it is not accepted."""
     headings, cells = (cells_of(each, _separator_of(row)) for each in (line, row))
     if len(headings) != len(cells) or 2 * len(list(filter(None, headings))) <= max(len(cells), 2):
         return None
@@ -55,7 +55,7 @@ def _unknown_header(line: str, row: str) -> FormatError | None:
 
 
 def missing(title: list[str], given: Sequence[str] | None) -> FormatError:
-    """Why none of these lines is a header, nor a row with the `given` columns."""
+    """Return the error for a file with no header, and no row that fits the `given` columns."""
     rows = [t for t in title if _LOGGED.search(t) or _ONLY_NUMBERS.fullmatch(t)]
     if any(map(_OF_PROCESSES.match, title)):
         return UnrelatedFileError(

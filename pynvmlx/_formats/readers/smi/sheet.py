@@ -1,4 +1,4 @@
-"""Take a log apart into columns of text, past titles, repeated headers and broken lines."""
+"""Split a log into columns of text, skipping titles, repeated headers and broken lines."""
 
 import re
 from array import array
@@ -13,16 +13,16 @@ from pynvmlx._formats.readers.shared.request import Request
 from pynvmlx._formats.readers.smi import fields, headers
 from pynvmlx._formats.readers.smi.fields import Field
 
-LONGEST_LINE = 2**16
-MOST_TITLE_LINES = 100
-MOST_COLUMNS = 512
+MAX_LINE_LENGTH = 2**16
+MAX_TITLE_LINES = 100
+MAX_COLUMNS = 512
 
 _WHOLE_CELL = re.compile(r".*(\d ?(MiB|%|W|MHz)|]|N/A)")
 _DIGIT = re.compile(r"\d")
 
 
 class Column:
-    """Logs repeat their values, so each different text is kept, and later parsed, once."""
+    """Logs repeat their values, so each distinct text is stored and parsed only once."""
 
     def __init__(self, field: Field) -> None:
         self.field = field
@@ -33,7 +33,7 @@ class Column:
         self.ids.extend(array("i", [0]) * (rows - len(self.ids)))
 
     def numbers(self) -> NDArray[np.int32]:
-        """For each row, the place of its text."""
+        """Return each row's index into `texts`."""
         return np.asarray(self.ids, np.int32)
 
 
@@ -46,14 +46,14 @@ class Sheet:
         self._path, self._given = request.path, request.log.columns
         #: A metric has a column for each unit in which a header gives it.
         self.columns: dict[str, Column] = {}
-        #: The number of each row's line.
+        #: The line number of each row.
         self.lines = array("q")
         self.separator = ","
         self._layout: list[Column | None] = []
         self._damage: dict[str, tuple[int, int]] = {}
         self._unknown: dict[str, None] = {}
         self._title: list[str] = []
-        #: The first whole line with other columns than the header: its number, and how many.
+        #: The line number and cell count of the first complete line that does not fit the header.
         self._misfit: tuple[int, int] | None = None
         for number, line, has_ended in _lines(file):
             self._take(number, line, has_ended)
@@ -86,7 +86,7 @@ class Sheet:
         ]
         if self._unknown:
             names = ", ".join(map(repr, self._unknown))
-            notes.append(f"In {self._path}, these are not nvidia-smi's, and are left out: {names}.")
+            notes.append(f"In {self._path}, columns unknown to nvidia-smi are left out: {names}.")
         return notes
 
     def _lay_out(self, separator: str, headings: list[str]) -> None:
@@ -97,11 +97,11 @@ class Sheet:
                 key = f"{field.name} {field.unit}".strip()
                 column = self.columns.setdefault(key, Column(field))
                 column.pad(self.rows)
-            elif heading.strip() and not field and len(self._unknown) < MOST_COLUMNS:
+            elif heading.strip() and not field and len(self._unknown) < MAX_COLUMNS:
                 self._unknown[heading] = None
             self._layout.append(None if column in self._layout else column)
-            if max(len(self.columns), len(self._layout)) > MOST_COLUMNS:
-                raise FormatError(f"it has more than {MOST_COLUMNS} columns")
+            if max(len(self.columns), len(self._layout)) > MAX_COLUMNS:
+                raise FormatError(f"it has more than {MAX_COLUMNS} columns")
         while not headings[len(self._layout) - 1].strip() and self._given is None:
             self._layout.pop()
         self._header = headings
@@ -112,7 +112,7 @@ class Sheet:
         cells = headers.cells_of(line, self.separator)
         if cells == self._header or not any(cells):
             return
-        # A log may have been added to with other fields. Their names hardly have digits.
+        # A run with other fields may have been appended. A header has few digits.
         if len(_DIGIT.findall(line)) * 20 < len(line) and (heading := headers.find(line)):
             self._lay_out(*heading)
             return
@@ -148,7 +148,7 @@ class Sheet:
         )
 
     def _begin(self, line: str) -> bool:
-        """Whether the line is the first row."""
+        """Look for the header. Return True if the line is the first row of a headerless log."""
         if heading := headers.find(line):
             self._lay_out(*heading)
             return False
@@ -160,7 +160,7 @@ class Sheet:
                 self._lay_out(separator, given)
                 return True
         self._title.append(line)
-        if len(self._title) > MOST_TITLE_LINES:
+        if len(self._title) > MAX_TITLE_LINES:
             raise headers.missing(self._title, self._given)
         return False
 
@@ -171,20 +171,20 @@ class Sheet:
                 "hold rows back while it writes to a file, so stop it with SIGINT before reading"
             )
         (number, cells), width = self._misfit, len(self._layout)
-        cure = "Give the log as nvidia-smi wrote it"
+        advice = "Give the log as nvidia-smi wrote it"
         if cells > width and self.separator == ",":
-            cure = "If its numbers have decimal commas, save it with semicolons between the cells"
+            advice = "If its numbers have decimal commas, save it with semicolons between the cells"
         return FormatError(
             f"no row fits its header: line {number:,} has {cells} cells, and the header has "
-            f"{width}. {cure}"
+            f"{width}. {advice}"
         )
 
 
 def _lines(file: TextIO) -> Iterator[tuple[int, str, bool]]:
-    """Each that is not blank, with its number and whether it has an end."""
-    for number, line in enumerate(iter(lambda: file.readline(LONGEST_LINE + 1), ""), 1):
-        if len(line) > LONGEST_LINE:
-            raise FormatError(f"its line {number:,} is longer than {LONGEST_LINE:,} characters")
-        # Files that were joined have byte-order marks within, and a crash leaves NULs.
+    """Yield each non-blank line with its number, and whether it ends with a line break."""
+    for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_LENGTH + 1), ""), 1):
+        if len(line) > MAX_LINE_LENGTH:
+            raise FormatError(f"its line {number:,} is longer than {MAX_LINE_LENGTH:,} characters")
+        # A crash leaves NULs, and `cat` leaves invisible markers where two files meet.
         if text := line.replace("\0", "").rstrip("\r\n").lstrip("\ufeff").strip(" \x1a"):
             yield number, text, line[-1] in "\r\n"

@@ -1,4 +1,4 @@
-"""A log's timestamps, as nvidia-smi writes them or as a spreadsheet has rewritten them."""
+"""Parse a log's timestamps, as nvidia-smi writes them or as a spreadsheet rewrites them."""
 
 import datetime
 import decimal
@@ -23,8 +23,10 @@ _NUMBER = re.compile(r"\d{5,19}([.,]\d{1,20})?")
 _MONTHS = "jan feb mar apr may jun jul aug sep oct nov dec"
 # Spreadsheets count days from here.
 _DAY_ZERO = datetime.datetime(1899, 12, 30)
-_MOST_DAYS = 10**5
-_CURE = "In the spreadsheet, give the column the format yyyy-mm-dd hh:mm:ss.000, and save it again"
+_MAX_DAYS = 10**5
+_ADVICE = (
+    "In the spreadsheet, give the column the format yyyy-mm-dd hh:mm:ss.000, and save it again"
+)
 _MINUTE_NS = 60 * 10**9
 
 
@@ -50,7 +52,7 @@ def _date(text: str) -> _Date | None:
     year += 2000 * (year < 100)
     if is_year_first or months:
         return _Date(year, first, second, True)
-    # Only those who put the day first use dots.
+    # Only day-first locales separate a date with dots.
     return _Date(year, second, first, True) if "." in text else _Date(year, first, second, False)
 
 
@@ -59,10 +61,10 @@ def error_at(line: int, text: str, problem: str) -> FormatError:
 
 
 def is_local(text: str) -> bool:
-    """Whether a time that was read depends on the zone that it was read in."""
+    """Return True if the timestamp's meaning depends on the time zone."""
     if match := _STAMP.fullmatch(text):
         return not match[7]
-    return float(text.replace(",", ".")) < _MOST_DAYS
+    return float(text.replace(",", ".")) < _MAX_DAYS
 
 
 class _Clock:
@@ -84,7 +86,7 @@ class _Clock:
             raise self.error(text, f"does not have the {'day' if day_first else 'month'} first")
         if len(shown) == 2:
             raise self.error(
-                shown[True], f"has the day first, but {shown[False]!r} has not. {_CURE}"
+                shown[True], f"has the day first, but {shown[False]!r} has not. {_ADVICE}"
             )
         if day_first is None and examples and not shown:
             raise self.error(
@@ -98,7 +100,7 @@ class _Clock:
         return error_at(self._sheet.first_line(self._column, text), text, problem)
 
     def _both(self, local: datetime.datetime, zone: datetime.tzinfo | None) -> tuple[int, int]:
-        """When clocks are set back, an hour comes twice."""
+        """Return both meanings of a local time, as an hour repeats when clocks are set back."""
         first, second = (local.replace(tzinfo=zone, fold=fold).timestamp() for fold in (0, 1))
         return round(first * 1000) * 10**6, round(max(first, second) * 1000) * 10**6
 
@@ -111,9 +113,9 @@ class _Clock:
         return self._both(local, fixed_zone(zone or "") or self._zone)
 
     def _counted(self, text: str) -> tuple[int, int]:
-        """A spreadsheet's days, or else seconds or their thousandths since the epoch."""
+        """Parse a spreadsheet's day count, or a Unix time in s, ms, us or ns."""
         count = decimal.Decimal(text.replace(",", "."))
-        if count < _MOST_DAYS:
+        if count < _MAX_DAYS:
             since = datetime.timedelta(milliseconds=round(count * 86_400_000))
             return self._both(_DAY_ZERO + since, self._zone)
         for scale in 10**9, 10**6, 10**3, 1:
@@ -122,7 +124,7 @@ class _Clock:
         raise ValueError(text)
 
     def readings(self, text: str) -> tuple[int, int]:
-        """The earlier and the later time that it may mean, or -1."""
+        """Return the earlier and the later time that the text may mean, or -1 for both."""
         try:
             if not (match := _STAMP.fullmatch(text)):
                 return self._counted(text) if _NUMBER.fullmatch(text) else (-1, -1)
@@ -136,7 +138,7 @@ class _Clock:
 
 
 def of(sheet: Sheet, options: LogOptions) -> Integers:
-    """The time of each row, or -1."""
+    """Return the time of each row, or -1."""
     if not (column := sheet.columns.get("timestamp")):
         return np.full(sheet.rows, -1, np.int64)
     clock = _Clock(sheet, options)
@@ -145,7 +147,7 @@ def of(sheet: Sheet, options: LogOptions) -> Integers:
     if (times < 0).all():
         if not (text := next((text for text in column.texts if not is_missing(text)), None)):
             raise FormatError("its timestamp column is empty. Remove it, or give the original log")
-        raise clock.error(text, f"is not a date with a time of day. {_CURE}")
+        raise clock.error(text, f"is not a date with a time of day. {_ADVICE}")
     for row in np.flatnonzero(later != times).tolist():
         if row and times[row] < times[row - 1] - _MINUTE_NS:
             times[row] = later[row]

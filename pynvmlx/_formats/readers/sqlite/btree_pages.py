@@ -1,9 +1,9 @@
-"""Integer columns straight from the leaf pages of an SQLite table.
+"""Decode integer columns directly from the B-tree pages of an SQLite table.
 
-SQLite hands over one value at a time, which for a table of kernels costs more than all else that
-loading does. This decodes thousands of rows at once. It knows only rows that fit in their page and
-have no long text before a wanted column, and leaves every other table, or a damaged one, to SQLite.
-The layout is that of https://www.sqlite.org/fileformat2.html.
+The sqlite3 module makes a Python object of every value, which makes loading several times slower.
+This decodes thousands of rows at once. It handles only rows that fit in their page and have no long
+text before a wanted column. Any other table, or a damaged one, is left to SQLite. The layout is
+that of https://www.sqlite.org/fileformat2.html.
 """
 
 import struct
@@ -18,26 +18,26 @@ from pynvmlx._model.tables import Table
 
 _INTERIOR, _LEAF = 5, 13
 _BATCH_BYTES = 2**19
-# A longer row goes on in other pages.
+# A row longer than the page size minus this continues in overflow pages.
 _PAGE_OVERHEAD = 35
 
-# By the type that a row's header gives for a value. From 12 they are blobs and texts.
+# The size of a value, by its serial type. Types from 12 up are blobs and text.
 _SIZES = np.array([0, 1, 2, 3, 4, 6, 8, 8, 0, 0, 0, 0, *(n // 2 for n in range(244))], np.uint8)
 _NULL, _FLOAT, _ZERO, _ONE = 0, 7, 8, 9
 _WITHOUT_BYTES = {_NULL: -1, _ZERO: 0, _ONE: 1}
 
 
-class UnusualError(Exception):
+class UnsupportedLayoutError(Exception):
     """The table has to be read through SQLite."""
 
 
 def _expect(condition: Any) -> None:
     if not condition:
-        raise UnusualError
+        raise UnsupportedLayoutError
 
 
-def _every(data: NDArray[np.uint8], kind: str) -> NDArray[Any]:
-    """The value of that kind which begins at each byte."""
+def _at_every_offset(data: NDArray[np.uint8], kind: str) -> NDArray[Any]:
+    """Return a view with one value of type `kind` starting at every byte offset."""
     return np.ndarray(len(data) - np.dtype(kind).itemsize + 1, kind, data, strides=(1,))
 
 
@@ -50,7 +50,7 @@ class _Pages:
         self._count = file.seek(0, 2) // self.size
 
     def batches(self, numbers: NDArray[np.int64]) -> Iterator[NDArray[np.uint8]]:
-        """Pages end to end, and then a blank one, so that no value is read past the end."""
+        """Yield batches of pages. A blank page ends each, so that no read passes the end."""
         _expect(0 < len(numbers) <= self._count and numbers.min() > 1)
         for at in range(0, len(numbers), step := _BATCH_BYTES // self.size):
             batch = numbers[at : at + step]
@@ -63,7 +63,7 @@ class _Pages:
             yield pages
 
     def leaves(self, root: int) -> NDArray[np.int64]:
-        """In the order of their rows. All lie equally deep."""
+        """Return the leaf pages in row order. All leaves of a B-tree have the same depth."""
         level, seen = np.array([root], np.int64), 0
         while next(self.batches(level[:1]))[0, 0] == _INTERIOR:
             children = []
@@ -74,24 +74,24 @@ class _Pages:
                     count = int(page[3:5].view(">u2")[0])
                     _expect(count < self.size // 6)
                     cells = page[12 : 12 + 2 * count].view(">u2")
-                    children.append(_every(page, ">u4")[np.append(cells, np.intp(8))])
+                    children.append(_at_every_offset(page, ">u4")[np.append(cells, np.intp(8))])
             level = np.concatenate(children).astype(np.int64)
         return level
 
 
 def _cells(pages: NDArray[np.uint8]) -> NDArray[np.intp]:
-    """Where each row begins."""
+    """Return the offset of each row."""
     _expect((pages[:-1, 0] == _LEAF).all())
     shorts, size = pages[:-1].view(">u2"), pages.shape[1]
     counts = pages[:-1, 3].astype(np.intp) << 8 | pages[:-1, 4]
     _expect(counts.max() < size // 4)
-    places = shorts[:, 4 : 4 + counts.max()] + size * np.arange(len(counts))[:, None]
-    cells: NDArray[np.intp] = places[np.arange(places.shape[1]) < counts[:, None]]
+    indices = shorts[:, 4 : 4 + counts.max()] + size * np.arange(len(counts))[:, None]
+    cells: NDArray[np.intp] = indices[np.arange(indices.shape[1]) < counts[:, None]]
     return cells
 
 
 def _records(data: NDArray[np.uint8], at: NDArray[np.intp], longest: int) -> tuple[Any, Any]:
-    """The place and the length of each row, which follow its length and its rowid as varints."""
+    """Return each row's offset and length. Two varints precede a row: its length and rowid."""
     first, second = data[at].astype(np.intp), data[at + 1]
     is_long = first >= 128
     lengths = np.where(is_long, (first & 127) << 7 | second, first)
@@ -118,17 +118,19 @@ def _values(words: NDArray[Any], at: NDArray[np.intp], types: NDArray[np.uint8])
 
 
 def _decode(pages: NDArray[np.uint8], longest: int, wanted: Mapping[str, int], rows: Table) -> int:
-    """It fills the first of the rows, and tells how many."""
+    """Fill the start of `rows` from the pages, and return the number of rows."""
     data, width = pages.ravel(), max(wanted.values()) + 1
     _expect(0 < len(cells := _cells(pages)) <= len(rows))
     starts, lengths = _records(data, cells, longest)
-    headers = _every(data, f"V{width + 1}")[starts].view(np.uint8).reshape(len(starts), -1)
+    headers = (
+        _at_every_offset(data, f"V{width + 1}")[starts].view(np.uint8).reshape(len(starts), -1)
+    )
     # Below 128 a varint is one byte.
     _expect(headers.max() < 128 and headers[:, 0].min() > width)
     header_sizes, *all_types = np.ascontiguousarray(headers.T)
-    at, words = starts + header_sizes, _every(data, "V8")
-    for place, types in enumerate(all_types):
-        for name in (name for name, own in wanted.items() if own == place):
+    at, words = starts + header_sizes, _at_every_offset(data, "V8")
+    for index, types in enumerate(all_types):
+        for name in (name for name, own in wanted.items() if own == index):
             rows[name][: len(at)] = _values(words, at, types)
         if types.min() != types.max():
             at += _SIZES.take(types)
@@ -139,11 +141,11 @@ def _decode(pages: NDArray[np.uint8], longest: int, wanted: Mapping[str, int], r
 
 
 def read(file: BinaryIO, root: int, wanted: Mapping[str, int], rows: Table) -> None:
-    """Fill each wanted column with the table's column at that place. NULL is -1."""
+    """Fill `rows`. `wanted` maps each of its columns to a column index in the table. NULL is -1."""
     source, done = _Pages(file), 0
     try:
         for pages in source.batches(source.leaves(root)):
             done += _decode(pages, source.longest_row, wanted, rows[done:])
     except IndexError:
-        raise UnusualError from None
+        raise UnsupportedLayoutError from None
     _expect(done == len(rows))

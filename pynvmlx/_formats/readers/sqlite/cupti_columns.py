@@ -35,13 +35,13 @@ COPY = WORK | {
 
 
 def add_replays(profile: Profile, rows: Table) -> None:
-    """Graphs that were traced as a whole. They are named as the core names them."""
+    """Add CUDA graphs that were traced as a whole, named as in our own traces."""
     rows["name_id"] = renumbered(rows["graph"], lambda n: profile.name_id(f"CUDA graph {n}"))
     profile.add("kernels", rows)
 
 
 def note_unread(database: Database, profile: Profile, tables: Mapping[str, str]) -> None:
-    """`tables` tells what each holds."""
+    """Note which unsupported tables have rows. `tables` maps each to a description."""
     present = dict.fromkeys(what for table, what in tables.items() if database.has_rows(table))
     if present:
         profile.note(f"The profile also has these, which are not read: {', '.join(present)}.")

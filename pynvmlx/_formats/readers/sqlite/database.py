@@ -1,4 +1,4 @@
-"""Read the plain tables of someone else's SQLite file, and never write to it or beside it."""
+"""Read the ordinary tables of an untrusted SQLite file, without writing to it or beside it."""
 
 import contextlib
 import sqlite3
@@ -17,11 +17,11 @@ from pynvmlx._model.tables import Table
 
 _BATCH_ROWS = 2**10
 _SMALLEST_ROW_BYTES = 4
-_CURE = "Copy it again, or export or record it anew"
+_ADVICE = "Copy, export or record it again"
 
 
 def _only_reading(action: int, *about: str | None) -> int:
-    """The last that is told is the view or trigger, if any, on whose behalf SQLite asks."""
+    """Allow only reads. The last argument names the view or trigger that is asking, if any."""
     reading = sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION
     is_allowed = action in (*reading, sqlite3.SQLITE_PRAGMA) and about[-1] is None
     return sqlite3.SQLITE_OK if is_allowed else sqlite3.SQLITE_DENY
@@ -32,17 +32,17 @@ class Database:
 
     def __init__(self, connection: sqlite3.Connection, path: Path) -> None:
         self._connection, self._path = connection, path
-        self._most_rows = path.stat().st_size // _SMALLEST_ROW_BYTES
+        self._max_rows = path.stat().st_size // _SMALLEST_ROW_BYTES
         listed = connection.execute("SELECT name, (type = 'table') * rootpage FROM sqlite_master")
-        #: Each table's first page, or 0 if it has none of its own.
+        #: Each table's root page, or 0 for a view or a virtual table.
         self._roots: dict[str, int] = dict(listed.fetchall())
         self.notes: list[str] = []
 
     def has(self, table: str) -> bool:
         if not self._roots.get(table, True):
             raise FormatError(
-                f"its {table} is a view or the like, which no profiler writes and pynvmlx does not "
-                "run. Give the file as the profiler wrote it"
+                f"its {table} is a view or a virtual table, which no profiler writes and "
+                "pynvmlx does not run. Give the file as the profiler wrote it"
             )
         return table in self._roots
 
@@ -56,14 +56,14 @@ class Database:
 
     def require(self, table: str, *columns: str) -> None:
         if self.has(table) and (lacking := sorted(set(columns) - self.columns(table))):
-            raise FormatError(f"its table {table} has no column {lacking[0]!r}. {_CURE}")
+            raise FormatError(f"its table {table} has no column {lacking[0]!r}. {_ADVICE}")
 
     def _check(self, table: str, rows: int) -> None:
-        if rows > self._most_rows:
-            raise FormatError(f"its table {table} has more rows than the file can hold. {_CURE}")
+        if rows > self._max_rows:
+            raise FormatError(f"its table {table} has more rows than the file can hold. {_ADVICE}")
 
     def rows(self, table: str, columns: str, kind: type = object) -> Iterator[tuple[Any, ...]]:
-        """A column that is not there is None. Rows whose last value is no `kind` are left out."""
+        """Yield rows whose last value has type `kind`. A missing column gives None."""
         if present := self.columns(table):
             chosen = (f"[{name}]" if name in present else "NULL" for name in columns.split())
             found = self._connection.execute(f"SELECT {', '.join(chosen)} FROM {table} NOT INDEXED")
@@ -73,7 +73,7 @@ class Database:
                     yield row
 
     def integers(self, table: str, dtype: np.dtype[np.void], columns: Mapping[str, str]) -> Table:
-        """`columns` gives theirs for each of ours. What is NULL or not there is -1."""
+        """Read a table. `columns` maps our names to the file's. NULL and missing columns are -1."""
         present = self.columns(table)
         columns = {ours: theirs for ours, theirs in columns.items() if theirs in present}
         if not columns:
@@ -83,17 +83,17 @@ class Database:
         rows = arrays.unknown(dtype, size)
         try:
             self._fill_from_pages(table, columns, rows)
-        except btree_pages.UnusualError:
+        except btree_pages.UnsupportedLayoutError:
             self._fill_by_query(table, columns, rows)
         return rows
 
     def _fill_from_pages(self, table: str, columns: Mapping[str, str], rows: Table) -> None:
         listed = self._connection.execute(f"PRAGMA table_xinfo({table})").fetchall()
-        # A key is kept apart from its row, and a computed column may not be kept at all.
-        places = {name: place for place, name, *_, is_key, _ in listed if not is_key}
-        if any(is_computed for *_, is_computed in listed) or set(columns.values()) - set(places):
-            raise btree_pages.UnusualError
-        wanted = {ours: places[theirs] for ours, theirs in columns.items()}
+        # A primary key is stored outside its row, and a computed column may not be stored.
+        indices = {name: index for index, name, *_, is_key, _ in listed if not is_key}
+        if any(is_computed for *_, is_computed in listed) or set(columns.values()) - set(indices):
+            raise btree_pages.UnsupportedLayoutError
+        wanted = {ours: indices[theirs] for ours, theirs in columns.items()}
         with self._path.open("rb") as file:
             btree_pages.read(file, self._roots[table], wanted, rows)
 
@@ -112,9 +112,9 @@ class Database:
                         target[ours] = array("q", values)
                     except TypeError:
                         problem = f"its {table}.{columns[ours]} is not all whole numbers"
-                        raise FormatError(f"{problem}. {_CURE}") from None
+                        raise FormatError(f"{problem}. {_ADVICE}") from None
         if done != len(rows):
-            raise FormatError(f"its table {table} is damaged. {_CURE}")
+            raise FormatError(f"its table {table} is damaged. {_ADVICE}")
 
 
 def _check_size(path: Path) -> None:
@@ -124,14 +124,14 @@ def _check_size(path: Path) -> None:
     size, whole = path.stat().st_size, (2**16 if page_bytes == 1 else page_bytes) * pages
     if size < max(whole, 512):
         has = f"{size:,} of its {whole:,}" if size < whole else f"only {size:,}"
-        raise FormatError(f"it is an SQLite database that is cut off, with {has} bytes. {_CURE}")
+        raise FormatError(f"it is an SQLite database that is cut off, with {has} bytes. {_ADVICE}")
 
 
 @contextlib.contextmanager
 def opened(path: Path) -> Iterator[Database]:
     with unpacking.plain_file(path) as plain:
         _check_size(plain)
-        # Merely read-only, SQLite would still lock the file, and for some make two more beside it.
+        # Without immutable=1, SQLite locks the file and may create -wal and -shm files.
         address = plain.resolve().as_uri().removeprefix("file://")
         address = f"file://{'' if address.startswith('/') else '//'}{address}?mode=ro&immutable=1"
         try:
@@ -143,8 +143,8 @@ def opened(path: Path) -> Iterator[Database]:
                     if journal.is_file() and journal.stat().st_size:
                         database.notes.append(
                             f"{path} was not closed, so it may lack what is in {journal.name}. "
-                            "To mend it, open it once with the sqlite3 program."
+                            "To repair it, open it once with the sqlite3 program."
                         )
                 yield database
         except (sqlite3.Error, UnicodeDecodeError) as error:
-            raise FormatError(f"it is a damaged SQLite database ({error}). {_CURE}") from None
+            raise FormatError(f"it is a damaged SQLite database ({error}). {_ADVICE}") from None

@@ -27,7 +27,7 @@ def export(batches: Batches, path: Path) -> list[str]:
             _write(documents.text(0, own[0]) if own else documents.text(None, -1), file, suffix)
         return []
     with folders.replacing_folder(path) as folder:
-        rank_of, remarks = ranks.numbered(batches)
+        rank_of, notes = ranks.numbered(batches)
         guests, sampled = (
             ranks.guests(batches.metadata, rank_of),
             ranks.sampled(batches.metadata, rank_of),
@@ -37,4 +37,4 @@ def export(batches: Batches, path: Path) -> list[str]:
                 _write(
                     documents.text(process, rank, guests[process], sampled[process]), file, suffix
                 )
-    return remarks
+    return notes

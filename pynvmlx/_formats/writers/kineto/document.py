@@ -1,4 +1,4 @@
-"""The text of one process's file: what Kineto says of a trace, around its events."""
+"""Generate one process's JSON file: Kineto's header, the events, and our attachment."""
 
 import base64
 import json
@@ -10,7 +10,7 @@ import numpy as np
 
 from pynvmlx._formats.attachment import JSON_HEADER, JSON_MEMBER, Attachment
 from pynvmlx._formats.writers.kineto.events import Events
-from pynvmlx._formats.writers.shared.loss_notes import what_was_lost
+from pynvmlx._formats.writers.shared.loss_notes import loss_notes
 from pynvmlx._model.batches import Batches
 
 # HolisticTraceAnalysis 0.5 keeps events' numbers in the narrowest type that holds all correlation
@@ -46,9 +46,10 @@ class Documents:
         guests: Sequence[int] = (),
         sampled: Sequence[int] | None = None,
     ) -> Iterator[bytes]:
-        """A job may have no process, as a log of samples has none.
+        """Yield the file's bytes. `process` is None for a job with no process, such as a log.
 
-        The attachment has the `guests`, which have no file, and the samples of those GPUs or all.
+        The attachment also holds the `guests`, which are processes without a file of their own, and
+        the samples of the GPUs in `sampled`, or of all GPUs if that is None.
         """
         about = _Process(self._metadata.start_ns, self._metadata.end_ns)
         if process is not None:
@@ -71,7 +72,7 @@ class Documents:
             attached.add_with_events(guest)
         parts = b",\n".join(b'"%b"' % base64.b64encode(part) for part in attached.parts(sampled))
         yield b'\n],\n"%b": [%b]' % (JSON_MEMBER.encode(), parts)
-        if warnings := what_was_lost(self._batches.metadata):
+        if warnings := loss_notes(self._batches.metadata):
             yield b',\n"WARNING": %b' % json.dumps(warnings).encode()
         yield b"}\n"
 

@@ -1,4 +1,4 @@
-"""Rows as Kineto's events, one on a line. Each follows a comma, so another event goes first."""
+"""Format rows as Kineto events, one per line. Each starts with a comma, so none can be first."""
 
 import itertools
 import json
@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from pynvmlx._formats.attachment import JSON_COLUMNS
 from pynvmlx._formats.writers.shared import flat, lines
-from pynvmlx._formats.writers.shared.lines import Part, Spelled, number, only_in
+from pynvmlx._formats.writers.shared.lines import Part, Strings, number, only_in
 from pynvmlx._model import tables
 from pynvmlx._model.tables import LABELS, Tables
 
@@ -64,7 +64,7 @@ def _traffic(rows: Rows) -> list[Part]:
 
 
 class Events:
-    """The spelling of one job's rows."""
+    """Formats the rows of one job."""
 
     def __init__(self, metadata: Tables) -> None:
         #: Times count from here, so that a double holds their nanoseconds. Rows may start before
@@ -72,7 +72,7 @@ class Events:
         self.base_ns = max(metadata.start_ns // _DAY_NS - 1, 0) * _DAY_NS
         hosts = metadata.rows["devices"]["host"].tolist()
         counters = {host: itertools.count() for host in hosts}
-        #: Each GPU's number on its host, and last a -1 for an unknown one.
+        #: Each GPU's number on its host. The final -1 maps an unknown GPU (-1) to itself.
         self.gpu_numbers = np.array([*(next(counters[host]) for host in hosts), -1])
         self._names = _quoted(metadata.names)
         self._longest = max(map(len, self._names), default=0)
@@ -87,13 +87,13 @@ class Events:
             ("memsets", self._memsets),
         ):
             for rows in lines.in_batches(batch.rows[table], self._longest):
-                own = flat.plain(rows)
+                own = flat.contiguous_columns(rows)
                 yield lines.join([*parts_of(own), *_last_arguments(table, own)], len(rows))
 
     def _event(
-        self, rows: Rows, category: Part, name: Spelled, pid: list[Part], tid: str, args: list[Part]
+        self, rows: Rows, category: Part, name: Strings, pid: list[Part], tid: str, args: list[Part]
     ) -> list[Part]:
-        """All but its last arguments."""
+        """Format an event, except for the arguments that `_last_arguments` adds."""
         has_ended = rows["end_ns"] >= 0
         durations = np.where(has_ended, rows["end_ns"] - rows["start_ns"], 0)
         phase = only_in(has_ended, [b"X"]) + only_in(~has_ended, [b"B"])
@@ -105,7 +105,7 @@ class Events:
             *(b', "args": {', *args),
         ]
 
-    def _work(self, rows: Rows, category: bytes, name: Spelled, more: list[Part]) -> list[Part]:
+    def _work(self, rows: Rows, category: bytes, name: Strings, more: list[Part]) -> list[Part]:
         gpu = number(self.gpu_numbers[rows["device"]])
         args = [
             *(b'"device": ', *gpu, b", "),
@@ -124,7 +124,7 @@ class Events:
             *_triple("grid", rows),
             *_triple("block", rows),
         ]
-        return self._work(rows, b"kernel", Spelled(rows["name_id"], self._names), args)
+        return self._work(rows, b"kernel", Strings(rows["name_id"], self._names), args)
 
     def _copies(self, rows: Rows) -> list[Part]:
         kinds = [_code(rows, column) for column in ("direction", "src_kind", "dst_kind")]
@@ -134,18 +134,18 @@ class Events:
             *_argument("toDevice", self.gpu_numbers[rows["dst_device"]]),
             *_traffic(rows),
         ]
-        return self._work(rows, b"gpu_memcpy", Spelled(codes, _COPIES), args)
+        return self._work(rows, b"gpu_memcpy", Strings(codes, _COPIES), args)
 
     def _memsets(self, rows: Rows) -> list[Part]:
-        name = Spelled(_code(rows, "memory_kind"), _MEMSETS)
+        name = Strings(_code(rows, "memory_kind"), _MEMSETS)
         return self._work(rows, b"gpu_memset", name, _traffic(rows))
 
     def _calls(self, rows: Rows, pid: int) -> list[Part]:
-        category = Spelled(self._is_driver_call[rows["name_id"]], [b"cuda_runtime", b"cuda_driver"])
+        category = Strings(self._is_driver_call[rows["name_id"]], [b"cuda_runtime", b"cuda_driver"])
         args = _argument("correlation", rows["correlation"])
-        name = Spelled(rows["name_id"], self._names)
+        name = Strings(rows["name_id"], self._names)
         return self._event(rows, category, name, [b"%d" % pid], "thread", args)
 
     def _ranges(self, rows: Rows, pid: int) -> list[Part]:
-        name = Spelled(rows["name_id"], self._names)
+        name = Strings(rows["name_id"], self._names)
         return self._event(rows, b"user_annotation", name, [b"%d" % pid], "thread", [])

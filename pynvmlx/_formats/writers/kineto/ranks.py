@@ -1,4 +1,4 @@
-"""Which processes get a file, and under which rank.
+"""Decide which processes get a JSON file, and under which rank.
 
 HolisticTraceAnalysis keeps one file of each rank, and cannot analyse one with no GPU work.
 """
@@ -21,7 +21,7 @@ def _work_of(batches: Batches, process: int) -> int:
 
 
 def numbered(batches: Batches) -> tuple[dict[int, int], list[str]]:
-    """A rank of its own for each process that gets a file, and what to say of that."""
+    """Return a unique rank for each process that gets a file, and notes for the user."""
     processes = batches.metadata.rows["processes"]
     everyone = np.arange(len(processes))
     ranks: dict[int, int] = {}
@@ -39,17 +39,17 @@ def numbered(batches: Batches) -> tuple[dict[int, int], list[str]]:
         others = everyone.tolist()
     first = max(ranks.values(), default=-1) + 1
     ranks |= dict(zip(sorted(others), itertools.count(first)))
-    remarks = []
+    notes = []
     if others:
-        remarks.append(
+        notes.append(
             "Each JSON file needs a rank, so the processes with none of their own "
             f"({len(others):,}) are numbered from {first}."
         )
     if idle := len(processes) - len(ranks):
-        remarks.append(
+        notes.append(
             f"The processes with no GPU work and no rank of their own ({idle:,}) have no file."
         )
-    return ranks, remarks
+    return ranks, notes
 
 
 def guests(metadata: Tables, with_files: Collection[int]) -> dict[int, list[int]]:

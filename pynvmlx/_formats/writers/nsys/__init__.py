@@ -7,34 +7,34 @@ from pathlib import Path
 
 from pynvmlx._formats import attachment
 from pynvmlx._formats.writers.nsys import events, target
-from pynvmlx._formats.writers.nsys.database import Database
+from pynvmlx._formats.writers.nsys.database import OutputDatabase
 from pynvmlx._formats.writers.shared import files
-from pynvmlx._formats.writers.shared.loss_notes import what_was_lost
+from pynvmlx._formats.writers.shared.loss_notes import loss_notes
 from pynvmlx._model.batches import Batches
 
 
-def _write(batches: Batches, database: Database) -> None:
+def _write(batches: Batches, database: OutputDatabase) -> None:
     metadata, attached = batches.metadata, attachment.Attachment(batches)
     global_pids = target.write(database, metadata)
-    writer = events.Writer(database, metadata)
+    writer = events.EventWriter(database, metadata)
     for process, global_pid in enumerate(global_pids):
         for batch in attached.batches_of(process):
             writer.write(batch, global_pid)
     writer.finish()
     database.add_rows(attachment.SQLITE_TABLE, "data BLOB", ([part] for part in attached.parts()))
-    target.write_diagnostics(database, what_was_lost(batches.metadata))  # Now all damage is known.
+    target.write_diagnostics(database, loss_notes(batches.metadata))  # Now all damage is known.
 
 
 def export(batches: Batches, path: Path) -> list[str]:
     with files.replacing_by_name(path) as temporary:
         try:
-            with contextlib.closing(Database(temporary)) as database:
+            with contextlib.closing(OutputDatabase(temporary)) as database:
                 _write(batches, database)
                 database.commit()
         except sqlite3.OperationalError as error:
             if "disk is full" in str(error):
                 raise OSError(errno.ENOSPC, str(error)) from None
             # SQLite tells no more than "disk I/O error" of a quota.
-            cure = f"Is there room for it in {temporary.parent}?"
-            raise OSError(f"{path} could not be written: {error}. {cure}") from None
+            advice = f"Is there room for it in {temporary.parent}?"
+            raise OSError(f"{path} could not be written: {error}. {advice}") from None
     return []

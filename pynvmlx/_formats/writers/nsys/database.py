@@ -11,17 +11,17 @@ from numpy.typing import NDArray
 from pynvmlx._formats.writers.shared.flat import encodable
 
 # Before SQLite 3.32 a statement takes no more.
-_MOST_PARAMETERS = 999
+_MAX_PARAMETERS = 999
 
 
 class Computed(NamedTuple):
-    """SQL with a `{}` for the row's value."""
+    """An SQL expression with `{}` in place of the row's value."""
 
     expression: str
     values: NDArray[Any]
 
 
-#: An array has -1 for NULL, and a number or None holds for every row.
+#: In an array, -1 means NULL. A number or None applies to every row.
 Column = NDArray[Any] | Computed | int | None
 
 
@@ -31,7 +31,7 @@ def _computed(column: NDArray[Any] | Computed) -> Computed:
     return Computed("nullif({}, -1)" if (column == -1).any() else "{}", column)
 
 
-class Database:
+class OutputDatabase:
     def __init__(self, path: Path) -> None:
         self._connection = sqlite3.connect(path, isolation_level=None)
         self._tables: set[str] = set()
@@ -54,9 +54,9 @@ class Database:
         )
 
     def add_columns(self, table: str, columns: Mapping[str, Column], rows: int) -> None:
-        """At least one row of integers, unless a type follows the name.
+        """Insert one or more rows. A column is an INTEGER unless a type follows its name.
 
-        Binding is most of the cost, so a statement has many rows, and spells out what they share.
+        Binding is most of the cost, so a statement inserts many rows and has constants as literals.
         """
         self._create(table, (name if " " in name else f"{name} INTEGER" for name in columns))
         terms: list[str] = []
@@ -72,7 +72,7 @@ class Database:
                 varying.append(values)
                 terms.append(expression.format(f"column{len(varying)}"))
         cells = np.column_stack(varying)
-        one, step = f"({', '.join('?' * len(varying))})", _MOST_PARAMETERS // len(varying)
+        one, step = f"({', '.join('?' * len(varying))})", _MAX_PARAMETERS // len(varying)
         whole = rows - rows % step
         for part, size in (cells[:whole], step), (cells[whole:], 1):
             if len(part):

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from pynvmlx._analysis.summary.ranges import tree_of
 from pynvmlx._formats.attachment import SQLITE_COLUMNS, SQLITE_PREFIX
-from pynvmlx._formats.writers.nsys.database import Column, Computed, Database
+from pynvmlx._formats.writers.nsys.database import Column, Computed, OutputDatabase
 from pynvmlx._formats.writers.nsys.target import ID_BITS, UNKNOWN_MEMORY
 from pynvmlx._formats.writers.shared import flat
 from pynvmlx._model.arrays import positions
@@ -18,14 +18,14 @@ from pynvmlx._model.tables import Tables
 Rows = Mapping[str, NDArray[Any]]
 Columns = dict[str, Column]
 
-_ROWS_A_BATCH = 2**15
+_BATCH_ROWS = 2**15
 _STRINGS = "StringIds", "id INTEGER NOT NULL PRIMARY KEY, value TEXT NOT NULL"
 _MARK, _PUSH_POP, _START_END = 34, 59, 60
 _TOKEN = re.compile(r"\(anonymous namespace\)|[<>(]|[\w$]+")
 
 
 def short_name(name: str) -> str:
-    """A C++ function's, without its type, scopes, template arguments and parameters."""
+    """Strip the return type, scopes, template arguments and parameters from a C++ name."""
     depth, last = 0, name
     for token in _TOKEN.findall(name) if name.endswith((")", ">")) else ():
         if token in "<>":
@@ -46,10 +46,10 @@ def _memory(rows: Rows, column: str) -> NDArray[Any]:
     return np.where(codes < 0, UNKNOWN_MEMORY, codes)
 
 
-class Writer:
-    """A string's id is its `name_id`, and short names follow those."""
+class EventWriter:
+    """In StringIds, a name's id is its `name_id`. The short names come after those."""
 
-    def __init__(self, database: Database, metadata: Tables) -> None:
+    def __init__(self, database: OutputDatabase, metadata: Tables) -> None:
         self._database, self._names, self._origin = database, metadata.names, metadata.start_ns
         self._global_pid = 0
         self._ids = {name: name_id for name_id, name in enumerate(metadata.names)}
@@ -68,8 +68,8 @@ class Writer:
             ("api", "CUPTI_ACTIVITY_KIND_RUNTIME", self._calls),
             ("ranges", "NVTX_EVENTS", lambda rows: self._ranges(rows, unnested)),
         ):
-            for rows in flat.batches(batch.rows[table], _ROWS_A_BATCH):
-                own = flat.plain(rows)
+            for rows in flat.batches(batch.rows[table], _BATCH_ROWS):
+                own = flat.contiguous_columns(rows)
                 added = {SQLITE_PREFIX + column: own[column] for column in SQLITE_COLUMNS[table]}
                 self._database.add_columns(theirs, columns_of(own) | added, len(rows))
 
@@ -85,7 +85,7 @@ class Writer:
         return self._short_ids.take(name_ids)
 
     def _times(self, rows: Rows) -> Columns:
-        """A row may start before the session does, so here -1 is a time like any other."""
+        """A row may start before the session, so -1 is a real time here and not NULL."""
         return {end: Computed("{}", rows[f"{end}_ns"] - self._origin) for end in ("start", "end")}
 
     def _thread(self, rows: Rows) -> NDArray[Any]:
@@ -149,7 +149,7 @@ class Writer:
 
     @staticmethod
     def _unnested(batch: Tables) -> NDArray[Any]:
-        """The ids, in order, of the ranges that outlast the one in which they began."""
+        """Return the sorted ids of the ranges that end after their parent does."""
         if (tree := tree_of(batch)) is None:
             return np.empty(0, np.int64)
         return tree.ids[(tree.parents >= 0) & (tree.ends > tree.ends[tree.parents])]

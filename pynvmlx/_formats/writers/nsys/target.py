@@ -1,4 +1,4 @@
-"""The tables that say where and when a job ran, and what the schema's numbers mean."""
+"""Write the tables that describe the session, hosts, processes, GPUs and enumerations."""
 
 import collections
 import datetime
@@ -6,21 +6,21 @@ import re
 from collections.abc import Iterable
 
 import pynvmlx
-from pynvmlx._formats.writers.nsys.database import Database
+from pynvmlx._formats.writers.nsys.database import OutputDatabase
 from pynvmlx._model.tables import LABELS, Table, Tables
 
 #: A global id is a machine's number, a pid and a thread, and each of the last two has 24 bits.
 ID_BITS = 24
 UNKNOWN_MEMORY = len(LABELS["memory_kind"])
 
-# Nsight Systems spells a UUID without it.
+# Nsight Systems writes UUIDs without this prefix.
 _PREFIX = re.compile(r"^GPU-(?=[0-9a-f-]{36}$)")
 _HOSTNAME = 619
 _FROM_TARGET, _FROM_ANALYSIS, _WARNING = 1, 3, 2
 _ENUM = "id INTEGER NOT NULL PRIMARY KEY, name TEXT, label TEXT"
 
 
-def _write_enumerations(database: Database) -> None:
+def _write_enumerations(database: OutputDatabase) -> None:
     copies = [(0, "CUDA_MEMCPY_KIND_UNKNOWN", "Unknown")]
     for code, word in enumerate(LABELS["direction"], 1):
         source, target = word.title().split("_To_")
@@ -33,7 +33,7 @@ def _write_enumerations(database: Database) -> None:
     database.add_rows("ENUM_CUDA_MEM_KIND", _ENUM, kinds)
 
 
-def _write_session(database: Database, metadata: Tables) -> None:
+def _write_session(database: OutputDatabase, metadata: Tables) -> None:
     epoch = datetime.datetime(1970, 1, 1)
     utc = (epoch + datetime.timedelta(seconds=metadata.start_ns // 10**9)).isoformat()
     database.add_rows(
@@ -52,14 +52,14 @@ def _write_session(database: Database, metadata: Tables) -> None:
 
 
 class _Machines(dict[tuple[str | None, int], int]):
-    """The top bits of global ids, by host and by how often the pid was used there before."""
+    """The machine bits of global ids. A pid that a host reuses gets a new machine number."""
 
     def __missing__(self, key: tuple[str | None, int]) -> int:
         self[key] = len(self) + 1 << 2 * ID_BITS
         return self[key]
 
 
-def _write_processes(database: Database, processes: Table, machines: _Machines) -> list[int]:
+def _write_processes(database: OutputDatabase, processes: Table, machines: _Machines) -> list[int]:
     uses: collections.Counter[tuple[str | None, int]] = collections.Counter()
     listed, ranks = [], []
     for host, pid, rank, command in processes[["host", "pid", "rank", "command"]].tolist():
@@ -77,8 +77,8 @@ def _write_processes(database: Database, processes: Table, machines: _Machines) 
     return [global_pid for global_pid, _, _ in listed]
 
 
-def write(database: Database, metadata: Tables) -> list[int]:
-    """Returns the `globalPid` of each process."""
+def write(database: OutputDatabase, metadata: Tables) -> list[int]:
+    """Write the tables, and return the `globalPid` of each process."""
     _write_session(database, metadata)
     _write_enumerations(database)
     machines = _Machines()
@@ -104,7 +104,7 @@ def write(database: Database, metadata: Tables) -> list[int]:
     return global_pids
 
 
-def write_diagnostics(database: Database, sentences: Iterable[str]) -> None:
+def write_diagnostics(database: OutputDatabase, sentences: Iterable[str]) -> None:
     database.add_rows(
         "DIAGNOSTIC_EVENT",
         "timestamp INTEGER, timestampType INTEGER, source INTEGER, severity INTEGER, text TEXT, "

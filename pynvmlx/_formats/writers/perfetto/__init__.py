@@ -1,9 +1,9 @@
-"""Export to Perfetto's protobuf format. docs/export.md says what the tracks show."""
+"""Export to Perfetto's protobuf format."""
 
 from typing import BinaryIO
 
 from pynvmlx._formats.writers.perfetto import gpus, processes
-from pynvmlx._formats.writers.perfetto.packets import Writer
+from pynvmlx._formats.writers.perfetto.packets import PacketWriter
 from pynvmlx._formats.writers.perfetto.stacks import FlameChart, StackTexts
 from pynvmlx._model import losses
 from pynvmlx._model.batches import Batches
@@ -12,9 +12,9 @@ _VIEWER_HOLDS = 3_000_000
 
 
 def write(batches: Batches, file: BinaryIO) -> None:
-    """It holds one process's rows, or one GPU's samples, at a time."""
+    """Only one process's rows, or one GPU's samples, are in memory at a time."""
     metadata = batches.metadata
-    writer = Writer(file, metadata.start_ns)
+    writer = PacketWriter(file, metadata.start_ns)
     stacks, chart = StackTexts(metadata), FlameChart(metadata)
     for process in range(len(metadata.rows["processes"])):
         processes.write(writer, metadata, process, batches.of_process(process), stacks, chart)
@@ -32,7 +32,7 @@ def write(batches: Batches, file: BinaryIO) -> None:
     if writer.count > _VIEWER_HOLDS:
         losses.warn_at_caller(
             f"the export has {writer.count:,} slices and counter values, and Perfetto's viewer "
-            "holds only a few million. Pick a part with --start, --end or --ranks, or with the "
+            "holds only a few million. Select a part with --start, --end or --ranks, or with the "
             "same arguments of pynvmlx.load",
             RuntimeWarning,
         )

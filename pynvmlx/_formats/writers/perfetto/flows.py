@@ -1,4 +1,4 @@
-"""The arrows from a call to the work that it launched."""
+"""Perfetto's flows: the arrows from a CUDA call to the GPU work that it launched."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -10,9 +10,9 @@ from pynvmlx._model.tables import Table
 
 
 class Flows(NamedTuple):
-    """The consecutive ids of each slice.
+    """Each slice has a run of consecutive flow ids.
 
-    An arrow joins two slices that share an id. Perfetto has it leave the one that starts first.
+    An arrow joins two slices that share an id, and leaves the one that starts first.
     """
 
     first_ids: Integers
@@ -20,17 +20,17 @@ class Flows(NamedTuple):
 
 
 def _launching_calls(api: Table, correlations: Integers) -> Integers:
-    """The row of the outermost call of each correlation, as the program made that one; or -1."""
+    """Return the outermost call with each correlation id (the one the program made), or -1."""
     order = np.lexsort((-api["end_ns"], api["start_ns"], api["correlation"]))
     known = api["correlation"][order]
-    places = np.minimum(np.searchsorted(known, correlations), len(known) - 1)
-    return np.where((known[places] == correlations) & (correlations >= 0), order[places], -1)
+    indices = np.minimum(np.searchsorted(known, correlations), len(known) - 1)
+    return np.where((known[indices] == correlations) & (correlations >= 0), order[indices], -1)
 
 
 def link(api: Table, work: Sequence[Table], first_id: int) -> list[Flows]:
-    """The flows of the calls, of which there are some, and then of each table of work.
+    """Return the flows of `api`, which must not be empty, and then those of each table of work.
 
-    An id that several slices share makes a chain, so each node of a graph gets one of its own.
+    Slices that share an id form a chain, so each node of a CUDA graph gets its own id.
     """
     calls = _launching_calls(api, np.concatenate([rows["correlation"] for rows in work]))
     linked = np.flatnonzero(calls >= 0)

@@ -1,11 +1,13 @@
-"""The groups of GPUs, and their samples as counters."""
+"""Write a track group for each GPU, and its samples as counter tracks."""
 
-from pynvmlx._formats.writers.perfetto.packets import Writer
+from pynvmlx._formats.writers.perfetto.packets import PacketWriter
 from pynvmlx._model.samples import UNITS, counters_of, interval_starts, metrics_of
 from pynvmlx._model.tables import DeviceRow, Table
 
 
-def group(writer: Writer, parent: int, devices: Table, device: int, *, with_host: bool) -> int:
+def group(
+    writer: PacketWriter, parent: int, devices: Table, device: int, *, with_host: bool
+) -> int:
     if not 0 <= device < len(devices):
         return writer.group(parent, "Unknown GPU")
     gpu = DeviceRow(*devices[device].tolist())
@@ -19,8 +21,8 @@ def group(writer: Writer, parent: int, devices: Table, device: int, *, with_host
     return writer.group(parent, ", ".join(filter(None, name)), ", ".join(filter(None, about)))
 
 
-def write_samples(writer: Writer, gpu: int, samples: Table) -> None:
-    """Perfetto draws a value from its time on, and a hardware counter's is of the time before."""
+def write_samples(writer: PacketWriter, gpu: int, samples: Table) -> None:
+    """Perfetto draws a value forward in time, so hardware counters go at their interval's start."""
     starts = dict.fromkeys(counters_of(samples), interval_starts(samples))
     for metric in metrics_of(samples):
         times = starts.get(metric, samples["time_ns"])

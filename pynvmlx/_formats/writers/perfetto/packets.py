@@ -1,4 +1,4 @@
-"""The file: one sequence of packets, with its interned strings and its tracks."""
+"""Write the file as one sequence of packets, with its interned strings and its tracks."""
 
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
@@ -38,8 +38,8 @@ def batches(rows: Integers) -> Iterator[Integers]:
         yield rows[first : first + _BATCH_ROWS]
 
 
-class Writer:
-    """Perfetto sorts events by time as it loads them. Those of one time keep their order."""
+class PacketWriter:
+    """Perfetto sorts events by time as it loads them. Events with equal times keep their order."""
 
     def __init__(self, file: BinaryIO, start_ns: int) -> None:
         self._file = file
@@ -47,7 +47,7 @@ class Writer:
         self._interned: dict[int, dict[str, int]] = {}
         self._tracks = 0
         self._flow_ids = 0
-        #: The slices and counter values so far.
+        #: The number of slices and counter values written so far.
         self.count = 0
         # Times are on Perfetto's default clock. Equating it with the wall clock gives them dates.
         now = wire.integer(Clock.TIMESTAMP, max(start_ns, 0))
@@ -57,7 +57,7 @@ class Writer:
         )
         self._packet(wire.message(Packet.CLOCK_SNAPSHOT, *clocks))
         self._packet(wire.integer(Packet.SEQUENCE_FLAGS, Packet.STATE_CLEARED))
-        # Left uncompressed, since tools tell the format by the first packets.
+        # These stay uncompressed, because tools detect the format from the first packets.
         file.write(self._block)
         self._block = bytearray()
 
@@ -76,7 +76,7 @@ class Writer:
             self._block.clear()
 
     def intern(self, table: int, word: str) -> int:
-        """The word's id in one of the `Interned` tables."""
+        """Return the string's id in one of the `Interned` tables, adding it if it is new."""
         ids = self._interned.setdefault(table, {})
         if word not in ids:
             ids[word] = len(ids) + 1
@@ -85,13 +85,13 @@ class Writer:
         return ids[word]
 
     def intern_each(self, table: int, words: Words, codes: NDArray[Any]) -> Integers:
-        """The id of `words[code]` for each code."""
-        used, places = np.unique(codes, return_inverse=True)
+        """Return the interned id of `words[code]` for each code."""
+        used, indices = np.unique(codes, return_inverse=True)
         ids = [self.intern(table, words[code]) for code in used.tolist()]
-        return np.array(ids, np.int64)[places]
+        return np.array(ids, np.int64)[indices]
 
     def reserve_flow_ids(self, count: int) -> int:
-        """The first of so many that no other slices of the file have."""
+        """Reserve `count` consecutive flow ids, and return the first."""
         self._flow_ids += count
         return self._flow_ids - count + 1
 
@@ -110,7 +110,7 @@ class Writer:
         return self._tracks
 
     def group(self, parent: int | None, name: str, description: str = "") -> int:
-        """Its tracks show in the order in which they are made. Groups at the top go by name."""
+        """Add a group. Its tracks show in creation order, but top-level groups sort by name."""
         return self._track(
             parent,
             name,
@@ -120,12 +120,12 @@ class Writer:
         )
 
     def lanes(self, parent: int, name: str, count: int) -> Integers:
-        """The uuids of tracks that are drawn as one."""
+        """Add `count` tracks that Perfetto draws as one, and return their uuids."""
         merges = wire.integer(Track.SIBLING_MERGE_BEHAVIOR, Track.MERGE_BY_NAME)
         return np.array([self._track(parent, name, merges) for _ in range(count)], np.int64)
 
     def events(self, times: Integers, *fields: Column) -> None:
-        """A packet for each time, with the fields of its TrackEvent."""
+        """Write a packet for each time, with these fields in its TrackEvent."""
         data, sizes = wire.join(
             wire.messages(
                 Trace.PACKET,
@@ -142,7 +142,7 @@ class Writer:
     def counter(
         self, parent: int, name: str, unit: str, times: Integers, values: NDArray[np.float64]
     ) -> None:
-        """A track of the values that are numbers, if any is."""
+        """Write a counter track of the finite values, unless there are none."""
         known = np.flatnonzero(np.isfinite(values))
         if not len(known):
             return

@@ -8,20 +8,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pynvmlx._formats.writers.perfetto import flows, gpus
-from pynvmlx._formats.writers.perfetto.packets import Writer
+from pynvmlx._formats.writers.perfetto.packets import PacketWriter
 from pynvmlx._formats.writers.perfetto.slices import Slices, write_track
 from pynvmlx._formats.writers.perfetto.stacks import FlameChart, StackTexts
-from pynvmlx._model import tables as _tables
 from pynvmlx._model.arrays import Integers, groups
-from pynvmlx._model.tables import LABELS, Table, Tables
+from pynvmlx._model.tables import LABELS, WORK, Table, Tables, from_columns
 
 _COPIES = ["Copy", *(f"Copy {direction.replace('_', ' ')}" for direction in LABELS["direction"])]
 
 Contents = list[tuple[Slices, Integers]]
 
 
-def _group(writer: Writer, processes: Table, process: int) -> int:
-    """A plain track. Perfetto would merge real processes by pid, and order them by size."""
+def _group(writer: PacketWriter, processes: Table, process: int) -> int:
+    """Add a plain group. Perfetto would merge process tracks by pid, and order them by size."""
     columns = ["host", "pid", "rank", "command", "ended_cleanly"]
     host, pid, rank, command, ended_cleanly = processes[columns][process].tolist()
     # Padded, since the groups at the top are sorted by name.
@@ -31,11 +30,11 @@ def _group(writer: Writer, processes: Table, process: int) -> int:
 
 
 def _with_columns(rows: Table, **columns: NDArray[Any]) -> Table:
-    return _tables.from_columns(**{name: rows[name] for name in rows.dtype.names or ()} | columns)
+    return from_columns(**{name: rows[name] for name in rows.dtype.names or ()} | columns)
 
 
 def _placed(unfinished: Table, end_ns: int) -> Table:
-    """Each starts at the first of these times that is known, and `shown_from` says which."""
+    """Start each row at its start, launch or the recording's end. `shown_from` says which."""
     is_known = [unfinished["start_ns"] >= 0, unfinished["launch_ns"] >= 0]
     return _with_columns(
         unfinished,
@@ -63,7 +62,7 @@ def _slices(batch: Tables, end_ns: int) -> dict[str, Slices]:
     }
 
 
-def _add_flows(writer: Writer, api: Slices, work: list[Slices]) -> None:
+def _add_flows(writer: PacketWriter, api: Slices, work: list[Slices]) -> None:
     if len(api.rows):
         first_id = writer.reserve_flow_ids(sum(len(slices.rows) for slices in work))
         linked = flows.link(api.rows, [slices.rows for slices in work], first_id)
@@ -76,7 +75,7 @@ def _whole(tables: Iterable[Slices]) -> Contents:
 
 
 def _split(contents: Contents, column: str) -> dict[int, Contents]:
-    """The rows that have each value of a column, lowest value first."""
+    """Group the rows by the value of a column, in ascending order."""
     parts = collections.defaultdict(list)
     for slices, picked in contents:
         for value, members in groups(slices.rows[column][picked]):
@@ -88,8 +87,8 @@ def _numbered(kind: str, number: int) -> str:
     return f"{kind} {number}" if number >= 0 else f"Unknown {kind.lower()}"
 
 
-def _write_net_allocations(writer: Writer, gpu: int, allocations: Contents) -> None:
-    """Net, since what was allocated before the recording began is not known."""
+def _write_net_allocations(writer: PacketWriter, gpu: int, allocations: Contents) -> None:
+    """Plot allocated minus freed bytes. Allocations before the recording began are unknown."""
     kinds = dict(enumerate(LABELS["memory_kind"], 1))
     for kind, [(slices, picked)] in _split(allocations, "memory_kind").items():
         rows = slices.rows[picked[np.argsort(slices.rows["time_ns"][picked], kind="stable")]]
@@ -108,7 +107,7 @@ def _flames(chart: FlameChart, samples: Table) -> Contents:
 
 
 def _write_threads(
-    writer: Writer, group: int, calls: dict[int, Contents], samples: Table, chart: FlameChart
+    writer: PacketWriter, group: int, calls: dict[int, Contents], samples: Table, chart: FlameChart
 ) -> None:
     sampled = dict(groups(samples["thread"]))
     for thread in sorted({*calls, *sampled}):
@@ -120,7 +119,7 @@ def _write_threads(
 
 
 def write(
-    writer: Writer,
+    writer: PacketWriter,
     metadata: Tables,
     process: int,
     batch: Tables,
@@ -129,7 +128,7 @@ def write(
 ) -> None:
     group = _group(writer, metadata.rows["processes"], process)
     tables = _slices(batch, batch.end_ns if batch.end_ns > 0 else metadata.end_ns)
-    launched = [tables[name] for name in (*_tables.WORK, "unfinished")]
+    launched = [tables[name] for name in (*WORK, "unfinished")]
     _add_flows(writer, tables["api"], launched)
     for slices in launched:
         slices.texts = {"stack": ("stack_id", stacks)}
@@ -140,7 +139,7 @@ def write(
 
     work, unfinished, allocations = (
         _split(_whole(tables[name] for name in names), "device")
-        for names in (_tables.WORK, ["unfinished"], ["allocations"])
+        for names in (WORK, ["unfinished"], ["allocations"])
     )
     for device in sorted({*work, *unfinished, *allocations}):
         gpu = gpus.group(writer, group, metadata.rows["devices"], device, with_host=False)

@@ -1,4 +1,4 @@
-"""Rows of the tables as the slices of one track."""
+"""Write table rows as the slices of one track."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from pynvmlx._formats.writers.perfetto.fields import Annotation, Event, Interned
 from pynvmlx._formats.writers.perfetto.flows import Flows
-from pynvmlx._formats.writers.perfetto.packets import Words, Writer, batches
+from pynvmlx._formats.writers.perfetto.packets import PacketWriter, Words, batches
 from pynvmlx._formats.writers.shared import wire
 from pynvmlx._formats.writers.shared.wire import Column
 from pynvmlx._model import lanes
@@ -26,19 +26,23 @@ _LABELS = LABELS | {"shown_from": ["start", "launch", "end of recording"]}
 
 @dataclass
 class Slices:
-    """A table with `start_ns` and `end_ns`, of which each row is called `names[name_ids[row]]`."""
+    """A table with `start_ns` and `end_ns`. Each row's name is `names[name_ids[row]]`."""
 
     category: str
     rows: Table
     names: Words
     name_ids: Integers
-    #: Further arguments, by name: a column, and the texts that it indexes.
+    #: Extra arguments by name: a column of indices, and the texts that they index.
     texts: Mapping[str, tuple[str, Words]] = field(default_factory=dict)
     flows: Flows | None = None
 
 
 def _argument(
-    writer: Writer, name: str, values: Integers, is_known: NDArray[np.bool_], words: Words | None
+    writer: PacketWriter,
+    name: str,
+    values: Integers,
+    is_known: NDArray[np.bool_],
+    words: Words | None,
 ) -> list[Column]:
     if not len(values := values[is_known]):
         return []
@@ -51,7 +55,7 @@ def _argument(
     return wire.only_in(is_known, wire.messages(Event.ANNOTATION, *fields))
 
 
-def _arguments(writer: Writer, slices: Slices, rows: Table) -> Iterator[Column]:
+def _arguments(writer: PacketWriter, slices: Slices, rows: Table) -> Iterator[Column]:
     for column in _ARGUMENTS.split():
         if column not in (rows.dtype.names or ()):
             continue
@@ -68,7 +72,7 @@ def _flow_ids(flows: Flows | None, picked: Integers) -> Iterator[Column]:
         yield wire.fixed(Event.FLOW_IDS, wire.runs(flows.first_ids[picked], counts), counts)
 
 
-def _write_ends(writer: Writer, slices: Slices, picked: Integers, tracks: Integers) -> None:
+def _write_ends(writer: PacketWriter, slices: Slices, picked: Integers, tracks: Integers) -> None:
     ends = slices.rows["end_ns"][picked]
     for batch in batches(np.flatnonzero(ends > slices.rows["start_ns"][picked])):
         writer.events(
@@ -78,7 +82,7 @@ def _write_ends(writer: Writer, slices: Slices, picked: Integers, tracks: Intege
         )
 
 
-def _write_begins(writer: Writer, slices: Slices, picked: Integers, tracks: Integers) -> None:
+def _write_begins(writer: PacketWriter, slices: Slices, picked: Integers, tracks: Integers) -> None:
     category = wire.integer(Event.CATEGORY_ID, writer.intern(Interned.CATEGORIES, slices.category))
     for batch, own_tracks in zip(batches(picked), batches(tracks), strict=True):
         rows = slices.rows[batch]
@@ -96,19 +100,19 @@ def _write_begins(writer: Writer, slices: Slices, picked: Integers, tracks: Inte
 
 
 def _ends(starts: Integers, ends: Integers) -> Integers:
-    """A slice with no end keeps its lane for good, and none ends before it starts."""
+    """An unfinished slice occupies its lane for ever, and no slice ends before it starts."""
     return np.where(ends < 0, NEVER, np.maximum(starts, ends))
 
 
 def write_track(
-    writer: Writer,
+    writer: PacketWriter,
     parent: int,
     name: str,
     contents: Sequence[tuple[Slices, Integers]],
     *,
     nests: bool = False,
 ) -> None:
-    """A track of the picked rows. Of those that start together, the first table's go outside."""
+    """Write the picked rows. If rows start together, that of the earlier table is the outer one."""
     starts = np.concatenate([slices.rows["start_ns"][picked] for slices, picked in contents])
     ends = np.concatenate([slices.rows["end_ns"][picked] for slices, picked in contents])
     ends = _ends(starts, ends)

@@ -1,4 +1,4 @@
-"""Stacks as the text of a slice's argument, and samples of them as a flame chart."""
+"""Format launch stacks as text, and turn stack samples into a flame chart."""
 
 from array import array
 
@@ -10,7 +10,7 @@ from pynvmlx._model.tables import Table, Tables
 
 
 class StackTexts(dict[int, str]):
-    """By stack id, with a line for each frame, innermost first. Each is made when it is needed."""
+    """Maps a stack id to one line per frame, innermost first. Texts are built on demand."""
 
     def __init__(self, metadata: Tables) -> None:
         self._labels = [frames.label(Frame(*row)) for row in metadata.rows["frames"].tolist()]
@@ -24,7 +24,7 @@ class StackTexts(dict[int, str]):
 
 
 class FlameChart:
-    """A function stays one slice while it goes from line to line."""
+    """Merges consecutive samples, so that a call stays one slice as its line changes."""
 
     def __init__(self, metadata: Tables) -> None:
         functions: dict[tuple[str, str, int], int] = {}
@@ -43,7 +43,7 @@ class FlameChart:
         self._functions = np.array([function for _, function in calls], np.int64)
 
     def slices(self, samples: Table) -> Table:
-        """Of one thread's samples, in order of time. A caller comes before what it calls."""
+        """Convert one thread's time-sorted samples. A caller comes before its callees."""
         samples = samples[(samples["stack_id"] >= 0) & (samples["end_ns"] > samples["start_ns"])]
         calls, starts, ends = array("q"), array("q"), array("q")
         open_rows: dict[int, int] = {}  # By call, outermost first.

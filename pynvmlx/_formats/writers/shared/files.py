@@ -1,4 +1,4 @@
-"""Write a file whole or not at all."""
+"""Write a file atomically: completely or not at all."""
 
 import contextlib
 import os
@@ -11,13 +11,13 @@ from pynvmlx._formats import full_disk
 
 
 def beside(target: Path) -> Path:
-    """A new, hidden name on the same file system."""
+    """Return a new hidden name in the same folder, and so on the same file system."""
     return target.with_name(f".pynvmlx-{os.urandom(6).hex()}")
 
 
 @contextlib.contextmanager
-def blaming(path: Path, temporary: Path) -> Iterator[None]:
-    """An error of the temporary file or folder names the user's path, or the full folder."""
+def errors_naming(path: Path, temporary: Path) -> Iterator[None]:
+    """Make errors name the user's path, or the full folder, instead of the temporary path."""
     try:
         with full_disk.naming(temporary.parent, "folder", f"write {path.name} to another"):
             yield
@@ -35,13 +35,13 @@ def sync(path: Path) -> None:
 
 @contextlib.contextmanager
 def replacing_by_name(path: Path) -> Iterator[Path]:
-    """An empty file that takes the place of `path`. Close it in the block, for Windows' sake."""
+    """Yield an empty file that then replaces `path`. Windows needs it closed within the block."""
     target = Path(os.path.realpath(path))
     if target.exists() and not target.is_file():
         raise OSError(f"{path} is not a regular file, so it is not replaced. Choose another name.")
     temporary, writable = beside(target), stat.S_IRUSR | stat.S_IWUSR
     try:
-        with blaming(path, temporary):
+        with errors_naming(path, temporary):
             temporary.touch(exist_ok=False)
             mode = (target if target.exists() else temporary).stat().st_mode & 0o777
             set_mode(temporary, mode | writable)
@@ -63,6 +63,6 @@ def set_mode(path: Path, mode: int) -> None:
 
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` once it is complete."""
+    """Yield an open file that replaces `path` once it is complete."""
     with replacing_by_name(path) as temporary, temporary.open("wb") as file:
         yield file

@@ -1,4 +1,4 @@
-"""A table's rows as columns that need no other table to be read: names, durations and words."""
+"""Flatten a table: replace name ids and enumerations by text, and add durations."""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -12,18 +12,18 @@ from pynvmlx._model.arrays import NEVER
 from pynvmlx._model.batches import Batches
 from pynvmlx._model.tables import Names, Table, Tables
 
-#: What other tables call a row of these.
+#: The name of the column by which other tables refer to a row of each of these.
 KEYS = {"processes": "process", "devices": "device", "stacks": "stack_id", "frames": "frame"}
 
 
 class Words(NamedTuple):
-    """A column of text. A code of -1 is a missing value."""
+    """A dictionary-encoded column of text. A code of -1 is a missing value."""
 
     codes: NDArray[Any]
     words: Sequence[Any] | Names
 
     def used(self) -> "Words":
-        """The same, with no words but those that occur."""
+        """Return the same column without the words that do not occur in it."""
         present, codes = np.unique(self.codes, return_inverse=True)
         words = [self.words[code] for code in present.tolist() if code >= 0]
         return Words(codes - (len(present) - len(words)), words)
@@ -42,12 +42,12 @@ def batches(rows: Table, size: int) -> Iterator[Table]:
 
 
 def encodable(text: str) -> str:
-    """UTF-8 has no lone surrogates."""
+    """Escape lone surrogates, which UTF-8 cannot encode."""
     return text.encode(errors="backslashreplace").decode()
 
 
-def plain(rows: Table) -> dict[str, NDArray[Any]]:
-    """Each column as a contiguous array."""
+def contiguous_columns(rows: Table) -> dict[str, NDArray[Any]]:
+    """Return each column as a contiguous array."""
     names = rows.dtype.names or ()
     if any(name.split() != [name] for name in names):  # A metric from another tool's log.
         return {name: rows[name].copy() for name in names}
@@ -55,13 +55,13 @@ def plain(rows: Table) -> dict[str, NDArray[Any]]:
 
 
 def label_codes(column: str, values: NDArray[Any]) -> NDArray[Any]:
-    """Places in `LABELS[column]`, or -1."""
+    """Return indices into `LABELS[column]`, or -1."""
     return np.where((values > 0) & (values <= len(tables.LABELS[column])), values - 1, -1)
 
 
 def with_words(rows: Table, names: Names) -> Columns:
-    """The table's own columns, with `name`, `reason`, `duration_ns` and words for the kinds."""
-    own = plain(rows)
+    """Return the columns with enumerations as text, plus `name`, `reason` and `duration_ns`."""
+    own = contiguous_columns(rows)
     columns: Columns = {"name": Words(own["name_id"], names)} if "name_id" in own else {}
     columns |= own
     if "reason_id" in own:
@@ -79,7 +79,7 @@ def _as_words(texts: NDArray[Any]) -> Words:
 
 
 def standalone(table: str, rows: Table, names: Names) -> Columns:
-    """For a file that has no list of names. The rows of a table in `KEYS` come all at once."""
+    """Like `with_words`, but without name ids. A table in `KEYS` must be passed whole."""
     columns: Columns = {KEYS[table]: np.arange(len(rows), dtype=np.int32)} if table in KEYS else {}
     for column, values in with_words(rows, names).items():
         if isinstance(values, Words):

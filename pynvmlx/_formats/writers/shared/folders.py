@@ -1,4 +1,4 @@
-"""Write a folder whole or not at all, and replace none but an earlier export."""
+"""Write a folder atomically. An existing folder is replaced only if it is an earlier export."""
 
 import contextlib
 import json
@@ -10,13 +10,13 @@ from pathlib import Path
 
 from pynvmlx._formats.writers.shared import files
 
-#: It lists what an export wrote. Readers of Parquet and of traces pass over such a name.
+#: This file lists what an export wrote. Readers of Parquet and of traces ignore hidden files.
 _MANIFEST = ".pynvmlx-export"
 _FOLDER, _OTHER = -1, -2
 
 
 def _entries(folder: Path, prefix: str = "") -> Iterator[tuple[str, int]]:
-    """Each name with its size, and a folder before what it holds. Links are not followed."""
+    """Yield each name with its size, a folder before its contents. Links are not followed."""
     for path in sorted(folder.iterdir()):
         name, status = prefix + path.name, path.lstat()
         if stat.S_ISDIR(status.st_mode):
@@ -35,7 +35,7 @@ def _listed(folder: Path) -> dict[str, object]:
 
 
 def _own_entries(path: Path, target: Path) -> list[tuple[str, int]]:
-    """All that is at the target, or an error unless all of that is as an export left it."""
+    """List the target's contents. Raise OSError unless they are as an export left them."""
     if not target.exists():
         return []
     if not target.is_dir():
@@ -52,14 +52,14 @@ def _own_entries(path: Path, target: Path) -> list[tuple[str, int]]:
 
 
 def _remove(folder: Path, entries: list[tuple[str, int]]) -> None:
-    """Name by name, so that a file which arrives at the last moment survives."""
+    """Remove only the listed entries, so that a file added at the last moment survives."""
     for name, size in [*reversed(entries), (_MANIFEST, 0), ("", _FOLDER)]:
         with contextlib.suppress(OSError):
             (os.rmdir if size == _FOLDER else os.unlink)(folder / name)
 
 
 def _swap(path: Path, new: Path, target: Path) -> None:
-    """No system renames a folder over a full one, so the older one steps aside first."""
+    """A rename cannot replace a non-empty folder, so the old one is moved aside first."""
     older, aside = _own_entries(path, target), files.beside(target)
     try:
         if target.exists():
@@ -74,12 +74,12 @@ def _swap(path: Path, new: Path, target: Path) -> None:
 
 @contextlib.contextmanager
 def replacing_folder(path: Path) -> Iterator[Path]:
-    """An empty folder that takes the place of `path` once it is complete."""
+    """Yield an empty folder that replaces `path` once it is complete."""
     target = Path(os.path.realpath(path))
     _own_entries(path, target)
     temporary = files.beside(target)
     try:
-        with files.blaming(path, temporary):
+        with files.errors_naming(path, temporary):
             temporary.mkdir()
             if target.exists():
                 files.set_mode(temporary, stat.S_IMODE(target.stat().st_mode) | stat.S_IRWXU)

@@ -1,7 +1,7 @@
-"""A line of text for each row of a table, with no Python code run per row.
+"""Format a line of text for each row of a table, without running Python code per row.
 
-Every line is laid out at one width, with NULs for padding, and these are then deleted. Words may be
-of any length, so they go in last, in the place of a `%b`.
+Every line is laid out at the same width and padded with NULs, which are then deleted. Strings have
+any length, so they are substituted last, for a `%b`.
 """
 
 from collections.abc import Iterator, Sequence
@@ -15,26 +15,26 @@ from pynvmlx._model.tables import Names, Table
 
 Cells = NDArray[np.uint8]
 
-_BYTES_A_BATCH, _MOST_ROWS = 2**25, 2**13
+_BATCH_BYTES, _MAX_ROWS = 2**25, 2**13
 _FULL_GROUPS = np.array([b"%04d" % number for number in range(10_000)]).view(np.uint32)
 _FIRST_GROUPS = np.array([(b"%d" % n).rjust(4, b"\0") for n in range(10_000)]).view(np.uint32)
 _NO_GROUP = 20_000
 _GROUPS = np.concatenate([_FULL_GROUPS, _FIRST_GROUPS, np.zeros(1, np.uint32)])
 
 
-class Spelled(NamedTuple):
-    """`words[code]` in each row, as it is."""
+class Strings(NamedTuple):
+    """Each row gets `words[code]`, unescaped."""
 
     codes: NDArray[Any]
     words: Sequence[bytes] | Names
 
 
-#: Bytes are the same in every row, and cells have a row of bytes for each.
-Part = bytes | Cells | Spelled
+#: `bytes` are the same in every row. `Cells` have their own bytes for each row.
+Part = bytes | Cells | Strings
 
 
 def in_batches(rows: Table, longest_word: int) -> Iterator[Table]:
-    return batches(rows, min(_MOST_ROWS, 1 + _BYTES_A_BATCH // (longest_word + 1)))
+    return batches(rows, min(_MAX_ROWS, 1 + _BATCH_BYTES // (longest_word + 1)))
 
 
 def _cells(text: bytes, rows: int) -> Cells:
@@ -44,16 +44,16 @@ def _cells(text: bytes, rows: int) -> Cells:
 def _digits(values: NDArray[np.uint64]) -> Cells:
     width = len(str(values.max()))
     groups = np.empty((len(values), -(-width // 4)), np.uint32)
-    for place in range(1, groups.shape[1] + 1):
+    for index in range(1, groups.shape[1] + 1):
         above = values // np.uint64(10_000)
         codes = (values - above * np.uint64(10_000)).astype(np.intp) + (above == 0) * 10_000
-        groups[:, -place] = _GROUPS[codes if place == 1 else np.where(values, codes, _NO_GROUP)]
+        groups[:, -index] = _GROUPS[codes if index == 1 else np.where(values, codes, _NO_GROUP)]
         values = above
     return groups.view(np.uint8)[:, -width:]
 
 
 def number(values: NDArray[Any], decimals: int = 0) -> list[Part]:
-    """Integers, of which the last digits may go after a point."""
+    """Format integers. The last `decimals` digits go after a decimal point."""
     if not decimals and (values == values[0]).all():
         return [b"%d" % values[0]]
     sizes = np.abs(values.astype(np.int64)).view(np.uint64)
@@ -65,20 +65,20 @@ def number(values: NDArray[Any], decimals: int = 0) -> list[Part]:
 
 
 def _side_by_side(parts: Sequence[Part], rows: int) -> Cells:
-    own = [b"%b" if isinstance(part, Spelled) else part for part in parts]
+    own = [b"%b" if isinstance(part, Strings) else part for part in parts]
     first = b"".join(part if isinstance(part, bytes) else bytes(part.shape[1]) for part in own)
-    cells, place = _cells(first, rows).copy(), 0
+    cells, index = _cells(first, rows).copy(), 0
     for part in own:
         if isinstance(part, bytes):
-            place += len(part)
+            index += len(part)
         else:
-            cells[:, place : place + part.shape[1]] = part
-            place += part.shape[1]
+            cells[:, index : index + part.shape[1]] = part
+            index += part.shape[1]
     return cells
 
 
 def only_in(is_present: NDArray[np.bool_], parts: list[Part]) -> list[Part]:
-    """The parts, of which none is `Spelled`, left out of the other rows."""
+    """Blank the parts in rows where `is_present` is False. No part may be `Strings`."""
     if is_present.all():
         return parts
     if not is_present.any():
@@ -89,9 +89,9 @@ def only_in(is_present: NDArray[np.bool_], parts: list[Part]) -> list[Part]:
 
 
 def join(parts: Sequence[Part], rows: int) -> bytes:
-    """Only what is `Spelled` may hold a percent sign or a NUL."""
-    spelled = [part for part in parts if isinstance(part, Spelled)]
-    words = np.empty((rows, len(spelled)), object)
-    for place, part in enumerate(spelled):
-        words[:, place] = np.asarray(part.words, object)[part.codes]
+    """Return all the lines. Only `Strings` parts may contain a percent sign or a NUL."""
+    strings = [part for part in parts if isinstance(part, Strings)]
+    words = np.empty((rows, len(strings)), object)
+    for index, part in enumerate(strings):
+        words[:, index] = np.asarray(part.words, object)[part.codes]
     return _side_by_side(parts, rows).tobytes().translate(None, b"\0") % tuple(words.ravel())

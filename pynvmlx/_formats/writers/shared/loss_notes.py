@@ -1,17 +1,17 @@
-"""Tell of a recording's losses in an export, or beside it."""
+"""Describe a recording's losses, inside an export or in a warning about it."""
 
-from pynvmlx._model import losses as _losses
+from pynvmlx._model import losses
 from pynvmlx._model.tables import Tables
 
 
-def what_was_lost(metadata: Tables) -> list[str]:
-    """The recording's own losses and notes, as sentences."""
-    lost = [_losses.describe(kind, count) for kind, count in metadata.losses.items() if count]
+def loss_notes(metadata: Tables) -> list[str]:
+    """Return the recording's losses and notes as sentences."""
+    lost = [losses.describe(kind, count) for kind, count in metadata.losses.items() if count]
     return [f"{sentence}." for sentence in lost] + metadata.notes
 
 
 def losses_left_out(format_name: str, metadata: Tables) -> list[str]:
-    """The outline is the one after the last piece."""
+    """Call it after the last batch, since reading a batch may find more damage."""
     if not (lost := [f"{kind} {count:,}" for kind, count in metadata.losses.items() if count]):
         return []
     return [

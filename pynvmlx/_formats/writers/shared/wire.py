@@ -25,7 +25,7 @@ def _key(field: int, kind: int) -> bytes:
 
 
 def integer(field: int, value: int) -> bytes:
-    """The value is not negative."""
+    """The value must not be negative."""
     return _key(field, _VARINT) + _varint(value)
 
 
@@ -44,14 +44,14 @@ def text(field: int, value: str) -> bytes:
 
 
 class Column(NamedTuple):
-    """Some bytes for each row, end to end. A list of columns makes a message in each row."""
+    """The encoded bytes of all rows, concatenated. A list of columns is one message per row."""
 
     data: NDArray[np.uint8]
     sizes: Integers
 
 
 def runs(firsts: Integers, counts: Integers) -> Integers:
-    """For each first, that many consecutive numbers; all in one array."""
+    """Concatenate `range(first, first + count)` for each pair."""
     numbers = np.repeat(firsts - (np.cumsum(counts) - counts), counts)
     numbers += np.arange(len(numbers))
     return numbers
@@ -68,10 +68,10 @@ def _varints(key: bytes, values: NDArray[Any]) -> Column:
     is_used = np.ones(cells.shape, bool)
     sizes = np.full(len(rest), len(key) + 1, np.int64)
     cells[:, : len(key)] = list(key)
-    for place in range(len(key), width - 1):
+    for index in range(len(key), width - 1):
         goes_on = rest > 0x7F
-        cells[:, place] = rest.astype(np.uint8) | goes_on.view(np.uint8) << 7
-        is_used[:, place + 1] = goes_on
+        cells[:, index] = rest.astype(np.uint8) | goes_on.view(np.uint8) << 7
+        is_used[:, index + 1] = goes_on
         sizes += goes_on
         rest >>= np.uint64(7)
     cells[:, -1] = rest
@@ -83,7 +83,7 @@ def integers(field: int, values: NDArray[Any]) -> Column:
 
 
 def fixed(field: int, values: NDArray[Any], counts: Integers | None = None) -> Column:
-    """Doubles or 64-bit integers: one in each row, or else `counts` of them."""
+    """Encode doubles or 64-bit integers: one per row, or `counts[row]` of them."""
     key = _key(field, _FIXED64)
     cells = np.empty(len(values), [("key", f"S{len(key)}"), ("value", f"<{values.dtype.kind}8")])
     cells["key"], cells["value"] = key, values
@@ -111,11 +111,11 @@ def only_in(is_present: NDArray[np.bool_], columns: list[Column]) -> list[Column
 
 
 def join(columns: Sequence[Column]) -> Column:
-    """The columns side by side, so that each row's bytes are together."""
+    """Interleave the columns, so that each row's bytes are contiguous."""
     sizes = _sizes(columns)
     data = np.empty(sizes.sum(), np.uint8)
-    places = np.cumsum(sizes) - sizes
+    offsets = np.cumsum(sizes) - sizes
     for column in columns:
-        data[runs(places, column.sizes)] = column.data
-        places += column.sizes
+        data[runs(offsets, column.sizes)] = column.data
+        offsets += column.sizes
     return Column(data, sizes)

@@ -18,9 +18,9 @@ from pynvmlx._formats.readers.sqlite.nsys.target import THREAD_BITS
 from pynvmlx._model.tables import Table, Tables
 
 _NVTX = "NVTX_EVENTS"
-# Of NVTX itself, and then of its text files: marks, pushed ranges and started ones.
+# Event types of marks, and of push/pop and start/end ranges, from NVTX and from NVTXT files.
 _MARKS, _RANGES = (34, 65), (59, 60, 70, 71)
-# By Nsight's number. It counts kinds of memory from 0, and the last is for any other.
+# Indexed by Nsight's memory kind, which counts from 0. The last entry is for unknown kinds.
 _MEMORY_KINDS = np.array([1, 2, 3, 4, 5, 6, 7, -1], np.int32)
 # Unified memory's migrations have numbers of their own, from 11.
 _DIRECTIONS = np.array([-1, *range(1, 11), 1, 2, 8, -1], np.int32)
@@ -63,7 +63,7 @@ def _translate(rows: Table, column: str, ours: NDArray[np.int32]) -> None:
 
 
 def _with_who(dtype: np.dtype[np.void]) -> np.dtype[np.void]:
-    """Until it is taken apart, a global id lies over the columns `process` and `thread`."""
+    """Add a column `who` for Nsight's global id. It overlays `process` and `thread`."""
     fields = dict(dtype.fields or {})
     fields["who"] = np.dtype("i8"), fields["process"][1]
     formats, offsets = zip(*fields.values(), strict=True)
@@ -78,7 +78,7 @@ class _Reader:
         self.origin_ns = target.origin_ns(database, profile)
 
     def _rows(self, table: str, kind: str, columns: Mapping[str, str]) -> Table:
-        """With our times, and with `process` and `thread` from the global id."""
+        """Read a table with epoch times, and split the global id into `process` and `thread`."""
         times = [name for name in ("start_ns", "end_ns", "time_ns") if name in columns]
         self._database.require(table, *(columns[name] for name in times))
         if self.is_ours:
@@ -99,7 +99,7 @@ class _Reader:
     def _our_rows(
         self, table: str, kind: str, columns: Mapping[str, str], times: list[str]
     ) -> Table:
-        """Only a range's end can be NULL in our exports, so elsewhere -1 is a time too."""
+        """In our own exports only a range's end can be NULL, so any other -1 is a real time."""
         added = {c: attachment.SQLITE_PREFIX + c for c in attachment.SQLITE_COLUMNS.get(kind, ())}
         rows = self._database.integers(table, dtype_of(kind), {**columns, **added})
         for name in times:
@@ -107,10 +107,10 @@ class _Reader:
             np.add(rows[name], self.origin_ns, out=rows[name], where=is_known)
         return rows
 
-    def _name(self, rows: Table, spell: Callable[[str], str] = str) -> None:
+    def _name(self, rows: Table, convert: Callable[[str], str] = str) -> None:
         @functools.cache
         def name_id(theirs: int) -> int:
-            return self._profile.name_id(spell(self.strings.get(theirs, cupti_columns.LOST_NAME)))
+            return self._profile.name_id(convert(self.strings.get(theirs, cupti_columns.LOST_NAME)))
 
         for block in blocks(rows):
             block["name_id"] = renumbered(block["name_id"], name_id)

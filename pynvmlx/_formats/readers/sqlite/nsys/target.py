@@ -1,4 +1,4 @@
-"""What an export says of the machine and the processes that were profiled."""
+"""Read an Nsight Systems export's description of the machine and the profiled processes."""
 
 import re
 import shlex
@@ -13,7 +13,7 @@ from pynvmlx._model.tables import DeviceRow
 THREAD_BITS = 24
 _LOW = 2**THREAD_BITS - 1
 _LONGEST_NS = 2**61
-# Without a date, times count from a second after 0, since a few lie before the session's start.
+# Without a date, start one second after the epoch, since some rows precede the session's start.
 _NO_DATE_NS = 10**9
 _INCOMPLETE = re.compile(r"Not all \w+ events|(were|was|been) (dropped|lost)", re.IGNORECASE)
 
@@ -27,7 +27,7 @@ def origin_ns(database: Database, profile: Profile) -> int:
 
 
 def _launch(database: Database) -> tuple[list[str], dict[str, str]]:
-    """The words of the command that nsys started, and its environment."""
+    """Return the command line that nsys started, and its environment."""
     words, environment = [], {}
     for name, value in database.rows("META_DATA_CAPTURE", "name value", str):
         if re.fullmatch(r"PROCESS_0:(COMMAND|ARGUMENT_[0-9]+)", str(name)):
@@ -38,13 +38,13 @@ def _launch(database: Database) -> tuple[list[str], dict[str, str]]:
     return words, environment
 
 
-def _uuid(said: object) -> str:
-    known = said if isinstance(said, str) else ""
+def _uuid(value: object) -> str:
+    known = value if isinstance(value, str) else ""
     return f"GPU-{known}" if re.fullmatch(r"[0-9a-f-]{36}", known) else known
 
 
 def _describe_gpus(database: Database, processes: Mapping[int, Process]) -> None:
-    """A row's `deviceId` is its process's number for the GPU, which `id` need not be."""
+    """A row's `deviceId` is its process's CUDA device number, which may differ from `id`."""
     by_id: dict[object, DeviceRow] = {}
     by_number: dict[int, DeviceRow] = {}
     columns = "cuDevice name uuid smCount computeMajor computeMinor id"
@@ -80,7 +80,7 @@ def describe(database: Database, profile: Profile, strings: Mapping[int, str], o
             process.rank = rank
 
     def of(global_id: int) -> Process:
-        """The file also lists bystanders, and what is said of them goes nowhere."""
+        """The file also lists processes that were not profiled. They get a throwaway object."""
         return processes.get(global_id >> THREAD_BITS) or Process()
 
     for name, who in database.rows("PROCESSES", "name globalPid", int):
@@ -96,6 +96,6 @@ def describe(database: Database, profile: Profile, strings: Mapping[int, str], o
     for (length,) in database.rows("ANALYSIS_DETAILS", "duration", int):
         if 0 < length < _LONGEST_NS:
             profile.span = origin, origin + length
-    said = database.rows("DIAGNOSTIC_EVENT", "text", str)
-    for text in list(dict.fromkeys(text for (text,) in said if _INCOMPLETE.search(text)))[:5]:
+    events = database.rows("DIAGNOSTIC_EVENT", "text", str)
+    for text in list(dict.fromkeys(text for (text,) in events if _INCOMPLETE.search(text)))[:5]:
         profile.note(f"Nsight Systems warned: {text}")

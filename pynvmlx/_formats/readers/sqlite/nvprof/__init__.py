@@ -1,4 +1,4 @@
-"""Read what `nvprof -o` writes. A file is of one process."""
+"""Read what `nvprof -o` writes. Each file holds one process."""
 
 import re
 import struct
@@ -20,7 +20,7 @@ from pynvmlx._symbols import demangling
 # Bits of a marker's flags.
 _MARK, _START, _END = 1, 2, 4
 _PROCESS_OBJECT = 1
-# The counters of unified memory that are transfers. Their kinds equal their directions.
+# The unified memory counters that are transfers. Their kinds equal CUPTI's copy directions.
 _MIGRATIONS = 1, 2, 8
 _HOST_TO_DEVICE = 1
 _MANAGED = 5
@@ -142,8 +142,8 @@ class _Reader:
         columns = "name uuid numMultiprocessors computeCapabilityMajor computeCapabilityMinor id"
         for name, raw, *size, number in self._database.rows(PREFIX + "DEVICE", columns, int):
             is_known = isinstance(raw, bytes) and len(raw) == 16 and any(raw)
-            spelled = f"GPU-{uuid.UUID(bytes=raw)}" if is_known else ""
-            self._process.gpus[number] = stated_gpu(self._strings.get(name), spelled, *size)
+            gpu_uuid = f"GPU-{uuid.UUID(bytes=raw)}" if is_known else ""
+            self._process.gpus[number] = stated_gpu(self._strings.get(name), gpu_uuid, *size)
         for kind, name in self._database.rows(PREFIX + "NAME", "objectKind name"):
             if kind == _PROCESS_OBJECT and name in self._strings:
                 self._process.command = text = self._strings[name]

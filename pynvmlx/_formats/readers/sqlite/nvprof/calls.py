@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
-# What cuptiGetCallbackName answers for the numbers from 1 in CUDA 12.9, the last with nvprof. The
-# prefix that most share, and the suffixes of versions, are left out.
+# The results of cuptiGetCallbackName for ids from 1 in CUDA 12.9, the last release with nvprof. The
+# common prefix and the version suffixes are left out.
 _RUNTIME = """
 DriverGetVersion RuntimeGetVersion GetDeviceCount GetDeviceProperties ChooseDevice GetChannelDesc
 CreateChannelDesc ConfigureCall SetupArgument GetLastError PeekAtLastError GetErrorString Launch
@@ -291,7 +291,7 @@ EventElapsedTime TensorMapEncodeIm2colWide GreenCtxGetId StreamCreateForCaptureT
 
 
 def namer(table: str, name_id: Callable[[str], int]) -> Callable[[int], int]:
-    """From the number of a call in the table RUNTIME or DRIVER to the id of its name."""
+    """Return a function from a callback id in the table RUNTIME or DRIVER to a name id."""
     prefix, listed = ("cuda", _RUNTIME) if table == "RUNTIME" else ("cu", _DRIVER)
     words = dict(enumerate(listed.split(), 1))
 
