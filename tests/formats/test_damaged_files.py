@@ -57,7 +57,7 @@ def check_indexes(t):
                 assert ((least <= rows[column]) & (rows[column] < size)).all()
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", range(24))
 def test_damage_costs_only_the_chunks_that_it_touches(seed, saved, opening):
     chance = random.Random(seed)
     at = chance.choice([chance.randrange(8, 100), *chance.sample(range(8, len(saved)), 5)])

@@ -1,6 +1,7 @@
 """Where an export goes: it replaces only what it may, and only once it is complete."""
 
 import errno
+import importlib.util
 import os
 import shutil
 import sqlite3
@@ -248,13 +249,15 @@ def test_trace_writes_the_page_and_warns_of_its_losses(tmp_path):
     assert (data["title"], lengths) == ("solver", [250])
 
 
-@pytest.mark.parametrize("output", OUTPUTS)
-def test_no_compiled_code_is_needed(output, tmp_path):
+def test_no_compiled_code_is_needed(tmp_path):
+    outputs = [o for o in OUTPUTS if o != "run.parquet" or importlib.util.find_spec("pyarrow")]
     code = f"""
         sys.modules["pynvmlx._native"] = None
         from pynvmlx._cli import main
-        assert main(["export", {str(H100_JOB)!r}, "-o", {output!r}]) == 0
+        for output in {outputs!r}:
+            assert main(["export", {str(H100_JOB)!r}, "-o", output]) == 0
         loaded = [m for name, m in sys.modules.items() if name.startswith("pynvmlx") and m]
         assert [m for m in loaded if not m.__file__.endswith(".py")] == []
         """
-    assert f"Wrote {output}" in children.run(code, cwd=tmp_path).stderr
+    children.run(code, cwd=tmp_path)
+    assert sorted(os.listdir(tmp_path)) == sorted(outputs)

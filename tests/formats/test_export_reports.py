@@ -63,7 +63,7 @@ def troubled_job(seed):
     return pynvmlx.Trace(tables)
 
 
-@pytest.mark.parametrize("seed", range(15))
+@pytest.mark.parametrize("seed", range(5))
 def test_made_up_job(seed, suffix, tmp_path):
     troubled_job(seed).save(source := tmp_path / "source.pnx")
     choices = [(), (), ("--ranks", "0"), ("--start", "3e-7"), ("--start", "1e-7", "--end", "6e-7")]

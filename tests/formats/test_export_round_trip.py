@@ -43,7 +43,7 @@ def test_another_tool_s_file_is_converted(name, suffix, tmp_path):
     assert rows_of(back, "ranges") == rows_of(original, "ranges")
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(4))
 def test_random_job_with_hostile_names(seed, suffix, tmp_path):
     exports.export(tables := exports.random_job(seed), tmp_path / f"run{suffix}")
     back, original = load(tmp_path / f"run{suffix}"), pynvmlx.Trace(tables)

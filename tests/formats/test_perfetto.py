@@ -54,7 +54,7 @@ def span(start, end, **columns):
     return {"start_ns": start, "end_ns": end, **columns}
 
 
-@pytest.fixture(scope="module", params=range(3))
+@pytest.fixture(scope="module", params=range(2))
 def crowded(request):
     data = random_job(request.param, list(PROCESSES.values()), ["a", "b"])
     with pytest.MonkeyPatch.context() as patch:

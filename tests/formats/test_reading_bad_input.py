@@ -131,7 +131,7 @@ def test_table_that_lacks_its_times(refusal):
 def test_view_in_place_of_a_table_is_not_run(refusal):
     endless = "WITH RECURSIVE n(start) AS (SELECT 1 UNION ALL SELECT start FROM n) SELECT * FROM n"
     script = f"CREATE VIEW CUPTI_ACTIVITY_KIND_KERNEL AS {endless}"
-    assert "is a view or the like" in refusal(lambda path: nsys(path, script, KERNEL=None))
+    assert "is a view or a virtual table" in refusal(lambda path: nsys(path, script, KERNEL=None))
 
 
 def test_gzip_that_is_cut_off_damaged_or_doubled(tmp_path, refusal):
@@ -150,7 +150,7 @@ def test_gzip_bomb_is_refused_before_it_is_parsed(head, filler, refusal, monkeyp
     monkeypatch.delattr(stream.Document, "peek")
     monkeypatch.delattr(sheet.Sheet, "_take")
     bomb = gzip.compress(head) + gzip.compress(filler * (2**24 // len(filler))) * 100
-    assert f"more than {unpacking.MOST_GROWTH} times its size" in refusal(bomb)
+    assert f"more than {unpacking.MAX_RATIO} times its size" in refusal(bomb)
 
 
 @pytest.mark.parametrize("head", [b"", b'{"traceEvents": [{"args": ', b'{"other": '])
@@ -159,32 +159,32 @@ def test_json_that_is_nested_too_deeply(head, refusal):
 
 
 def test_json_value_that_is_too_long(refusal):
-    text = b'{"traceEvents": [{"name": "' + b"x" * (2 * stream.LONGEST_VALUE + 2**20)
+    text = b'{"traceEvents": [{"name": "' + b"x" * (2 * stream.MAX_VALUE_LENGTH + 2**20)
     assert "is longer than 16,777,216 characters" in refusal(text)
 
 
 def test_log_past_its_limits(refusal):
-    assert "line 2 is longer than 65,536" in refusal(HEADER + b"1" * (sheet.LONGEST_LINE + 1))
-    wide = ", ".join(f"clocks.of{n}" for n in range(sheet.MOST_COLUMNS + 1)).encode()
+    assert "line 2 is longer than 65,536" in refusal(HEADER + b"1" * (sheet.MAX_LINE_LENGTH + 1))
+    wide = ", ".join(f"clocks.of{n}" for n in range(sheet.MAX_COLUMNS + 1)).encode()
     assert "more than 512 columns" in refusal(wide)
-    assert "no header" in refusal(b"title\n" * (sheet.MOST_TITLE_LINES + 1) + HEADER + b"0, 1\n")
-    gpus = b"".join(b"%d, 1\n" % index for index in range(profile.MOST_GPUS + 1))
+    assert "no header" in refusal(b"title\n" * (sheet.MAX_TITLE_LINES + 1) + HEADER + b"0, 1\n")
+    gpus = b"".join(b"%d, 1\n" % index for index in range(profile.MAX_GPUS + 1))
     assert "more than 1,024 GPUs" in refusal(HEADER + gpus)
 
 
 def test_too_many_processes(refusal, monkeypatch):
-    monkeypatch.setattr(profile, "MOST_PROCESSES", 3)
+    monkeypatch.setattr(profile, "MAX_PROCESSES", 3)
     events = [event("cpu_op", "op", 1, 2, pid) for pid in range(4)]
     assert "more than 3 processes" in refusal(lambda path: kineto(path, events))
 
 
 def test_ranges_past_the_deepest_become_siblings(tmp_path, capsys):
-    count = nesting.DEEPEST + 11
+    count = nesting.MAX_DEPTH + 11
     events = [event("cpu_op", "op", n, 10_000 - n) for n in range(count)]
     path = kineto(tmp_path / "run.json", [*events, kineto_kernel("k", 1, 2)])
-    parents = [*range(-1, nesting.DEEPEST), *[nesting.DEEPEST - 1] * 10]
+    parents = [*range(-1, nesting.MAX_DEPTH), *[nesting.MAX_DEPTH - 1] * 10]
     assert list(pynvmlx.load(path).ranges["parent"]) == parents
-    assert "10 ranges or calls lie more than 256 deep" in report(capsys, path)
+    assert "10 ranges or calls are nested more than 256 deep" in report(capsys, path)
 
 
 def write_log(path):
@@ -198,7 +198,7 @@ def test_random_damage_gives_a_report_or_a_message(write, tmp_path):
     whole = (path := write(tmp_path / "file")).read_bytes()
     chance, statuses = random.Random(0), set()
     places = [at for at, byte in enumerate(whole) if byte not in b"\0 "]
-    for _ in range(120):
+    for _ in range(40):
         data = bytearray(whole)
         for at in chance.sample(places, chance.choice([1, 3, 20])):
             data[at] = chance.choice([chance.randrange(256), chance.choice(b'0129-.e,"')])

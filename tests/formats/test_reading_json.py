@@ -386,7 +386,7 @@ def test_work_of_a_tpu_is_said_to_be_left_out(path, capsys):
 
 
 def test_trace_that_jax_has_capped_warns(path, monkeypatch):
-    monkeypatch.setattr(xla_reader, "_MOST_EVENTS", [9])
+    monkeypatch.setattr(xla_reader, "_MAX_EVENTS", [9])
     with pytest.warns(pynvmlx.LossWarning) as caught:
         pynvmlx.load(xla(path))
     assert "kept only the first 9 events" in str(caught[0].message)

@@ -147,7 +147,7 @@ def test_missing_value_is_nan(word, load):
 def test_what_is_no_value_is_nan_and_told(word, damaged):
     samples, reason = damaged(LOG.replace("35 %", word))
     np.testing.assert_equal([row[3] for row in samples], [np.nan, 0, 100, 1])
-    assert f"such as {word!r}, which is NaN: 1, from line 2" in reason
+    assert f"such as {word!r}, which becomes NaN: 1, from line 2" in reason
 
 
 @pytest.mark.parametrize("text", [LOG, BARE], ids=["units", "nounits"])

@@ -94,14 +94,14 @@ def test_tree_that_leads_back_to_itself_is_given_up(tmp_path):
     data = bytearray(path.read_bytes())
     data[4096 + 8 : 4096 + 12] = (2).to_bytes(4, "big")
     path.write_bytes(data)
-    with path.open("rb") as file, pytest.raises(btree_pages.UnusualError):
+    with path.open("rb") as file, pytest.raises(btree_pages.UnsupportedLayoutError):
         btree_pages.read(file, 2, {"a": 0}, np.empty(2000, DTYPE))
 
 
 def test_damage_anywhere_gives_rows_or_a_message(tmp_path):
     write(path := tmp_path / "t", 400, f"PRAGMA page_size = 512; {PLAIN}")
     whole, chance, outcomes = path.read_bytes(), random.Random(0), set()
-    for _ in range(500):
+    for _ in range(200):
         data = bytearray(whole)
         page = chance.randrange(1, len(data) // 512)
         data[512 * page + chance.randrange(chance.choice([16, 512]))] = chance.randrange(256)

@@ -40,7 +40,7 @@ def test_log_s_only_gpu_is_the_profile_s_for_the_profiled_time(tmp_path, capsys)
     assert (gpu["name"], gpu["busy_ns"], gpu["energy_j"]) == ("Made-up GPU", 10 * S, 1000)
     assert "throttling" in [finding["kind"] for finding in found["findings"]]
     assert "11 of its 60 rows" in notes
-    assert "is taken for the one that was profiled" in notes
+    assert "is assumed to be the one that was profiled" in notes
 
 
 def test_uuid_picks_the_gpu_among_a_log_s_though_only_the_profile_names_its_host(tmp_path, capsys):
@@ -59,7 +59,7 @@ def test_gpus_that_cannot_be_tied_are_not_guessed(fields, gpus, tmp_path, capsys
     paths = kineto(tmp_path / "run.json", steps()), log(tmp_path / "log.csv", *gpus, fields=fields)
     found, notes = reported(capsys, *paths)
     assert [gpu["energy_j"] for gpu in found["devices"]] == [None] + [1000] * len(gpus)
-    assert "are listed apart" in notes
+    assert "are listed separately" in notes
 
 
 def test_log_of_another_hour_asks_for_the_time_zone(tmp_path, capsys):
@@ -80,7 +80,7 @@ def test_cycles_of_one_process_are_one_rank_on_one_gpu(tmp_path, capsys):
     assert [gpu["busy_ns"] for gpu in found["devices"]] == [3 * S]
     assert len({process["rank"] for process in found["processes"]}) == 1
     assert "lag" in found["unchecked"]
-    assert "of one process at different times" in notes
+    assert "the same process at different times" in notes
 
 
 @pytest.mark.filterwarnings("ignore::pynvmlx.LossWarning")

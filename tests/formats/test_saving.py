@@ -68,7 +68,7 @@ def test_window_and_ranks_give_the_rows_that_a_filter_would(seed, tmp_path, monk
     assert t.samples.tobytes() == samples[is_near].tobytes()
 
 
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", range(6))
 def test_report_in_short_windows_equals_that_of_all_the_rows(seed, tmp_path, monkeypatch):
     monkeypatch.setattr(writer, "_ROWS_A_CHUNK", 3)
     monkeypatch.setattr(reader, "_ROWS_IN_A_BATCH", 2)

@@ -2,9 +2,7 @@
 
 import math
 import sys
-import textwrap
 import threading
-import time
 from types import SimpleNamespace
 
 import pytest
@@ -94,7 +92,7 @@ class TestDeviceFigures:
         assert (figures["gpu/utilization"], figures["gpu/memory_peak"]) == (33, 5000)
 
     def test_rows_are_let_go_in_a_long_epoch_and_still_count(self, sim, started, monkeypatch):
-        monkeypatch.setattr(_usage, "_FOLD_EVERY_S", 0.01)
+        monkeypatch.setattr(_usage, "_DRAIN_EVERY_S", 0.01)
         monkeypatch.setattr(_usage, "_KEEP_S", 1.0)
         report = started()
         hold(report, sim, {MEMORY: 9000})
@@ -247,7 +245,7 @@ def test_report_leaves_cuda_uninitialised_and_ends_its_threads_if_abandoned():
         from support import cupy_stand_in
         from support.waiting import wait_until
         sys.modules.update(cupy_stand_in.modules())
-        pynvmlx._integrations.usage._FOLD_EVERY_S = 0.01
+        pynvmlx._integrations.usage._DRAIN_EVERY_S = 0.01
         threads = lambda: len(os.listdir("/proc/self/task"))
         report, before = GPUReport(0), threads()
         report.initialize(None)
@@ -268,7 +266,7 @@ def test_after_an_error_the_unmeasured_window_is_nan_and_then_it_goes_on(sim, st
     sampler = sampler_of(report)
     report.on_error(None, MemoryError(), None)
     ticks = sampler.stats.ticks
-    time.sleep(0.02)
+    hold(started(), sim, {})  # Another sampler, at the same rate, ticks meanwhile.
     assert sampler.stats.ticks == ticks
     assert list(map(math.isnan, call(report).values())) == [True] * 4
     assert call(report)["gpu/utilization"] == 40
@@ -295,86 +293,84 @@ simulation.Simulation().set({{{UTILIZATION!r}: 61, {POWER!r}: 312500, {MEMORY!r}
 """
 
 
-@pytest.fixture(params=trainers.BY_PACKAGE)
-def in_trainer(request, tmp_path):
-    trainers.need(request.param)
-    names = f"PACKAGE, OUT = {request.param!r}, {str(tmp_path)!r}"
-    return lambda code: children.run(names + IN_A_TRAINER + textwrap.dedent(code))
+LOG_AND_PRINT_SHOW_THE_FIGURES = """
+trainer, printed = make(2), io.StringIO()
+keys = ["gpu/utilization", "gpu/power", "gpu/memory_peak", "gpu/pool_peak"]
+trainer.extend(trainer.extensions.PrintReport(["epoch", *keys], out=printed))
+trainer.extend(GPUReport())
+trainer.run(allocate)
+lines = printed.getvalue().replace("\\033[J", "").splitlines()
+assert [line.split() for line in lines] == [
+    ["epoch", *keys],
+    ["1", "61", "312.5", "777216", "4000"],
+    ["2", "61", "312.5", "777216", "8000"],
+], lines
+assert logged(trainer, "main/loss")[1] < logged(trainer, "main/loss")[0]
+assert not is_measuring()
+
+def fail(iteration):
+    assert is_measuring()
+    raise ZeroDivisionError
+trainer = make(2)
+trainer.extend(GPUReport())
+with pytest.raises(ZeroDivisionError):
+    trainer.run(fail)
+assert not is_measuring()
+"""
+
+PEAKS_ARE_NEVER_AVERAGED_SILENTLY = """
+def peaks(log_trigger, **options):
+    trainer = make(3, trigger=log_trigger)
+    trainer.extend(GPUReport(), **options)
+    trainer.run(allocate)
+    return logged(trainer)
+assert peaks((5, "iteration")) == [5000, 10000]
+assert peaks((3, "epoch")) == [12000]
+triggers = sys.modules[PACKAGE].training.triggers
+assert peaks(triggers.ManualScheduleTrigger([2, 11], "iteration")) == [2000, 11000]
+assert peaks((6, "iteration"), trigger=(6, "iteration")) == [6000, 12000]
+with pytest.warns(RuntimeWarning, match="mean of several peaks"):
+    assert peaks((1, "epoch"), trigger=(1, "iteration")) == [2500, 6500, 10500]
+fires = iter([False, False, False, True] * 3)
+with pytest.warns(RuntimeWarning, match="cannot predict"):
+    assert peaks(lambda trainer: next(fires)) == [4000, 8000, 12000]
+
+trainer, seen = trainers.BY_PACKAGE[PACKAGE](OUT, 2), []  # It has no LogReport.
+trainer.extend(GPUReport())
+trainer.extend(lambda t: seen.append(t.observation.get("gpu/pool_peak")), name="reader")
+trainer.run(allocate)
+assert seen == [None, None, None, 4000, None, None, None, 8000], seen
+"""
+
+RESUMED_TRAINING_STAYS_IN_STEP = """
+def prepared(epochs):
+    trainer = make(epochs, trigger=(5, "iteration"))
+    trainer.extend(GPUReport())
+    trainer.extend(trainer.extensions.snapshot(filename="saved"), trigger=(7, "iteration"))
+    return trainer
+prepared(2).run(allocate)
+resumed = prepared(4)
+resumed.load(OUT + "/saved")
+resumed.run(allocate)
+assert logged(resumed, "iteration") == [5, 10, 15]
+assert logged(resumed) == [5000, 10000, 15000]
+"""
 
 
-def test_log_and_print_show_the_figures_and_measuring_ends_with_training(in_trainer):
-    in_trainer(
-        """
-        trainer, printed = make(2), io.StringIO()
-        keys = ["gpu/utilization", "gpu/power", "gpu/memory_peak", "gpu/pool_peak"]
-        trainer.extend(trainer.extensions.PrintReport(["epoch", *keys], out=printed))
-        trainer.extend(GPUReport())
-        trainer.run(allocate)
-        lines = printed.getvalue().replace("\\033[J", "").splitlines()
-        assert [line.split() for line in lines] == [
-            ["epoch", *keys],
-            ["1", "61", "312.5", "777216", "4000"],
-            ["2", "61", "312.5", "777216", "8000"],
-        ], lines
-        assert logged(trainer, "main/loss")[1] < logged(trainer, "main/loss")[0]
-        assert not is_measuring()
-
-        def fail(iteration):
-            assert is_measuring()
-            raise ZeroDivisionError
-        trainer = make(2)
-        trainer.extend(GPUReport())
-        with pytest.raises(ZeroDivisionError):
-            trainer.run(fail)
-        assert not is_measuring()
-        """
-    )
-
-
-def test_peaks_are_never_averaged_in_silence_whatever_the_triggers(in_trainer):
-    in_trainer(
-        """
-        def peaks(log_trigger, **options):
-            trainer = make(3, trigger=log_trigger)
-            trainer.extend(GPUReport(), **options)
-            trainer.run(allocate)
-            return logged(trainer)
-        assert peaks((5, "iteration")) == [5000, 10000]
-        assert peaks((3, "epoch")) == [12000]
-        triggers = sys.modules[PACKAGE].training.triggers
-        assert peaks(triggers.ManualScheduleTrigger([2, 11], "iteration")) == [2000, 11000]
-        assert peaks((6, "iteration"), trigger=(6, "iteration")) == [6000, 12000]
-        with pytest.warns(RuntimeWarning, match="mean of several peaks"):
-            assert peaks((1, "epoch"), trigger=(1, "iteration")) == [2500, 6500, 10500]
-        fires = iter([False, False, False, True] * 3)
-        with pytest.warns(RuntimeWarning, match="cannot foresee"):
-            assert peaks(lambda trainer: next(fires)) == [4000, 8000, 12000]
-
-        trainer, seen = trainers.BY_PACKAGE[PACKAGE](OUT, 2), []  # It has no LogReport.
-        trainer.extend(GPUReport())
-        trainer.extend(lambda t: seen.append(t.observation.get("gpu/pool_peak")), name="reader")
-        trainer.run(allocate)
-        assert seen == [None, None, None, 4000, None, None, None, 8000], seen
-        """
-    )
-
-
-def test_resumed_training_reports_in_step_with_its_log(in_trainer):
-    in_trainer(
-        """
-        def prepared(epochs):
-            trainer = make(epochs, trigger=(5, "iteration"))
-            trainer.extend(GPUReport())
-            trainer.extend(trainer.extensions.snapshot(filename="saved"), trigger=(7, "iteration"))
-            return trainer
-        prepared(2).run(allocate)
-        resumed = prepared(4)
-        resumed.load(OUT + "/saved")
-        resumed.run(allocate)
-        assert logged(resumed, "iteration") == [5, 10, 15]
-        assert logged(resumed) == [5000, 10000, 15000]
-        """
-    )
+@pytest.mark.parametrize("package", trainers.BY_PACKAGE)
+def test_report_works_in_the_real_trainer(package, tmp_path):
+    """One child runs every scenario, because importing PyTorch takes seconds."""
+    trainers.need(package)
+    code = f"PACKAGE = {package!r}" + IN_A_TRAINER
+    for number, scenario in enumerate(
+        [
+            LOG_AND_PRINT_SHOW_THE_FIGURES,
+            PEAKS_ARE_NEVER_AVERAGED_SILENTLY,
+            RESUMED_TRAINING_STAYS_IN_STEP,
+        ]
+    ):
+        code += f"OUT = {str(tmp_path / str(number))!r}" + scenario
+    children.run(code)
 
 
 SMALL = "--cpu --points 512 --width 32"

@@ -1,6 +1,7 @@
+import itertools
 import math
 import sys
-import time
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -93,12 +94,14 @@ class TestInstall:
         children.run(
             WITH_CUPY
             + """
+        from support.waiting import wait_until
         pynvmlx.cupy.install()
         cupy.cuda.nvml.shutdown()
         assert cupy.cuda.nvml.deviceGetCount() == 2
         with pynvmlx.Sampler(0, hz=100) as sampler:
             cupy.cuda.nvml.shutdown()
-            time.sleep(0.05)
+            later = sampler.stats.ticks + 2
+            wait_until(lambda: sampler.stats.ticks >= later)
         assert sampler.stats.errors == 0
         """
         )
@@ -224,15 +227,13 @@ class TestBenchmark:
         assert rows["mean_ns"] == pytest.approx([MILLISECOND, 100_000], rel=0.02)
         assert rows["ns_per_call"] == pytest.approx([MILLISECOND, 300_000], rel=0.02)
 
-    def test_max_duration_cuts_the_repeats_short_and_the_figures_follow(self, gpu):
-        def work():
-            gpu.spin()
-            time.sleep(0.02)
-
-        rows = benchmark(work, n_repeat=10**6, n_warmup=0, max_duration=0.05)
-        assert 1 <= rows["count"][0] <= 3
+    def test_max_duration_cuts_the_repeats_short_and_the_figures_follow(self, gpu, monkeypatch):
+        clock = SimpleNamespace(monotonic_ns=itertools.count(step=20 * MILLISECOND).__next__)
+        monkeypatch.setattr("pynvmlx.cupy.time", clock)
+        rows = benchmark(gpu.spin, n_repeat=10**6, n_warmup=0, max_duration=0.05)
+        assert rows["count"].tolist() == [3]
         assert rows["count_per_call"].tolist() == [1]
-        assert benchmark(work, n_warmup=0, max_duration=0)["count"].tolist() == [1]
+        assert benchmark(gpu.spin, n_warmup=0, max_duration=0)["count"].tolist() == [1]
 
     def test_function_with_no_kernel_gives_no_rows_and_the_same_columns(self, gpu):
         nothing = benchmark(lambda: None)
