@@ -349,7 +349,10 @@ def test_throttling_is_found_in_a_column_for_one_reason(load):
     states = ["2000, Not Active"] * 10 + ["1000, Active"] * 20
     rows = (f"2026/03/14 15:09:{second:02}, 0, {state}\n" for second, state in enumerate(states))
     (finding,) = load(header + "".join(rows)).findings()
-    assert (finding.title, finding.at_stake_ns) == ("Throttling: the GPU is slowed by heat", 10 * 10**9)
+    assert (finding.title, finding.at_stake_ns) == (
+        "Throttling: the GPU is slowed by heat",
+        10 * 10**9,
+    )
 
 
 def three_hours_in_berlin(day, gpus=1):

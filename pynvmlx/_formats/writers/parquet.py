@@ -94,7 +94,7 @@ def export(batches: Batches, path: Path) -> list[str]:
         _write_processes(batches, folder)
         _write_samples(batches, folder)
         metadata = batches.metadata  # Only now is all damage known.
-        tables = {table: metadata.rows[table] for table in flat.KEYS}
+        tables = {table: metadata.rows[table] for table in schema.DESCRIPTIVE}
         tables["losses"] = np.array(list(metadata.losses.items()), [("kind", "O"), ("count", "i8")])
         tables["notes"] = from_columns(note=name_array(metadata.notes))
         with _Files(folder, metadata.names) as files:

@@ -5,7 +5,15 @@ import numpy as np
 from pynvmlx._formats.readers.shared.arrays import blocks
 from pynvmlx._formats.readers.shared.nesting import BackwardCallers, Nesting
 from pynvmlx._model.arrays import Integers, columns, positions
+from pynvmlx._model.schema import RECORDED
 from pynvmlx._model.tables import WORK, Table
+
+#: For each table whose rows come from a CUDA call, the column with the time of that call.
+_CALL_TIME = {
+    name: "launch_ns" if "launch_ns" in dict(table.columns) else table.time_column
+    for name, table in RECORDED.items()
+    if "range_id" in dict(table.columns)
+}
 
 
 def find_launches(rows: dict[str, Table], calls: Table) -> None:
@@ -15,11 +23,11 @@ def find_launches(rows: dict[str, Table], calls: Table) -> None:
         ids, from_last = np.unique(correlations[::-1], return_index=True)
         indices = len(calls) - 1 - from_last[ids >= 0]
         correlations, starts, threads = correlations[indices], starts[indices], threads[indices]
-    for name in (*WORK, "allocations") if len(correlations) else ():
+    for name, when in _CALL_TIME.items() if len(correlations) else ():
         for block in blocks(rows[name]):
             found = positions(correlations, np.ascontiguousarray(block["correlation"]))
             block["thread"] = np.where(found < 0, -1, threads[found])
-            if name != "allocations":
+            if when == "launch_ns":
                 block["launch_ns"] = np.where(found < 0, -1, starts[found])
 
 
@@ -50,8 +58,7 @@ def find_owners(rows: dict[str, Table], callers: BackwardCallers | None) -> int:
     ranges["id"] = np.arange(len(ranges))
     parents = with_callers(nesting.parents, threads, starts)
     ranges["parent"] = np.where(parents < ranges["id"], parents, -1)
-    for name in (*WORK, "allocations"):
-        when = "time_ns" if name == "allocations" else "launch_ns"
+    for name, when in _CALL_TIME.items():
         threads, times = columns([rows[name]], f"thread {when}")
         rows[name]["range_id"] = with_callers(nesting.around(threads, times), threads, times)
     return nesting.too_deep

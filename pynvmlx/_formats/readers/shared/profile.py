@@ -15,10 +15,10 @@ from pynvmlx._formats.readers.shared.request import Request
 from pynvmlx._formats.readers.shared.stacks import CallStacks
 from pynvmlx._model.arrays import NEVER, groups
 from pynvmlx._model.frames import Frame
+from pynvmlx._model.schema import RECORDED
 from pynvmlx._model.tables import (
     DEVICE_COLUMNS,
     DTYPES,
-    WORK,
     DeviceRow,
     Table,
     Tables,
@@ -32,7 +32,7 @@ MAX_GPUS = 2**10
 
 # Two kinds of row are temporary: unnamed launch calls, and Python calls, named by a frame.
 _LIKE = {"launches": "api", "functions": "ranges"}
-_KINDS = (*WORK, "api", "ranges", "allocations", *_LIKE)
+_KINDS = (*RECORDED, *_LIKE)
 _CALL_SUFFIXES = re.compile(r"(_v[0-9]+|_ptsz|_ptds){1,4}$")
 _LATEST_NS = 2**62
 
@@ -60,9 +60,17 @@ def stated_gpu(
     return gpu._replace(name=name) if isinstance(name, str) else gpu
 
 
+def _time_column(kind: str) -> str:
+    return RECORDED[_LIKE.get(kind, kind)].time_column
+
+
+def _starts_and_ends(rows: Table, kind: str) -> tuple[Any, Any]:
+    column = _time_column(kind)
+    return rows[column], rows["end_ns" if column == "start_ns" else column]
+
+
 def _is_timed(rows: Table, kind: str) -> Any:
-    starts = rows["time_ns" if kind == "allocations" else "start_ns"]
-    ends = starts if kind == "allocations" else rows["end_ns"]
+    starts, ends = _starts_and_ends(rows, kind)
     has_ended = (starts <= ends) & (ends < _LATEST_NS)
     is_open = (ends == -1) & (starts < _LATEST_NS) if kind == "ranges" else False
     return (starts >= 0) & (has_ended | is_open)
@@ -163,21 +171,19 @@ class Profile:
         """Take the rows of one kind, sorted by time. Drop and count those with invalid times."""
         batches = self.batches.pop(kind, [unknown(dtype_of(kind), 0)])
         rows = batches[0] if len(batches) == 1 else joined(batches)
-        when = "time_ns" if kind == "allocations" else "start_ns"
         is_timed = np.concatenate([_is_timed(block, kind) for block in blocks(rows)])
         if not is_timed.all():
             self.tables.losses["no_timestamps"] += int(np.count_nonzero(~is_timed))
             rows = rows[is_timed]
         if kind in ("ranges", "functions"):
             return rows.take(nesting.outer_first(rows["start_ns"], rows["end_ns"]))
-        return sort(rows, when)
+        return sort(rows, _time_column(kind))
 
     def _span_of(self, rows: dict[str, Table]) -> tuple[int, int]:
         first, last = self.span or (NEVER, -1)
         for kind, table in rows.items():
             if len(table):
-                starts = table["time_ns" if kind == "allocations" else "start_ns"]
-                ends = starts if kind == "allocations" else table["end_ns"]
+                starts, ends = _starts_and_ends(table, kind)
                 first = min(first, int(starts[0]))
                 last = max(last, int(starts[-1]), int(ends.max()))
         return (first, last) if 0 <= first <= last else (-1, -1)
