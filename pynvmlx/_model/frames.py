@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 #: A code address: the module's path, its build id, and the offset in it.
-Place = tuple[str, str, int]
+CodeAddress = tuple[str, str, int]
 #: The limit on inlined frames at one code address.
 MOST_INLINED = 256
 
@@ -23,7 +23,7 @@ class Frame(NamedTuple):
     address: int = -1
 
     @property
-    def place(self) -> Place:
+    def code_address(self) -> CodeAddress:
         return self.module or "", self.build_id or "", self.address
 
     @property
@@ -51,9 +51,9 @@ def to_object(frame: Frame) -> dict[str, Any]:
     return fields | {"kind": frame.kind} | ({"is_user": 1} if frame.is_user else {})
 
 
-def at(place: Place) -> Frame:
+def at(code_address: CodeAddress) -> Frame:
     """Return an unsymbolized native frame, named like "libfoo.so+0x1a2b"."""
-    module, build_id, address = place
+    module, build_id, address = code_address
     name = f"{os.path.basename(module) or '(unknown module)'}+{address:#x}"
     return Frame(name, kind="native", module=module, build_id=build_id, address=address)
 

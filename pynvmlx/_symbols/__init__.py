@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
 from pynvmlx._model import frames as _frames
-from pynvmlx._model.frames import Frame, Place
+from pynvmlx._model.frames import CodeAddress, Frame
 
 _PATIENCE_S = 120.0
 
@@ -18,7 +18,7 @@ class Symbols:
 
     def __init__(
         self,
-        known: Mapping[Place, list[Frame]] | None = None,
+        known: Mapping[CodeAddress, list[Frame]] | None = None,
         *,
         keeps_source: bool = True,
         unchanged_since_ns: int | None = None,
@@ -26,7 +26,7 @@ class Symbols:
         self._known = known or {}
         self._keeps_source, self._unchanged_since_ns = keeps_source, unchanged_since_ns
         #: What the modules themselves have told, which is worth keeping, and what it lacks.
-        self.found: dict[Place, list[Frame]] = {}
+        self.found: dict[CodeAddress, list[Frame]] = {}
         self.notes_on_found: dict[str, None] = {}
         self._failures: dict[str, None] = {}
 
@@ -34,7 +34,7 @@ class Symbols:
     def notes(self) -> list[str]:
         return [*self._failures, *self.notes_on_found]
 
-    def look_up(self, places: Iterable[Place]) -> dict[Place, list[Frame]]:
+    def look_up(self, places: Iterable[CodeAddress]) -> dict[CodeAddress, list[Frame]]:
         places = list(places)
         wanted: dict[tuple[str, str], set[int]] = defaultdict(set)
         for place in places:

@@ -64,9 +64,9 @@ class NamedStacks:
 
     def add(self, frames: Sequence[Frame], stacks: Iterable[tuple[int, int]]) -> None:
         """Each is numbered after those before it. A stack is its parent and its frame."""
-        named = self._symbols.look_up(frame.place for frame in frames if frame.needs_symbols)
+        named = self._symbols.look_up(frame.code_address for frame in frames if frame.needs_symbols)
         for frame in frames:
-            inlined = named[frame.place] if frame.needs_symbols else [frame]
+            inlined = named[frame.code_address] if frame.needs_symbols else [frame]
             self._frame_ids.append([self.tree.frame_id(each) for each in inlined])
         for parent, own_frame in stacks:
             stack = self._stack_ids[parent] if parent >= 0 else -1

@@ -11,7 +11,7 @@ from pynvmlx._base.errors import FormatError
 from pynvmlx._cli.record.settings import plain_host_name
 from pynvmlx._formats.pnx import chunks, frames
 from pynvmlx._formats.pnx.fields import each, mapping
-from pynvmlx._model.frames import Place
+from pynvmlx._model.frames import CodeAddress
 from pynvmlx._symbols import Symbols
 
 
@@ -22,11 +22,11 @@ def _objects(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
                 yield chunk.kind, chunks.from_json(body)
 
 
-def _places(path: Path, rank: Mapping[str, str]) -> Iterator[Place]:
+def _addresses(path: Path, rank: Mapping[str, str]) -> Iterator[CodeAddress]:
     for kind, content in _objects(path):
         if kind == "frames":
             native = (frame for frame in each(content, "frames", dict) if "address" in frame)
-            yield from (f.place for f in map(frames.checked, native) if f.needs_symbols)
+            yield from (f.code_address for f in map(frames.checked, native) if f.needs_symbols)
         elif (
             "environment" in content
             and not rank.items() <= mapping(content, "environment", str).items()
@@ -53,9 +53,9 @@ class Symbolizer:
 
     def chunks(self, source: int) -> bytes:
         """Return the symbol chunks for the launcher file, after the command has ended."""
-        places: set[Place] = set()
+        addresses: set[CodeAddress] = set()
         for path in filter(Path.is_file, self._files() - self._earlier):
             with contextlib.suppress(OSError, FormatError):  # The reader reports this damage later.
-                places.update(_places(path, self._rank))
-        self._symbols.look_up(sorted(places))
+                addresses.update(_addresses(path, self._rank))
+        self._symbols.look_up(sorted(addresses))
         return b"".join(frames.symbol_chunks(source, self._symbols))

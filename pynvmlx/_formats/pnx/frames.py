@@ -6,7 +6,7 @@ from typing import Any
 from pynvmlx._base.errors import FormatError
 from pynvmlx._formats.pnx import chunks
 from pynvmlx._formats.pnx.fields import each, field
-from pynvmlx._model.frames import MOST_INLINED, Frame, Place, from_object, to_object
+from pynvmlx._model.frames import MOST_INLINED, CodeAddress, Frame, from_object, to_object
 from pynvmlx._symbols import Symbols
 
 _BYTES_A_CHUNK = 2**22
@@ -51,9 +51,9 @@ def symbol_chunks(source: int, symbols: Symbols) -> Iterator[bytes]:
         yield chunks.pack_object("symbols", source, {"places": objects, "notes": notes})
 
 
-def named_places(listed: Mapping[str, Any]) -> Iterator[tuple[Place, list[Frame]]]:
+def named_places(listed: Mapping[str, Any]) -> Iterator[tuple[CodeAddress, list[Frame]]]:
     for said in each(listed, "places", dict):
-        module, build_id, address = place = checked(said).place
+        module, build_id, address = place = checked(said).code_address
         where = {"kind": "native", "module": module, "build_id": build_id, "address": address}
         inlined = [checked(frame | where) for frame in each(said, "frames", dict)]
         if not 0 < len(inlined) <= MOST_INLINED or not all(f.function for f in inlined):

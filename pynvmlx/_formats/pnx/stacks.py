@@ -8,7 +8,7 @@ from typing import Any
 from pynvmlx._base.errors import FormatError
 from pynvmlx._formats.pnx import chunks, frames
 from pynvmlx._formats.pnx.fields import each
-from pynvmlx._model.frames import LOST, Frame, Place, at
+from pynvmlx._model.frames import LOST, CodeAddress, Frame, at
 from pynvmlx._symbols.stack_tree import StackTree
 
 _TWO_BUILDS = (
@@ -27,7 +27,7 @@ class StackReader:
         # Ranks repeat each other's frames, and looking one up is much quicker than checking it.
         self._checked: dict[tuple[Any, ...], int] = {}
         #: What was found out about native frames earlier, and the notes on it.
-        self.symbols: dict[Place, list[Frame]] = {}
+        self.symbols: dict[CodeAddress, list[Frame]] = {}
         self.notes: list[str] = []
         self._symbols_seen: set[bytes] = set()
 
