@@ -1,15 +1,17 @@
 """Pages in the Chromium and the Firefox that are installed, with all that they log or ask for."""
 
+import contextlib
 import importlib.util
 import os
 import shutil
+from pathlib import Path
 
 import pytest
 
 from pynvmlx._cli import main
 from pynvmlx._model.batches import InMemory
 from pynvmlx._model.tables import Tables
-from pynvmlx._report import html as pages
+from pynvmlx._report.html import render
 
 LAPTOP = {"width": 1366, "height": 768}
 #: Of the timeline's canvas: the labels' width and the ruler's height.
@@ -23,6 +25,7 @@ _BROWSERS = {
                 "--disable-background-networking",
                 "--disable-component-update",
                 "--disable-quic",
+                "--disable-gpu",  # Without a GPU it would be emulated, at twice the cost.
             ]
         },
     ),
@@ -45,6 +48,20 @@ _BROWSERS = {
     ),
 }
 
+_SETTLE = "new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)))"
+_SHOW = """((name) => {
+    const tab = document.querySelector(`nav a[href='#${name}']`);
+    tab.focus();
+    tab.click();
+})"""
+_CELLS = """(view) => [...view.querySelectorAll("thead tr, tbody tr")].map((row) =>
+    [...row.cells].map((cell) => (cell.querySelector(".named > div") ?? cell).textContent))"""
+
+
+def _by_header(cells):
+    header, *rows = cells or [[]]
+    return [dict(zip(header, row, strict=True)) for row in rows]
+
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "every_browser: runs in Firefox as well as in Chromium")
@@ -55,20 +72,55 @@ def pytest_generate_tests(metafunc):
     names = (
         list(_BROWSERS) if metafunc.definition.get_closest_marker("every_browser") else ["chromium"]
     )
-    metafunc.parametrize("browser", names, indirect=True, scope="module")
+    metafunc.parametrize("browser", names, indirect=True)
 
 
-@pytest.fixture(scope="module")
+class _Browser:
+    """Starting a browser or a tab costs more than most tests do, so both are used again."""
+
+    def __init__(self, launched):
+        self._launched, self._idle = launched, []
+
+    def take_tab(self, **options):
+        if self._idle and not options:
+            return self._idle.pop()
+        return self._launched.new_page(**{"viewport": LAPTOP} | options)
+
+    def give_back(self, page):
+        page.evaluate("localStorage.clear()")
+        page.mouse.move(0, 0)
+        page.set_viewport_size(LAPTOP)
+        self._idle.append(page)
+
+
+_running = {}
+_cleanup = contextlib.ExitStack()
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_runtest_teardown(nextitem):
+    """Playwright holds the thread's event loop, so it must stop before tests elsewhere run."""
+    if nextitem is None or nextitem.path.parent != Path(__file__).parent:
+        _running.clear()
+        _cleanup.close()
+
+
+@pytest.fixture
 def browser(request):
-    programs, options = _BROWSERS[request.param]
+    name = request.param
+    programs, options = _BROWSERS[name]
     path = next(filter(None, map(shutil.which, programs)), None)
     if not (path and importlib.util.find_spec("playwright")):
         give_up = pytest.fail if os.environ.get("PYNVMLX_REQUIRE_BROWSER") else pytest.skip
-        give_up(f"the page's tests need {request.param} and playwright")
+        give_up(f"the page's tests need {name} and playwright")
     from playwright.sync_api import sync_playwright
 
-    with sync_playwright() as playwright:
-        yield getattr(playwright, request.param).launch(executable_path=path, **options)
+    if not _running:
+        _running["playwright"] = _cleanup.enter_context(sync_playwright())
+    if name not in _running:
+        launcher = getattr(_running["playwright"], name)
+        _running[name] = _Browser(launcher.launch(executable_path=path, **options))
+    return _running[name]
 
 
 @pytest.fixture
@@ -79,7 +131,7 @@ def opener(browser, tmp_path):
     def open_page(job, *flags, edit=None, address="", **options):
         path = tmp_path / f"page-{len(every)}.html"
         if isinstance(job, Tables):
-            path.write_bytes(pages.render(InMemory(job), "job", start_s=0).html)
+            path.write_bytes(render(InMemory(job), "job", start_s=0).html)
         else:
             assert main(["report", str(job), "--html", str(path), *flags]) == 0
         if edit:
@@ -89,7 +141,7 @@ def opener(browser, tmp_path):
 
     yield open_page
     for opened, _ in every:
-        opened.page.close()
+        opened.close()
     for opened, path in every:
         assert opened.complaints == []
         assert set(opened.requests) <= {path.as_uri()}  # Firefox does not report a file.
@@ -97,15 +149,28 @@ def opener(browser, tmp_path):
 
 class Opened:
     def __init__(self, browser, address, **options):
-        self.page = page = browser.new_page(**{"viewport": LAPTOP} | options)
+        self._browser, self._is_reusable = browser, not options
+        self.page = page = browser.take_tab(**options)
         page.set_default_timeout(60_000)
         self.complaints, self.requests = [], []
-        page.on("console", self._note)
-        page.on("pageerror", lambda error: self.complaints.append(error.stack))
-        page.on("dialog", lambda dialog: self.complaints.append(dialog.message))
-        page.on("request", lambda request: self.requests.append(request.url.split("#")[0]))
+        self._listeners = {
+            "console": self._note,
+            "pageerror": lambda error: self.complaints.append(error.stack),
+            "dialog": lambda dialog: self.complaints.append(dialog.message),
+            "request": lambda request: self.requests.append(request.url.split("#")[0]),
+        }
+        for listener in self._listeners.items():
+            page.on(*listener)
         page.goto(address)
         self._wait_until_open()
+
+    def close(self):
+        if not self._is_reusable:
+            self.page.close()
+            return
+        self._browser.give_back(self.page)
+        for listener in self._listeners.items():
+            self.page.remove_listener(*listener)
 
     def _wait_until_open(self):
         self.page.locator("#waiting").wait_for(state="detached")
@@ -127,31 +192,26 @@ class Opened:
             self.complaints.append(message.text)
 
     def settle(self):
-        self.page.evaluate(
-            "new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)))"
-        )
+        self.page.evaluate(_SETTLE)
 
     def view(self, name):
-        self.page.click(f"nav a[href='#{name}']")
-        found = self.page.locator(f"#{name}-view")
-        found.wait_for()
-        self.settle()
-        return found
+        """Clicks by script are far cheaper. The tests of input use the real mouse."""
+        self.page.evaluate(f"{_SHOW}({name!r}); {_SETTLE}")
+        return self.page.locator(f"#{name}-view")
 
     def table(self, title):
         """Its rows as dictionaries of text, by their headers."""
-        view = self.view("tables")
-        view.get_by_role("button", name=title, exact=True).first.click()
-        while (more := view.locator(".more")).count():
-            more.click()
-        return self.rows(view)
+        script = f"""(title) => {{
+            {_SHOW}("tables");
+            const view = document.querySelector("#tables-view");
+            [...view.querySelectorAll(".bar button")].find((b) => b.textContent === title).click();
+            while (view.querySelector(".more")) view.querySelector(".more").click();
+            return ({_CELLS})(view);
+        }}"""
+        return _by_header(self.page.evaluate(script, title))
 
     def rows(self, view):
-        header, *rows = view.locator("thead tr, tbody tr").evaluate_all(
-            "(rows) => rows.map((row) => [...row.cells].map("
-            "(cell) => (cell.querySelector('.named > div') ?? cell).textContent))"
-        ) or [[]]
-        return [dict(zip(header, row, strict=True)) for row in rows]
+        return _by_header(view.evaluate(_CELLS))
 
     def total(self, view):
         """The cells of the last row that are not empty, by their headers."""

@@ -20,18 +20,19 @@ from pynvmlx._report.html import contents
 DATA = children.TESTS / "data"
 REAL = ["format-1/demo-h100.pnx", "format-1/job-h100", "format-1/counters-h100", "xla-graphs.pnx"]
 STATISTICS = ["Share", "Total", "Calls", "Mean", "Median", "Min", "Max"]
-CODE = ["Share", "GPU", "Self", "Wall", "Launches"]
+CODE = ["Share", "GPU", "Self GPU", "Wall", "Launches"]
 #: A table of the page, its word after --by, and the columns that both have.
 TABLES = {
     "Kernels": ("kernel", STATISTICS),
-    "Copies": ("copy", [*STATISTICS, "Size", "Rate"]),
+    "Copies and memsets": ("copy", [*STATISTICS, "Size", "Throughput"]),
     "Ranges": ("range", [*STATISTICS, "GPU time"]),
     "API calls": ("api", [*STATISTICS, "Failed"]),
     "Functions": ("function", CODE),
     "Lines": ("line", CODE),
     "Files": ("file", CODE),
-    "Processes": ("process", ["Computing", "Comm.", "Copies", "Launches"]),
+    "Processes": ("process", ["Compute", "Comm.", "Copies", "Launches"]),
     "GPUs": ("device", ["Busy", "Busy %", "Comm.", "Unfinished", "Peak memory", "Energy"]),
+    "Streams": ("stream", ["Busy", "Overlap", "Overlap %", "Exclusive", "Launches"]),
 }
 
 
@@ -80,13 +81,14 @@ def test_real_recording_has_the_terminals_figures_whole_and_in_a_span(name, open
     for view in VIEWS:
         assert opened.view(view).inner_text()
     assert compare(opened, terminal, DATA / name, TABLES) >= 4
+    whole = opened.table("Kernels")
 
     trace = pynvmlx.load(DATA / name)
     middle = int(trace.kernels["start_ns"][len(trace.kernels) * 3 // 4]) - trace._data.start_ns
     opened.select(middle / 3, middle)
     flags = flags_of_selection(opened)
-    assert compare(opened, terminal, DATA / name, list(TABLES)[:-2], *flags) >= 1
-    assert opened.table("Kernels") != opener(DATA / name).table("Kernels")
+    assert compare(opened, terminal, DATA / name, list(TABLES)[:-3], *flags) >= 1
+    assert opened.table("Kernels") != whole
 
 
 def random_job(seed):
@@ -130,7 +132,7 @@ def test_random_span_has_the_terminals_figures(seed, opener, terminal, tmp_path)
     opened.select(200_000, 300_000 + 100_000 * seed)
     flags = flags_of_selection(opened)
     assert float(flags[1]) == pytest.approx(0.0002 + 0.0001 * seed, abs=2e-6)
-    assert compare(opened, terminal, path, list(TABLES)[:-1], *flags) > 20
+    assert compare(opened, terminal, path, list(TABLES)[:-2], *flags) > 20
 
 
 @pytest.mark.parametrize(
@@ -350,7 +352,7 @@ def test_flame_graph_keeps_the_focus_and_zooms_out_on_escape(opener):
 
 def test_source_has_the_lines_of_kernels(opener):
     text = " ".join(opener(DATA / "format-1/job-h100").view("source").inner_text().split())
-    assert "32.7 ms global memory 96% 31,753 6 at = next[" in text
+    assert "32.7 ms long_scoreboard 96% 31,753 6 at = next[" in text
 
 
 HOSTILE = [
@@ -456,5 +458,7 @@ def test_coarse_page_keeps_its_totals_and_says_so(opener, terminal, monkeypatch)
     opened.page.mouse.move(*opened.at(5 * 10**8, 36))
     assert re.match(r"\d+ events", opened.page.inner_text(".tip"))
     opened.select(10**8, 2 * 10**8)
-    assert compare(opened, terminal, DATA / REAL[0], ["Kernels", "Copies", "Ranges"]) >= 6
+    assert (
+        compare(opened, terminal, DATA / REAL[0], ["Kernels", "Copies and memsets", "Ranges"]) >= 6
+    )
     assert "These are of the whole recording" in opened.view("tables").inner_text()

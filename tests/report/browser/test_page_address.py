@@ -108,7 +108,9 @@ def test_address_that_makes_no_sense_shows_the_usual_view(recording, opener):
 @pytest.mark.every_browser
 def test_holding_a_key_does_not_flood_the_history(recording, opener):
     """A browser that is flooded complains, and ignores the rest."""
-    opened = opener(recording, address="#timeline")
+    opened = opener(
+        recording, address="#timeline", viewport={"width": 900, "height": 700}
+    )  # A new tab.
     steps = opened.page.evaluate("history.length")
     opened.page.evaluate(
         "for (const key of 'ws'.repeat(600) + 'w')"

@@ -68,7 +68,11 @@ def test_search_visits_and_numbers_every_match_in_order_across_folded_ranks(open
 
 @pytest.mark.parametrize(
     ("table", "row", "status", "start_ms"),
-    [("Kernels", 0, "1 of 5", 0), ("Kernels", 1, "1 of 4", 10), ("Copies", 0, "1 of 1", 95)],
+    [
+        ("Kernels", 0, "1 of 5", 0),
+        ("Kernels", 1, "1 of 4", 10),
+        ("Copies and memsets", 0, "1 of 1", 95),
+    ],
 )
 def test_find_goes_to_a_match_of_that_row_alone(table, row, status, start_ms, opened):
     for key in "wwwwww":

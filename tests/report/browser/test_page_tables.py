@@ -29,7 +29,7 @@ def test_filter_and_order_go_by_the_names_that_are_shown(opener):
         )
     )
     shown = ["apple<1>", "mango", "zebra<std::array<char, 2>>"]
-    assert names_after(opened, "Copies", "Host to device ") == ["host to device"]
+    assert names_after(opened, "Copies and memsets", "Host to device ") == ["host to device"]
     assert names_after(opened, "GPUs", "GPU 0") == ["GPU 0 Test GPU"]
     assert names_after(opened, "Processes", "rank 0") == ["Rank 0 solver"]
     assert names_after(opened, "Samples", "sm clock") == ["SM clock GPU 1"]
@@ -55,7 +55,7 @@ def test_full_kernel_name_is_copied_from_every_table(opener):
     hung = [kernel(name_id=2) | {"end_ns": -1}]
     opened = opener(lasting(names=NAMES, kernels=[kernel(0, 90 * MS)], unfinished=hung))
     assert pasted(opened, opened.view("summary")) == NAMES[0]
-    for title, name in ("Unfinished", NAMES[2]), ("Kernels", NAMES[0]):
+    for title, name in ("Unfinished kernels", NAMES[2]), ("Kernels", NAMES[0]):
         opened.table(title)
         assert pasted(opened, opened.view("tables")) == name
     opened.view("timeline")
@@ -100,7 +100,7 @@ def test_total_counts_once_what_several_rows_include(opener):
     opened.table("Ranges")
     view = opened.view("tables")
     assert opened.total(view)["GPU time"] == "300 ns"
-    columns = "Share", "GPU", "Self", "Wall", "Launches"
+    columns = "Share", "GPU", "Self GPU", "Wall", "Launches"
     for typed, expected in [
         ("", ["100%", "400 ns", "400 ns", "1.00 µs", "2"]),
         ("step", ["75.0%", "300 ns", "300 ns", "100 ns", "1"]),
@@ -115,7 +115,7 @@ def test_columns_that_are_all_unknown_are_hidden(opener):
     tables = stacked_job(kernels=kernels, devices=[device(0), device(1)])
     tables.rows["samples"] = samples
     opened = opener(tables)
-    assert list(opened.table("Lines")[0]) == ["Share", "GPU", "Self", "Launches", "Name"]
+    assert list(opened.table("Lines")[0]) == ["Share", "GPU", "Self GPU", "Launches", "Name"]
     gpus = opened.table("GPUs")
     assert [row["Peak memory"] for row in gpus] == ["1.00 MiB", "n/a"]
     assert "Energy" not in gpus[0]
