@@ -1,1 +1,1 @@
-"""What can be worked out from a trace's tables, in NumPy alone."""
+"""Analysis of a trace's tables. It needs only NumPy."""

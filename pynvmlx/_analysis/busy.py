@@ -9,13 +9,13 @@ from pynvmlx._model.arrays import NEVER, Integers, columns, groups, union
 from pynvmlx._model.tables import WORK, Table, Tables
 
 _DTYPE = np.dtype([("time_ns", "i8"), ("device", "i8"), ("busy", "f8"), ("communication", "f8")])
-_MOST_ROWS = 2**26
+_MAX_ROWS = 2**26
 
 Span = tuple[int, int]
 
 
 class Coverage:
-    """The length of the union of spans that come in batches."""
+    """Accumulates the length of the union of time spans that arrive in batches."""
 
     def __init__(self) -> None:
         self.settled_ns = 0
@@ -23,14 +23,14 @@ class Coverage:
         self._held = self._allowed = 0
 
     def add(self, starts: Integers, ends: Integers, *, next_ns: int) -> None:
-        """No later span starts before `next_ns`, so the earlier ones need not be kept."""
+        """Add spans. No later span starts before `next_ns`, so earlier ones can be summed."""
         self._parts.append((starts, ends))
         self._held += len(starts)
         if self._held > self._allowed:
             self.settle(next_ns)
 
     def unsettled(self) -> list[tuple[Integers, Integers]]:
-        """The spans that later ones may still overlap."""
+        """Return the spans that are not yet summed, because later ones may overlap them."""
         return list(self._parts)
 
     def settle(self, until_ns: int = NEVER) -> None:
@@ -47,7 +47,7 @@ class Coverage:
 
 
 def host_spans(processes: Table) -> dict[str, Span]:
-    """From the start of each host's first process to the end of its last, by that host's clock."""
+    """For each host, the time from its first process's start to its last one's end."""
     spans: dict[str, Span] = {}
     for host, start, end in processes[["host", "start_ns", "end_ns"]].tolist():
         if 0 <= start < end:
@@ -57,7 +57,7 @@ def host_spans(processes: Table) -> dict[str, Span]:
 
 
 def unrecorded_ns(processes: Table) -> dict[str, int]:
-    """By host, the time between the cycles in which another tool profiled a process."""
+    """For each host, the unrecorded time between the profiling cycles of another tool."""
     spans: dict[str, list[tuple[int, int, int]]] = {}
     for host, pid, start, end in processes[["host", "pid", "start_ns", "end_ns"]].tolist():
         if 0 <= start < end:
@@ -95,7 +95,7 @@ def _known_until(kernels: Table, unfinished: Table) -> int:
 
 
 def _clocks(tables: Tables, devices: list[int]) -> list[tuple[Span, list[int]]]:
-    """The GPUs that share a clock, and the time that the trace covers by it."""
+    """Group the GPUs by host clock, with the time span that the trace covers on each."""
     whole = tables.start_ns, tables.end_ns
     spans = host_spans(tables.rows["processes"])
     if len(spans) < 2:
@@ -109,10 +109,10 @@ def _clocks(tables: Tables, devices: list[int]) -> list[tuple[Span, list[int]]]:
 
 def timeline(tables: Tables, hz: float) -> Table:
     kernels, unfinished = tables.rows["kernels"], tables.rows["unfinished"]
-    starts, ends, name_ids, places = columns([kernels], "start_ns end_ns name_id device")
+    starts, ends, name_ids, gpus = columns([kernels], "start_ns end_ns name_id device")
     communicates = Communication(tables.names).among(name_ids)
     others = np.concatenate([tables.rows[name]["device"] for name in (*WORK[1:], "unfinished")])
-    members = dict.fromkeys(np.unique(others).tolist(), slice(0)) | dict(groups(places))
+    members = dict.fromkeys(np.unique(others).tolist(), slice(0)) | dict(groups(gpus))
     if not members:
         return np.empty(0, _DTYPE)
 
@@ -123,7 +123,7 @@ def timeline(tables: Tables, hz: float) -> Table:
         length = max(last - first, 1)
         period = min(1e9 / hz, length)
         grids.append((devices, first, length, period, math.ceil(round(length / period, 9))))
-    if (size := sum(len(devices) * count for devices, *_, count in grids)) > _MOST_ROWS:
+    if (size := sum(len(devices) * count for devices, *_, count in grids)) > _MAX_ROWS:
         raise ValueError(f"hz={hz:g} would give {size:,} rows; choose a lower rate")
 
     parts = []
@@ -133,14 +133,14 @@ def timeline(tables: Tables, hz: float) -> Table:
         rows = np.empty((len(edges) - 1, len(devices)), _DTYPE)
         rows["time_ns"] = edges[:-1, None]
         rows["device"] = devices
-        for place, device in enumerate(devices):
+        for index, device in enumerate(devices):
             here, hung = members[device], unfinished[unfinished["device"] == device]
             is_known = edges[1:] <= (_known_until(kernels[here], hung) if len(hung) else NEVER)
             is_comm = communicates[here]
             for column, chosen in ("busy", ~is_comm), ("communication", is_comm):
                 covered = covered_until(starts[here][chosen], ends[here][chosen], edges)
                 percent = 100 * np.diff(covered) / np.diff(edges)
-                rows[column][:, place] = np.where(is_known, percent, np.nan)
+                rows[column][:, index] = np.where(is_known, percent, np.nan)
         parts.append(rows.reshape(-1))
     if len(parts) == 1:
         return parts[0]

@@ -1,4 +1,4 @@
-"""The kernels that exchange data between GPUs. They spin while they wait for other ranks."""
+"""Recognize communication kernels by name. They spin while they wait for other ranks."""
 
 import re
 
@@ -24,7 +24,7 @@ _FUNCTIONS = (
     r"nvshmemi_",
     r"(alltoall|barrier|broadcast|f?collect|rdxn|reducescatter|sync)\w*_on_stream_kernel",
 )
-# From the start, so that a type among another kernel's arguments does not count.
+# Match at the start, so that a type among another kernel's arguments does not count.
 _NAME = re.compile(
     rf"(void )?(\w+::|\(anonymous namespace\)::|<unnamed>::)*({'|'.join(_FUNCTIONS)})"
 )

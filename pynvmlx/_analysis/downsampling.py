@@ -1,4 +1,4 @@
-"""Millions of readings or spans, reduced to what a picture of so many columns can show."""
+"""Downsample millions of readings or time spans to the pixel columns of a plot."""
 
 from typing import Literal
 
@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from pynvmlx._model.arrays import Integers, union
 
 Floats = NDArray[np.float64]
-#: Whether a reading is of a moment, or stands for the interval before its time or after it.
+#: Whether a reading describes one moment, the interval before its time, or the one after.
 Extent = Literal["moment", "before", "after"]
 
 
@@ -43,7 +43,7 @@ class Readings:
         return first, last + self._period * (self._extent == "after")
 
     def line(self, first: float, last: float, columns: int) -> tuple[Floats, Floats]:
-        """Points for the time in view, with NaN at each gap. Every column keeps its extremes."""
+        """Return the visible points, with NaN at each gap. Each column keeps its min and max."""
         begin, end = np.searchsorted(self._times, [first, last])
         seen = slice(max(begin - 1, 0), end + 1)
         times, values, is_first = self._times[seen], self._values[seen], self._is_first[seen]
@@ -71,7 +71,7 @@ class Readings:
 
 
 def alone(x: Floats) -> list[int]:
-    """The points of a line that have no length to be drawn with."""
+    """Return the indices of isolated points, which a line alone would not show."""
     padded = np.concatenate([[np.nan], x, [np.nan]])
     gaps = np.flatnonzero(np.isnan(padded))
     firsts, lasts = gaps[:-1] + 1, gaps[1:] - 1
@@ -83,7 +83,7 @@ class Spans:
 
     def __init__(self, starts: Integers, ends: Integers) -> None:
         self._starts, self._ends = starts, ends
-        # One of no length is still work to be seen.
+        # Widen a span of zero length, so that it is visible.
         first, last = union(starts, np.maximum(ends, starts + 1))
         covered = np.cumsum(last - first)
         self._times = np.stack([first, last], axis=1).ravel().astype(np.float64)
@@ -94,5 +94,5 @@ class Spans:
         return self._starts[is_seen], self._ends[is_seen]
 
     def shares(self, edges: Floats) -> Floats:
-        """How much of each column they cover, from 0 to 1."""
+        """Return the fraction of each pixel column that the spans cover."""
         return np.asarray(np.diff(np.interp(edges, self._times, self._covered)) / np.diff(edges))

@@ -1,4 +1,4 @@
-"""Kernels, copies and memsets as plain columns, which is what the sums are made from."""
+"""The kernels, copies and memsets of a batch as contiguous columns."""
 
 from typing import Any
 
@@ -30,7 +30,7 @@ class Communication:
 
 
 class Work:
-    """The kernels come first in each column; `name_id` and `communicates` are of them alone."""
+    """Kernels come first in each column. `name_id` and `communicates` cover only kernels."""
 
     def __init__(self, tables: Tables, communication: Communication) -> None:
         self.start_ns, self.end_ns, self.launch_ns, self.range_id, self.device = columns(

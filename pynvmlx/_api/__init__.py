@@ -1,1 +1,1 @@
-"""`Trace`, `load` and the choice of an export: thin faces on the layers below."""
+"""`Trace`, `load` and exporting: a thin public interface over the layers below."""

@@ -55,7 +55,7 @@ def export_page(batches: Batches, path: Path, **options: Any) -> list[str]:
 
 def _export_csv(batches: Batches, path: Path, table: str = "kernels") -> list[str]:
     from pynvmlx._formats.writers import csv
-    from pynvmlx._report.documents import write_csv
+    from pynvmlx._report.json_csv import write_csv
 
     return csv.export(batches, path, table, write_csv)
 

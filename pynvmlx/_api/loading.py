@@ -25,10 +25,10 @@ class Opened(Batches, Protocol):
 
     @property
     def files(self) -> list[Path]:
-        """Those that are read."""
+        """The files that are read."""
 
     def whole(self) -> Tables:
-        """All the chosen rows at once."""
+        """Read all the selected rows into memory."""
 
 
 def _paths(path: Any) -> list[Path]:
@@ -48,15 +48,15 @@ def _ranks(ranks: Any) -> set[int] | None:
         raise TypeError(f"ranks must be a number or several numbers, not {ranks!r}") from None
 
 
-def _conceal(metadata: Tables, *, keeps_commands: bool, keeps_source: bool) -> None:
-    """In place, since every piece shares the outline's job and its tables of text."""
+def _redact(metadata: Tables, *, keeps_commands: bool, keeps_source: bool) -> None:
+    """Mask or drop text in place, since every batch shares the metadata's job and tables."""
 
-    def concealing(mask: Callable[[str], str], is_kept: bool) -> Callable[[str | None], str | None]:
+    def redacting(mask: Callable[[str], str], is_kept: bool) -> Callable[[str | None], str | None]:
         return functools.cache(lambda text: mask(text) if is_kept and text is not None else None)
 
     command, source = (
-        concealing(mask_command, keeps_commands),
-        concealing(mask_source, keeps_source),
+        redacting(mask_command, keeps_commands),
+        redacting(mask_source, keeps_source),
     )
     processes, frames = metadata.rows["processes"], metadata.rows["frames"]
     processes["command"] = list(map(command, processes["command"]))
@@ -77,14 +77,14 @@ def open_recording(
     keeps_commands: bool = True,
     keeps_source: bool = True,
 ) -> Opened:
-    """Older recordings and other tools' files may hold secrets, which are masked here."""
+    """Open without reading rows. Secrets in older recordings and other tools' files are masked."""
     start_ns = None if start is None else checks.nanoseconds("start", start, allow_zero=True)
     end_ns = None if end is None else checks.nanoseconds("end", end)
     if start_ns is not None and end_ns is not None and end_ns <= start_ns:
         raise ValueError(f"end must be later than start, but is {end!r} against {start!r}")
     log = log_options(columns, timezone, day_first)
     opened = open_job(_paths(path), _ranks(ranks), start_ns or None, end_ns, log)
-    _conceal(opened.metadata, keeps_commands=keeps_commands, keeps_source=keeps_source)
+    _redact(opened.metadata, keeps_commands=keeps_commands, keeps_source=keeps_source)
     return opened
 
 
@@ -119,7 +119,7 @@ def load(
         path, ranks, start, end, columns=columns, timezone=timezone, day_first=day_first
     )
     tables = opened.whole()
-    # The count of what is damaged in another tool's file says little without the reason.
+    # For another tool's file, a count of damaged parts says little without the reason.
     has_reasons = tables.losses["damaged"] and isinstance(opened, OneFile | Converted)
     LossReporter().report(tables.losses, [" ".join(tables.notes)] if has_reasons else ())
     return Trace(tables)

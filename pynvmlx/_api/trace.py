@@ -121,7 +121,7 @@ class Trace:
 
     @property
     def losses(self) -> dict[str, int]:
-        """The count of each kind of loss; all are 0 if the trace is whole."""
+        """The count of each kind of loss. All are 0 if the trace is complete."""
         return self._data.losses
 
     def summary(self, by: str = "kernel", *, libraries: bool = False) -> Table:
@@ -148,7 +148,7 @@ class Trace:
         return busy.timeline(self._data, rate)
 
     def findings(self) -> Findings:
-        """What costs time and what to try, the costliest first, and what could not be checked."""
+        """Performance problems with advice, costliest first, and the checks that could not run."""
         return findings_of(InMemory(self._data))
 
     def plot(self, metrics: str | Sequence[str] | None = None) -> Figure:

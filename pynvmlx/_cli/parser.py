@@ -1,4 +1,4 @@
-"""The commands and their flags. It imports none of them, so that each starts quickly."""
+"""The commands and their flags. No command is imported here, so that each starts quickly."""
 
 import argparse
 import re
@@ -7,14 +7,14 @@ from pathlib import Path
 import pynvmlx
 from pynvmlx._analysis import views
 
-_MOST_RANKS = 2**24
+_MAX_RANKS = 2**24
 
 
 def _ranks(text: str) -> set[int]:
     ranks: set[int] = set()
     for part in text.split(","):
         match = re.fullmatch(r"\s*([0-9]{1,9})(?:-([0-9]{1,9}))?\s*", part)
-        if not match or not int(match[1]) <= int(match[2] or match[1]) < _MOST_RANKS:
+        if not match or not int(match[1]) <= int(match[2] or match[1]) < _MAX_RANKS:
             raise argparse.ArgumentTypeError(f"{text!r} is not a list of ranks such as 0,2-3")
         ranks.update(range(int(match[1]), int(match[2] or match[1]) + 1))
     return ranks
@@ -39,11 +39,11 @@ def _add_selection(command: argparse.ArgumentParser) -> None:
 def _add_reading(command: argparse.ArgumentParser) -> None:
     add = command.add_argument
     add("--ranks", type=_ranks, help="only these ranks, such as 0,2-3")
-    add("--start", type=float, metavar="SECONDS", help="only from this long into the recording")
-    add("--end", type=float, metavar="SECONDS", help="only until this long into the recording")
+    add("--start", type=float, metavar="SECONDS", help="skip the recording before this time")
+    add("--end", type=float, metavar="SECONDS", help="skip the recording after this time")
     logs = command.add_argument_group("for CSV logs of nvidia-smi")
     add = logs.add_argument
-    add("--columns", metavar="FIELDS", help="of a log with no header, as after --query-gpu=")
+    add("--columns", metavar="FIELDS", help="the --query-gpu fields of a log with no header")
     add("--timezone", metavar="ZONE", help="such as UTC, +09:00 or Asia/Tokyo (default: local)")
     add = logs.add_mutually_exclusive_group().add_argument
     for flag, value, month in (
@@ -56,26 +56,47 @@ def _add_reading(command: argparse.ArgumentParser) -> None:
 def _add_record(command: argparse.ArgumentParser) -> None:
     command.usage = "%(prog)s [-o FOLDER] [options] -- COMMAND [ARGUMENT ...]"
     add = command.add_argument
-    add("-o", "--output", default="run", metavar="FOLDER", help="%%j is the job id (default: run)")
-    add("--run-id", metavar="TEXT", help="commands that give the same one share a recording")
-    add("--delay", type=float, default=0, metavar="SECONDS", help="begin this long into the job")
+    add(
+        "-o",
+        "--output",
+        default="run",
+        metavar="FOLDER",
+        help="the folder; %%j is the job id (default: run)",
+    )
+    add("--run-id", metavar="TEXT", help="commands with the same id share a recording")
+    add("--delay", type=float, default=0, metavar="SECONDS", help="start recording after this time")
     add("--duration", type=float, metavar="SECONDS", help="record for this long; the job goes on")
     add("--api", action="store_true", help="also record CUDA runtime and driver calls")
     add("--allocations", action="store_true", help="also record allocations and frees")
-    add("--graphs", choices=("nodes", "whole"), default="nodes", help="a row a node, or a replay")
+    add(
+        "--graphs",
+        choices=("nodes", "whole"),
+        default="nodes",
+        help="record each node of a CUDA graph, or one row per replay",
+    )
     add("--no-stacks", action="store_true", help="do not record Python stacks or their wall time")
     add("--native-stacks", action="store_true", help="also record C, C++ and Fortran stacks")
-    add("--hz", type=float, default=10, help="samples a second, or 0 for none (default: 10)")
+    add("--hz", type=float, default=10, help="samples per second, or 0 for none (default: 10)")
     add(
         "--metrics",
         metavar="NAMES",
         help="what to sample, such as sm_active,power_draw or counters",
     )
+    add("--pc-sampling", action="store_true", help="sample where warps stall in kernels, and why")
     add(
-        "--pc-sampling", action="store_true", help="sample which lines of the kernels wait, and why"
+        "--timeout",
+        type=float,
+        default=10,
+        metavar="SECONDS",
+        help="how long to wait for unfinished work",
     )
-    add("--timeout", type=float, default=10, metavar="SECONDS", help="to wait for unfinished work")
-    add("--max-bytes", type=float, default=2**28, metavar="N", help="for unwritten rows and names")
+    add(
+        "--max-bytes",
+        type=float,
+        default=2**28,
+        metavar="N",
+        help="memory limit for rows and names that are not yet written",
+    )
     add("--detach", action="store_true", help="after --duration, finalize CUPTI if the job is idle")
     add("--no-nvtx", action="store_true", help="do not record other libraries' NVTX ranges")
     add("--no-command-line", action="store_true", help="keep command lines out of the recording")
@@ -92,7 +113,7 @@ def _add_report(command: argparse.ArgumentParser) -> None:
     command.add_argument(
         "--libraries", action="store_true", help="show library frames, not only your own code"
     )
-    command.add_argument("--top", type=_count, metavar="N", help="at most this many rows a table")
+    command.add_argument("--top", type=_count, metavar="N", help="at most this many rows per table")
     form = command.add_mutually_exclusive_group()
     form.add_argument("--json", action="store_true", help="print the report as JSON")
     form.add_argument("--csv", action="store_true", help="print one table as CSV")
@@ -126,7 +147,7 @@ def _add_diff(command: argparse.ArgumentParser) -> None:
     command.set_defaults(no_command_line=False, no_source=False)
     add("--by", choices=views.BY, help="only this table")
     add("--libraries", action="store_true", help="show library frames, not only your own code")
-    add("--top", type=_count, metavar="N", help="at most this many rows a table")
+    add("--top", type=_count, metavar="N", help="at most this many rows per table")
     add("--fail-above", type=_percent, metavar="PERCENT", help="exit with 3 if this much slower")
     add("--json", action="store_true", help="print the comparison as JSON")
 
@@ -151,11 +172,11 @@ def build() -> argparse.ArgumentParser:
 
     demo = add("demo", "sample and trace a small built-in workload")
     demo.add_argument("--html", type=Path, metavar="FILE", help="default: pynvmlx-demo.html")
-    doctor = add("doctor", "show what was found here, and what works")
-    doctor.add_argument("--json", action="store_true", help="print the findings as JSON")
+    doctor = add("doctor", "check the driver, the libraries and what works here")
+    doctor.add_argument("--json", action="store_true", help="print the results as JSON")
     add("query", "print or log GPUs' state, as nvidia-smi --query-gpu does")
     _add_record(add("record", "run a command, and record what it does on the GPU"))
-    _add_report(add("report", "summarise a recording"))
+    _add_report(add("report", "summarize a recording"))
     _add_view(add("view", "serve a recording's page on 127.0.0.1, for a browser or `ssh -L`"))
     _add_diff(add("diff", "show what got slower or faster between two recordings"))
     _add_export(add("export", "write a recording as one file, for a viewer or to copy"))

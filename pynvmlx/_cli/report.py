@@ -1,4 +1,4 @@
-"""`pynvmlx report`: summarise a recording."""
+"""`pynvmlx report`: summarize a recording."""
 
 import argparse
 import sys
@@ -8,7 +8,7 @@ from pynvmlx._analysis.summary.job import summarize
 from pynvmlx._base.errors import Error
 from pynvmlx._base.formatting import printable
 from pynvmlx._cli import reading, writing
-from pynvmlx._report import documents, prose
+from pynvmlx._report import json_csv, prose
 from pynvmlx._report.text.printing import new_console
 from pynvmlx._report.text.terminal import print_summary
 
@@ -44,10 +44,10 @@ def run(arguments: argparse.Namespace) -> int:
         summary.notes.append(prose.NO_STACKS)
     console = new_console()
     if arguments.json:
-        documents.write_json(summary, console.file, arguments.top)
+        json_csv.write_json(summary, console.file, arguments.top)
     elif arguments.csv:
         (view,) = summary.views
-        documents.write_csv(view.top(summary.tables[view.key], arguments.top), console.file)
+        json_csv.write_csv(view.top(summary.tables[view.key], arguments.top), console.file)
         for remark in *prose.losses(summary), *summary.notes:
             print(f"pynvmlx: {printable(remark)}", file=sys.stderr)
     else:

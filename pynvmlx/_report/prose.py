@@ -1,4 +1,4 @@
-"""What a report says in sentences."""
+"""The sentences of a report: the job's header, its losses, and why it has no GPU work."""
 
 import re
 from collections.abc import Iterator
@@ -17,7 +17,7 @@ NO_STACKS = (
 )
 
 _LONGEST_COMMAND = 300
-# Linux's, from 1 on. The job ran there, and the system that reads it may number them otherwise.
+# Linux's signals from 1 up. The system that reads the recording may number them differently.
 _SIGNALS = (
     *("HUP", "INT", "QUIT", "ILL", "TRAP", "ABRT", "BUS", "FPE", "KILL", "USR1", "SEGV", "USR2"),
     *("PIPE", "ALRM", "TERM", "STKFLT", "CHLD", "CONT", "STOP", "TSTP", "TTIN", "TTOU", "URG"),
@@ -51,7 +51,7 @@ def _before_cuda(summary: JobSummary) -> Iterator[str]:
     if len(times := np.sort(times[times >= 0])):
         span = " to ".join(dict.fromkeys(map(duration, times[[0, -1]].tolist())))
         whose = "the process" if summary.processes == 1 else "a process"
-        yield f"CUDA started {span} after {whose} began."
+        yield f"CUDA was initialized {span} after {whose} started."
 
 
 def head(summary: JobSummary) -> Iterator[str]:
@@ -69,20 +69,20 @@ def head(summary: JobSummary) -> Iterator[str]:
         who = counted(summary.processes, "process", "processes")
         yield f"{who} on {counted(summary.hosts, 'host')} used {gpus}."
     yield from _before_cuda(summary)
-    # Libraries probe with other calls that may fail, but a failed launch or copy never ran.
+    # Libraries make other calls that are expected to fail, but a failed launch or copy never ran.
     calls = summary.tables["api"]
     yield from failed_calls(calls[[bool(_LAUNCHES.match(name)) for name in calls["name"]]])
 
 
 def why_no_work(summary: JobSummary) -> tuple[str, list[str]]:
-    """A sentence, and the likely causes."""
+    """Return a sentence that says there was no GPU work, and the likely causes."""
     if not (summary.processes or summary.job) and summary.has_metrics:
         return "There are only samples. `pynvmlx record` records kernels beside them.", []
     is_partial = summary.job is not None and summary.job.is_partial
     causes = ["The part that --delay and --duration chose held no work."] * is_partial
     if any(summary.losses[kind] for kind in ("untraced", "cut_short", "unwritten", "damaged")):
         causes.append("Its work is among the losses below.")
-    if summary.job and summary.job.status:  # That is cause enough.
+    if summary.job and summary.job.status:  # The failure explains it.
         what = "No GPU work was recorded, and the job failed. Its own output should say why."
         return what, causes
     calls = summary.tables["api"]["name"] if "api" in summary.tables else ()

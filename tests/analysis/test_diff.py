@@ -232,7 +232,7 @@ def test_row_must_gain_a_hundredth_of_all_time_to_fail(diff):
     light = diff(before, kernels(big=99 * MS, small=2 * MS - 1), "--fail-above", "5")
     assert (light.status, light.lines[-1]) == (
         PASSED,
-        "Passed: nothing is more than 5% slower, except 1 row of negligible weight.",
+        "Passed: nothing is more than 5% slower, except 1 row with negligible time.",
     )
     heavy = diff(before, kernels(big=99 * MS, small=2 * MS), "--fail-above", "5")
     assert (heavy.status, heavy.lines[-1]) == (
@@ -269,7 +269,7 @@ def test_slower_warming_up_alone_fails_nothing(diff, ranks):
     ran = diff(before, after, "--fail-above", "5")
     assert (ran.status, ran.lines[-1]) == (
         PASSED,
-        "Passed: nothing is more than 5% slower, except 1 range by the longest call alone.",
+        "Passed: nothing is more than 5% slower, except 1 row due only to the longest call.",
     )
     assert diff(before, after, "--json").changes("ranges_host") == [
         ("step", "slower", 150 * MS * ranks)
@@ -395,7 +395,7 @@ def only_samples():
 )
 def test_recording_without_work_is_not_judged(diff, idle):
     before, after = (
-        f"{label} holds no GPU work that finished. `pynvmlx report` tells why that may be."
+        f"{label} holds no GPU work that finished. `pynvmlx report` lists possible causes."
         for label in ("BEFORE", "AFTER")
     )
     assert not_judged(diff, kernels(a=MS), idle) == [after]
@@ -408,7 +408,7 @@ def test_lost_work_is_not_judged(diff, kind):
     after = kernels(a=MS)
     after.losses[kind] = 2
     assert not_judged(diff, kernels(a=MS), after) == [
-        f"AFTER is not whole: it has losses ({kind})."
+        f"AFTER is incomplete: it has losses ({kind})."
     ]
 
 
@@ -424,13 +424,13 @@ def test_lost_samples_and_stacks_are_only_noted(diff):
 def test_cut_file_is_not_judged(diff, tmp_path):
     whole = DATA / "format-1/demo-h100.pnx"
     (tmp_path / "cut.pnx").write_bytes(whole.read_bytes()[:-20])
-    assert any("AFTER is not whole" in reason for reason in not_judged(diff, whole, "cut.pnx"))
+    assert any("AFTER is incomplete" in reason for reason in not_judged(diff, whole, "cut.pnx"))
 
 
 def test_killed_job_is_not_judged(diff):
     killed = DATA / "format-1/job"
     assert not_judged(diff, killed, killed)[:2] == [
-        "BEFORE is not whole: it has losses (unfinished, cut_short).",
+        "BEFORE is incomplete: it has losses (unfinished, cut_short).",
         "The job of BEFORE was ended by signal 9.",
     ]
 
@@ -460,7 +460,7 @@ def test_other_kernels_are_judged_only_by_what_they_share(diff):
 @pytest.mark.parametrize("by", ["range", "function", "copy"])
 def test_table_that_is_lacking_is_not_judged(diff, by):
     reasons = not_judged(diff, kernels(a=MS), kernels(a=MS), "--by", by)
-    assert reasons == [f"There is no {by} that can be compared."]
+    assert reasons == [f"--by {by} has no row that can be compared between the recordings."]
 
 
 def test_more_calls_of_all_kernels_pass_by_no_guess(diff):
@@ -617,7 +617,7 @@ def test_names_stay_text(diff, name, shown):
     before = job(within(name, work(name, MS), calls=2))
     after = job(within(name, work(name, 2 * MS), calls=4))
     ran = diff(before, after, "--fail-above", "5")
-    assert f"going by the calls of range {shown}." in ran.out
+    assert f"judging by the calls of range {shown}." in ran.out
     assert f"- Kernel {shown} went" in ran.out
     assert ran.lines.count(f"+100% 2.00 ms 4.00 ms 8.00 ms 2 -> 4 +100% {shown}") == 2
     assert ran.out.replace("\n", "").isprintable()

@@ -85,7 +85,7 @@ class Generated:
 class TestSeveralProcesses:
     @pytest.mark.parametrize("most_bins", [2, 2**19])
     def test_statistics_are_those_of_all_rows_at_once(self, seed, most_bins, monkeypatch):
-        monkeypatch.setattr(durations, "_MOST_BINS", most_bins)
+        monkeypatch.setattr(durations, "_MAX_BINS", most_bins)
         rows = made_up.random_rows(seed)
         tables = tables_of(made_up.job(**rows))
         for name in "kernels", "api", "ranges":
@@ -154,7 +154,7 @@ class TestSeveralProcesses:
 
 @pytest.mark.parametrize("seed", range(30))
 def test_median_is_exact_when_durations_are_too_many_to_keep(seed, monkeypatch):
-    monkeypatch.setattr(durations, "_MOST_BINS", 8)
+    monkeypatch.setattr(durations, "_MAX_BINS", 8)
     chance = np.random.default_rng(seed)
     least, spread = chance.choice([-50, 0, 10**9, 2**61]), chance.choice([9, 10**4, 10**12])
     keys, values = chance.integers(5, size=(9, 41)), least + chance.integers(spread, size=(9, 41))
@@ -169,7 +169,7 @@ def test_median_is_exact_when_durations_are_too_many_to_keep(seed, monkeypatch):
 
 
 def test_median_is_unknown_if_the_rows_change_between_passes(monkeypatch):
-    monkeypatch.setattr(durations, "_MOST_BINS", 2)
+    monkeypatch.setattr(durations, "_MAX_BINS", 2)
     totals = durations.Durations(1)
     for batches in 3, 2:
         for batch in range(batches):
@@ -186,7 +186,7 @@ def test_each_batch_is_read_once_and_let_go_before_the_next():
 
 
 def test_memory_does_not_grow_with_the_rows_of_all_ranks(monkeypatch):
-    monkeypatch.setattr(durations, "_MOST_BINS", 2000)
+    monkeypatch.setattr(durations, "_MAX_BINS", 2000)
 
     def peak(ranks):
         batches = Generated(ranks, kernels=2000)

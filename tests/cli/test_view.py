@@ -96,13 +96,13 @@ def test_silent_client_and_one_that_hangs_up_hold_up_no_other(server, capsys):
 
 
 def test_usual_port_gives_way_but_a_chosen_one_is_an_error(server, monkeypatch):
-    monkeypatch.setattr(serving, "USUAL_PORT", server.port)
+    monkeypatch.setattr(serving, "DEFAULT_PORT", server.port)
     with serving.listen(PAGE, None) as other:
         assert other.port != server.port
     with pytest.raises(pynvmlx.Error, match=f"port {server.port}: .* --port"):
         serving.listen(PAGE, server.port)
     with serving.listen(PAGE, 0) as gone:
-        monkeypatch.setattr(serving, "USUAL_PORT", gone.port)
+        monkeypatch.setattr(serving, "DEFAULT_PORT", gone.port)
     with serving.listen(PAGE, None) as usual:
         assert usual.port == gone.port
 

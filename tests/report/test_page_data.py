@@ -134,7 +134,7 @@ def test_large_job_has_a_coarse_timeline_and_exact_totals(seed, monkeypatch):
         time += length + chance.randrange(10)
     tables = job(kernels=kernels, processes=[process(end_ns=EPOCH + time)])
     exact = data_of(tables)
-    monkeypatch.setattr(contents, "MOST_EVENTS", 1000)
+    monkeypatch.setattr(contents, "MAX_EVENTS", 1000)
     made = page.render(InMemory(tables), "job")
     coarse = pages.data_of(made.html)
     assert (exact["timeline"]["step_ns"], coarse["tables"]) == (0, exact["tables"])
@@ -147,14 +147,14 @@ def test_large_job_has_a_coarse_timeline_and_exact_totals(seed, monkeypatch):
 
 
 def test_joined_events_take_the_kind_that_ran_longest(monkeypatch):
-    monkeypatch.setattr(contents, "MOST_EVENTS", 10)
+    monkeypatch.setattr(contents, "MAX_EVENTS", 10)
     kernels = [kernel(20 * n, 10 if n % 3 else 15, name_id=int(n % 3 > 0)) for n in range(30)]
     ((_, (event,)),) = pages.lanes_of(data_of(job(kernels=kernels)))
     assert (event["name"], event["joined"], event["start"], event["end"]) == ("b", 30, 0, 590)
 
 
 def test_many_samples_are_joined_and_keep_their_peaks_and_gaps(monkeypatch):
-    monkeypatch.setattr(contents, "MOST_SAMPLES", 10)
+    monkeypatch.setattr(contents, "MAX_SAMPLES", 10)
     power = np.full(1000, 100.0)
     power[17], power[400:700] = 700, np.nan
     rows = made_up.samples(np.arange(1000) / 10, power_draw=power, fan=np.nan)

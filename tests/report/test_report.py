@@ -113,7 +113,7 @@ def test_report_tells_the_whole_job(report):
     text = words(report(full_job()).out)
     for expected in (
         "Command: mpirun solver It was ended by signal 9 (SIGKILL) after 83.0 s.",
-        "2 processes on 1 host used 2 of 3 GPUs. CUDA started 2.00 s after",
+        "2 processes on 1 host used 2 of 3 GPUs. CUDA was initialized 2.00 s after",
         "Share Total Calls Mean Median Min Max Name",
         "85.7% 750 ms 2 375 ms 375 ms 250 ms 500 ms a",
         "4.00 KiB 2.05 GB/s host to device",
@@ -356,7 +356,7 @@ def test_figures_are_whole_and_lines_fit_at_any_width(width):
     tables.names[:3] = f"void f<{'a::b, ' * 30}c>(int)", "\u6838" * 99, "x" * 500
 
     def figures(text):
-        return re.findall(r"\d[\d,.]*(?:%| ?(?:[num]?s|[KMG]iB|GB/s|J)\b)", text)
+        return re.findall(r"\d[\d,.]*(?:%|\s?(?:[num]?s|[KMG]iB|GB/s|J)\b)", text)
 
     text = printed(tables, width)
     assert words(" ".join(figures(text))).replace(" ", "") == "".join(

@@ -19,14 +19,14 @@ from pynvmlx._model.tables import Table
 
 Status = Literal["slower", "faster", "same", "appeared", "went"]
 
-#: A smaller change of a row is called the same.
-LEAST_PERCENT = 2
-#: The part of all time that a row must gain or lose to be shown, and must gain to fail a build.
+#: A row that changes by less than this is reported as the same.
+MIN_PERCENT = 2
+#: The share of the total time by which a row must change to be shown, and to fail a build.
 SHOWN_WEIGHT, FAILING_WEIGHT = 0.001, 0.01
-#: And the time, however short the run is.
-LEAST_GPU_NS, LEAST_HOST_NS = 10_000, 1_000_000
-#: A range with so many calls a process is not failed for its longest, in which it warms up.
-LEAST_REPEATED = 10
+#: The absolute time by which a row must change, however short the run is.
+MIN_GPU_NS, MIN_HOST_NS = 10_000, 1_000_000
+#: With this many calls per process, a row does not fail because of its longest call.
+MIN_REPEATED = 10
 
 #: The views that are compared without `--by`.
 _DEFAULT_VIEWS = ("function", "kernel", "copy", "range")
@@ -38,12 +38,12 @@ class Change(NamedTuple):
     before: Measured | None
     after: Measured | None
     status: Status
-    #: The earlier time, at the later run's length.
+    #: The time before, scaled to the amount of work in the later run.
     expected_ns: int
-    #: Whether it is slower by more than was allowed, and whether it weighs enough to fail for that.
+    #: Whether it exceeds --fail-above, and whether it is also large enough to fail the build.
     is_above: bool = False
     fails: bool = False
-    #: Whether it would fail, but does not without its longest call.
+    #: Whether it passes only because its longest call is ignored.
     is_excused: bool = False
 
     @property
@@ -76,7 +76,7 @@ class Side:
     summary: JobSummary
     #: By the key of each `DiffTable`. A table that was not recorded is empty.
     rows: dict[str, list[Measured]]
-    #: Those that had work.
+    #: The number of processes that had GPU work.
     processes: int
     gpu_models: list[str]
     missing_ranks: list[range]
@@ -97,9 +97,9 @@ class Comparison:
     by: str | None
     fail_above: float | None
     length: Length
-    #: Of all that the tables cover. Ranges have none, as they nest and leave work out.
+    #: The change of the total. Ranges have none, because they nest and do not cover all work.
     total: Change | None
-    #: Those that both recordings have, each with its greatest change first.
+    #: The tables that could be compared, each sorted with its largest change first.
     tables: dict[str, list[Change]]
 
     def rows(self) -> Iterator[tuple[str, Change]]:
@@ -117,13 +117,13 @@ class Comparison:
 
     @property
     def passes_by_being_short(self) -> bool:
-        """Whether all the work is too much slower, but so little that this may be chance."""
-        is_short = FAILING_WEIGHT * self.before.total().total_ns < LEAST_GPU_NS
+        """True if the total exceeds the limit, but by so little time that it may be noise."""
+        is_short = FAILING_WEIGHT * self.before.total().total_ns < MIN_GPU_NS
         return bool(is_short and self.total and self.total.is_above and not self.fails)
 
     @property
     def passes_by_a_guess(self) -> bool:
-        """Without a range to count, more steps look just like the same steps done twice."""
+        """True if it passes only by assuming that more kernel calls mean more steps."""
         if self.length.source != "kernels" or self.fails:
             return False
         same_steps = self.length._replace(ratio=self.length.process_ratio)
@@ -188,7 +188,7 @@ class _Judge:
 
     def total(self, old: Measured, new: Measured, whole_ns: float = 0) -> Change:
         expected_ns = self._length.expected_of_mixed_ns(old, new, on_gpu=True)
-        return self._judged(old, new, round(expected_ns), whole_ns, LEAST_GPU_NS)
+        return self._judged(old, new, round(expected_ns), whole_ns, MIN_GPU_NS)
 
     def _row(self, pair: Pair, whole_ns: float, *, on_gpu: bool) -> Change:
         old, new = pair
@@ -197,29 +197,29 @@ class _Judge:
         if not new:
             return Change(old, new, "went", round(old.total_ns * self._length.ratio))
         expected_ns = round(self._length.expected_ns(old, new, on_gpu=on_gpu))
-        least_ns = LEAST_GPU_NS if on_gpu else LEAST_HOST_NS
-        return self._judged(old, new, expected_ns, whole_ns, least_ns)
+        min_ns = MIN_GPU_NS if on_gpu else MIN_HOST_NS
+        return self._judged(old, new, expected_ns, whole_ns, min_ns)
 
     def _judged(
-        self, old: Measured, new: Measured, expected_ns: int, whole_ns: float, least_ns: int
+        self, old: Measured, new: Measured, expected_ns: int, whole_ns: float, min_ns: int
     ) -> Change:
         gained = new.total_ns - expected_ns
         is_above = self._allowed is not None and 100 * gained > self._allowed * expected_ns
         status: Status = "same"
-        is_changed = is_above or 100 * abs(gained) > LEAST_PERCENT * expected_ns
-        if is_changed and abs(gained) >= max(SHOWN_WEIGHT * whole_ns, least_ns):
+        is_changed = is_above or 100 * abs(gained) > MIN_PERCENT * expected_ns
+        if is_changed and abs(gained) >= max(SHOWN_WEIGHT * whole_ns, min_ns):
             status = "slower" if gained > 0 else "faster"
-        fails = is_above and gained >= max(FAILING_WEIGHT * whole_ns, least_ns)
+        fails = is_above and gained >= max(FAILING_WEIGHT * whole_ns, min_ns)
         return Change(old, new, status, expected_ns, is_above, fails)
 
     def _excused(self, row: Change, whole_ns: float, processes: Sequence[int]) -> Change:
-        """A first call compiles and loads, for a time that differs much from run to run."""
+        """Judge a row again without its longest call, since warm-up time varies between runs."""
         old, new = row.before, row.after
         if not (row.fails and old and new):
             return row
         steady = []
         for own, count in zip((old, new), processes, strict=True):
-            if own.calls < LEAST_REPEATED * (count := max(count, 1)):
+            if own.calls < MIN_REPEATED * (count := max(count, 1)):
                 return row
             steady.append(max(own.total_ns - count * own.longest_ns, 0))
         old, new = old._replace(total_ns=steady[0]), new._replace(total_ns=steady[1])
@@ -264,7 +264,7 @@ def compare(
     }
     length = run_length.length(pairs["kernels"], pairs["ranges"], gpu_ns, processes)
     comparison = Comparison(before, after, by, fail_above, length, None, {})
-    if bool(old.launches) != bool(new.launches):  # Likelier a failed recording than a change.
+    if bool(old.launches) != bool(new.launches):  # More likely a failed recording.
         return comparison
     whole_ns = length.expected_of_mixed_ns(old, new, on_gpu=True)
     judge = _Judge(length, fail_above, whole_ns)

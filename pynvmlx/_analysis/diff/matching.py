@@ -1,4 +1,4 @@
-"""Tell which rows of two recordings are the same thing, though its name or place has changed."""
+"""Match the rows of two recordings, even where a name, a path or a line number changed."""
 
 import collections
 import re
@@ -9,7 +9,7 @@ _Item = TypeVar("_Item")
 
 # Inductor and XLA number their kernels in the order in which they compile them.
 _KERNEL_NUMBER = re.compile(r"^(triton_\w+_|\w*fusion(?:_[a-z]+)*_)\d+$")
-# Named for a hash (CuPy, Triton, Inductor), by tempfile, or for a notebook's cell.
+# Files named after a hash (CuPy, Triton, Inductor), by tempfile, or after a notebook cell.
 _GENERATED_FILE = re.compile(
     r"(^|/)((?=[a-z]*\d)[0-9a-z]{32,}[^/]*|tmp\w{8}\.\w+|ipykernel_\d+/\d+\.py)$"
     r"|^<(ipython-input-|eval_with_key>)"
@@ -18,16 +18,16 @@ GENERATED = "(generated)"
 
 
 class Measured(NamedTuple):
-    """One side of a row. Only a function has a file and a line."""
+    """One recording's figures for a row. Only rows of source code have a file and a line."""
 
     name: str
     total_ns: int
-    #: -1 for a function, whose calls are not counted.
+    #: -1 where calls are not counted, as for a function.
     calls: int
     launches: int
     file: str | None = None
     line: int = -1
-    #: Of one call. Only a range on the host has it.
+    #: The longest single call, or 0 if the table does not use it.
     longest_ns: int = 0
 
 
@@ -51,7 +51,7 @@ def _grouped(items: Iterable[_Item], key: Callable[[_Item], str]) -> dict[str, l
 
 
 def _kernel_families(before: Iterable[str], after: Iterable[str]) -> dict[str, str]:
-    """One name for generated kernels that differ only in a number, unless the numbers stayed."""
+    """Merge generated kernels that differ only in a number, if the numbers changed."""
     old, new = set(before), set(after)
     families = _grouped(old | new, lambda name: _KERNEL_NUMBER.sub(r"\1*", name))
     return {
@@ -88,7 +88,7 @@ def _by_ending(files: Iterable[str], parts: int) -> dict[str, list[str]]:
 
 
 def _in_one_file(old: list[Measured], new: list[Measured]) -> Iterator[Pair]:
-    """Namesakes, such as lambdas. Lines move, but keep their order."""
+    """Match rows of one name, such as lambdas. Lines may move, but they keep their order."""
     if len(old) == len(new):
         yield from zip(old, new, strict=True)
         return
@@ -97,8 +97,8 @@ def _in_one_file(old: list[Measured], new: list[Measured]) -> Iterator[Pair]:
     yield from ((None, row) for row in lines.values())
 
 
-def _namesakes(before: Sequence[Measured], after: Sequence[Measured]) -> Iterator[Pair]:
-    """Files pair by the longest ending of their paths that leaves no doubt."""
+def _same_name(before: Sequence[Measured], after: Sequence[Measured]) -> Iterator[Pair]:
+    """Match files by the longest path suffix that is unambiguous."""
     old, new = _by_file(before), _by_file(after)
     for parts in reversed(range(max(file.count("/") for file in old | new) + 2)):
         endings = _by_ending(new, parts)
@@ -121,4 +121,4 @@ def kernels(before: list[Measured], after: list[Measured], processes: int) -> li
 def in_files(before: list[Measured], after: list[Measured], processes: int) -> list[Pair]:
     """Match by name and by the end of the path, so that lines and checkouts may move."""
     old, new = (_grouped(side, lambda row: row.name) for side in (before, after))
-    return [pair for name in old | new for pair in _namesakes(old.get(name, ()), new.get(name, ()))]
+    return [pair for name in old | new for pair in _same_name(old.get(name, ()), new.get(name, ()))]

@@ -1,4 +1,4 @@
-"""What a recording holds and lacks, as far as that makes it hard to compare with another."""
+"""Facts about a recording that decide whether it can be compared with another."""
 
 from collections.abc import Collection
 
@@ -11,7 +11,7 @@ from pynvmlx._model.tables import Tables
 
 
 def missing_ranks(metadata: Tables, chosen: Collection[int] | None) -> list[range]:
-    """Runs of the job's ranks that it lacks; of the chosen ones, if some were chosen."""
+    """Return the ranges of missing ranks. If ranks were chosen, only those count."""
     present = sorted(set(metadata.rows["processes"]["rank"].tolist()) - {-1})
     if chosen is not None:
         size = metadata.world_size
@@ -22,7 +22,7 @@ def missing_ranks(metadata: Tables, chosen: Collection[int] | None) -> list[rang
 
 
 def optional_content(batches: Batches, summary: JobSummary) -> dict[str, bool]:
-    """Whether it has each thing that a flag of `record` switches."""
+    """For each kind of data that a flag of `record` controls, whether it is present."""
     metadata, tables = batches.metadata, summary.tables
     kinds = set(metadata.host_frames["kind"].tolist())
     return {
@@ -42,7 +42,7 @@ def optional_content(batches: Batches, summary: JobSummary) -> dict[str, bool]:
 
 
 def sampling_hz(batches: Batches, summary: JobSummary) -> float:
-    """NaN if there are too few samples to tell."""
+    """Return the sampling rate, or NaN if there are too few samples."""
     devices = summary.tables["samples"]["device"]
     steps = np.diff(batches.samples_of(int(devices[0]))["time_ns"]) if len(devices) else np.empty(0)
     return 1e9 / max(float(np.median(steps)), 1) if len(steps) >= 5 else np.nan

@@ -1,23 +1,23 @@
-"""How much more work one run did than another, and so what time to expect of each of its rows."""
+"""Estimate how much more work one run did than another, and the time to expect of each row."""
 
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from pynvmlx._analysis.diff.matching import Measured, Pair
 
-#: What tells a run's length must hold this much of the run.
-_MOST = 0.8
+#: The range or kernels that measure a run's length must hold this share of its time.
+_MIN_SHARE = 0.8
 #: Warming up adds a few calls to some kernels, so their ratios are never quite equal.
 _TOLERANCE = 0.05
 
 
 class Length(NamedTuple):
-    #: The later run's work over the earlier one's.
+    #: The later run's amount of work divided by the earlier run's.
     ratio: float
     source: Literal["range", "kernels", "processes"]
     #: The range that was counted.
     name: str | None
-    #: The same ratio of the processes that had work. Each sets itself up once.
+    #: The ratio of the numbers of processes with work. Each process does its set-up once.
     process_ratio: float
     #: The earlier run's GPU time outside what was counted, which need not grow with the run.
     outside_ns: int
@@ -28,24 +28,24 @@ class Length(NamedTuple):
 
     @property
     def _bounds(self) -> tuple[float, float]:
-        least, _, most = sorted([1, self.ratio, self.process_ratio])
-        return least, most
+        low, _, high = sorted([1, self.ratio, self.process_ratio])
+        return low, high
 
     def expected_ns(self, before: Measured, after: Measured, *, on_gpu: bool) -> float:
         """What `before` would have taken in a run of the later one's length."""
-        least, most = self._bounds
+        low, high = self._bounds
         if before.calls > 0 and after.calls > 0 and before.calls != after.calls:
-            return before.total_ns * min(max(after.calls / before.calls, least), most)
+            return before.total_ns * min(max(after.calls / before.calls, low), high)
         if before.launches == after.launches and (before.launches or before.calls > 0):
             return before.total_ns
         return self.expected_of_mixed_ns(before, after, on_gpu=on_gpu)
 
     def expected_of_mixed_ns(self, before: Measured, after: Measured, *, on_gpu: bool) -> float:
-        """The same for what holds both work that is done once and steps, as `main` does."""
-        least, most = self._bounds
+        """The same for a row that mixes one-time work with steps, as `main` does."""
+        low, high = self._bounds
         unsure = min(before.total_ns, self.outside_ns) if on_gpu else before.total_ns
         repeated = (before.total_ns - unsure) * self.ratio
-        return min(max(after.total_ns, repeated + unsure * least), repeated + unsure * most)
+        return min(max(after.total_ns, repeated + unsure * low), repeated + unsure * high)
 
 
 def _shared(pairs: Sequence[Pair]) -> list[tuple[Measured, Measured]]:
@@ -55,18 +55,20 @@ def _shared(pairs: Sequence[Pair]) -> list[tuple[Measured, Measured]]:
 def _step(
     ranges: Sequence[Pair], gpu_ns: Sequence[int], processes: Sequence[int]
 ) -> tuple[Measured, Measured] | None:
-    """The outermost range that is repeated and holds most of the work."""
+    """Find the outermost range that repeats and holds most of the work."""
     steps = [
         pair
         for pair in _shared(ranges)
-        if all(row.total_ns >= _MOST * whole > 0 for row, whole in zip(pair, gpu_ns, strict=True))
+        if all(
+            row.total_ns >= _MIN_SHARE * whole > 0 for row, whole in zip(pair, gpu_ns, strict=True)
+        )
         and any(row.calls > count for row, count in zip(pair, processes, strict=True))
     ]
     return min(steps, key=lambda pair: (pair[0].calls, pair[1].calls), default=None)
 
 
 def _in_step(kernels: Sequence[Pair]) -> tuple[float, int] | None:
-    """The ratio by which most kernels changed their calls, if there is one, and their time."""
+    """Return the ratio by which most kernels' call counts changed, if any, and their time."""
     shared = _shared(kernels)
     if not shared:
         return None
@@ -76,9 +78,11 @@ def _in_step(kernels: Sequence[Pair]) -> tuple[float, int] | None:
         ratio = 1
     alike = [a for a, b in shared if abs(b.calls / a.calls / ratio - 1) <= _TOLERANCE]
     inside_ns = sum(row.total_ns for row in alike)
-    holds_time = inside_ns >= _MOST * sum(row.total_ns for row, _ in shared)
-    holds_calls = sum(row.calls for row in alike) >= _MOST * sum(row.calls for row, _ in shared)
-    # More calls of one kernel alone are as likely the very fault that is looked for.
+    holds_time = inside_ns >= _MIN_SHARE * sum(row.total_ns for row, _ in shared)
+    holds_calls = sum(row.calls for row in alike) >= _MIN_SHARE * sum(
+        row.calls for row, _ in shared
+    )
+    # More calls of a single kernel may be the regression itself, not a longer run.
     is_sure = holds_time and holds_calls and (len(alike) > 1 or ratio <= 1)
     return (ratio, inside_ns) if is_sure else None
 
@@ -86,7 +90,7 @@ def _in_step(kernels: Sequence[Pair]) -> tuple[float, int] | None:
 def length(
     kernels: Sequence[Pair], ranges: Sequence[Pair], gpu_ns: Sequence[int], processes: Sequence[int]
 ) -> Length:
-    """`gpu_ns` and `processes` are of the earlier run and of the later."""
+    """`gpu_ns` and `processes` each hold the earlier run's value and then the later run's."""
     process_ratio = processes[1] / processes[0] if all(processes) else 1.0
     if step := _step(ranges, gpu_ns, processes):
         old, new = step

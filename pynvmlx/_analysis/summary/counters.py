@@ -1,4 +1,4 @@
-"""What the hardware counters read during each kernel and range, by name."""
+"""Mean hardware counter values during each kernel and range, by name."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -13,8 +13,8 @@ from pynvmlx._model.batches import Batches
 from pynvmlx._model.samples import counters_of, interval_starts
 from pynvmlx._model.tables import Table, Tables
 
-#: With fewer whole samples, a kernel or a range is too short to tell.
-_LEAST_SAMPLES = 2
+#: A kernel or a range that holds fewer whole samples is too short to measure.
+_MIN_SAMPLES = 2
 _TIMELINES_KEPT = 16
 
 
@@ -23,24 +23,24 @@ def _running_total(values: NDArray[Any]) -> NDArray[Any]:
 
 
 class _Timeline:
-    """One GPU's samples, each of which stands for the time since the one before."""
+    """One GPU's samples. Each covers the time since the previous sample."""
 
     def __init__(self, samples: Table, metrics: Sequence[str]) -> None:
         self.starts, self.ends = interval_starts(samples), np.array(samples["time_ns"])
         self.values = np.array([samples[metric] for metric in metrics])
 
     def within(self, starts: Integers, ends: Integers) -> tuple[Integers, Integers]:
-        """From which sample up to which lies wholly inside each span."""
+        """For each span, return the index range of the samples that lie wholly inside it."""
         return np.searchsorted(self.starts, starts), np.searchsorted(self.ends, ends, side="right")
 
     def shared(self, part: slice, starts: Integers, ends: Integers) -> NDArray[np.bool_]:
-        """Whether more than one of the spans touches each of those samples."""
+        """For each sample in `part`, return whether more than one span overlaps it."""
         begun = np.searchsorted(np.sort(starts), self.ends[part])
         return begun - np.searchsorted(np.sort(ends), self.starts[part], side="right") > 1
 
 
 def _without_overlap(keys: Integers, first: Integers, end: Integers) -> tuple[Integers, ...]:
-    """The same samples for each key, but each once."""
+    """Trim the index ranges, so that each key counts each of its samples once."""
     order = np.lexsort((first, keys))
     keys, first, end = keys[order], first[order], end[order]
     lift = keys * (int(end.max()) + 1)
@@ -61,7 +61,7 @@ class CounterTotals:
         self._sums = np.zeros((2, len(self.metrics), len(batches.metadata.names)))
 
     def add_kernels(self, work: Work) -> None:
-        """The counters are the whole GPU's, so a sample that two kernels share is left out."""
+        """Counters measure the whole GPU, so skip a sample that overlaps two kernels."""
         for device, members in groups(work.device[work.kernels]) if self.metrics else ():
             starts, ends = work.start_ns[work.kernels][members], work.end_ns[work.kernels][members]
             self._add(device, work.name_id[members], starts, ends, are_kernels=True)
@@ -80,7 +80,7 @@ class CounterTotals:
             self._add(device, tree.names[has_work], first[has_work], last[has_work])
 
     def columns(self) -> dict[str, NDArray[Any]]:
-        """A column for each counter, and the time that those means are of."""
+        """Return a column of means for each counter, and the time that they cover."""
         if not self.metrics:
             return {}
         integrals, known_ns = self._sums
@@ -108,7 +108,7 @@ class CounterTotals:
             return
         timeline = self._timeline(device)
         first, end = timeline.within(starts, ends)
-        is_long = end - first >= _LEAST_SAMPLES
+        is_long = end - first >= _MIN_SAMPLES
         if not is_long.any():
             return
         names, first, end = names[is_long].astype(np.int64), first[is_long], end[is_long]
@@ -120,7 +120,7 @@ class CounterTotals:
             is_own = ~timeline.shared(part, starts, ends)
             counts &= is_own
             own = _running_total(is_own)
-            end = np.where(own[end] - own[first] >= _LEAST_SAMPLES, end, first)
+            end = np.where(own[end] - own[first] >= _MIN_SAMPLES, end, first)
         else:
             names, first, end = _without_overlap(names, first, end)
         weights = counts * (timeline.ends[part] - timeline.starts[part]).astype(float)

@@ -14,22 +14,22 @@ from numpy.typing import NDArray
 from pynvmlx._model.arrays import Integers, run_starts
 from pynvmlx._model.tables import Names, Table, from_columns
 
-_MOST_BINS = 2**19
-#: The significant bits of a duration that choose its bin, from the finest. None is all of them.
+_MAX_BINS = 2**19
+#: How many significant bits of a duration choose its bin, finest first. None means all.
 _PRECISIONS = (None, 11, 8, 5)
 
 
 class _Bins(NamedTuple):
-    """In order of key and then of value."""
+    """Histogram bins, sorted by key and then by value."""
 
     key: Integers
-    least: Integers
-    most: Integers
+    lowest: Integers
+    highest: Integers
     rows: Integers
 
 
 def _packed(keys: NDArray[Any], values: Integers) -> tuple[Integers, int] | None:
-    """One integer that orders the pairs, if they fit: it sorts many times faster than two."""
+    """Pack each pair into one integer if it fits, which sorts many times faster."""
     bits = int(values.max()).bit_length()
     if values.min() < 0 or bits + int(keys.max()).bit_length() > 63:
         return None
@@ -51,22 +51,23 @@ def _distinct(keys: NDArray[Any], values: Integers) -> _Bins:
 
 
 def _merged(parts: list[_Bins], precision: int | None) -> _Bins:
-    key, least, most, rows = (np.concatenate(column) for column in zip(*parts, strict=True))
-    packed = _packed(key, least)
-    order = np.argsort(packed[0], kind="stable") if packed else np.lexsort((least, key))
-    key, least = key[order], least[order]
-    # A float without its last bits names a bin whose width is in proportion to its value.
-    cell = least if precision is None else least.astype(float).view(np.int64) >> (53 - precision)
+    key, lowest, highest, rows = (np.concatenate(column) for column in zip(*parts, strict=True))
+    packed = _packed(key, lowest)
+    order = np.argsort(packed[0], kind="stable") if packed else np.lexsort((lowest, key))
+    key, lowest = key[order], lowest[order]
+    # Dropping a float's low bits gives bins whose width is proportional to their value.
+    cell = lowest if precision is None else lowest.astype(float).view(np.int64) >> (53 - precision)
     starts = run_starts(key, cell)
-    most, rows = np.maximum.reduceat(most[order], starts), np.add.reduceat(rows[order], starts)
-    return _Bins(key[starts], least[starts], most, rows)
+    highest = np.maximum.reduceat(highest[order], starts)
+    rows = np.add.reduceat(rows[order], starts)
+    return _Bins(key[starts], lowest[starts], highest, rows)
 
 
 class _Histogram:
     def __init__(self) -> None:
         self._parts: list[_Bins] = []
         self._level = 0
-        self._held, self._allowed = 0, _MOST_BINS
+        self._held, self._allowed = 0, _MAX_BINS
 
     def add(self, keys: NDArray[Any], values: Integers) -> None:
         if len(keys) == 0:
@@ -78,11 +79,11 @@ class _Histogram:
 
     def _shrink(self) -> None:
         bins = self.bins()
-        while len(bins.key) > _MOST_BINS and self._level + 1 < len(_PRECISIONS):
+        while len(bins.key) > _MAX_BINS and self._level + 1 < len(_PRECISIONS):
             self._level += 1
             bins = _merged([bins], _PRECISIONS[self._level])
         self._parts, self._held = [bins], len(bins.key)
-        self._allowed = max(2 * self._held, _MOST_BINS)
+        self._allowed = max(2 * self._held, _MAX_BINS)
 
     def bins(self) -> _Bins:
         if not self._parts:
@@ -102,9 +103,9 @@ class Durations:
         self.is_settled = False
         self._is_first_pass = True
         self._histogram = _Histogram()
-        self.count, self.total, self._least, self._most = np.zeros((4, size), np.int64)
+        self.count, self.total, self._lowest, self._highest = np.zeros((4, size), np.int64)
         self._median = np.full(size, -1, np.int64)
-        # The durations among which an unknown median lies, and how many rows lie in and below them.
+        # The bounds of each unknown median, and the number of rows within and below them.
         self._low, self._high, self._within, self._below = np.zeros((4, size), np.int64)
 
     def add(self, keys: NDArray[Any], durations: Integers) -> None:
@@ -123,8 +124,8 @@ class Durations:
         if self._is_first_pass:
             self._is_first_pass = False
             self.count[keys] = self._within[keys] = found
-            self._least[keys] = bins.least[starts]
-            self._most[keys] = np.maximum.reduceat(bins.most, starts)
+            self._lowest[keys] = bins.lowest[starts]
+            self._highest[keys] = np.maximum.reduceat(bins.highest, starts)
         # If a file changed between the passes, its medians stay unknown.
         is_same = found == self._within[keys]
         keys, starts = keys[is_same], starts[is_same]
@@ -134,7 +135,7 @@ class Durations:
         lower = np.searchsorted(through, before + (self.count[keys] - 1) // 2, side="right")
         upper = np.searchsorted(through, before + self.count[keys] // 2, side="right")
         # Two middle rows in different bins are the last of one and the first of the next.
-        high, low = self._low[keys] + bins.most[lower], self._low[keys] + bins.least[upper]
+        high, low = self._low[keys] + bins.highest[lower], self._low[keys] + bins.lowest[upper]
         is_known = (lower != upper) | (low == high)
         self._median[keys[is_known]] = (low + high)[is_known] // 2
         self._high[:] = self._low - 1
@@ -144,7 +145,7 @@ class Durations:
         self.is_settled = bool(is_known.all())
 
     def table(self, names: Names, **more: NDArray[Any]) -> Table:
-        """A row for every key, whether it was seen or not."""
+        """Return a row for every key, including those that never occurred."""
         count, total = self.count, self.total
         is_seen = count > 0
         return from_columns(
@@ -153,8 +154,8 @@ class Durations:
             total_ns=total,
             mean_ns=np.where(is_seen, (total + count // 2) // np.maximum(count, 1), -1),
             median_ns=self._median,
-            min_ns=np.where(is_seen, self._least, -1),
-            max_ns=np.where(is_seen, self._most, -1),
+            min_ns=np.where(is_seen, self._lowest, -1),
+            max_ns=np.where(is_seen, self._highest, -1),
             share=total * (100 / max(total.sum(), 1)),
             **more,
         )

@@ -10,15 +10,15 @@ from pynvmlx._model.samples import metrics_of
 from pynvmlx._model.tables import Table
 
 COUNTER = "energy"
-#: Means over the second before each reading. They cannot alias at 1 Hz or more.
+#: These are means over the second before each reading, so they cannot alias at 1 Hz or more.
 MEAN_POWERS = "power_draw", "power_draw_average"
-#: The best first. Instant power aliases with a periodic job, by up to a factor of two.
+#: Best first. Instant power aliases with a periodic job, by up to a factor of two.
 POWERS = *MEAN_POWERS, "power_draw_instant"
 _MEAN_LAG_S = 0.5
-# The counter moves every 100 ms. Over less than two steps, most of its column comes from power.
+# The counter updates every 100 ms. Over less than two updates, most of it is estimated from power.
 _SHORTEST_COUNTED_NS = 200_000_000
-# Between two samples, a gap is long if it is several usual periods and more than a hiccup.
-_GAP_PERIODS, _HICCUP_NS = 5, 10**9
+# A step between samples is a gap if it exceeds both this many periods and this time.
+_GAP_PERIODS, _MIN_GAP_NS = 5, 10**9
 _SLOWEST_PERIOD_NS = 60 * 10**9
 
 
@@ -26,12 +26,12 @@ class Energy(NamedTuple):
     joules: float = np.nan
     source: str | None = None
     is_estimate: bool = False
-    #: The time that the joules account for.
+    #: The time that the energy figure covers.
     covered_ns: int = -1
 
 
-def _one_a_time(times: Integers, values: NDArray[np.float64]) -> tuple[Integers, Any]:
-    """A spreadsheet rounds times, so that several readings have one. Their mean stands for them."""
+def _mean_per_timestamp(times: Integers, values: NDArray[np.float64]) -> tuple[Integers, Any]:
+    """Average the readings that share a timestamp, as they do after a spreadsheet rounds it."""
     if len(firsts := run_starts(times)) == len(times):
         return times, values
     sums, counts = (
@@ -41,10 +41,10 @@ def _one_a_time(times: Integers, values: NDArray[np.float64]) -> tuple[Integers,
 
 
 def _is_gap(steps: Integers) -> NDArray[np.bool_]:
-    """A log may go on at a slower rate, so a long step is also held against its neighbours."""
+    """Find the gaps. A log may continue at a slower rate, so also compare with nearby steps."""
 
     def longest(period: Any) -> Any:
-        return np.maximum(_GAP_PERIODS * np.minimum(period, _SLOWEST_PERIOD_NS), _HICCUP_NS)
+        return np.maximum(_GAP_PERIODS * np.minimum(period, _SLOWEST_PERIOD_NS), _MIN_GAP_NS)
 
     is_gap: NDArray[np.bool_] = steps > longest(np.median(steps))
     around = np.pad(steps, 2, "reflect")[np.flatnonzero(is_gap)[:, None] + np.arange(5)]
@@ -69,9 +69,9 @@ def _energy_from(samples: Table, source: str) -> Energy:
         # The GPU counts on through a gap, unless no process was sampling it meanwhile.
         times, values = times[~np.isnan(values)], values[~np.isnan(values)]
         steps, joules = np.diff(times), np.diff(values)
-        counts = (joules > 0) | ((joules == 0) & (steps <= _HICCUP_NS))
+        counts = (joules > 0) | ((joules == 0) & (steps <= _MIN_GAP_NS))
     else:
-        times, values = _one_a_time(times, values)
+        times, values = _mean_per_timestamp(times, values)
         if len(steps := np.diff(times)) == 0:
             return Energy()
         joules = (values[1:] + values[:-1]) / 2 * steps / 1e9
@@ -81,13 +81,13 @@ def _energy_from(samples: Table, source: str) -> Energy:
         total = _without_lag(
             total, np.array([values[:-1], values[1:]])[:, counts], covered_ns / 1e9
         )
-    # A GPU always draws power, so a sum of 0 only says that the counter was not yet renewed.
+    # A GPU always draws power, so a sum of 0 only means that the counter has not updated.
     is_estimate = source != COUNTER or covered_ns < _SHORTEST_COUNTED_NS
     return Energy(total, source, is_estimate, covered_ns) if total > 0 else Energy()
 
 
 def energy(samples: Table) -> Energy:
-    """From the truest source that covers about as much time as any."""
+    """Use the most accurate source that covers nearly as much time as any other."""
     present = metrics_of(samples) if len(samples) > 1 else ()
     found = [_energy_from(samples, source) for source in (COUNTER, *POWERS) if source in present]
     enough_ns = 0.9 * max((each.covered_ns for each in found), default=0)

@@ -1,4 +1,4 @@
-"""Ranges whose names differ only by an id, which tables show as one row."""
+"""Merge ranges whose names differ only by an id into a family, which is one row of a table."""
 
 import collections
 import dataclasses
@@ -11,14 +11,14 @@ from pynvmlx._model.batches import ALL_TIME, Batches, Window
 from pynvmlx._model.tables import Table, Tables, name_array
 
 _XLA_ID = re.compile(r"\b((?:program_id|unique_hlo_op_id) ?= ?)\d+")
-# Of emit_nvtx. One operator has a `seq` in some calls and none in others, so they go altogether.
+# The ids of emit_nvtx. An operator has a `seq` in only some calls, so they are removed whole.
 _PYTORCH_ID = re.compile(r", (?:(?:stashed )?seq|op_id) ?= ?\d+|, input_op_ids = \[[^=]*\]")
 _LAST_NUMBER = re.compile(r"(?<!\d)\d+(?=\D*$)")
-_LEAST_NUMBERED = 10
+_MIN_NUMBERED = 10
 
 
 def range_families(calls: Mapping[str, int], processes: int) -> dict[str, str]:
-    """One name for ranges that differ in an id, or that count the turns of a loop: `step 17`."""
+    """Map names to families: those that differ in an id, or number a loop, as `step 17` does."""
     renamed, numbered = {}, collections.defaultdict(list)
     for name in calls:
         if (bare := _XLA_ID.sub(r"\1*", _PYTORCH_ID.sub("", name))) != name:
@@ -26,13 +26,13 @@ def range_families(calls: Mapping[str, int], processes: int) -> dict[str, str]:
         else:
             numbered[_LAST_NUMBER.sub("*", name)].append(name)
     for family, names in numbered.items():
-        if len(names) >= _LEAST_NUMBERED and all(calls[name] <= processes for name in names):
+        if len(names) >= _MIN_NUMBERED and all(calls[name] <= processes for name in names):
             renamed |= dict.fromkeys(names, family)
     return renamed
 
 
 def to_merge(rows: Table, processes: int) -> dict[str, str]:
-    """The same for a summary's rows. A range that is alone in its family keeps its name."""
+    """Map a table's names to families. A range that is alone in its family keeps its name."""
     calls = dict(rows[["name", "count"]].tolist())
     families = range_families(calls, max(processes, 1))
     sizes = collections.Counter(families.get(name, name) for name in calls)
@@ -40,9 +40,9 @@ def to_merge(rows: Table, processes: int) -> dict[str, str]:
 
 
 class Merged:
-    """The same pieces, with ranges named for their families.
+    """Wraps batches, and renames each range to its family.
 
-    Rows of a summary cannot be added up instead: medians do not add, and namesakes may nest.
+    Adding finished rows would be wrong: medians do not add, and ranges of a family may nest.
     """
 
     def __init__(self, batches: Batches, families: Mapping[str, str]) -> None:

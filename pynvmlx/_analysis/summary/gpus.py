@@ -51,12 +51,12 @@ class GpuTotals(Accumulator):
         self._open: dict[tuple[int, bool], Coverage] = collections.defaultdict(Coverage)
         self._unfinished: dict[int, _Unfinished] = {}
         self._launches = scan.accumulator(LaunchCounts)
-        #: Busy, communicating and unfinished.
+        #: For each GPU: busy time, communication time and unfinished time.
         self._times = np.zeros((len(self._devices), 3), np.int64)
         self._sampled = np.array([(-1, *Energy())] * len(self._devices), _FROM_SAMPLES)
 
     def _cover_unfinished(self, batch: Tables) -> None:
-        """Each may have run from its launch until its process ended."""
+        """An unfinished kernel may have run at any time from its launch to its process's end."""
         rows = batch.rows["unfinished"]
         starts = np.maximum(rows["start_ns"], rows["launch_ns"]).clip(batch.start_ns, batch.end_ns)
         for device, members in groups(rows["device"]):
@@ -90,7 +90,7 @@ class GpuTotals(Accumulator):
                 self._open[device, True].add(starts[is_comm], ends[is_comm], next_ns=next_ns)
                 starts, ends = starts[~is_comm], ends[~is_comm]
             self._open[device, False].add(starts, ends, next_ns=next_ns)
-        if next_ns == NEVER:  # The last of its host.
+        if next_ns == NEVER:  # This is the host's last batch.
             for (device, communicates), coverage in self._open.items():
                 coverage.settle()
                 self._times[device, int(communicates)] += coverage.settled_ns
@@ -108,9 +108,9 @@ class GpuTotals(Accumulator):
         spans = [self._spans.get(host, (0, -1)) for host in devices["host"]]
         covered = np.array([last - first for first, last in spans], np.int64)
         covered -= np.array([self._unrecorded.get(host, 0) for host in devices["host"]], np.int64)
-        # If nothing was traced on its host, a GPU was not seen to be idle either.
+        # If nothing was traced on its host, a GPU's times are unknown rather than 0.
         busy, communication, unfinished = np.where(covered < 0, -1, self._times.T)
-        # A share of the few seconds before a hang would read as an idle GPU.
+        # After a long hang, a share of only the few seconds before it would mislead.
         is_known = (covered > 0) & (2 * unfinished <= covered)
         percent = 100 / np.where(is_known, covered - unfinished, np.nan)
         rows = from_columns(

@@ -1,4 +1,4 @@
-"""The GPU work that ranges own, by name."""
+"""Attribute GPU work to the ranges that were open at its launch."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -14,22 +14,22 @@ from pynvmlx._model.tables import Tables
 def _open_ancestors(
     firsts: Integers, times: Integers, parents: Integers, ends: Integers
 ) -> Iterator[tuple[Integers, Integers]]:
-    """Climb from each first range, and yield (climber, range) for those open at the climber's time.
+    """Walk up from each range in `firsts`. Yield (query, range) for those open at its time.
 
     Ranges may overlap without nesting, so a chain of parents can be as long as the trace, with
-    most of them long ended. From one that has ended, the climb jumps to the next that outlives it.
+    most of them already ended. From an ended range, jump to the next ancestor that ends later.
     """
     outliving = parents.copy()
     pending = np.flatnonzero(outliving >= 0)
     while len(pending := pending[ends[outliving[pending]] < ends[pending]]):
         outliving[pending] = outliving[outliving[pending]]
         pending = pending[outliving[pending] >= 0]
-    climbers, places = np.arange(len(firsts)), firsts
-    while (goes_on := places >= 0).any():
-        climbers, places = climbers[goes_on], places[goes_on]
-        is_open = times[climbers] <= ends[places]
-        yield climbers[is_open], places[is_open]
-        places = np.where(is_open, parents[places], outliving[places])
+    queries, current = np.arange(len(firsts)), firsts
+    while (goes_on := current >= 0).any():
+        queries, current = queries[goes_on], current[goes_on]
+        is_open = times[queries] <= ends[current]
+        yield queries[is_open], current[is_open]
+        current = np.where(is_open, parents[current], outliving[current])
 
 
 def _all_open_until(parents: Integers, ends: Integers) -> Integers:
@@ -44,10 +44,10 @@ def _all_open_until(parents: Integers, ends: Integers) -> Integers:
 
 
 def _bundles(work: Work, ids: Integers, open_until: Integers) -> tuple[Integers, ...]:
-    """The owner, a time of launch, the duration and the count of owned work that counts alike.
+    """Group consecutive work that the same ranges own. Return owner, launch, duration, count.
 
-    That is a run of work with one owner, if none of the ranges around it ends meanwhile. Nearly
-    all work is so, which spares climbing from each kernel.
+    A group is a run of work with one owner, during which no enclosing range ends. Nearly all
+    work falls into long groups, which avoids a walk up from every kernel.
     """
     starts = run_starts(work.range_id)
     owners = positions(ids, work.range_id[starts])
@@ -66,20 +66,20 @@ def _bundles(work: Work, ids: Integers, open_until: Integers) -> tuple[Integers,
 
 
 class RangeTree(NamedTuple):
-    """One process's ranges in order of id. A parent is a place here, and no end is NEVER."""
+    """One process's ranges, sorted by id. `parents` holds indices; a missing end is NEVER."""
 
     ids: Integers
     names: Integers
     starts: Integers
     ends: Integers
     parents: Integers
-    #: Whether it ended in this piece.
+    #: Whether the range ended in this batch.
     is_closed: NDArray[np.bool_]
 
     def owners_of(
         self, range_ids: Integers, launched: Integers
     ) -> Iterator[tuple[Integers, Integers]]:
-        """Places in that work, and beside each the place of a range that was open around it."""
+        """Yield indices into the work, each paired with a range that was open at its launch."""
         return _open_ancestors(positions(self.ids, range_ids), launched, self.parents, self.ends)
 
 
@@ -92,14 +92,14 @@ def tree_of(tables: Tables) -> RangeTree | None:
     names, starts, ends, parents = (
         ranges[column][firsts] for column in ("name_id", "start_ns", "end_ns", "parent")
     )
-    # A parent is older than its child. A file that says otherwise must not make a climb circle.
+    # A parent has a lower id than its child. Enforce that, so that a bad file cannot cause a loop.
     parents = np.where(parents < ids, positions(ids, parents), -1)
     is_closed = (ends >= 0) & (firsts < len(own))
     return RangeTree(ids, names, starts, np.where(ends < 0, NEVER, ends), parents, is_closed)
 
 
 class RangeTotals:
-    """Sums by `name_id`. Ids of ranges hold within a process, so `add` takes one at a time."""
+    """Sums by `name_id`. Range ids are unique only in a process, so `add` takes one process."""
 
     def __init__(self, size: int) -> None:
         sums = np.zeros((5, size), np.int64)
@@ -112,19 +112,19 @@ class RangeTotals:
 
         # Work counts toward a name only at the outermost range of that name that is open, so that
         # recursion does not count it twice.
-        namesake_end = np.full(len(ids), -1, np.int64)
+        same_name_end = np.full(len(ids), -1, np.int64)
         for inner, outer in _open_ancestors(parents, starts, parents, ends):
             same = names[inner] == names[outer]
-            namesake_end[inner[same]] = np.maximum(namesake_end[inner[same]], ends[outer[same]])
+            same_name_end[inner[same]] = np.maximum(same_name_end[inner[same]], ends[outer[same]])
 
         owners, launched, durations, counts = _bundles(work, ids, _all_open_until(parents, ends))
         np.add.at(self.self_ns, names[owners], durations)
         for bundles, outer in _open_ancestors(owners, launched, parents, ends):
-            is_outermost = launched[bundles] > namesake_end[outer]
+            is_outermost = launched[bundles] > same_name_end[outer]
             bundles, outer = bundles[is_outermost], outer[is_outermost]
             np.add.at(self.gpu_ns, names[outer], durations[bundles])
             np.add.at(self.launches, names[outer], counts[bundles])
 
         np.add.at(self.count, tables.rows["ranges"]["name_id"], 1)
-        uncovered = np.maximum(ends - np.maximum(namesake_end, starts), 0)
+        uncovered = np.maximum(ends - np.maximum(same_name_end, starts), 0)
         np.add.at(self.wall_ns, names[is_closed], uncovered[is_closed])

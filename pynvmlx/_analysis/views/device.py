@@ -38,13 +38,17 @@ def _energy_remarks(rows: Table, summary: JobSummary) -> Iterator[str]:
         total = "an estimated " * summary.energy_is_estimate() + energy(summary.energy_j())
         yield f"The {summary.gpus_used:,} GPUs that had work used {total}."
     if partial := np.count_nonzero(known["energy_covered_ns"] < 0.9 * known["covered_ns"]):
-        yield f"On {counted(int(partial), 'GPU')} the samples cover under 90% of the time."
+        gpus = counted(int(partial), "GPU")
+        yield f"On {gpus} the samples cover under 90% of the time, so the true energy is higher."
 
 
 def _remarks(rows: Table, shown: Table, summary: JobSummary) -> Iterator[str]:
     sentences = []
-    if (rows["communication_ns"] > 0).any() and not summary.is_single_view:
-        sentences.append("Comm. is the time in communication kernels, and is not part of Busy.")
+    if not summary.is_single_view:  # Otherwise the legend says this.
+        if (rows["busy_percent"] >= 0).any():
+            sentences.append("Busy % is of the whole recorded time, including start-up.")
+        if (rows["communication_ns"] > 0).any():
+            sentences.append("Comm. is the time in communication kernels, and is not part of Busy.")
     if (rows["peak_memory_bytes"] >= 0).any():
         sentences.append("Memory and energy are for the whole GPU, including other programs.")
     yield " ".join([*sentences, *_energy_remarks(rows, summary)])

@@ -93,7 +93,7 @@ VIEW = View(
     name="range",
     key="ranges",
     title="Ranges",
-    about="all times are on the host, except GPU time",
+    about="time on the host, and the GPU time of what they launched",
     accumulator=RangeStatistics,
     columns=[
         *STATISTICS,

@@ -24,7 +24,7 @@ def render(
     remarks = []
     if data["timeline"]["step_ns"]:
         remarks.append(
-            f"There are more than {contents.MOST_EVENTS:,} events, so the timeline is coarse; the "
-            "totals are exact. --start, --end and --ranks choose a part to see in full."
+            f"There are more than {contents.MAX_EVENTS:,} events, so the timeline is downsampled. "
+            "The totals are exact. --start, --end and --ranks choose a part to see in full."
         )
     return Page(web.document(html.escape(printable(title)), packing.pack(data)).encode(), remarks)

@@ -1,4 +1,4 @@
-"""All that the page shows of a job. web/types.d.ts gives the shape."""
+"""Gather the data of the page. web/types.d.ts describes its structure."""
 
 import dataclasses
 from typing import Any
@@ -21,15 +21,15 @@ from pynvmlx._model.batches import Batches
 from pynvmlx._model.tables import Table, Tables
 from pynvmlx._report import prose
 from pynvmlx._report.html import metrics
-from pynvmlx._report.html.shares import Shares
+from pynvmlx._report.html.gpu_time import GpuTime
 from pynvmlx._report.html.timeline import Timeline, host_shifts
 from pynvmlx._report.text.columns import COUNTERS
 
-#: Past these the timeline is coarser. docs/page.md states them.
-MOST_EVENTS = 5_000_000
-MOST_SAMPLES = 200_000
-#: Of a table, the longest are kept.
-MOST_ROWS = 20_000
+#: Above these limits the timeline is downsampled. docs/page.md states them.
+MAX_EVENTS = 5_000_000
+MAX_SAMPLES = 200_000
+#: The page keeps this many of a table's first rows.
+MAX_ROWS = 20_000
 _ROOM_FOR_NAMES = 90
 
 
@@ -90,8 +90,8 @@ def _findings(summary: JobSummary, metadata: Tables, timeline: Timeline) -> dict
 
 
 def _labels(summary: JobSummary) -> list[tuple[str, str]]:
-    """Kernels' names that are too long to read, each with a short one."""
-    tables = [summary.tables[name][:MOST_ROWS] for name in ("kernels", "unfinished")]
+    """Pair each long kernel name with a short form."""
+    tables = [summary.tables[name][:MAX_ROWS] for name in ("kernels", "unfinished")]
     whole = [name for rows in tables for name in rows["name"]]
     short = shortening.shorten(
         whole, _ROOM_FOR_NAMES, lambda name: shortening.cpp_forms(name)[1:] or [name]
@@ -124,20 +124,20 @@ def gather(batches: Batches, *, libraries: bool) -> dict[str, Any]:
     metadata = batches.metadata
     processes, devices = metadata.rows["processes"], metadata.rows["devices"]
     builder = TreeBuilder(metadata, libraries=libraries or summary.shows_libraries_instead)
-    timeline, shares = Timeline(metadata, MOST_EVENTS), Shares(len(devices), metadata.window)
+    timeline, gpu_time = Timeline(metadata, MAX_EVENTS), GpuTime(len(devices), metadata.window)
     communication = Communication(metadata.names)
     for process, window, next_ns in batch_order(batches):
         batch = batches.of_process(process, window)
         work = Work(batch, communication)
         timeline.add(process, batch, work, builder.add(process, batch))
-        shares.add(batch, work, next_ns)
+        gpu_time.add(batch, work, next_ns)
         del batch, work  # Or two would be held while the next is read.
 
     sampled = np.unique(summary.tables["samples"]["device"]).tolist()
     curves = []
     for device in sampled:
         origin = timeline.origin_on(devices["host"][device])
-        own = metrics.curves(batches.samples_of(device), origin, MOST_SAMPLES // len(sampled) + 1)
+        own = metrics.curves(batches.samples_of(device), origin, MAX_SAMPLES // len(sampled) + 1)
         curves.append(own | {"device": device})
 
     tables = dict(summary.tables)
@@ -159,7 +159,7 @@ def gather(batches: Batches, *, libraries: bool) -> dict[str, Any]:
         "window": [float(time - metadata.start_ns) for time in metadata.window],
         "is_shifted": bool(host_shifts(metadata)),
         "findings": _findings(summary, metadata, timeline),
-        "tables": {name: _columns(rows[:MOST_ROWS]) for name, rows in tables.items()},
+        "tables": {name: _columns(rows[:MAX_ROWS]) for name, rows in tables.items()},
         "sizes": {name: len(rows) for name, rows in tables.items()},
         "labels": _labels(summary),
         "views": [_declaration(view) for view in views],
@@ -167,10 +167,10 @@ def gather(batches: Batches, *, libraries: bool) -> dict[str, Any]:
         "reasons": STALL_REASONS,
         "paths": [pair for pair in files.items() if pair[0]],
         "processes": _columns(processes[["host", "pid", "rank", "command", "ended_cleanly"]]),
-        "devices": _columns(devices[["host", "name"]]) | shares.columns(),
+        "devices": _columns(devices[["host", "name"]]) | gpu_time.columns(),
         "unfinished": [
             (device, *(time - timeline.origin_on(devices["host"][device]) for time in span))
-            for device, *span in shares.unfinished
+            for device, *span in gpu_time.unfinished
         ],
         "stacks": {name: metadata.rows["stacks"][name] for name in ("parent", "frame")},
         "frames": _columns(frames[["function", "file", "line", "source", "is_user"]]),

@@ -1,4 +1,4 @@
-"""What the timeline's events are. Millions of them are of a few kinds, so each holds one number."""
+"""Deduplicate the attributes of timeline events. Each event stores only the index of its kind."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -17,10 +17,10 @@ CATEGORIES = (
     *("kernel", "communication", "copy", "memset", "unfinished"),
     *("range", "unended", "api", "allocation", "free", "sample"),
 )
-#: `node` is of the calling-context tree, and `chain` is one of `Chains`. `drawn_at` says which
+#: `node` is of the call tree, and `chain` is one of `Chains`. `drawn_at` says which
 #: time of an unfinished kernel the event has: 0 its start, 1 its launch, 2 its process's end.
 ESSENTIAL = ("category", "name_id", "node", "chain", "drawn_at")
-#: What only a click on one event shows.
+#: The attributes that only an event's details show.
 DETAILS = (
     *("stack_id", "thread", "graph", "bytes", "src_kind", "dst_kind", "memory_kind"),
     *("grid_x", "grid_y", "grid_z", "block_x", "block_y", "block_z"),
@@ -29,7 +29,7 @@ DETAILS = (
 
 
 class Numbering:
-    """Gives equal rows one number, from 0 in the order in which they come."""
+    """Gives equal rows the same number, counting from 0 in order of first appearance."""
 
     def __init__(self, columns: tuple[str, ...]) -> None:
         self._columns = columns
@@ -76,16 +76,16 @@ class Chains(Numbering):
 
 
 def failures(names: Names, statuses: Integers) -> Integers:
-    """For each kind, 1 if it is a call that failed, 0 if one that did not, and else -1."""
+    """For each kind: 1 for a failed API call, 0 for one that succeeded, and otherwise -1."""
     errors = ApiErrors(names)
     errors.add(from_columns(name_id=np.arange(len(names)), status=statuses))
     return errors.columns()["failed"]
 
 
 def families(range_names: Names) -> dict[str, Any]:
-    """The rows that ranges may share. web/families.js decides which do in a span."""
+    """The possible families of ranges. web/families.js decides which apply in a selected span."""
     possible = range_families(dict.fromkeys(range_names, 1), processes=1)
-    # Those with an id share a row however often they recur, and numbered ones do not.
+    # Names with an id always merge. Numbered names merge only if each occurs once per process.
     by_id = range_families(dict.fromkeys(possible, 2), processes=1)
     return {
         "families": list(possible.items()),

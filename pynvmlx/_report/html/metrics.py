@@ -9,29 +9,29 @@ from pynvmlx._model.arrays import run_starts
 from pynvmlx._model.samples import UNITS, counters_of, metrics_of
 from pynvmlx._model.tables import Table
 
-#: They say nothing that `memory_used` does not.
+#: These follow from `memory_used`.
 _IMPLIED = ("memory_free", "memory_total")
 
 
 def statistics(rows: Table) -> Table:
-    """The report's rows, with energy counted from the first reading, as its curve is."""
+    """The report's rows, but with energy counted from the first reading, as in its curve."""
     rows, is_energy = rows.copy(), rows["metric"] == energy.COUNTER
     for column in "mean", "max", "min":
         rows[column][is_energy] -= rows["min"][is_energy]
     return rows
 
 
-def curves(samples: Table, origin_ns: int, most_rows: int) -> dict[str, Any]:
-    """Past `most_rows` a point has the mean, the least and the most of the samples in its time."""
+def curves(samples: Table, origin_ns: int, max_rows: int) -> dict[str, Any]:
+    """Above `max_rows` samples, each point holds the mean, min and max of several."""
     times = samples["time_ns"] - origin_ns
     period = int(np.median(np.diff(times))) if len(times) > 1 else 0
     firsts, sampling_period = None, period
-    if len(times) > most_rows:
-        period = max(period, int(times[-1] - times[0]) // most_rows + 1)
+    if len(times) > max_rows:
+        period = max(period, int(times[-1] - times[0]) // max_rows + 1)
         firsts = run_starts((times - times[0]) // period)
         times = times[firsts]
     found, counters = [], counters_of(samples)
-    # A log of nvidia-smi may have a hundred fields, and those that we sample say the most.
+    # A log of nvidia-smi may have a hundred fields. Show first those that pynvmlx also samples.
     for metric in sorted(metrics_of(samples), key=lambda name: name not in UNITS):
         is_known = np.isfinite(samples[metric])
         if not is_known.any():
@@ -46,7 +46,7 @@ def curves(samples: Table, origin_ns: int, most_rows: int) -> dict[str, Any]:
             curve["mean"] = sums / np.where(counts, counts, np.nan)
             curve["low"], curve["high"] = (f.reduceat(values, firsts) for f in (np.fmin, np.fmax))
         curve |= {"metric": metric, "unit": UNITS.get(metric, "")}
-        # A counter's value is of the time before it, and a sensor's holds from then on.
+        # A counter's value describes the time before it. A sensor's value holds from then on.
         curve["looks_back"] = metric in counters
         curve["is_implied"] = metric in _IMPLIED and "memory_used" in metrics_of(samples)
         found.append(curve)

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from pynvmlx._base.formatting import printable
 
-#: Past this the browser's numbers are not whole. It is 52 days of nanoseconds.
+#: JavaScript cannot hold larger integers exactly. This is 52 days in nanoseconds.
 _LARGEST = 2**52 - 1
 
 
@@ -25,13 +25,13 @@ def _planes(values: NDArray[Any]) -> tuple[str, NDArray[np.uint8]]:
         with np.errstate(over="ignore"):
             return "float", values.astype("<f4").view(np.uint8).reshape(-1, 4).T
     whole = np.clip(values.astype(np.int64), -_LARGEST, _LARGEST)
-    folded = ((whole << 1) ^ (whole >> 63)).astype("<u8")  # So that -1 is small too.
+    folded = ((whole << 1) ^ (whole >> 63)).astype("<u8")  # Zigzag encoding keeps -1 small.
     width = -(-int(folded.max(initial=0)).bit_length() // 8)
     return "whole", folded.view(np.uint8).reshape(-1, 8).T[:width]
 
 
 def pack(document: dict[str, Any]) -> str:
-    """Of dictionaries, sequences, text, numbers and arrays. Text is made printable."""
+    """Pack dictionaries, sequences, text, numbers and arrays. Text is made printable."""
     arrays: list[NDArray[np.uint8]] = []
 
     def plain(value: Any) -> Any:
@@ -54,6 +54,6 @@ def pack(document: dict[str, Any]) -> str:
     parts = [compressor.compress(struct.pack("<I", len(text)) + text)]
     for plane in (plane for planes in arrays for plane in planes):
         parts.append(compressor.compress(plane.tobytes()))
-        if len(plane) > 4096:  # Each has statistics of its own.
+        if len(plane) > 4096:  # Give each plane its own Huffman table.
             parts.append(compressor.flush(zlib.Z_BLOCK))
     return base64.b64encode(b"".join([*parts, compressor.flush()])).decode()

@@ -15,7 +15,7 @@ from typing import Any
 
 from pynvmlx._base.errors import Error
 
-USUAL_PORT = 9001
+DEFAULT_PORT = 9001
 _HOST = "127.0.0.1"
 _REFUSAL = b"Open the whole address that `pynvmlx view` printed, with its token.\n"
 _HEADERS = {
@@ -52,7 +52,7 @@ class _Handler(BaseHTTPRequestHandler):
         return "pynvmlx"
 
     def log_message(self, format: str, *args: Any) -> None:
-        """A request holds the token, or a stranger's text."""
+        """Log nothing, because a request holds the token or untrusted text."""
 
 
 class Server(socketserver.ThreadingTCPServer):
@@ -72,13 +72,13 @@ class Server(socketserver.ThreadingTCPServer):
 
 
 def listen(html: bytes, port: int | None) -> Server:
-    """Without a port it takes the usual one, or a free one if that is taken."""
+    """Start a server. Without a port, use the default one, or a free one if that is taken."""
     try:
-        return Server(html, USUAL_PORT if port is None else port)
+        return Server(html, DEFAULT_PORT if port is None else port)
     except OSError as error:
         if port is None and error.errno == errno.EADDRINUSE:
             return listen(html, 0)
         raise Error(
-            f"Cannot listen on port {USUAL_PORT if port is None else port}: {error.strerror}. "
+            f"Cannot listen on port {DEFAULT_PORT if port is None else port}: {error.strerror}. "
             "Choose another with --port; 0 takes a free one."
         ) from None

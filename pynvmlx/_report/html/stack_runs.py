@@ -1,4 +1,4 @@
-"""Neighbouring samples of one stack as one event, so that a long wait reads as long as it was."""
+"""Join consecutive samples of the same stack into one event, so that a long wait is one box."""
 
 from collections.abc import Iterator
 
@@ -9,18 +9,18 @@ from pynvmlx._model.tables import Table
 
 
 class StackRuns:
-    """Give it each process's stack samples in order of time, with their nodes of the call tree.
+    """Feed it each process's stack samples in order of time, with their call tree nodes.
 
     Samples of one node have the same label, though the library frames folded into it may differ.
     """
 
     def __init__(self, stacks: Table) -> None:
         self._parents = stacks["parent"]
-        #: By process, each thread's last run, which the next piece may continue.
+        #: For each process, each thread's last run, which the next batch may continue.
         self._open: dict[int, tuple[Table, Integers]] = {}
 
     def add(self, process: int, samples: Table, nodes: Integers) -> tuple[Table, Integers]:
-        """The runs that have ended, and their nodes."""
+        """Return the runs that have ended, and their nodes."""
         if process in self._open:
             held, held_nodes = self._open[process]
             samples, nodes = np.concatenate([held, samples]), np.append(held_nodes, nodes)
@@ -42,7 +42,7 @@ class StackRuns:
         return ((process, *held) for process, held in self._open.items())
 
     def _common_stacks(self, stack_ids: Integers, firsts: Integers) -> Integers:
-        """The frames that all the samples of each run share. A caller's id is the lower one."""
+        """Find the deepest stack common to the samples of each run. A caller has the lower id."""
         sizes = np.diff(firsts, append=len(stack_ids))
         while True:
             lowest: Integers = np.minimum.reduceat(stack_ids, firsts)

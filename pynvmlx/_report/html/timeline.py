@@ -25,13 +25,13 @@ from pynvmlx._report.html.tracks import Events, Track, Tracks, three_digits
 
 Columns = Mapping[str, NDArray[Any] | int]
 
-#: They follow the recording's own names. Copies have those of the report's table.
+#: These are appended to the recording's names. Copies are named as in the report.
 _OWN_NAMES = ("unknown", *LABELS["direction"], "memset", "allocate", "free")
 _CODE = {category: code for code, category in enumerate(CATEGORIES)}
 
 
 def host_shifts(metadata: Tables) -> dict[str, int]:
-    """What to add to the times of hosts that by their clocks never ran beside the first."""
+    """Return time offsets for the hosts whose clocks say that they never ran with the first."""
     spans = host_spans(metadata.rows["processes"])
     first, last = min(spans.values(), default=(0, 0))
     return {host: first - start for host, (start, _) in spans.items() if start > last}
@@ -42,20 +42,20 @@ def _steps(values: Integers) -> Integers:
 
 
 def _waits(start_ns: Integers, launch_ns: Integers) -> Integers:
-    """For `Events.queued`."""
+    """Encode the time from launch to start, for `Events.queued`."""
     waits = three_digits(np.clip(start_ns - launch_ns, 0, 2**53))
     return np.where((start_ns < 0) | (launch_ns < 0), -1, waits)
 
 
 class Timeline:
-    """Give it each piece once, each process's in order of time."""
+    """Feed it each batch once, with each process's batches in order of time."""
 
-    def __init__(self, metadata: Tables, most_events: int) -> None:
+    def __init__(self, metadata: Tables, max_events: int) -> None:
         self._metadata, self._shifts = metadata, host_shifts(metadata)
         spans = host_spans(metadata.rows["processes"]).items()
         ends = [end + self._shifts.get(host, 0) for host, (_, end) in spans]
         self.span_ns = max(ends, default=metadata.end_ns) - metadata.start_ns
-        self._tracks = Tracks(self.span_ns, most_events)
+        self._tracks = Tracks(self.span_ns, max_events)
         self._kinds, self._chains = Numbering(ESSENTIAL + DETAILS), Chains()
         self._runs = StackRuns(metadata.rows["stacks"])
         #: The count and the time of each kind, which stay exact in a coarse timeline.
@@ -67,14 +67,14 @@ class Timeline:
     def add(
         self, process: int, batch: Tables, work: Work, nodes: tuple[Integers, Integers]
     ) -> None:
-        """`nodes` are those of its work and of its stack samples."""
+        """`nodes` holds the call tree nodes of the batch's work and of its stack samples."""
         rows, own = batch.rows, len(self._metadata.names)
-        place = functools.partial(self._place, process)
+        add = functools.partial(self._add_to_tracks, process)
         streams = np.concatenate([rows[name]["stream"] for name in WORK])
-        place("stream", self._work(batch, work, nodes[0]), streams, work.device)
+        add("stream", self._work(batch, work, nodes[0]), streams, work.device)
 
         hung = rows["unfinished"]
-        place("unfinished", self._unfinished(hung, batch.end_ns), hung["stream"], hung["device"])
+        add("unfinished", self._unfinished(hung, batch.end_ns), hung["stream"], hung["device"])
 
         changes, times = rows["allocations"], rows["allocations"]["time_ns"]
         is_free = changes["freed"] > 0
@@ -83,7 +83,7 @@ class Timeline:
             "name_id": own + _OWN_NAMES.index("allocate") + is_free,
         }
         events = self._events(changes, times, times, about)
-        place("allocations", events, np.full(len(changes), 2**31), changes["device"])
+        add("allocations", events, np.full(len(changes), 2**31), changes["device"])
 
         is_unended = rows["ranges"]["end_ns"] < 0
         on_threads: list[tuple[str, str, Columns]] = [
@@ -93,10 +93,10 @@ class Timeline:
         for role, name, columns in on_threads:
             table = rows[name]
             ends = np.where(table["end_ns"] < 0, batch.end_ns, table["end_ns"])
-            place(role, self._events(table, table["start_ns"], ends, columns), table["thread"])
+            add(role, self._events(table, table["start_ns"], ends, columns), table["thread"])
         self._add_stacks(process, *self._runs.add(process, rows["stack_samples"], nodes[1]))
 
-    def _place(
+    def _add_to_tracks(
         self, process: int, role: str, events: Events, numbers: NDArray[Any], devices: Any = -1
     ) -> None:
         origin = self.origin_on(self._metadata.rows["processes"]["host"][process])
@@ -109,7 +109,7 @@ class Timeline:
     def _add_stacks(self, process: int, runs: Table, nodes: Integers) -> None:
         about: Columns = {"category": _CODE["sample"], "node": nodes}
         events = self._events(runs, runs["start_ns"], runs["end_ns"], about)
-        self._place(process, "python", events, runs["thread"])
+        self._add_to_tracks(process, "python", events, runs["thread"])
 
     def _unfinished(self, rows: Table, end_ns: int) -> Events:
         """Each is drawn at its start, or else at its launch, or else at its process's end."""
@@ -166,7 +166,7 @@ class Timeline:
             table["name_id"] = np.searchsorted(used, table["name_id"])
         kinds["count"], kinds["total_ns"] = self._sums
 
-        # Each is stored as its distance from what the page can guess.
+        # Store each value as its difference from what the page can predict, which compresses well.
         lengths = events.end - events.start
         usual = np.zeros(len(self._kinds), np.int64)
         usual[events.kind] = lengths

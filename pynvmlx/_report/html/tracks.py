@@ -16,9 +16,9 @@ class Events(NamedTuple):
     start: Integers
     end: Integers
     kind: Integers
-    #: How long before its start it was launched, as `three_digits` has it, or -1.
+    #: The time from launch to start, encoded by `three_digits`, or -1.
     queued: Integers
-    #: In a coarse timeline an event may stand for several, which took this much of its time.
+    #: In a downsampled timeline: how many events this one joins, and their summed duration.
     joined: Integers
     busy: Integers
 
@@ -36,7 +36,7 @@ class Track(NamedTuple):
 
 
 def three_digits(times_ns: Integers) -> Integers:
-    """A thousand times the power of ten, plus the digits. The page shows no more of them."""
+    """Encode as 1000 * exponent + three significant digits, which is all that the page shows."""
     powers = np.searchsorted(9995 * 10 ** np.arange(15, dtype=np.int64), 10 * times_ns, "right")
     digits = np.rint(times_ns / 10.0**powers).astype(np.int64)
     return np.asarray(1000 * powers + digits, np.int64)
@@ -48,7 +48,7 @@ def _end_to_end(parts: list[Events]) -> Events:
 
 
 def _coarse(events: Events, step_ns: int) -> Events:
-    """Short events that start in one step become one, of the kind that took longest in it."""
+    """Join the short events that start in one step into one, of the kind with the most time."""
     is_long = events.end - events.start > 2 * step_ns
     firsts = run_starts(events.start // step_ns, np.where(is_long, np.cumsum(is_long), 0))
     sizes = np.diff(firsts, append=len(events.start))
@@ -68,24 +68,24 @@ def _coarse(events: Events, step_ns: int) -> Events:
 
 
 class Tracks:
-    """Give it each track's events in order of time. Past `most_events` it keeps a tenth of that."""
+    """Feed it each track's events in order of time. Above `max_events` it keeps only a tenth."""
 
-    def __init__(self, span_ns: int, most_events: int) -> None:
-        self._span_ns, self._most = max(span_ns, 1), most_events
+    def __init__(self, span_ns: int, max_events: int) -> None:
+        self._span_ns, self._max_events = max(span_ns, 1), max_events
         self._lanes: dict[Track, list[list[Events]]] = collections.defaultdict(list)
         self._held = 0
-        self._allowed = most_events
-        #: What is shorter than this has been joined to its neighbours; 0 while all are exact.
+        self._allowed = max_events
+        #: Events shorter than this are joined to their neighbours. It is 0 while all are exact.
         self.step_ns = 0
 
     def add(self, track: Track, events: Events) -> None:
         events = events.take(np.lexsort((-events.end, events.start)))
         own = self._lanes[track]
-        # What came before still holds its lanes.
+        # Earlier events still occupy their lanes.
         ends = np.array([parts[-1].end[-1] for parts in own], np.int64)
         starts = np.append(np.full(len(own), _LONG_AGO), events.start)
-        places = lanes.assign(starts, np.append(ends, events.end), nests=False)[len(own) :]
-        for lane, members in groups(places):
+        assigned = lanes.assign(starts, np.append(ends, events.end), nests=False)[len(own) :]
+        for lane, members in groups(assigned):
             part = events.take(members)
             part = _coarse(part, self.step_ns) if self.step_ns else part
             own += [[] for _ in range(lane + 1 - len(own))]
@@ -95,7 +95,7 @@ class Tracks:
             self._coarsen()
 
     def _coarsen(self) -> None:
-        wanted = max(self._most // 10, 1)
+        wanted = max(self._max_events // 10, 1)
         every = [parts for own in self._lanes.values() for parts in own]
         while self._held > wanted and self.step_ns < self._span_ns:
             self.step_ns = 2 * self.step_ns or max(self._span_ns // wanted, 1)

@@ -27,7 +27,7 @@ def listed(layout: Layout, heading: str, items: list[str]) -> list[Line]:
 
 
 def print_blocks(console: Console, blocks: Iterable[list[Line]]) -> None:
-    """With an empty line between them."""
+    """Print the blocks, with an empty line between them."""
     segments: list[Segment] = []
     for block in filter(None, blocks):
         segments += [Segment.line()] * bool(segments)

@@ -439,7 +439,7 @@ def test_cut_recording_shows_what_it_has_and_says_so(opener, terminal, tmp_path)
     longest = max(folder.iterdir(), key=lambda path: path.stat().st_size)
     longest.write_bytes(longest.read_bytes()[:-1000])
     opened = opener(folder)
-    assert "The recording is not whole" in opened.page.inner_text(".warning")
+    assert "The recording is incomplete" in opened.page.inner_text(".warning")
     assert "cut short" in " ".join(row["Name"] for row in opened.table("Processes"))
     assert compare(opened, terminal, folder, ["Kernels", "Ranges"]) >= 2
 
@@ -452,7 +452,7 @@ def test_page_that_was_cut_in_copying_says_so(opener):
 
 
 def test_coarse_page_keeps_its_totals_and_says_so(opener, terminal, monkeypatch):
-    monkeypatch.setattr(contents, "MOST_EVENTS", 1000)
+    monkeypatch.setattr(contents, "MAX_EVENTS", 1000)
     opened = opener(DATA / REAL[0])
     assert "The totals are exact." in opened.view("timeline").inner_text()
     opened.page.mouse.move(*opened.at(5 * 10**8, 36))

@@ -248,7 +248,7 @@ def test_counter_is_of_the_interval_before_its_time_in_curve_and_table(
     most_samples, opener, monkeypatch
 ):
     """The GPU is active from 40 to 42 ms, so the readings at 41 and 42 ms say so."""
-    monkeypatch.setattr(contents, "MOST_SAMPLES", most_samples)
+    monkeypatch.setattr(contents, "MAX_SAMPLES", most_samples)
     times = np.arange(1, 101)
     samples = made_up.samples(times / 1000, sm_active=np.where(np.isin(times, (41, 42)), 90, 0))
     opened = opener(lasting(samples=samples), address="#timeline?span=0.04,0.042")

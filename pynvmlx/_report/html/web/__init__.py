@@ -1,4 +1,4 @@
-"""The page's own source, joined into one document with no need of Node.
+"""Bundle the page's scripts and styles into one document, without Node.js.
 
 The scripts are ES modules that use only `import { … } from "./….js"`, and `export` in front of a
 function, class or constant.
@@ -20,7 +20,7 @@ def _read(name: str) -> str:
 
 
 def _script() -> str:
-    """Each module in a scope of its own, after those that it imports."""
+    """Concatenate the modules in import order, each in its own scope."""
     modules: dict[str, str] = {}
 
     def include(name: str) -> None:

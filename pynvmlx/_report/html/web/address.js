@@ -27,7 +27,7 @@ export class Address {
     return this.#settings.getAll(key);
   }
 
-  /** So many numbers with commas between, or null if it is anything else. @param {string} key @param {number} count */
+  /** Parses exactly `count` comma-separated numbers, or returns null. @param {string} key @param {number} count */
   numbers(key, count) {
     const numbers = this.get(key).split(",").map(Number.parseFloat);
     return numbers.length === count && numbers.every(Number.isFinite) ? numbers : null;

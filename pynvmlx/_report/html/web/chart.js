@@ -1,18 +1,18 @@
-// The timeline's canvas: what part of the recording it shows, and what is picked in it.
+// The timeline's canvas: the visible time range and the selected event.
 
 import { readingAt } from "./curves.js";
 import { glance } from "./details.js";
 import { make, showTip } from "./dom.js";
+import { moment, reading } from "./formatting.js";
 import { nearest } from "./lanes.js";
 import { openingSpan } from "./opening.js";
 import { Painter, RULER_PX } from "./painter.js";
 import { Search } from "./search.js";
-import { moment, reading } from "./spell.js";
 import { State } from "./state.js";
 import { LANE_PX, PADDING_PX, Strips } from "./strips.js";
 
 const LABELS_PX = 232;
-const LEAST_NS = 50;
+const MIN_NS = 50;
 const REACH_PX = 4;
 
 export class Chart {
@@ -114,16 +114,16 @@ export class Chart {
     this.state.address.set({ zoom: this.state.seconds([this.view.from, this.view.to]) });
   }
 
-  /** To as much of it as lies in the recording. @param {number} from @param {number} to */
+  /** Zooms to a span, clamped to the recording. @param {number} from @param {number} to */
   #move(from, to) {
     const [first, last] = this.job.extent;
-    const length = Math.min(Math.max(to - from, LEAST_NS), last - first);
+    const length = Math.min(Math.max(to - from, MIN_NS), last - first);
     this.view.from = Math.min(Math.max((from + to - length) / 2, first), last - length);
     this.view.to = this.view.from + length;
     this.redraw();
   }
 
-  /** With this many times its length of room on either side. @param {Span} span @param {number} room */
+  /** Zooms to a span, with a margin of this many times its length on each side. @param {Span} span @param {number} room */
   frame([from, to], room) {
     const margin = Math.max(to - from, 1000) * room;
     this.show(from - margin, to + margin);
@@ -132,7 +132,7 @@ export class Chart {
   /** @param {number} factor @param {number} x the place that stays */
   zoom(factor, x = this.view.left + this.view.width / 2) {
     const { from, to } = this.view;
-    const [time, allowed] = [this.timeAt(x), Math.max(factor, LEAST_NS / (to - from))];
+    const [time, allowed] = [this.timeAt(x), Math.max(factor, MIN_NS / (to - from))];
     this.show(time - (time - from) * allowed, time + (to - time) * allowed);
   }
 
@@ -167,7 +167,7 @@ export class Chart {
     this.redraw();
   }
 
-  /** Picks it, and moves and zooms no more than it takes to see it. @param {Picked | null} picked */
+  /** Selects an event, and pans and zooms just enough to show it. @param {Picked | null} picked */
   goTo(picked) {
     if (!picked) return;
     const [start, end] = [picked.lane.start[picked.index], picked.lane.end[picked.index]];
@@ -215,14 +215,14 @@ export class Chart {
     if (!strip?.samples || !strip.curve) return showTip();
     const { samples, curve } = strip;
     const at = readingAt(samples, curve, this.timeAt(x));
-    const spell = (/** @type {Numbers} */ values) => reading(values[at], curve.unit);
+    const format = (/** @type {Numbers} */ values) => reading(values[at], curve.unit);
     const spread =
       curve.low && curve.high
-        ? ` on average, from ${spell(curve.low)} to ${spell(curve.high)}`
+        ? ` on average, from ${format(curve.low)} to ${format(curve.high)}`
         : "";
     const when = () =>
       ` at ${moment(samples.times[at] + this.job.offset, samples.period_ns || 1e6)}`;
-    const text = at < 0 ? "Not sampled here" : spell(curve.mean) + spread + when();
+    const text = at < 0 ? "Not sampled here" : format(curve.mean) + spread + when();
     showTip(event, [make("b", "", this.job.metricName(curve.metric)), make("span", "", text)]);
   }
 }

@@ -34,7 +34,7 @@ const FIXED = {
   free: "#93a5c9",
 };
 
-/** The same for the same text, in every view. @param {string} text */
+/** The same text has the same colour in every tab. @param {string} text */
 export function hostColour(text) {
   let hash = 0;
   for (let i = 0; i < text.length; i++) hash = (Math.imul(hash, 31) + text.charCodeAt(i)) >>> 0;

@@ -1,10 +1,10 @@
 // Sampled metrics on the timeline. Where nothing was read, nothing is drawn.
 
+import { reading } from "./formatting.js";
 import { lowerBound } from "./lanes.js";
-import { reading } from "./spell.js";
 
-/** A reading stands for the time to its neighbour, unless that is more periods away than this. */
-const MOST_PERIODS = 5;
+/** A reading lasts until its neighbour, unless that is more than this many periods away. */
+const MAX_PERIODS = 5;
 
 /** @param {Samples} samples @param {Curve} curve @param {number} i @returns {Span} The time that a reading stands for. */
 export function held(samples, curve, i) {
@@ -16,10 +16,10 @@ export function held(samples, curve, i) {
   // Joined readings have the time of their first, and a counter's first began before that.
   const from = times[i] - (curve.looks_back ? samples.sampling_period_ns : 0);
   const step = times[i + 1] - times[i];
-  return [from, from + (step <= MOST_PERIODS * period ? step : period)];
+  return [from, from + (step <= MAX_PERIODS * period ? step : period)];
 }
 
-/** The reading that stands for that time, or -1. The only one stands for any. @param {Samples} samples @param {Curve} curve @param {number} time */
+/** The index of the reading that covers a time, or -1. A single reading covers all times. @param {Samples} samples @param {Curve} curve @param {number} time */
 export function readingAt(samples, curve, time) {
   if (samples.times.length === 1) return 0;
   const next = lowerBound(samples.times, time);
@@ -44,7 +44,7 @@ export function topOf(curve) {
 }
 
 /**
- * The area is as high as each pixel's mean, and the line spans its least and its most.
+ * The area shows each pixel's mean, and the line spans its min and max.
  * @param {CanvasRenderingContext2D} context
  * @param {Samples} samples
  * @param {Curve} curve
@@ -92,7 +92,7 @@ export function paintCurve(context, samples, curve, { from, to, left, width }, t
     return [level(Math.max(most[x], least[before])), level(Math.min(least[x], most[before])) + 1];
   });
   context.globalAlpha = 1;
-  // With no neighbour a reading stands for no time, and would be one pixel.
+  // An isolated reading covers no time, and would be only one pixel.
   const lone = times.length === 1 ? counts.indexOf(1) : -1;
   if (lone < 0) return;
   context.fillRect(left + Math.max(lone - 2, 0), level(mean[0]) - 2, 5, 5);

@@ -1,8 +1,8 @@
-// What the pointer shows of an event, and what a click does.
+// An event's tooltip, and the details that a click opens.
 
 import { copyButton, make, titled } from "./dom.js";
+import { counted, duration, moment, number, percent, rate, size } from "./formatting.js";
 import { Job } from "./job.js";
-import { counted, duration, moment, number, percent, rate, size } from "./spell.js";
 import { trackNames } from "./strips.js";
 
 /** @type {Record<string, string>} */

@@ -51,7 +51,7 @@ export function searchBox(purpose, act) {
 }
 
 /**
- * Buttons of which one is pressed.
+ * A group of buttons of which exactly one is pressed.
  * @param {[string, string][]} options keys and labels
  * @param {(key: string) => void} act
  */
@@ -86,7 +86,7 @@ export function named(name, ...buttons) {
   return make("div", "named", make("div", "", ...parts), tools);
 }
 
-/** A bar that fills this part of its room. @param {number} part @param {string} [classes] */
+/** A bar that fills this fraction of its width. @param {number} part @param {string} [classes] */
 export function meter(part, classes = "") {
   const bar = make("span", classes);
   bar.style.width = `${part > 0 ? Math.min(100 * part, 100) : 0}%`;
@@ -112,7 +112,7 @@ export function empty(text) {
 const tip = make("div", "tip");
 tip.hidden = true;
 
-/** Shows these beside the pointer, or with none hides them. @param {MouseEvent} [event] @param {Child[]} children */
+/** Shows a tooltip beside the pointer, or hides it if there is no content. @param {MouseEvent} [event] @param {Child[]} children */
 export function showTip(event, children = []) {
   tip.hidden = !event || children.length === 0;
   if (!event || tip.hidden) return;

@@ -1,9 +1,9 @@
 // Ranges whose names differ only by an id are one row. `report --start --end` decides that anew for
-// its window, so a span does too, by the rule of _analysis/families.py.
+// its window, so a span does too, by the rule of _analysis/summary/families.py.
 
 import { Job } from "./job.js";
 
-const LEAST_NUMBERED = 10;
+const MIN_NUMBERED = 10;
 
 /** The name of each range's row. @param {Job} job @param {Numbers} count of each kind of event */
 export function rangeRows(job, count) {
@@ -27,7 +27,7 @@ export function rangeRows(job, count) {
     [...members]
       .filter(([family, names]) =>
         numbered.has(family)
-          ? names.length >= LEAST_NUMBERED && names.every(isOnce)
+          ? names.length >= MIN_NUMBERED && names.every(isOnce)
           : names.length > 1,
       )
       .map(([family]) => family),

@@ -2,9 +2,9 @@
 
 import { Chart } from "./chart.js";
 import { button, make, searchBox } from "./dom.js";
+import { counted, number } from "./formatting.js";
 import { matcher } from "./matching.js";
 import { containing, Search } from "./search.js";
-import { counted, number } from "./spell.js";
 
 export class Finder {
   /** The address's settings that the chart's search was made from. */
@@ -36,7 +36,7 @@ export class Finder {
     chart.goTo(chart.search?.next(chart.picked, chart.view.from, direction) ?? null);
   }
 
-  /** To the first match or, with a selection, the first that overlaps it. */
+  /** Goes to the first match or, with a selection, to the first that overlaps it. */
   goToFirst() {
     const { search, state } = this.chart;
     const from = state.span?.[0] ?? -Infinity;

@@ -2,9 +2,9 @@
 
 import { colours, hostColour, INK } from "./colours.js";
 import { choice, empty, fill, make, searchBox, showTip } from "./dom.js";
+import { counted, duration, percent } from "./formatting.js";
 import { Job } from "./job.js";
 import { matcher } from "./matching.js";
-import { counted, duration, percent } from "./spell.js";
 import { State } from "./state.js";
 
 /**
@@ -24,7 +24,7 @@ const MODES = [
   ["wall", "Wall time"],
 ];
 const ROW_PX = 22;
-const LEAST_SHARE = 0.001;
+const MIN_SHARE = 0.001;
 
 /** @param {Job} job @param {Measures} measures @param {string} mode */
 function build(job, { count, total }, mode) {
@@ -125,7 +125,7 @@ export function flameView(state) {
         ? [chosen]
         : [...box.children.values()].sort((a, b) => b.time - a.time)) {
         const share = chosen ? 1 : (width * child.time) / box.time;
-        if (share >= LEAST_SHARE)
+        if (share >= MIN_SHARE)
           pending.push({ box: child, path: [...path, child.label], left: next, width: share });
         next += share;
       }
@@ -139,7 +139,7 @@ export function flameView(state) {
         "Wall time is summed over threads and processes, without libraries' own threads.",
       state.span &&
         !state.measures.span &&
-        "This is of the whole recording, as the timeline is coarse.",
+        "This is of the whole recording, because the timeline is downsampled.",
     ];
     fill(body, [graph, make("p", "remark", remarks.filter(Boolean).join(" "))]);
     if (focused) (drawn.get(focused) ?? drawn.get("[]"))?.focus();

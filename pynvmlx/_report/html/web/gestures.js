@@ -1,9 +1,9 @@
-// The wheel, the pointer and the keys, as what they mean on the timeline.
+// Maps the wheel, the pointer and the keys to actions on the timeline.
 
 import { RULER_PX } from "./painter.js";
 
 /**
- * Places are in pixels from the canvas's corner.
+ * Positions are in pixels from the canvas's corner.
  * @typedef {object} Actions
  * @property {(factor: number, x?: number) => void} zoom
  * @property {(dx: number, dy: number) => void} pan
@@ -17,7 +17,7 @@ import { RULER_PX } from "./painter.js";
  * @property {(direction: number) => void} step
  */
 
-const LEAST_DRAG_PX = 4;
+const MIN_DRAG_PX = 4;
 const KEY_ZOOM = 1.5;
 const KEY_PAN_PX = 120;
 
@@ -69,7 +69,7 @@ export function listen(canvas, view, act) {
     const { x, y } = place(event);
     pointerX = x >= view.left ? x : undefined;
     if (!drag) return act.hover(event, x, y);
-    drag.hasMoved ||= Math.hypot(x - drag.x, y - drag.y) >= LEAST_DRAG_PX;
+    drag.hasMoved ||= Math.hypot(x - drag.x, y - drag.y) >= MIN_DRAG_PX;
     if (!drag.hasMoved) return;
     act.hover();
     if (drag.isSelecting) return act.select(drag.x, x, false);

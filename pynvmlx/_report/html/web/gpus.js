@@ -3,7 +3,7 @@
 import { Job, rowsOf } from "./job.js";
 import { eachLane } from "./lanes.js";
 
-/** The time in which any of the stretches runs. @param {number[]} starts @param {number[]} ends */
+/** The length of the union of the intervals. @param {number[]} starts @param {number[]} ends */
 function covered(starts, ends) {
   const [froms, tos] = [Float64Array.from(starts).sort(), Float64Array.from(ends).sort()];
   let sum = 0;
@@ -24,7 +24,7 @@ function unfinishedTime(job, device, [from, to], finished) {
   return covered([...starts, ...cut(1)], [...ends, ...cut(2)]) - covered(starts, ends);
 }
 
-/** A share of the little time before a hang would read as an idle GPU. @param {number} busy @param {number} unfinished @param {number} whole */
+/** After a long hang, a share of only the little time before it would mislead. @param {number} busy @param {number} unfinished @param {number} whole */
 export function busyPercent(busy, unfinished, whole) {
   return whole > 0 && 2 * unfinished <= whole ? (100 * busy) / (whole - unfinished) : null;
 }

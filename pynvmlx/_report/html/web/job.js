@@ -1,4 +1,4 @@
-// The recording, with the words for what is in it.
+// The recording's data, and the labels of what is in it.
 
 import { readTracks } from "./lanes.js";
 
@@ -106,14 +106,14 @@ export class Job {
     return frame ? this.called(frame) : "(no stack)";
   }
 
-  /** Short enough to read. @param {number} kind */
+  /** A shortened name. @param {number} kind */
   label(kind) {
     const name = this.name(kind);
     if (this.kinds.failed[kind] > 0) return `${name} (failed)`;
     return this.category(kind) === "copy" ? name.replaceAll("_", " ") : this.short(name);
   }
 
-  /** All that it is called, in the timeline and in tables. @param {number} kind */
+  /** All the names of an event, in the timeline and in tables. @param {number} kind */
   names(kind) {
     return [this.name(kind), this.label(kind), this.family(this.name(kind))];
   }
@@ -133,7 +133,7 @@ export class Job {
     return this.#down(node, this.data.tree, this.treeFrames);
   }
 
-  /** The same for a recorded stack, which has libraries' frames too. @param {number} stack */
+  /** The frames of a recorded stack, which includes library frames. @param {number} stack */
   stack(stack) {
     return this.#down(stack, this.data.stacks, this.frames);
   }

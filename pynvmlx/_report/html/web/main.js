@@ -2,9 +2,9 @@
 
 import { button, fill, make, showTip, titled } from "./dom.js";
 import { flameView } from "./flame.js";
+import { duration, moment } from "./formatting.js";
 import { Job } from "./job.js";
 import { sourceView } from "./source.js";
-import { duration, moment } from "./spell.js";
 import { State } from "./state.js";
 import { summaryView } from "./summary.js";
 import { tablesView } from "./tables.js";

@@ -1,4 +1,4 @@
-// How what a user types or pastes is held against a text, in every box that takes one.
+// Matches typed or pasted text against names, for every search box.
 
 /** Copying adds and drops spaces, and C++ names have them in several styles. @param {string} text */
 const plain = (text) => text.replace(/\s+/g, "").toLowerCase();

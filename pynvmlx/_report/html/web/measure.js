@@ -93,7 +93,7 @@ export function measureWhole(job) {
   return { span: null, count, total, tables };
 }
 
-/** It lacks the tables that are not known by time. @param {Job} job @param {Span} span @returns {Measures} */
+/** The result lacks the tables that cannot be recomputed for a span. @param {Job} job @param {Span} span @returns {Measures} */
 export function measureSpan(job, span) {
   const { count, total } = sumKinds(job, span);
   const tables = {

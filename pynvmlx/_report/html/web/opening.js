@@ -1,9 +1,9 @@
-// Where the timeline opens. A job may take many seconds to start, and work for a part of one.
+// The initial zoom. A job may take many seconds to start, and then work for under one.
 
 import { Job } from "./job.js";
 import { busySums, lowerBound } from "./lanes.js";
 
-/** At either end, events may stay out of sight that are under these shares of the count and the time. */
+/** At each end, the view may leave out events below these shares of the count and the time. */
 const STRAY = [0.01, 0.05];
 const MARGIN = 0.1;
 
@@ -18,7 +18,7 @@ function lastTime([from, to], holds) {
   return low;
 }
 
-/** The time that holds all their events but the stray ones. @param {Lane[]} lanes @param {Span} extent @returns {Span} */
+/** The span that holds all events except outliers. @param {Lane[]} lanes @param {Span} extent @returns {Span} */
 function bulk(lanes, extent) {
   /** The count and the time of the events that start, or end, before then. @param {"start" | "end"} edge @param {number} time */
   const before = (edge, time) => {
@@ -39,14 +39,14 @@ function bulk(lanes, extent) {
   ];
 }
 
-/** The GPUs' work or, with none, the host's ranges and calls. If that is most of it, all. @param {Job} job @returns {Span} */
+/** The span of the GPU work, or else of ranges and calls. If that is most of the recording, all of it. @param {Job} job @returns {Span} */
 export function openingSpan({ tracks, extent }) {
   /** @param {...string} roles */
   const lanesOf = (...roles) => tracks.flatMap((t) => (roles.includes(t.role) ? t.lanes : []));
   const lanes = [lanesOf("stream"), lanesOf("ranges", "runtime")].find((own) => own.length);
   if (!lanes) return extent;
   let [from, to] = bulk(lanes, extent);
-  // After a kernel that never finished, the wait is what there is to see.
+  // After a kernel that never finished, show the wait as well.
   for (const { start } of lanesOf("unfinished")) [from, to] = [Math.min(from, start[0]), extent[1]];
   const margin = Math.round(MARGIN * Math.max(to - from, 1000));
   if (2 * (to - from) >= extent[1] - extent[0]) return extent;

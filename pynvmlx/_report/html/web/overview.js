@@ -1,12 +1,12 @@
 // The summary's figures of the whole job: its tiles, and where each GPU's time went.
 
 import { card, make, titled } from "./dom.js";
+import { duration, energy, isKnown, MISSING, number, percent, size } from "./formatting.js";
 import { busyPercent } from "./gpus.js";
 import { Job } from "./job.js";
-import { duration, energy, isKnown, MISSING, number, percent, size } from "./spell.js";
 import { sum } from "./totals.js";
 
-export const MOST_GPUS = 8;
+export const MAX_GPUS = 8;
 const PARTS = ["Computing", "Communicating", "Copying", "Idle", "Unfinished"];
 
 /** @param {Job} job @param {Row[]} gpus those that had work @param {Row[]} every */
@@ -57,9 +57,7 @@ export function shares(job, gpus) {
   const totals = PARTS.map((_, part) => bars.reduce((total, bar) => total + bar.times[part], 0));
   const whole = totals.reduce((a, b) => a + b);
   const shown =
-    bars.length > MOST_GPUS
-      ? [...bars.slice(0, MOST_GPUS / 2), ...bars.slice(-MOST_GPUS / 2)]
-      : bars;
+    bars.length > MAX_GPUS ? [...bars.slice(0, MAX_GPUS / 2), ...bars.slice(-MAX_GPUS / 2)] : bars;
   const rows = shown.map(({ label, times }) => {
     const pieces = times.map((time, part) => {
       const piece = titled(make("span", `part${part}`), `${PARTS[part]}: ${duration(time)}`);
@@ -74,8 +72,8 @@ export function shares(job, gpus) {
     return time > 0 && make("span", "", make("i", `part${part}`), PARTS[part], figure, mean);
   });
   const remark = [
-    "From the start of tracing on the GPU's host to its end. What ran beside a kernel counts as computing.",
-    totals[4] > 0 && "Unfinished is when a kernel that never finished may have run.",
+    "From the start of tracing on the GPU's host to its end. Work that overlaps a kernel counts as computing.",
+    totals[4] > 0 && "Unfinished is the time in which a kernel that never finished may have run.",
     bars.length > 1 && `The figures are the mean of ${number(bars.length)} GPUs.`,
     shown.length < bars.length && "The busiest and the least busy are shown.",
   ];

@@ -2,13 +2,13 @@
 
 import { colours, INK } from "./colours.js";
 import { paintCurve, topOf } from "./curves.js";
+import { duration, moment, reading } from "./formatting.js";
 import { Job } from "./job.js";
 import { Raster } from "./raster.js";
-import { duration, moment, reading } from "./spell.js";
 import { LANE_PX, PADDING_PX } from "./strips.js";
 
 export const RULER_PX = 26;
-const LEAST_TEXT_PX = 28;
+const MIN_TEXT_PX = 28;
 
 /**
  * @typedef {object} Scene
@@ -19,7 +19,7 @@ const LEAST_TEXT_PX = 28;
  * @property {((lane: Lane) => Lane) | null} matches
  */
 
-/** A part of a number would read as another number. @param {string} text @param {number} length */
+/** A number is never cut, because a part of it would read as another number. @param {string} text @param {number} length */
 function cut(text, length) {
   const kept = text.slice(0, length);
   return /^[.,]?\d/.test(text.slice(length, length + 2)) ? kept.replace(/\d[\d.,]*$/, "") : kept;
@@ -42,7 +42,7 @@ export class Painter {
     this.context.fillStyle = this.context.strokeStyle = this.style.getPropertyValue(`--${name}`);
   }
 
-  /** As much as fits, and how wide that is. @param {string} text @param {number} x @param {number} y @param {number} room */
+  /** The part of a text that fits, and its width. @param {string} text @param {number} x @param {number} y @param {number} room */
   #write(text, x, y, room) {
     let length = Math.min(text.length, Math.max(Math.floor(room / 3), 0));
     const shown = () => (length < text.length ? `${cut(text, length)}…` : text);
@@ -175,8 +175,7 @@ export class Painter {
         const shown = matches ? matches(lane) : lane;
         if (matches) raster.lane(lane, view, top, LANE_PX - 1, 0.18);
         for (const [index, from, to] of raster.lane(shown, view, top, LANE_PX - 1, 1)) {
-          if (!isGroup && to - from >= LEAST_TEXT_PX)
-            texts.push([shown.kind[index], from, to, top]);
+          if (!isGroup && to - from >= MIN_TEXT_PX) texts.push([shown.kind[index], from, to, top]);
         }
       });
     }

@@ -3,7 +3,7 @@
 import { busySums, lowerBound } from "./lanes.js";
 
 /** An event this wide is a box of its own. Narrower ones share a column. */
-const LEAST_BOX_PX = 3;
+const MIN_BOX_PX = 3;
 const OPAQUE = 255;
 
 /** @param {Lane} lane @param {number} i The part of its time in which it was busy. */
@@ -11,7 +11,7 @@ function density({ start, end, idle }, i) {
   return idle?.[i] ? 1 - idle[i] / (end[i] - start[i]) : 1;
 }
 
-/** The kind at most of five even steps through the events' busy time. @param {Lane} lane @param {number} first @param {number} end */
+/** The most common kind at five evenly spaced points of the events' busy time. @param {Lane} lane @param {number} first @param {number} end */
 function chiefKind(lane, first, end) {
   if (end - first === 1) return lane.kind[first];
   const sums = busySums(lane);
@@ -81,7 +81,7 @@ export class Raster {
     const step = (to - from) / width;
     const [solid, faint] = [Math.round(OPAQUE * strength), Math.round(0.5 * OPAQUE * strength)];
     /** @param {number} i */
-    const isBox = (i) => end[i] - start[i] >= LEAST_BOX_PX * step && !(joined && joined[i] > 1);
+    const isBox = (i) => end[i] - start[i] >= MIN_BOX_PX * step && !(joined && joined[i] > 1);
     const boxes = [];
     for (let x = 0, first = 0, lastBox = -1; x < width; ) {
       const [left, right] = [from + x * step, from + (x + 1) * step];

@@ -1,7 +1,7 @@
 // A table's rows: the text that they are filtered and sorted by, and their elements.
 
 import { button, copyButton, make, meter, named, titled } from "./dom.js";
-import { counted, isKnown, number } from "./spell.js";
+import { counted, isKnown, number } from "./formatting.js";
 import { State } from "./state.js";
 import { totalOf } from "./totals.js";
 
@@ -10,17 +10,17 @@ const shownNames = new WeakMap();
 
 /** The text in a row's last column. @param {TableShape} shape @param {Row} row */
 export function shownName(shape, row) {
-  const spell = () =>
+  const format = () =>
     shape
       .name(row)
       .filter(Boolean)
       .map((part) => (typeof part === "string" ? part : part.textContent));
-  const text = shownNames.get(row) ?? spell().join(" ");
+  const text = shownNames.get(row) ?? format().join(" ");
   shownNames.set(row, text);
   return text;
 }
 
-/** What is not known comes last either way. @param {TableShape} shape @param {Row[]} rows @param {string} key @param {number} sign */
+/** Unknown values come last in both directions. @param {TableShape} shape @param {Row[]} rows @param {string} key @param {number} sign */
 export function sorted(shape, rows, key, sign) {
   if (key === "name") {
     const { compare } = new Intl.Collator("en", { numeric: true });
@@ -32,9 +32,9 @@ export function sorted(shape, rows, key, sign) {
 
 /** @param {State} state @param {TableShape} shape @param {Column[]} columns @param {Row} row */
 export function line(state, shape, columns, row) {
-  const cells = columns.map(({ key, spell }) => {
+  const cells = columns.map(({ key, format }) => {
     const isShare = key === "share" || key === "busy_percent";
-    const text = make("span", "", spell(row[key] ?? null, row));
+    const text = make("span", "", format(row[key] ?? null, row));
     return make("td", isShare ? "share" : "", isShare && meter(row[key] / 100), text);
   });
   const [{ counts }, shown, whole] = [shape, shownName(shape, row), shape.whole?.(row)];
@@ -48,8 +48,8 @@ export function line(state, shape, columns, row) {
 /** @param {State} state @param {TableShape} shape @param {Column[]} columns @param {Row[]} rows @param {number} size of the table */
 export function totalLine({ job, measures }, shape, columns, rows, size) {
   const total = totalOf(job, measures, shape, rows);
-  const cells = columns.map(({ key, spell }) =>
-    make("td", "", key in total && spell(total[key], total)),
+  const cells = columns.map(({ key, format }) =>
+    make("td", "", key in total && format(total[key], total)),
   );
   const part = rows.length < size ? `${number(rows.length)} of ` : "";
   return make("tr", "", ...cells, make("td", "name", `Total of ${part}${counted(size, "row")}`));

@@ -28,13 +28,13 @@ export class Search {
     this.isWanted = Uint8Array.from(count, (_, kind) =>
       Number(!job.data.tree.is_aside[node[kind]] && isWanted(kind)),
     );
-    /** Of events, several of which may be one box in a coarse timeline. */
+    /** The number of events. In a downsampled timeline several may be one box. */
     this.count = this.isWanted.reduce((sum, isWanted, kind) => sum + isWanted * count[kind], 0);
     /** @type {Map<Lane, Lane & {places: Uint32Array}>} */
     this.lanes = new Map();
   }
 
-  /** Which of how many boxes it is, from 1 in the order of `next`, or null if it is no match. @param {Picked} picked */
+  /** An event's position among the matches, from 1, and their number; or null if it is no match. @param {Picked} picked */
   position(picked) {
     if (!this.isWanted[picked.lane.kind[picked.index]]) return null;
     const here = this.every.findIndex(({ lane }) => lane === picked.lane);

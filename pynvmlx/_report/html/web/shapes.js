@@ -1,7 +1,6 @@
 // How each table is shown. Titles and columns come from the views' declarations in Python.
 
 import { copyButton, make, named, titled } from "./dom.js";
-import { Job } from "./job.js";
 import {
   duration,
   energy,
@@ -12,7 +11,8 @@ import {
   rate,
   reading,
   size,
-} from "./spell.js";
+} from "./formatting.js";
+import { Job } from "./job.js";
 import { ofCode, ofRanges } from "./totals.js";
 
 /** @param {string} text */
@@ -104,7 +104,7 @@ function extras(job) {
 /** @param {Job} job @returns {Record<string, TableShape>} */
 export function shapes(job) {
   const units = new Map(job.samples.flatMap((s) => s.curves.map((c) => [c.metric, c.unit])));
-  /** @type {Record<string, Column["spell"]>} */
+  /** @type {Record<string, Column["format"]>} */
   const formats = {
     ns: duration,
     count: number,
@@ -122,7 +122,7 @@ export function shapes(job) {
     {
       title,
       // A column without any value is hidden, so every table can be offered the counters.
-      columns: [...columns, ...job.data.counters].map((c) => ({ ...c, spell: formats[c.unit] })),
+      columns: [...columns, ...job.data.counters].map((c) => ({ ...c, format: formats[c.unit] })),
       name: (/** @type {Row} */ row) => [row.name],
       whole: (/** @type {Row} */ row) => row.name,
       none: if_empty,

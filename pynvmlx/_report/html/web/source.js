@@ -1,13 +1,13 @@
 // The lines that took time, file by file. A recording holds the text of those lines alone.
 
 import { empty, fill, make, meter, titled } from "./dom.js";
+import { duration, isKnown, number } from "./formatting.js";
 import { Job } from "./job.js";
 import { kernelName, reason } from "./shapes.js";
-import { duration, isKnown, number } from "./spell.js";
 import { State } from "./state.js";
 import { sum } from "./totals.js";
 
-const MOST_LINES = 2000;
+const MAX_LINES = 2000;
 
 /** @param {number} time @param {number} whole */
 function heat(time, whole, classes = "") {
@@ -29,7 +29,7 @@ function heat(time, whole, classes = "") {
 function files(job, rows, headers, figures) {
   /** @type {Map<string, Row[]>} */
   const byFile = new Map();
-  for (const row of rows.slice(0, MOST_LINES)) {
+  for (const row of rows.slice(0, MAX_LINES)) {
     if (!byFile.get(row.file)?.push(row)) byFile.set(row.file, [row]);
   }
   return [...byFile].map(([file, own]) => {
@@ -96,11 +96,11 @@ export function sourceView(state) {
     const remarks = [
       host.length > 0 &&
         "A line's times include those of what it called. A recording holds only the lines that took time.",
-      Math.max(host.length, cuda.length) > MOST_LINES &&
-        `The ${number(MOST_LINES)} heaviest are shown.`,
+      Math.max(host.length, cuda.length) > MAX_LINES &&
+        `The ${number(MAX_LINES)} heaviest are shown.`,
       state.span &&
         !state.measures.span &&
-        "These are of the whole recording, as the timeline is coarse.",
+        "These are of the whole recording, because the timeline is downsampled.",
       state.measures.span && cuda.length > 0 && "CUDA lines are of the whole recording.",
       onGpu.length > cuda.length && "A kernel has lines only if it was compiled with -lineinfo.",
       !onGpu.length && "Recording with --pc-sampling adds the lines of the kernels themselves.",

@@ -10,11 +10,11 @@ export class State {
     this.job = job;
     this.address = new Address();
     this.whole = measureWhole(job);
-    /** Those of the span, unless the timeline is too coarse to give them. */
+    /** The tables of the selected span, or of the whole recording if the timeline is downsampled. */
     this.measures = this.whole;
     /** @type {Span | null} */
     this.span = null;
-    /** What the timeline is to go to when it is next refreshed. @type {"match" | Finding | null} */
+    /** The target that the timeline jumps to at its next refresh. @type {"match" | Finding | null} */
     this.request = null;
     /** @type {() => void} */
     this.onChange = () => {};
@@ -47,10 +47,10 @@ export class State {
     this.update();
   }
 
-  /** For the address, whose times are the ruler's. @param {Span | null} span */
+  /** Converts a span to the ruler's seconds, which the address uses. @param {Span | null} span */
   seconds(span) {
-    const spell = (/** @type {number} */ time) => ((time + this.job.offset) / 1e9).toFixed(9);
-    return span?.map((time) => spell(time).replace(/\.?0+$/, "")).join() ?? "";
+    const format = (/** @type {number} */ time) => ((time + this.job.offset) / 1e9).toFixed(9);
+    return span?.map((time) => format(time).replace(/\.?0+$/, "")).join() ?? "";
   }
 
   /** @param {string} key of the address @returns {Span | null} */

@@ -1,8 +1,8 @@
 // The timeline's strips from top to bottom: each process's tracks, and then its GPU's curves.
 
 import { Address } from "./address.js";
+import { number } from "./formatting.js";
 import { Job } from "./job.js";
-import { number } from "./spell.js";
 
 export const LANE_PX = 20;
 export const PADDING_PX = 3;

@@ -1,13 +1,13 @@
 // The first view: where the time went, and what to try.
 
 import { button, card, make, meter, named, prose, titled } from "./dom.js";
-import { MOST_GPUS, shares, tiles } from "./overview.js";
+import { counted, duration, isKnown, number, percent, reading } from "./formatting.js";
+import { MAX_GPUS, shares, tiles } from "./overview.js";
 import { kernelName } from "./shapes.js";
-import { counted, duration, isKnown, number, percent, reading } from "./spell.js";
 import { State } from "./state.js";
 import { sum } from "./totals.js";
 
-const MOST_ROWS = 5;
+const MAX_ROWS = 5;
 
 /** @param {string[]} sentences */
 const list = (sentences) =>
@@ -17,7 +17,7 @@ const list = (sentences) =>
 function leaders(title, rows, key, label, classes = "") {
   const timed = rows.filter((row) => row[key] > 0).sort((a, b) => b[key] - a[key]);
   const whole = sum(timed, key);
-  const lines = timed.slice(0, MOST_ROWS).map((row) => {
+  const lines = timed.slice(0, MAX_ROWS).map((row) => {
     const figures = [
       make("b", "", percent((100 * row[key]) / whole)),
       make("span", "time", duration(row[key])),
@@ -101,7 +101,7 @@ function findings(state) {
 
 /** @param {State} state */
 function sampled({ job, whole }) {
-  const lines = job.samples.slice(0, MOST_GPUS).flatMap(({ device, curves }) =>
+  const lines = job.samples.slice(0, MAX_GPUS).flatMap(({ device, curves }) =>
     curves
       .filter((curve) => !curve.is_implied)
       .map(({ metric, unit }) => {
@@ -163,7 +163,7 @@ export function summaryView(state) {
       tiles(job, gpus, devices),
     ),
     losses.length > 0 &&
-      make("section", "card warning", make("h2", "", "The recording is not whole"), list(losses)),
+      make("section", "card warning", make("h2", "", "The recording is incomplete"), list(losses)),
     make(
       "div",
       "columns",

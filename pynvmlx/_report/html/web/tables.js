@@ -2,10 +2,10 @@
 
 import { button, choice, empty, fill, make, prose, searchBox } from "./dom.js";
 import { fit, keepFitted } from "./fitting.js";
+import { MISSING, number } from "./formatting.js";
 import { matcher } from "./matching.js";
 import { line, shownName, sorted, totalLine } from "./rows.js";
 import { shapes } from "./shapes.js";
-import { MISSING, number } from "./spell.js";
 import { State } from "./state.js";
 
 const FIRST_ROWS = 200;
@@ -18,7 +18,7 @@ function remarks(state, table) {
   const flags = state.flags();
   if (span && job.isCoarse) {
     const how = flags ? `\`pynvmlx report ${flags}\` gives` : "`--start` and `--end` give";
-    return `These are of the whole recording, as the timeline is coarse. ${how} the span's.`;
+    return `These are of the whole recording, because the timeline is downsampled. ${how} the span's.`;
   }
   if (span && !measures.tables[table]) return "This table is of the whole recording.";
   if (span && table === "devices") return "Busy time is cut to the selected span.";
@@ -46,7 +46,7 @@ export function tablesView(state) {
   body.tabIndex = 0;
   keepFitted(body);
 
-  /** For what gives other rows, or another order. @param {Settings} changes */
+  /** Applies settings that change the rows or their order. @param {Settings} changes */
   const restart = (changes) => {
     address.set({ ...changes, rows: "" });
     refresh();
@@ -76,15 +76,15 @@ export function tablesView(state) {
       (row) => matches?.(shownName(shape, row), shape.whole?.(row)) ?? true,
     );
     if (!kept.length) {
-      const why = every.length ? "No row has that text." : "None lies in the selected span.";
+      const why = every.length ? "No row has that text." : "No row lies in the selected span.";
       fill(body, [empty(state.whole.tables[table].length ? why : shape.none)]);
       return;
     }
     const rows = order
       ? sorted(shape, kept, order.replace("-", ""), order[0] === "-" ? -1 : 1)
       : kept;
-    const columns = shape.columns.filter(({ key, spell, is_optional }) =>
-      every.some((row) => (is_optional ? row[key] > 0 : spell(row[key] ?? null, row) !== MISSING)),
+    const columns = shape.columns.filter(({ key, format, is_optional }) =>
+      every.some((row) => (is_optional ? row[key] > 0 : format(row[key] ?? null, row) !== MISSING)),
     );
     const limit = Math.max(address.numbers("rows", 1)?.[0] ?? 0, FIRST_ROWS);
     const head = make("tr", "", ...[...columns, { heading: "Name", key: "name" }].map(heading));

@@ -4,8 +4,8 @@ import { Chart } from "./chart.js";
 import { details } from "./details.js";
 import { button, empty, fill, make } from "./dom.js";
 import { Finder } from "./finder.js";
+import { duration } from "./formatting.js";
 import { HELP, listen } from "./gestures.js";
-import { duration } from "./spell.js";
 import { State } from "./state.js";
 import { tablesView } from "./tables.js";
 

@@ -1,9 +1,9 @@
 // A table's last row: the total of the rows that the filter keeps.
 
+import { isKnown } from "./formatting.js";
 import { Job } from "./job.js";
-import { isKnown } from "./spell.js";
 
-/** Of those that are known. @param {Row[]} rows @param {string} key */
+/** The sum of the known values. @param {Row[]} rows @param {string} key */
 export function sum(rows, key) {
   return rows.reduce((total, row) => total + (isKnown(row[key]) ? row[key] : 0), 0);
 }
@@ -50,7 +50,7 @@ export function ofCode(by) {
   };
 }
 
-/** It lacks the columns that have no total. @param {Job} job @param {Measures} measures @param {TableShape} shape @param {Row[]} rows @returns {Row} */
+/** The total row. It lacks the columns that have no total. @param {Job} job @param {Measures} measures @param {TableShape} shape @param {Row[]} rows @returns {Row} */
 export function totalOf(job, measures, shape, rows) {
   const sums = shape.columns
     .filter((column) => column.is_summed)

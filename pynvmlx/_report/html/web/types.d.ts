@@ -206,7 +206,7 @@ interface DeclaredColumn {
 }
 
 interface Column extends DeclaredColumn {
-  spell: (value: number, row: Row) => string;
+  format: (value: number, row: Row) => string;
 }
 
 interface TableShape {

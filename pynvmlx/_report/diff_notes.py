@@ -1,4 +1,4 @@
-"""What makes two recordings hard or impossible to compare, in sentences."""
+"""The notes and the verdict of `diff`: why two recordings are hard or impossible to compare."""
 
 from collections.abc import Iterator
 from typing import Literal
@@ -6,7 +6,7 @@ from typing import Literal
 from pynvmlx._analysis.calltree.contexts import COMPILING
 from pynvmlx._analysis.diff.comparison import (
     FAILING_WEIGHT,
-    LEAST_GPU_NS,
+    MIN_GPU_NS,
     Comparison,
     Side,
     diff_tables,
@@ -17,12 +17,12 @@ from pynvmlx._report import prose
 
 Verdict = Literal["passed", "failed", "not_judged"]
 
-#: The losses that change no time that is judged. Any other, even one not known yet, may.
+#: These losses affect no time that is judged. Assume that any other kind does.
 _HARMLESS = {
     *("samples_missed", "samples_overwritten", "sample_errors"),
     *("pc_samples_dropped", "stacks_torn"),
 }
-_MOST_RUNS = 8
+_MAX_RUNS = 8
 #: A sampler that misses ticks seems a little slower than it was set to be.
 _SAME_RATE = 1.5
 _RECORDED = {
@@ -39,10 +39,10 @@ def _sides(comparison: Comparison) -> dict[str, Side]:
 def _flaws(label: str, side: Side, by: str | None) -> Iterator[str]:
     summary = side.summary
     if not side.total().launches:
-        yield f"{label} holds no GPU work that finished. `pynvmlx report` tells why that may be."
+        yield f"{label} holds no GPU work that finished. `pynvmlx report` lists possible causes."
     harmless = _HARMLESS if by and view_named(by).needs_stacks else _HARMLESS | {"stacks_dropped"}
     if lost := [kind for kind, count in summary.losses.items() if count and kind not in harmless]:
-        yield f"{label} is not whole: it has losses ({', '.join(lost)})."
+        yield f"{label} is incomplete: it has losses ({', '.join(lost)})."
     if summary.job and summary.job.status is None:
         yield f"The end of the job of {label} was not recorded."
     elif summary.job and summary.job.status:
@@ -52,7 +52,7 @@ def _flaws(label: str, side: Side, by: str | None) -> Iterator[str]:
 
 
 def _missing_ranks(comparison: Comparison) -> Iterator[str]:
-    """Without `record` each rank has a file of its own, so two may well hold the same few."""
+    """Other tools write a file per rank, so both sides may have the same few ranks on purpose."""
     before, after = comparison.before, comparison.after
     if (
         not (before.summary.job or after.summary.job)
@@ -61,11 +61,9 @@ def _missing_ranks(comparison: Comparison) -> Iterator[str]:
         return
     for label, side in _sides(comparison).items():
         if runs := side.missing_ranks:
-            listed = [
-                f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs[:_MOST_RUNS]
-            ]
+            listed = [f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs[:_MAX_RUNS]]
             noun = "ranks" if runs[1:] or runs[0][1:] else "rank"
-            more = " and more" * (len(runs) > _MOST_RUNS)
+            more = " and more" * (len(runs) > _MAX_RUNS)
             yield (
                 f"{label} lacks {noun} {', '.join(listed)}{more}. "
                 "Choose ranks that both recordings have with --ranks."
@@ -85,11 +83,11 @@ def _mismatches(comparison: Comparison) -> Iterator[str]:
     judged = [key for key, (_, table) in diff_tables(by).items() if table.can_fail]
     # Kernels and copies that are all new can still be judged by their total.
     if by and not (comparison.tables if by in ("kernel", "copy") else comparison.shares(*judged)):
-        yield f"There is no {by} that can be compared."
+        yield f"--by {by} has no row that can be compared between the recordings."
     if comparison.passes_by_being_short:
         yield (
-            f"AFTER is slower, but by less than {duration(LEAST_GPU_NS)}, which in so short a run "
-            "may be chance. Record more work."
+            f"AFTER is slower, but by less than {duration(MIN_GPU_NS)}, which in so short a run "
+            "may be noise. Record more work."
         )
     if comparison.passes_by_a_guess:
         yield (
@@ -99,7 +97,7 @@ def _mismatches(comparison: Comparison) -> Iterator[str]:
 
 
 def doubts(comparison: Comparison) -> list[str]:
-    """Why a gate can neither pass nor fail."""
+    """Return the reasons why --fail-above can neither pass nor fail."""
     both, by = _sides(comparison), comparison.by
     found = [text for label, side in both.items() for text in _flaws(label, side, by)]
     found += _missing_ranks(comparison)

@@ -12,12 +12,12 @@ from pynvmlx._analysis.diff.matching import Measured
 from pynvmlx._analysis.summary.code import call_label, location, short_paths
 from pynvmlx._base import shortening
 from pynvmlx._base.formatting import MISSING, counted, duration, number
-from pynvmlx._report import caveats
+from pynvmlx._report import diff_notes
 from pynvmlx._report.text import printing
 from pynvmlx._report.text.layout import Layout, Line, Section
 
-_USUAL_ROWS = 15
-_MOST_REASONS = 10
+_DEFAULT_ROWS = 15
+_MAX_REASONS = 10
 _ROOM_IN_A_SENTENCE = 60
 #: The words for the statuses, where they differ from the values in JSON.
 _STATUS_WORDS = {"same": "about the same", "appeared": "added", "went": "removed"}
@@ -32,7 +32,7 @@ def _signed(percent: float) -> str:
 def _change(row: Change) -> str:
     if row.status in ("appeared", "went"):
         return _STATUS_WORDS[row.status]
-    return "from 0" if row.change_ns and not row.expected_ns else _signed(row.percent)
+    return "was 0" if row.change_ns and not row.expected_ns else _signed(row.percent)
 
 
 def _time(row: Measured | None) -> str:
@@ -112,8 +112,8 @@ def _length(comparison: Comparison) -> Iterator[str]:
             "processes": "the number of processes",
         }[length.source]
         yield (
-            f"AFTER does {length.ratio:,.4g} times the work, going by {evidence}. Changes are "
-            "from the time that is expected of so much work."
+            f"AFTER does {length.ratio:,.4g} times the work, judging by {evidence}. Each change "
+            "is measured against the time expected for that amount of work."
         )
     elif length.source == "processes" and any(
         row.before and row.after and row.before.calls != row.after.calls
@@ -132,7 +132,7 @@ def _times(row: Change) -> str:
 
 
 def _above(percent: float, limit: float) -> str:
-    """With enough digits to show that it is."""
+    """Format a percentage with enough digits to show that it exceeds the limit."""
     if float(_signed(percent)[:-1].replace(",", "")) > limit:
         return _signed(percent)
     digits = next((n for n in range(1, 9) if round(percent, n) > limit), 9)
@@ -154,21 +154,21 @@ def _reason(comparison: Comparison, key: str, row: Change, limit: float) -> str:
 
 
 def reasons(comparison: Comparison) -> list[str]:
-    """Why it did not pass."""
+    """Return the reasons why --fail-above did not pass."""
     if (limit := comparison.fail_above) is None:
         return []
     failed = [(table, row) for table, row in comparison.rows() if row.fails]
     # A slower kernel makes all the ranges and functions around it slower, so it comes first.
     failed.sort(key=lambda found: found[0] not in ("total", "kernels", "copies"))
-    return caveats.doubts(comparison) or [
+    return diff_notes.doubts(comparison) or [
         _reason(comparison, table, row, limit) for table, row in failed
     ]
 
 
 def _verdict(comparison: Comparison, layout: Layout) -> list[Line]:
-    verdict, found = caveats.verdict(comparison), reasons(comparison)
-    if len(found) > _MOST_REASONS:
-        found[_MOST_REASONS:] = [f"And {len(found) - _MOST_REASONS:,} more. --json has them all."]
+    verdict, found = diff_notes.verdict(comparison), reasons(comparison)
+    if len(found) > _MAX_REASONS:
+        found[_MAX_REASONS:] = [f"And {len(found) - _MAX_REASONS:,} more. --json has them all."]
     if verdict == "not_judged":
         return printing.listed(layout, "NOT JUDGED, and so not passed:", found)
     limit = f"more than {comparison.fail_above:g}% slower"
@@ -178,8 +178,8 @@ def _verdict(comparison: Comparison, layout: Layout) -> list[Line]:
         return printing.listed(layout, f"FAILED, for being {limit}:", found)
     above = collections.Counter(row.is_excused for _, row in comparison.rows() if row.is_above)
     exceptions = [
-        f"{counted(above[False], 'row')} of negligible weight" * bool(above[False]),
-        f"{counted(above[True], 'range')} by the longest call alone" * bool(above[True]),
+        f"{counted(above[False], 'row')} with negligible time" * bool(above[False]),
+        f"{counted(above[True], 'row')} due only to the longest call" * bool(above[True]),
     ]
     but = f", except {' and '.join(filter(None, exceptions))}" * bool(above)
     return layout.paragraph(f"Passed: nothing is {limit}{but}.", "bold")
@@ -204,8 +204,8 @@ def _blocks(
             yield list(layout.table(section))
         else:
             yield layout.paragraph(f"{section.title}: {section.remarks[0]}")
-    doubts = caveats.doubts(comparison) if comparison.fail_above is None else []
-    if notes := [*doubts, *caveats.notes(comparison)]:
+    doubts = diff_notes.doubts(comparison) if comparison.fail_above is None else []
+    if notes := [*doubts, *diff_notes.notes(comparison)]:
         yield printing.listed(layout, "Notes:", notes)
     if comparison.fail_above is not None:
         yield _verdict(comparison, layout)
@@ -214,5 +214,5 @@ def _blocks(
 def print_comparison(
     comparison: Comparison, paths: Sequence[str], console: Console, top: int | None
 ) -> None:
-    rows = _USUAL_ROWS if top is None and comparison.by is None else top
+    rows = _DEFAULT_ROWS if top is None and comparison.by is None else top
     printing.print_blocks(console, _blocks(comparison, paths, Layout(console), rows))

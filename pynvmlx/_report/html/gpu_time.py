@@ -1,4 +1,4 @@
-"""Where each GPU's time went, in parts that do not overlap."""
+"""Split each GPU's time into parts that do not overlap, for the page's summary."""
 
 import collections
 
@@ -12,8 +12,8 @@ from pynvmlx._model.tables import Tables
 _KERNELS, _ANY_WORK = range(2)
 
 
-class Shares:
-    """Give it pieces as `GpuTotals` takes them, whose busy time is the first part."""
+class GpuTime:
+    """Feed it batches in `batch_order`. `GpuTotals` has the first part, which is busy time."""
 
     def __init__(self, devices: int, window: tuple[int, int]) -> None:
         self._window = window
@@ -36,11 +36,11 @@ class Shares:
                     spans = work.start_ns[rows][here], work.end_ns[rows][here]
                     cut = (times.clip(*self._window) for times in spans)
                     self._open[level, device].add(*cut, next_ns=next_ns)
-        while next_ns == NEVER and self._open:  # The last of its host.
-            place, coverage = self._open.popitem()
+        while next_ns == NEVER and self._open:  # This is the host's last batch.
+            index, coverage = self._open.popitem()
             coverage.settle()
-            self._times[place] += coverage.settled_ns
+            self._times[index] += coverage.settled_ns
 
     def columns(self) -> dict[str, Integers]:
-        """By GPU, the time in which any kernel ran, and any work at all, finished or not."""
+        """For each GPU: the time in which any kernel ran, and in which any work may have run."""
         return {"kernels_ns": self._times[_KERNELS], "work_ns": self._times[_ANY_WORK]}

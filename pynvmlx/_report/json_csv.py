@@ -1,4 +1,4 @@
-"""A report for programs: JSON and CSV. Their keys are public, and docs/report.md lists them."""
+"""A report as JSON or CSV. The keys are public, and the docs list them."""
 
 import csv
 import dataclasses

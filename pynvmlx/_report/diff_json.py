@@ -1,4 +1,4 @@
-"""A comparison for programs. Its keys are public, and docs/diff.md lists them."""
+"""The JSON of `diff`. Its keys are public, and docs/diff.md lists them."""
 
 import json
 import math
@@ -7,8 +7,8 @@ from typing import IO, Any
 
 from pynvmlx._analysis.diff.comparison import Change, Comparison, Side
 from pynvmlx._analysis.diff.matching import Measured
-from pynvmlx._report import caveats
-from pynvmlx._report.text import changes
+from pynvmlx._report import diff_notes
+from pynvmlx._report.text.diff import reasons
 
 
 def _measured(row: Measured | None) -> dict[str, Any] | None:
@@ -54,8 +54,8 @@ def write(comparison: Comparison, paths: Sequence[str], file: IO[str], top: int 
         "total": comparison.total and _row(comparison.total),
         **{table: list(map(_row, rows[:top])) for table, rows in comparison.tables.items()},
         "fail_above": comparison.fail_above,
-        "verdict": caveats.verdict(comparison),
-        "reasons": changes.reasons(comparison),
-        "notes": [*caveats.doubts(comparison), *caveats.notes(comparison)],
+        "verdict": diff_notes.verdict(comparison),
+        "reasons": reasons(comparison),
+        "notes": [*diff_notes.doubts(comparison), *diff_notes.notes(comparison)],
     }
     file.write(json.dumps(document, indent=2, allow_nan=False) + "\n")

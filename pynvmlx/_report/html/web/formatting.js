@@ -1,4 +1,4 @@
-// Figures as the terminal spells them, in _spelling.py.
+// Formats numbers in the same way as _base/formatting.py.
 
 export const MISSING = "n/a";
 
@@ -52,8 +52,8 @@ export function counted(count, noun, plural = `${noun}s`) {
 /** @param {number | null} value @param {string} unit */
 export function reading(value, unit) {
   if (value === null || Number.isNaN(value)) return MISSING;
-  const spell = { "%": percent, B: size, "B/s": rate, J: energy }[unit];
-  if (spell && value >= 0) return spell(value);
+  const format = { "%": percent, B: size, "B/s": rate, J: energy }[unit];
+  if (format && value >= 0) return format(value);
   return unit ? `${number(value)} ${unit}` : String(Number(value.toPrecision(5)));
 }
 
