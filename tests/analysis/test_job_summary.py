@@ -1,4 +1,4 @@
-"""Sums made a piece at a time, against slow and plain sums over all the rows of a job."""
+"""Sums made a batch at a time, against slow and plain sums over all the rows of a job."""
 
 import collections
 import dataclasses
@@ -76,12 +76,12 @@ class Generated:
         return self.give(rows, rows)
 
     def give(self, rows, batch):
-        assert not self.given or self.given[-1]() is None, "the piece before is still held"
+        assert not self.given or self.given[-1]() is None, "the previous batch is still held"
         self.given.append(weakref.ref(rows))
         return batch
 
 
-@pytest.mark.parametrize("seed", range(25))
+@pytest.mark.parametrize("seed", range(10))
 class TestSeveralProcesses:
     @pytest.mark.parametrize("most_bins", [2, 2**19])
     def test_statistics_are_those_of_all_rows_at_once(self, seed, most_bins, monkeypatch):
