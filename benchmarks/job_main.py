@@ -5,8 +5,8 @@ import sys
 import time
 from multiprocessing.connection import Client
 
-import workloads
-from measuring import pinned_seconds
+from harness import workloads
+from harness.timing import pinned_seconds
 
 
 def _take_turn(workload: workloads.Workload, steps: int, seconds: float) -> tuple[int, float]:

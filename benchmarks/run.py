@@ -1,6 +1,6 @@
 """Run the benchmarks whose names are given, or all of them.
 
-All but those in `_WITHOUT_GPU` need a GPU, and its use alone.
+All but those in `_WITHOUT_GPU` need a GPU that no other process uses.
 """
 
 import functools
@@ -12,18 +12,20 @@ import time
 import warnings
 from collections.abc import Callable
 
-import bindings
-import floors
-import importing
-import killing
-import monitors
-import query
-import reading
-import recording
-import sampling
-import stacks
-import tracing
-import viewing
+from cases import (
+    bindings,
+    importing,
+    perfmon,
+    query,
+    reading,
+    recording,
+    sampling,
+    stacks,
+    tracing,
+    viewing,
+    write_lag,
+)
+from harness import floors
 
 import pynvmlx
 
@@ -60,12 +62,12 @@ BENCHMARKS: dict[str, Callable[[], None]] = {
     "record_size": recording.size,
     "record_memory": recording.memory,
     "record_short": recording.short_job,
-    "record_lag": killing.lag,
-    "counters_streaming": monitors.streaming,
-    "counters_burst": monitors.burst,
-    "counters_cost": monitors.cost,
-    "counters_clocks": monitors.clocks,
-    "pc_sampling": monitors.pc_sampling,
+    "record_lag": write_lag.lag,
+    "counters_streaming": perfmon.streaming,
+    "counters_burst": perfmon.burst,
+    "counters_cost": perfmon.cost,
+    "counters_clocks": perfmon.clocks,
+    "pc_sampling": perfmon.pc_sampling,
     **_WITHOUT_GPU,
 }
 

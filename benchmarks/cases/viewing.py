@@ -10,15 +10,15 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import repeating
-from measuring import alternate, interval, show
+from data import large_recordings
+from harness.timing import alternate, interval, show
 
 from pynvmlx._cli import main
 
 _MILLION = 1_000_000
 _TIMELINE_IS_DRAWN = "canvas[data-shown]"
 
-# A frame's time runs from the key to the pixels; reading one makes the browser draw them.
+# A frame is timed from the key press to the pixels. Reading a pixel forces the drawing.
 _FRAME = """async (key) => {
   const canvas = document.querySelector("canvas");
   await new Promise((done) => requestAnimationFrame(() => setTimeout(done)));
@@ -34,8 +34,8 @@ _FRAME = """async (key) => {
 
 
 def _perfetto_seconds(path: Path, kernels: int) -> float:
-    """Of loading alone: it has started, and the file has been read."""
-    sys.path.append(str(Path(__file__).parent.parent / "tests"))
+    """Time only the loading, after Perfetto has started and the file has been read."""
+    sys.path.append(str(Path(__file__).parents[2] / "tests"))
     data = path.read_bytes()
     with importlib.import_module("support.perfetto_judge").started() as processor:
         processor.query("select 1")
@@ -48,7 +48,7 @@ def _perfetto_seconds(path: Path, kernels: int) -> float:
 
 
 def _open(browser: Any, path: Path) -> tuple[Any, float]:
-    """In a new tab with no cache, from the file to the drawn timeline."""
+    """Open the page in a new tab with no cache, and time it until the timeline is drawn."""
     page = browser.new_page(viewport={"width": 1366, "height": 768})
     page.set_default_timeout(120_000)
     start = time.perf_counter()
@@ -58,7 +58,7 @@ def _open(browser: Any, path: Path) -> tuple[Any, float]:
 
 
 def _redraws(page: Any) -> None:
-    """At each zoom from all of it to 50 ns, with a step to either side."""
+    """Time frames at each zoom level down to 50 ns, with a pan to either side."""
     start = time.perf_counter()
     page.get_by_role("button", name="Select what is shown").evaluate("(button) => button.click()")
     show("    tables of a span that holds everything, s", f"{time.perf_counter() - start:.2f}")
@@ -74,7 +74,7 @@ def _redraws(page: Any) -> None:
 
 
 def _write(kernels: int, folder: Path) -> Path:
-    trace = repeating.repeated(kernels)
+    trace = large_recordings.repeated(kernels)
     source, target = folder / f"{kernels}.pnx", folder / f"{kernels}.html"
     trace.save(source)
     start = time.perf_counter()
@@ -86,7 +86,7 @@ def _write(kernels: int, folder: Path) -> Path:
 
 
 def page() -> None:
-    """A million kernels; nearly the most that are kept exact; and ten million, which are not."""
+    """Measure pages of a million kernels, of nearly the most that stay exact, and of 10**7."""
     if not (importlib.util.find_spec("playwright") and shutil.which("chromium")):
         show("the page", "left out, as it needs Playwright and Chromium")
         return

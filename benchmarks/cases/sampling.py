@@ -1,4 +1,4 @@
-"""How well the sampler keeps time, and what it costs."""
+"""Measure how well the sampler keeps its period, and what it costs."""
 
 import collections
 import contextlib
@@ -10,10 +10,9 @@ import time
 from collections.abc import Callable
 from datetime import datetime
 
-import floors
 import numpy as np
-import workloads
-from measuring import alternate, interval, pinned_seconds, show
+from harness import floors, workloads
+from harness.timing import alternate, interval, pinned_seconds, show
 
 import pynvmlx
 
@@ -67,7 +66,7 @@ def _nvidia_smi() -> float:
 def ticks_kept() -> None:
     """Percent of the ticks that have a row, while the main thread computes in Python."""
     everything = [metric.name for metric in pynvmlx.metrics()]
-    contestants: dict[str, Callable[[], float]] = {
+    variants: dict[str, Callable[[], float]] = {
         "pynvmlx at 1 kHz": functools.partial(_ours, 1000),
         "pynvmlx at 10 kHz": functools.partial(_ours, 10_000),
         "pynvmlx at 1 kHz, every metric": functools.partial(_ours, 1000, everything),
@@ -75,9 +74,9 @@ def ticks_kept() -> None:
         "nvidia-smi -lms 1": _nvidia_smi,
     }
     kept = collections.defaultdict(list)
-    for _, name in alternate(list(contestants), 5):
-        kept[name].append(100 * contestants[name]())
-    for name in contestants:
+    for _, name in alternate(list(variants), 5):
+        kept[name].append(100 * variants[name]())
+    for name in variants:
         show(name, interval(kept[name], statistic=np.mean, form="{:.2f}"))
 
 
@@ -95,7 +94,7 @@ def cpu_time() -> None:
 
 
 def slowdown() -> None:
-    """Run time with 1 kHz sampling, over that without."""
+    """Compare the run time with 1 kHz sampling to that without."""
     launches, allocations = workloads.cupy_kernels(), workloads.cupy_allocations()
     cases = [
         ("launch-bound CuPy loop", launches, None, 200),

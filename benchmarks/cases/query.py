@@ -1,4 +1,4 @@
-"""How well `pynvmlx query` keeps time, beside nvidia-smi."""
+"""Compare how well `pynvmlx query` and nvidia-smi keep their sampling period."""
 
 import collections
 import signal
@@ -10,7 +10,7 @@ from datetime import datetime
 from pathlib import Path
 
 import numpy as np
-from measuring import alternate, interval, show
+from harness.timing import alternate, interval, show
 
 import pynvmlx
 
@@ -22,7 +22,7 @@ _PROGRAMS = {
 
 
 def _share_kept(program: list[str], gpu: str, seconds: float) -> float:
-    """The rows, over the milliseconds from the first to the last by their own timestamps."""
+    """Divide the number of rows by the milliseconds between the first and the last."""
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder) / "result.csv"
         flags = ["-i", gpu, "-f", str(file), "-lms", "1", "--format=csv,nounits"]

@@ -1,11 +1,11 @@
-"""What stacks add to tracing."""
+"""Measure the cost that stacks add to tracing."""
 
 import collections
 import statistics
 
 import numpy as np
-from measuring import alternate, interval, show
-from workers import Worker
+from harness.timing import alternate, interval, show
+from harness.workers import Worker
 
 _ROUNDS, _PEER_ROUNDS = 100, 6
 _OURS = "pynvmlx with stacks"
@@ -25,7 +25,7 @@ def _take_turns(worker: Worker, tools: list[str], rounds: int) -> dict[str, list
 
 
 def overhead(name: str) -> None:
-    """Each process is first timed untraced. Ours takes turns with the floor and plain tracing."""
+    """Time each process untraced, then alternate stacks, the baseline and plain tracing."""
     workers = {tool: Worker(name) for tool in (_OURS, *PEERS[name])}
     for worker in workers.values():
         worker.wait_until_ready()

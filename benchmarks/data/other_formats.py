@@ -6,9 +6,8 @@ import sqlite3
 from collections.abc import Iterator
 from pathlib import Path
 
-import nsys_table
-
 import pynvmlx
+from data import nsys_table
 
 _BATCH_ROWS = 100_000
 _PID = 3555

@@ -5,9 +5,8 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
-import floors
-
 import pynvmlx
+from harness import floors
 
 
 @contextmanager
@@ -15,7 +14,7 @@ def _ours(**options: Any) -> Iterator[None]:
     with pynvmlx.trace(**options) as trace:
         yield
     if len(trace.kernels) == 0 or any((trace.losses | {"stacks_torn": 0}).values()):
-        raise RuntimeError(f"the trace is not whole: {trace}")
+        raise RuntimeError(f"the trace is incomplete: {trace}")
     if options.keys() & {"stacks", "native_stacks"} and (trace.kernels["stack_id"] < 0).any():
         raise RuntimeError("some kernels have no stack")
 

@@ -9,11 +9,10 @@ import time
 from multiprocessing.connection import Connection
 from typing import Any, NamedTuple
 
-import workloads
-from measuring import pinned_seconds
-
 import pynvmlx
-from tools import TOOLS
+from harness import workloads
+from harness.profilers import TOOLS
+from harness.timing import pinned_seconds
 
 
 class Timing(NamedTuple):

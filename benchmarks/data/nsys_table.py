@@ -9,7 +9,7 @@ import pynvmlx
 _TABLE = "CUPTI_ACTIVITY_KIND_KERNEL"
 _BATCH_ROWS = 100_000
 
-# Its columns in order, each with our column, or with a value such as nsys writes there.
+# The columns of nsys in order, each with our column or with a typical constant value.
 _COLUMNS: dict[str, str | int] = {
     "start": "start_ns",
     "end": "end_ns",
@@ -62,6 +62,6 @@ def write(trace: pynvmlx.Trace, path: Path) -> None:
 
 
 def sums(path: Path) -> list[tuple[str, int, int, float, int, int]]:
-    """Name, count, total, mean, least and most, with the longest total first."""
+    """Name, count, total, mean, min and max, with the longest total first."""
     with contextlib.closing(sqlite3.connect(path)) as database:
         return database.execute(_SUMS).fetchall()

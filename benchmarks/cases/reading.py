@@ -1,7 +1,6 @@
 """How long large recordings take to summarise and to export, and in how much memory."""
 
 import collections
-import os
 import subprocess
 import sys
 import tempfile
@@ -9,10 +8,9 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-import nsys_table
 import numpy as np
-import repeating
-from measuring import Cost, alternate, interval, show
+from data import large_recordings, nsys_table
+from harness.timing import Cost, alternate, interval, show
 
 import pynvmlx
 
@@ -22,20 +20,20 @@ _KERNELS_IN_A_RANK = 10_000
 # it again. Only the larger job needs that much, so it is also timed on memory that was just in use.
 _WARM = "the same in warm memory"
 
-# It measures itself, since the peak that wait4 gives is at least that of the parent.
+# The command measures itself, because the peak from wait4 is at least the parent's.
 _MEASURED_COMMAND = f"""
 import sys
 from pynvmlx._cli import main
 status = main()
-sys.path.append({os.path.dirname(os.path.abspath(__file__))!r})
-from measuring import resident_bytes
+sys.path.append({str(Path(__file__).resolve().parents[1])!r})
+from harness.timing import resident_bytes
 print(resident_bytes("VmHWM"))
 sys.exit(status)
 """
 
 
 def _command(*words: str | Path, prints: str = "") -> Cost:
-    """Run `pynvmlx` in a new interpreter, whose start counts too."""
+    """Run `pynvmlx` in a new interpreter, whose start-up is timed too."""
     start = time.perf_counter()
     child = subprocess.run(
         [sys.executable, "-c", _MEASURED_COMMAND, *words], capture_output=True, text=True
@@ -57,8 +55,8 @@ def _show_costs(label: str, costs: list[Cost]) -> None:
 
 
 def _write_both(kernels: int, stem: Path) -> dict[str, Callable[[], object]]:
-    """The same kernels as a recording and as a database, and each way to sum them."""
-    trace = repeating.repeated(kernels, only_kernels=True)
+    """Store the same kernels as a recording and as a database, and time summing them."""
+    trace = large_recordings.repeated(kernels, only_kernels=True)
     ours, theirs = stem.with_suffix(".pnx"), stem.with_suffix(".sqlite")
     trace.save(ours)
     nsys_table.write(trace, theirs)
@@ -105,12 +103,12 @@ def summing() -> None:
 
 def ranks() -> None:
     """`pynvmlx report` of jobs in which every rank has 10,000 kernels, with their ranges."""
-    trace = repeating.repeated(_KERNELS_IN_A_RANK)
+    trace = large_recordings.repeated(_KERNELS_IN_A_RANK)
     rank_bytes = sum(table.nbytes for table in trace._data.rows.values())
     costs: dict[int, list[Cost]] = {100: [], 1000: []}
     with tempfile.TemporaryDirectory() as folder:
         for count in costs:
-            repeating.save_as_ranks(trace, Path(folder, str(count)), count)
+            large_recordings.save_as_ranks(trace, Path(folder, str(count)), count)
         for _, count in alternate(list(costs), 3):
             costs[count].append(_report(Path(folder, str(count)), count * _KERNELS_IN_A_RANK))
     for count, each in costs.items():
@@ -119,7 +117,7 @@ def ranks() -> None:
 
 def exporting() -> None:
     """`pynvmlx export` to Perfetto of a million kernels, with their ranges, copies and samples."""
-    trace = repeating.repeated(_MILLION)
+    trace = large_recordings.repeated(_MILLION)
     with tempfile.TemporaryDirectory() as folder:
         source, target = Path(folder, "run.pnx"), Path(folder, "run.pftrace")
         trace.save(source)

@@ -11,9 +11,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import floors
-
 import pynvmlx
+from harness import floors
 
 #: What a job and its profiler printed, and the folder of the profile.
 LOG, PROFILE = "log", "profile"
@@ -55,7 +54,7 @@ def _recorded(folder: Path) -> int:
     # A job that is frozen between its turns misses ticks, and a query in progress times out.
     losses = trace.losses | {"samples_missed": 0, "sample_errors": 0, "stacks_torn": 0}
     if any(losses.values()) or (is_long and not len(trace.samples)):
-        raise RuntimeError(f"the recording is not whole: {trace}, {trace.losses}")
+        raise RuntimeError(f"the recording is incomplete: {trace}, {trace.losses}")
     return len(trace.kernels)
 
 
@@ -76,7 +75,7 @@ def _find_nsys() -> str | None:
 
 
 def peers() -> list[Wrapper]:
-    """nsys does no more than the recorder, and no less: by default it would skip graphs' nodes."""
+    """Set nsys to record what pynvmlx does. By default it would skip the nodes of graphs."""
     program = _find_nsys()
     if program is None:
         print("  nsys is left out, as it was not found. NSYS may name it.", flush=True)

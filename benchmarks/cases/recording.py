@@ -3,31 +3,30 @@
 import collections
 import time
 
-import jobs
 import numpy as np
-import wrappers
-from jobs import Job
-from measuring import alternate, interval, interval_across_processes, resident_bytes, show
-from wrappers import LOG, PROFILE, UNTRACED, profile_bytes
+from harness import job_profilers, jobs
+from harness.job_profilers import LOG, PROFILE, UNTRACED, profile_bytes
+from harness.jobs import Job
+from harness.timing import alternate, interval, interval_across_processes, resident_bytes, show
 
 WORKLOADS = "native_kernels", "native_graph", "cupy_kernels", "torch_training", "jax_loop"
 
-# How many jobs each contestant has whose figure must be good to a few percent. Processes differ by
-# about that much, and by more when they replay graphs.
+# The number of jobs for each profiler whose figure must be accurate to a few percent. Processes
+# differ by about that much, and by more when they replay graphs.
 _CROWD = 4
 
 _ROUNDS = 3
 
-# The recorder flushes every 0.5 s, and at once when it is thawed later than that. So a turn that
+# The recorder flushes every 0.5 s, and at once when it resumes later than that. So a turn that
 # is just shorter holds one flush of one turn's records, as half a second of a long job does.
 _TURN_S = 0.44
 
-# Less than this cannot hold a kernel's times. An nsys that only records gives no count.
+# A kernel's times need at least this many bytes. An nsys that can only record gives no count.
 _LEAST_PEER_BYTES = 4
 
 
 def _check(group: list[Job]) -> float:
-    """Every profiler saw the same kernels in a step. Returns how many those are."""
+    """Check that every profiler saw the same number of kernels in a step, and return it."""
     seen = {job: job.wrapper.count_kernels(job.folder) for job in group}
     in_a_step = {job: count / job.steps for job, count in seen.items() if count is not None}
     usual = float(np.median(list(in_a_step.values())))
@@ -41,33 +40,34 @@ def _check(group: list[Job]) -> float:
     return usual
 
 
-def _take_turns(crowd: list[Job]) -> dict[str, list[list[float]]]:
-    """For each contestant, each of its jobs and each turn, the seconds that a step took."""
-    for job in crowd:
+def _take_turns(group: list[Job]) -> dict[str, list[list[float]]]:
+    """Return the seconds that a step took, by profiler, job and turn."""
+    for job in group:
         job.freeze()
-    turns: dict[Job, list[float]] = {job: [] for job in crowd}
+    turns: dict[Job, list[float]] = {job: [] for job in group}
     # So far they have only run all at once, with the GPU and the cores shared.
-    warm_ups = [(job, 0.03) for job in crowd]
-    for job, seconds in [*warm_ups, *((job, _TURN_S) for _, job in alternate(crowd, _ROUNDS))]:
-        with jobs.unless_a_peer_fails(job, crowd):
-            if job in crowd:
+    warm_ups = [(job, 0.03) for job in group]
+    for job, seconds in [*warm_ups, *((job, _TURN_S) for _, job in alternate(group, _ROUNDS))]:
+        with jobs.unless_a_peer_fails(job, group):
+            if job in group:
                 turns[job].append(job.run(seconds=seconds))
                 job.freeze()
     times = collections.defaultdict(list)
-    for job in crowd:
+    for job in group:
         times[job.wrapper.label].append(turns[job][1:])
     return times
 
 
 def overhead(name: str) -> None:
-    """Mean time for a step. The floor runs twice, and the two differ by the method's own error."""
-    ours = [wrappers.record("--no-stacks")]  # What stacks add is resolved better in one process.
+    """Measure the mean time of a step. The baseline runs twice, to show the method's error."""
+    # The cost of stacks is measured in stacks.py, which is more precise.
+    ours = [job_profilers.record("--no-stacks")]
     if name == "jax_loop":  # XLA opens ranges as soon as a tool listens, which the floor does not.
-        ours.append(wrappers.record("--no-stacks", "--no-nvtx"))
-    close = [*ours, wrappers.floor(), wrappers.floor("control")] * _CROWD
-    distant = [UNTRACED, *wrappers.peers()] * 2
-    with jobs.started(name, close + distant) as crowd:
-        times = _take_turns(crowd)
+        ours.append(job_profilers.record("--no-stacks", "--no-nvtx"))
+    close = [*ours, job_profilers.floor(), job_profilers.floor("control")] * _CROWD
+    distant = [UNTRACED, *job_profilers.peers()] * 2
+    with jobs.started(name, close + distant) as group:
+        times = _take_turns(group)
         control = interval_across_processes(times["control"], over=times["floor"])
         times["floor"] += times.pop("control")
         rivals = sorted(times.keys() & {"floor", "nsys"})
@@ -79,13 +79,13 @@ def overhead(name: str) -> None:
         for label, table in times.items():
             each_job = " ".join(f"{1e6 * np.mean(row):.0f}" for row in table)
             show(f"a step in each job of {label}, µs", each_job)
-        jobs.end(crowd)
-        show("kernels in a step, and none lost", f"{_check(crowd):.1f}")
+        jobs.end(group)
+        show("kernels in a step, and none lost", f"{_check(group):.1f}")
 
 
 def size() -> None:
-    """All the files of five seconds of PyTorch training, with the names, samples and start-up."""
-    with jobs.started("torch_training", [wrappers.record(), *wrappers.peers()]) as group:
+    """Measure the size of all the files that five seconds of PyTorch training leave."""
+    with jobs.started("torch_training", [job_profilers.record(), *job_profilers.peers()]) as group:
         for job in group:
             job.run(seconds=5)
             jobs.end([job])
@@ -101,7 +101,9 @@ def size() -> None:
 
 def memory() -> None:
     """The job's peak resident memory, as it replays graphs of 1,000 kernels without a pause."""
-    with jobs.started("native_graph", [UNTRACED, wrappers.floor(), wrappers.record()]) as group:
+    with jobs.started(
+        "native_graph", [UNTRACED, job_profilers.floor(), job_profilers.record()]
+    ) as group:
         traced = group[1:]
         for replays in 1000, 10_000:
             for job in traced:
@@ -118,10 +120,12 @@ def memory() -> None:
 
 
 def short_job() -> None:
-    """From starting the command until it has ended, for 8,000 kernels. Ours prints its summary."""
-    ours = wrappers.record(is_quiet=False)
+    """Time a whole command that launches 8,000 kernels. pynvmlx also prints its summary."""
+    ours = job_profilers.record(is_quiet=False)
     seconds = collections.defaultdict(list)
-    for number, wrapper in alternate([UNTRACED, wrappers.floor(), ours, *wrappers.peers()], 5):
+    for number, wrapper in alternate(
+        [UNTRACED, job_profilers.floor(), ours, *job_profilers.peers()], 5
+    ):
         if wrapper.is_peer and number % 4:  # It takes longer than the others together.
             continue
         start = time.perf_counter()

@@ -20,12 +20,12 @@ class Cost(NamedTuple):
     peak_bytes: int
 
 
-def alternate(contestants: Sequence[T], rounds: int) -> Iterator[tuple[int, T]]:
-    """Each contestant once a round, in a shuffled order, so that drift favours none."""
+def alternate(variants: Sequence[T], rounds: int) -> Iterator[tuple[int, T]]:
+    """Yield each item once a round, in a shuffled order, so that drift favours none."""
     shuffler = random.Random(0)
     for number in range(rounds):
-        for contestant in shuffler.sample(contestants, len(contestants)):
-            yield number, contestant
+        for variant in shuffler.sample(variants, len(variants)):
+            yield number, variant
 
 
 def pinned_seconds(work: Callable[[], object]) -> float:
@@ -44,7 +44,7 @@ def resident_bytes(field: str, pid: int | str = "self") -> int:
     return 1024 * int(re.findall(rf"{field}:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[0])
 
 
-def _spelled(figure: float, resampled: Any, form: str) -> str:
+def _formatted(figure: float, resampled: Any, form: str) -> str:
     return f"{form} ({form} to {form})".format(figure, *np.percentile(resampled, [2.5, 97.5]))
 
 
@@ -55,13 +55,13 @@ def interval(
     generator = np.random.default_rng(0)
     above, below = (generator.choice(x, (_RESAMPLES, len(x))) for x in (values, over))
     resampled = statistic(above, axis=1) / statistic(below, axis=1)
-    return _spelled(statistic(values) / statistic(over), resampled, form)
+    return _formatted(statistic(values) / statistic(over), resampled, form)
 
 
 def interval_across_processes(values: Any, *, over: Any) -> str:
     """The ratio of the means of two tables, with a row for each process and a column for each turn.
 
-    A process's turns share its luck, so processes are drawn first, and then turns of those.
+    The turns of one process are correlated, so the bootstrap draws processes, and then their turns.
     """
     generator = np.random.default_rng(0)
 
@@ -71,7 +71,7 @@ def interval_across_processes(values: Any, *, over: Any) -> str:
         columns = generator.integers(turns, size=(_RESAMPLES, processes, turns))
         return np.asarray(table)[rows, columns].mean(axis=(1, 2))
 
-    return _spelled(np.mean(values) / np.mean(over), means(values) / means(over), "{:.3f}")
+    return _formatted(np.mean(values) / np.mean(over), means(values) / means(over), "{:.3f}")
 
 
 def show(label: str, figure: str) -> None:

@@ -1,4 +1,4 @@
-"""Build and drive floors.cpp."""
+"""Build and call floors.cpp, the baselines: CUPTI and NVML used with no pynvmlx around them."""
 
 import ctypes
 import functools
@@ -18,7 +18,7 @@ _VARIABLE = "PYNVMLX_BENCHMARK_FLOORS"
 
 def build(folder: str) -> None:
     """Compile it for this process and its children. Any toolkit's headers will do."""
-    sys.path.append(str(_HERE.parent))
+    sys.path.append(str(_HERE.parents[1]))
     from build_tools import headers
 
     found = [f for group in headers.candidates(os.environ, sys.path) for f in group.folders]

@@ -1,4 +1,4 @@
-"""A workload as a whole job under a profiler's command, which runs when told to."""
+"""Start a workload as a job under a profiler's command, and run its steps on request."""
 
 import contextlib
 import os
@@ -13,9 +13,9 @@ from multiprocessing.connection import Connection, wait
 from pathlib import Path
 from typing import Any
 
-from wrappers import LOG, PROFILE, Wrapper
+from harness.job_profilers import LOG, PROFILE, Wrapper
 
-_PROGRAM = Path(__file__).resolve().with_name("job_main.py")
+_PROGRAM = Path(__file__).resolve().parents[1] / "job_main.py"
 _PATIENCE_S = 90
 
 # Nsight Systems sometimes hangs in a turn of graph replays.
@@ -69,7 +69,7 @@ class Job:
         return float(taken / done)
 
     def freeze(self) -> None:
-        """Until its next turn, so that its profiler cannot catch up while another job is timed."""
+        """Stop the job, so that its profiler cannot catch up while another job is timed."""
         if not self.wrapper.is_peer:  # Its other processes may not expect that.
             os.kill(self.pid, signal.SIGSTOP)
 
@@ -96,15 +96,15 @@ class Job:
 
 
 @contextlib.contextmanager
-def unless_a_peer_fails(job: Job, crowd: list[Job]) -> Iterator[None]:
-    """A peer that fails leaves the crowd, and must not cost the other figures."""
+def unless_a_peer_fails(job: Job, group: list[Job]) -> Iterator[None]:
+    """Drop the job of another maker's profiler if it fails, and keep measuring the rest."""
     try:
         yield
     except RuntimeError as error:
         if not job.wrapper.is_peer:
             raise
         print(f"  A job of {job.wrapper.label} is left out: {error}", flush=True)
-        crowd.remove(job)
+        group.remove(job)
         job.close()
 
 

@@ -15,15 +15,14 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import foreign_files
-import repeating
-from measuring import Cost, alternate, interval, show
+from data import large_recordings, other_formats
+from harness.timing import Cost, alternate, interval, show
 
 import pynvmlx
 
 _LOAD, _REPORT = "load and summary", "pynvmlx report"
 
-# A child's peak is at least that of its parent, so a small process stands between.
+# A child inherits its parent's peak memory, so a small process starts it.
 _MEASURER = """
 import resource, subprocess, sys, time
 start = time.perf_counter()
@@ -33,7 +32,7 @@ print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).
 sys.exit(status)
 """
 _OUR_TOTAL = "import sys, pynvmlx; print(pynvmlx.load(sys.argv[1]).summary()['total_ns'].sum())"
-# Its own breakdown of kernels does more than sum them, so it is spared that.
+# HTA's kernel breakdown does more than sum the kernels, so only its loading is timed.
 _HTA_COUNT = """
 import sys
 from hta.trace_analysis import TraceAnalysis
@@ -43,7 +42,7 @@ print(events[events["stream"] > 0].groupby("name")["dur"].agg(["count", "sum"])[
 
 
 class _Way(NamedTuple):
-    """A command, whose start counts too, and a test of what it prints."""
+    """A command to time, including its start-up, and a check of its output."""
 
     words: list[str | Path]
     is_right: Callable[[str], bool]
@@ -83,7 +82,7 @@ def _nsys(program: str, path: Path, sums: Any) -> _Way:
 
 
 def _hta(python: str, path: Path, sums: Any) -> _Way:
-    """It rounds times to microseconds, so only its count can be checked."""
+    """The tool rounds times to microseconds, so only its count can be checked."""
     return _Way([python, "-c", _HTA_COUNT, path.parent], _prints(sums["count"].sum()))
 
 
@@ -108,7 +107,7 @@ def _compare(name: str, write: Callable[[pynvmlx.Trace, Path], None], peer: _Pee
     costs = collections.defaultdict(list)
     with tempfile.TemporaryDirectory() as folder:
         for kernels in few, many:
-            trace = repeating.repeated(kernels, only_kernels=True)
+            trace = large_recordings.repeated(kernels, only_kernels=True)
             (path := Path(folder, str(kernels), name)).parent.mkdir()
             write(trace, path)
             sums = trace.summary()
@@ -132,10 +131,10 @@ def _compare(name: str, write: Callable[[pynvmlx.Trace, Path], None], peer: _Pee
 
 
 def from_nsys() -> None:
-    """We read the launches too, and tie each kernel to its own. `nsys stats` reads only kernels."""
-    _compare("run.sqlite", foreign_files.write_nsys, _Peer("nsys stats", "PYNVMLX_NSYS", _nsys))
+    """pynvmlx also matches each kernel to its launch. `nsys stats` reads only the kernels."""
+    _compare("run.sqlite", other_formats.write_nsys, _Peer("nsys stats", "PYNVMLX_NSYS", _nsys))
 
 
 def from_kineto() -> None:
     peer = _Peer("HolisticTraceAnalysis", "PYNVMLX_HTA_PYTHON", _hta)
-    _compare("run.json", foreign_files.write_kineto, peer)
+    _compare("run.json", other_formats.write_kineto, peer)

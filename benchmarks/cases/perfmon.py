@@ -1,4 +1,4 @@
-"""What the hardware counters and PC sampling keep, and what they cost."""
+"""Measure the completeness and the cost of hardware counters and of PC sampling."""
 
 import collections
 import contextlib
@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import workloads
-from measuring import alternate, interval, pinned_seconds, resident_bytes, show
+from harness import workloads
+from harness.timing import alternate, interval, pinned_seconds, resident_bytes, show
 
 import pynvmlx
 
@@ -19,7 +19,7 @@ _MIX = ["counters", "power_draw", "memory_used"]
 
 
 def _long_kernels() -> Callable[[], None]:
-    """About 40 ms of long kernels: matrix products, and sums that fill the multiprocessors."""
+    """About 40 ms of long kernels: matrix products, and sums that fill the SMs."""
     import cupy
 
     matrix, vector = cupy.ones((4096, 4096), "f"), cupy.zeros(2**28, "f")
@@ -35,7 +35,7 @@ def _long_kernels() -> Callable[[], None]:
 
 
 def _sampling_cpu_s() -> float:
-    """Of the threads that sample, by the scheduler's own count."""
+    """Return the CPU time of the sampling threads, as the scheduler counts it."""
     seconds = 0.0
     for task in Path("/proc/self/task").iterdir():
         with contextlib.suppress(OSError):
@@ -96,7 +96,7 @@ def burst() -> None:
 
 
 def cost() -> None:
-    """Run time is with every counter at 1 kHz, over that of the turns with no sampler."""
+    """Compare the run time with every counter at 1 kHz to that with no sampler."""
     long_kernels = _long_kernels()
     for metrics, hz in ("sm_active", 1000), ("counters", 1000), ("counters", 10):
         with pynvmlx.Sampler(0, hz, metrics):
@@ -134,7 +134,7 @@ def _show_clocks(name: str, work: Callable[[], object]) -> None:
 
 
 def clocks() -> None:
-    """NVML's readings, to tell whether CUPTI holds the clocks while it samples counters."""
+    """Read NVML to see whether CUPTI locks the clocks while it samples counters."""
     import cupy
 
     _show_clocks("no context", lambda: time.sleep(0.1))
@@ -144,7 +144,7 @@ def clocks() -> None:
 
 
 def pc_sampling() -> None:
-    """Run time over that in a plain trace, after a first turn that is timed by itself."""
+    """Compare the run time to that of a plain trace. The first run is timed separately."""
     loads = {"long kernels": _long_kernels(), "tiny CuPy kernels": workloads.cupy_kernels().run}
     seconds, first = collections.defaultdict(list), collections.defaultdict(list)
     for _, is_on in alternate([False, True], 8):

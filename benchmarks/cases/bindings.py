@@ -1,4 +1,4 @@
-"""What a call through each binding of NVML costs, and getting to the first one."""
+"""Measure the cost of a call through each NVML binding, and of importing the binding."""
 
 import functools
 import subprocess
@@ -9,9 +9,9 @@ import timeit
 from typing import Any
 
 import numpy as np
-from measuring import alternate, interval, pinned_seconds, show
+from harness.timing import alternate, interval, pinned_seconds, show
 
-# How to start it, get a handle, and ask for utilization and for power.
+# The code that initialises NVML, gets a handle, and reads utilization and power.
 _LIKE_PYNVML = (
     "m.nvmlInit()",
     "m.nvmlDeviceGetHandleByIndex(0)",
@@ -50,7 +50,7 @@ def _compare(what: str, times: dict[str, list[float]], unit: str) -> None:
 
 
 def calls(*, threaded: bool = False) -> None:
-    """With `threaded`, a second Python thread sleeps meanwhile, so that the GIL is given up."""
+    """With `threaded`, a second Python thread sleeps meanwhile, so that calls release the GIL."""
     if threaded:
         threading.Thread(target=threading.Event().wait, daemon=True).start()
     count = 2000
@@ -67,7 +67,7 @@ def calls(*, threaded: bool = False) -> None:
 
 
 def starting() -> None:
-    """In a new interpreter each time, with all bytecode cached."""
+    """Time the import and nvmlInit in new interpreters, with all bytecode cached."""
     times: dict[str, list[float]] = {name: [] for name in _BINDINGS}
     with tempfile.TemporaryDirectory() as cache:
         for number, name in alternate(list(_BINDINGS), rounds=16):

@@ -1,12 +1,11 @@
-"""Programs that are bound by launching, where a profiler's cost shows most."""
+"""Launch-bound programs, where a profiler's cost shows most."""
 
 import ctypes
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 
-import floors
-
+from harness import floors
 from pynvmlx._cli.demo.driver import Driver
 
 _EMPTY_KERNEL = b"""
@@ -40,7 +39,7 @@ AGAIN:
 class Workload:
     step: Callable[[], object]
     wait: Callable[[], object]
-    steps: int  # Hosts drift, so many short runs resolve more than a few long ones.
+    steps: int  # A host's speed drifts, so many short runs are more precise than a few long ones.
 
     def run(self, steps: int | None = None) -> None:
         for _ in range(steps or self.steps):
@@ -87,7 +86,7 @@ def one_kernel(other_stream_s: int = 0) -> Workload:
 
 
 def beside_a_hung_kernel() -> Workload:
-    """It outlasts the benchmark, but does end, in case killing its job fails."""
+    """The kernel outlasts the benchmark, but does end, in case killing its job fails."""
     return one_kernel(other_stream_s=30)
 
 

@@ -1,4 +1,4 @@
-"""Large recordings made of the demo's rows from an H100, so that reading them needs no GPU."""
+"""Make large recordings by repeating the demo's rows, which come from an H100."""
 
 import dataclasses
 import uuid
@@ -32,7 +32,7 @@ def _repeat(rows: Table, times: int, period_ns: int, id_step: int) -> Table:
 
 
 def repeated(kernels: int, *, only_kernels: bool = False) -> pynvmlx.Trace:
-    """The demo over and over, with its copies, a range for two kernels, and samples at 10 Hz."""
+    """Repeat the demo, with its copies, a range for every two kernels, and samples at 10 Hz."""
     demo = recording.load()._data
     demo.rows["samples"] = demo.rows["samples"][::100]
     times, period_ns = -(-kernels // len(demo.rows["kernels"])), demo.end_ns - demo.start_ns
@@ -60,11 +60,11 @@ def save_as_ranks(trace: pynvmlx.Trace, folder: Path, ranks: int) -> None:
         kept = [c for c in chunks.scan(file) if c and c.kind not in ("facts", "end")]
         bodies = [chunks.body(file, chunk) or b"" for chunk in kept]
     for rank in range(ranks):
-        source, (host, place) = chunks.new_source(), divmod(rank, _RANKS_ON_A_HOST)
+        source, (host, local) = chunks.new_source(), divmod(rank, _RANKS_ON_A_HOST)
         gpu = {"uuid": f"GPU-{uuid.UUID(int=rank)}", "name": trace.devices["name"][0]}
-        facts = {"role": "process", "host": f"node{host}", "pid": 1000 + place, "rank": rank}
+        facts = {"role": "process", "host": f"node{host}", "pid": 1000 + local, "rank": rank}
         facts |= {"start_ns": trace._data.start_ns, "end_ns": trace._data.end_ns}
-        facts["devices"] = [gpu | {"nvml_index": place}]
+        facts["devices"] = [gpu | {"nvml_index": local}]
         with (folder / f"{rank}{chunks.SUFFIX}").open("wb") as copy:
             copy.write(chunks.FILE_HEADER + chunks.pack_object("facts", source, facts))
             for chunk, body in zip(kept, bodies, strict=True):

@@ -4,15 +4,15 @@ import collections
 import statistics
 import time
 
-import workloads
-from measuring import alternate, interval, resident_bytes, show
-from workers import Worker
+from harness import workloads
+from harness.timing import alternate, interval, resident_bytes, show
+from harness.workers import Worker
 
 import pynvmlx
 
-# Graph replay is bound by the GPU, and so far steadier than the others.
+# Graph replay is GPU-bound, so its times vary far less than the others.
 _ROUNDS = {"cupy_kernels": 240, "torch_training": 240, "jax_loop": 240, "graph_replay": 24}
-_PEER_ROUNDS = 12  # Their stopping is slow.
+_PEER_ROUNDS = 12  # The other profilers take long to stop.
 
 _PEERS = {
     "cupy_kernels": ["torch.profiler", "Proton"],
@@ -26,7 +26,7 @@ _EARLY_WHOLE = f"{_WHOLE} from before CUDA"
 
 
 def _ratios(above: dict[int, float], below: dict[int, float]) -> list[float]:
-    """Round by round."""
+    """Divide the times of each round by those of the same round."""
     return [seconds / below[number] for number, seconds in above.items()]
 
 

@@ -1,0 +1,1 @@
+"""The benchmarks, one module for each topic. run.py lists them by name."""

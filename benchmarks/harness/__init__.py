@@ -1,0 +1,1 @@
+"""Workloads, the profilers that are compared, and the code that times them."""
