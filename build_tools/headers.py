@@ -10,14 +10,14 @@ from pathlib import Path
 
 from build_tools.flags import folders_in
 
-#: The build's headers may be newer than the libraries that it meets, but not older than these.
+#: The oldest CUDA version whose headers will do. The libraries at run time may be older.
 OLDEST = (13, 5)
 WHEELS = "nvidia-nvml-dev nvidia-cuda-cupti nvidia-cuda-runtime nvidia-cuda-crt nvidia-nvtx"
 REQUIREMENTS = ["{}=={}.{}.*".format(wheel, *OLDEST) for wheel in WHEELS.split()]
 
 _HEADERS = ("nvml.h", "cuda.h", "cupti.h", "nvtx3/nvToolsExt.h")
 _USUAL_TOOLKITS = ("usr/local/cuda", "usr/local/cuda-*", "opt/cuda")
-# nvml.h gives only its major version, so its minor one is told by a function that it must have.
+# nvml.h gives only its major version, so a function of the minor version is checked for.
 _TRIAL = "".join(f"#include <{header}>\n" for header in _HEADERS) + (
     "using Newest = decltype(nvmlDeviceGetBBXTimeData_v1);\nCUpti_ActivityKernel13 record;\n"
 )
@@ -47,7 +47,7 @@ def _toolkit(source: str, home: Path) -> HeaderSet:
 def candidates(
     environment: Mapping[str, str], import_path: Sequence[str], root: Path = Path("/")
 ) -> Iterator[HeaderSet]:
-    """Each place that may hold the headers, in the order of preference."""
+    """Yield each set of folders that may hold the headers, in order of preference."""
     flagged = [
         Path(folder)
         for variable in ("CFLAGS", "CPPFLAGS", "CXXFLAGS")
@@ -69,7 +69,7 @@ def candidates(
             yield _toolkit("a usual toolkit folder", home)
 
 
-def _objection(headers: HeaderSet, compiler: str) -> str | None:
+def _problem(headers: HeaderSet, compiler: str) -> str | None:
     if missing := [header for header in _HEADERS if not headers.find(header)]:
         return f"lacks {', '.join(missing)}"
     text = Path(str(headers.find("cuda.h"))).read_text(errors="replace")
@@ -94,13 +94,13 @@ def _objection(headers: HeaderSet, compiler: str) -> str | None:
 def choose(
     environment: Mapping[str, str], import_path: Sequence[str], root: Path = Path("/")
 ) -> HeaderSet:
-    """The first usable set. It prints what it chose and what it passed over."""
+    """Return the first usable set, and print why each earlier one was skipped."""
     for headers in candidates(environment, import_path, root):
-        objection = _objection(headers, environment.get("CXX") or "c++")
-        if objection is None:
+        problem = _problem(headers, environment.get("CXX") or "c++")
+        if problem is None:
             print(f"pynvmlx: using the headers in {headers}")
             return headers
-        print(f"pynvmlx: passing over {headers}: it {objection}")
+        print(f"pynvmlx: skipping {headers}: it {problem}")
     pinned = shlex.join(REQUIREMENTS)
     raise HeadersNotFoundError(
         "No usable NVIDIA headers were found. Build with pip's isolation, which fetches them, "

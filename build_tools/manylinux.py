@@ -35,7 +35,7 @@ def _run(*words: str | Path, environment: dict[str, str] | None = None) -> None:
 
 
 def _conda_prefix(prefix: Path, *packages: str) -> Path:
-    """It is made once, and again if the packages change or making it was interrupted."""
+    """Create a conda environment, unless a complete one with these packages exists."""
     stamp, wanted = prefix / ".packages", " ".join(packages)
     if stamp.exists() and stamp.read_text() == wanted:
         return prefix
@@ -76,8 +76,8 @@ def _wheel(python: Path, sdist: Path, environment: dict[str, str], output: Path)
         flags = "--only-plat", "--plat", tag
         _run(sys.executable, "-m", "auditwheel", "repair", *flags, "--wheel-dir", tagged, built)
         (repaired,) = tagged.iterdir()
-        if objections := wheel_check.objections(built, repaired):
-            sys.exit("\n".join([f"pynvmlx: {repaired.name} is not fit to publish:", *objections]))
+        if problems := wheel_check.problems(built, repaired):
+            sys.exit("\n".join([f"pynvmlx: {repaired.name} is not fit to publish:", *problems]))
         print(f"pynvmlx: wrote {shutil.copy(repaired, output)}", flush=True)
 
 

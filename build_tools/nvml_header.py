@@ -12,7 +12,7 @@ _DECLARATOR = re.compile(r"(\w+)\s*(?:\[[^\]]*\]\s*)*$")
 class Function:
     name: str
     parameters: tuple[str, ...]
-    """As they are declared: "unsigned int *count"."""
+    """The parameters as they are declared, such as "unsigned int *count"."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,7 +27,7 @@ def declared_name(declaration: str) -> str:
 
 
 def _body(text: str, opening: int) -> tuple[str, int]:
-    """What is inside the brace at `opening`, and where the text goes on."""
+    """Return the text inside the brace at `opening`, and the position after its end."""
     depth = 0
     for brace in re.compile("[{}]").finditer(text, opening):
         depth += 1 if brace[0] == "{" else -1
@@ -62,7 +62,7 @@ class Header:
         self._code = re.sub(r"^\s*#.*", "", text, flags=re.MULTILINE)
 
     def functions(self) -> list[Function]:
-        """Those that return a status, but for vGPU, GRID and S-class units."""
+        """List the functions that return a status, except those of vGPU, GRID and S-class units."""
         found = re.findall(r"nvmlReturn_t\s+DECLDIR\s+(nvml\w+)\s*\(([^)]*)\)", self._code)
         return [
             Function(name, tuple(" ".join(one.split()) for one in text.split(",") if one != "void"))

@@ -9,7 +9,7 @@ from build_tools.nvml_header import Header, declared_name
 
 
 def short_name(constant: str) -> str:
-    """Its name in pynvmlx.nvml; none for the innards of structs, and for vGPU and GRID."""
+    """Return its name in pynvmlx.nvml, or "" for struct versions, vGPU and GRID."""
     if re.search(r"_v\d+$|^NVML_255_|VGPU_|GRID_", constant) and "NVML_ERROR_" not in constant:
         return ""
     if not constant.startswith("nvml"):

@@ -6,7 +6,7 @@ SWITCH = "PYNVMLX_PURE"
 
 
 def is_pure(environment: Mapping[str, str], platform: str) -> bool:
-    """The core is written for Linux, so elsewhere there is no choice."""
+    """True if nothing is to be compiled. The core runs only on Linux."""
     value = environment.get(SWITCH, "")
     if value not in ("", "0", "1"):
         raise SystemExit(

@@ -1,4 +1,4 @@
-"""What auditwheel lets pass, and a wheel of ours must not have."""
+"""Find the problems in a wheel that auditwheel does not report."""
 
 import io
 import zipfile
@@ -26,11 +26,11 @@ def _search_path(library: bytes) -> list[str]:
     ]
 
 
-def objections(built: Path, repaired: Path) -> list[str]:
+def problems(built: Path, repaired: Path) -> list[str]:
     """auditwheel may change only the tag.
 
-    The libraries are found by their names, the simulated ones by NVIDIA's, and one that auditwheel
-    copied in would be loaded into every program that is recorded.
+    Our libraries are found by name, so they must not be renamed. A library that auditwheel copied
+    in would be loaded into every program that is recorded.
     """
     before, after = _contents(built), _contents(repaired)
     found = [f"auditwheel added {name}" for name in after if name not in before]

@@ -62,11 +62,11 @@ target_link_libraries(core PUBLIC headers)
 target_compile_options(core PRIVATE -fno-semantic-interposition)
 # NVTX and CUPTI keep pointers into the core, so it is never unloaded.
 target_link_options(core PRIVATE -Wl,-z,nodelete -Wl,-Bsymbolic-functions)
-# With the version in its name, the loader never hands one release another's core.
+# The version in its name keeps the loader from mixing the cores of two releases.
 set_target_properties(core PROPERTIES OUTPUT_NAME "pynvmlx-${PYNVMLX_VERSION}")
 install(TARGETS core LIBRARY DESTINATION pynvmlx)
 
-# The core loads the one for the interpreter that it finds itself in.
+# At run time the core loads the layout library of the interpreter that it runs in.
 if(TARGET Python::Module)
   add_library(cpython_layout MODULE stacks/cpython/layout.cpp)
   target_include_directories(cpython_layout SYSTEM PRIVATE ${Python_INCLUDE_DIRS})

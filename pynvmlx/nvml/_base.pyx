@@ -13,7 +13,7 @@ cdef class Handle:
     """The base of NVML's opaque pointers. They compare and hash by address."""
 
     def __init__(self, *args, **kwargs):
-        raise TypeError(f"A {type(self).__name__} cannot be made up; get it from NVML")
+        raise TypeError(f"A {type(self).__name__} cannot be created directly. Get it from NVML")
 
     @property
     def ptr(self):
@@ -32,11 +32,11 @@ cdef class Handle:
         return f"<nvml.{type(self).__name__} {self.ptr:#x}>"
 
     def __reduce__(self):
-        raise TypeError("An NVML handle is good in one process only; pass the GPU's UUID instead")
+        raise TypeError("An NVML handle is valid in one process only; pass the GPU's UUID instead")
 
 
 cdef class Device(Handle):
-    """The handle of a GPU or a MIG instance (nvmlDevice_t). It is good until NVML is shut down."""
+    """The handle of a GPU or a MIG instance (nvmlDevice_t). It is valid until NVML shuts down."""
 
 
 cdef class Result:
@@ -73,7 +73,7 @@ cdef object wrap(type kind, void* handle):
 
 
 cdef void* live(Handle owner) except NULL:
-    """For the handles that can be freed, after which the driver would crash on them."""
+    """Return the C handle, or raise if it was freed, because the driver would crash on it."""
     if owner.handle == NULL:
         raise ValueError(f"This {type(owner).__name__} has been freed")
     return owner.handle
@@ -83,11 +83,11 @@ class _OutOfRange(ValueError, OverflowError):
     pass
 
 
-cdef object _within(value, least, most):
+cdef object _within(value, minimum, maximum):
     is_whole_float = isinstance(value, float) and value.is_integer()
     number = int(value) if is_whole_float else PyNumber_Index(value)
-    if not least <= number <= most:
-        raise _OutOfRange(f"NVML takes an integer from {least} to {most} here")
+    if not minimum <= number <= maximum:
+        raise _OutOfRange(f"NVML takes an integer from {minimum} to {maximum} here")
     return number
 
 
@@ -108,7 +108,7 @@ cdef unsigned long long uint64(value) except? 0xFFFFFFFFFFFFFFFF:
 
 
 cdef list each(values):
-    """Python would also iterate over a ctypes pointer, through all of memory."""
+    """Make a list, but refuse a ctypes pointer, over which Python would iterate forever."""
     if not (hasattr(values, "__iter__") or hasattr(values, "__len__")):
         raise TypeError(f"NVML takes a list here, not {values!r}")
     return list(values)

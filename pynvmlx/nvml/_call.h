@@ -85,8 +85,8 @@ int call(const Function<Signature>& function, Given... given) {
   return checked(attempt(function, given...), function.name);
 }
 
-// For the queries that take under a microsecond, of which giving up the GIL is a tenth. It is kept
-// if the process has no other Python thread to use it.
+// For the queries that take under a microsecond, where releasing the GIL adds a tenth. The GIL is
+// kept if the process has no other Python thread.
 template <class... Parameters, class... Given>
 nvmlReturn_t attempt_quick(const Function<nvmlReturn_t(Parameters...)>& function, Given... given) {
   const PyThreadState* thread = PyThreadState_Get();
@@ -149,7 +149,7 @@ Rows rows(const Records& records, size_t count = SIZE_MAX) {
           sizeof records[0]};
 }
 
-// A list whose length the driver tells. `count()` and `items()` stand for it among the arguments.
+// A list whose length the driver reports. `count()` and `items()` stand for it among the arguments.
 template <class Item>
 class List {
  public:

@@ -1,4 +1,4 @@
-# Clocks, and what holds them down.
+# Clocks, and the reasons why they are throttled.
 
 cdef extern from "drivers/nvml_api.h":
     enum:
@@ -31,7 +31,7 @@ class ClockOffset(Result):
 
 
 class ViolationTime(Result):
-    """Nanoseconds of slowing so far, at a time in microseconds (nvmlViolationTime_t)."""
+    """Nanoseconds of throttling so far, at a time in microseconds (nvmlViolationTime_t)."""
 
 
 class ClkMonStatus(Result):
@@ -41,23 +41,22 @@ class ClkMonStatus(Result):
 
 
 def deviceGetClockInfo(Device device not None, type) -> int:
-    """The present speed of a CLOCK_*, in MHz (nvmlDeviceGetClockInfo)."""
+    """The current frequency of a CLOCK_*, in MHz (nvmlDeviceGetClockInfo)."""
     return read(api.DeviceGetClockInfo, device.handle, uint(type))
 
 
 def deviceGetMaxClockInfo(Device device not None, type) -> int:
-    """The top speed of a CLOCK_*, in MHz (nvmlDeviceGetMaxClockInfo)."""
+    """The maximum frequency of a CLOCK_*, in MHz (nvmlDeviceGetMaxClockInfo)."""
     return read(api.DeviceGetMaxClockInfo, device.handle, uint(type))
 
 
 def deviceGetClock(Device device not None, type, clockId) -> int:
-    """One CLOCK_ID_* speed of a CLOCK_*, in MHz (nvmlDeviceGetClock)."""
+    """One CLOCK_ID_* frequency of a CLOCK_*, in MHz (nvmlDeviceGetClock)."""
     return read(api.DeviceGetClock, device.handle, uint(type), uint(clockId))
 
 
 def deviceGetMaxCustomerBoostClock(Device device not None, type) -> int:
-    """The most that a CLOCK_* is allowed to boost to, in MHz (nvmlDeviceGetMaxCustomerBoostClock).
-    """
+    """The maximum boost frequency of a CLOCK_*, in MHz (nvmlDeviceGetMaxCustomerBoostClock)."""
     return read(api.DeviceGetMaxCustomerBoostClock, device.handle, uint(type))
 
 
@@ -70,14 +69,15 @@ def deviceGetCurrentClockFreqs(Device device not None) -> str:
 
 
 def deviceGetSupportedMemoryClocks(Device device not None) -> list[int]:
-    """The speeds that memory can be set to, in MHz (nvmlDeviceGetSupportedMemoryClocks)."""
+    """The supported memory clocks, in MHz (nvmlDeviceGetSupportedMemoryClocks)."""
     cdef List[unsigned int] clocks
     clocks.fetch(api.DeviceGetSupportedMemoryClocks, device.handle, clocks.count(), clocks.items())
     return clocks.found
 
 
 def deviceGetSupportedGraphicsClocks(Device device not None, memoryClockMHz) -> list[int]:
-    """The core speeds that go with a memory speed, in MHz (nvmlDeviceGetSupportedGraphicsClocks).
+    """The supported graphics clocks at a memory clock, in MHz
+    (nvmlDeviceGetSupportedGraphicsClocks).
     """
     cdef List[unsigned int] clocks
     cdef unsigned int memory = uint(memoryClockMHz)
@@ -103,7 +103,9 @@ def deviceGetClkMonStatus(Device device not None) -> ClkMonStatus:
 
 
 def deviceGetPerformanceState(Device device not None) -> int:
-    """From 0, the fastest, to 15; or PSTATE_UNKNOWN (nvmlDeviceGetPerformanceState)."""
+    """The performance state, from 0 (the fastest) to 15, or PSTATE_UNKNOWN
+    (nvmlDeviceGetPerformanceState).
+    """
     return read(api.DeviceGetPerformanceState, device.handle)
 
 
@@ -144,24 +146,29 @@ def deviceGetCurrentClocksEventReasons(Device device not None) -> int:
 
 
 def deviceGetSupportedClocksEventReasons(Device device not None) -> int:
-    """The bits that the GPU can set in that mask (nvmlDeviceGetSupportedClocksEventReasons)."""
+    """The CLOCKS_EVENT_REASON_* bits that the GPU supports
+    (nvmlDeviceGetSupportedClocksEventReasons).
+    """
     if api.DeviceGetSupportedClocksEventReasons.exists():
         return read(api.DeviceGetSupportedClocksEventReasons, device.handle)
     return deviceGetSupportedClocksThrottleReasons(device)
 
 
 def deviceGetCurrentClocksThrottleReasons(Device device not None) -> int:
-    """The event reasons, by their old name (nvmlDeviceGetCurrentClocksThrottleReasons)."""
+    """The clock event reasons, by their old name (nvmlDeviceGetCurrentClocksThrottleReasons)."""
     return read(api.DeviceGetCurrentClocksThrottleReasons, device.handle)
 
 
 def deviceGetSupportedClocksThrottleReasons(Device device not None) -> int:
-    """The supported ones, by their old name (nvmlDeviceGetSupportedClocksThrottleReasons)."""
+    """The supported clock event reasons, by their old name
+    (nvmlDeviceGetSupportedClocksThrottleReasons).
+    """
     return read(api.DeviceGetSupportedClocksThrottleReasons, device.handle)
 
 
 def deviceGetViolationStatus(Device device not None, perfPolicyType) -> ViolationTime:
-    """For how many nanoseconds a PERF_POLICY_* has slowed the GPU (nvmlDeviceGetViolationStatus).
+    """For how many nanoseconds a PERF_POLICY_* has throttled the GPU
+    (nvmlDeviceGetViolationStatus).
     """
     cdef nvmlViolationTime_t times
     call(api.DeviceGetViolationStatus, device.handle, uint(perfPolicyType), zeroed(&times))
@@ -169,57 +176,58 @@ def deviceGetViolationStatus(Device device not None, perfPolicyType) -> Violatio
 
 
 def deviceSetGpuLockedClocks(Device device not None, minGpuClockMHz, maxGpuClockMHz) -> None:
-    """Hold the cores' clock within a range in MHz (nvmlDeviceSetGpuLockedClocks)."""
+    """Lock the graphics clock to a range in MHz (nvmlDeviceSetGpuLockedClocks)."""
     call(api.DeviceSetGpuLockedClocks, device.handle, uint(minGpuClockMHz), uint(maxGpuClockMHz))
 
 
 def deviceResetGpuLockedClocks(Device device not None) -> None:
-    """Let the cores' clock go again (nvmlDeviceResetGpuLockedClocks)."""
+    """Unlock the graphics clock (nvmlDeviceResetGpuLockedClocks)."""
     call(api.DeviceResetGpuLockedClocks, device.handle)
 
 
 def deviceSetMemoryLockedClocks(Device device not None, minMemClockMHz, maxMemClockMHz) -> None:
-    """Hold the memory's clock within a range in MHz (nvmlDeviceSetMemoryLockedClocks)."""
+    """Lock the memory clock to a range in MHz (nvmlDeviceSetMemoryLockedClocks)."""
     call(api.DeviceSetMemoryLockedClocks, device.handle, uint(minMemClockMHz), uint(maxMemClockMHz))
 
 
 def deviceResetMemoryLockedClocks(Device device not None) -> None:
-    """Let the memory's clock go again (nvmlDeviceResetMemoryLockedClocks)."""
+    """Unlock the memory clock (nvmlDeviceResetMemoryLockedClocks)."""
     call(api.DeviceResetMemoryLockedClocks, device.handle)
 
 
 def deviceGetApplicationsClock(Device device not None, type) -> int:
-    """The speed of a CLOCK_* while programs run, in MHz (nvmlDeviceGetApplicationsClock)."""
+    """The application clock of a CLOCK_*, in MHz (nvmlDeviceGetApplicationsClock)."""
     return read(api.DeviceGetApplicationsClock, device.handle, uint(type))
 
 
 def deviceGetDefaultApplicationsClock(Device device not None, type) -> int:
-    """That speed after a restart, in MHz (nvmlDeviceGetDefaultApplicationsClock)."""
+    """The default application clock of a CLOCK_*, in MHz (nvmlDeviceGetDefaultApplicationsClock).
+    """
     return read(api.DeviceGetDefaultApplicationsClock, device.handle, uint(type))
 
 
 def deviceSetApplicationsClocks(Device device not None, memClockMHz, graphicsClockMHz) -> None:
-    """Choose the speeds for while programs run, in MHz (nvmlDeviceSetApplicationsClocks)."""
+    """Set the application clocks, in MHz (nvmlDeviceSetApplicationsClocks)."""
     call(api.DeviceSetApplicationsClocks, device.handle, uint(memClockMHz), uint(graphicsClockMHz))
 
 
 def deviceResetApplicationsClocks(Device device not None) -> None:
-    """Go back to the default speeds (nvmlDeviceResetApplicationsClocks)."""
+    """Reset the application clocks to their defaults (nvmlDeviceResetApplicationsClocks)."""
     call(api.DeviceResetApplicationsClocks, device.handle)
 
 
 def deviceGetAutoBoostedClocksEnabled(Device device not None) -> tuple[int, int]:
-    """The FEATURE_* of boosting now, and by default (nvmlDeviceGetAutoBoostedClocksEnabled)."""
+    """The FEATURE_* of auto boost now, and by default (nvmlDeviceGetAutoBoostedClocksEnabled)."""
     return read(api.DeviceGetAutoBoostedClocksEnabled, device.handle)
 
 
 def deviceSetAutoBoostedClocksEnabled(Device device not None, enabled) -> None:
-    """Switch boosting with a FEATURE_* (nvmlDeviceSetAutoBoostedClocksEnabled)."""
+    """Turn auto boost on or off with a FEATURE_* (nvmlDeviceSetAutoBoostedClocksEnabled)."""
     call(api.DeviceSetAutoBoostedClocksEnabled, device.handle, uint(enabled))
 
 
 def deviceSetDefaultAutoBoostedClocksEnabled(Device device not None, enabled, flags=0) -> None:
-    """Switch the default of boosting (nvmlDeviceSetDefaultAutoBoostedClocksEnabled)."""
+    """Set the default of auto boost (nvmlDeviceSetDefaultAutoBoostedClocksEnabled)."""
     call(api.DeviceSetDefaultAutoBoostedClocksEnabled, device.handle, uint(enabled), uint(flags))
 
 
@@ -239,37 +247,37 @@ def deviceGetClockOffsets(Device device not None, type, pstate) -> ClockOffset:
 
 
 def deviceSetClockOffsets(Device device not None, type, pstate, clockOffsetMHz) -> None:
-    """Shift a CLOCK_* in a PSTATE_*, in MHz (nvmlDeviceSetClockOffsets)."""
+    """Set the offset of a CLOCK_* in a PSTATE_*, in MHz (nvmlDeviceSetClockOffsets)."""
     cdef nvmlClockOffset_t offset = _offset_of(type, pstate)
     offset.clockOffsetMHz = sint(clockOffsetMHz)
     call(api.DeviceSetClockOffsets, device.handle, &offset)
 
 
 def deviceGetGpcClkVfOffset(Device device not None) -> int:
-    """The offset of the cores' clock, in MHz (nvmlDeviceGetGpcClkVfOffset)."""
+    """The offset of the graphics clock, in MHz (nvmlDeviceGetGpcClkVfOffset)."""
     return read(api.DeviceGetGpcClkVfOffset, device.handle)
 
 
 def deviceGetGpcClkMinMaxVfOffset(Device device not None) -> tuple[int, int]:
-    """The range of that offset, in MHz (nvmlDeviceGetGpcClkMinMaxVfOffset)."""
+    """The range of the graphics clock's offset, in MHz (nvmlDeviceGetGpcClkMinMaxVfOffset)."""
     return read(api.DeviceGetGpcClkMinMaxVfOffset, device.handle)
 
 
 def deviceSetGpcClkVfOffset(Device device not None, offset) -> None:
-    """Shift the cores' clock, in MHz (nvmlDeviceSetGpcClkVfOffset)."""
+    """Set the offset of the graphics clock, in MHz (nvmlDeviceSetGpcClkVfOffset)."""
     call(api.DeviceSetGpcClkVfOffset, device.handle, sint(offset))
 
 
 def deviceGetMemClkVfOffset(Device device not None) -> int:
-    """The offset of the memory's clock, in MHz (nvmlDeviceGetMemClkVfOffset)."""
+    """The offset of the memory clock, in MHz (nvmlDeviceGetMemClkVfOffset)."""
     return read(api.DeviceGetMemClkVfOffset, device.handle)
 
 
 def deviceGetMemClkMinMaxVfOffset(Device device not None) -> tuple[int, int]:
-    """The range of that offset, in MHz (nvmlDeviceGetMemClkMinMaxVfOffset)."""
+    """The range of the memory clock's offset, in MHz (nvmlDeviceGetMemClkMinMaxVfOffset)."""
     return read(api.DeviceGetMemClkMinMaxVfOffset, device.handle)
 
 
 def deviceSetMemClkVfOffset(Device device not None, offset) -> None:
-    """Shift the memory's clock, in MHz (nvmlDeviceSetMemClkVfOffset)."""
+    """Set the offset of the memory clock, in MHz (nvmlDeviceSetMemClkVfOffset)."""
     call(api.DeviceSetMemClkVfOffset, device.handle, sint(offset))

@@ -50,7 +50,8 @@ class ConfComputeSystemState(Result):
 
 
 class ConfComputeSettings(Result):
-    """The state and more; tdispState is None on older drivers (nvmlSystemConfComputeSettings_v2_t).
+    """The confidential computing settings. tdispState is None on older drivers
+    (nvmlSystemConfComputeSettings_v2_t).
     """
 
 
@@ -87,7 +88,9 @@ def systemGetConfComputeState() -> ConfComputeSystemState:
 
 
 def systemGetConfComputeSettings() -> ConfComputeSettings:
-    """The same, and how several GPUs are protected (nvmlSystemGetConfComputeSettings)."""
+    """Whether confidential computing is on, and its multi-GPU mode
+    (nvmlSystemGetConfComputeSettings).
+    """
     cdef nvmlSystemConfComputeSettings_v2_t new
     cdef nvmlSystemConfComputeSettings_v1_t old
     if api.SystemGetConfComputeSettings_v2.exists():
@@ -103,12 +106,12 @@ def systemGetConfComputeGpusReadyState() -> int:
 
 
 def systemSetConfComputeGpusReadyState(isAcceptingWork) -> None:
-    """Choose a CC_ACCEPTING_CLIENT_REQUESTS_* (nvmlSystemSetConfComputeGpusReadyState)."""
+    """Set a CC_ACCEPTING_CLIENT_REQUESTS_* (nvmlSystemSetConfComputeGpusReadyState)."""
     call(api.SystemSetConfComputeGpusReadyState, uint(isAcceptingWork))
 
 
 def systemGetConfComputeKeyRotationThresholdInfo() -> int:
-    """Keys are changed before an attacker's advantage reaches 2 to the minus this
+    """The key rotation threshold: the maximum attacker advantage is 2 to the minus this
     (nvmlSystemGetConfComputeKeyRotationThresholdInfo).
     """
     cdef nvmlConfComputeGetKeyRotationThresholdInfo_t info
@@ -118,7 +121,9 @@ def systemGetConfComputeKeyRotationThresholdInfo() -> int:
 
 
 def systemSetConfComputeKeyRotationThresholdInfo(maxAttackerAdvantage) -> None:
-    """Choose that exponent (nvmlSystemSetConfComputeKeyRotationThresholdInfo)."""
+    """Set the key rotation threshold, as the exponent of the maximum attacker advantage
+    (nvmlSystemSetConfComputeKeyRotationThresholdInfo).
+    """
     cdef nvmlConfComputeSetKeyRotationThresholdInfo_t info
     versioned(&info, nvmlConfComputeSetKeyRotationThresholdInfo_v1)
     info.maxAttackerAdvantage = uint64(maxAttackerAdvantage)
@@ -133,7 +138,7 @@ def deviceGetConfComputeMemSizeInfo(Device device not None) -> ConfComputeMemSiz
 
 
 def deviceSetConfComputeUnprotectedMemSize(Device device not None, sizeKiB) -> None:
-    """Choose how many KiB are unprotected (nvmlDeviceSetConfComputeUnprotectedMemSize)."""
+    """Set how many KiB are unprotected (nvmlDeviceSetConfComputeUnprotectedMemSize)."""
     call(api.DeviceSetConfComputeUnprotectedMemSize, device.handle, uint64(sizeKiB))
 
 
@@ -145,7 +150,7 @@ def deviceGetConfComputeProtectedMemoryUsage(Device device not None) -> Memory:
 
 
 def deviceGetConfComputeGpuCertificate(Device device not None) -> ConfComputeGpuCertificate:
-    """The certificates that vouch for the GPU (nvmlDeviceGetConfComputeGpuCertificate)."""
+    """The GPU's certificate chains (nvmlDeviceGetConfComputeGpuCertificate)."""
     cdef nvmlConfComputeGpuCertificate_t found
     call(api.DeviceGetConfComputeGpuCertificate, device.handle, zeroed(&found))
     made = ConfComputeGpuCertificate()
@@ -160,7 +165,9 @@ def deviceGetConfComputeGpuCertificate(Device device not None) -> ConfComputeGpu
 def deviceGetConfComputeGpuAttestationReport(
     Device device not None, bytes nonce not None
 ) -> ConfComputeGpuAttestationReport:
-    """The GPU's report, signed over 32 bytes (nvmlDeviceGetConfComputeGpuAttestationReport)."""
+    """The GPU's attestation report for a nonce of 32 bytes
+    (nvmlDeviceGetConfComputeGpuAttestationReport).
+    """
     cdef nvmlConfComputeGpuAttestationReport_t found
     if len(nonce) != NVML_CC_GPU_CEC_NONCE_SIZE:
         raise ValueError(f"nonce must have {sizeof(found.nonce)} bytes, not {len(nonce)}")

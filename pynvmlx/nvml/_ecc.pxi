@@ -1,4 +1,4 @@
-# Memory errors, and the pages, rows and banks that were given up because of them.
+# Memory errors, and the pages, rows and banks that were retired because of them.
 
 cdef extern from "drivers/nvml_api.h":
     enum:
@@ -43,11 +43,11 @@ cdef extern from "drivers/nvml_api.h":
 
 
 class EccErrorCounts(Result):
-    """Counts of errors by where they were (nvmlEccErrorCounts_t)."""
+    """Counts of ECC errors by location (nvmlEccErrorCounts_t)."""
 
 
 class EccSramErrorStatus(Result):
-    """Counts of errors in the chip's own memories (nvmlEccSramErrorStatus_t)."""
+    """Counts of SRAM ECC errors (nvmlEccSramErrorStatus_t)."""
 
 
 class RemappedRowsInfo(Result):
@@ -97,7 +97,7 @@ def deviceGetTotalEccErrors(Device device not None, errorType, counterType) -> i
 def deviceGetMemoryErrorCounter(
     Device device not None, errorType, counterType, locationType
 ) -> int:
-    """That count in one MEMORY_LOCATION_* (nvmlDeviceGetMemoryErrorCounter)."""
+    """The count of ECC errors in one MEMORY_LOCATION_* (nvmlDeviceGetMemoryErrorCounter)."""
     return read(
         api.DeviceGetMemoryErrorCounter, device.handle,
         uint(errorType), uint(counterType), uint(locationType),
@@ -105,7 +105,9 @@ def deviceGetMemoryErrorCounter(
 
 
 def deviceGetDetailedEccErrors(Device device not None, errorType, counterType) -> EccErrorCounts:
-    """That count in each of the four oldest locations (nvmlDeviceGetDetailedEccErrors)."""
+    """The counts of ECC errors in L1, L2, device memory and the register file
+    (nvmlDeviceGetDetailedEccErrors).
+    """
     cdef nvmlEccErrorCounts_t counts
     zeroed(&counts)
     call(api.DeviceGetDetailedEccErrors, device.handle, uint(errorType), uint(counterType), &counts)
@@ -118,7 +120,7 @@ def deviceClearEccErrorCounts(Device device not None, counterType) -> None:
 
 
 def deviceGetSramEccErrorStatus(Device device not None) -> EccSramErrorStatus:
-    """The counts of errors in the chip's own memories (nvmlDeviceGetSramEccErrorStatus)."""
+    """The counts of SRAM ECC errors (nvmlDeviceGetSramEccErrorStatus)."""
     cdef nvmlEccSramErrorStatus_t counts
     versioned(&counts, nvmlEccSramErrorStatus_v1)
     call(api.DeviceGetSramEccErrorStatus, device.handle, &counts)
@@ -126,7 +128,8 @@ def deviceGetSramEccErrorStatus(Device device not None) -> EccSramErrorStatus:
 
 
 def deviceGetSramUniqueUncorrectedEccErrorCounts(Device device not None) -> Table:
-    """Each place on the chip with such errors (nvmlDeviceGetSramUniqueUncorrectedEccErrorCounts).
+    """Each SRAM location that has uncorrected errors
+    (nvmlDeviceGetSramUniqueUncorrectedEccErrorCounts).
 
     An array of unit, location, sublocation, extlocation, address, isParity and count.
     """
@@ -142,7 +145,7 @@ def deviceGetSramUniqueUncorrectedEccErrorCounts(Device device not None) -> Tabl
 
 
 def deviceGetRetiredPages(Device device not None, cause) -> Table:
-    """The pages given up for a PAGE_RETIREMENT_CAUSE_* (nvmlDeviceGetRetiredPages).
+    """The pages retired for a PAGE_RETIREMENT_CAUSE_* (nvmlDeviceGetRetiredPages).
 
     An array of the hardware's address, and the timestamp of its retirement.
     """
@@ -167,7 +170,7 @@ def deviceGetRemappedRows(Device device not None) -> tuple[int, int, int, int]:
 
 
 def deviceGetRemappedRowsInfo(Device device not None) -> RemappedRowsInfo:
-    """The same, with the rows in use counted apart (nvmlDeviceGetRemappedRows_v2)."""
+    """The remapped rows, with the active ones counted separately (nvmlDeviceGetRemappedRows_v2)."""
     cdef nvmlRemappedRowsInfo_v2_t info
     call(api.DeviceGetRemappedRows_v2, device.handle, zeroed(&info))
     return result(RemappedRowsInfo, info)
@@ -189,15 +192,14 @@ def deviceGetBankRemapperStatus(Device device not None) -> BankRemapperStatus:
 
 
 def deviceGetRepairStatus(Device device not None) -> tuple[int, int]:
-    """Whether a memory channel, and a cluster of cores, await repair (nvmlDeviceGetRepairStatus).
-    """
+    """Whether a memory channel, and a TPC, await repair (nvmlDeviceGetRepairStatus)."""
     cdef nvmlRepairStatus_t repairs
     call(api.DeviceGetRepairStatus, device.handle, versioned(&repairs, nvmlRepairStatus_v1))
     return repairs.bChannelRepairPending, repairs.bTpcRepairPending
 
 
 def deviceGetUnrepairableMemoryFlag(Device device not None) -> bool:
-    """Whether the memory has a fault that cannot be mended (nvmlDeviceGetUnrepairableMemoryFlag).
+    """Whether the memory has a fault that cannot be repaired (nvmlDeviceGetUnrepairableMemoryFlag).
     """
     cdef nvmlUnrepairableMemoryStatus_v1_t memory
     call(api.DeviceGetUnrepairableMemoryFlag_v1, device.handle, zeroed(&memory))

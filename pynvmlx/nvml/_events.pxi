@@ -97,7 +97,7 @@ ctypedef int (*Wait)(void* handle, void* answer, unsigned int milliseconds) noex
 
 
 cdef int _wait(_Waitable events, Wait once, void* answer, timeoutms) except -1:
-    """NVML's status. The wait is cut into short ones, between which Ctrl-C is heard."""
+    """Return NVML's status. The wait is split into short ones, so that Ctrl-C works."""
     cdef unsigned int step, left = uint(timeoutms)
     cdef void* handle = live(events)
     events.waiters += 1
@@ -135,14 +135,14 @@ def deviceGetSupportedEventTypes(Device device not None) -> int:
 
 
 def eventSetCreate() -> EventSet:
-    """An empty set, until eventSetFree (nvmlEventSetCreate)."""
+    """Create an empty event set. Free it with eventSetFree (nvmlEventSetCreate)."""
     cdef void* handle = NULL
     call(api.EventSetCreate, &handle)
     return wrap(EventSet, handle)
 
 
 def eventSetFree(EventSet eventSet not None) -> None:
-    """Stop listening, and give the set back (nvmlEventSetFree)."""
+    """Stop listening, and free the event set (nvmlEventSetFree)."""
     call(api.EventSetFree, eventSet.to_free())
     eventSet.handle = NULL
 
@@ -176,7 +176,8 @@ def eventSetRegisterGpuOperationalEvents(
 
 
 def eventSetWaitOperational(EventSet eventSet not None, timeoutms) -> OperationalEvent:
-    """As eventSetWait, for those events too; the timeout is in milliseconds (nvmlEventSetWait_v3).
+    """As eventSetWait, but also for operational events; the timeout is in milliseconds
+    (nvmlEventSetWait_v3).
     """
     cdef nvmlEventSetWait_v3_t data
     checked(_wait(eventSet, _for_operational_event, zeroed(&data), timeoutms), "nvmlEventSetWait")
@@ -186,14 +187,16 @@ def eventSetWaitOperational(EventSet eventSet not None, timeoutms) -> Operationa
 
 
 def eventSetGetContextCount(EventSet eventSet not None) -> int:
-    """How many records came with the last such event (nvmlEventSetGetContextCount)."""
+    """How many records came with the last operational event (nvmlEventSetGetContextCount)."""
     cdef nvmlEventSetGetContextCount_v1_t records
     call(api.EventSetGetContextCount_v1, live(eventSet), zeroed(&records))
     return records.count
 
 
 def eventSetGetContextInfo(EventSet eventSet not None, index) -> EventContextInfo:
-    """The type of one of them, and its size in bytes (nvmlEventSetGetContextInfo)."""
+    """The type of one record of the last operational event, and its size in bytes
+    (nvmlEventSetGetContextInfo).
+    """
     cdef nvmlEventSetGetContextInfo_v1_t info
     zeroed(&info)
     info.index = uint(index)
@@ -202,7 +205,7 @@ def eventSetGetContextInfo(EventSet eventSet not None, index) -> EventContextInf
 
 
 def eventSetGetContextData(EventSet eventSet not None, index) -> bytes:
-    """The bytes of one of them (nvmlEventSetGetContextData)."""
+    """The bytes of one record of the last operational event (nvmlEventSetGetContextData)."""
     cdef nvmlEventSetGetContextData_v1_t request
     cdef List[char] data
     zeroed(&request)
@@ -215,7 +218,9 @@ def eventSetGetContextData(EventSet eventSet not None, index) -> bytes:
 
 
 def eventSetGetGpuOperationalEventContextLegacyXid(EventSet eventSet not None, index) -> int:
-    """The Xid in one of them (nvmlEventSetGetGpuOperationalEventContextLegacyXid)."""
+    """The Xid in one record of the last operational event
+    (nvmlEventSetGetGpuOperationalEventContextLegacyXid).
+    """
     cdef nvmlEventSetGetGpuOperationalEventContextLegacyXid_v1_t record
     zeroed(&record)
     record.index = uint(index)
@@ -224,14 +229,14 @@ def eventSetGetGpuOperationalEventContextLegacyXid(EventSet eventSet not None, i
 
 
 def systemEventSetCreate() -> SystemEventSet:
-    """An empty set, until systemEventSetFree (nvmlSystemEventSetCreate)."""
+    """Create an empty event set. Free it with systemEventSetFree (nvmlSystemEventSetCreate)."""
     cdef nvmlSystemEventSetCreateRequest_t request
     call(api.SystemEventSetCreate, versioned(&request, nvmlSystemEventSetCreateRequest_v1))
     return wrap(SystemEventSet, request.set)
 
 
 def systemEventSetFree(SystemEventSet eventSet not None) -> None:
-    """Stop listening, and give the set back (nvmlSystemEventSetFree)."""
+    """Stop listening, and free the event set (nvmlSystemEventSetFree)."""
     cdef nvmlSystemEventSetFreeRequest_t request
     versioned(&request, nvmlSystemEventSetFreeRequest_v1)
     put(&request.set, eventSet.to_free())

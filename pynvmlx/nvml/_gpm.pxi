@@ -40,14 +40,14 @@ def gpmQueryDeviceSupport(Device device not None) -> bool:
 
 
 def gpmSampleAlloc() -> GpmSample:
-    """Room for one reading, until gpmSampleFree (nvmlGpmSampleAlloc)."""
+    """Allocate a GPM sample. Free it with gpmSampleFree (nvmlGpmSampleAlloc)."""
     cdef void* handle = NULL
     call(api.GpmSampleAlloc, &handle)
     return wrap(GpmSample, handle)
 
 
 def gpmSampleFree(GpmSample gpmSample not None) -> None:
-    """Give that room back (nvmlGpmSampleFree)."""
+    """Free a GPM sample (nvmlGpmSampleFree)."""
     call(api.GpmSampleFree, live(gpmSample))
     gpmSample.handle = NULL
 
@@ -61,7 +61,7 @@ def gpmSampleGet(Device device not None, GpmSample gpmSample not None) -> GpmSam
 def gpmMigSampleGet(
     Device device not None, gpuInstanceId, GpmSample gpmSample not None
 ) -> GpmSample:
-    """The same for one GPU instance (nvmlGpmMigSampleGet)."""
+    """Read one GPU instance's counters into a sample, and return it (nvmlGpmMigSampleGet)."""
     call(api.GpmMigSampleGet, device.handle, uint(gpuInstanceId), live(gpmSample))
     return gpmSample
 
@@ -105,5 +105,5 @@ def gpmQueryIfStreamingEnabled(Device device not None) -> int:
 
 
 def gpmSetStreamingEnabled(Device device not None, state) -> None:
-    """Switch that streaming with a FEATURE_* (nvmlGpmSetStreamingEnabled)."""
+    """Turn the streaming of counters on or off with a FEATURE_* (nvmlGpmSetStreamingEnabled)."""
     call(api.GpmSetStreamingEnabled, device.handle, uint(state))

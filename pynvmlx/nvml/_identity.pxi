@@ -125,7 +125,8 @@ def deviceGetArchitecture(Device device not None) -> int:
 
 
 def deviceGetCudaComputeCapability(Device device not None) -> tuple[int, int]:
-    """The major and the minor number (nvmlDeviceGetCudaComputeCapability)."""
+    """The compute capability, as its major and minor number (nvmlDeviceGetCudaComputeCapability).
+    """
     return read(api.DeviceGetCudaComputeCapability, device.handle)
 
 
@@ -166,7 +167,7 @@ def deviceGetPlatformInfo(Device device not None) -> PlatformInfo:
     cdef nvmlPlatformInfo_v2_t info
     versioned(&info, nvmlPlatformInfo_v2)
     status = attempt(api.DeviceGetPlatformInfo, device.handle, &info)
-    if status == NVML_ERROR_ARGUMENT_VERSION_MISMATCH:  # The first has the same layout.
+    if status == NVML_ERROR_ARGUMENT_VERSION_MISMATCH:  # Version 1 has the same layout.
         versioned(&info, nvmlPlatformInfo_v1)
         status = attempt(api.DeviceGetPlatformInfo, device.handle, &info)
     checked(status, "nvmlDeviceGetPlatformInfo")
@@ -190,7 +191,7 @@ def deviceGetGspFirmwareVersion(Device device not None) -> str:
 
 
 def deviceGetGspFirmwareMode(Device device not None) -> tuple[int, int]:
-    """Whether that firmware is in use, and whether by default (nvmlDeviceGetGspFirmwareMode)."""
+    """Whether the GSP firmware is in use, and whether by default (nvmlDeviceGetGspFirmwareMode)."""
     return read(api.DeviceGetGspFirmwareMode, device.handle)
 
 
@@ -215,7 +216,9 @@ def deviceValidateInforom(Device device not None) -> None:
 
 
 def deviceGetLastBBXFlushTime(Device device not None) -> tuple[int, int]:
-    """When the black box was last written, and for how many µs (nvmlDeviceGetLastBBXFlushTime)."""
+    """When the black box (BBX) was last written, and for how many µs
+    (nvmlDeviceGetLastBBXFlushTime).
+    """
     return read(api.DeviceGetLastBBXFlushTime, device.handle)
 
 

@@ -1,4 +1,4 @@
-# MIG: a GPU is cut into GPU instances, and each of those into compute instances.
+# MIG: a GPU is partitioned into GPU instances, and each of those into compute instances.
 
 cdef extern from "drivers/nvml_api.h":
     enum:
@@ -80,8 +80,7 @@ def deviceGetMigMode(Device device not None) -> tuple[int, int]:
 
 
 def deviceSetMigMode(Device device not None, mode) -> int:
-    """Choose a DEVICE_MIG_* mode; returns the status of putting it in force (nvmlDeviceSetMigMode).
-    """
+    """Set a DEVICE_MIG_* mode; returns the status of activating it (nvmlDeviceSetMigMode)."""
     return read(api.DeviceSetMigMode, device.handle, uint(mode))
 
 
@@ -152,7 +151,9 @@ def deviceGetGpuInstanceRemainingCapacity(Device device not None, profileId) -> 
 
 
 def deviceGetGpuInstancePossiblePlacements(Device device not None, profileId) -> Table:
-    """Where they may go: start and size, in slices (nvmlDeviceGetGpuInstancePossiblePlacements)."""
+    """The possible placements of a profile: start and size, in slices
+    (nvmlDeviceGetGpuInstancePossiblePlacements).
+    """
     cdef List[nvmlGpuInstancePlacement_t] places
     cdef unsigned int profile = uint(profileId)
     places.fetch(
@@ -172,7 +173,8 @@ def deviceCreateGpuInstance(Device device not None, profileId) -> GpuInstance:
 def deviceCreateGpuInstanceWithPlacement(
     Device device not None, profileId, placement: tuple[int, int]
 ) -> GpuInstance:
-    """Make one at (start, size), in slices (nvmlDeviceCreateGpuInstanceWithPlacement)."""
+    """Make a GPU instance at (start, size), in slices (nvmlDeviceCreateGpuInstanceWithPlacement).
+    """
     cdef nvmlGpuInstancePlacement_t place
     cdef void* handle = NULL
     start, size = each(placement)
@@ -200,7 +202,7 @@ def deviceGetGpuInstanceById(Device device not None, id) -> GpuInstance:
 
 
 def gpuInstanceGetInfo(GpuInstance gpuInstance not None) -> GpuInstanceInfo:
-    """A GPU instance's GPU, id, profile and place (nvmlGpuInstanceGetInfo)."""
+    """A GPU instance's GPU, id, profile and placement (nvmlGpuInstanceGetInfo)."""
     cdef nvmlGpuInstanceInfo_t info
     call(api.GpuInstanceGetInfo, live(gpuInstance), zeroed(&info))
     made = result(GpuInstanceInfo, {"id": info.id, "profileId": info.profileId})
@@ -242,7 +244,7 @@ def gpuInstanceGetComputeInstanceRemainingCapacity(
 def gpuInstanceGetComputeInstancePossiblePlacements(
     GpuInstance gpuInstance not None, profileId
 ) -> Table:
-    """Where they may go: start and size, in slices
+    """The possible placements of a profile: start and size, in slices
     (nvmlGpuInstanceGetComputeInstancePossiblePlacements).
     """
     cdef List[nvmlComputeInstancePlacement_t] places
@@ -267,7 +269,9 @@ def gpuInstanceCreateComputeInstance(
 def gpuInstanceCreateComputeInstanceWithPlacement(
     GpuInstance gpuInstance not None, profileId, placement: tuple[int, int]
 ) -> ComputeInstance:
-    """Make one at (start, size), in slices (nvmlGpuInstanceCreateComputeInstanceWithPlacement)."""
+    """Make a compute instance at (start, size), in slices
+    (nvmlGpuInstanceCreateComputeInstanceWithPlacement).
+    """
     cdef nvmlComputeInstancePlacement_t place
     cdef void* handle = NULL
     start, size = each(placement)
@@ -299,7 +303,7 @@ def gpuInstanceGetComputeInstanceById(GpuInstance gpuInstance not None, id) -> C
 
 
 def computeInstanceGetInfo(ComputeInstance computeInstance not None) -> ComputeInstanceInfo:
-    """A compute instance's owners, id, profile and place (nvmlComputeInstanceGetInfo)."""
+    """A compute instance's owners, id, profile and placement (nvmlComputeInstanceGetInfo)."""
     cdef nvmlComputeInstanceInfo_t info
     call(api.ComputeInstanceGetInfo_v2, live(computeInstance), zeroed(&info))
     made = result(ComputeInstanceInfo, {"id": info.id, "profileId": info.profileId})

@@ -31,7 +31,7 @@ def deviceGetComputeMode(Device device not None) -> int:
 
 
 def deviceSetComputeMode(Device device not None, mode) -> None:
-    """Choose a COMPUTEMODE_* (nvmlDeviceSetComputeMode)."""
+    """Set a COMPUTEMODE_* (nvmlDeviceSetComputeMode)."""
     call(api.DeviceSetComputeMode, device.handle, uint(mode))
 
 
@@ -62,7 +62,7 @@ def deviceGetPendingGpuOperationMode(Device device not None) -> int:
 
 
 def deviceSetGpuOperationMode(Device device not None, mode) -> None:
-    """Choose a GOM_*, from the next restart on (nvmlDeviceSetGpuOperationMode)."""
+    """Set a GOM_*, from the next restart on (nvmlDeviceSetGpuOperationMode)."""
     call(api.DeviceSetGpuOperationMode, device.handle, uint(mode))
 
 
@@ -84,7 +84,7 @@ def deviceGetPendingDriverModel(Device device not None) -> int:
 
 
 def deviceSetDriverModel(Device device not None, driverModel, flags=0) -> None:
-    """Choose a DRIVER_* model, with FLAG_FORCE even under a display (nvmlDeviceSetDriverModel)."""
+    """Set a DRIVER_* model, with FLAG_FORCE even under a display (nvmlDeviceSetDriverModel)."""
     call(api.DeviceSetDriverModel, device.handle, uint(driverModel), uint(flags))
 
 
@@ -94,12 +94,14 @@ def deviceGetVirtualizationMode(Device device not None) -> int:
 
 
 def deviceSetVirtualizationMode(Device device not None, virtualMode) -> None:
-    """Choose a GPU_VIRTUALIZATION_MODE_* (nvmlDeviceSetVirtualizationMode)."""
+    """Set a GPU_VIRTUALIZATION_MODE_* (nvmlDeviceSetVirtualizationMode)."""
     call(api.DeviceSetVirtualizationMode, device.handle, uint(virtualMode))
 
 
 def deviceGetPgpuMetadataString(Device device not None) -> str:
-    """What a hypervisor compares before it moves a guest (nvmlDeviceGetPgpuMetadataString)."""
+    """The pGPU metadata string, which a hypervisor checks before migrating a guest
+    (nvmlDeviceGetPgpuMetadataString).
+    """
     cdef List[char] text
     text.fetch(api.DeviceGetPgpuMetadataString, device.handle, text.items(), text.count())
     text.found.push_back(0)
@@ -160,8 +162,7 @@ def deviceSetHostname(Device device not None, str hostname not None) -> None:
 
 
 def deviceSetRusdSettings(Device device not None, pollMask) -> None:
-    """Choose the RUSD_POLL_* data that is kept fresh in shared memory (nvmlDeviceSetRusdSettings).
-    """
+    """Set the RUSD_POLL_* data that is kept fresh in shared memory (nvmlDeviceSetRusdSettings)."""
     cdef nvmlRusdSettings_v1_t settings
     versioned(&settings, nvmlRusdSettings_v1)
     settings.pollMask = uint64(pollMask)

@@ -75,12 +75,12 @@ def deviceGetNvLinkCapability(Device device not None, link, capability) -> bool:
 
 
 def deviceGetNvLinkRemoteDeviceType(Device device not None, link) -> int:
-    """The NVLINK_DEVICE_TYPE_* at a link's far end (nvmlDeviceGetNvLinkRemoteDeviceType)."""
+    """The NVLINK_DEVICE_TYPE_* at a link's remote end (nvmlDeviceGetNvLinkRemoteDeviceType)."""
     return read(api.DeviceGetNvLinkRemoteDeviceType, device.handle, uint(link))
 
 
 def deviceGetNvLinkRemotePciInfo(Device device not None, link) -> PciInfo:
-    """The address of a link's far end (nvmlDeviceGetNvLinkRemotePciInfo)."""
+    """The address of a link's remote end (nvmlDeviceGetNvLinkRemotePciInfo)."""
     cdef nvmlPciInfo_t pci
     call(api.DeviceGetNvLinkRemotePciInfo_v2, device.handle, uint(link), zeroed(&pci))
     return pci_info(&pci)
@@ -120,7 +120,9 @@ def deviceResetNvLinkErrorCounters(Device device not None, link) -> None:
 
 
 def deviceGetNvLinkUtilizationCounter(Device device not None, link, counter) -> tuple[int, int]:
-    """Received and sent, in the counter's own unit (nvmlDeviceGetNvLinkUtilizationCounter)."""
+    """A link's received and sent counts, in the counter's own unit
+    (nvmlDeviceGetNvLinkUtilizationCounter).
+    """
     return read(api.DeviceGetNvLinkUtilizationCounter, device.handle, uint(link), uint(counter))
 
 
@@ -137,7 +139,8 @@ def deviceGetNvLinkUtilizationControl(Device device not None, link, counter) -> 
 def deviceSetNvLinkUtilizationControl(
     Device device not None, link, counter, units, pktfilter, reset
 ) -> None:
-    """Choose those two, and with `reset` zero the counter (nvmlDeviceSetNvLinkUtilizationControl).
+    """Set a counter's unit and packet filter, and with `reset` zero the counter
+    (nvmlDeviceSetNvLinkUtilizationControl).
     """
     cdef nvmlNvLinkUtilizationControl_t control
     put(&control.units, uint(units))
@@ -171,7 +174,7 @@ def deviceGetNvLinkTelemetrySamples(Device device not None, link, sampleType) ->
     zeroed(&one)
     one.linkId, one.sampleType = uint(link), uint(sampleType)
     request.telemetryCount, request.telemetrySamples = 1, &one
-    for _ in range(2):  # First for the count.
+    for _ in range(2):  # The first call gets the count.
         values.resize(one.sampleCount)
         one.samples = values.data()
         call(api.DeviceGetNvLinkTelemetrySamples_v1, device.handle, &request)
@@ -194,7 +197,7 @@ def systemGetNvlinkBwMode() -> int:
 
 
 def systemSetNvlinkBwMode(nvlinkBwMode) -> None:
-    """Choose the bandwidth mode of all links (nvmlSystemSetNvlinkBwMode)."""
+    """Set the bandwidth mode of all links (nvmlSystemSetNvlinkBwMode)."""
     call(api.SystemSetNvlinkBwMode, uint(nvlinkBwMode))
 
 
@@ -215,7 +218,7 @@ def deviceGetNvlinkBwMode(Device device not None) -> tuple[int, bool]:
 
 
 def deviceSetNvlinkBwMode(Device device not None, bwMode: int | None) -> None:
-    """Choose the GPU's bandwidth mode, or with None its best (nvmlDeviceSetNvlinkBwMode)."""
+    """Set the GPU's bandwidth mode, or with None its best (nvmlDeviceSetNvlinkBwMode)."""
     cdef nvmlNvlinkSetBwMode_t mode
     versioned(&mode, nvmlNvlinkSetBwMode_v1)
     mode.bSetBest, mode.bwMode = bwMode is None, 0 if bwMode is None else uint8(bwMode)
@@ -223,7 +226,7 @@ def deviceSetNvlinkBwMode(Device device not None, bwMode: int | None) -> None:
 
 
 def deviceSetNvlinkBwModeAsync(Device device not None, bwMode: int | None) -> int:
-    """The same without waiting; it takes up to the milliseconds returned
+    """Set the bandwidth mode without waiting. Returns the most milliseconds that it takes
     (nvmlDeviceSetNvlinkBwModeAsync).
     """
     cdef nvmlNvlinkSetBwModeAsync_v1_t mode

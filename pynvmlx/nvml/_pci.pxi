@@ -38,7 +38,7 @@ class PciInfoExt(Result):
 
 
 class ExcludedDeviceInfo(Result):
-    """A GPU that the kernel module was told to leave alone (nvmlExcludedDeviceInfo_t)."""
+    """A GPU that the kernel module was told to exclude (nvmlExcludedDeviceInfo_t)."""
 
 
 cdef object pci_info(const nvmlPciInfo_t* pci):
@@ -102,7 +102,7 @@ def deviceGetGpuMaxPcieLinkGeneration(Device device not None) -> int:
 
 
 def deviceGetCurrPcieLinkWidth(Device device not None) -> int:
-    """The lanes in use (nvmlDeviceGetCurrPcieLinkWidth)."""
+    """The PCIe lanes in use (nvmlDeviceGetCurrPcieLinkWidth)."""
     return read(api.DeviceGetCurrPcieLinkWidth, device.handle)
 
 
@@ -132,12 +132,12 @@ def deviceGetPcieReplayCounter(Device device not None) -> int:
 
 
 def getExcludedDeviceCount() -> int:
-    """How many GPUs the kernel module was told to leave alone (nvmlGetExcludedDeviceCount)."""
+    """How many GPUs the kernel module was told to exclude (nvmlGetExcludedDeviceCount)."""
     return read(api.GetExcludedDeviceCount)
 
 
 def getExcludedDeviceInfoByIndex(index) -> ExcludedDeviceInfo:
-    """The address and UUID of one of those (nvmlGetExcludedDeviceInfoByIndex)."""
+    """The address and UUID of an excluded GPU (nvmlGetExcludedDeviceInfoByIndex)."""
     cdef nvmlExcludedDeviceInfo_t info
     call(api.GetExcludedDeviceInfoByIndex, uint(index), zeroed(&info))
     fields = {"pciInfo": pci_info(&info.pciInfo), "uuid": to_text(info.uuid)}
@@ -159,7 +159,7 @@ def deviceModifyDrainState(PciInfo pciInfo not None, newState) -> None:
 def deviceRemoveGpu(
     PciInfo pciInfo not None, gpuState=NVML_DETACH_GPU_REMOVE, linkState=NVML_PCIE_LINK_KEEP
 ) -> None:
-    """Take a drained GPU away, with a DETACH_GPU_* and a PCIE_LINK_* (nvmlDeviceRemoveGpu)."""
+    """Remove a drained GPU, with a DETACH_GPU_* and a PCIE_LINK_* (nvmlDeviceRemoveGpu)."""
     cdef nvmlPciInfo_t pci = _in_c(pciInfo)
     call(api.DeviceRemoveGpu_v2, &pci, uint(gpuState), uint(linkState))
 

@@ -90,14 +90,15 @@ def deviceSetPowerManagementLimit(
 
 
 def deviceGetPowerMizerMode(Device device not None) -> tuple[int, int]:
-    """The POWER_MIZER_MODE_* now, and a mask of those on offer (nvmlDeviceGetPowerMizerMode)."""
+    """The POWER_MIZER_MODE_* now, and a mask of the supported ones (nvmlDeviceGetPowerMizerMode).
+    """
     cdef nvmlDevicePowerMizerModes_v1_t modes
     call(api.DeviceGetPowerMizerMode_v1, device.handle, zeroed(&modes))
     return modes.currentMode, modes.supportedPowerMizerModes
 
 
 def deviceSetPowerMizerMode(Device device not None, mode) -> None:
-    """Choose a POWER_MIZER_MODE_* (nvmlDeviceSetPowerMizerMode)."""
+    """Set a POWER_MIZER_MODE_* (nvmlDeviceSetPowerMizerMode)."""
     cdef nvmlDevicePowerMizerModes_v1_t modes
     zeroed(&modes)
     modes.mode = uint(mode)
@@ -125,7 +126,7 @@ def devicePowerSmoothingSetState(Device device not None, state) -> None:
 
 
 def devicePowerSmoothingActivatePresetProfile(Device device not None, profileId) -> None:
-    """Choose a preset for smoothing (nvmlDevicePowerSmoothingActivatePresetProfile)."""
+    """Set a preset for smoothing (nvmlDevicePowerSmoothingActivatePresetProfile)."""
     cdef nvmlPowerSmoothingProfile_t profile
     versioned(&profile, nvmlPowerSmoothingProfile_v1)
     profile.profileId = uint(profileId)

@@ -1,4 +1,4 @@
-# Power profiles for kinds of workload, and the driver's models of power against speed.
+# Power profiles for kinds of workload, and the driver's models of power against performance.
 
 cdef extern from "drivers/nvml_api.h":
     enum:
@@ -99,7 +99,8 @@ cdef extern from "drivers/nvml_api.h":
 
 
 class WorkloadPowerProfileInfo(Result):
-    """A POWER_PROFILE_*, its rank (least first) and its rivals (nvmlWorkloadPowerProfileInfo_t).
+    """A POWER_PROFILE_*, its priority (lowest first) and the profiles that conflict with it
+    (nvmlWorkloadPowerProfileInfo_t).
     """
 
 
@@ -138,7 +139,9 @@ def deviceWorkloadPowerProfileGetProfilesInfo(
 
 
 def deviceWorkloadPowerProfileGetCurrentProfiles(Device device not None) -> WorkloadPowerProfiles:
-    """Those on offer, asked for and in force (nvmlDeviceWorkloadPowerProfileGetCurrentProfiles)."""
+    """The power profiles that are supported, requested and enforced
+    (nvmlDeviceWorkloadPowerProfileGetCurrentProfiles).
+    """
     cdef nvmlWorkloadPowerProfileCurrentProfiles_t now
     versioned(&now, nvmlWorkloadPowerProfileCurrentProfiles_v1)
     call(api.DeviceWorkloadPowerProfileGetCurrentProfiles, device.handle, &now)
@@ -153,7 +156,9 @@ def deviceWorkloadPowerProfileGetCurrentProfiles(Device device not None) -> Work
 def deviceWorkloadPowerProfileSetRequestedProfiles(
     Device device not None, profileIds: Iterable[int]
 ) -> None:
-    """Ask for these profiles too (nvmlDeviceWorkloadPowerProfileSetRequestedProfiles)."""
+    """Add these power profiles to the requested ones
+    (nvmlDeviceWorkloadPowerProfileSetRequestedProfiles).
+    """
     cdef nvmlWorkloadPowerProfileRequestedProfiles_t request
     versioned(&request, nvmlWorkloadPowerProfileRequestedProfiles_v1)
     _set_ids(&request.requestedProfilesMask, profileIds)
@@ -163,7 +168,9 @@ def deviceWorkloadPowerProfileSetRequestedProfiles(
 def deviceWorkloadPowerProfileClearRequestedProfiles(
     Device device not None, profileIds: Iterable[int]
 ) -> None:
-    """Stop asking for these profiles (nvmlDeviceWorkloadPowerProfileClearRequestedProfiles)."""
+    """Remove these power profiles from the requested ones
+    (nvmlDeviceWorkloadPowerProfileClearRequestedProfiles).
+    """
     cdef nvmlWorkloadPowerProfileRequestedProfiles_t request
     versioned(&request, nvmlWorkloadPowerProfileRequestedProfiles_v1)
     _set_ids(&request.requestedProfilesMask, profileIds)
@@ -173,7 +180,9 @@ def deviceWorkloadPowerProfileClearRequestedProfiles(
 def deviceWorkloadPowerProfileUpdateProfiles(
     Device device not None, operation, profileIds: Iterable[int]
 ) -> None:
-    """Do a POWER_PROFILE_OPERATION_* with these (nvmlDeviceWorkloadPowerProfileUpdateProfiles)."""
+    """Apply a POWER_PROFILE_OPERATION_* to these profiles
+    (nvmlDeviceWorkloadPowerProfileUpdateProfiles).
+    """
     cdef nvmlWorkloadPowerProfileUpdateProfiles_v1_t request
     zeroed(&request)
     put(&request.operation, uint(operation))

@@ -1,4 +1,4 @@
-# Who uses a GPU now, and the driver's accounts of who did.
+# The processes that use a GPU, and the driver's accounting of earlier ones.
 
 cdef extern from "drivers/nvml_api.h":
     enum:
@@ -66,12 +66,15 @@ def deviceGetComputeRunningProcesses(Device device not None) -> Table:
 
 
 def deviceGetGraphicsRunningProcesses(Device device not None) -> Table:
-    """The same for those that draw; memory in bytes (nvmlDeviceGetGraphicsRunningProcesses)."""
+    """The processes with a graphics context; memory in bytes
+    (nvmlDeviceGetGraphicsRunningProcesses).
+    """
     return _running(device, NVML_PROCESS_MODE_GRAPHICS, "nvmlDeviceGetGraphicsRunningProcesses")
 
 
 def deviceGetMPSComputeRunningProcesses(Device device not None) -> Table:
-    """The same for the clients of MPS; memory in bytes (nvmlDeviceGetMPSComputeRunningProcesses).
+    """The processes that are MPS clients; memory in bytes
+    (nvmlDeviceGetMPSComputeRunningProcesses).
     """
     return _running(device, NVML_PROCESS_MODE_MPS, "nvmlDeviceGetMPSComputeRunningProcesses")
 
@@ -108,7 +111,9 @@ def deviceGetProcessUtilization(Device device not None, lastSeenTimeStamp=0) -> 
 
 
 def deviceGetProcessesUtilizationInfo(Device device not None, lastSeenTimeStamp=0) -> Table:
-    """The same, with jpgUtil and ofaUtil in percent too (nvmlDeviceGetProcessesUtilizationInfo)."""
+    """As deviceGetProcessUtilization, with jpgUtil and ofaUtil in percent too
+    (nvmlDeviceGetProcessesUtilizationInfo).
+    """
     cdef nvmlProcessesUtilizationInfo_t request
     cdef List[nvmlProcessUtilizationInfo_v1_t] samples
     versioned(&request, nvmlProcessesUtilizationInfo_v1)
@@ -122,30 +127,31 @@ def deviceGetProcessesUtilizationInfo(Device device not None, lastSeenTimeStamp=
 
 
 def deviceGetAccountingMode(Device device not None) -> int:
-    """FEATURE_ENABLED if the driver keeps accounts of processes (nvmlDeviceGetAccountingMode)."""
+    """FEATURE_ENABLED if the driver keeps accounting statistics (nvmlDeviceGetAccountingMode)."""
     return read(api.DeviceGetAccountingMode, device.handle)
 
 
 def deviceSetAccountingMode(Device device not None, mode) -> None:
-    """Switch accounting with a FEATURE_*; off erases the accounts (nvmlDeviceSetAccountingMode)."""
+    """Switch accounting with a FEATURE_*; off erases the statistics (nvmlDeviceSetAccountingMode).
+    """
     call(api.DeviceSetAccountingMode, device.handle, uint(mode))
 
 
 def deviceGetAccountingBufferSize(Device device not None) -> int:
-    """How many processes' accounts are kept (nvmlDeviceGetAccountingBufferSize)."""
+    """For how many processes accounting statistics are kept (nvmlDeviceGetAccountingBufferSize)."""
     return read(api.DeviceGetAccountingBufferSize, device.handle)
 
 
 def deviceGetAccountingPids(Device device not None) -> list[int]:
-    """The processes that have an account (nvmlDeviceGetAccountingPids)."""
+    """The processes that have accounting statistics (nvmlDeviceGetAccountingPids)."""
     cdef List[unsigned int] pids
-    pids.found.resize(4096)  # Asked with no room, the driver does not tell how many there are.
+    pids.found.resize(4096)  # With an empty buffer, the driver does not report the count.
     pids.fetch(api.DeviceGetAccountingPids, device.handle, pids.count(), pids.items())
     return pids.found
 
 
 def deviceGetAccountingStats(Device device not None, pid) -> AccountingStats:
-    """The account of one process (nvmlDeviceGetAccountingStats)."""
+    """The accounting statistics of one process (nvmlDeviceGetAccountingStats)."""
     cdef nvmlAccountingStats_v2_t new
     cdef nvmlAccountingStats_t old
     cdef dict fields
@@ -164,5 +170,7 @@ def deviceGetAccountingStats(Device device not None, pid) -> AccountingStats:
 
 
 def deviceClearAccountingPids(Device device not None) -> None:
-    """Erase the accounts of the processes that have ended (nvmlDeviceClearAccountingPids)."""
+    """Erase the accounting statistics of the processes that have ended
+    (nvmlDeviceClearAccountingPids).
+    """
     call(api.DeviceClearAccountingPids, device.handle)

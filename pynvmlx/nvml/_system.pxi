@@ -41,7 +41,7 @@ def shutdown() -> None:
 
 
 def errorString(status) -> str:
-    """NVML's words for a status (nvmlErrorString)."""
+    """NVML's message for a status (nvmlErrorString)."""
     return to_text(_api.status_text(sint(status)).c_str())
 
 

@@ -59,7 +59,7 @@ def deviceGetThermalSettings(Device device not None, sensorIndex) -> Table:
     call(api.DeviceGetThermalSettings, device.handle, index, zeroed(&settings))
     layout = "i4:controller,defaultMinTemp,defaultMaxTemp,currentTemp,target"
     sensors = table(rows(settings.sensor), layout)
-    # The driver puts a single sensor at its own index, though it counts one.
+    # The driver puts a single sensor at its own index, although it reports a count of one.
     return sensors[index:index + 1] if index < len(sensors) else sensors[:settings.count]
 
 
@@ -76,7 +76,7 @@ def deviceGetFanSpeed(Device device not None, fan: int | None = None) -> int:
 
 
 def deviceGetFanSpeedRPM(Device device not None, fan=0) -> int:
-    """A fan's speed in turns a minute (nvmlDeviceGetFanSpeedRPM)."""
+    """A fan's speed in RPM (nvmlDeviceGetFanSpeedRPM)."""
     cdef nvmlFanSpeedInfo_t info
     versioned(&info, nvmlFanSpeedInfo_v1)
     info.fan = uint(fan)
@@ -85,12 +85,13 @@ def deviceGetFanSpeedRPM(Device device not None, fan=0) -> int:
 
 
 def deviceGetTargetFanSpeed(Device device not None, fan) -> int:
-    """The speed that a fan is heading for, in percent (nvmlDeviceGetTargetFanSpeed)."""
+    """A fan's target speed, in percent (nvmlDeviceGetTargetFanSpeed)."""
     return read(api.DeviceGetTargetFanSpeed, device.handle, uint(fan))
 
 
 def deviceGetMinMaxFanSpeed(Device device not None) -> tuple[int, int]:
-    """The least and most speed that can be set, in percent (nvmlDeviceGetMinMaxFanSpeed)."""
+    """The minimum and maximum fan speed that can be set, in percent (nvmlDeviceGetMinMaxFanSpeed).
+    """
     return read(api.DeviceGetMinMaxFanSpeed, device.handle)
 
 
@@ -110,7 +111,7 @@ def deviceGetFanControlPolicy(Device device not None, fan) -> int:
 
 
 def deviceSetFanControlPolicy(Device device not None, fan, policy) -> None:
-    """Choose a fan's FAN_POLICY_* (nvmlDeviceSetFanControlPolicy)."""
+    """Set a fan's FAN_POLICY_* (nvmlDeviceSetFanControlPolicy)."""
     call(api.DeviceSetFanControlPolicy, device.handle, uint(fan), uint(policy))
 
 

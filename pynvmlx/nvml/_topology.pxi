@@ -1,4 +1,4 @@
-# How near GPUs are to each other, to CPUs and to memory.
+# Topology: how GPUs are connected to each other, to CPUs and to memory.
 
 cdef extern from "drivers/nvml_api.h":
     enum:

@@ -43,7 +43,7 @@ cdef class Memory(Result):
 
 
 class BAR1Memory(Result):
-    """Bytes of the window through which the CPU maps device memory (nvmlBAR1Memory_t)."""
+    """Bytes of BAR1, through which the CPU maps device memory (nvmlBAR1Memory_t)."""
 
 
 class MemoryLimits(Result):
@@ -92,7 +92,9 @@ def deviceGetMemoryInfo(Device device not None) -> Memory:
 
 
 def deviceGetBAR1MemoryInfo(Device device not None) -> BAR1Memory:
-    """The CPU's window on device memory, in bytes (nvmlDeviceGetBAR1MemoryInfo)."""
+    """BAR1 memory, through which the CPU maps device memory, in bytes
+    (nvmlDeviceGetBAR1MemoryInfo).
+    """
     cdef nvmlBAR1Memory_t memory
     call(api.DeviceGetBAR1MemoryInfo, device.handle, zeroed(&memory))
     return result(BAR1Memory, memory)

@@ -12,26 +12,34 @@ cdef extern from "drivers/nvml_api.h":
 
 
 class FBCStats(Result):
-    """Captures of the screen; their latency is in microseconds (nvmlFBCStats_t)."""
+    """Frame buffer capture (FBC) statistics; their latency is in microseconds (nvmlFBCStats_t)."""
 
 
 def deviceGetEncoderUtilization(Device device not None) -> tuple[int, int]:
-    """The encoder's load in percent, and over how many µs (nvmlDeviceGetEncoderUtilization)."""
+    """The encoder's utilization in percent, and the sampling period in µs
+    (nvmlDeviceGetEncoderUtilization).
+    """
     return read(api.DeviceGetEncoderUtilization, device.handle)
 
 
 def deviceGetDecoderUtilization(Device device not None) -> tuple[int, int]:
-    """The decoder's load in percent, and over how many µs (nvmlDeviceGetDecoderUtilization)."""
+    """The decoder's utilization in percent, and the sampling period in µs
+    (nvmlDeviceGetDecoderUtilization).
+    """
     return read(api.DeviceGetDecoderUtilization, device.handle)
 
 
 def deviceGetJpgUtilization(Device device not None) -> tuple[int, int]:
-    """The JPEG engine's load in percent, and over how many µs (nvmlDeviceGetJpgUtilization)."""
+    """The JPEG engine's utilization in percent, and the sampling period in µs
+    (nvmlDeviceGetJpgUtilization).
+    """
     return read(api.DeviceGetJpgUtilization, device.handle)
 
 
 def deviceGetOfaUtilization(Device device not None) -> tuple[int, int]:
-    """The optical flow load in percent, and over how many µs (nvmlDeviceGetOfaUtilization)."""
+    """The optical flow utilization in percent, and the sampling period in µs
+    (nvmlDeviceGetOfaUtilization).
+    """
     return read(api.DeviceGetOfaUtilization, device.handle)
 
 

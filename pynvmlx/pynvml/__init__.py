@@ -123,7 +123,7 @@ if not TYPE_CHECKING:
         for topic in _LATER:
             for name, value in vars(__import__(f"{__name__}.{topic}", fromlist=["*"])).items():
                 if _is_public(name):
-                    package.setdefault(name, value)  # What a client has put there stays.
+                    package.setdefault(name, value)  # Keep what a client has patched.
         package["__all__"] = list(filter(_is_public, list(package)))
         # Python looks names up faster in a module that has no __getattr__.
         package.pop("__getattr__", None)

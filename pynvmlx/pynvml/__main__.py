@@ -18,7 +18,7 @@ Runs TOOL with pynvmlx.pynvml in the place of nvidia-ml-py. It is a module, as f
 
 
 def _spec(module: str) -> ModuleSpec | None:
-    """Of what `python -m` would run."""
+    """Find the module that `python -m` would run."""
     try:
         spec = importlib.util.find_spec(module)
         is_package = spec is not None and spec.submodule_search_locations is not None

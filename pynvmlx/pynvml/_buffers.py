@@ -1,4 +1,4 @@
-"""Results for which the caller, or we, must make room."""
+"""Calls that return their results in a buffer."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _MOST_ITEMS = 2**20
 
 
 def listed(kind: Any, query: Callable[[c_uint, Any], int], room: int = 0) -> list[Any]:
-    """A list whose length the driver tells. `query(count, items)` returns its status."""
+    """A list whose length the driver reports. `query(count, items)` returns its status."""
     for _ in range(_ATTEMPTS):
         count, items = c_uint(room), (kind * room)()
         status = query(count, items if room else NO_BUFFER)
@@ -33,14 +33,14 @@ def listed(kind: Any, query: Callable[[c_uint, Any], int], room: int = 0) -> lis
 
 
 def list_of(kind: Any, name: str, *arguments: object, room: int = 0) -> list[Any]:
-    """For a function whose last two parameters are the count and the items."""
+    """Read a list from a function whose last two parameters are the count and the items."""
     return listed(kind, lambda count, items: attempt(name, *arguments, count, items), room)
 
 
 def list_inside(
     kind: Any, name: str, device: object, request: Any, count_field: str, items_field: str
 ) -> list[Any]:
-    """For a function that takes them as fields of a struct."""
+    """Read a list from a function that takes the count and the items as fields of a struct."""
 
     def query(count: c_uint, items: Any) -> int:
         setattr(request, count_field, count.value)
@@ -53,13 +53,13 @@ def list_inside(
 
 
 def list_into(kind: Any, name: str, owner: object, profile: int, items: Any, count: Any) -> int:
-    """MIG's lists. The driver never looks at how large the caller's array is, so it gets ours."""
+    """Read a MIG list. The driver ignores the array's size, so it gets a large one of ours."""
     length = referent(count, c_uint)
     found = (kind * 1024)()
     call(name, owner, profile, NO_BUFFER if items is None else found, length)
     if items is None:
         return NVML_SUCCESS
-    # Of a bare pointer only the caller knows how far it leads.
+    # For a bare pointer, only the caller knows the size of the array.
     is_bare = isinstance(items, ctypes._Pointer) and items._type_ is kind and bool(items)
     target = items if is_bare else referent(items)
     if isinstance(target, kind):
@@ -80,7 +80,7 @@ def array(kind: Any, length: int) -> Any:
 
 
 def outputs(name: str, arguments: tuple[object, ...], *given: tuple[Any, Any]) -> list[Any] | None:
-    """Call with outputs of which each is a type and what the caller passed for it, if anything.
+    """Call a function with outputs, each given as its type and the caller's value or None.
 
     Returns them, or None if the caller passed references, and so has the answers already.
     """
@@ -92,7 +92,7 @@ def outputs(name: str, arguments: tuple[object, ...], *given: tuple[Any, Any]) -
 
 
 def numbers(name: str, arguments: tuple[object, ...], kind: Any, shape: Any, *given: Any) -> Any:
-    """The same for integers: the one, or several in a `shape`; NVML_SUCCESS for references."""
+    """As `outputs`, but return one integer, several as a `shape`, or else NVML_SUCCESS."""
     made = outputs(name, arguments, *((kind, passed) for passed in given))
     if made is None:
         return NVML_SUCCESS

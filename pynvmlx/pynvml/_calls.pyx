@@ -67,7 +67,7 @@ cdef dict _integers = {
     (kUnsigned, 4): ctypes.c_uint, (kUnsigned, 8): ctypes.c_ulonglong, (kSigned, 4): ctypes.c_int
 }
 
-# The package's globals, which clients patch, and what two of them hold unless they have.
+# The package's globals, which clients patch, and the unpatched values of two of them.
 cdef dict _package = {}
 cdef object _own_lookup = None, _own_library = None
 
@@ -118,7 +118,7 @@ cdef inline bint _is_unpatched(str name) except -1:
 
 
 cdef inline void* _address(thing) except? NULL:
-    """Of a ctypes object's memory, which lasts as long as the object."""
+    """Return the address of a ctypes object's memory, which lives as long as the object."""
     cdef Py_buffer view
     PyObject_GetBuffer(thing, &view, PyBUF_SIMPLE)
     cdef void* address = view.buf
@@ -127,7 +127,7 @@ cdef inline void* _address(thing) except? NULL:
 
 
 cdef uint64_t _integer(value, size_t size) except? 0:
-    """Like ctypes it takes a negative number for an unsigned one, but it cuts no bits off."""
+    """Like ctypes, accept a negative number as unsigned. Unlike it, never truncate."""
     number = PyNumber_Index(value.value if isinstance(value, ctypes._SimpleCData) else value)
     limit = 0x10000000000000000 if size == 8 else 0x100000000
     if not -limit // 2 <= number < limit:
@@ -136,7 +136,7 @@ cdef uint64_t _integer(value, size_t size) except? 0:
 
 
 def fitted(value, size_t size=4):
-    """An integer for a field of so many bytes, which ctypes would cut to size in silence."""
+    """Check that an integer fits a field of `size` bytes. ctypes would silently truncate it."""
     return _integer(value, size)
 
 
@@ -215,7 +215,7 @@ cdef object _attempt(str name, const Signature* signature, tuple arguments):
 
 
 def attempt(str name not None, *arguments):
-    """The function's status. Only that the driver lacks it, or is not loaded, is raised."""
+    """Return the function's status. Raise only if the driver lacks it or is not loaded."""
     cdef const Signature* signature = &kSignatures[<size_t>_numbers[name]]
     status = _attempt(name, signature, arguments)
     if status and not signature.exists(signature.function) and _is_unpatched(name):
@@ -256,7 +256,7 @@ def read(str name not None, *arguments):
     return outputs[0].value if len(outputs) == 1 else [output.value for output in outputs]
 
 
-# What monitors call in their loops skips the look-up and the checks of sizes.
+# Monitoring tools call these two in loops, so they skip the look-up and the size checks.
 
 def nvmlDeviceGetUtilizationRates(handle):
     if not _is_unpatched("nvmlDeviceGetUtilizationRates"):

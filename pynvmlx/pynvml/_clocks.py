@@ -1,4 +1,4 @@
-"""Clocks, and what holds them down."""
+"""Clocks, and the reasons why they are throttled."""
 
 from __future__ import annotations
 

@@ -61,11 +61,11 @@ VgpuProcessesUtilizationInfo_v1 = h.nvmlVgpuProcessesUtilizationInfo_v1
 VgpuRuntimeState_v1 = h.nvmlVgpuRuntimeState_v1
 VgpuTypeBar1Info_v1 = h.nvmlVgpuTypeBar1Info_v1
 
-# A version is a number in the top byte, over the struct's size.
+# A version has its number in the top byte, and the struct's size in the other three.
 nvmlPerfMetricsSamples_v1 = 1 << 24 | 115_344
 nvmlUnrepairableMemory_v1 = 1 << 24 | 8
 
-# Its names for the ctypes type of each enum.
+# The names that nvidia-ml-py gives to the ctypes type of each enum.
 _ENUMS = """
     AdaptiveClockInfoStatus AffinityScope BrandType BridgeChipType BusType ClockId ClockLimitId
     ClockType ComputeMode ConfComputeCcFeature ConfComputeCcKeyRotationThreshAttackerAdv

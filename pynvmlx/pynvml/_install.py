@@ -27,7 +27,7 @@ def install() -> None:
 
 
 def install_in_subprocesses() -> None:
-    """Only those of this Python are changed, since another may not have pynvmlx."""
+    """Install it in child processes of this Python. Another Python may not have pynvmlx."""
     folders = os.path.join(_FOLDER, "_startup"), os.environ.get("PYTHONPATH")
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, folders))
     os.environ["PYNVMLX_PYNVML_PYTHON"] = str(sys.hexversion) + sys.prefix

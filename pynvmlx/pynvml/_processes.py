@@ -1,4 +1,4 @@
-"""Processes and their accounts."""
+"""Processes, and the driver's accounting of them."""
 
 from __future__ import annotations
 
@@ -113,7 +113,7 @@ def nvmlDeviceGetAccountingBufferSize(handle: Device) -> int:
 
 
 class _WideProcessInfo(Structure):
-    """What early 535 drivers write under the _v3 names."""
+    """The struct that early 535 drivers write in the _v3 functions."""
 
     _fields_ = fields((c_nvmlProcessInfo_v2_t, "info"), (c_ulonglong, "protectedMemory"))
 
@@ -213,5 +213,5 @@ def nvmlDeviceGetAccountingStats_v2(handle: Device, pid: int) -> c_nvmlAccountin
 
 
 def nvmlDeviceGetAccountingPids(handle: Device) -> list[int]:
-    # Asked with no room, the driver does not tell how many there are.
+    # With an empty buffer, the driver does not report the count.
     return list_of(c_uint, "nvmlDeviceGetAccountingPids", handle, room=4096)

@@ -12,7 +12,7 @@ namespace pynvmlx::nvml {
 enum Kind { kUnsigned, kSigned, kChar, kStruct, kFirstHandle };
 constexpr int kMostParameters = 6;
 
-// Of a pointer, the kind and size are those of what it points to.
+// For a pointer, the kind and size are those of what it points to.
 struct Parameter {
   int kind;
   size_t size;

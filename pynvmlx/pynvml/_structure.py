@@ -64,7 +64,7 @@ def fields(*groups: tuple[Any, str]) -> list[tuple[str, Any]]:
 
 
 def referent(argument: Any, kind: Any = object) -> Any:
-    """What `byref()` or a pointer leads to; any other object is its own. It must be a `kind`."""
+    """Return the target of `byref()` or of a pointer, or else the argument, if it is a `kind`."""
     if argument is None or (isinstance(argument, ctypes._Pointer) and not argument):
         if type(argument) not in HANDLES:
             raise NVMLError(NVML_ERROR_INVALID_ARGUMENT)
@@ -133,7 +133,7 @@ class Optional:
 class c_nvmlUtilization_t(_PrintableStructure):
     _fields_ = fields((c_uint, "gpu memory"))
     _fmt_ = {"<default>": "%d %%"}
-    # Monitors read it in their loops, and it has nothing to decode.
+    # Monitoring tools read it in loops, and it has nothing to decode.
     __getattribute__: Any = Structure.__getattribute__
 
 

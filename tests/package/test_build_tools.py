@@ -122,7 +122,7 @@ def test_switch_with_another_value_is_refused_and_not_guessed_at(backend, monkey
 
 def test_wheel_with_a_grafted_renamed_or_misdirected_library_is_unfit(tmp_path):
     pytest.importorskip("elftools")
-    from build_tools.wheel_check import objections
+    from build_tools.wheel_check import problems
 
     def library(search_path):
         output = tmp_path / "library.so"
@@ -138,10 +138,8 @@ def test_wheel_with_a_grafted_renamed_or_misdirected_library_is_unfit(tmp_path):
 
     good, bad = library("$ORIGIN/.."), library("$ORIGIN:/home/builder/lib")
     built = wheel("built", {"p/core.so": good, "p/libcuda.so.1": good})
-    assert objections(built, wheel("tagged", {"p/core.so": good, "p/libcuda.so.1": good})) == []
-    assert objections(
-        built, wheel("grafted", {"p/core.so": bad, "p.libs/libcuda-1a.so": good})
-    ) == [
+    assert problems(built, wheel("tagged", {"p/core.so": good, "p/libcuda.so.1": good})) == []
+    assert problems(built, wheel("grafted", {"p/core.so": bad, "p.libs/libcuda-1a.so": good})) == [
         "auditwheel added p.libs/libcuda-1a.so",
         "auditwheel changed p/core.so",
         "auditwheel changed p/libcuda.so.1",

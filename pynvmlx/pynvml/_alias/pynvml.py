@@ -1,4 +1,4 @@
-"""The importer gets the module that this one puts in its own place."""
+"""Replace this module with pynvmlx.pynvml, so that `import pynvml` returns that."""
 
 import sys
 

@@ -1,4 +1,4 @@
-"""Every Python under the tool runs this as it starts, so it keeps to syntax that all have."""
+"""Every Python under the tool runs this as it starts, so it uses only syntax that all have."""
 
 import os
 import sys
