@@ -11,6 +11,7 @@ from pynvmlx._model.batches import InMemory
 from pynvmlx._report.text.terminal import print_report
 
 
+@pytest.mark.usefixtures("gpu")
 def test_doctor_finds_that_everything_works():
     findings = json.loads(children.command("doctor", "--json").stdout)
     assert all(check["works"] for check in findings["checks"].values())

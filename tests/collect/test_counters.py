@@ -27,6 +27,10 @@ def busy_ns(rows):
     return float(np.sum(rows["sm_active"][1:] / 100 * np.diff(rows["time_ns"])))
 
 
+def wait_for_rows(sampler, count):
+    wait_until(lambda: sampler.stats.ticks >= count, pause=0.02)
+
+
 def test_counters_and_nvml_share_one_table_and_one_clock():
     names = ["sm_active", "power_draw", RAW_SHARE, "memory_total", "dram_read"]
     before = time.time_ns()
@@ -165,8 +169,9 @@ def test_exit_and_fork_while_sampling_end_cleanly():
                 del sampler
                 os._exit("fork" not in str(error))
         assert os.waitpid(child, 0)[1] == 0
-        time.sleep(0.2)
-        assert sampler.stats.ticks > 500
+        from support.waiting import wait_until
+        ticks = sampler.stats.ticks
+        wait_until(lambda: sampler.stats.ticks > ticks + 500)
         import ctypes
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(sampler))  # It runs on into exit().
         """,
@@ -219,8 +224,9 @@ def test_low_level_calls_refuse_wrong_arguments(call, error):
 
 
 WORK = """
+    from support.jobs import wait_for
     gpu = Gpu()
-    time.sleep(1.5)  # The counters take a moment to start.
+    wait_for("run", lambda t: len(t.samples) and (t.samples["sm_active"] >= 0).any())
     with pynvmlx.annotate("step"):
         gpu.fill(100 * MILLISECOND)
         gpu.fill(1000, name="f")
@@ -319,9 +325,10 @@ class TestFaults:
         sim.set({"chip": "GA100"})
         with pynvmlx.Sampler(0, hz, "sm_active") as sampler:
             gpu.fill(50 * MILLISECOND)
-            time.sleep(0.8)
+            gpu.synchronize()
+            wait_for_rows(sampler, 0.8 * hz)
         rows = sampler.read()
-        assert np.diff(rows["time_ns"][:-1]).mean() == pytest.approx(
+        assert np.median(np.diff(rows["time_ns"][:-1])) == pytest.approx(
             1e9 / hz, rel=0.05 if hz < 9 else 1e-3
         )
         assert busy_ns(rows) == pytest.approx(50 * MILLISECOND, rel=1e-3)
@@ -396,7 +403,7 @@ class TestFaults:
     def test_pause_between_bursts_is_counted(self, sim):
         sim.set({"cuptiPmSamplingDecodeData.delay_us": 50_000})
         with pynvmlx.Sampler(0, 20_000, "sm_active") as sampler:
-            time.sleep(1.3)
+            wait_for_rows(sampler, 1.2 * 20_000)  # A burst lasts a second.
         times, stats = sampler.read()["time_ns"], sampler.stats
         assert stats.missed >= 1000
         assert stats.ticks + stats.missed - 1 == pytest.approx((times[-1] - times[0]) / 5e4, abs=2)
@@ -404,16 +411,17 @@ class TestFaults:
     def test_process_that_was_suspended_loses_nothing(self):
         child = children.start(
             """
+            import signal
+            from support.waiting import wait_until
             with pynvmlx.Sampler(0, 1000, "sm_active") as sampler:
-                print(flush=True)
-                time.sleep(2)
-            assert sampler.stats.ticks >= 2000 and sampler.stats.missed == 0, sampler.stats
+                os.kill(os.getpid(), signal.SIGSTOP)
+                resumed_ns = time.time_ns()
+                wait_until(lambda: sampler.latest()["time_ns"][0] > resumed_ns)
+            assert sampler.stats.ticks >= 1500 and sampler.stats.missed == 0, sampler.stats
             """
         )
-        child.stdout.readline()
-        time.sleep(0.05)
-        os.kill(child.pid, signal.SIGSTOP)
-        time.sleep(1.5)
+        wait_until(lambda: jobs.state(child.pid) == "T")
+        time.sleep(1.5)  # This is the suspension under test.
         os.kill(child.pid, signal.SIGCONT)
         children.finish(child)
 
@@ -428,7 +436,7 @@ class TestFaults:
     def test_drift_of_the_gpus_timer_is_bounded(self, sim, ppm):
         sim.set({"counters.drift_ppm": ppm})
         with pynvmlx.Sampler(0, 10_000, "sm_active") as sampler:
-            time.sleep(2.5)
+            wait_for_rows(sampler, 25_000)
         times = sampler.read()["time_ns"]
         assert (np.diff(times) > 0).all()
         assert abs(times[-1] - times[0] - (len(times) - 1) * 100_000) < 15 * MILLISECOND
@@ -445,7 +453,12 @@ class TestFaults:
     @pytest.mark.parametrize("call", ["GetCounterAvailability", "DecodeData"])
     def test_record_goes_on_without_them_after_one_warning(self, tmp_path, scripted, mpirun, call):
         machine = scripted({f"cuptiPmSampling{call}.status": NO_PERMISSION}, gpus=1)
-        ranks = [*mpirun, "-n", "2", *jobs.python("Gpu().spin(); time.sleep(1.5)")]
+        code = """
+            from support.jobs import wait_for
+            Gpu().spin()
+            wait_for("run", lambda t: t._data.notes and len(t.samples))
+            """
+        ranks = [*mpirun, "-n", "2", *jobs.python(code)]
         words = jobs.record(ranks, "-q", "--metrics", "sm_active,power_draw")
         job = jobs.run(words, tmp_path, **machine)
         assert job.stderr.count("RestrictProfilingToAdminUsers") == 1

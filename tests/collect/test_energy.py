@@ -61,9 +61,13 @@ def test_trace_samples_the_counter_by_default(gpu):
 
 
 def test_report_of_a_recording_has_the_counters_joules(scripted, tmp_path):
-    jobs.run(
-        jobs.record("Gpu(); time.sleep(2)"), tmp_path, **scripted({ENERGY_MILLIWATTS: 400_000}, 1)
+    job = jobs.start(
+        jobs.record("Gpu(); sys.stdin.read()"),
+        tmp_path,
+        **scripted({ENERGY_MILLIWATTS: 400_000}, 1),
     )
+    jobs.wait_for(tmp_path / "run", lambda t: len(t.samples) and seconds(t.samples) > 1.7)
+    children.finish(job)
     report = children.command("report", str(tmp_path / "run"), "--json").stdout
     (gpu,) = json.loads(report)["devices"]
     assert (gpu["energy_is_estimate"], gpu["energy_covered_ns"] > 1.5e9) == (False, True)

@@ -59,6 +59,7 @@ def test_capture_stays_valid_when_a_trace_starts_or_stops_during_it(gpu, edge):
     assert names(tracer.stop()) == [SPIN] * 3
 
 
+@pytest.mark.exclusive
 def test_whole_gives_a_row_a_replay_that_spans_its_nodes(gpu):
     stream, address = gpu.stream(), gpu.allocate(1 << 20)
     gpu.begin_capture(stream)
@@ -130,6 +131,7 @@ def test_cupti_that_cannot_go_back_to_nodes_still_reports_each_replay(scripted):
     assert "cannot go back to nodes" in child.stderr
 
 
+@pytest.mark.exclusive
 def test_whole_from_before_cuda_starts_leaves_its_graphs_working():
     child = children.run(
         """

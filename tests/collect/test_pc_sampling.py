@@ -100,9 +100,10 @@ def test_it_stays_on_while_another_thread_launches_and_ends_in_a_later_trace():
         from support.gpu import MILLISECOND, SPIN, Gpu
         gpu = Gpu()
         with warnings.catch_warnings(record=True) as caught, gpu.another_thread_launching():
-            with pynvmlx.trace(pc_sampling=True) as t:
-                gpu.fill(20 * MILLISECOND)
-                time.sleep(0.3)
+            while not caught:  # On a loaded machine the other thread may not get to run.
+                with pynvmlx.trace(pc_sampling=True) as t:
+                    gpu.fill(20 * MILLISECOND)
+                    time.sleep(0.3)
         assert "another thread was launching" in str(caught[0].message)
         assert SPIN in t.summary("cuda-line")["kernel"]
         with pynvmlx.trace():
@@ -344,12 +345,19 @@ class TestOnTheSimulatedDriver:
         assert samples(t) == {SPIN: 1000}
 
     def test_staying_on_is_told_even_without_detach_and_under_record(self, gpu, tmp_path):
-        with pytest.warns(RuntimeWarning, match="another thread"), gpu.another_thread_launching():
+        """It tries again, because on a loaded machine the other thread may not get to run."""
+
+        def warns():
             pynvmlx.Tracer(pc_sampling=True, detach=False).start().stop()
+            return len(caught)
+
+        expected = pytest.warns(RuntimeWarning, match="another thread")
+        with expected as caught, gpu.another_thread_launching():
+            wait_until(warns)
         cupti.finalize()
         code = "with Gpu().another_thread_launching(): time.sleep(2.5)"
-        job = jobs.run(jobs.record(code, "-q", "--pc-sampling", "--duration", "1.5"), tmp_path)
-        assert "PC sampling stayed on" in job.stderr
+        words = jobs.record(code, "-q", "--pc-sampling", "--duration", "1.5")
+        wait_until(lambda: "PC sampling stayed on" in jobs.run(words, tmp_path).stderr)
 
     def test_launch_that_comes_while_it_is_being_disabled_waits(self, sim, gpu):
         def launch():

@@ -10,6 +10,7 @@ import pynvmlx
 from pynvmlx import annotate
 
 
+@pytest.mark.exclusive
 def test_range_owns_the_work_launched_in_it_whenever_that_runs(gpu):
     with pynvmlx.trace() as t:
         gpu.spin(300 * MILLISECOND)

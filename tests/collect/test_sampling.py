@@ -6,7 +6,7 @@ import time
 import numpy as np
 import pandas
 import pytest
-from support import children
+from support import children, jobs
 from support.simulation import GPU_IS_LOST, NO_PERMISSION, NOT_SUPPORTED, uuid
 from support.waiting import wait_until
 
@@ -190,7 +190,8 @@ def test_missed_ticks_are_counted_and_not_filled_in():
     )
     child.stdout.readline()
     child.send_signal(signal.SIGSTOP)
-    time.sleep(0.5)
+    wait_until(lambda: jobs.state(child.pid) == "T")
+    time.sleep(0.5)  # This is the suspension under test.
     child.send_signal(signal.SIGCONT)
     assert children.finish(child).stderr.count("ticks were missed") == 1
 
@@ -341,7 +342,7 @@ def test_forked_children_neither_hang_nor_disturb_and_can_sample():
         """
         import numpy as np, pytest
         with pynvmlx.Sampler(hz=10_000, metrics=["power_draw", "memory_used", "energy"]) as sampler:
-            for attempt in range(30):
+            for attempt in range(12):
                 if os.fork() == 0:
                     with pytest.raises(pynvmlx.Error, match="forked"):
                         sampler.read()

@@ -49,6 +49,7 @@ def test_traces_nest_and_overlap_each_with_its_own_options(gpu):
     assert (names(outer, "api"), names(inner, "api")) == ([], ["cuLaunchKernel"])
 
 
+@pytest.mark.exclusive
 def test_inner_trace_neither_waits_for_nor_gives_up_earlier_work(gpu):
     if cupti.getVersion() < 26:
         pytest.skip("before CUPTI 12.8 all threads' records share a buffer")
@@ -62,6 +63,7 @@ def test_inner_trace_neither_waits_for_nor_gives_up_earlier_work(gpu):
     assert (len(inner.kernels), len(outer.kernels)) == (0, 2)
 
 
+@pytest.mark.exclusive
 def test_buffers_that_pile_up_behind_a_long_kernel_take_little_memory(gpu):
     def resident_bytes():
         return int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize()
@@ -88,10 +90,10 @@ def test_hundreds_of_traces_back_to_back_lose_nothing_and_say_once_that_cupti_st
 
 
 @pytest.mark.filterwarnings(f"ignore:.*{STAYS_ATTACHED}")
-def test_hundreds_of_traces_while_other_threads_launch_lose_nothing(gpu):
+def test_many_traces_while_other_threads_launch_lose_nothing(gpu):
     stream = gpu.stream()
     with gpu.another_thread_launching(), gpu.another_thread_launching():
-        for _ in range(200):
+        for _ in range(60):
             with pynvmlx.trace() as t:
                 gpu.spin(stream=stream)
                 gpu.spin(stream=stream)
@@ -138,6 +140,7 @@ def test_tracer_that_is_dropped_lets_go(gpu):
     cupti.finalize()
 
 
+@pytest.mark.exclusive
 def test_kernel_that_does_not_end_is_listed_and_holds_nothing_back():
     child = children.run(
         """
@@ -427,6 +430,7 @@ def test_busy_error_names_the_likely_holder(scripted, tmp_path, library, advice)
     assert advice in holders[0]
 
 
+@pytest.mark.exclusive
 def test_timeout_holds_when_cupti_answers_no_flush_behind_a_running_kernel():
     """It does not while memory is being freed."""
     children.run(

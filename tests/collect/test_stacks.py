@@ -354,12 +354,11 @@ def test_record_keeps_latin_1_lines_and_none_of_a_file_that_was_edited_since(tmp
 
 def test_killed_job_and_its_hung_kernel_have_their_stacks(tmp_path):
     code = f"""
-        from support.jobs import load
+        from support.jobs import wait_for
         def hang():
             Gpu().spin({30_000 * MILLISECOND})
         hang()
-        while not len(load("run").unfinished):
-            time.sleep(0.2)
+        wait_for("run", lambda t: len(t.unfinished))
         os.kill(os.getpid(), signal.SIGKILL)
         """
     jobs.run(jobs.record(code), tmp_path, status=-9)

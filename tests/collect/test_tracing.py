@@ -36,12 +36,14 @@ def test_kernels_are_exactly_those_launched_in_the_block(gpu):
     assert repr(t) == "<Trace: 2 kernels>"
 
 
+@pytest.mark.exclusive
 def test_leaving_the_block_waits_for_its_work(gpu):
     with pynvmlx.trace() as t:
         gpu.spin(200 * MILLISECOND)
     assert durations(t.kernels) == pytest.approx([200 * MILLISECOND], rel=0.02)
 
 
+@pytest.mark.exclusive
 def test_kernels_are_sorted_by_start_not_by_launch(gpu):
     slow, free = gpu.stream(), gpu.stream()
     with pynvmlx.trace() as t:
@@ -134,6 +136,7 @@ def test_allocations_and_frees_are_listed_with_their_range(gpu):
     assert t.ranges["start_ns"][0] < t.allocations["time_ns"][0] < t.ranges["end_ns"][0]
 
 
+@pytest.mark.exclusive
 def test_samples_are_taken_alongside_on_the_same_clock(gpu):
     with pynvmlx.trace(hz=500, metrics=["power_draw"]) as t:
         gpu.spin(300 * MILLISECOND)
@@ -143,6 +146,7 @@ def test_samples_are_taken_alongside_on_the_same_clock(gpu):
     assert np.any((kernel["start_ns"] < times) & (times < kernel["end_ns"]))
 
 
+@pytest.mark.exclusive
 def test_busy_tells_communication_from_computing(gpu):
     with pynvmlx.trace() as t:
         gpu.spin(20 * MILLISECOND)
@@ -192,12 +196,14 @@ class TestTracer:
         assert first.kernels["name_id"][0] == rest.kernels["name_id"][1]
         assert len(tracer.stop().kernels) == 0
 
+    @pytest.mark.exclusive
     def test_read_does_not_wait_for_running_work(self, gpu):
         with pynvmlx.Tracer() as tracer:
             gpu.spin(500 * MILLISECOND)
             assert len(tracer.read().kernels) == 0
         assert names(tracer.read()) == [SPIN]
 
+    @pytest.mark.exclusive
     def test_busy_of_successive_reads_is_one_timeline_without_false_idleness(self, gpu):
         batches = []
         with pynvmlx.Tracer() as tracer:

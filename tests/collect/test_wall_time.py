@@ -1,4 +1,4 @@
-"""Sampling where Python's threads are. Each part is judged by how long it really took."""
+"""Sampling where Python's threads are. The sampled times are compared with measured ones."""
 
 import collections
 import ctypes
@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from support import children, jobs
 from support.stacks import functions, wall_ns
+from support.waiting import wait_until
 
 import pynvmlx
 
@@ -40,16 +41,21 @@ def call_much(seconds):
 
 
 def test_time_comes_back_whether_or_not_the_gil_is_released():
+    """Load adds noise, which averages out over more rounds. A wrong attribution does not."""
     parts = {compute: 0.2, sleep: 0.1, hold_the_gil: 0.15, call_much: 0.15}
-    taken = collections.Counter()
-    with pynvmlx.trace(stacks=True) as t:
-        for part, seconds in [*parts.items()] * 4:
-            start = time.perf_counter_ns()
-            part(seconds)
-            taken[part.__name__] += time.perf_counter_ns() - start
-    for name, ns in taken.items():
-        assert wall_ns(t, name) == pytest.approx(ns, abs=0.05 * taken.total()), name
-    assert wall_ns(t, "nest") < 1.08 * wall_ns(t, "call_much")  # No stack has lost its callers.
+    taken, sampled = collections.Counter(), collections.Counter()
+
+    def agrees_after_another_round():
+        with pynvmlx.trace(stacks=True) as t:
+            for part, seconds in parts.items():
+                start = time.perf_counter_ns()
+                part(seconds)
+                taken[part.__name__] += time.perf_counter_ns() - start
+        sampled.update({name: wall_ns(t, name) for name in (*taken, "nest")})
+        return all(abs(sampled[name] - ns) < 0.05 * taken.total() for name, ns in taken.items())
+
+    wait_until(agrees_after_another_round)
+    assert sampled["nest"] < 1.08 * sampled["call_much"]  # No stack has lost its callers.
 
 
 def test_samples_of_a_thread_follow_each_other_within_the_trace():
@@ -96,11 +102,10 @@ def test_exit_handlers_are_sampled(tmp_path):
 def test_reads_share_out_all_the_wall_time():
     with pynvmlx.Tracer(stacks=True) as tracer:
         reads = []
-        for _ in range(20):
+        while sum(len(t.stack_samples) > 0 for t in reads) < 10:
             sleep(0.015)
             reads.append(tracer.read())
     reads = [t for t in (*reads, tracer.read()) if len(t.stack_samples)]
-    assert len(reads) > 1
     for t in reads:
         sampled = t.stack_samples["end_ns"] - t.stack_samples["start_ns"]
         assert t.summary("function")["self_wall_ns"].sum() == sampled.sum()

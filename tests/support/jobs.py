@@ -6,6 +6,7 @@ import subprocess
 import sys
 import textwrap
 import warnings
+from pathlib import Path
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from pynvmlx._base import launchers
 from pynvmlx._formats.pnx import chunks
 from support import children
 from support.gpu import SPIN, names
+from support.waiting import wait_until
 
 #: A `Gpu` launches each of its kernels once as it starts.
 WARM_UP = 3
@@ -73,6 +75,15 @@ def load(path, **selection):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", pynvmlx.LossWarning)
         return pynvmlx.load(path, **selection)
+
+
+def wait_for(folder, condition):
+    """Wait until what a running job has written so far meets the condition."""
+
+    def is_met():
+        return any(Path(folder).glob("*-????????????????.pnx")) and condition(load(folder))
+
+    wait_until(is_met, pause=0.1)
 
 
 def count(trace):

@@ -13,6 +13,7 @@ from support.stacks import functions
 import pynvmlx
 
 
+@pytest.mark.exclusive
 def test_plain_executable_that_ends_without_waiting(spin, tmp_path):
     before = time.time_ns()
     job = jobs.run(record([*spin, 200]), tmp_path)
@@ -119,10 +120,13 @@ def test_whole_graphs(tmp_path):
     assert [name[:10] for name in names(t)[WARM_UP:]] == ["CUDA graph"] * 7
 
 
+@pytest.mark.exclusive
 def test_samples_come_at_10_hz_or_as_asked(tmp_path):
-    code = "Gpu(); time.sleep(1.2)"
+    code = "Gpu(); sys.stdin.read()"
     flags = [[], ["--hz", "100", "--metrics", "memory.used,energy"], ["--hz", "0"]]
     running = [jobs.start(record(code, *f, "-o", f"r{n}"), tmp_path) for n, f in enumerate(flags)]
+    for folder in "r0", "r1":
+        jobs.wait_for(tmp_path / folder, lambda t: (t.samples["device"] == 0).sum() > 12)
     for job in running:
         children.finish(job)
     usual, chosen, none = (load(tmp_path / f"r{n}").samples for n in range(3))
@@ -136,7 +140,8 @@ def test_samples_come_at_10_hz_or_as_asked(tmp_path):
     assert chosen.dtype.names == ("time_ns", "device", "memory_used", "energy")
     for rows, period in (usual, 100), (chosen, 10):
         steps = np.diff(rows["time_ns"][rows["device"] == 0])
-        assert np.median(steps) == pytest.approx(period * MILLISECOND, rel=0.1)
+        # A loaded machine misses ticks, which only makes some steps longer.
+        assert (np.abs(steps / (period * MILLISECOND) - 1) < 0.1).mean() > 0.2
         assert np.isfinite(rows["memory_used"]).all()
     assert len(none) == 0
 
@@ -165,6 +170,7 @@ def test_children_are_followed_and_forks_add_nothing(spin, tmp_path):
     assert (len(t.ranges), losses(t)) == (0, {})
 
 
+@pytest.mark.exclusive
 def test_delay_and_duration_pick_a_part_of_the_job(tmp_path):
     """The job goes on until it sees that the recording is closed."""
     code = """

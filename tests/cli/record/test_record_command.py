@@ -152,7 +152,7 @@ def test_command_that_will_not_stop_does_not_leave_record_stopped(tmp_path):
 
 
 def test_under_timeout_the_job_gets_its_signal_and_the_summary_is_printed(tmp_path):
-    code = "gpu = Gpu(); time.sleep(2); say(); time.sleep(60)"
+    code = "gpu = Gpu(); say(); time.sleep(60)"
     job = jobs.start(["timeout", "50", *record(code)], tmp_path)
     job.stdout.readline()
     job.send_signal(signal.SIGALRM)  # Its time is up.

@@ -8,8 +8,7 @@ import time
 import pytest
 from support import children, jobs
 from support.gpu import names
-from support.jobs import WARM_UP, count, load, losses, record
-from support.waiting import wait_until
+from support.jobs import WARM_UP, count, load, losses, record, wait_for
 
 _WORK = """
     gpu = Gpu()
@@ -67,7 +66,7 @@ def test_recording_goes_on_and_ends_when_cupti_answers_no_flush_behind_a_hung_ke
     """
     job = jobs.start(record(_WORK + hang, "-q"), tmp_path)
     pid, hung_ns = int(job.stdout.readline()), time.time_ns()
-    wait_until(lambda: (load(tmp_path / "run").samples["time_ns"] > hung_ns + 2e9).any(), pause=0.2)
+    wait_for(tmp_path / "run", lambda t: (t.samples["time_ns"] > hung_ns + 2e9).any())
     os.kill(pid, signal.SIGTERM)
     children.finish(job, status=-signal.SIGTERM, timeout=50)
     t = load(tmp_path / "run")

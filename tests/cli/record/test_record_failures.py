@@ -9,23 +9,20 @@ import numpy as np
 import pytest
 from support import children, jobs
 from support.gpu import MILLISECOND, durations, names
-from support.jobs import WARM_UP, count, load, losses, record
-from support.waiting import wait_until
+from support.jobs import WARM_UP, count, load, losses, record, wait_for
 
 import pynvmlx
 
 
 def kill(job):
-    """Returns when, by the clock of recordings."""
-    killed_ns = time.time_ns()
     os.killpg(job.pid, signal.SIGKILL)
     children.finish(job, status=-signal.SIGKILL)
-    return killed_ns
 
 
 def test_job_that_crashes_keeps_its_rows_and_its_open_ranges(tmp_path):
     code = """
         import resource
+        from support.jobs import count, wait_for
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         gpu = Gpu()
         with pynvmlx.annotate("epoch"):
@@ -33,7 +30,8 @@ def test_job_that_crashes_keeps_its_rows_and_its_open_ranges(tmp_path):
                 for _ in range(50):
                     gpu.spin()
             gpu.synchronize()
-            time.sleep(2)
+            wait_for("run", lambda t: (count(t), len(t.ranges)) == (50, 2))
+            wait_for("run", lambda t: t.ranges["end_ns"].max() > 0)
             os.abort()
         """
     job = jobs.run(record(code), tmp_path, status=-signal.SIGABRT)
@@ -49,7 +47,8 @@ def test_job_that_crashes_keeps_its_rows_and_its_open_ranges(tmp_path):
     assert t.summary("range")["launches"].tolist() == [50, 50]
 
 
-def test_kill_loses_at_most_two_seconds(tmp_path):
+def test_killed_job_keeps_what_was_written_while_it_ran(tmp_path):
+    """The benchmark record_lag measures how long rows take to reach the disk."""
     code = """
         gpu = Gpu()
         say()
@@ -59,11 +58,16 @@ def test_kill_loses_at_most_two_seconds(tmp_path):
         """
     job = jobs.start(record(code), tmp_path)
     job.stdout.readline()
-    time.sleep(2.3)
-    killed_ns = kill(job)
+    wait_for(tmp_path / "run", lambda t: count(t) > 0)
+    seen_ns = time.time_ns()
+
+    def has_later_rows(t):
+        return (t.kernels["end_ns"] > seen_ns).any() and (t.samples["time_ns"] > seen_ns).any()
+
+    wait_for(tmp_path / "run", has_later_rows)
+    kill(job)
     t = load(tmp_path / "run")
-    assert t.kernels["end_ns"].max() > killed_ns - 2000 * MILLISECOND
-    assert t.samples["time_ns"].max() > killed_ns - 2000 * MILLISECOND
+    assert has_later_rows(t)
     assert t.kernels["grid_x"][WARM_UP:].tolist() == [*range(1, count(t) + 1)]
     assert losses(t) == {"cut_short": 1}
 
@@ -86,8 +90,7 @@ def test_kernel_that_never_ends_is_listed_and_what_it_holds_back_is_counted(tmp_
     job = jobs.start(record(_HANG + "gpu.synchronize()"), tmp_path)
     job.stdout.readline()
     try:
-        wait_until(lambda: len(load(tmp_path / "run").unfinished), pause=0.2)
-        wait_until(lambda: load(tmp_path / "run").losses["held_back"], pause=0.2)
+        wait_for(tmp_path / "run", lambda t: len(t.unfinished) and t.losses["held_back"])
     finally:
         kill(job)
     t = load(tmp_path / "run")
@@ -106,7 +109,7 @@ def test_records_behind_a_kernel_that_never_ends_do_not_outgrow_max_bytes(tmp_pa
     job = jobs.start(record(_HANG + more, "--max-bytes", "3e6"), tmp_path)
     job.stdout.readline()
     try:
-        wait_until(lambda: load(tmp_path / "run")._data.notes, pause=0.2)
+        wait_for(tmp_path / "run", lambda t: t._data.notes)
     finally:
         kill(job)
     t = load(tmp_path / "run")
@@ -115,6 +118,7 @@ def test_records_behind_a_kernel_that_never_ends_do_not_outgrow_max_bytes(tmp_pa
     assert count(t) > 10_000
 
 
+@pytest.mark.exclusive
 def test_long_kernel_beside_another_stream_keeps_its_time_as_does_all_behind_it(tmp_path):
     code = """
         gpu = Gpu()
@@ -132,16 +136,16 @@ def test_long_kernel_beside_another_stream_keeps_its_time_as_does_all_behind_it(
     assert durations(t.kernels).sum() == pytest.approx(9520 * MILLISECOND, rel=0.002)
 
 
+@pytest.mark.exclusive
 def test_long_queue_is_written_as_it_runs_and_each_kernel_once(tmp_path):
     """All of it is in one buffer, which CUPTI holds until the last kernel has ended."""
     code = """
-        from support.jobs import load
+        from support.jobs import wait_for
         gpu = Gpu()
         for number in range(100):
             gpu.spin(10 * MILLISECOND, grid=(number + 1, 1, 1))
         gpu.spin(6000 * MILLISECOND, name="f")
-        while len(load("run").kernels) < 3 + 100:
-            time.sleep(0.1)
+        wait_for("run", lambda t: len(t.kernels) >= 3 + 100)
         say(time.time_ns())
         gpu.synchronize()
         """
@@ -175,8 +179,7 @@ def test_exit_in_a_signal_handler_that_interrupts_a_launch_is_not_held_up(spin, 
     """The thread keeps a lock of CUPTI's for good, so no flush can end."""
     machine = scripted({"record.delay_us": 100_000_000})
     job = jobs.start(record([*spin, 1], "-q", "--timeout", "1000"), tmp_path, **machine)
-    wait_until(lambda: any(tmp_path.glob("run/*-????????????????.pnx")))
-    time.sleep(0.5)
+    wait_for(tmp_path / "run", lambda t: len(t.samples) > 5)  # By then it is inside the launch.
     job.terminate()
     children.finish(job, status=3, timeout=60)
     assert len(load(tmp_path / "run").processes) == 1
@@ -197,7 +200,7 @@ def test_names_that_never_repeat_do_not_fill_the_budget(tmp_path):
 
 
 def test_exit_waits_for_work_only_until_the_timeout(tmp_path):
-    code = "gpu = Gpu(); gpu.spin(); gpu.spin(5000 * MILLISECOND, name='f')"
+    code = "gpu = Gpu(); gpu.spin(); gpu.spin(100_000 * MILLISECOND, name='f')"
     jobs.run(record(code, "--timeout", "0.2"), tmp_path)
     t = load(tmp_path / "run")
     assert (count(t), names(t, "unfinished"), losses(t)) == (1, ["f"], {"unfinished": 1})
@@ -205,21 +208,28 @@ def test_exit_waits_for_work_only_until_the_timeout(tmp_path):
 
 _FILL_THE_DISK = """
     import glob, resource
+    from support.jobs import WARM_UP, wait_for
     gpu = Gpu()
-    time.sleep(1.5)
+    wait_for("run", lambda t: len(t.kernels) == WARM_UP)
     (size,) = [os.path.getsize(f) for f in glob.glob("run/*.pnx") if "launcher" not in f]
     signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
     resource.setrlimit(resource.RLIMIT_FSIZE, (size + 1000, resource.RLIM_INFINITY))
     for _ in range(5000):
         gpu.spin()
-    time.sleep(2.5)
+    sys.stdin.read()
     """
 
 
+def fill_the_disk(folder, then):
+    """The job goes on to run the code `then` once it has warned that it cannot write."""
+    job = jobs.start(record(_FILL_THE_DISK + then, "-q"), folder)
+    assert "cannot write" in job.stderr.readline()
+    return children.finish(job)
+
+
 def test_full_disk_gives_one_warning_and_the_job_goes_on(tmp_path):
-    job = jobs.run(record(_FILL_THE_DISK + "say('done')", "-q"), tmp_path)
-    assert job.stdout == "done\n"
-    assert job.stderr.count("cannot write") == len(job.stderr.splitlines()) == 1
+    job = fill_the_disk(tmp_path, "say('done')")
+    assert (job.stdout, job.stderr) == ("done\n", "")
     t = load(tmp_path / "run")
     assert WARM_UP <= len(t.kernels) < 5000
     assert losses(t)["cut_short"] == 1
@@ -227,9 +237,8 @@ def test_full_disk_gives_one_warning_and_the_job_goes_on(tmp_path):
 
 def test_disk_that_gets_room_again_loses_nothing(tmp_path):
     freed = "resource.setrlimit(resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)"
-    job = jobs.run(record(_FILL_THE_DISK + freed, "-q"), tmp_path)
+    fill_the_disk(tmp_path, freed)
     t = load(tmp_path / "run")
-    assert "cannot write" in job.stderr
     assert (count(t), losses(t)) == (5000, {})
 
 
@@ -269,7 +278,7 @@ def test_stalled_file_system_holds_no_launch_up_and_what_is_dropped_is_counted(t
 @pytest.mark.parametrize(
     ("clearing", "ending", "kernels"),
     [
-        ("shutil.rmtree('run'); os.mkdir('run')", "time.sleep(2); os._exit(0)", 2),
+        ("shutil.rmtree('run'); os.mkdir('run')", "written(2); os._exit(0)", 2),
         ("[os.remove(entry) for entry in os.scandir('run')]; time.sleep(1); left()", "", 2),
         ("shutil.rmtree('run')", "", None),
     ],
@@ -279,10 +288,12 @@ def test_job_that_deletes_its_recording_gets_it_back_if_the_folder_is_there(
 ):
     code = f"""
         import shutil
+        from support.jobs import count, wait_for
+        def written(kernels): wait_for("run", lambda t: count(t) == kernels)
         def left(): assert os.listdir("run") == []  # So an rmdir would succeed.
         gpu = Gpu()
         gpu.spin()
-        time.sleep(0.5)
+        written(1)
         {clearing}
         gpu.spin()
         {ending}
@@ -328,8 +339,9 @@ def test_recorder_that_fails_says_why_and_switches_tracing_off(tmp_path):
 
 def test_program_that_closes_our_files_and_reuses_their_numbers(tmp_path):
     code = """
+        from support.jobs import wait_for
         gpu = Gpu()
-        time.sleep(0.7)
+        wait_for("run", lambda t: len(t.kernels))
         mine = os.open("mine", os.O_WRONLY | os.O_CREAT)
         for number in map(int, os.listdir("/proc/self/fd")):
             link = f"/proc/self/fd/{number}"

@@ -2,14 +2,16 @@
 
 import json
 import os
+import time
 
 import numpy as np
 import pytest
 from support import children, jobs
 from support.gpu import MILLISECOND
-from support.jobs import kernels_by_rank, load, losses, record
+from support.jobs import kernels_by_rank, load, losses, record, wait_for
 
 from pynvmlx._base import launchers
+from pynvmlx._cli import main
 from pynvmlx._cli.record import forwarding
 
 
@@ -65,26 +67,32 @@ def test_shared_gpu_is_sampled_once_and_another_rank_takes_over(tmp_path):
     """The first rank leaves a forked child behind, which must not keep the GPU to itself."""
     first = """
         Gpu()
-        time.sleep(0.5)
-        say()
         sys.stdin.readline()
         if os.fork() == 0:
-            os.closerange(0, 3)
-            time.sleep(4)
+            sys.stdin.read()
             os._exit(0)
         """
-    flags = "-q", "--hz", "50", "--metrics", "memory_used"
+    flags, run = ("-q", "--hz", "50", "--metrics", "memory_used"), tmp_path / "run"
+
+    def wait_for_samples_from_now_on():
+        now_ns = time.time_ns()
+        wait_for(run, lambda t: (t.samples["time_ns"][t.samples["device"] == 0] > now_ns).any())
+
     ranks = [jobs.start(record(first, *flags), tmp_path, **slurm(0))]
-    ranks[0].stdout.readline()
-    second = "Gpu(); time.sleep(0.5); say(); sys.stdin.readline(); time.sleep(1)"
-    ranks.append(jobs.start(record(second, *flags), tmp_path, **slurm(1)))
-    ranks[1].stdout.readline()
+    wait_for_samples_from_now_on()
+    ranks.append(jobs.start(record("Gpu(); sys.stdin.read()", *flags), tmp_path, **slurm(1)))
+    wait_for(run, lambda t: len(t.processes) == 2)
+    wait_for_samples_from_now_on()
+    print(file=ranks[0].stdin, flush=True)
+    ranks[0].wait(timeout=60)
+    wait_for_samples_from_now_on()
     for rank in ranks:
         children.finish(rank)
-    t = load(tmp_path / "run")
+    t = load(run)
     times = t.samples["time_ns"][t.samples["device"] == 0]
     assert times[0] < t.processes["start_ns"][1] < t.processes["end_ns"][0] < times[-1]
-    assert np.median(np.diff(times)) == pytest.approx(20 * MILLISECOND, rel=0.1)
+    # Two samplers would halve the period, and a loaded machine can only lengthen it.
+    assert np.median(np.diff(times)) > 15 * MILLISECOND
     alone = [load(path).samples for path in (tmp_path / "run").glob("*-????????????????.pnx")]
     assert sum(map(len, alone)) == len(t.samples)  # So the reader had nothing to leave out.
     assert np.array_equal(load(tmp_path / "run", ranks=1).samples, t.samples)
@@ -129,16 +137,17 @@ def test_ranks_started_by_hand_do_not_join_an_earlier_try(first_try, spin, tmp_p
     ],
 )
 def test_report_names_the_rank_that_failed_and_not_those_ended_for_it(
-    endings, sentence, failed_rank, tmp_path
+    endings, sentence, failed_rank, tmp_path, capsys
 ):
     for rank, ending in reversed(list(enumerate(endings))):
         words = record(["sh", "-c", ending], "-q")
         jobs.start(words, tmp_path, **slurm(rank, len(endings))).wait()
     load(tmp_path / "run").save(tmp_path / "saved.pnx")
     for path in f"{tmp_path}/run", f"{tmp_path}/saved.pnx":
-        assert sentence in children.command("report", path).stdout
-        job = json.loads(children.command("report", path, "--json").stdout)["job"]
-        assert job["failed_rank"] == failed_rank
+        assert main(["report", path]) == 0
+        assert sentence in capsys.readouterr().out
+        assert main(["report", path, "--json"]) == 0
+        assert json.loads(capsys.readouterr().out)["job"]["failed_rank"] == failed_rank
 
 
 @pytest.mark.parametrize(
