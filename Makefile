@@ -9,10 +9,16 @@ export PIP_DISABLE_PIP_VERSION_CHECK := 1
 export CMAKE_CXX_COMPILER_LAUNCHER ?= $(shell command -v ccache)
 export CCACHE_BASEDIR ?= $(CURDIR)
 
+# Tests spend part of their time waiting, so there are more workers than cores.
+JOBS ?= $(shell cores=$$(nproc); echo $$((cores < 14 ? cores + 2 : 16)))
+# How many of the tests that can share a GPU run on it at once.
+GPU_JOBS ?= 8
+
 # The Python that has CuPy, PyTorch and JAX, for test-gpu and benchmark.
 GPU_PYTHON ?= $(PYTHON)
 GPU_SITE := $(abspath build/gpu-site)
 ON_GPU := cd build && PYTHONPATH=$(GPU_SITE):$(CURDIR)/build/gpu-tools PYTHONUNBUFFERED=1
+GPU_TESTS := $(GPU_PYTHON) -m pytest --gpu ../tests -q --durations=15
 
 CHAINER_WHEEL ?= build/chainer/chainer-7.8.1-py3-none-any.whl
 PFN_EXTRAS := pytorch-pfn-extras==0.9.0
@@ -24,13 +30,15 @@ CYTHON_FILES = $(shell find pynvmlx -name '*.pyx' -o -name '*.px[di]')
 
 .PHONY: test trainers judges demo compile lint format sanitize wheels gpu-site test-gpu benchmark clean
 
+# The tests start thousands of interpreters, which compileall saves from compiling the package.
 test: compile
-	$(BIN)/python -m pytest $(PYTEST_FLAGS)
+	@$(BIN)/python -m compileall -q pynvmlx tests/support
+	@$(BIN)/python -m pytest -q -n $(JOBS) --dist worksteal $(PYTEST_FLAGS)
 
 # Other tools check our readers and exports. They are large, so this is a target of its own.
 judges: compile
 	variables=$$(PYTHON=$(PYTHON) tools/install-judges build/judges) && eval "$$variables" && \
-		PYNVMLX_REQUIRE_JUDGES=1 $(BIN)/python -m pytest tests/test_judged_*.py $(PYTEST_FLAGS)
+		PYNVMLX_REQUIRE_JUDGES=1 $(BIN)/python -m pytest tests/formats/test_judged_*.py $(PYTEST_FLAGS)
 
 demo: compile $(VENV)/.cupti-12
 	@$(BIN)/python -m pynvmlx demo
@@ -42,7 +50,7 @@ $(VENV)/.ready: requirements-dev.txt requirements-clients.txt pyproject.toml
 	@$(BIN)/python -m pip install --quiet --no-deps -r requirements-clients.txt
 	@touch $@
 
-# With these `make test` also runs GPUReport in real trainers. PyTorch is large, so it is a choice.
+# With these `make test` also runs GPUReport in real trainers. PyTorch is large, so it is optional.
 trainers: $(VENV)/.ready $(CHAINER_WHEEL)
 	$(BIN)/python -m pip install --quiet $(CHAINER_WHEEL) torch==2.13.0 $(PFN_EXTRAS)
 
@@ -78,6 +86,7 @@ node_modules/.ready: package.json package-lock.json
 lint: compile node_modules/.ready
 	ruff check .
 	ruff format --check .
+	lint-imports
 	mypy
 	$(BIN)/python -m mypy.stubtest --mypy-config-file pyproject.toml \
 		--allowlist tests/stubtest-allowlist.txt pynvmlx.nvml pynvmlx.cupti pynvmlx._native \
@@ -94,10 +103,10 @@ format: $(VENV)/.ready node_modules/.ready
 
 # ThreadSanitizer cannot cope with the address randomisation of recent kernels.
 sanitize: compile
-	set -e; for tool in thread address,undefined; do \
+	@set -e; for tool in thread address,undefined; do \
 		folder=build/sanitize-$${tool%,*}; \
 		$(CONFIGURE) -B $$folder -DPYNVMLX_SANITIZER=$$tool; \
-		cmake --build $$folder; \
+		ninja --quiet -C $$folder; \
 		LD_LIBRARY_PATH=$(CURDIR)/$$folder/simulated TSAN_OPTIONS=halt_on_error=1 \
 			setarch -R $$folder/stress; \
 	done
@@ -118,14 +127,19 @@ wheels: build/wheels/tools/.ready
 gpu-site: $(CHAINER_WHEEL)
 	rm -rf $(GPU_SITE)
 	$(GPU_PYTHON) -m pip install --quiet --no-deps --target $(GPU_SITE) $(or $(WHEEL),.)
-	$(GPU_PYTHON) -c 'import google.protobuf, pandas, pytest, pytest_timeout, rich, six' || \
+	$(GPU_PYTHON) -c 'import google.protobuf, pandas, pytest, pytest_timeout, rich, six, xdist' || \
 		$(GPU_PYTHON) -m pip install --quiet --upgrade --target build/gpu-tools \
-		pandas protobuf pytest pytest-timeout rich six
+		pandas protobuf pytest pytest-timeout pytest-xdist rich six
 	$(GPU_PYTHON) -m pip install --quiet --no-deps --target $(GPU_SITE) -r requirements-clients.txt \
 		$(CHAINER_WHEEL) $(PFN_EXTRAS)
 
+# Processes that share a GPU are time-sliced, so the tests that measure it run afterwards, alone.
+# Both groups always run. A group that PYTEST_FLAGS leaves empty (status 5) has not failed.
 test-gpu: gpu-site
-	$(ON_GPU) $(GPU_PYTHON) -m pytest --gpu ../tests $(PYTEST_FLAGS)
+	$(ON_GPU) sh -c 'failed=0; \
+		$(GPU_TESTS) -m "not exclusive" -n $(GPU_JOBS) --dist worksteal "$$@" || [ $$? = 5 ] || failed=1; \
+		$(GPU_TESTS) -m exclusive "$$@" || [ $$? = 5 ] || failed=1; \
+		exit $$failed' - $(PYTEST_FLAGS)
 
 benchmark: gpu-site
 	$(ON_GPU) $(GPU_PYTHON) ../benchmarks/run.py $(BENCHMARKS)

@@ -1,7 +1,8 @@
 """Tests run on the simulated driver, or with --gpu on the real one.
 
-A test with neither marker holds on both, which keeps the simulation honest. On an install with
-no compiled code there is no driver, and the tests whose fixtures need one are skipped.
+A test that uses the driver and is marked neither `gpu` nor `simulated` runs on both, which checks
+the simulation against the real driver. An install with no compiled code has no driver, so it skips
+the tests whose fixtures need one.
 """
 
 import itertools
@@ -25,6 +26,7 @@ if not IS_PURE:
     from pynvmlx._collect import tracer
 
 _NEED_A_DRIVER = {"sim", "scripted", "_gpu", "spin"}
+_DRIVER_FOLDERS = {"bindings", "collect", "record"}
 
 
 def pytest_configure():
@@ -42,30 +44,45 @@ def _why_no_gpu():
         return str(error).partition(". ")[0]
 
 
+def _runs_on_the_gpu(item):
+    """True if the test uses the real driver, through a fixture, a job or the code that it tests."""
+    return not item.get_closest_marker("simulated") and bool(
+        item.get_closest_marker("gpu")
+        or _NEED_A_DRIVER.intersection(item.fixturenames)
+        or "jobs" in item.function.__code__.co_names
+        or item.path.parent.name in _DRIVER_FOLDERS
+    )
+
+
+@pytest.hookimpl(tryfirst=True)  # The markers must be there before -m selects by them.
 def pytest_collection_modifyitems(config, items):
+    on_gpu = config.getoption("--gpu")
     for item in items:
-        if IS_PURE and _NEED_A_DRIVER & set(item.fixturenames):
+        if "monitors" in item.fixturenames:
+            item.add_marker(pytest.mark.exclusive)
+        if IS_PURE and _NEED_A_DRIVER.intersection(item.fixturenames):
             item.add_marker(pytest.mark.skip(reason="needs the compiled install"))
-    if not config.getoption("--gpu"):
-        for item in items:
-            if item.get_closest_marker("gpu"):
-                item.add_marker(pytest.mark.skip(reason="needs a GPU: make test-gpu"))
-        return
-    if reason := _why_no_gpu():
+        if item.get_closest_marker("gpu") and not on_gpu:
+            item.add_marker(pytest.mark.skip(reason="needs a GPU: make test-gpu"))
+    if on_gpu:
+        config.hook.pytest_deselected(items=[*itertools.filterfalse(_runs_on_the_gpu, items)])
+        items[:] = filter(_runs_on_the_gpu, items)
+
+
+def pytest_sessionstart(session):
+    needs_gpu = session.config.getoption("--gpu") and not session.config.option.collectonly
+    if needs_gpu and (reason := _why_no_gpu()):
         raise pytest.UsageError(f"--gpu needs a GPU: {reason}")
-    simulated = [item for item in items if item.get_closest_marker("simulated")]
-    config.hook.pytest_deselected(items=simulated)
-    items[:] = [item for item in items if item not in simulated]
 
 
 @pytest.fixture(scope="session", autouse=True)
 def _driver(request, tmp_path_factory):
+    os.environ["PYNVMLX_LOCK_SCOPE"] = str(os.getpid())  # Workers must not share host locks.
     if IS_PURE or request.config.getoption("--gpu"):
         return
     script = tmp_path_factory.mktemp("simulation") / "machine"
     script.write_bytes(simulation.render(simulation.machine()))
     os.environ.update(simulation.variables(), PYNVMLX_SIMULATION=str(script))
-    os.environ["PYNVMLX_LOCK_SCOPE"] = str(os.getpid())
     for name in "CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "NVTX_INJECTION64_PATH":
         os.environ.pop(name, None)
 

@@ -39,6 +39,7 @@ def test_only_the_enabled_kinds_are_drained_and_each_record_once(gpu):
     assert len(cupti.activityDrain()["kernels"]) == 0
 
 
+@pytest.mark.exclusive
 def test_plain_flush_holds_running_work_back_and_a_forced_one_gives_it_up(gpu):
     cupti.activityEnable(KERNELS)
     gpu.spin(400 * MILLISECOND)

@@ -13,7 +13,7 @@ from support.gpu import MILLISECOND
 import pynvmlx
 from pynvmlx import nvml, pynvml
 
-pytestmark = pytest.mark.gpu
+pytestmark = [pytest.mark.gpu, pytest.mark.exclusive]
 
 
 @pytest.fixture

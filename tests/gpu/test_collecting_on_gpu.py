@@ -25,6 +25,7 @@ def needs(package):
 
 @needs("cupy")
 @pytest.mark.parametrize("period_s", [0.02, 0.05, 0.1, 0.2, 1.0])
+@pytest.mark.exclusive
 def test_energy_of_a_periodic_job_is_the_counters(period_s, tmp_path):
     code = f"""
         import cupy, pynvml
@@ -50,6 +51,7 @@ def test_energy_of_a_periodic_job_is_the_counters(period_s, tmp_path):
     assert (gpu["energy_j"], gpu["energy_is_estimate"]) == (pytest.approx(truth, rel=0.03), False)
 
 
+@pytest.mark.exclusive
 def test_energy_of_a_40_ms_block_is_its_share_of_a_steady_load(gpu):
     gpu.fill(4000 * MILLISECOND)
     time.sleep(1.5)
@@ -62,6 +64,7 @@ def test_energy_of_a_40_ms_block_is_its_share_of_a_steady_load(gpu):
         assert watts == pytest.approx(rows["power_draw"][-1], rel=0.15)
 
 
+@pytest.mark.exclusive
 def test_ten_thousand_traces_lose_little_gpu_memory():
     child = children.run(
         """

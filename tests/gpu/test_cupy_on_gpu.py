@@ -34,6 +34,7 @@ def run_example(name, out, arguments):
     return log, printed
 
 
+@pytest.mark.exclusive
 def test_nvml_handle_and_memory_agree_with_cupy():
     trainers.need("cupy")
     run(
@@ -92,6 +93,7 @@ def test_pool_peak_counts_an_array_that_another_thread_made_and_dropped(kind):
     )
 
 
+@pytest.mark.exclusive
 def test_benchmark_gives_the_time_that_each_kernel_is_built_to_take():
     trainers.need("cupy")
     run(
@@ -118,6 +120,7 @@ def test_benchmark_gives_the_time_that_each_kernel_is_built_to_take():
 
 
 @pytest.mark.parametrize("package", trainers.BY_PACKAGE)
+@pytest.mark.exclusive
 def test_report_tells_a_busy_epoch_from_an_idle_one(package, tmp_path):
     trainers.need("cupy", package)
     run(
@@ -170,6 +173,7 @@ def test_chainer_example_learns_and_logs_what_cupy_cuda_nvml_answers(tmp_path):
     assert least < last["gpu/pool_peak"] < last["gpu/memory_peak"], log
 
 
+@pytest.mark.exclusive
 def test_tuning_example_grows_its_batch_while_the_gpu_is_not_busy(tmp_path):
     log, printed = run_example("tune_batch_size.py", tmp_path, "--epochs 8 --points 32768")
     changes = re.findall(r"([\d.]+)% busy.*batch (\d+) -> (\d+)", printed)

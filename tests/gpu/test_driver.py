@@ -37,6 +37,7 @@ COMPARED = {
 }
 
 
+@pytest.mark.exclusive
 def test_samples_agree_with_nvidia_smi_under_a_steady_load(gpu):
     fields = [name.replace("_", ".").replace("s.event.r", "s_event_r") for name in COMPARED]
     command = ["nvidia-smi", "-i", pynvmlx.devices()[0].uuid, "--format=csv,noheader,nounits"]
@@ -56,6 +57,7 @@ def test_samples_agree_with_nvidia_smi_under_a_steady_load(gpu):
     assert watts == pytest.approx(rows["power_draw"].mean(), rel=0.2)
 
 
+@pytest.mark.exclusive
 def test_allocation_shows_in_memory_used_within_milliseconds(gpu):
     with pynvmlx.Sampler(metrics="memory_used") as sampler:
         address = gpu.allocate(2**30)
@@ -64,6 +66,7 @@ def test_allocation_shows_in_memory_used_within_milliseconds(gpu):
     assert np.ptp(sampler.read()["memory_used"]) == pytest.approx(2**30, abs=2**22)
 
 
+@pytest.mark.exclusive
 def test_pcie_rate_agrees_with_the_bytes_copied(gpu):
     size = 2**28
     pinned, address = gpu.create("cuMemAllocHost_v2", ctypes.c_size_t(size)), gpu.allocate(size)
@@ -77,6 +80,7 @@ def test_pcie_rate_agrees_with_the_bytes_copied(gpu):
     assert sent < received / 3
 
 
+@pytest.mark.exclusive
 def test_own_process_is_listed_with_its_memory(gpu):
     handle = pynvmlx.nvml.deviceGetHandleByUUID(pynvmlx.devices()[0].uuid)
     before = pynvmlx.nvml.deviceGetComputeRunningProcesses(handle)["usedGpuMemory"].sum()
@@ -110,6 +114,7 @@ def test_sampling_leaves_cuda_usable_in_a_forked_child():
     )
 
 
+@pytest.mark.exclusive
 def test_fault_on_the_gpu_ends_the_trace_and_stays_the_programs_own_error():
     children.run(
         """
@@ -136,14 +141,23 @@ def test_demo_computes_on_the_gpu(tmp_path):
     assert "react(long long" in child.stdout
 
 
-# Starting inside cuInit and later, flushing as the job runs, and each way of letting go.
-_QUICK_RECORDINGS = (
-    "plain_executable_that_ends_without_waiting",
-    "recording_has_the_rows_of_a_trace_that_the_program_takes_itself",
-    "whole_graphs",
-    "children_are_followed_and_forks_add_nothing",
-    "delay_and_duration_pick_a_part_of_the_job",
-)
+# The recordings cover starting inside cuInit and later, flushing as the job runs, and stopping.
+_RECORD = "cli/record/test_record.py::test_"
+_FAILURES = "cli/record/test_record_failures.py::test_"
+_ALSO_WITH_CUPTI_12 = [
+    *(f"collect/test_{name}.py" for name in ("tracing", "graphs", "ranges", "session")),
+    "bindings/test_cupti.py",
+    _RECORD + "recording_has_the_rows_of_a_trace_that_the_program_takes_itself",
+    _RECORD + "whole_graphs",
+    _RECORD + "children_are_followed_and_forks_add_nothing",
+    _FAILURES + "killed_job_keeps_what_was_written_while_it_ran",
+    _FAILURES + "kernel_that_never_ends_is_listed_and_what_it_holds_back_is_counted",
+]
+_EXCLUSIVE_WITH_CUPTI_12 = [
+    *_ALSO_WITH_CUPTI_12,
+    _RECORD + "plain_executable_that_ends_without_waiting",
+    _RECORD + "delay_and_duration_pick_a_part_of_the_job",
+]
 
 
 def _cupti_12():
@@ -153,18 +167,22 @@ def _cupti_12():
             yield from Path(folder).rglob("libcupti.so.12")
 
 
-def test_tracing_tests_also_pass_with_cupti_12():
+@pytest.mark.parametrize(
+    ("tests", "group"),
+    [
+        *(pytest.param([test], "not exclusive", id=test) for test in _ALSO_WITH_CUPTI_12),
+        pytest.param(
+            _EXCLUSIVE_WITH_CUPTI_12, "exclusive", id="exclusive", marks=pytest.mark.exclusive
+        ),
+    ],
+)
+def test_tracing_tests_also_pass_with_cupti_12(tests, group):
     library = next(_cupti_12(), None)
     if cupti.getVersion() < 130000 or library is None or "PYNVMLX_CUPTI_LIBRARY" in os.environ:
         pytest.skip("needs CUPTI 13 in use, and nvidia-cuda-cupti-cu12 or Triton beside it")
-    files = [f"test_{name}.py" for name in ("tracing", "graphs", "ranges", "session", "cupti")]
-    files += [f"test_record.py::test_{name}" for name in _QUICK_RECORDINGS]
-    files += [
-        "test_record_failures.py::test_kill_loses_at_most_two_seconds",
-        "test_record_failures.py::test_kernel_that_never_ends_holds_nothing_back_and_is_listed",
-    ]
+    flags = "--gpu", "-q", "--tb=short", "--timeout=120", "-m", group
     subprocess.run(
-        [sys.executable, "-m", "pytest", "--gpu", "-q", "--tb=short", "--timeout=60", *files],
+        [sys.executable, "-m", "pytest", *flags, *tests],
         cwd=children.TESTS,
         env=children.environment(PYNVMLX_CUPTI_LIBRARY=library),
         check=True,

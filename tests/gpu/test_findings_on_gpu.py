@@ -9,7 +9,7 @@ from support.keeping import keep
 
 from pynvmlx._analysis.findings.checks.underfill import sm_count_of
 
-pytestmark = pytest.mark.gpu
+pytestmark = [pytest.mark.gpu, pytest.mark.exclusive]
 
 PROGRAMS = Path(__file__).with_name("faulty_programs.py")
 

@@ -16,6 +16,7 @@ def run(needs, code, **variables):
     print(children.run(prelude + textwrap.dedent(code), timeout=90, **variables).stdout)
 
 
+@pytest.mark.exclusive
 def test_cupy_counts_shapes_sizes_ranges_and_times_against_cuda_events():
     run(
         "cupy",

@@ -76,10 +76,12 @@ def profiled(needs, program, name, folder):
     return ours, theirs
 
 
+@pytest.mark.exclusive
 def test_torch_profiler_s_trace(tmp_path):
     profiled_twice.check_torch(*profiled("torch", TORCH, "torch.json", tmp_path))
 
 
+@pytest.mark.exclusive
 def test_jax_profiler_s_trace(tmp_path):
     profiled_twice.check(*profiled("jax", JAX, "jax", tmp_path))
 

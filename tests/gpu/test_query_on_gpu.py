@@ -89,10 +89,12 @@ def assert_same_bytes():
     assert not problems, "\n".join(problems)
 
 
+@pytest.mark.exclusive
 def test_fields_that_hold_still_are_the_same_bytes_when_idle():
     assert_same_bytes()
 
 
+@pytest.mark.exclusive
 def test_fields_that_hold_still_are_the_same_bytes_while_memory_is_held(gpu):
     address = gpu.allocate(3 * 2**30 + 12345)
     try:

@@ -85,6 +85,7 @@ def test_executable_is_recorded_whole_however_it_ends(steps, flags, solver, tmp_
 
 
 @pytest.mark.parametrize("flags", ["", "--api"])
+@pytest.mark.exclusive
 def test_executable_whose_kernel_faults_keeps_its_status(flags, solver, tmp_path):
     words = record([solver, COUNT, 1000, "work", "synchronize", "fault"], *flags.split())
     _, t = run(words, tmp_path, STATUS_AFTER_FAULT)
@@ -93,6 +94,7 @@ def test_executable_whose_kernel_faults_keeps_its_status(flags, solver, tmp_path
     assert names(t).count(SPIN) == COUNT or losses(t)
 
 
+@pytest.mark.exclusive
 def test_deep_queue_arrives_with_each_kernel_once(solver, tmp_path):
     _, t = run(record([solver, 300, 10 * MILLISECOND, "work"]), tmp_path)
     assert (t.kernels["grid_x"].tolist(), losses(t)) == ([*range(1, 301)], {})
@@ -111,6 +113,7 @@ def test_four_ranks_of_an_executable(form, mpirun, solver, tmp_path):
 
 
 @pytest.mark.parametrize(("kernel_ns", "flags"), [(20_000, ""), (0, "--detach")])
+@pytest.mark.exclusive
 def test_part_of_a_program_that_launches_without_pause(kernel_ns, flags, solver, tmp_path):
     """The longer kernels keep the queue full, so that their thread is always inside a launch."""
     part = "--delay", "3", "--duration", "0.7", *flags.split()

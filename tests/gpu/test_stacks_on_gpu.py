@@ -102,6 +102,7 @@ _KNOWN_WORK = """
 
 
 @pytest.mark.parametrize("framework", _FRAMEWORKS)
+@pytest.mark.exclusive
 def test_known_work_and_known_host_times_come_back(framework, tmp_path):
     job, t = record(framework, [_FRAMEWORKS[framework], _KNOWN_WORK], tmp_path)
     (taken, began_ns), rows = json.loads(job.stdout), by_name(t)
