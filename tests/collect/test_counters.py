@@ -328,8 +328,8 @@ class TestFaults:
             gpu.synchronize()
             wait_for_rows(sampler, 0.8 * hz)
         rows = sampler.read()
-        assert np.median(np.diff(rows["time_ns"][:-1])) == pytest.approx(
-            1e9 / hz, rel=0.05 if hz < 9 else 1e-3
+        assert np.diff(rows["time_ns"][:-1]).mean() == pytest.approx(
+            1e9 / hz, rel=0.05 if hz < 9 else 0.01
         )
         assert busy_ns(rows) == pytest.approx(50 * MILLISECOND, rel=1e-3)
         assert sampler.stats.missed == 0

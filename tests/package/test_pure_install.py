@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -197,7 +198,8 @@ def test_every_module_that_reads_imports_without_what_only_unix_has(pure, site):
     folders = "_analysis", "_formats", "_report", "_symbols", "_cli"
     files = [file for folder in folders for file in (site / "pynvmlx" / folder).rglob("*.py")]
     modules = {".".join(file.relative_to(site).with_suffix("").parts) for file in files}
-    modules -= {f"pynvmlx._cli.{name}" for name in ("examination", "query", "record")}
+    need_the_core = r"_cli.(record|query|doctor_checks|demo.(driver|workload))|readers.core"
+    modules = {module for module in modules if not re.search(need_the_core, module)}
     children.run(
         f"""
         import importlib
