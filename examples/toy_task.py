@@ -38,7 +38,7 @@ def make_trainer(chosen: argparse.Namespace) -> Any:
     labels = (points @ random.standard_normal((FEATURES, CLASSES))).argmax(axis=1)
     points, labels = device.send(points), device.send(labels.astype(np.int32))
 
-    # The data stays on the device and a batch is a list of row numbers, so that the host's work
+    # The data stays on the device and a batch is a list of row numbers, so that the CPU's work
     # hardly grows with the batch size.
     def gather(batch: list[int], _: object) -> tuple[Any, Any]:
         rows = device.send(np.array(batch))

@@ -1,5 +1,6 @@
 """pynvmlx.nvml is complete, and its docstrings, stubs and page of the manual are true."""
 
+import fnmatch
 import os
 import pickle
 import re
@@ -40,7 +41,9 @@ def test_docs_list_exactly_what_is_not_bound():
         if not hasattr(pynvml, name) and own_name(name) not in OWN
     }
     section = PAGE.partition("## What is not bound")[2].partition("\n## ")[0]
-    assert set(re.findall(r"`(nvml\w+)`", section)) == unbound
+    patterns = re.findall(r"`(nvml[\w*]+)`", section)
+    names = {*in_c, *nvml_calls.ALL}
+    assert {name for pattern in patterns for name in fnmatch.filter(names, pattern)} == unbound
     assert f"{len(OWN)} functions" in PAGE
 
 

@@ -4,14 +4,11 @@ import re
 import shlex
 
 import pytest
-from support import children
+from support.manual import FENCE, PAGES
 
 from pynvmlx._cli import parser
 from pynvmlx._cli.query import options, problems
 
-ROOT = children.TESTS.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-_FENCE = re.compile(r"^ *```(\w*)\n(.*?)^ *```$", re.MULTILINE | re.DOTALL)
 _COMMAND = re.compile(
     r"(?:^|(?<=\s))pynvmlx +(?=[a-z-])(.*?)(?= +(?:[#&|<>]|2>)|;|$)", re.MULTILINE
 )
@@ -20,11 +17,11 @@ _LEFT_OUT = {"…", "..."}
 
 def commands_in(text):
     """The words of each, and whether it is whole. One in a sentence may only name some flags."""
-    blocks = [body for language, body in _FENCE.findall(text) if language in ("sh", "console")]
+    blocks = [body for language, body in FENCE.findall(text) if language in ("sh", "console")]
     for block in blocks:
         for command in _COMMAND.findall(re.sub(r"\\\n|(?<!\S)#.*", " ", block)):
             yield shlex.split(command), True
-    for span in re.findall(r"`([^`]+)`", _FENCE.sub("", text)):
+    for span in re.findall(r"`([^`]+)`", FENCE.sub("", text)):
         for command in _COMMAND.findall(span.replace("\n", " ").replace("\\|", "|")):
             yield [word for word in shlex.split(command) if word not in _LEFT_OUT], False
 

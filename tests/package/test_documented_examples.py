@@ -5,11 +5,10 @@ import shutil
 
 import pytest
 from support import children
+from support.manual import FENCE, PAGES
 
 pytestmark = pytest.mark.simulated
 
-ROOT = children.TESTS.parent
-_EXAMPLE = re.compile(r"^```python\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 #: The tests of the integrations cover these.
 _FRAMEWORKS = re.compile(r"\b(import (cupy|torch)|trainer\.extend)\b")
 _EXTRAS = {"plot(": "matplotlib", "to_pandas": "pandas", "duckdb": "duckdb", "parquet": "pyarrow"}
@@ -40,11 +39,8 @@ _AROUND = {"nvml": (_NVML_ONLY, ""), "testing": (_NVML_ONLY, "test_one_gpu_is_lo
 
 
 def examples_of(page):
-    found = _EXAMPLE.findall(page.read_text("utf-8"))
-    return [code for code in found if not _FRAMEWORKS.search(code)]
-
-
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+    blocks = FENCE.findall(page.read_text("utf-8"))
+    return [code for kind, code in blocks if kind == "python" and not _FRAMEWORKS.search(code)]
 
 
 @pytest.mark.parametrize("page", [*filter(examples_of, PAGES)], ids=lambda page: page.name)

@@ -87,7 +87,7 @@ def test_uncompiled_clone_with_nothing_installed_says_what_to_do(clone):
 
 def test_docs_publish_every_column_with_its_type():
     published = {}
-    for section in (DOCS / "tables.md").read_text().split("\n## ")[1:]:
+    for section in re.split(r"\n#+ ", (DOCS / "tables.md").read_text())[1:]:
         heading, _, body = section.partition("\n")
         rows = re.findall(r"^\| (`.+?`) \| (int32|int64|object|bool) \|", body, re.MULTILINE)
         for table in re.findall(r"`(\w+)`", heading):
@@ -107,7 +107,7 @@ def test_docs_name_every_metric_loss_and_cupti_binding():
         ("pc-sampling.md", STALL_REASONS),
         ("tables.md", losses.KINDS),
         ("cupti.md", functions),
-        ("record.md", launchers.KEPT),
+        ("sharing.md", launchers.KEPT),
     ]:
         text = (DOCS / page).read_text()
         assert [name for name in names if not re.search(rf"`{name}\b", text)] == []

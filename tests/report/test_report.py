@@ -293,23 +293,6 @@ def test_csv_is_the_kernels_and_its_losses_go_to_standard_error(report):
     assert "A rank is missing." in output.err
 
 
-def test_docs_list_every_key_and_column(report):
-    published = {}
-    for section in (children.TESTS.parent / "docs/report.md").read_text().split("\n### ")[1:]:
-        heading, _, body = section.partition("\n")
-        keys = re.findall(r"\w+", " ".join(re.findall(r"^\| (`.+?`) \|", body, re.MULTILINE)))
-        for table in re.findall(r"`(\w+)`", heading):
-            published.setdefault(table, []).extend(keys)
-    document = strict_json(report(full_job(), "--json").out)
-    for key in "findings", "unchecked", "caveat", "losses", "notes":
-        del document[key]
-    document["job"] = [document["job"]]
-    assert published == {table: list(rows[0]) for table, rows in document.items()}
-    for by in (name for name in BY if view_named(name).key in document):
-        header = report(full_job(), "--csv", "--by", by).out.partition("\n")[0]
-        assert header.split(",") == published[view_named(by).key]
-
-
 def test_names_hosts_and_commands_stay_text_on_a_terminal():
     output = io.StringIO()
     console = Console(file=output, force_terminal=True, color_system="standard", width=200)

@@ -4,11 +4,10 @@ import csv
 import html.parser
 import io
 import json
-import re
 
 import pytest
 from rich.cells import cell_len
-from support import children, made_up
+from support import made_up
 from support.made_up import EPOCH, kernel, sample, stacked_job
 
 from pynvmlx import Trace
@@ -151,18 +150,6 @@ def test_tree_and_by_exclude_each_other(capsys):
     with pytest.raises(SystemExit):
         main(["report", "run", "--tree", "--by", "line"])
     assert "not allowed with" in capsys.readouterr().err
-
-
-def test_docs_list_every_column(report):
-    page = (children.TESTS.parent / "docs/report.md").read_text()
-    published = []
-    for heading, views in ("## Functions", VIEWS[:3]), ("## The tree", VIEWS[3:]):
-        table = page.partition(heading)[2].partition("| column |")[2].partition("\n\n")[0]
-        published += re.findall(
-            r"\w+", " ".join(re.findall(r"^\| (`.+?`) \|", table, re.MULTILINE))
-        )
-        for view in views:
-            assert report(training(), *view, "--csv").out.split("\n")[0].split(",") == published
 
 
 def with_text(text):

@@ -1,0 +1,10 @@
+"""The pages of the manual."""
+
+import re
+
+from support import children
+
+ROOT = children.TESTS.parent
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
+#: Matches a code block, and captures its language and its text.
+FENCE = re.compile(r"^ *```(\w*)\n(.*?)^ *```$", re.MULTILINE | re.DOTALL)
