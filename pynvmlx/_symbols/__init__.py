@@ -1,19 +1,18 @@
-"""Turn the addresses of native frames into functions and lines. This needs no NumPy."""
+"""Symbolize native frames: turn addresses into functions and lines. This needs no NumPy."""
 
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
-from pynvmlx._model import frames as _frames
-from pynvmlx._model.frames import CodeAddress, Frame
+from pynvmlx._model.frames import CodeAddress, Frame, at
 
-_PATIENCE_S = 120.0
+_TIMEOUT_S = 120.0
 
 
 class Symbols:
-    """The frames at each place, outermost first: there are several where calls were inlined.
+    """Finds the frames at each address, outermost first. Inlined calls give several frames.
 
-    A module with no build id is read only if it is known to be as it was at `unchanged_since_ns`.
+    A module without a build id is read only if it has not changed since `unchanged_since_ns`.
     """
 
     def __init__(
@@ -25,7 +24,7 @@ class Symbols:
     ) -> None:
         self._known = known or {}
         self._keeps_source, self._unchanged_since_ns = keeps_source, unchanged_since_ns
-        #: What the modules themselves have told, which is worth keeping, and what it lacks.
+        #: The frames that were read from modules, and notes on what they lack. Both can be saved.
         self.found: dict[CodeAddress, list[Frame]] = {}
         self.notes_on_found: dict[str, None] = {}
         self._failures: dict[str, None] = {}
@@ -41,23 +40,23 @@ class Symbols:
             path, build_id, address = place
             if path and address >= 0 and place not in self._known and place not in self.found:
                 wanted[path, build_id].add(address)
-        deadline = time.monotonic() + _PATIENCE_S
+        deadline = time.monotonic() + _TIMEOUT_S
         for (path, build_id), addresses in wanted.items():
             self._read(path, build_id, sorted(addresses), deadline)
         return {
-            place: self._known.get(place) or self.found.get(place) or [_frames.at(place)]
+            place: self._known.get(place) or self.found.get(place) or [at(place)]
             for place in places
         }
 
     def _read(self, path: str, build_id: str, addresses: list[int], deadline: float) -> None:
-        # Most recordings have no native frames, and need not wait for these imports.
+        # Most recordings have no native frames, so these imports are delayed.
         from pynvmlx._symbols.modules import Module
-        from pynvmlx._symbols.tools import NoAnswerError
+        from pynvmlx._symbols.symbolizers import SymbolizeError
 
         try:
             module = Module(path, build_id, addresses, self._unchanged_since_ns, deadline)
-        except NoAnswerError as reason:
-            self._failures[f"Frames in {path} are shown as addresses, as {reason}."] = None
+        except SymbolizeError as reason:
+            self._failures[f"Frames in {path} are shown as addresses, because {reason}."] = None
             return
         for address in addresses:
             frames = module.frames(address, keeps_source=self._keeps_source)

@@ -1,4 +1,4 @@
-"""What a symboliser does not tell of an ELF file: its build id, and where its functions end."""
+"""Read what a symbolizer does not report about an ELF file: its build id and function bounds."""
 
 import bisect
 import os
@@ -7,7 +7,7 @@ import struct
 from collections.abc import Iterator, Sequence
 from typing import BinaryIO
 
-_MAGIC = b"\x7fELF\x02\x01"  # Of 64 bits, and little-endian.
+_MAGIC = b"\x7fELF\x02\x01"  # 64-bit and little-endian.
 _HEADER = struct.Struct("<32xQQ8xH2xH2x")
 _SEGMENT = struct.Struct("<I4xQ16xQ8xQ")
 _SECTION = struct.Struct("<4xI16xQQI20x")
@@ -19,7 +19,7 @@ _FUNCTION_TYPES = 2, 10
 
 
 class Elf:
-    """Whatever is wrong with the file raises ValueError."""
+    """Any malformed part of the file raises ValueError."""
 
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
@@ -36,13 +36,13 @@ class Elf:
             self._file.seek(offset)
             if len(data := self._file.read(size)) == size:
                 return data
-        raise ValueError("the file is cut off")
+        raise ValueError("the file is truncated")
 
     def _table(self, entry: struct.Struct, offset: int, count: int) -> Iterator[tuple[int, ...]]:
         return entry.iter_unpack(self._read(offset, count * entry.size))
 
     def build_id(self) -> str:
-        """Empty if it has none."""
+        """Return the GNU build id, or "" if the file has none."""
         for kind, offset, size, alignment in self._segments:
             notes = self._read(offset, size) if kind == _NOTE_SEGMENT else b""
             at, step = 0, 8 if alignment == 8 else 4
@@ -62,7 +62,7 @@ class Elf:
                 yield self._table(_SYMBOL, offset, size // _SYMBOL.size), names
 
     def symbols_at(self, addresses: Sequence[int]) -> dict[int, str]:
-        """The function that holds each of these sorted addresses, where one does."""
+        """Map each of these sorted addresses to the function that contains it, if there is one."""
         found = {}
         for symbols, names in self._symbol_tables():
             for name_at, info, section, start, size in symbols:
@@ -75,7 +75,7 @@ class Elf:
         return found
 
     def symbols_with(self, text: str) -> set[str]:
-        """The names of the symbols that contain it."""
+        """Return the names of the symbols that contain `text`."""
         pattern = re.compile(re.escape(text.encode()) + b"[^\0]*")
         return {
             names[names.rfind(b"\0", 0, match.start()) + 1 : match.end()].decode(errors="replace")

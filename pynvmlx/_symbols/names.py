@@ -1,4 +1,4 @@
-"""Native functions' names, as their authors wrote them."""
+"""Restore the names of native functions to the form that they have in the source."""
 
 import re
 
@@ -7,14 +7,14 @@ _CLONE = re.compile(
 )
 _QUALIFIERS = re.compile(r"(?<=\))( const| volatile| &&?)+$")
 _MODULE_PROCEDURE = re.compile(r"__(\w+?)_MOD_(\w+)(\.\d+)?")
-# The one with a number is contained in another.
+# A Fortran procedure with a numeric suffix is an internal (contained) procedure.
 _OTHER_PROCEDURE = re.compile(r"([a-z][a-z0-9_]*)(_|\.[0-9]+)")
 FORTRAN_MAIN = "MAIN__"
 MAIN_PROGRAM = "(main program)"
 
 
 def _without_group(name: str, opening: str, closing: str) -> str:
-    """Without the bracketed group in which it ends, if it does."""
+    """Remove the bracketed group at the end of the name, if there is one."""
     if name.endswith(closing) and not name.endswith(("operator()", "->")):
         depth = 0
         for at in range(len(name) - 1, 0, -1):
@@ -25,7 +25,7 @@ def _without_group(name: str, opening: str, closing: str) -> str:
 
 
 def readable(name: str, *, is_fortran: bool) -> str:
-    """Without parameters, which debug information lacks for some calls of the same function."""
+    """Drop the parameters too, because debug information has them for only some of the calls."""
     name = _CLONE.sub("", name)
     if match := _MODULE_PROCEDURE.fullmatch(name):
         return f"{match[1]}::{match[2]}"
@@ -37,5 +37,5 @@ def readable(name: str, *, is_fortran: bool) -> str:
 
 
 def identifier(name: str) -> str:
-    """Of a readable name: without its scopes, result type and template arguments."""
+    """Strip the scopes, return type and template arguments from a readable name."""
     return re.split("::| ", _without_group(name, "<", ">"))[-1]

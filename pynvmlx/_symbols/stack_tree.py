@@ -1,4 +1,4 @@
-"""The job's `frames` and `stacks`, in which what several sources have in common is there once."""
+"""Build the job's `frames` and `stacks` tables, with each frame and stack stored only once."""
 
 import os
 import time
@@ -11,25 +11,23 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pynvmlx._base.errors import FormatError
-from pynvmlx._model import frames as _frames
-from pynvmlx._model import tables as _tables
-from pynvmlx._model.frames import Frame
-from pynvmlx._model.tables import Table, Tables
+from pynvmlx._model.frames import Frame, from_object
+from pynvmlx._model.tables import Table, Tables, empty
 from pynvmlx._symbols import Symbols
 
-# Far beyond what the core records. Exports spell each stack out, so they need a bound.
-_DEEPEST = 2**13
+# This is far deeper than the core records. Exports write each stack in full, so they need a limit.
+_MAX_DEPTH = 2**13
 
 
 class StackTree:
-    """It only grows, so an id stays what it is."""
+    """Entries are never removed, so ids are stable."""
 
     def __init__(self) -> None:
         self.frames: dict[Frame, int] = {}
-        #: By parent and frame.
+        #: The key is the parent stack and the frame.
         self.stacks: dict[tuple[int, int], int] = {}
         self._depths = array("i")
-        self._tables = {name: _tables.empty(name) for name in ("frames", "stacks")}
+        self._tables = {name: empty(name) for name in ("frames", "stacks")}
 
     def frame_id(self, frame: Frame) -> int:
         return self.frames.setdefault(frame, len(self.frames))
@@ -37,14 +35,14 @@ class StackTree:
     def stack_id(self, parent: int, frame: int) -> int:
         if (found := self.stacks.get((parent, frame))) is None:
             depth = self._depths[parent] + 1 if parent >= 0 else 1
-            if depth > _DEEPEST:
-                raise FormatError(f"a stack is more than {_DEEPEST:,} frames deep")
+            if depth > _MAX_DEPTH:
+                raise FormatError(f"a stack is more than {_MAX_DEPTH:,} frames deep")
             self._depths.append(depth)
             found = self.stacks[parent, frame] = len(self.stacks)
         return found
 
     def tables(self) -> dict[str, Table]:
-        """Copies, which the caller owns."""
+        """Return copies that the caller owns."""
         for name, rows in ("frames", self.frames), ("stacks", self.stacks):
             old = self._tables[name]
             if len(rows) > len(old):
@@ -54,16 +52,16 @@ class StackTree:
 
 
 class NamedStacks:
-    """One source's frames and stacks as they arrive, with native frames turned into functions."""
+    """Collects the frames and stacks of one source, and symbolizes the native frames."""
 
     def __init__(self, symbols: Symbols) -> None:
         self.tree, self._symbols = StackTree(), symbols
-        #: An address is several frames where calls were inlined.
+        #: One address becomes several frames if calls were inlined.
         self._frame_ids: list[list[int]] = []
         self._stack_ids = array("i")
 
     def add(self, frames: Sequence[Frame], stacks: Iterable[tuple[int, int]]) -> None:
-        """Each is numbered after those before it. A stack is its parent and its frame."""
+        """Ids continue from the previous call. Each stack is a pair of parent and frame."""
         named = self._symbols.look_up(frame.code_address for frame in frames if frame.needs_symbols)
         for frame in frames:
             inlined = named[frame.code_address] if frame.needs_symbols else [frame]
@@ -75,7 +73,7 @@ class NamedStacks:
             self._stack_ids.append(stack)
 
     def numbering(self) -> NDArray[np.int32]:
-        """The tree's id for each of the source's stacks, and a last one for the id -1."""
+        """Map the source's stack ids to the tree's. The last entry is for an id of -1."""
         return np.append(np.array(self._stack_ids, np.int32), np.int32(-1))
 
 
@@ -102,8 +100,8 @@ class LiveStacks:
         new_parents: Iterable[int],
         new_stack_frames: Iterable[int],
     ) -> None:
-        """Give a batch's tables all frames and stacks so far, and renumber its rows in place."""
-        frames = [_frames.from_object(said) for said in new_frames]
+        """Put all frames and stacks so far into a batch, and renumber its stack ids in place."""
+        frames = [from_object(frame) for frame in new_frames]
         self._named.add(frames, zip(new_parents, new_stack_frames, strict=True))
         tables.rows.update(self._named.tree.tables())
         tables.notes += self._symbols.notes

@@ -58,8 +58,15 @@ class TestTwins:
 @pytest.mark.parametrize(
     ("kind", "parts"),
     [
-        ("idle", ["20 times, for 4.00 ms", "80.0 ms, or 38.8% of the 206 ms", "app.py:42 (100%)"]),
-        ("launch", ["500 kernels ran for only 2.00 us", "waited 8.00 us", "after the kernel a."]),
+        (
+            "idle",
+            [
+                "20 times, for 4.00 ms",
+                "80.0 ms, or 38.8% of the 206 ms",
+                "app.py:42 (100% of the lost time)",
+            ],
+        ),
+        ("launch", ["500 kernels ran for only 2.00 us", "waited 8.00 us", 'the kernel "a".']),
         ("sync", ["999 times", "20.0 us on average", "Every wait was for a device-to-host copy"]),
         ("pageable", ["10 copies moved 320 MiB from pageable", "30.0 ms, or 35.3% of the 85.0 ms"]),
         ("allocation", ["50 times", "500 us on average", "next launch was at app.py:13"]),
@@ -156,12 +163,12 @@ class TestGaps:
     def test_line_without_samples_is_that_of_the_next_launch_and_says_so(self):
         (finding,) = findings(with_pauses([5 * MS] * 9, line=17))
         assert finding.line == 17
-        assert "The next launch was at" in finding.evidence
+        assert "only that of the next launch" in finding.evidence
 
     def test_without_stacks_there_is_no_line_but_the_next_kernel(self):
         (finding,) = findings(with_pauses([5 * MS] * 9, line=None, name_id=2))
         assert (finding.file, finding.line, finding.source) == (None, -1, None)
-        assert finding.evidence.endswith("It was idle the most before the kernel c.")
+        assert finding.evidence.endswith('came before the kernel "c".')
 
     @pytest.mark.parametrize(("pause", "ns"), [(5 * MS, 10 * MS), (2 * US, 2 * US)])
     def test_work_that_was_queued_all_along_leaves_no_gap_of_the_hosts(self, pause, ns):

@@ -11,7 +11,7 @@ from support.made_up import EPOCH, HOUR, NCCL, kernel, samples, span
 
 import pynvmlx
 from pynvmlx import Trace
-from pynvmlx._model import tables as _tables
+from pynvmlx._model.tables import empty, sample_dtype
 
 pyplot = pytest.importorskip("matplotlib.pyplot")
 
@@ -130,7 +130,7 @@ def test_data_frame_is_taken_for_its_rows():
 
 
 def test_million_readings_keep_their_peaks_and_gaps_and_return_on_zooming():
-    rows = np.zeros(10**6, _tables.sample_dtype(["power_draw"]))
+    rows = np.zeros(10**6, sample_dtype(["power_draw"]))
     rows["time_ns"], rows["power_draw"] = EPOCH + np.arange(10**6) * MS, 100
     rows["power_draw"][[123_456, 123_457, 999_998]] = 700, 3, 500
     rows["power_draw"][500_000:600_000] = NAN
@@ -264,7 +264,7 @@ def test_names_stay_text(name, shown):
         ([1, 2], None, TypeError, "rows must be the rows of a Sampler.*not a list"),
         (Trace(made_up.job()), None, TypeError, r"A Trace has a plot\(\) of its own"),
         (np.zeros(3), None, ValueError, "with the integers time_ns and device"),
-        (_tables.empty("kernels"), None, ValueError, "with the integers time_ns and device"),
+        (empty("kernels"), None, ValueError, "with the integers time_ns and device"),
         (samples([0], power_draw=1), "power_drew", ValueError, "power_drew"),
         (samples([0], power_draw=1), 5, TypeError, "metrics must be a name or a list of names"),
         (samples([0]), "power_draw", ValueError, "no metric was sampled"),

@@ -1,5 +1,6 @@
 """Native frames get their functions and lines, or else stay addresses and say why."""
 
+import functools
 import os
 import random
 import shutil
@@ -11,9 +12,9 @@ from support.gpu import PTX
 from support.jobs import load, losses
 from support.recordings import chunks_of, spelled_stacks, stack_file
 
-from pynvmlx import FormatError, Trace, _symbols
+from pynvmlx import FormatError, Trace, _cli, _symbols
 from pynvmlx._formats.pnx import chunks
-from pynvmlx._symbols import names, ownership, tools
+from pynvmlx._symbols import names, symbolizers, user_code
 from pynvmlx._symbols.stack_tree import LiveStacks
 
 pytestmark = pytest.mark.simulated
@@ -88,7 +89,7 @@ extern "C" int __wrap___cudaPopCallConfiguration() { return 0; }
 volatile int sink;
 %s
 __attribute__((noinline)) void axpy(int n) {
-  %s<<<1, 1>>>(n);
+  if (getenv("SECOND")) %s<<<1, 1>>>(n); else %s<<<1, 1>>>(n);
   sink = 1;
 }
 int main(int count, char**) { axpy(count); return sink; }
@@ -127,9 +128,20 @@ def build(tmp_path):
     return lambda *flags: programs.build("c++", tmp_path / "solver.cpp", SOLVER, *flags)
 
 
+@pytest.fixture(scope="module")
+def shared(tmp_path_factory):
+    """Build and record each program once, for the tests that change none of its files."""
+
+    @functools.cache
+    def recording(*flags, compiler="c++", name="solver.cpp", text=SOLVER):
+        return recorded(programs.build(compiler, tmp_path_factory.mktemp("b") / name, text, *flags))
+
+    return recording
+
+
 @pytest.fixture
 def only(tmp_path, monkeypatch):
-    """Leave one symboliser on the path: an installed one, or a script."""
+    """Leave one symbolizer on the path: an installed one, or a script."""
 
     def leave(name, script=None):
         (folder := tmp_path / "bin").mkdir(exist_ok=True)
@@ -150,8 +162,8 @@ def tool(request):
 
 
 @pytest.mark.parametrize("flags", [["-O0"], ["-O2"], ["-O2", "-no-pie"]], ids=" ".join)
-def test_functions_lines_and_text_also_of_inlined_calls(flags, tool, build, only):
-    path = recorded(build("-g", *flags))
+def test_functions_lines_and_text_also_of_inlined_calls(flags, tool, shared, only):
+    path = shared("-g", *flags)
     only(tool)
     t = load(path)
     assert (own(t), t._data.notes) == (OWN, [])
@@ -161,35 +173,34 @@ def test_functions_lines_and_text_also_of_inlined_calls(flags, tool, build, only
     assert (relax.file, relax.address) == (str(path.with_suffix(".cpp")), sweep.address)
 
 
-def test_inlined_static_function_does_not_take_the_name_of_its_caller(tool, only, tmp_path):
+def test_inlined_static_function_does_not_take_the_name_of_its_caller(tool, only, shared):
     text = SOLVER.replace("inline __attr", "static inline __attr")
-    path = recorded(programs.build("c++", tmp_path / "solver.cpp", text, "-g", "-O2"))
+    path = shared("-g", "-O2", text=text)
     only(tool)
     assert own(load(path))[-1] in [("relax", 7), ("(inlined)", 7)]
 
 
-def test_program_without_debug_information_has_its_functions(tool, build, only):
-    path = recorded(build("-O0"))
+def test_program_without_debug_information_has_its_functions(tool, shared, only):
+    path = shared("-O0")
     only(tool)
     t = load(path)
     assert own(t) == [("main", -1), ("grid::sweep", -1)]
     assert ["Compile it with -g" in note for note in t._data.notes] == [True]
 
 
-def test_stripped_program_does_not_get_the_name_of_the_nearest_symbol(tool, build, only):
-    program = build("-O0", "-s", "-rdynamic")
-    frames = programs.frames(program)
-    program.with_suffix(".pnx").write_bytes(file_of(frames))
+def test_stripped_program_does_not_get_the_name_of_the_nearest_symbol(tool, shared, only):
+    path = shared("-O0", "-s", "-rdynamic")
+    frames = programs.frames(path.with_suffix(""))
     only(tool)
-    t = load(program.with_suffix(".pnx"))
+    t = load(path)
     assert stack(t)[-1].function == f"solver+{frames[-1]['address']:#x}"
     assert own(t) == [("main", -1)]
     assert any("it is stripped" in note for note in t._data.notes)
 
 
 @pytest.mark.parametrize(("flag", "lines"), [("-g", [12, 9, 4]), ("-O0", [-1] * 3)])
-def test_fortran(flag, lines, tool, only, tmp_path):
-    path = recorded(programs.build("gfortran", tmp_path / "heat.f90", HEAT, flag))
+def test_fortran(flag, lines, tool, only, shared):
+    path = shared(flag, compiler="gfortran", name="heat.f90", text=HEAT)
     only(tool)
     main = "heat" if (tool, flag) == ("eu-addr2line", "-g") else "(main program)"
     functions = main, "sweep", "grid::relax"
@@ -226,25 +237,39 @@ def test_parallel_region_is_a_part_of_its_function(only, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("kernel", "name", "flags"),
+    ("kernels", "flags"),
     [
-        ("namespace gpu { __global__ void axpy(int) {} }", "gpu::axpy", ["-g"]),
-        ("namespace { __global__ void fill(int) {} }", "fill", []),
-        ('extern "C" __global__ void fill(int) {}', "fill", ["-g"]),
-        ("template <class T> __global__ void fill(T) {}", "fill", ["-g", "-O2"]),
-        ("static __global__ void fill(int) {}", "fill", ["-g", "-O2"]),
+        (
+            {
+                "gpu::axpy": "namespace gpu { __global__ void axpy(int) {} }",
+                "fill": 'extern "C" __global__ void fill(int) {}',
+            },
+            ["-g"],
+        ),
+        ({"fill": "namespace { __global__ void fill(int) {} }"}, []),
+        (
+            {
+                "fill": "template <class T> __global__ void fill(T) {}",
+                "scale": "static __global__ void scale(int) {}",
+            },
+            ["-g", "-O2"],
+        ),
     ],
 )
-def test_stubs_of_nvcc_are_not_the_users(kernel, name, flags, tmp_path, monkeypatch):
+def test_stubs_of_nvcc_are_not_the_users(kernels, flags, tmp_path, monkeypatch):
+    """nvcc is slow, so the kernels that need the same flags share a program."""
     wrapped = [word.partition("(")[0] for word in LAUNCHER.split("__wrap_")[1:]]
     flags = [*flags, "-Xlinker", ",".join(f"--wrap={function}" for function in wrapped)]
-    path = recorded(programs.build("nvcc", tmp_path / "axpy.cu", LAUNCHER % (kernel, name), *flags))
-    for symboliser in filter(shutil.which, list(tools._FLAGS)):
-        with monkeypatch.context() as patch:
-            patch.setattr(tools, "_FLAGS", {symboliser: tools._FLAGS[symboliser]})
+    text = LAUNCHER % (" ".join(kernels.values()), [*kernels][-1], next(iter(kernels)))
+    program, every = programs.build("nvcc", tmp_path / "axpy.cu", text, *flags), symbolizers._FLAGS
+    for kernel in kernels:
+        path = recorded(program)
+        for symbolizer in filter(shutil.which, every):
+            monkeypatch.setattr(symbolizers, "_FLAGS", {symbolizer: every[symbolizer]})
             t = load(path)
-        assert [function for function, _ in own(t)][:-1] == ["main", "axpy"], symboliser
-        assert own(t)[1][1] in ((10,) if "-g" in flags else (-1,)) or "misread" in t._data.notes[0]
+            assert [name for name, _ in own(t)][:-1] == ["main", "axpy"], (kernel, symbolizer)
+            assert own(t)[1][1] == (10 if "-g" in flags else -1) or "misread" in t._data.notes[0]
+        monkeypatch.setenv("SECOND", "1")
 
 
 def test_text_is_left_out_when_asked_or_when_the_source_is_newer(build):
@@ -303,23 +328,22 @@ def test_module_with_a_nonsensical_path(module, tmp_path):
 @pytest.mark.parametrize(
     ("name", "script", "reason"),
     [
-        (None, None, "no symboliser was found"),
+        (None, None, "no symbolizer was found"),
         ("addr2line", "exit 1", "addr2line failed"),
         ("addr2line", r"printf '0x1\nwrong\na.c:1\n'", "addr2line failed"),
         ("addr2line", "exec sleep 100", "took too long"),
     ],
 )
-def test_symboliser_that_is_missing_or_fails(name, script, reason, build, only, monkeypatch):
-    program = build("-g")
-    path = recorded(program)
+def test_symbolizer_that_is_missing_or_fails(name, script, reason, shared, only, monkeypatch):
+    path = shared("-g")
     if "long" in reason:
-        monkeypatch.setattr(_symbols, "_PATIENCE_S", 0.1)
+        monkeypatch.setattr(_symbols, "_TIMEOUT_S", 0.1)
     only(name, script)
-    assert_only_addresses(load(path), program, reason)
+    assert_only_addresses(load(path), path.with_suffix(""), reason)
 
 
-def test_symboliser_runs_once_a_module_and_is_told_of_no_server(build, only, tmp_path, monkeypatch):
-    program = build("-g")
+def test_symbolizer_runs_once_per_module_without_debuginfod(shared, only, tmp_path, monkeypatch):
+    program = shared("-g").with_suffix("")
     frames = [frame for frame in programs.frames(program) if frame["module"] == str(program)]
     for rank in range(3):
         (tmp_path / f"{rank}.pnx").write_bytes(file_of(frames, source=rank))
@@ -329,8 +353,8 @@ def test_symboliser_runs_once_a_module_and_is_told_of_no_server(build, only, tmp
     assert (tmp_path / "asked").read_text() == "none\n"
 
 
-def test_running_trace_names_frames_as_they_arrive_and_keeps_its_ids(build):
-    frames, live, found = programs.frames(build("-g")), LiveStacks(), []
+def test_running_trace_names_frames_as_they_arrive_and_keeps_its_ids(shared):
+    frames, live, found = programs.frames(shared("-g").with_suffix("")), LiveStacks(), []
     for number, frame in enumerate(frames):
         tables = made_up.job(kernels=[made_up.kernel(stack_id=n) for n in range(number, -1, -1)])
         live.read(tables, [frame], [number - 1], [number])
@@ -358,8 +382,8 @@ def test_saved_and_exported_files_keep_names_and_text_unless_told(build, tmp_pat
     program = build("-g")
     t = load(recorded(program))
     t.save(tmp_path / "saved.pnx")
-    for words in ["copy.pnx"], ["part.pnx", "--end", "1"], ["bare.pnx", "--no-source"]:
-        children.command("export", "solver.pnx", "-o", *words, cwd=tmp_path)
+    for name, *flags in ["copy.pnx"], ["part.pnx", "--end", "1"], ["bare.pnx", "--no-source"]:
+        assert _cli.main(["export", f"{program}.pnx", "-o", str(tmp_path / name), *flags]) == 0
     assert stack(load(tmp_path / "bare.pnx")) == tuple(f._replace(source=None) for f in stack(t))
     program.unlink()
     for name in "saved", "copy", "part":
@@ -446,16 +470,16 @@ def test_readable_names(given, readable):
 def test_whose_code_it_is():
     libraries = "/usr/lib/a.so /sw/lib/libmpi.so.40 /v/site-packages/a.so /v/bin/python3.12"
     libraries += " /sw/libmpi_usempif08.so /sw/libcudnn_ops.so.9 /sw/libtorch_cuda.so"
-    assert all(map(ownership.is_library, libraries.split()))
+    assert all(map(user_code.is_library, libraries.split()))
     programs_of_users = "/home/a/solver /home/a/lib/libcurve.so /usr/src/app/a /home/libmesh.so"
     programs_of_users += " /a/libcuda_kernels.so /a/libtorch_mine.so /a/libmpi_halo.so"
-    assert not any(map(ownership.is_library, programs_of_users.split()))
+    assert not any(map(user_code.is_library, programs_of_users.split()))
     linked_in = "cudaLaunchKernel libcudart_static_4d8b __cudart512 _start PMPI_Send"
-    assert not any(ownership.is_own(function, "") for function in linked_in.split())
+    assert not any(user_code.is_user_function(function, "") for function in linked_in.split())
     for file in "solver.cu", "include/cuda_ops.h", "include/cuda/ops.h":
-        assert ownership.is_own("cudaSolve", f"/home/a/{file}")
+        assert user_code.is_user_function("cudaSolve", f"/home/a/{file}")
     for file in "cuda_runtime.h", "cuda/atomic", "cuda/std/__utility/move.h":
-        assert not ownership.is_own("f", f"/sw/cuda/include/{file}")
+        assert not user_code.is_user_function("f", f"/sw/cuda/include/{file}")
 
 
 def test_recorded_program_has_its_lines_after_it_is_gone(tmp_path):

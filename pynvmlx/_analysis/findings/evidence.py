@@ -68,6 +68,9 @@ class Evidence:
     def name(self, name_id: int) -> str:
         return shortening.shorten([self.names[name_id]], _MAX_NAME_LENGTH, shortening.cpp_forms)[0]
 
+    def kernel(self, name_id: int) -> str:
+        return f'the kernel "{self.name(name_id)}"'
+
     def _group_by(self, field: str) -> dict[int, Total]:
         totals: dict[int, Total] = collections.defaultdict(Total)
         for key, part in self.lost.items():
@@ -91,9 +94,11 @@ class Evidence:
         by_line = {line: part.ns for line, part in totals.items() if line != NO_LINE}
         if ranked := self.lines.longest_first(by_line):
             top, *others = ranked[:_MAX_LINES]
-            listed = ", ".join(
-                f"{line_label(frames[line])} ({percent(100 * by_line[line] / whole)})"
-                for line in (top, *(n for n in others if by_line[n] >= _MIN_LINE_SHARE * whole))
+            shares = {line: percent(100 * by_line[line] / whole) for line in (top, *others)}
+            listed = f"{line_label(frames[top])} ({shares[top]} of the lost time)" + "".join(
+                f", {line_label(frames[line])} ({shares[line]})"
+                for line in others
+                if by_line[line] >= _MIN_LINE_SHARE * whole
             )
             finding = with_line(finding, frames[top], sentence.format(listed))
             source = source.only(lambda key: getattr(key, field) == top)

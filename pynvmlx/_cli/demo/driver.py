@@ -11,7 +11,7 @@ Shape = tuple[int, int, int]
 
 
 class Driver:
-    """One GPU's primary context, made current on the calling thread."""
+    """Retains the primary context of one GPU, and makes it current on the calling thread."""
 
     def __init__(self, index: int = 0) -> None:
         discovery.load_cuda()

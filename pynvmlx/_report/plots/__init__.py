@@ -1,4 +1,4 @@
-"""Figures of samples and of traces. Importing this does not import matplotlib."""
+"""Plots of samples and traces. Importing this package does not import matplotlib."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-def _need_matplotlib() -> None:
+def _require_matplotlib() -> None:
     try:
         import matplotlib  # noqa: F401
     except ImportError as error:
@@ -27,29 +27,29 @@ def plot(rows: Table, metrics: str | Sequence[str] | None = None) -> Figure:
     The panels share one axis, in seconds from the first row. NaN and missed ticks leave gaps.
 
     Args:
-        metrics: The columns to draw. By default those that have readings.
+        metrics: The columns to draw. The default is all columns that have readings.
     """
     rows = panels.checked(rows)
-    chosen, remarks = panels.choose(rows, metrics)
+    chosen, notes = panels.choose(rows, metrics)
     origin_ns = int(rows["time_ns"].min()) if len(rows) else 0
     origins = dict.fromkeys(np.unique(rows["device"]).tolist(), origin_ns)
     found = panels.of_rows(rows, chosen, origins)
-    _need_matplotlib()
+    _require_matplotlib()
     from pynvmlx._report.plots import drawing
 
     span = panels.span_of(found)
-    return drawing.figure([], found, span, empty="No readings to plot", remarks=remarks)
+    return drawing.figure([], found, span, empty="No readings to plot", notes=notes)
 
 
 def of_trace(tables: Tables, metrics: str | Sequence[str] | None = None) -> Figure:
     clocks = lanes.Clocks(tables)
     samples, used = tables.rows["samples"], lanes.used_gpus(tables)
-    if np.isin(samples["device"], used).any():  # The others were sampled only for being visible.
+    if np.isin(samples["device"], used).any():  # Leave out the GPUs that had no work.
         samples = samples[np.isin(samples["device"], used)]
     origins = {device: clocks.of_device(device) for device in np.unique(samples["device"]).tolist()}
-    chosen, remarks = panels.choose(samples, metrics)
+    chosen, notes = panels.choose(samples, metrics)
     found = panels.of_rows(samples, chosen, origins)
-    _need_matplotlib()
+    _require_matplotlib()
     from pynvmlx._report.plots import drawing
 
     charts = [
@@ -62,5 +62,5 @@ def of_trace(tables: Tables, metrics: str | Sequence[str] | None = None) -> Figu
         (min(first for first, _ in spans), max(last for _, last in spans)),
         empty="The trace holds no GPU work, ranges or readings",
         time_label="Time from each host's start (s)" if clocks.differ else "Time (s)",
-        remarks=remarks + lanes.losses(tables),
+        notes=notes + lanes.losses(tables),
     )

@@ -1,4 +1,4 @@
-"""Charts and panels on one time axis. Each is drawn anew from its rows when that axis changes."""
+"""Draw charts and panels on one time axis, and redraw them from their rows on zoom or pan."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -18,24 +18,24 @@ from pynvmlx._analysis.downsampling import Floats
 from pynvmlx._report.plots.lanes import COLOURS, Chart, Lane
 from pynvmlx._report.plots.panels import Panel
 
-#: Draws from one time to another, in seconds.
+#: Redraws for a new start and end time, in seconds.
 Redraw = Callable[[float, float], None]
 
-# In inches.
-_WIDTH, _PANEL, _LANE, _TALLEST_CHART, _LINE = 8.0, 0.85, 0.24, 4.0, 0.2
+# These sizes are in inches.
+_WIDTH, _PANEL, _LANE, _MAX_CHART, _LINE = 8.0, 0.85, 0.24, 4.0, 0.2
 _LINE_COLUMNS, _LANE_COLUMNS = 1500, 500
-#: Of a lane's height: what its spans fill, and the least that shows that something ran.
-_FILLED, _LEAST_SHARE = 0.8, 0.2
-_MOST_BOXES, _FEW_LANES = 250, 4
+#: Fractions of a lane's height: the height of a full bar, and the minimum height of any bar.
+_FILLED, _MIN_BAR = 0.8, 0.2
+_MAX_BOXES, _FEW_LANES = 250, 4
 _LINE_COLOURS = (*COLOURS, "#5d3a9b", "#303030")
 _LEGEND_LETTERS = 90
-#: Names may hold `$`, `_` or `\`, and are no formulas.
+#: Names may hold `$`, `_` or `\`, which must not be parsed as TeX.
 _PLAIN = {"parse_math": False, "usetex": False, "fontsize": "small"}
 
 
 class _ShownOnce(Figure):  # type: ignore[misc]
     def _repr_mimebundle_(self, **_: Any) -> dict[str, Any]:
-        """A notebook shows a cell's value, and then every figure that is still open."""
+        """Close the figure, since a notebook shows a cell's value and also every open figure."""
         if "inline" in matplotlib.get_backend():
             pyplot.close(self)
         return {}
@@ -46,21 +46,23 @@ def _boxes(left: Any, right: Any, bottom: Any, top: Any) -> Floats:
     return np.stack(corners, axis=1).reshape(-1, 4, 2)
 
 
-def _one_by_one(lane: Lane, floor: int, first: float, last: float) -> Iterator[Floats]:
-    hair = (last - first) / _LANE_COLUMNS / 2
+def _draw_boxes(lane: Lane, floor: int, first: float, last: float) -> Iterator[Floats]:
+    min_width = (last - first) / _LANE_COLUMNS / 2
     for spans in lane.parts.values():
         starts, ends = spans.within(first, last)
-        # A sliver is left between neighbours, where they are wide enough to spare it.
-        right = np.where(ends - starts > 8 * hair, ends - hair, np.maximum(ends, starts + hair))
+        # Leave a thin gap between neighbouring boxes that are wide enough.
+        right = np.where(
+            ends - starts > 8 * min_width, ends - min_width, np.maximum(ends, starts + min_width)
+        )
         yield _boxes(starts / 1e9, right / 1e9, floor, floor + _FILLED)
 
 
-def _by_columns(lane: Lane, floor: int, first: float, last: float) -> Iterator[Floats]:
-    """As high as the share of each column that is covered, and that shared out among the parts."""
+def _draw_bars(lane: Lane, floor: int, first: float, last: float) -> Iterator[Floats]:
+    """Draw stacked bars, each as high as the busy fraction of its column of pixels."""
     edges = np.linspace(first, last, _LANE_COLUMNS + 1)
     shares = np.stack([spans.shares(edges) for spans in lane.parts.values()])
     sums = shares.sum(axis=0)
-    heights = np.maximum(lane.whole.shares(edges), _LEAST_SHARE) * _FILLED
+    heights = np.maximum(lane.whole.shares(edges), _MIN_BAR) * _FILLED
     tops = floor + np.cumsum(shares, axis=0) * heights / np.where(sums > 0, sums, 1)
     x, below = np.repeat(edges / 1e9, 2)[1:-1], np.full(2 * _LANE_COLUMNS, float(floor))
     for top in np.repeat(tops, 2, axis=1):
@@ -79,13 +81,13 @@ def _legend_rows(labels: Sequence[str]) -> int:
 
 
 def _heading(axes: Axes, title: str, handles: Sequence[Any], labels: Sequence[str]) -> None:
-    """Above the axes, where it hides nothing: the title, and the legend beside or below it."""
+    """Put the title and the legend above the axes, where they hide no data."""
     is_beside = len(title) + sum(len(label) + 6 for label in labels) < _LEGEND_LETTERS - 10
     if labels:
         is_right = is_beside and bool(title)
         legend = axes.legend(
             handles,
-            ["?"] * len(labels),  # It would pass over a name that begins with an underscore.
+            ["?"] * len(labels),  # matplotlib skips labels that start with an underscore.
             loc="lower right" if is_right else "lower left",
             bbox_to_anchor=(int(is_right), 1),
             ncols=_legend_columns(labels),
@@ -105,10 +107,10 @@ def _heading(axes: Axes, title: str, handles: Sequence[Any], labels: Sequence[st
 
 
 def _height(chart: Chart) -> float:
-    """A few lanes of work are taller, so that the colours that share them can be seen."""
+    """If there are few lanes of work, make them taller, so that stacked colours are visible."""
     lanes = len(chart.lanes) + 1 - _FILLED
     is_roomy = chart.legend and len(chart.lanes) <= _FEW_LANES
-    return min(_LANE * lanes * (1.7 if is_roomy else 1), _TALLEST_CHART)
+    return min(_LANE * lanes * (1.7 if is_roomy else 1), _MAX_CHART)
 
 
 def _chart(axes: Axes, chart: Chart) -> Redraw:
@@ -120,9 +122,9 @@ def _chart(axes: Axes, chart: Chart) -> Redraw:
     for own in shapes:
         for shape in own:
             axes.add_collection(shape, autolim=False)
-    every = math.ceil(len(floors) * _LANE * 0.7 / _TALLEST_CHART)
+    stride = math.ceil(len(floors) * _LANE * 0.7 / _MAX_CHART)
     labels = [lane.label for lane in chart.lanes]
-    axes.set_yticks([floor + _FILLED / 2 for floor in floors][::every], labels[::every], **_PLAIN)
+    axes.set_yticks([floor + _FILLED / 2 for floor in floors][::stride], labels[::stride], **_PLAIN)
     axes.set_ylim(_FILLED - 1, len(floors))
     axes.tick_params(axis="y", length=0)
     axes.spines["left"].set_visible(False)
@@ -132,37 +134,39 @@ def _chart(axes: Axes, chart: Chart) -> Redraw:
     def redraw(first: float, last: float) -> None:
         view = first * 1e9, last * 1e9
         for lane, floor, own in zip(chart.lanes, floors, shapes, strict=True):
-            is_few = len(lane.whole.within(*view)[0]) <= _MOST_BOXES
-            outlines = (_one_by_one if is_few else _by_columns)(lane, floor, *view)
-            for shape, metadata in zip(own, outlines, strict=True):
-                shape.set_verts(metadata)
+            is_few = len(lane.whole.within(*view)[0]) <= _MAX_BOXES
+            polygons = (_draw_boxes if is_few else _draw_bars)(lane, floor, *view)
+            for shape, vertices in zip(own, polygons, strict=True):
+                shape.set_verts(vertices)
 
     return redraw
 
 
 def _panel(axes: Axes, panel: Panel, *, with_legend: bool) -> Redraw:
-    is_crowd = len(panel.curves) > len(_LINE_COLOURS)
-    style = {"linewidth": 0.6, "alpha": 0.5} if is_crowd else {"linewidth": 1}
+    has_many_gpus = len(panel.curves) > len(_LINE_COLOURS)
+    style = {"linewidth": 0.6, "alpha": 0.5} if has_many_gpus else {"linewidth": 1}
     lines = []
     for curve in panel.curves:
-        colour = _LINE_COLOURS[0 if is_crowd else curve.colour]
+        colour = _LINE_COLOURS[0 if has_many_gpus else curve.colour]
         lines += axes.plot([], [], color=colour, label=curve.label, markersize=3, **style)
     axes.set_ylabel(panel.unit, **_PLAIN)
     axes.grid(axis="y", linewidth=0.5, alpha=0.4)
-    if math.isnan(panel.most):
-        _say(axes, "No readings")
+    if math.isnan(panel.high):
+        _show_message(axes, "No readings")
     else:
-        least = panel.least - 2 if panel.unit == "°C" else min(panel.least, 0)
-        most = max(panel.most, 100 if panel.unit == "%" else least)
-        room = (most - least) or 1
-        axes.set_ylim(least - 0.03 * room, least + 1.08 * room)
+        low = panel.low - 2 if panel.unit == "°C" else min(panel.low, 0)
+        high = max(panel.high, 100 if panel.unit == "%" else low)
+        room = (high - low) or 1
+        axes.set_ylim(low - 0.03 * room, low + 1.08 * room)
         axes.yaxis.set_major_locator(MaxNLocator(3, steps=[1, 2, 5, 10], integer=room > 2))
     labels = [c.label + " (no readings)" * (not len(c.readings)) for c in panel.curves]
-    if is_crowd:
+    if has_many_gpus:
         _heading(axes, panel.title, lines[:1], [f"each of {len(lines):,} GPUs"])
     else:
-        has_news = any(not len(curve.readings) for curve in panel.curves)
-        _heading(axes, panel.title, lines, labels * (len(lines) > 1 and (with_legend or has_news)))
+        has_empty_curve = any(not len(curve.readings) for curve in panel.curves)
+        _heading(
+            axes, panel.title, lines, labels * (len(lines) > 1 and (with_legend or has_empty_curve))
+        )
 
     def redraw(first: float, last: float) -> None:
         for line, curve in zip(lines, panel.curves, strict=True):
@@ -173,12 +177,12 @@ def _panel(axes: Axes, panel: Panel, *, with_legend: bool) -> Redraw:
     return redraw
 
 
-def _say(axes: Axes, text: str) -> None:
+def _show_message(axes: Axes, text: str) -> None:
     axes.text(0.5, 0.5, text, ha="center", va="center", transform=axes.transAxes, **_PLAIN)
     axes.set_yticks([])
 
 
-def _follow(every: Sequence[Axes], redraws: Sequence[Redraw]) -> None:
+def _redraw_on_zoom(all_axes: Sequence[Axes], redraws: Sequence[Redraw]) -> None:
     drawn: list[float] = []
 
     def on_change(axes: Axes) -> None:
@@ -187,7 +191,7 @@ def _follow(every: Sequence[Axes], redraws: Sequence[Redraw]) -> None:
             for redraw in redraws:
                 redraw(*view)
 
-    for axes in every:
+    for axes in all_axes:
         axes.callbacks.connect("xlim_changed", on_change)
 
 
@@ -198,30 +202,30 @@ def figure(
     *,
     empty: str,
     time_label: str = "Time (s)",
-    remarks: Sequence[str] = (),
+    notes: Sequence[str] = (),
 ) -> Figure:
     heights = [_height(chart) for chart in charts]
     heights += [_PANEL] * (len(panels) if charts or panels else 1)
     if len(heights) == 1 and panels:
         heights = [2 * _PANEL]
     legends = sum(_legend_rows(list(chart.legend.values())) for chart in charts)
-    height = sum(heights) + _LINE * (1.5 * len(heights) + legends + 2 + len(remarks))
+    height = sum(heights) + _LINE * (1.5 * len(heights) + legends + 2 + len(notes))
     drawn = pyplot.figure(figsize=(_WIDTH, height), layout="constrained", FigureClass=_ShownOnce)
-    every = drawn.subplots(len(heights), sharex=True, squeeze=False, height_ratios=heights)[:, 0]
-    for axes in every:
+    all_axes = drawn.subplots(len(heights), sharex=True, squeeze=False, height_ratios=heights)[:, 0]
+    for axes in all_axes:
         axes.spines[["top", "right"]].set_visible(False)
         axes.tick_params(labelsize="small")
         axes.ticklabel_format(useOffset=False)
-    redraws = [_chart(axes, chart) for axes, chart in zip(every, charts, strict=False)]
-    for axes, panel in zip(every[len(charts) :], panels, strict=False):
-        # The GPUs have the same colours in every panel, so one legend serves.
+    redraws = [_chart(axes, chart) for axes, chart in zip(all_axes, charts, strict=False)]
+    for axes, panel in zip(all_axes[len(charts) :], panels, strict=False):
+        # The GPUs have the same colours in every panel, so one legend is enough.
         redraws.append(_panel(axes, panel, with_legend=panel is panels[0] or not panel.title))
     if not redraws:
-        _say(every[0], empty)
-    every[-1].set_xlabel(time_label, **_PLAIN)
-    if remarks:
-        drawn.supxlabel("\n".join(remarks), x=0.99, ha="right", wrap=True, **_PLAIN)
-    drawn.align_ylabels(every[len(charts) :])
-    _follow(every, redraws)
-    every[0].set_xlim(span if span[0] < span[1] else (span[0] - 0.5, span[0] + 0.5))
+        _show_message(all_axes[0], empty)
+    all_axes[-1].set_xlabel(time_label, **_PLAIN)
+    if notes:
+        drawn.supxlabel("\n".join(notes), x=0.99, ha="right", wrap=True, **_PLAIN)
+    drawn.align_ylabels(all_axes[len(charts) :])
+    _redraw_on_zoom(all_axes, redraws)
+    all_axes[0].set_xlim(span if span[0] < span[1] else (span[0] - 0.5, span[0] + 0.5))
     return drawn

@@ -1,4 +1,4 @@
-"""A trace's work and ranges as lanes of spans, few enough to be told apart."""
+"""Arrange the GPU work and the ranges of a trace in timeline lanes, few enough to stay readable."""
 
 import collections
 from typing import Any, NamedTuple
@@ -15,10 +15,10 @@ from pynvmlx._base.formatting import printable
 from pynvmlx._model.arrays import Integers, columns, groups
 from pynvmlx._model.tables import WORK, Tables
 
-_MOST_STREAMS, _MOST_GPUS, _MOST_RANGE_LANES = 16, 64, 8
-_ROOM_IN_LEGEND, _ROOM_BESIDE = 38, 28
+_MAX_STREAMS, _MAX_GPUS, _MAX_RANGE_LANES = 16, 64, 8
+_MAX_LEGEND_LENGTH, _MAX_LABEL_LENGTH = 38, 28
 
-#: Okabe and Ito's colours, which those who are colour-blind can tell apart too.
+#: The Okabe-Ito palette, which is safe for colour-blind readers.
 COLOURS = "#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00"
 _NAMED_KERNELS = 5
 _KINDS = {
@@ -33,7 +33,7 @@ _RANGE_COLOUR = "#6f8296"
 
 class Lane(NamedTuple):
     label: str
-    #: By colour, and then all of them together.
+    #: The spans of each colour, and the spans of all colours together.
     parts: dict[str, Spans]
     whole: Spans
 
@@ -43,12 +43,12 @@ class Chart(NamedTuple):
     lanes: list[Lane]
     #: What each colour stands for.
     legend: dict[str, str]
-    #: In seconds.
+    #: The start and end time, in seconds.
     span: tuple[float, float]
 
 
 class Clocks:
-    """Where time 0 is. Hosts that share no moment must differ in their clocks: each has its own."""
+    """Chooses time 0. If hosts never overlap in time, their clocks differ and each gets its own."""
 
     def __init__(self, tables: Tables) -> None:
         spans = host_spans(tables.rows["processes"])
@@ -61,7 +61,7 @@ class Clocks:
             self.length_ns = max(end - start for start, end in spans.values())
 
     def _of(self, table: str) -> Integers:
-        """The last is for an index of -1."""
+        """Return time 0 for each row of the table. The last entry is for an index of -1."""
         hosts, usual = self._tables.rows[table]["host"], self._tables.start_ns
         return np.array([*(self._origins.get(host, usual) for host in hosts), usual], np.int64)
 
@@ -82,7 +82,7 @@ def losses(tables: Tables) -> list[str]:
     return [printable(f"Losses: {', '.join(lost)}")] if lost else []
 
 
-def _who(tables: Tables, process: int) -> str:
+def _process_label(tables: Tables, process: int) -> str:
     rank = tables.rows["processes"]["rank"][process]
     return f"rank {rank}" if rank >= 0 else f"process {process}"
 
@@ -100,7 +100,7 @@ def _without_parameters(name: str) -> list[str]:
 
 
 def _kinds(tables: Tables) -> tuple[NDArray[np.int8], list[str]]:
-    """Of each piece of work, and what the kinds are called. The longest kernels have their own."""
+    """Return the colour index of all work, and the legend. The top kernels get a colour each."""
     name_ids, starts, ends = columns([tables.rows["kernels"]], "name_id start_ns end_ns")
     is_comm = Communication(tables.names).among(name_ids)
     times = np.bincount(name_ids[~is_comm], (ends - starts)[~is_comm] + 1, len(tables.names))
@@ -111,24 +111,24 @@ def _kinds(tables: Tables) -> tuple[NDArray[np.int8], list[str]]:
     rest = np.repeat([_COPIES, _UNFINISHED], [copies, len(tables.rows["unfinished"])])
     kinds = np.concatenate([np.where(is_comm, _COMM, kind_of[name_ids]), rest]).astype(np.int8)
     labels = [printable(name) for name in tables.names[longest]]
-    labels = shortening.shorten(labels, _ROOM_IN_LEGEND, _without_parameters)
+    labels = shortening.shorten(labels, _MAX_LEGEND_LENGTH, _without_parameters)
     return kinds, [*labels, *[""] * (_NAMED_KERNELS - len(labels)), *_KINDS]
 
 
 def _streams(devices: Any, processes: Any, streams: Any) -> list[tuple[int, int, int, Integers]]:
-    """Each stream's GPU, process, number and rows, until there are too many."""
+    """Return the GPU, process, id and rows of each stream. Stop once there are too many."""
     found = []
     for device, on_gpu in groups(devices):
-        places = np.arange(len(devices))[on_gpu]
-        for process, own in groups(processes[places]):
-            mine = places[own]
+        indexes = np.arange(len(devices))[on_gpu]
+        for process, own in groups(processes[indexes]):
+            mine = indexes[own]
             found += [(device, process, n, mine[queued]) for n, queued in groups(streams[mine])]
-        if len(found) > _MOST_STREAMS:
+        if len(found) > _MAX_STREAMS:
             break
     return found
 
 
-def _gpu(device: int) -> str:
+def _gpu_label(device: int) -> str:
     return f"GPU {device}" if device >= 0 else "unknown GPU"
 
 
@@ -140,30 +140,30 @@ def work(tables: Tables, clocks: Clocks) -> Chart | None:
     if not len(starts):
         return None
     kinds, meanings = _kinds(tables)
-    origins, hung = clocks.of_processes(processes), np.flatnonzero(kinds == _UNFINISHED)
+    origins, unfinished = clocks.of_processes(processes), np.flatnonzero(kinds == _UNFINISHED)
     for process, stream in set(tables.rows["unfinished"][["process", "stream"]].tolist()):
-        # It may have run from when the work ahead of it ended.
+        # Unfinished work may have started when the previous work on its stream ended.
         is_queued = (processes == process) & (streams == stream)
-        own = hung[is_queued[hung] & (starts[hung] < 0)]
+        own = unfinished[is_queued[unfinished] & (starts[unfinished] < 0)]
         starts[own] = np.maximum(np.maximum(launches[own], origins[own]), ends[is_queued].max())
-    ends[hung] = np.maximum(_process_ends(tables, processes[hung]), starts[hung])
+    ends[unfinished] = np.maximum(_process_ends(tables, processes[unfinished]), starts[unfinished])
     starts, ends = starts - origins, ends - origins
 
     found, title = _streams(devices, processes, streams), "GPU work"
     members: list[tuple[str, Any]] = []
-    if len(found) > _MOST_STREAMS:
-        members = [(_gpu(device), own) for device, own in groups(devices)]
+    if len(found) > _MAX_STREAMS:
+        members = [(_gpu_label(device), own) for device, own in groups(devices)]
         title += ", all streams together"
-        if len(members) > _MOST_GPUS:
-            title += f" (the first {_MOST_GPUS} of {len(members):,} GPUs)"
+        if len(members) > _MAX_GPUS:
+            title += f" (the first {_MAX_GPUS} of {len(members):,} GPUs)"
     else:
         is_shared = len({row[:2] for row in found}) > len({row[0] for row in found})
         for device, process, stream, own in found:
-            who = f", {_who(tables, process)}" if is_shared else ""
-            members.append((f"{_gpu(device)}{who}, stream {stream}", own))
+            who = f", {_process_label(tables, process)}" if is_shared else ""
+            members.append((f"{_gpu_label(device)}{who}, stream {stream}", own))
 
     colours, lanes = [*COLOURS[:_NAMED_KERNELS], *_KINDS.values()], []
-    for label, own in members[:_MOST_GPUS]:
+    for label, own in members[:_MAX_GPUS]:
         first, last = starts[own], ends[own]
         parts = {colours[kind]: Spans(first[its], last[its]) for kind, its in groups(kinds[own])}
         lanes.append(Lane(label, parts, Spans(first, last)))
@@ -173,14 +173,14 @@ def work(tables: Tables, clocks: Clocks) -> Chart | None:
 
 
 def ranges(tables: Tables, clocks: Clocks) -> Chart | None:
-    """A lane for each of the longest names, of as many processes as there is room for."""
+    """Make a lane for each of the range names with the most time, for as many processes as fit."""
     rows = [tables.rows["ranges"]]
     starts, ends, processes, name_ids = columns(rows, "start_ns end_ns process name_id")
     if not len(starts):
         return None
     origins = clocks.of_processes(processes)
     ends = np.where(ends < 0, np.maximum(_process_ends(tables, processes), starts), ends)
-    # One that was open before a chosen part of the recording would stretch the axis far back.
+    # Clip the ranges, since one that began before the selected time window would extend the axis.
     starts, ends = np.maximum(starts - origins, 0), np.clip(ends - origins, 0, clocks.length_ns)
     starts = np.minimum(starts, ends)
 
@@ -192,18 +192,18 @@ def ranges(tables: Tables, clocks: Clocks) -> Chart | None:
     number_of = np.zeros(len(tables.names), np.int64)
     number_of[used] = [numbers[families.get(name, name)] for name in tables.names[used]]
     kinds, labels = number_of[name_ids], list(numbers)
-    longest = np.argsort(-np.bincount(kinds, ends - starts), kind="stable")[:_MOST_RANGE_LANES]
+    longest = np.argsort(-np.bincount(kinds, ends - starts), kind="stable")[:_MAX_RANGE_LANES]
     short = shortening.shorten(
-        [printable(labels[k]) for k in longest], _ROOM_BESIDE, shortening.plain_forms
+        [printable(labels[k]) for k in longest], _MAX_LABEL_LENGTH, shortening.plain_forms
     )
 
     holders = [(p, own) for p, own in owners if np.isin(kinds[own], longest).any()]
-    shown, lanes = holders[: _MOST_RANGE_LANES // len(longest)], []
+    shown, lanes = holders[: _MAX_RANGE_LANES // len(longest)], []
     for process, own in shown:
         for kind, label in zip(longest, short, strict=True):
             if (is_named := kinds[own] == kind).any():
                 spans = Spans(starts[own][is_named], ends[own][is_named])
-                who = f"{_who(tables, process)}: " if len(owners) > 1 else ""
+                who = f"{_process_label(tables, process)}: " if len(owners) > 1 else ""
                 lanes.append(Lane(who + label, {_RANGE_COLOUR: spans}, spans))
     left_out = [f"the {len(longest)} longest of {len(labels):,} names"] * (
         len(labels) > len(longest)

@@ -1,4 +1,4 @@
-"""Which metrics share a panel, in what unit, and their lines."""
+"""Choose the metrics to plot, group them into panels, and scale their units."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -12,16 +12,16 @@ from pynvmlx._model import samples
 from pynvmlx._model.arrays import groups
 from pynvmlx._model.tables import Table
 
-_OF_BUSY = ("busy", "communication")
-_UNITS = samples.UNITS | dict.fromkeys(_OF_BUSY, "%")
-#: A unit's multiples, and the step between them.
+_BUSY_METRICS = ("busy", "communication")
+_UNITS = samples.UNITS | dict.fromkeys(_BUSY_METRICS, "%")
+#: The multiples of each unit, and the factor between them.
 _MULTIPLES = {
     "B": (("B", "KiB", "MiB", "GiB", "TiB"), 1024),
     "B/s": (("B/s", "kB/s", "MB/s", "GB/s", "TB/s"), 1000),
     "J": (("J", "kJ", "MJ", "GJ"), 1000),
 }
-#: A log of nvidia-smi may have a hundred columns.
-_MOST_UNASKED = 12
+#: An nvidia-smi log may have a hundred columns, which is too many to plot by default.
+_MAX_DEFAULT_METRICS = 12
 _WANTED_ROWS = "the rows of a Sampler, of Trace.samples or of Trace.busy()"
 
 
@@ -35,17 +35,17 @@ class Curve(NamedTuple):
 class Panel(NamedTuple):
     title: str
     unit: str
-    #: How many of the readings' units make one of the panel's.
+    #: Divide a reading by this to get the panel's unit.
     size: float
-    #: In the panel's unit. Both are NaN if there is no reading.
-    least: float
-    most: float
+    #: The min and max, in the panel's unit. Both are NaN if there is no reading.
+    low: float
+    high: float
     curves: list[Curve]
     span: tuple[float, float]
 
 
 def checked(rows: Any) -> Table:
-    if hasattr(rows, "to_records"):  # A DataFrame that was made of such rows.
+    if hasattr(rows, "to_records"):  # This is a pandas DataFrame.
         rows = rows.to_records(index=False)
     if not isinstance(rows, np.ndarray):
         hint = " A Trace has a plot() of its own." * hasattr(rows, "kernels")
@@ -58,23 +58,23 @@ def checked(rows: Any) -> Table:
     return rows
 
 
-def _usual(rows: Table, known: list[str]) -> tuple[list[str], list[str]]:
+def _default_metrics(rows: Table, known: list[str]) -> tuple[list[str], list[str]]:
     found = [name for name in known if np.isfinite(rows[name]).any()]
-    mirrors = ("memory_free", "memory_total") if "memory_used" in found else ()
-    found = [name for name in found if name not in mirrors]
-    if len(found) <= _MOST_UNASKED:
+    redundant = ("memory_free", "memory_total") if "memory_used" in found else ()
+    found = [name for name in found if name not in redundant]
+    if len(found) <= _MAX_DEFAULT_METRICS:
         return found, []
-    kept = [name for name in found if name in _UNITS] or found[:_MOST_UNASKED]
+    kept = [name for name in found if name in _UNITS] or found[:_MAX_DEFAULT_METRICS]
     if len(kept) == len(found):
         return found, []
     return kept, [f"{len(kept)} of {len(found):,} metrics are shown. metrics= chooses others."]
 
 
 def choose(rows: Table, metrics: Any) -> tuple[list[str], list[str]]:
-    """The metrics to draw, and a remark if some were left out."""
+    """Return the metrics to draw, and a note if some were left out."""
     known = [name for name in samples.metrics_of(rows) if rows.dtype[name].kind in "fiub"]
     if metrics is None:
-        return _usual(rows, known)
+        return _default_metrics(rows, known)
     if not isinstance(metrics, Iterable) or isinstance(metrics, bytes):
         raise TypeError(f"metrics must be a name or a list of names, not {metrics!r}")
     chosen: list[str] = []
@@ -88,8 +88,8 @@ def choose(rows: Table, metrics: Any) -> tuple[list[str], list[str]]:
     return list(dict.fromkeys(chosen)), []
 
 
-def _kin(metric: str) -> tuple[str, str]:
-    """Metrics with one unit may share a panel, unless one would flatten the other."""
+def _panel_key(metric: str) -> tuple[str, str]:
+    """Metrics with the same unit share a panel, unless their scales may be very different."""
     unit = _UNITS.get(metric, "")
     if unit == "B/s":
         return unit, metric.partition("_")[0]
@@ -97,7 +97,7 @@ def _kin(metric: str) -> tuple[str, str]:
 
 
 def _extent(metric: str, rows: Table) -> Extent:
-    if metric in _OF_BUSY:
+    if metric in _BUSY_METRICS:
         return "after"
     return "before" if metric in samples.counters_of(rows) else "moment"
 
@@ -119,20 +119,20 @@ class _Gpu:
 
 def _panel(title: str, metric: str, curves: list[Curve]) -> Panel:
     known = [curve.readings for curve in curves if len(curve.readings)]
-    least = min((readings.least for readings in known), default=np.nan)
-    most = max((readings.most for readings in known), default=np.nan)
+    low = min((readings.least for readings in known), default=np.nan)
+    high = max((readings.most for readings in known), default=np.nan)
     unit = _UNITS.get(metric, "")
     units, step = _MULTIPLES.get(unit, ((unit,), 1))
     power = 0
-    while most >= step ** (power + 1) and power + 1 < len(units):
+    while high >= step ** (power + 1) and power + 1 < len(units):
         power += 1
     size = step**power
     span = _widest([readings.span for readings in known])
-    return Panel(printable(title), units[power], size, least / size, most / size, curves, span)
+    return Panel(printable(title), units[power], size, low / size, high / size, curves, span)
 
 
 def of_rows(rows: Table, chosen: Sequence[str], origins: Mapping[int, int]) -> list[Panel]:
-    """Of one GPU a line for each metric, and of several a line for each GPU."""
+    """With one GPU, draw a line for each metric. With several, draw a panel for each metric."""
     members = groups(rows["device"]) if chosen else ()
     gpus = {device: _Gpu(rows[own], origins[device]) for device, own in members}
     if len(gpus) != 1:
@@ -150,14 +150,14 @@ def of_rows(rows: Table, chosen: Sequence[str], origins: Mapping[int, int]) -> l
     (gpu,) = gpus.values()
     kinds: dict[tuple[str, str], list[str]] = {}
     for metric in chosen:
-        kinds.setdefault(_kin(metric), []).append(metric)
+        kinds.setdefault(_panel_key(metric), []).append(metric)
     return [
         _panel(
-            kin[0] if len(kin) == 1 else "",
-            kin[0],
-            [Curve(printable(metric), n, gpu.readings(metric)) for n, metric in enumerate(kin)],
+            names[0] if len(names) == 1 else "",
+            names[0],
+            [Curve(printable(metric), n, gpu.readings(metric)) for n, metric in enumerate(names)],
         )
-        for kin in kinds.values()
+        for names in kinds.values()
     ]
 
 

@@ -23,13 +23,13 @@ class Idle(LostTimeCheck):
 
     def judge(self, evidence: Evidence) -> Finding:
         gaps, what = evidence.total, evidence.top_detail()
-        following = f"the kernel {evidence.name(what)}" if what >= 0 else "a copy or memset"
+        following = evidence.kernel(what) if what >= 0 else "a copy or memset"
         finding = Finding(
             self.kind,
             "Idle GPU: it waits while the CPU does other work",
             f"GPU {evidence.device} was idle {gaps.count:,} times, for "
             f"{duration(gaps.ns // gaps.count)} on average. That is {evidence.cost()}. "
-            f"It was idle the most before {following}.",
+            f"The largest part of it came before {following}.",
             "Launch the next GPU work first, then do the CPU work, and only then wait for results. "
             "Move data loading, preprocessing and saving to other threads or processes, or onto "
             "the GPU.",
@@ -37,7 +37,8 @@ class Idle(LostTimeCheck):
         )
         return evidence.locate(
             finding,
-            "Too few stack samples show what the CPU did in the gaps. The next launch was at {}.",
+            "There are too few stack samples to show what the CPU did in the gaps, so the line is "
+            "only that of the next launch: {}.",
             "Stack samples show that during the gaps the CPU was mostly at {}.",
             margin=1,
         )

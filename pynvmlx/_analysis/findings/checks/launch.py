@@ -38,8 +38,8 @@ class LaunchBound(LostTimeCheck):
             f"{gaps.count:,} kernels ran for only {duration(gaps.amount // gaps.count)} on "
             f"average, and after each one GPU {evidence.device} waited "
             f"{duration(gaps.ns // gaps.count)} on average for the next launch. "
-            f"The waits total {evidence.cost()}. "
-            f"It waited the most after the kernel {evidence.name(evidence.top_detail())}.",
+            f"That adds up to {evidence.cost()}. "
+            f"The largest part of it came after {evidence.kernel(evidence.top_detail())}.",
             "Do more work in each launch: operate on whole arrays or larger batches, fuse the "
             "kernels (cupy.fuse, torch.compile, jax.jit), or replay them as a CUDA graph.",
             gaps.ns,

@@ -147,7 +147,7 @@ class SmUnderutilization(LostTimeCheck):
             f"GPU {evidence.device} ran {counted(kernels.count, 'kernel')} on at most a quarter of "
             "its SMs (streaming multiprocessors), with no other work in parallel. The unused "
             f"share of that time is {evidence.cost()}. "
-            f"The kernel that lost the most, {evidence.name(name_id)}, {used}.",
+            f"The largest part of it is from {evidence.kernel(name_id)}, which {used}.",
             "Launch at least as many thread blocks as there are SMs: spread the work over more "
             "threads, batch small problems into one launch, or run them on several streams.",
             kernels.ns,

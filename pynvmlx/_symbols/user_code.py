@@ -1,4 +1,4 @@
-"""Which modules, files and functions are not the user's own."""
+"""Separate the user's code from libraries and from compiler-generated code."""
 
 import os
 import re
@@ -29,7 +29,7 @@ _LIBRARY_FUNCTION = re.compile(
     r"|_*(cuda|cublas|cublasLt|cudnn|cufft|curand|cusolver|cusparse|nccl)[A-Z]|__cudart|__nv"
     r"|lib\w+_static_|P?MPI_|p?mpi_|ompi_|GOMP_|gomp_|_gfortran|__cxa_|__run_exit_handlers"
 )
-# A template's readable name begins with its result's type, and its mangled one with its namespace.
+# A template's demangled name starts with its return type, so the mangled name is matched instead.
 _LIBRARY_NAMESPACE = re.compile(r"_ZZ?(NK?)?(St|6thrust|3cub|4cuda|6cudart|9__gnu_cxx)")
 
 
@@ -44,10 +44,10 @@ def is_generated(function: str, file: str) -> bool:
     return bool(_GENERATED_FUNCTION.search(function) or _GENERATED_SOURCE.search(file))
 
 
-def is_own(function: str, file: str, symbol: str = "") -> bool:
-    """Of a function in the user's module. Its file decides; without one, its name has to.
+def is_user_function(function: str, file: str, symbol: str = "") -> bool:
+    """Classify a function of the user's module by its source file, or else by its name.
 
-    A library's namespace in its symbol decides first, as binutils can name the wrong file.
+    A library namespace in the symbol takes priority, because binutils can report the wrong file.
     """
     if is_generated(function, file) or _LIBRARY_NAMESPACE.match(symbol):
         return False

@@ -1,4 +1,4 @@
-"""Tell the host function that nvcc gives a kernel's name and line from the user's own."""
+"""Recognize nvcc's host-side launch functions, which have the name and line of their kernel."""
 
 import re
 
@@ -9,7 +9,7 @@ _LENGTH = re.compile(r"L?([0-9]{1,9})")
 
 
 def _parts(symbol: str) -> tuple[tuple[str, ...], str]:
-    """The scopes and name in a mangled symbol, and the rest, which tells overloads apart."""
+    """Split a mangled symbol into its scopes and name, and the rest, which identifies overloads."""
     symbol = symbol.partition(".")[0]
     if not symbol.startswith("_Z"):
         return (symbol,), ""
@@ -19,12 +19,12 @@ def _parts(symbol: str) -> tuple[tuple[str, ...], str]:
     while (is_nested or not words) and (length := _LENGTH.match(symbol, at)):
         at = length.end() + int(length[1])
         words.append(symbol[length.end() : at])
-    # The host and the GPU have different names for an unnamed namespace.
+    # Host code and device code mangle an anonymous namespace differently.
     return tuple(word for word in words if not word.startswith("_GLOBAL__N")), symbol[at:]
 
 
-class Kernels:
-    """Those of a module. Each has a stub there whose name holds the kernel's mangled one."""
+class KernelStubs:
+    """The kernels of a module, found by their stubs, whose names contain the kernel's name."""
 
     def __init__(self, elf: Elf) -> None:
         stubs = (word for symbol in elf.symbols_with(_STUB) for word in _parts(symbol)[0])
