@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Literal
 
-from pynvmlx._analysis.calltree.contexts import COMPILING
+from pynvmlx._analysis.calltree.plugin import COMPILING
 from pynvmlx._analysis.diff.comparison import (
     FAILING_WEIGHT,
     MIN_GPU_NS,

@@ -12,10 +12,13 @@ from support.made_up import EPOCH, kernel, sample, stacked_job
 
 import pynvmlx
 from pynvmlx import Trace
+from pynvmlx._analysis.calltree import plugins
+from pynvmlx._analysis.calltree.plugin import Plugin
 from pynvmlx._analysis.calltree.tree import call_tree
 from pynvmlx._analysis.summary.job import summarize
-from pynvmlx._model import tables as _tables
 from pynvmlx._model.batches import ALL_TIME, OF_A_PROCESS, InMemory
+from pynvmlx._model.frames import Frame
+from pynvmlx._model.tables import WORK, Tables
 
 CALL, WAIT = "/lib/nn.py:call:31", "/lib/threading.py:wait:5"
 
@@ -136,7 +139,7 @@ def test_trace_without_stacks_says_how_to_get_them():
     with pytest.warns(UserWarning, match="stacks=True"):
         rows = by_name(made_up.job(kernels=[kernel()]), "file", "total_ns")
     assert rows == {"(no stack)": (10,)}
-    assert Trace(_tables.Tables()).summary("file").dtype == Trace(training()).summary("line").dtype
+    assert Trace(Tables()).summary("file").dtype == Trace(training()).summary("line").dtype
 
 
 def test_native_frames_merge_by_line_and_go_by_their_module_without_one():
@@ -184,7 +187,7 @@ def random_job(seed):
         | {"start_ns": row["start_ns"], "end_ns": row["end_ns"]}
         for row in rows["kernels"]
     ]
-    for name in *_tables.WORK, "stack_samples":
+    for name in *WORK, "stack_samples":
         for row in rows[name]:
             row["stack"] = " > ".join(chance.choices(frames, k=chance.randrange(7)))
     return rows
@@ -195,7 +198,7 @@ def random_job(seed):
 def test_sums_agree_with_counting_launch_by_launch(seed, libraries):
     rows = random_job(seed)
     trace = Trace(stacked_job(**rows))
-    work = [row for name in _tables.WORK for row in rows[name]]
+    work = [row for name in WORK for row in rows[name]]
     keys = {"function": "{function}", "line": "{file}:{line}", "file": "{file}"}
     for by, key in keys.items():
         expected = collections.Counter()
@@ -263,3 +266,17 @@ def test_tree_of_many_ranks_holds_one_rank_at_a_time():
 def test_stack_deeper_than_pythons_recursion_limit():
     tables = stacked_job(kernels=[kernel(stack=" > ".join(["f:11", "g:21"] * 1000))])
     assert by_name(tables, "function", "total_ns self_ns") == {"f": (10, 0), "g": (10, 10)}
+
+
+def test_listed_plugin_grafts_an_origin_below_the_launching_line(monkeypatch):
+    class Captured(Plugin):
+        @staticmethod
+        def applies_to(metadata):
+            return True
+
+        def origins(self, batch, has_user_frame):
+            return np.array([1, 0]), [(), (Frame("(captured)", kind="scope"), Frame("layer"))]
+
+    monkeypatch.setattr(plugins, "PLUGINS", (*plugins.PLUGINS, Captured))
+    tables = stacked_job(kernels=[kernel(0, 30, stack="main:11"), kernel(40, 5, stack="main:11")])
+    assert paths(tables) == {"main > (captured) > layer": 30, "main": 5}

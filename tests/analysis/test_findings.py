@@ -20,7 +20,9 @@ from support.loops import (
 from support.made_up import EPOCH, NCCL, samples, span
 from support.twins import POWER_CAP, TWINS, clocks, ranks
 
-from pynvmlx import Trace
+from pynvmlx import Finding, Trace
+from pynvmlx._analysis.findings import runner
+from pynvmlx._analysis.findings.check import Explanation, LostTimeCheck
 from pynvmlx._analysis.findings.checks.underfill import sm_count_of
 from pynvmlx._analysis.findings.results import KINDS, caveat
 from pynvmlx._analysis.summary.job import findings_of
@@ -454,3 +456,18 @@ class TestStraggler:
         finding = self.lag(self.wait_for(0, programs))
         # Rank 1 has thirteen waits of 1 s, and the others twelve and thirteen of 5 s.
         assert (finding.process, finding.at_stake_ns) == (1, (60 * S + MS + 65 * S) // 2 - 13 * S)
+
+
+def test_check_that_is_listed_last_takes_its_gaps_from_the_others(monkeypatch):
+    class LongGaps(LostTimeCheck):
+        kind, label = "long", "Long gaps"
+
+        def explain_gaps(self, gaps, host):
+            return Explanation(gaps.end_ns - gaps.start_ns > 6 * MS, gaps.after.stack_id)
+
+        def judge(self, evidence):
+            return evidence.locate(Finding(self.kind, "", "", "", evidence.total.ns), "At {}.")
+
+    monkeypatch.setattr(runner, "CHECKS", (*runner.CHECKS, LongGaps))
+    found = findings(with_pauses([5 * MS, 8 * MS] * 5, line=17))
+    assert (stakes(found), found[0].line) == ({"long": 40 * MS, "idle": 25 * MS}, 17)

@@ -10,8 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pynvmlx._analysis.calltree.compiling import is_compiler
-from pynvmlx._analysis.calltree.plugin import COMPILING as COMPILING
-from pynvmlx._analysis.calltree.plugin import Origin
+from pynvmlx._analysis.calltree.plugin import COMPILING, Origin
 from pynvmlx._analysis.calltree.plugins import plugins_for
 from pynvmlx._model.arrays import Integers
 from pynvmlx._model.frames import Frame

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from pynvmlx._analysis.findings.evidence import Evidence
 from pynvmlx._analysis.findings.finding import Finding
 from pynvmlx._analysis.findings.gaps import Gaps
-from pynvmlx._analysis.findings.host_activity import HostActivity
+from pynvmlx._analysis.findings.host_activity import HostActivity, NamedRows
 from pynvmlx._analysis.findings.lost_time import Intervals
 from pynvmlx._analysis.findings.user_lines import UserLines
 from pynvmlx._analysis.work import Work
@@ -79,8 +79,8 @@ class LostTimeCheck(Check):
     #: Set this in a check that has `slow_work`.
     has_slow_work: ClassVar[bool] = False
 
-    def watch_host(self, batch: Tables, host: HostActivity) -> None:
-        """Store in `host.recent` the calls or events that `explain_gaps` needs."""
+    def watch_host(self, batch: Tables, calls: NamedRows, host: HostActivity) -> None:
+        """Store in `host.recent` the API calls or events that `explain_gaps` needs."""
 
     def explain_gaps(self, gaps: Gaps, host: HostActivity) -> Explanation | None:
         return None

@@ -10,7 +10,7 @@ import numpy as np
 from pynvmlx._analysis.findings.check import LostTimeCheck
 from pynvmlx._analysis.findings.classify import classify_gaps
 from pynvmlx._analysis.findings.gaps import GapFinder
-from pynvmlx._analysis.findings.host_activity import HostActivity, NameMatcher
+from pynvmlx._analysis.findings.host_activity import HostActivity, NamedRows
 from pynvmlx._analysis.findings.lost_time import Intervals, LostTime, Total, accumulate
 from pynvmlx._analysis.findings.overlap import GpuOverlap
 from pynvmlx._analysis.findings.user_lines import UserLines
@@ -48,9 +48,9 @@ class GpuTotals:
     """
 
     def __init__(
-        self, checks: Mapping[str, LostTimeCheck], lines: UserLines, compiling: NameMatcher | None
+        self, checks: Mapping[str, LostTimeCheck], lines: UserLines, compile_ranges: str
     ) -> None:
-        self._checks, self._lines, self._compiling = checks, lines, compiling
+        self._checks, self._lines, self._compile_ranges = checks, lines, compile_ranges
         self._processes: dict[int, _Process] = {}
         #: The state that is needed only until a process ends.
         self._running: dict[int, tuple[HostActivity, GapFinder]] = {}
@@ -65,15 +65,16 @@ class GpuTotals:
             self._window = window
         elif window[0] <= self._work_end_ns <= batch.start_ns < window[1]:
             self._flush(batch.start_ns)  # The earlier processes are done, so free their rows.
-        host, finder = self._running.pop(process, None) or (
-            HostActivity(self._lines, self._compiling),
-            GapFinder(self._lines),
-        )
-        if not 0 <= batch.end_ns < window[1]:
-            self._running[process] = host, finder
+        if process not in self._running:
+            host = HostActivity(self._lines, self._compile_ranges)
+            self._running[process] = host, GapFinder(self._lines)
+        host, finder = self._running[process]
+        if 0 <= batch.end_ns < window[1]:
+            del self._running[process]
         host.add(batch, window[0])
+        calls = NamedRows(batch.rows["api"], batch.names)
         for check in self._checks.values():
-            check.watch_host(batch, host)
+            check.watch_host(batch, calls, host)
         unfinished = batch.rows["unfinished"][["device", "start_ns", "launch_ns"]]
         for device, start, launch in unfinished.tolist():
             gpu = self._gpus[device]

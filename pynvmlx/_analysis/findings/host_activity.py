@@ -17,30 +17,29 @@ from pynvmlx._model.tables import Names, Table, Tables, from_columns
 _PERIOD_NS = 10_000_000
 
 
-class NameMatcher:
-    """Matches the start of names against a regular expression, once for each name that is used."""
+class NamedRows:
+    """The API calls or ranges of one batch. Each distinct name is matched only once."""
 
-    def __init__(self, names: Names, pattern: str) -> None:
-        self._names, self._pattern = names, re.compile(pattern)
-        # An entry is -1 until its name is tested. The last entry is for a `name_id` of -1.
-        self._matches = np.append(np.full(len(names), -1, np.int8), np.int8(0))
+    def __init__(self, rows: Table, names: Names) -> None:
+        self._rows, self._names = rows, names
+        self._name_ids = rows["name_id"].astype(np.intp)
+        is_used = np.zeros(len(names) + 1, bool)  # The last entry is for a `name_id` of -1.
+        is_used[self._name_ids] = True
+        self._used = np.flatnonzero(is_used[:-1]).tolist()
 
-    def matches(self, name_ids: NDArray[Any]) -> NDArray[np.bool_]:
-        matches = np.take(self._matches, name_ids)
-        if len(new := np.unique(name_ids[matches < 0])):
-            self._matches[new] = [bool(self._pattern.match(name)) for name in self._names[new]]
-            matches = np.take(self._matches, name_ids)
-        return matches > 0
-
-    def finished_calls(self, batch: Tables) -> Table:
-        calls = batch.rows["api"][self.matches(batch.rows["api"]["name_id"])]
-        return calls[calls["end_ns"] >= 0]
+    def matching(self, pattern: str) -> Table:
+        """Return a copy of the rows whose name starts with a match of the regular expression."""
+        if not (name_ids := [n for n in self._used if re.match(pattern, self._names[n])]):
+            return self._rows[:0].copy()
+        is_match = np.zeros(len(self._names) + 1, bool)
+        is_match[name_ids] = True
+        return self._rows[is_match[self._name_ids]]
 
 
-def compile_range_matcher(metadata: Tables) -> NameMatcher | None:
-    """Match the NVTX ranges in which a framework compiles. None if the job has no such ranges."""
-    prefixes = [prefix for plugin in plugins_for(metadata) for prefix in plugin.compile_ranges]
-    return NameMatcher(metadata.names, "|".join(map(re.escape, prefixes))) if prefixes else None
+def compile_range_pattern(metadata: Tables) -> str:
+    """Match the NVTX ranges in which a framework compiles. It is "" if the job has none."""
+    prefixes = (prefix for plugin in plugins_for(metadata) for prefix in plugin.compile_ranges)
+    return "|".join(map(re.escape, prefixes))
 
 
 class RecentSpans:
@@ -65,6 +64,9 @@ class RecentSpans:
             self.rows = np.concatenate([self.rows, new.astype(self.rows.dtype)])
 
     def add_rows(self, rows: Table, values: Any = 0) -> None:
+        """A row that never ended has an `end_ns` of -1, and is left out."""
+        if (is_open := rows["end_ns"] < 0).any():
+            rows, values = rows[~is_open], np.broadcast_to(values, len(rows))[~is_open]
         self.add(rows["start_ns"], rows["end_ns"], rows["thread"], values)
 
     def covered_ns(self, starts: Integers, ends: Integers) -> Integers:
@@ -96,7 +98,7 @@ class RecentSpans:
 class HostActivity:
     """Add the batches of one process in order of time."""
 
-    def __init__(self, lines: UserLines, compile_ranges: NameMatcher | None) -> None:
+    def __init__(self, lines: UserLines, compile_ranges: str) -> None:
         self._lines, self._compile_ranges = lines, compile_ranges
         self.compiling, self._samples = RecentSpans(600), RecentSpans(600)
         #: The spans that checks store in `watch_host`, under names of their own choice.
@@ -110,7 +112,7 @@ class HostActivity:
             self.compiling.add_rows(samples[self._lines.is_compiling(samples["stack_id"])])
         if self._compile_ranges:
             for ranges in batch.rows["ranges"], batch.other_ranges:
-                compiling = ranges[self._compile_ranges.matches(ranges["name_id"])]
+                compiling = NamedRows(ranges, batch.names).matching(self._compile_ranges)
                 compiling["end_ns"][compiling["end_ns"] < 0] = NEVER
                 self.compiling.add_rows(compiling)
 

@@ -33,13 +33,13 @@ class Intervals(NamedTuple):
         return Intervals(*(column[which] for column in self))
 
 
-def make_intervals(
-    start_ns: Integers, end_ns: Integers, device: NDArray[Any], amount: Any = 0, **columns: Any
-) -> Intervals:
+def make_intervals(*starts_ends_devices: NDArray[Any], **columns: Any) -> Intervals:
     """Build intervals. An optional column may be given as a single value."""
+    start_ns, end_ns, device = starts_ends_devices
+    amount = np.full(len(device), columns.pop("amount", 0), np.int64)
     columns = {"launch_line": NO_LINE, "sampled_line": NO_LINE, "detail": -1} | columns
     full = {name: np.full(len(device), values, np.int32) for name, values in columns.items()}
-    return Intervals(start_ns, end_ns, device, amount=np.full(len(device), amount, "i8"), **full)
+    return Intervals(start_ns, end_ns, device, amount=amount, **full)
 
 
 class Key(NamedTuple):

@@ -10,7 +10,7 @@ from pynvmlx._analysis.findings.classify import QUEUED
 from pynvmlx._analysis.findings.evidence import Evidence
 from pynvmlx._analysis.findings.finding import Finding
 from pynvmlx._analysis.findings.gpu_totals import GpuTotals
-from pynvmlx._analysis.findings.host_activity import compile_range_matcher
+from pynvmlx._analysis.findings.host_activity import compile_range_pattern
 from pynvmlx._analysis.findings.lost_time import MIN_REPEATS
 from pynvmlx._analysis.findings.results import Findings
 from pynvmlx._analysis.findings.steady_state import steady_states
@@ -42,7 +42,7 @@ class CheckRunner:
     def __init__(self, batches: Batches) -> None:
         self._metadata = batches.metadata
         self._lines = UserLines(batches.metadata)
-        self._compile_ranges = compile_range_matcher(batches.metadata)
+        self._compile_ranges = compile_range_pattern(batches.metadata)
         self._rows: collections.Counter[str] = collections.Counter()
         self._checks = [check(batches, self._lines, self._rows) for check in CHECKS]
         self._lost_time_checks = {c.kind: c for c in self._checks if isinstance(c, LostTimeCheck)}

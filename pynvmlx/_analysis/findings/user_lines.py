@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pynvmlx._analysis.calltree.contexts import COMPILING, Contexts
+from pynvmlx._analysis.calltree.contexts import Contexts
+from pynvmlx._analysis.calltree.plugin import COMPILING
 from pynvmlx._model.arrays import Integers
 from pynvmlx._model.frames import Frame, upward
 from pynvmlx._model.tables import Tables

@@ -1,4 +1,4 @@
-"""`pynvmlx demo`: trace a small workload, or show a recording of it where that cannot be done."""
+"""`pynvmlx demo`: trace a small workload, or show a recording of it if there is no GPU."""
 
 import argparse
 import dataclasses
@@ -13,8 +13,8 @@ from pynvmlx._model.batches import InMemory
 from pynvmlx._report.text.printing import new_console
 from pynvmlx._report.text.terminal import print_report
 
-_USUAL_PAGE = Path("pynvmlx-demo.html")
-_STORED = "was not measured now. It is a recording of the demo on an H100."
+_DEFAULT_PAGE = Path("pynvmlx-demo.html")
+_STORED = "This report was not measured now. It comes from a recording of the demo on an H100."
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -25,11 +25,10 @@ def run(arguments: argparse.Namespace) -> int:
     except pynvmlx.Error as error:
         cause = str(error).partition(". ")[0].rstrip(".")
         print(
-            f"There is no usable GPU here: {cause}. `pynvmlx doctor` tells more.\n"
-            f"What follows {_STORED}\n",
+            f"There is no usable GPU here: {cause}. `pynvmlx doctor` shows details.\n{_STORED}\n",
             file=sys.stderr,
         )
-        tables, notes = recording.load()._data, [f"This {_STORED}"]
+        tables, notes = recording.load()._data, [_STORED]
     else:
         print("Sampling at 1 kHz and tracing a small workload on GPU 0.\n", file=sys.stderr)
         tables, notes = workload.record(driver)._data, []
@@ -37,12 +36,12 @@ def run(arguments: argparse.Namespace) -> int:
     print(file=sys.stderr)
     batches = InMemory(dataclasses.replace(tables, notes=tables.notes + notes))
     try:
-        target = arguments.html or _USUAL_PAGE
+        target = arguments.html or _DEFAULT_PAGE
         export_page(batches, target, title="demo")
         writing.announce(target)
     except OSError as error:
         if arguments.html:
             raise
-        why = f"{error.strerror or error}. --html chooses another place"
-        print(f"The page was not written to {_USUAL_PAGE}: {why}.", file=sys.stderr)
+        why = f"{error.strerror or error}. Choose another path with --html"
+        print(f"The page was not written to {_DEFAULT_PAGE}: {why}.", file=sys.stderr)
     return 0

@@ -7,18 +7,20 @@ from pynvmlx._report.text.layout import Layout, Line
 _INDENT = "   "
 
 
-def lines(findings: Findings, page: Layout) -> list[Line]:
+def lines(findings: Findings, layout: Layout) -> list[Line]:
     none = "none" if len(findings.unchecked) < len(KINDS) else "nothing could be checked"
-    shown = page.paragraph("Findings", "bold") if findings else page.paragraph(f"Findings: {none}")
+    shown = (
+        layout.paragraph("Findings", "bold") if findings else layout.paragraph(f"Findings: {none}")
+    )
     for number, finding in enumerate(findings, 1):
-        shown += page.paragraph(headline(finding), "yellow", bullet=f"{number}. ")
-        shown += page.paragraph(location(finding), "cyan", bullet=_INDENT)
-        shown += page.paragraph(finding.evidence, bullet=_INDENT)
-        shown += page.paragraph(f"Try: {finding.advice}", bullet=_INDENT)
-    shown += page.paragraph(caveat(findings))
+        shown += layout.paragraph(headline(finding), "yellow", bullet=f"{number}. ")
+        shown += layout.paragraph(location(finding), "cyan", bullet=_INDENT)
+        shown += layout.paragraph(finding.evidence, bullet=_INDENT)
+        shown += layout.paragraph(f"Try: {finding.advice}", bullet=_INDENT)
+    shown += layout.paragraph(caveat(findings))
     if findings.unchecked:
-        shown += page.paragraph("Not checked:", "dim")
+        shown += layout.paragraph("Not checked:", "dim")
     for why, kinds in by_reason(findings.unchecked).items():
         labels = ", ".join(KINDS[kind] for kind in kinds)
-        shown += page.paragraph(f"{labels}: {why}", "dim", bullet="- ")
+        shown += layout.paragraph(f"{labels}: {why}", "dim", bullet="- ")
     return shown

@@ -6,7 +6,7 @@ from pynvmlx._analysis.findings.check import Explanation, LostTimeCheck
 from pynvmlx._analysis.findings.evidence import Evidence
 from pynvmlx._analysis.findings.finding import Finding
 from pynvmlx._analysis.findings.gaps import Gaps
-from pynvmlx._analysis.findings.host_activity import HostActivity, NameMatcher
+from pynvmlx._analysis.findings.host_activity import HostActivity, NamedRows
 from pynvmlx._analysis.findings.lost_time import MIN_REPEATS
 from pynvmlx._base.formatting import duration
 from pynvmlx._model.tables import LABELS, Tables
@@ -27,12 +27,9 @@ class Allocation(LostTimeCheck):
 
     kind, label = "allocation", "Allocation in the loop"
 
-    def start(self) -> None:
-        self._calls = [NameMatcher(self.metadata.names, text) for text in (_ALLOCATING, _FREEING)]
-
-    def watch_host(self, batch: Tables, host: HostActivity) -> None:
-        for is_free, matcher in enumerate(self._calls):
-            host.recent["memory calls"].add_rows(matcher.finished_calls(batch), is_free)
+    def watch_host(self, batch: Tables, calls: NamedRows, host: HostActivity) -> None:
+        for is_free, pattern in enumerate((_ALLOCATING, _FREEING)):
+            host.recent["memory calls"].add_rows(calls.matching(pattern), is_free)
         events = batch.rows["allocations"]
         events = events[(events["stream"] < 0) & ~np.isin(events["memory_kind"], _STATIC)]
         times = events["time_ns"]

@@ -10,7 +10,7 @@ from pynvmlx._analysis.findings.check import Explanation, LostTimeCheck
 from pynvmlx._analysis.findings.evidence import Evidence
 from pynvmlx._analysis.findings.finding import Finding
 from pynvmlx._analysis.findings.gaps import LATENCY_NS, PAGEABLE_DOWNLOAD, SMALL_DOWNLOAD, Gaps
-from pynvmlx._analysis.findings.host_activity import HostActivity, NameMatcher
+from pynvmlx._analysis.findings.host_activity import HostActivity, NamedRows
 from pynvmlx._base.formatting import duration
 from pynvmlx._model.arrays import groups
 from pynvmlx._model.tables import Tables
@@ -26,12 +26,9 @@ _COPY = -1
 class Synchronization(LostTimeCheck):
     kind, label = "sync", "Frequent synchronization"
 
-    def start(self) -> None:
-        self._calls = NameMatcher(self.metadata.names, _CALLS)
-
-    def watch_host(self, batch: Tables, host: HostActivity) -> None:
-        calls = self._calls.finished_calls(batch)
-        host.recent["syncs"].add_rows(calls, calls["name_id"])
+    def watch_host(self, batch: Tables, calls: NamedRows, host: HostActivity) -> None:
+        syncs = calls.matching(_CALLS)
+        host.recent["syncs"].add_rows(syncs, syncs["name_id"])
 
     def explain_gaps(self, gaps: Gaps, host: HostActivity) -> Explanation:
         before, launched, syncs = gaps.before, gaps.after.launch_ns, host.recent["syncs"]

@@ -107,7 +107,8 @@ class SmUnderutilization(LostTimeCheck):
 
     def lost_ns(self, intervals: Intervals, exposed_ns: Integers) -> Integers:
         """A kernel loses only the share of the SMs that it leaves unused."""
-        return np.ceil(exposed_ns * (1 - intervals.amount / _ALL_SMS)).astype(np.int64)
+        unused_ns: Integers = np.ceil(exposed_ns * (1 - intervals.amount / _ALL_SMS)).astype("i8")
+        return unused_ns
 
     def _used_shares(
         self, device: int, blocks: NDArray[np.float64], work: Work, at: Integers
