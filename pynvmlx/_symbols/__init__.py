@@ -33,19 +33,19 @@ class Symbols:
     def notes(self) -> list[str]:
         return [*self._failures, *self.notes_on_found]
 
-    def look_up(self, places: Iterable[CodeAddress]) -> dict[CodeAddress, list[Frame]]:
-        places = list(places)
+    def look_up(self, code_addresses: Iterable[CodeAddress]) -> dict[CodeAddress, list[Frame]]:
+        code_addresses = list(code_addresses)
         wanted: dict[tuple[str, str], set[int]] = defaultdict(set)
-        for place in places:
-            path, build_id, address = place
-            if path and address >= 0 and place not in self._known and place not in self.found:
+        for code in code_addresses:
+            path, build_id, address = code
+            if path and address >= 0 and code not in self._known and code not in self.found:
                 wanted[path, build_id].add(address)
         deadline = time.monotonic() + _TIMEOUT_S
         for (path, build_id), addresses in wanted.items():
             self._read(path, build_id, sorted(addresses), deadline)
         return {
-            place: self._known.get(place) or self.found.get(place) or [at(place)]
-            for place in places
+            code: self._known.get(code) or self.found.get(code) or [at(code)]
+            for code in code_addresses
         }
 
     def _read(self, path: str, build_id: str, addresses: list[int], deadline: float) -> None:

@@ -57,12 +57,10 @@ def _reasons(samples: Table) -> Integers:
     """Return the clock event reasons of each sample, or -1 where they were not read."""
     masks, present = _metric(samples, _REASONS), metrics_of(samples)
     names = {f"clocks_event_reasons_{name}": bit for name, bit in _BITS.items()}
-    if by_column := [
-        bit * np.sign(samples[name]) for name, bit in names.items() if name in present
-    ]:
-        masks = np.where(
-            np.isnan(masks) & ~np.isnan(by_column).all(axis=0), np.nansum(by_column, 0), masks
-        )
+    flags = [bit * np.sign(samples[name]) for name, bit in names.items() if name in present]
+    if flags:
+        has_only_flags = np.isnan(masks) & ~np.isnan(flags).all(axis=0)
+        masks = np.where(has_only_flags, np.nansum(flags, 0), masks)
     return np.where((masks >= 0) & (masks < 2**53), masks, -1).astype(np.int64)
 
 
@@ -154,10 +152,8 @@ def _longest_run(is_throttled: NDArray[np.bool_]) -> tuple[int, int]:
 def _judge(device: int, samples: Table, busy_ns: Integers, doubt: str) -> Finding | None:
     """A low clock costs nothing while the GPU is idle, so each sample is weighted by `busy_ns`."""
     bits, clocks = _reasons(samples), _metric(samples, "clocks_sm")
-    is_used, is_unlimited = (
-        (bits >= 0) & (busy_ns > 0),
-        (bits >= 0) & (bits & _ANY & ~_POLICIES == 0),
-    )
+    is_used = (bits >= 0) & (busy_ns > 0)
+    is_unlimited = (bits >= 0) & (bits & _ANY & ~_POLICIES == 0)
     full_mhz = float(clocks[is_unlimited & (clocks > 0)].max(initial=0))
     is_throttled = is_used & (~is_unlimited | ((bits & _POLICIES > 0) & (clocks < full_mhz)))
     throttled_ns, used_ns = int(busy_ns[is_throttled].sum()), int(busy_ns[is_used].sum())
