@@ -4,13 +4,9 @@
 class Error(Exception):
     """The base class of pynvmlx's errors. A wrong argument raises ValueError or TypeError."""
 
-    __module__ = "pynvmlx"
-
 
 class LibraryNotFoundError(Error):
     """An NVIDIA library is missing. The message lists each path tried and why it failed."""
-
-    __module__ = "pynvmlx"
 
 
 class NotCompiledError(LibraryNotFoundError, ImportError):
@@ -20,13 +16,9 @@ class NotCompiledError(LibraryNotFoundError, ImportError):
 class ProfilerBusyError(Error):
     """CUPTI is in use in a way that cannot be shared."""
 
-    __module__ = "pynvmlx"
-
 
 class FormatError(Error):
     """A file is not a recording that this release can read."""
-
-    __module__ = "pynvmlx"
 
 
 class _StatusError(Error):
@@ -42,16 +34,16 @@ class _StatusError(Error):
 class NVMLError(_StatusError):
     """The C function named by `.function` returned the nvmlReturn_t in `.status`."""
 
-    __module__ = "pynvmlx"
-
 
 class CUPTIError(_StatusError):
     """The C function named by `.function` returned the CUptiResult in `.status`."""
-
-    __module__ = "pynvmlx"
 
 
 class LossWarning(RuntimeWarning):
     """Something was missed, dropped or overwritten. `Sampler.stats` or `Trace.losses` counts it."""
 
-    __module__ = "pynvmlx"
+
+# Tracebacks and pickles then use the public names.
+_PUBLIC = Error, LibraryNotFoundError, ProfilerBusyError, FormatError, NVMLError, CUPTIError
+for _class in *_PUBLIC, LossWarning:
+    _class.__module__ = "pynvmlx"

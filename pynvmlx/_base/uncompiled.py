@@ -6,7 +6,7 @@ Public names still exist, so that a program that measures only where it can impo
 import os
 import sys
 
-from pynvmlx._base import installed as installed
+from pynvmlx._base import installed
 from pynvmlx._base.errors import NotCompiledError
 
 WHAT_WORKS = "pynvmlx.load and the commands report, view, export and diff work without it."

@@ -30,7 +30,7 @@ def diagnose() -> Diagnosis:
         "numpy": np.__version__,
     }
     try:
-        from pynvmlx._cli import doctor_checks as doctor_checks
+        from pynvmlx._cli import doctor_checks
     except NotCompiledError:
         checks = {name: {"works": False, "detail": _why_no_measuring()} for name in _CHECKS}
         nothing: Diagnosis = {"core": None, "environment": {}, "libraries": {}, "gpus": []}

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from pynvmlx import nvml
-from pynvmlx._cli.query import formatting as formatting
+from pynvmlx._cli.query import formatting
 from pynvmlx._cli.query.field import Call, Field, FieldValue, field
 from pynvmlx._cli.query.formatting import (
     enabled,

@@ -69,7 +69,7 @@ def _write_processes(batches: Batches, folder: Path) -> None:
         with _Files(folder, metadata.names) as files:
             for batch in flat.windows_of(batches, process):
                 for table in OF_A_PROCESS:
-                    for rows in flat.batches(batch.rows[table], _GROUP_ROWS):
+                    for rows in flat.split_rows(batch.rows[table], _GROUP_ROWS):
                         files.add(table, f"rank={rank}/process-{process}", rows)
     # A query of a table with no rows must still find its columns.
     with _Files(folder, metadata.names) as files:
@@ -82,7 +82,7 @@ def _write_samples(batches: Batches, folder: Path) -> None:
     metadata = batches.metadata
     for device in range(len(metadata.rows["devices"])):
         with _Files(folder, metadata.names) as files:
-            for rows in flat.batches(batches.samples_of(device), _GROUP_ROWS):
+            for rows in flat.split_rows(batches.samples_of(device), _GROUP_ROWS):
                 files.add("samples", f"device-{device}", rows)
     if not (folder / "samples").exists():
         with _Files(folder, metadata.names) as files:

@@ -68,7 +68,7 @@ class EventWriter:
             ("api", "CUPTI_ACTIVITY_KIND_RUNTIME", self._calls),
             ("ranges", "NVTX_EVENTS", lambda rows: self._ranges(rows, unnested)),
         ):
-            for rows in flat.batches(batch.rows[table], _BATCH_ROWS):
+            for rows in flat.split_rows(batch.rows[table], _BATCH_ROWS):
                 own = flat.contiguous_columns(rows)
                 added = {SQLITE_PREFIX + column: own[column] for column in SQLITE_COLUMNS[table]}
                 self._database.add_columns(theirs, columns_of(own) | added, len(rows))

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pynvmlx._model.arrays import Integers
+from pynvmlx._model.arrays import Integers, positions
 from pynvmlx._model.tables import Table
 
 
@@ -22,9 +22,8 @@ class Flows(NamedTuple):
 def _launching_calls(api: Table, correlations: Integers) -> Integers:
     """Return the outermost call with each correlation id (the one the program made), or -1."""
     order = np.lexsort((-api["end_ns"], api["start_ns"], api["correlation"]))
-    known = api["correlation"][order]
-    indices = np.minimum(np.searchsorted(known, correlations), len(known) - 1)
-    return np.where((known[indices] == correlations) & (correlations >= 0), order[indices], -1)
+    found = positions(api["correlation"][order], correlations)
+    return np.where((found >= 0) & (correlations >= 0), order[found], -1)
 
 
 def link(api: Table, work: Sequence[Table], first_id: int) -> list[Flows]:

@@ -18,6 +18,7 @@ from pynvmlx._formats.writers.perfetto.fields import (
     Track,
 )
 from pynvmlx._formats.writers.shared import wire
+from pynvmlx._formats.writers.shared.flat import split_rows
 from pynvmlx._formats.writers.shared.wire import Column
 from pynvmlx._model.arrays import Integers
 from pynvmlx._model.tables import Names
@@ -34,8 +35,7 @@ Words = Sequence[str] | Names | Mapping[int, str]
 
 
 def batches(rows: Integers) -> Iterator[Integers]:
-    for first in range(0, len(rows), _BATCH_ROWS):
-        yield rows[first : first + _BATCH_ROWS]
+    return split_rows(rows, _BATCH_ROWS)
 
 
 class PacketWriter:

@@ -37,7 +37,7 @@ def windows_of(batches: Batches, process: int) -> Iterator[Tables]:
         yield batches.of_process(process, window)
 
 
-def batches(rows: Table, size: int) -> Iterator[Table]:
+def split_rows(rows: NDArray[Any], size: int) -> Iterator[NDArray[Any]]:
     return (rows[first : first + size] for first in range(0, len(rows), size))
 
 

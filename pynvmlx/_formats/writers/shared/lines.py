@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from pynvmlx._formats.writers.shared.flat import batches
+from pynvmlx._formats.writers.shared.flat import split_rows
 from pynvmlx._model.tables import Names, Table
 
 Cells = NDArray[np.uint8]
@@ -34,7 +34,7 @@ Part = bytes | Cells | Strings
 
 
 def in_batches(rows: Table, longest_word: int) -> Iterator[Table]:
-    return batches(rows, min(_MAX_ROWS, 1 + _BATCH_BYTES // (longest_word + 1)))
+    return split_rows(rows, min(_MAX_ROWS, 1 + _BATCH_BYTES // (longest_word + 1)))
 
 
 def _cells(text: bytes, rows: int) -> Cells:
