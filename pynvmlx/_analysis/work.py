@@ -1,5 +1,6 @@
 """The kernels, copies and memsets of a batch as contiguous columns."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -38,5 +39,9 @@ class Work:
         )
         self.duration_ns = self.end_ns - self.start_ns
         self.name_id = np.ascontiguousarray(tables.rows["kernels"]["name_id"])
-        self.communicates = communication.among(self.name_id)
+        self._communication = communication
         self.kernels, self.copies = slice(len(self.name_id)), slice(len(self.name_id), None)
+
+    @functools.cached_property
+    def communicates(self) -> NDArray[np.bool_]:
+        return self._communication.among(self.name_id)

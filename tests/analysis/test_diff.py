@@ -66,7 +66,7 @@ def within(name, *launches, host=MS, calls=1):
 
 
 def job(*parts, ranks=1, **rows):
-    """Each rank does all the `work`, one piece after another, some of it `within` ranges."""
+    """Each rank does all the `work`, one item after another, some of it `within` ranges."""
     names, kernels, ranges, now = {}, [], [], 0
     for rank in range(ranks):
         for item in (item for part in parts for item in part):

@@ -1,8 +1,10 @@
 """Read a job one batch at a time, and feed each batch to every accumulator."""
 
+import functools
 import itertools
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple, TypeVar
+from dataclasses import dataclass
+from typing import Any, TypeVar
 
 from pynvmlx._analysis.work import Communication, Work
 from pynvmlx._model.arrays import NEVER
@@ -10,15 +12,20 @@ from pynvmlx._model.batches import Batches, Window
 from pynvmlx._model.tables import Table, Tables
 
 
-class Batch(NamedTuple):
+@dataclass
+class Batch:
     """The rows of one process that start in one time window."""
 
     process: int
     tables: Tables
-    work: Work
     window: Window
     #: No later batch of this host has a row that starts before this. NEVER in the host's last.
     next_ns: int
+    communication: Communication
+
+    @functools.cached_property
+    def work(self) -> Work:
+        return Work(self.tables, self.communication)
 
 
 class Accumulator:
@@ -87,7 +94,7 @@ class Scan:
 
     def _read(self, process: int, window: Window, next_ns: int) -> Batch:
         tables = self.batches.of_process(process, window)
-        return Batch(process, tables, Work(tables, self._communication), window, next_ns)
+        return Batch(process, tables, window, next_ns, self._communication)
 
     def run(self, order: Iterable[tuple[int, Window, int]] | None = None) -> None:
         pending: list[Accumulator] = list(self.accumulators.values())

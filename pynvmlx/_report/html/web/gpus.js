@@ -41,12 +41,12 @@ export function byPlace(job, span) {
   eachLane(job.tracks, span, (track, lane, first, end) => {
     if (track.role !== "stream") return;
     const times = [0, 0, 0];
-    const stretches = ofDevice.get(track.device) ?? [];
+    const intervals = ofDevice.get(track.device) ?? [];
     for (let i = first; i < end; i++) {
       const part = parts[job.kinds.category[lane.kind[i]]];
       times[part] += lane.end[i] - lane.start[i];
-      stretches[part]?.[0].push(Math.max(lane.start[i], span[0]));
-      stretches[part]?.[1].push(Math.min(lane.end[i], span[1]));
+      intervals[part]?.[0].push(Math.max(lane.start[i], span[0]));
+      intervals[part]?.[1].push(Math.min(lane.end[i], span[1]));
     }
     const row = ofProcess.get(track.process) ?? { ...zeros };
     row.count += end - first;
@@ -55,10 +55,14 @@ export function byPlace(job, span) {
     row.copy_ns += times[2];
   });
   for (const row of devices) {
-    const stretches = ofDevice.get(row.device) ?? [];
-    const [busy, talking] = stretches.map(([a, b]) => covered(a, b));
-    const unfinished = unfinishedTime(job, row.device, span, stretches);
-    Object.assign(row, { busy_ns: busy, communication_ns: talking, unfinished_ns: unfinished });
+    const intervals = ofDevice.get(row.device) ?? [];
+    const [busy, communication] = intervals.map(([a, b]) => covered(a, b));
+    const unfinished = unfinishedTime(job, row.device, span, intervals);
+    Object.assign(row, {
+      busy_ns: busy,
+      communication_ns: communication,
+      unfinished_ns: unfinished,
+    });
     row.busy_percent = busyPercent(busy, unfinished, span[1] - span[0]);
     row.peak_memory_bytes = row.energy_j = undefined;
   }

@@ -59,12 +59,12 @@ export function shares(job, gpus) {
   const shown =
     bars.length > MAX_GPUS ? [...bars.slice(0, MAX_GPUS / 2), ...bars.slice(-MAX_GPUS / 2)] : bars;
   const rows = shown.map(({ label, times }) => {
-    const pieces = times.map((time, part) => {
-      const piece = titled(make("span", `part${part}`), `${PARTS[part]}: ${duration(time)}`);
-      piece.style.flexGrow = String((time / whole) * 1e6);
-      return piece;
+    const segments = times.map((time, part) => {
+      const segment = titled(make("span", `part${part}`), `${PARTS[part]}: ${duration(time)}`);
+      segment.style.flexGrow = String((time / whole) * 1e6);
+      return segment;
     });
-    return make("div", "gpu", make("div", "", ...label), make("div", "stack", ...pieces));
+    return make("div", "gpu", make("div", "", ...label), make("div", "stack", ...segments));
   });
   const legend = totals.map((time, part) => {
     const figure = make("b", "", percent((100 * time) / whole));
