@@ -13,6 +13,7 @@ from pynvmlx._formats.pnx import writer
 from pynvmlx._formats.pnx.reader import Recording
 from pynvmlx._formats.writers.shared.files import replacing
 from pynvmlx._model.losses import LossReporter
+from pynvmlx._report import prose
 
 
 def _holds_secret(recording: Recording) -> bool:
@@ -45,7 +46,7 @@ def write(arguments: argparse.Namespace, path: Path, export: Exporter) -> int:
                 writer.copy(recording.index, recording.symbols, file)
         else:
             remarks = export(follow(recording), path)
-    LossReporter().report(recording.metadata.losses, remarks)
+    LossReporter().report({}, [*prose.losses(recording.metadata), *remarks])
     writing.announce(path)
     return 0
 

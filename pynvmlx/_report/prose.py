@@ -8,8 +8,8 @@ import numpy as np
 from pynvmlx._analysis.summary.job import JobSummary
 from pynvmlx._analysis.views.api import failed_calls
 from pynvmlx._base.formatting import counted, duration
-from pynvmlx._model import losses as _losses
-from pynvmlx._model.tables import Job
+from pynvmlx._model.losses import describe
+from pynvmlx._model.tables import Job, Tables
 
 NO_STACKS = (
     "No stacks were recorded. `pynvmlx record` and trace(stacks=True) record those of Python, and "
@@ -111,9 +111,11 @@ def why_no_work(summary: JobSummary) -> tuple[str, list[str]]:
     return f"{what} Possible causes:", causes
 
 
-def losses(summary: JobSummary) -> list[str]:
+def losses(summary: JobSummary | Tables) -> list[str]:
+    """Describe each loss. For a job that `record` ran, the advice names its flags."""
+
     def sentence(kind: str, count: int) -> str:
-        text = _losses.describe(kind, count)
+        text = describe(kind, count)
         if summary.job and kind in _CURES_UNDER_RECORD:
             text = f"{text.partition(' (')[0]} ({_CURES_UNDER_RECORD[kind]})"
         return text + "."

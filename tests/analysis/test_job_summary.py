@@ -16,8 +16,8 @@ from support.made_up import HOUR, NAMES, NCCL
 from pynvmlx import Trace
 from pynvmlx._analysis.summary import durations
 from pynvmlx._analysis.summary.job import summarize
-from pynvmlx._model import tables as _tables
 from pynvmlx._model.batches import InMemory, with_rows
+from pynvmlx._model.tables import DTYPES, name_array
 
 
 def length(row):
@@ -61,7 +61,7 @@ class Generated:
         return []
 
     def of_process(self, process, window):
-        rows = np.zeros(self.kernels, _tables.DTYPES["kernels"])
+        rows = np.zeros(self.kernels, DTYPES["kernels"])
         rows["start_ns"] = process * HOUR + np.arange(len(rows)) * 10**9
         rows["end_ns"] = rows["start_ns"] + np.random.default_rng(process).integers(
             10**9, size=len(rows)
@@ -165,7 +165,7 @@ def test_median_is_exact_when_durations_are_too_many_to_keep(seed, monkeypatch):
         totals.settle()
     own = [values[keys == key].tolist() for key in range(5)]
     medians = [(statistics.median_low(each) + statistics.median_high(each)) // 2 for each in own]
-    assert totals.table(_tables.name_array(list("abcdef")))["median_ns"].tolist() == [*medians, -1]
+    assert totals.table(name_array(list("abcdef")))["median_ns"].tolist() == [*medians, -1]
 
 
 def test_median_is_unknown_if_the_rows_change_between_passes(monkeypatch):
@@ -176,7 +176,7 @@ def test_median_is_unknown_if_the_rows_change_between_passes(monkeypatch):
             totals.add(np.zeros(10, int), 10**9 + 10 * batch + np.arange(10))
         totals.settle()
     assert totals.is_settled
-    assert totals.table(_tables.name_array(["a"]))[["count", "median_ns"]].tolist() == [(30, -1)]
+    assert totals.table(name_array(["a"]))[["count", "median_ns"]].tolist() == [(30, -1)]
 
 
 def test_each_batch_is_read_once_and_let_go_before_the_next():

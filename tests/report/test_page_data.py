@@ -16,8 +16,7 @@ from pynvmlx._base.formatting import duration
 from pynvmlx._cli import main
 from pynvmlx._formats.pnx import reader, writer
 from pynvmlx._model.batches import InMemory
-from pynvmlx._report import html as page
-from pynvmlx._report.html import contents, packing
+from pynvmlx._report.html import contents, packing, render
 from pynvmlx._report.html.kinds import Numbering
 from pynvmlx._report.html.tracks import three_digits
 
@@ -25,7 +24,7 @@ DATA = children.TESTS / "data"
 
 
 def data_of(tables):
-    return pages.data_of(page.render(InMemory(tables), "job").html)
+    return pages.data_of(render(InMemory(tables), "job").html)
 
 
 def test_numbers_of_every_size_and_sign_come_back():
@@ -83,7 +82,7 @@ def test_every_event_is_there_and_none_overlaps_another_in_its_lane(seed, tmp_pa
             origin = int(starts[hosts == hosts[row["process"]]].min())
             times = int(row["start_ns"]) - origin, int(row["end_ns"]) - origin
             expected[(int(row["process"]), tables.names[row["name_id"]], *times)] += 1
-    found = events_of(pages.data_of(page.render(recording, "job").html))
+    found = events_of(pages.data_of(render(recording, "job").html))
     assert {key: count for key, count in found.items() if key[1] in made_up.NAMES} == expected
     copies = len(tables.rows["memcpys"]) + len(tables.rows["memsets"])
     assert found.total() == expected.total() + copies
@@ -102,7 +101,7 @@ def test_samples_of_one_stack_are_one_event_across_batches(tmp_path, monkeypatch
     pynvmlx.Trace(tables).save(tmp_path / "job.pnx")
     recording = reader.Recording([tmp_path / "job.pnx"])
     assert len(recording.cuts([0, 1])) > 2
-    lanes = pages.lanes_of(pages.data_of(page.render(recording, "job").html))
+    lanes = pages.lanes_of(pages.data_of(render(recording, "job").html))
     python = [events for track, events in lanes if track["role"] == "python"]
     assert [[(e["start"], e["end"]) for e in own] for own in python] == [
         [(0, 700), (700, 1000)]
@@ -135,7 +134,7 @@ def test_large_job_has_a_coarse_timeline_and_exact_totals(seed, monkeypatch):
     tables = job(kernels=kernels, processes=[process(end_ns=EPOCH + time)])
     exact = data_of(tables)
     monkeypatch.setattr(contents, "MAX_EVENTS", 1000)
-    made = page.render(InMemory(tables), "job")
+    made = render(InMemory(tables), "job")
     coarse = pages.data_of(made.html)
     assert (exact["timeline"]["step_ns"], coarse["tables"]) == (0, exact["tables"])
     assert "more than 1,000 events" in made.remarks[0]

@@ -17,8 +17,8 @@ from pynvmlx._analysis.views import BY, view_named
 from pynvmlx._base import formatting
 from pynvmlx._cli import main
 from pynvmlx._cli.demo import recording
-from pynvmlx._model import tables as _tables
 from pynvmlx._model.batches import InMemory
+from pynvmlx._model.tables import Job
 from pynvmlx._report.text.terminal import print_report
 
 HOSTILE = [
@@ -90,7 +90,7 @@ def full_job():
             ]
         ),
     )
-    tables.job = _tables.Job("mpirun solver", -9, 83 * 10**9)
+    tables.job = Job("mpirun solver", -9, 83 * 10**9)
     tables.losses |= {"cut_short": 1, "dropped": 1234}
     tables.notes = ["A rank is missing."]
     return tables
@@ -105,7 +105,7 @@ def named_job(texts):
         kernels=[made_up.kernel(0, 100 - n, name_id=n, process=n, device=n) for n in each],
         ranges=[made_up.span(0, 100 - n, name_id=n, id=n) for n in each],
     )
-    tables.job, tables.notes = _tables.Job(" ".join(texts), 0), list(texts)
+    tables.job, tables.notes = Job(" ".join(texts), 0), list(texts)
     return tables
 
 
@@ -141,7 +141,7 @@ def test_report_tells_the_whole_job(report):
 )
 def test_how_the_job_ended(report, status, sentence, keys):
     tables = made_up.job()
-    tables.job = _tables.Job(status=status)
+    tables.job = Job(status=status)
     assert sentence in report(tables).out
     job = strict_json(report(tables, "--json").out)["job"]
     assert (job["exit_status"], job["signal"]) == keys
@@ -191,7 +191,7 @@ def test_ranks_can_be_chosen(report):
 @pytest.mark.parametrize("is_partial", [False, True])
 def test_job_that_never_touched_a_gpu_is_told_why_that_may_be(report, is_partial):
     tables = made_up.job(processes=[], devices=[])
-    tables.job = _tables.Job("true", 0, 5, is_partial)
+    tables.job = Job("true", 0, 5, is_partial)
     text = report(tables).out
     for expected in "never touched a GPU", "CPU", "CUDA_VISIBLE_DEVICES", "other hosts", "sudo":
         assert expected in text
@@ -202,7 +202,7 @@ def test_job_that_never_touched_a_gpu_is_told_why_that_may_be(report, is_partial
 @pytest.mark.parametrize("processes", [[], [made_up.process()]], ids=["before CUDA", "in CUDA"])
 def test_job_that_crashed_is_given_no_other_causes(report, status, processes):
     tables = made_up.job(processes=processes, samples=made_up.samples([0, 1], power_draw=70))
-    tables.job = _tables.Job("python typo.py", status, 5)
+    tables.job = Job("python typo.py", status, 5)
     text = report(tables).out
     assert "No GPU work was recorded, and the job failed." in text
     assert "\n- " not in text

@@ -4,10 +4,12 @@ import contextlib
 import importlib.util
 import os
 import shutil
+import warnings
 from pathlib import Path
 
 import pytest
 
+from pynvmlx import LossWarning
 from pynvmlx._cli import main
 from pynvmlx._model.batches import InMemory
 from pynvmlx._model.tables import Tables
@@ -133,7 +135,9 @@ def opener(browser, tmp_path):
         if isinstance(job, Tables):
             path.write_bytes(render(InMemory(job), "job", start_s=0).html)
         else:
-            assert main(["report", str(job), "--html", str(path), *flags]) == 0
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore", LossWarning)
+                assert main(["report", str(job), "--html", str(path), *flags]) == 0
         if edit:
             path.write_bytes(edit(path.read_bytes()))
         every.append((Opened(browser, path.as_uri() + address, **options), path))

@@ -204,13 +204,14 @@ def test_time_of_an_unfinished_kernel_is_not_idle(opener, terminal, tmp_path):
     ("metrics", "tile", "cell"),
     [
         ({"energy": [7e9, 7e9 + 9, 7e9 + 25]}, "25 J energy", "25 J"),
-        ({}, "30 J energy (estimate)", "30 J (estimate)"),
+        ({}, "300 J energy (estimate)", "300 J (estimate)"),
     ],
     ids=["counter", "power"],
 )
 def test_energy_is_called_an_estimate_unless_it_is_the_counters(metrics, tile, cell, opener):
-    samples = made_up.samples([0, 0.05, 0.1], power_draw=300, power_draw_instant=90, **metrics)
-    opened = opener(lasting(kernels=[kernel()], samples=samples))
+    samples = made_up.samples([0, 0.5, 1], power_draw=300, power_draw_instant=90, **metrics)
+    processes = [process(end_ns=EPOCH + 1000 * MS)]
+    opened = opener(job(kernels=[kernel()], samples=samples, processes=processes))
     assert " ".join(opened.page.inner_text(".tiles").split()).endswith(tile)
     assert (
         opened.table("GPUs")[0]["Energy"] == opened.total(opened.view("tables"))["Energy"] == cell
@@ -219,7 +220,7 @@ def test_energy_is_called_an_estimate_unless_it_is_the_counters(metrics, tile, c
         most = {row["Name"]: row["Max"] for row in opened.table("Samples")}
         assert (most["Power GPU 0"], most["Instant power GPU 0"]) == ("300 W", "90 W")
         assert most.get("Energy so far GPU 0") in (("25 J", "9 J") if metrics else (None,))
-        opened.select(10 * MS, 90 * MS)
+        opened.select(100 * MS, 900 * MS)
 
 
 def test_span_has_the_terminals_readings_of_counters(opener, capsys):
@@ -413,8 +414,11 @@ def test_policy_forbids_what_the_page_does_not_do(opener):
 @pytest.mark.parametrize(
     ("tables", "says"),
     [
-        (job(processes=[], devices=[]), ["never touched a GPU", "no events", "No kernel that"]),
-        (job(), ["launched nothing", "no events", "No kernel that", "No work", "No stacks were"]),
+        (job(processes=[], devices=[]), ["never touched a GPU", "no events", "No finished kernel"]),
+        (
+            job(),
+            ["launched nothing", "no events", "No finished kernel", "No work", "No stacks were"],
+        ),
         (
             job(processes=[], samples=made_up.samples([0, 1, 2], power_draw=[100, np.nan, 300])),
             ["Only samples.*200 W 100 W 300 W", "Show all", "200 W 100 W 300 W 2"],

@@ -26,7 +26,7 @@ export function tiles(job, gpus, every) {
       percent(busyPercent(sum(gpus, "busy_ns"), sum(gpus, "unfinished_ns"), covered)),
       gpus.length > 1 ? "GPUs busy, on average" : "GPU busy",
     ],
-    [job.processes.length ? number(launches) : MISSING, "launches"],
+    [job.processes.length ? number(launches) : MISSING, launches === 1 ? "launch" : "launches"],
     [size(peak), "peak GPU memory"],
     [
       energy(hasEnergy ? sum(shown, "energy_j") : null),
