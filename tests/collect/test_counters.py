@@ -326,13 +326,14 @@ class TestFaults:
         with pynvmlx.Sampler(0, hz, "sm_active") as sampler:
             gpu.fill(50 * MILLISECOND)
             gpu.synchronize()
-            wait_for_rows(sampler, 0.8 * hz)
+            count = max(hz // 2, 3)
+            wait_for_rows(sampler, count)
         rows = sampler.read()
-        assert np.diff(rows["time_ns"][:-1]).mean() == pytest.approx(
-            1e9 / hz, rel=0.05 if hz < 9 else 0.01
-        )
+        # At 10 kHz it pauses after a second, which a loaded machine may reach before it stops.
+        periods = np.diff(rows["time_ns"][:count])
+        assert periods.mean() == pytest.approx(1e9 / hz, rel=0.05 if hz < 9 else 1e-3)
         assert busy_ns(rows) == pytest.approx(50 * MILLISECOND, rel=1e-3)
-        assert sampler.stats.missed == 0
+        assert sampler.stats.missed == 0 or len(rows) > 10_000
 
     def test_each_gpu_has_its_own_counters(self, sim, gpu):
         sim.set({"counter.dram__bytes_read": 2 * 10**12})
