@@ -7,7 +7,6 @@ import sys
 
 from pynvmlx._cli import reading
 from pynvmlx._model.losses import LossReporter
-from pynvmlx._report import prose
 from pynvmlx._report.html import render, serving
 
 
@@ -15,7 +14,7 @@ def run(arguments: argparse.Namespace) -> int:
     with reading.progress() as follow:
         recording = reading.open_recording(arguments)
         page = render(follow(recording), **reading.page_options(arguments))
-    LossReporter().report({}, [*prose.losses(recording.metadata), *page.remarks])
+    LossReporter().report({}, page.remarks)
     with serving.listen(page.html, arguments.port) as server:
         tunnel = f"ssh -N -L {server.port}:127.0.0.1:{server.port} {socket.gethostname()}"
         print(

@@ -189,7 +189,7 @@ def test_memory_does_not_grow_with_the_rows_of_all_ranks(monkeypatch):
     monkeypatch.setattr(durations, "_MAX_BINS", 2000)
 
     def peak(ranks):
-        batches = Generated(ranks, kernels=2000)
+        batches = Generated(ranks, kernels=10_000)
         tracemalloc.start()
         try:
             assert summarize(batches).tables["kernels"]["median_ns"] == pytest.approx(5e8, rel=0.05)
@@ -197,8 +197,9 @@ def test_memory_does_not_grow_with_the_rows_of_all_ranks(monkeypatch):
         finally:
             tracemalloc.stop()
 
-    few = peak(10)
-    assert peak(110) - few < 100 * 2000  # Under a byte for each further row.
+    peak(1)  # The first call imports the views.
+    few = peak(5)
+    assert peak(30) - few < 25 * 10_000  # Under a byte for each further row.
 
 
 def test_losses_that_reading_finds_are_in_the_summary():

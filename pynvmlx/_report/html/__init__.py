@@ -11,7 +11,7 @@ from pynvmlx._report.html import contents, packing, web
 
 class Page(NamedTuple):
     html: bytes
-    #: Warnings about what the page leaves out.
+    #: Warnings about what the recording lost, and what the page leaves out.
     remarks: list[str]
 
 
@@ -21,7 +21,7 @@ def render(
     """Make the page. `start_s` is the `--start` value of the batches' first moment, if known."""
     data = contents.gather(batches, libraries=libraries)
     data |= {"title": title, "version": pynvmlx.__version__, "start_s": start_s}
-    remarks = []
+    remarks = list(data["losses"])
     if data["timeline"]["step_ns"]:
         remarks.append(
             f"There are more than {contents.MAX_EVENTS:,} events, so the timeline is downsampled. "
