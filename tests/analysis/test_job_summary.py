@@ -19,6 +19,8 @@ from pynvmlx._analysis.summary.job import summarize
 from pynvmlx._model.batches import InMemory, with_rows
 from pynvmlx._model.tables import DTYPES, name_array
 
+DAY = 24 * HOUR
+
 
 def length(row):
     return row["end_ns"] - row["start_ns"]
@@ -51,7 +53,7 @@ class Generated:
     """Ranks that run one after another on one GPU, with durations that never repeat."""
 
     def __init__(self, ranks, kernels):
-        spans = [{"start_ns": n * HOUR, "end_ns": (n + 1) * HOUR} for n in range(ranks)]
+        spans = [{"start_ns": n * DAY, "end_ns": (n + 1) * DAY} for n in range(ranks)]
         self.metadata = made_up.job(
             processes=[made_up.process(n, **s) for n, s in enumerate(spans)]
         )
@@ -62,7 +64,7 @@ class Generated:
 
     def of_process(self, process, window):
         rows = np.zeros(self.kernels, DTYPES["kernels"])
-        rows["start_ns"] = process * HOUR + np.arange(len(rows)) * 10**9
+        rows["start_ns"] = process * DAY + np.arange(len(rows)) * 10**9
         rows["end_ns"] = rows["start_ns"] + np.random.default_rng(process).integers(
             10**9, size=len(rows)
         )

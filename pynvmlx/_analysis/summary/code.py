@@ -43,11 +43,7 @@ COLUMNS = (
         is_detail=True,
     ),
     Column(
-        "compile_ns",
-        "Compile",
-        "ns",
-        "GPU time spent compiling and autotuning",
-        is_optional=True,
+        "compile_ns", "Compile", "ns", "GPU time spent compiling and autotuning", is_optional=True
     ),
     Column(
         "compile_wall_ns",

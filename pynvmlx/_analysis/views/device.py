@@ -66,31 +66,22 @@ VIEW = View(
     accumulator=GpuTotals,
     columns=[
         Column("device", "GPU", "id"),
+        Column("busy_ns", "Busy", "ns", "time in which a compute kernel ran", is_summed=True),
         Column(
-            "busy_ns",
-            "Busy",
-            "ns",
-            "time in which at least one kernel other than communication ran",
-            is_summed=True,
-        ),
-        Column(
-            "busy_percent",
-            "Busy %",
-            "percent",
-            "Busy as a share of the whole recorded time, including start-up",
+            "busy_percent", "Busy %", "percent", "of the whole recorded time, including start-up"
         ),
         Column(
             "communication_ns",
             "Comm.",
             "ns",
-            "time in communication kernels, which spin while they wait",
+            "time in communication kernels, including their waits",
             is_summed=True,
         ),
         Column(
             "unfinished_ns",
             "Unfinished",
             "ns",
-            "time in which a kernel that never finished may have run, and so not idle time",
+            "time in which an unfinished kernel may have run; it is not idle time",
             is_summed=True,
             is_optional=True,
         ),

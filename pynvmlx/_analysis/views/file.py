@@ -1,10 +1,7 @@
 """GPU time and wall time by source file."""
 
 from pynvmlx._analysis.diff import matching
-from pynvmlx._analysis.summary.code import (
-    code_view,
-    comparable,
-)
+from pynvmlx._analysis.summary.code import code_view, comparable
 from pynvmlx._analysis.summary.view import DiffTable
 from pynvmlx._model.tables import Table
 
