@@ -183,7 +183,7 @@ def test_countless_names_count_toward_max_bytes_and_leave_room_for_kernels(gpu):
 
 
 def test_ranges_that_are_never_closed_do_not_pile_up(gpu):
-    with pytest.warns(pynvmlx.LossWarning, match="left open"), pynvmlx.trace() as t:
+    with pytest.warns(pynvmlx.LossWarning, match="unclosed ranges"), pynvmlx.trace() as t:
         for _ in range(20_000):
             annotate("leak").__enter__()
         gpu.spin()

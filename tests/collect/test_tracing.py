@@ -285,7 +285,7 @@ class TestLosses:
 
     @pytest.mark.simulated
     def test_records_without_timestamps_are_counted_not_listed(self, gpu, sim):
-        with pytest.warns(pynvmlx.LossWarning, match="without times"), pynvmlx.trace() as t:
+        with pytest.warns(pynvmlx.LossWarning, match="no timestamps"), pynvmlx.trace() as t:
             gpu.spin(name="f")
             sim.set({"loses_timestamps": 1})
             gpu.spin()
