@@ -51,7 +51,9 @@ _BROWSERS = {
 }
 
 _SETTLE = "new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)))"
-_SHOW = """((name) => {
+# Scroll events arrive with the next frame, so wait for that before hiding the current view.
+_SHOW = """(async (name) => {
+    await new Promise(requestAnimationFrame);
     const tab = document.querySelector(`nav a[href='#${name}']`);
     tab.focus();
     tab.click();
@@ -200,13 +202,13 @@ class Opened:
 
     def view(self, name):
         """Clicks by script are far cheaper. The tests of input use the real mouse."""
-        self.page.evaluate(f"{_SHOW}({name!r}); {_SETTLE}")
+        self.page.evaluate(f"{_SHOW}({name!r}).then(() => {_SETTLE})")
         return self.page.locator(f"#{name}-view")
 
     def table(self, title):
         """Its rows as dictionaries of text, by their headers."""
-        script = f"""(title) => {{
-            {_SHOW}("tables");
+        script = f"""async (title) => {{
+            await {_SHOW}("tables");
             const view = document.querySelector("#tables-view");
             [...view.querySelectorAll(".bar button")].find((b) => b.textContent === title).click();
             while (view.querySelector(".more")) view.querySelector(".more").click();
