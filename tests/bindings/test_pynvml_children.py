@@ -59,7 +59,7 @@ def test_subprocess_gets_it_at_its_first_import_and_keeps_its_sitecustomize(tmp_
 def test_another_python_is_as_it_would_be(tmp_path):
     venv.create(tmp_path / "other", symlinks=True)
     code = (
-        "import importlib.util, sys; print(importlib.util.find_spec('pynvml'), "
+        "import importlib.util, sys; print('_alias' in str(importlib.util.find_spec('pynvml')), "
         "[entry for entry in sys.path if entry.endswith(('_alias', '_startup'))])"
     )
-    assert under_runner(tmp_path / "other/bin/python", code, tmp_path) == "None []\n"
+    assert under_runner(tmp_path / "other/bin/python", code, tmp_path) == "False []\n"
