@@ -237,7 +237,7 @@ WORK = """
 def test_record_reports_counters_by_kernel_and_range(tmp_path):
     flags = "--hz", "1000", "--metrics", "counters,power_draw"
     job = jobs.run(jobs.record(WORK, *flags), tmp_path)
-    for expected in "Counters by kernel", "Counters by range", "Multiprocessors active":
+    for expected in "Counters by kernel", "Counters by range", "SM active":
         assert expected in job.stderr
     report = json.loads(children.command("report", "run", "--json", cwd=tmp_path).stdout)
     kernels = {row["name"]: row for row in report["kernels"]}

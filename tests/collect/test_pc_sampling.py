@@ -285,8 +285,10 @@ class TestOnTheSimulatedDriver:
             return children.command("report", "run", "--by", "cuda-line", *flags, cwd=tmp_path)
 
         text = report().stdout
-        assert "global memory 100%  spin.cu:7 in spin(long long)  =load(" in text.splitlines()[2]
-        assert "Global memory: it needs a value from global or local memory." in text
+        assert (
+            "long_scoreboard (100%)  spin.cu:7 in spin(long long)  =load(" in text.splitlines()[2]
+        )
+        assert "long_scoreboard: waiting for a load from global or local memory" in text
         assert "\x1b" not in text
         first = next(csv.DictReader(io.StringIO(report("--csv").stdout)))
         assert (first["line"], first["source"][:7]) == ("7", "'=load(")
