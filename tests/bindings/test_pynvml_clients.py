@@ -50,6 +50,7 @@ def python(*words, status=0):
     return child
 
 
+@pytest.mark.exclusive
 @pytest.mark.parametrize("tool", ["nvitop -1", "gpustat -a", "gpustat --json"])
 def test_tool_prints_the_same(process, tool, request):
     moving = OF_THE_HOST + SENSORS * request.config.getoption("--gpu")

@@ -341,7 +341,7 @@ def test_report_shows_whichever_power_was_logged_and_the_time_of_its_energy(fiel
     path.write_text(LOG.replace("power.draw", field))
     text = report(capsys, path)
     assert "364 W GPU 0" in text
-    assert f"estimate from {field.replace('.', '_')}. It is that of 1.00 s." in text
+    assert f"estimate from {field.replace('.', '_')}. It covers 1.00 s." in text
 
 
 def test_throttling_is_found_in_a_column_for_one_reason(load):

@@ -30,7 +30,7 @@ def test_torch_profiler_s_trace_has_our_findings_and_names_their_function():
     ours, theirs = (t.findings() for t in load("torch.pnx", "torch.json.gz"))
     assert [each.kind for each in theirs] == [each.kind for each in ours] == ["pageable", "idle"]
     assert theirs[0].at_stake_ns == pytest.approx(ours[0].at_stake_ns, rel=0.05)
-    assert theirs[0].evidence.endswith("made at step in program.py (100%).")
+    assert theirs[0].evidence.endswith("made at step in program.py (100% of the lost time).")
 
 
 @pytest.mark.parametrize(

@@ -134,6 +134,7 @@ def test_lms_with_no_value_has_nvidia_smis_period():
     assert periods[0] == pytest.approx(periods[1], rel=0.25)
 
 
+@pytest.mark.exclusive
 def test_script_starts_it_in_the_background_and_stops_it_with_sigint(tmp_path):
     script = f"""
         touch result.csv
