@@ -18,7 +18,7 @@ def environment(**changes):
     """This process's, with the package and `support` importable. None removes a variable."""
     path = [str(Path(pynvmlx.__file__).parent.parent), str(TESTS), os.environ.get("PYTHONPATH")]
     merged = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, path))}
-    merged |= {"NVTX_INJECTION64_PATH": None} | changes
+    merged |= {"NVTX_INJECTION64_PATH": None, "PYTHONUNBUFFERED": None} | changes
     return {name: str(value) for name, value in merged.items() if value is not None}
 
 

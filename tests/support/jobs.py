@@ -25,7 +25,7 @@ import os, signal, sys, time
 import pynvmlx
 from support.gpu import MILLISECOND, Gpu
 def say(*words):
-    print(*words, flush=True)
+    os.write(1, " ".join(map(str, words)).encode() + b"\\n")  # Unlike print(), safe in a handler.
 """
 
 

@@ -3,6 +3,7 @@
 import argparse
 import os
 import shlex
+import sys
 import time
 from typing import BinaryIO
 
@@ -119,4 +120,5 @@ def run(arguments: argparse.Namespace) -> int:
         pass
     except Exception as error:  # `record` must still exit with the job's status.
         remark(f"The summary failed: {error}")
+        sys.stderr = None  # If Python cannot flush it at exit, the status becomes 120.
     return signals.exit_like(status)
