@@ -8,6 +8,8 @@ export PATH := $(BIN):$(PATH)
 export PIP_DISABLE_PIP_VERSION_CHECK := 1
 export CMAKE_CXX_COMPILER_LAUNCHER ?= $(shell command -v ccache)
 export CCACHE_BASEDIR ?= $(CURDIR)
+# Under `make --jobs`, Ninja would look for a job server that it cannot reach.
+unexport MAKEFLAGS
 
 # Tests spend part of their time waiting, so there are more workers than cores.
 JOBS ?= $(shell cores=$$(nproc); echo $$((cores < 14 ? cores + 2 : 16)))
