@@ -37,8 +37,7 @@ def plot(rows: Table, metrics: str | Sequence[str] | None = None) -> Figure:
     _require_matplotlib()
     from pynvmlx._report.plots import drawing
 
-    span = panels.span_of(found)
-    return drawing.figure([], found, span, empty="No readings to plot", notes=notes)
+    return drawing.figure([], found, empty="No readings to plot", notes=notes)
 
 
 def of_trace(tables: Tables, metrics: str | Sequence[str] | None = None) -> Figure:
@@ -52,14 +51,11 @@ def of_trace(tables: Tables, metrics: str | Sequence[str] | None = None) -> Figu
     _require_matplotlib()
     from pynvmlx._report.plots import drawing
 
-    charts = [
-        chart for chart in (lanes.work(tables, clocks), lanes.ranges(tables, clocks)) if chart
-    ]
-    spans = [panels.span_of(found), (0, clocks.length_ns / 1e9), *(chart.span for chart in charts)]
+    charts = lanes.work(tables, clocks), lanes.ranges(tables, clocks)
     return drawing.figure(
-        charts,
+        [chart for chart in charts if chart],
         found,
-        (min(first for first, _ in spans), max(last for _, last in spans)),
+        length_s=clocks.length_ns / 1e9,
         empty="The trace holds no GPU work, ranges or readings",
         time_label="Time from each host's start (s)" if clocks.differ else "Time (s)",
         notes=notes + lanes.losses(tables),

@@ -1,5 +1,6 @@
 """Draw charts and panels on one time axis, and redraw them from their rows on zoom or pan."""
 
+import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -119,9 +120,8 @@ def _chart(axes: Axes, chart: Chart) -> Redraw:
         [PolyCollection([], facecolors=colour, linewidths=0, snap=False) for colour in lane.parts]
         for lane in chart.lanes
     ]
-    for own in shapes:
-        for shape in own:
-            axes.add_collection(shape, autolim=False)
+    for shape in itertools.chain(*shapes):
+        axes.add_collection(shape, autolim=False)
     stride = math.ceil(len(floors) * _LANE * 0.7 / _MAX_CHART)
     labels = [lane.label for lane in chart.lanes]
     axes.set_yticks([floor + _FILLED / 2 for floor in floors][::stride], labels[::stride], **_PLAIN)
@@ -198,12 +198,13 @@ def _redraw_on_zoom(all_axes: Sequence[Axes], redraws: Sequence[Redraw]) -> None
 def figure(
     charts: Sequence[Chart],
     panels: Sequence[Panel],
-    span: tuple[float, float],
     *,
+    length_s: float = 0,
     empty: str,
     time_label: str = "Time (s)",
     notes: Sequence[str] = (),
 ) -> Figure:
+    """The time axis covers all the data, and at least 0 to `length_s`."""
     heights = [_height(chart) for chart in charts]
     heights += [_PANEL] * (len(panels) if charts or panels else 1)
     if len(heights) == 1 and panels:
@@ -227,5 +228,8 @@ def figure(
         drawn.supxlabel("\n".join(notes), x=0.99, ha="right", wrap=True, **_PLAIN)
     drawn.align_ylabels(all_axes[len(charts) :])
     _redraw_on_zoom(all_axes, redraws)
-    all_axes[0].set_xlim(span if span[0] < span[1] else (span[0] - 0.5, span[0] + 0.5))
+    spans = [(0, length_s), *(chart.span for chart in charts)]
+    spans += [c.readings.span for panel in panels for c in panel.curves if len(c.readings)]
+    first, last = min(first for first, _ in spans), max(last for _, last in spans)
+    all_axes[0].set_xlim((first, last) if first < last else (first - 0.5, first + 0.5))
     return drawn

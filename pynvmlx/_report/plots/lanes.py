@@ -205,9 +205,10 @@ def ranges(tables: Tables, clocks: Clocks) -> Chart | None:
                 spans = Spans(starts[own][is_named], ends[own][is_named])
                 who = f"{_process_label(tables, process)}: " if len(owners) > 1 else ""
                 lanes.append(Lane(who + label, {_RANGE_COLOUR: spans}, spans))
-    left_out = [f"the {len(longest)} longest of {len(labels):,} names"] * (
-        len(labels) > len(longest)
-    )
-    left_out += [f"{len(shown)} of {len(owners):,} processes"] * (len(shown) < len(owners))
+    left_out = []
+    if len(longest) < len(labels):
+        left_out.append(f"the {len(longest)} longest of {len(labels):,} names")
+    if len(shown) < len(owners):
+        left_out.append(f"{len(shown)} of {len(owners):,} processes")
     title = "Ranges on the host" + f" ({', '.join(left_out)})" * bool(left_out)
     return Chart(title, lanes, {}, _span(starts, ends))

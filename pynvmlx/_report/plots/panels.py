@@ -41,7 +41,6 @@ class Panel(NamedTuple):
     low: float
     high: float
     curves: list[Curve]
-    span: tuple[float, float]
 
 
 def checked(rows: Any) -> Table:
@@ -127,26 +126,19 @@ def _panel(title: str, metric: str, curves: list[Curve]) -> Panel:
     while high >= step ** (power + 1) and power + 1 < len(units):
         power += 1
     size = step**power
-    span = _widest([readings.span for readings in known])
-    return Panel(printable(title), units[power], size, low / size, high / size, curves, span)
+    return Panel(printable(title), units[power], size, low / size, high / size, curves)
 
 
 def of_rows(rows: Table, chosen: Sequence[str], origins: Mapping[int, int]) -> list[Panel]:
     """With one GPU, draw a line for each metric. With several, draw a panel for each metric."""
     members = groups(rows["device"]) if chosen else ()
     gpus = {device: _Gpu(rows[own], origins[device]) for device, own in members}
+
+    def on_each_gpu(metric: str) -> list[Curve]:
+        return [Curve(f"GPU {d}", n, gpus[d].readings(metric)) for n, d in enumerate(gpus)]
+
     if len(gpus) != 1:
-        return [
-            _panel(
-                metric,
-                metric,
-                [
-                    Curve(f"GPU {d}", n, gpu.readings(metric))
-                    for n, (d, gpu) in enumerate(gpus.items())
-                ],
-            )
-            for metric in chosen
-        ]
+        return [_panel(metric, metric, on_each_gpu(metric)) for metric in chosen]
     (gpu,) = gpus.values()
     kinds: dict[tuple[str, str], list[str]] = {}
     for metric in chosen:
@@ -159,11 +151,3 @@ def of_rows(rows: Table, chosen: Sequence[str], origins: Mapping[int, int]) -> l
         )
         for names in kinds.values()
     ]
-
-
-def _widest(spans: Sequence[tuple[float, float]]) -> tuple[float, float]:
-    return min([0, *(first for first, _ in spans)]), max([0, *(last for _, last in spans)])
-
-
-def span_of(panels: Sequence[Panel]) -> tuple[float, float]:
-    return _widest([panel.span for panel in panels])
