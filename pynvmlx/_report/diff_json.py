@@ -1,25 +1,24 @@
 """The JSON of `diff`. Its keys are public, and docs/diff.md lists them."""
 
 import json
-import math
 from collections.abc import Sequence
 from typing import IO, Any
 
 from pynvmlx._analysis.diff.comparison import Change, Comparison, Side
 from pynvmlx._analysis.diff.matching import Measured
 from pynvmlx._report import diff_notes
+from pynvmlx._report.json_csv import known
 from pynvmlx._report.text.diff import reasons
 
 
 def _measured(row: Measured | None) -> dict[str, Any] | None:
     if row is None:
         return None
-    found = {key: getattr(row, key) for key in ("total_ns", "calls", "launches", "file", "line")}
-    return {key: None if value == -1 else value for key, value in found.items()}
+    keys = "total_ns", "calls", "launches", "file", "line"
+    return {key: known(getattr(row, key)) for key in keys}
 
 
 def _row(row: Change) -> dict[str, Any]:
-    percents = {"change_percent": row.percent, "per_call_percent": row.per_call_percent}
     return {
         "name": row.latest.name,
         "status": row.status,
@@ -28,7 +27,8 @@ def _row(row: Change) -> dict[str, Any]:
         "after": _measured(row.after),
         "expected_ns": row.expected_ns,
         "change_ns": row.change_ns,
-        **{key: None if math.isnan(value) else value for key, value in percents.items()},
+        "change_percent": known(row.percent),
+        "per_call_percent": known(row.per_call_percent),
     }
 
 

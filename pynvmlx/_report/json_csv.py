@@ -15,14 +15,15 @@ from pynvmlx._model.tables import Table
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
 
-def _known(value: Any) -> Any:
+def known(value: Any) -> Any:
+    """Return None for a missing value, which is NaN or the integer -1."""
     if isinstance(value, float):
         return value if math.isfinite(value) else None
     return None if value == -1 else value
 
 
 def _rows(table: Table) -> Iterator[list[Any]]:
-    return ([_known(value) for value in row] for row in table.tolist())
+    return ([known(value) for value in row] for row in table.tolist())
 
 
 def _job(summary: JobSummary) -> dict[str, Any]:
@@ -32,15 +33,15 @@ def _job(summary: JobSummary) -> dict[str, Any]:
         "command": job.command if job else None,
         "exit_status": status if status is not None and status >= 0 else None,
         "signal": -status if status is not None and status < 0 else None,
-        "failed_rank": _known(job.failed_rank) if job else None,
-        "wall_ns": _known(job.wall_ns) if job else None,
+        "failed_rank": known(job.failed_rank) if job else None,
+        "wall_ns": known(job.wall_ns) if job else None,
         "is_partial": job.is_partial if job else False,
         "processes": summary.processes,
         "hosts": summary.hosts,
         "gpus": summary.gpus,
         "gpus_used": summary.gpus_used,
         "launches": summary.launches,
-        "energy_j": _known(summary.energy_j()),
+        "energy_j": known(summary.energy_j()),
         "energy_is_estimate": summary.energy_is_estimate(),
     }
 
@@ -54,7 +55,7 @@ def write_json(summary: JobSummary, file: IO[str], top: int | None = None) -> No
         ]
     if summary.findings is not None:
         document["findings"] = [
-            {key: _known(value) for key, value in dataclasses.asdict(finding).items()}
+            {key: known(value) for key, value in dataclasses.asdict(finding).items()}
             for finding in summary.findings
         ]
         document["unchecked"] = summary.findings.unchecked

@@ -112,7 +112,7 @@ def why_no_work(summary: JobSummary) -> tuple[str, list[str]]:
 
 
 def losses(summary: JobSummary | Tables) -> list[str]:
-    """Describe each loss. For a job that `record` ran, the advice names its flags."""
+    """Describe each loss. For a job that `record` ran, the advice names `record`'s flags."""
 
     def sentence(kind: str, count: int) -> str:
         text = describe(kind, count)

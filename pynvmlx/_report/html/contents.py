@@ -22,7 +22,7 @@ from pynvmlx._model.tables import Table, Tables
 from pynvmlx._report import prose
 from pynvmlx._report.html import metrics
 from pynvmlx._report.html.gpu_time import GpuTime
-from pynvmlx._report.html.timeline import Timeline, host_shifts
+from pynvmlx._report.html.timeline import Timeline
 from pynvmlx._report.text.columns import COUNTERS
 
 #: Above these limits the timeline is downsampled. docs/page.md states them.
@@ -99,9 +99,9 @@ def _labels(summary: JobSummary) -> list[tuple[str, str]]:
     return [pair for pair in zip(whole, short, strict=True) if pair[0] != pair[1]]
 
 
-def _notes(summary: JobSummary, metadata: Tables) -> list[str]:
+def _notes(summary: JobSummary, timeline: Timeline) -> list[str]:
     notes = list(summary.notes)
-    if shifted := host_shifts(metadata):
+    if shifted := timeline.shifts:
         notes.append(
             f"By their clocks, {len(shifted):,} of the hosts began after the first had ended. The "
             "timeline starts them together with it."
@@ -131,7 +131,7 @@ def gather(batches: Batches, *, libraries: bool) -> dict[str, Any]:
         work = Work(batch, communication)
         timeline.add(process, batch, work, builder.add(process, batch))
         gpu_time.add(batch, work, next_ns)
-        del batch, work  # Or two would be held while the next is read.
+        del batch, work  # Free this batch before the next one is read.
 
     sampled = np.unique(summary.tables["samples"]["device"]).tolist()
     curves = []
@@ -155,9 +155,9 @@ def gather(batches: Batches, *, libraries: bool) -> dict[str, Any]:
         # XLA's ranges name compiled functions even without stacks.
         "no_calls": None if summary.has_stacks or len(tree.nodes) > 1 else prose.NO_STACKS,
         "losses": prose.losses(summary),
-        "notes": _notes(summary, metadata),
+        "notes": _notes(summary, timeline),
         "window": [float(time - metadata.start_ns) for time in metadata.window],
-        "is_shifted": bool(host_shifts(metadata)),
+        "is_shifted": bool(timeline.shifts),
         "findings": _findings(summary, metadata, timeline),
         "tables": {name: _columns(rows[:MAX_ROWS]) for name, rows in tables.items()},
         "sizes": {name: len(rows) for name, rows in tables.items()},

@@ -13,7 +13,7 @@ _KERNELS, _ANY_WORK = range(2)
 
 
 class GpuTime:
-    """Feed it batches in `batch_order`. `GpuTotals` has the first part, which is busy time."""
+    """Feed it batches in `batch_order`. Busy time is not counted here, but in `GpuTotals`."""
 
     def __init__(self, devices: int, window: tuple[int, int]) -> None:
         self._window = window

@@ -17,8 +17,8 @@ CATEGORIES = (
     *("kernel", "communication", "copy", "memset", "unfinished"),
     *("range", "unended", "api", "allocation", "free", "sample"),
 )
-#: `node` is of the call tree, and `chain` is one of `Chains`. `drawn_at` says which
-#: time of an unfinished kernel the event has: 0 its start, 1 its launch, 2 its process's end.
+#: `node` indexes the call tree, and `chain` indexes `Chains`. `drawn_at` says where an
+#: unfinished kernel is drawn: 0 its start, 1 its launch, 2 its process's end.
 ESSENTIAL = ("category", "name_id", "node", "chain", "drawn_at")
 #: The attributes that only an event's details show.
 DETAILS = (

@@ -1,7 +1,7 @@
 """The page's data as one compressed text, which web/unpack.js reads.
 
 It is the length of a JSON document, that document, and the bytes of the arrays in it. An array is
-stored as planes, the first of which holds every element's lowest byte: like bytes compress well.
+stored as planes, the first of which holds every element's lowest byte. That compresses better.
 """
 
 import base64

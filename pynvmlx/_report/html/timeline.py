@@ -21,24 +21,13 @@ from pynvmlx._report.html.kinds import (
     families,
 )
 from pynvmlx._report.html.stack_runs import StackRuns
-from pynvmlx._report.html.tracks import Events, Track, Tracks, three_digits
+from pynvmlx._report.html.tracks import Events, Track, Tracks, end_to_end, three_digits
 
 Columns = Mapping[str, NDArray[Any] | int]
 
 #: These are appended to the recording's names. Copies are named as in the report.
 _OWN_NAMES = ("unknown", *LABELS["direction"], "memset", "allocate", "free")
 _CODE = {category: code for code, category in enumerate(CATEGORIES)}
-
-
-def host_shifts(metadata: Tables) -> dict[str, int]:
-    """Return time offsets for the hosts whose clocks say that they never ran with the first."""
-    spans = host_spans(metadata.rows["processes"])
-    first, last = min(spans.values(), default=(0, 0))
-    return {host: first - start for host, (start, _) in spans.items() if start > last}
-
-
-def _steps(values: Integers) -> Integers:
-    return np.diff(values, prepend=0)
 
 
 def _waits(start_ns: Integers, launch_ns: Integers) -> Integers:
@@ -51,18 +40,21 @@ class Timeline:
     """Feed it each batch once, with each process's batches in order of time."""
 
     def __init__(self, metadata: Tables, max_events: int) -> None:
-        self._metadata, self._shifts = metadata, host_shifts(metadata)
-        spans = host_spans(metadata.rows["processes"]).items()
-        ends = [end + self._shifts.get(host, 0) for host, (_, end) in spans]
+        self._metadata = metadata
+        spans = host_spans(metadata.rows["processes"])
+        first, last = min(spans.values(), default=(0, 0))
+        #: Time offsets for the hosts whose clocks say that they began after the first had ended.
+        self.shifts = {host: first - start for host, (start, _) in spans.items() if start > last}
+        ends = [end + self.shifts.get(host, 0) for host, (_, end) in spans.items()]
         self.span_ns = max(ends, default=metadata.end_ns) - metadata.start_ns
         self._tracks = Tracks(self.span_ns, max_events)
         self._kinds, self._chains = Numbering(ESSENTIAL + DETAILS), Chains()
         self._runs = StackRuns(metadata.rows["stacks"])
-        #: The count and the time of each kind, which stay exact in a coarse timeline.
+        #: The count and the time of each kind, which stay exact in a downsampled timeline.
         self._sums = np.zeros((2, 0), np.int64)
 
     def origin_on(self, host: str) -> int:
-        return self._metadata.start_ns - self._shifts.get(host, 0)
+        return self._metadata.start_ns - self.shifts.get(host, 0)
 
     def add(
         self, process: int, batch: Tables, work: Work, nodes: tuple[Integers, Integers]
@@ -136,7 +128,7 @@ class Timeline:
             columns = {**columns, "node": nodes[here], "chain": chains[here]}
             times = work.start_ns[here], work.end_ns[here]
             parts.append(self._events(batch.rows[name], *times, columns))
-        events = Events(*map(np.concatenate, zip(*parts, strict=True)))
+        events = end_to_end(parts)
         return events._replace(queued=_waits(work.start_ns, work.launch_ns))
 
     def _events(self, rows: Table, starts: Integers, ends: Integers, about: Columns) -> Events:
@@ -174,7 +166,7 @@ class Timeline:
             "gap": events.start - np.append(0, events.end[:-1]),
             "excess": lengths - usual[events.kind],
             "kind": events.kind,
-            "queued": _steps(events.queued),
+            "queued": np.diff(events.queued, prepend=0),
         }
         if self._tracks.step_ns:
             stored |= {"joined": events.joined, "idle": lengths - events.busy}

@@ -1,4 +1,4 @@
-"""The timeline's rows. A track has lanes, in none of which two events overlap."""
+"""The timeline's rows. A track has lanes, and the events in one lane never overlap."""
 
 import collections
 from collections.abc import Iterator
@@ -42,7 +42,7 @@ def three_digits(times_ns: Integers) -> Integers:
     return np.asarray(1000 * powers + digits, np.int64)
 
 
-def _end_to_end(parts: list[Events]) -> Events:
+def end_to_end(parts: list[Events]) -> Events:
     nothing = Events(*np.empty((len(Events._fields), 0), np.int64))
     return Events(*map(np.concatenate, zip(nothing, *parts, strict=True)))
 
@@ -68,7 +68,10 @@ def _coarse(events: Events, step_ns: int) -> Events:
 
 
 class Tracks:
-    """Feed it each track's events in order of time. Above `max_events` it keeps only a tenth."""
+    """Feed it each track's events in order of time.
+
+    Above `max_events`, it joins short events until about a tenth of that number are left.
+    """
 
     def __init__(self, span_ns: int, max_events: int) -> None:
         self._span_ns, self._max_events = max(span_ns, 1), max_events
@@ -100,7 +103,7 @@ class Tracks:
         while self._held > wanted and self.step_ns < self._span_ns:
             self.step_ns = 2 * self.step_ns or max(self._span_ns // wanted, 1)
             for parts in every:
-                parts[:] = [_coarse(_end_to_end(parts), self.step_ns)]
+                parts[:] = [_coarse(end_to_end(parts), self.step_ns)]
             self._held = sum(len(parts[0].start) for parts in every)
         self._allowed = 2 * max(wanted, self._held)
 
@@ -113,4 +116,4 @@ class Tracks:
             (track, [sum(len(part.start) for part in parts) for parts in own])
             for track, own in tracks
         )
-        return sizes, _end_to_end([part for _, own in tracks for parts in own for part in parts])
+        return sizes, end_to_end([part for _, own in tracks for parts in own for part in parts])

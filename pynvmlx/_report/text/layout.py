@@ -61,7 +61,7 @@ class Layout:
             yield from self.paragraph(remark, "dim")
 
     def _rows(self, section: Section) -> Iterator[Line]:
-        """Try figures and names side by side, then the same without spaces, then names below."""
+        """Try figures and names side by side, then with less spacing, then with names below."""
         labels = [printable(row[-1], self._encoding) for row in section.rows]
         wanted = shortening.room_wanted(labels, section.forms_of, cell_len)
         wanted = min(wanted, _MIN_WIDTH if section.is_name_minor else _MIN_NAME_WIDTH)

@@ -36,7 +36,7 @@ _COUNTERS = {each.key: _Metric(each.heading, each.about, FORMATS[each.unit]) for
 
 
 def _shown(rows: Table) -> Iterator[tuple[_Metric, Table]]:
-    """Yield each metric with its rows. Only the best power metric with enough readings is shown."""
+    """Yield each metric with its rows. Of the power metrics, yield the first with few gaps."""
     own = {name: rows[rows["metric"] == name] for name in dict.fromkeys(rows["metric"].tolist())}
     counts = {name: own[name]["count"].sum() for name in POWERS if name in own}
     power = next((name for name in counts if counts[name] >= 0.9 * max(counts.values())), None)
