@@ -1,9 +1,11 @@
 """The `pynvmlx` command. Each subcommand is a module with a `run(arguments)`."""
 
 import argparse
+import errno
 import importlib
 import io
 import os
+import stat
 import sys
 import warnings
 from collections.abc import Sequence
@@ -59,10 +61,9 @@ def _flush_or_discard() -> None:
 
 
 def _is_closed_pipe(error: Exception) -> bool:
-    if sys.platform == "win32":
-        from pynvmlx._cli import windows
-
-        return windows.is_closed_pipe(error)
+    """Windows reports a write to a closed pipe as EINVAL."""
+    if sys.platform == "win32" and isinstance(error, OSError) and error.errno == errno.EINVAL:
+        return error.filename is None and stat.S_ISFIFO(os.fstat(1).st_mode)
     return isinstance(error, BrokenPipeError)
 
 

@@ -70,18 +70,12 @@ def _library_lines(title: str, library: Diagnosis) -> list[str]:
     return lines
 
 
-def _uncompiled_lines() -> list[str]:
-    verdicts = {
-        "reading": "works: pynvmlx.load and plot, and the commands report, view, export and diff",
-        "measuring": f"DOES NOT WORK: {_why_no_measuring()}",
-    }
-    return [line for row in verdicts.items() for line in _verdict_lines(*row)]
-
-
 def _lines(diagnosis: Diagnosis) -> list[str]:
     lines = [", ".join(f"{name} {version}" for name, version in diagnosis["versions"].items())]
     if diagnosis["core"] is None:
-        return [*lines, "core: none", "", *_uncompiled_lines()]
+        reading = "works: pynvmlx.load and plot, and the commands report, view, export and diff"
+        lines += ["core: none", "", *_verdict_lines("reading", reading)]
+        return lines + _verdict_lines("measuring", f"DOES NOT WORK: {_why_no_measuring()}")
     lines.append(f"core: {diagnosis['core']}")
     lines += [f"{name}={value}" for name, value in diagnosis["environment"].items()]
     for name, library in diagnosis["libraries"].items():

@@ -8,6 +8,7 @@ import pynvmlx
 from pynvmlx._analysis import views
 
 _MAX_RANKS = 2**24
+_LIBRARIES = "show library frames, not only your own code"
 
 
 def _ranks(text: str) -> set[int]:
@@ -27,11 +28,9 @@ def _count(text: str) -> int:
 
 
 def _add_selection(command: argparse.ArgumentParser) -> None:
-    command.add_argument(
-        "recording", nargs="+", help="a job's folder, a .pnx, or other tools' files"
-    )
-    _add_reading(command)
     add = command.add_argument
+    add("recording", nargs="+", help="a job's folder, a .pnx, or other tools' files")
+    _add_reading(command)
     add("--no-command-line", action="store_true", help="leave out the command lines")
     add("--no-source", action="store_true", help="leave out the text of source lines")
 
@@ -110,9 +109,7 @@ def _add_report(command: argparse.ArgumentParser) -> None:
     which = command.add_mutually_exclusive_group()
     which.add_argument("--by", choices=views.BY, help="only this table, with all its rows")
     which.add_argument("--tree", action="store_true", help="only the call tree")
-    command.add_argument(
-        "--libraries", action="store_true", help="show library frames, not only your own code"
-    )
+    command.add_argument("--libraries", action="store_true", help=_LIBRARIES)
     command.add_argument("--top", type=_count, metavar="N", help="at most this many rows per table")
     form = command.add_mutually_exclusive_group()
     form.add_argument("--json", action="store_true", help="print the report as JSON")
@@ -130,7 +127,7 @@ def _add_view(command: argparse.ArgumentParser) -> None:
     _add_selection(command)
     add = command.add_argument
     add("--port", type=_port, help="default: 9001, or a free one if that is taken")
-    add("--libraries", action="store_true", help="show library frames, not only your own code")
+    add("--libraries", action="store_true", help=_LIBRARIES)
 
 
 def _percent(text: str) -> float:
@@ -146,7 +143,7 @@ def _add_diff(command: argparse.ArgumentParser) -> None:
     _add_reading(command)
     command.set_defaults(no_command_line=False, no_source=False)
     add("--by", choices=views.BY, help="only this table")
-    add("--libraries", action="store_true", help="show library frames, not only your own code")
+    add("--libraries", action="store_true", help=_LIBRARIES)
     add("--top", type=_count, metavar="N", help="at most this many rows per table")
     add("--fail-above", type=_percent, metavar="PERCENT", help="exit with 3 if this much slower")
     add("--json", action="store_true", help="print the comparison as JSON")

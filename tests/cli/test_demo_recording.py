@@ -22,8 +22,8 @@ def test_shipped_recording_is_anonymous():
 @pytest.mark.simulated
 def test_new_recording_is_anonymous(tmp_path):
     code = """
-        from pynvmlx._cli.demo import recording, workload
-        recording.anonymized(workload.record(workload.open_gpu(), 0.05)).save("demo.pnx")
+        from pynvmlx._cli.demo import driver, recording, workload
+        recording.anonymized(workload.record(driver.Driver(), 0.05)).save("demo.pnx")
         """
     children.run(code, cwd=tmp_path)
     assert_is_anonymous(jobs.load(tmp_path / "demo.pnx"))

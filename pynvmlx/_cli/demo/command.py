@@ -19,9 +19,10 @@ _STORED = "This report was not measured now. It comes from a recording of the de
 
 def run(arguments: argparse.Namespace) -> int:
     try:
-        from pynvmlx._cli.demo import workload  # It needs the compiled code.
+        from pynvmlx._cli.demo import workload  # These need the compiled code.
+        from pynvmlx._cli.demo.driver import Driver
 
-        driver = workload.open_gpu()
+        driver = Driver()
     except pynvmlx.Error as error:
         cause = str(error).partition(". ")[0].rstrip(".")
         print(

@@ -26,6 +26,6 @@ def anonymized(trace: pynvmlx.Trace) -> pynvmlx.Trace:
 
 
 if __name__ == "__main__":
-    from pynvmlx._cli.demo import workload
+    from pynvmlx._cli.demo import driver, workload
 
-    anonymized(workload.record(workload.open_gpu())).save(sys.argv[1])
+    anonymized(workload.record(driver.Driver())).save(sys.argv[1])

@@ -15,10 +15,6 @@ _BLOCK = 256
 _STEPS_PER_CHECKPOINT = 50
 
 
-def open_gpu() -> Driver:
-    return Driver(0)
-
-
 def record(driver: Driver, seconds: float = 1.0) -> pynvmlx.Trace:
     ptx = Path(__file__).with_name("kernels.ptx").read_bytes()
     kernels = driver.load(ptx, "_Z6smoothxPKfPf", "_Z5reactxPKfPf")

@@ -3,8 +3,6 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-NOT_AVAILABLE = "[N/A]"
-
 
 class Call(NamedTuple):
     """The call `function(device, *arguments)`. A fixed call's first result is cached."""
@@ -27,29 +25,18 @@ Show = Callable[..., object]
 """Formats the results of a field's queries. It returns None if the value is not available."""
 
 
-class Field(NamedTuple):
-    name: str
-    aliases: tuple[str, ...]
-    description: str
-    queries: tuple[Query, ...]
-    show: Show
-    unit: str
-    absent: str
-
-    @property
-    def header(self) -> str:
-        return f"{self.name} [{self.unit}]" if self.unit else self.name
-
-
-def field(
-    names: str,
-    description: str,
-    queries: Query | list[Query],
-    show: Show = str,
-    unit: str = "",
-    absent: str = NOT_AVAILABLE,
-) -> Field:
-    """`names` is the name that the header shows, and then its aliases."""
-    name, *aliases = names.split()
-    several = tuple(queries) if isinstance(queries, list) else (queries,)
-    return Field(name, tuple(aliases), description, several, show, unit, absent)
+class Field:
+    def __init__(
+        self,
+        names: str,
+        description: str,
+        queries: Query | list[Query],
+        show: Show = str,
+        unit: str = "",
+        absent: str = "[N/A]",
+    ) -> None:
+        """`names` is the name that the header shows, and then its aliases."""
+        self.name, *self.aliases = names.split()
+        self.header = f"{self.name} [{unit}]" if unit else self.name
+        self.queries = queries if isinstance(queries, list) else [queries]
+        self.description, self.show, self.unit, self.absent = description, show, unit, absent

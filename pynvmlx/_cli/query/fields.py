@@ -1,7 +1,5 @@
 """Look a field up by name, and list them all."""
 
-from collections.abc import Iterator
-
 from pynvmlx._cli.query.field import Field
 from pynvmlx._cli.query.problems import BAD_ARGUMENT, QueryError
 from pynvmlx._cli.query.table import FAMILIES, LACKING
@@ -29,16 +27,12 @@ def find(name: str) -> Field:
     raise QueryError(f"{problem} `pynvmlx query --help-query-gpu` lists the fields.", BAD_ARGUMENT)
 
 
-def _manual_lines() -> Iterator[str]:
-    yield "The fields of --query-gpu, each with its unit and its other names."
-    for title, family in FAMILIES.items():
-        yield f"\n{title}"
-        for field in family:
-            yield "  " + ", ".join([field.header, *field.aliases])
-            yield f"      {field.description}."
-    yield "\nOnly nvidia-smi has"
-    yield from (f"  {pattern}" for pattern in LACKING)
-
-
 def manual() -> str:
-    return "\n".join(_manual_lines()) + "\n"
+    lines = ["The fields of --query-gpu, each with its unit and its other names."]
+    for title, family in FAMILIES.items():
+        lines += ["", title]
+        for field in family:
+            lines.append("  " + ", ".join([field.header, *field.aliases]))
+            lines.append(f"      {field.description}.")
+    lines += ["", "Only nvidia-smi has", *(f"  {pattern}" for pattern in LACKING)]
+    return "\n".join(lines) + "\n"

@@ -31,10 +31,6 @@ def header(fields: Sequence[Field]) -> str:
     return SEPARATOR.join(field.header for field in fields) + "\n"
 
 
-def _suffix(field: Field, has_units: bool) -> str:
-    return f" {field.unit}" if has_units and field.unit else ""
-
-
 class RowReader:
     def __init__(self, index: int, fields: Sequence[Field], has_units: bool) -> None:
         self.faults: set[int] = set()
@@ -45,10 +41,10 @@ class RowReader:
         self._values = [(n, one) for n, one in enumerate(queries) if isinstance(one, FieldValue)]
         self._answers: list[Any] = [None] * len(queries)
         self._good_until = [0.0] * len(queries)
-        self._columns = [
-            (field, list(map(queries.index, field.queries)), _suffix(field, has_units))
-            for field in fields
-        ]
+        self._columns = []
+        for field in fields:
+            suffix = f" {field.unit}" if has_units and field.unit else ""
+            self._columns.append((field, list(map(queries.index, field.queries)), suffix))
         # Do the one-time work before the first tick.
         self._make_calls([(n, call) for n, call in self._calls if call.is_fixed], time.monotonic())
         if self._values:

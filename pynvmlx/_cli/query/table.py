@@ -6,7 +6,7 @@ from typing import Any
 
 from pynvmlx import nvml
 from pynvmlx._cli.query import formatting
-from pynvmlx._cli.query.field import Call, Field, FieldValue, field
+from pynvmlx._cli.query.field import Call, Field, FieldValue, Show
 from pynvmlx._cli.query.formatting import (
     enabled,
     fabric,
@@ -37,33 +37,31 @@ def _fixed(function: Callable[..., Any], *arguments: int) -> Call:
     return Call(function, arguments, is_fixed=True)
 
 
-def _now_and_next(
-    names: str, what: str, query: Call, show: Callable[..., object] = enabled
-) -> Iterator[Field]:
+def _now_and_next(names: str, what: str, query: Call, show: Show = enabled) -> Iterator[Field]:
     for position, (suffix, when) in enumerate([("current", "now"), ("pending", "after a reset")]):
         suffixed = " ".join(f"{name}.{suffix}" for name in names.split())
-        yield field(suffixed, f"{what}, {when}", query, part(position, show))
+        yield Field(suffixed, f"{what}, {when}", query, part(position, show))
 
 
 def _identity() -> Iterator[Field]:
     clock, driver = _live(lambda _: time.time_ns()), _fixed(lambda _: nvml.systemGetDriverVersion())
-    yield field("timestamp", "Local time at which the row was read", clock, formatting.local_time)
-    yield field("driver_version", "Version of the driver", driver)
-    yield field("count", "How many GPUs NVML sees", _fixed(lambda _: nvml.deviceGetCount()))
-    yield field("name gpu_name", "Product name", _fixed(nvml.deviceGetName))
-    yield field("serial gpu_serial", "Serial number of the board", _fixed(nvml.deviceGetSerial))
-    yield field("uuid gpu_uuid", "The GPU's UUID", _fixed(nvml.deviceGetUUID))
-    yield field(
+    yield Field("timestamp", "Local time at which the row was read", clock, formatting.local_time)
+    yield Field("driver_version", "Version of the driver", driver)
+    yield Field("count", "How many GPUs NVML sees", _fixed(lambda _: nvml.deviceGetCount()))
+    yield Field("name gpu_name", "Product name", _fixed(nvml.deviceGetName))
+    yield Field("serial gpu_serial", "Serial number of the board", _fixed(nvml.deviceGetSerial))
+    yield Field("uuid gpu_uuid", "The GPU's UUID", _fixed(nvml.deviceGetUUID))
+    yield Field(
         "index", "NVML's number for it, which may not be CUDA's", _fixed(nvml.deviceGetIndex)
     )
     capability = _fixed(nvml.deviceGetCudaComputeCapability)
-    yield field("compute_cap", "CUDA compute capability", capability, "{0[0]}.{0[1]}".format)
-    yield field("hostname", "The host name kept on the GPU", _live(nvml.deviceGetHostname))
+    yield Field("compute_cap", "CUDA compute capability", capability, "{0[0]}.{0[1]}".format)
+    yield Field("hostname", "The host name kept on the GPU", _live(nvml.deviceGetHostname))
 
 
 def _pci() -> Iterator[Field]:
     pci, more = _fixed(nvml.deviceGetPciInfo), _fixed(nvml.deviceGetPciInfoExt)
-    yield field("pci.bus_id gpu_bus_id", "Address on the bus", pci, part("busId"))
+    yield Field("pci.bus_id gpu_bus_id", "Address on the bus", pci, part("busId"))
     for name, what, query, member, digits in (
         ("domain", "The domain in that address", pci, "domain", 4),
         ("bus", "The bus in that address", pci, "bus", 2),
@@ -73,7 +71,7 @@ def _pci() -> Iterator[Field]:
         ("device_id", "Ids of the chip and of its vendor", pci, "pciDeviceId", 8),
         ("sub_device_id", "Ids of the board and of its vendor", pci, "pciSubSystemId", 8),
     ):
-        yield field(f"pci.{name}", what, query, part(member, hexadecimal(digits)))
+        yield Field(f"pci.{name}", what, query, part(member, hexadecimal(digits)))
     for name, what, function in (
         ("gen.current", "PCIe generation in use", nvml.deviceGetCurrPcieLinkGeneration),
         ("gen.gpucurrent", "The same, by its newer name", nvml.deviceGetCurrPcieLinkGeneration),
@@ -82,12 +80,12 @@ def _pci() -> Iterator[Field]:
         ("width.current", "PCIe lanes in use", nvml.deviceGetCurrPcieLinkWidth),
         ("width.max", "Max lanes of both GPU and host", nvml.deviceGetMaxPcieLinkWidth),
     ):
-        yield field(f"pcie.link.{name}", what, _live(function))
+        yield Field(f"pcie.link.{name}", what, _live(function))
 
 
 def _modes() -> Iterator[Field]:
     retired = "[Requested functionality has been deprecated]"
-    yield field("display_mode", "Retired; use display_attached", [], lambda: None, absent=retired)
+    yield Field("display_mode", "Retired; use display_attached", [], lambda: None, absent=retired)
     addressing = words("None", "HMM", "ATS")
     sharing = words("Default", "Exclusive_Thread", "Prohibited", "Exclusive_Process")
     for name, what, function, show in (
@@ -105,7 +103,7 @@ def _modes() -> Iterator[Field]:
         ("accounting.buffer_size", "For how many pids", nvml.deviceGetAccountingBufferSize, str),
         ("c2c.mode", "The chip-to-chip link to the CPU", nvml.deviceGetC2cModeInfo, enabled),
     ):
-        yield field(name, what, _live(function), show)
+        yield Field(name, what, _live(function), show)
     model, models = _live(nvml.deviceGetDriverModel), words("WDDM", "TCC", "MCDM")
     yield from _now_and_next("driver_model", "Kind of Windows driver", model, models)
     gom = _live(nvml.deviceGetGpuOperationMode)
@@ -119,27 +117,27 @@ def _modes() -> Iterator[Field]:
         *("Recover IMEX Domain", "Bus Reset", "System Reboot"),
     )
     action = FieldValue(nvml.FI_DEV_GET_GPU_RECOVERY_ACTION)
-    yield field("gpu_recovery_action", "What it needs to recover from a fault", action, actions)
+    yield Field("gpu_recovery_action", "What it needs to recover from a fault", action, actions)
 
 
 def _firmware() -> Iterator[Field]:
-    yield field("vbios_version", "Version of the video BIOS", _fixed(nvml.deviceGetVbiosVersion))
+    yield Field("vbios_version", "Version of the video BIOS", _fixed(nvml.deviceGetVbiosVersion))
     image = _fixed(nvml.deviceGetInforomImageVersion)
-    yield field("inforom.img inforom.image", "Version of the whole infoROM", image)
+    yield Field("inforom.img inforom.image", "Version of the whole infoROM", image)
     for names, what, which in (
         ("inforom.oem", "maker's", nvml.INFOROM_OEM),
         ("inforom.ecc", "ECC", nvml.INFOROM_ECC),
         ("inforom.pwr inforom.power", "power", nvml.INFOROM_POWER),
     ):
         version = _fixed(nvml.deviceGetInforomVersion, which)
-        yield field(names, f"Version of its {what} part", version)
+        yield Field(names, f"Version of its {what} part", version)
     validation = _live(nvml.deviceValidateInforom)  # It fails if the checksum is wrong.
-    yield field(
+    yield Field(
         "inforom.checksum_validation", "Whether it is intact", validation, lambda _: "valid"
     )
     gsp = _fixed(nvml.deviceGetGspFirmwareMode)
-    yield field("gsp.mode.current", "Whether GSP firmware runs", gsp, part(0, enabled))
-    yield field("gsp.mode.default", "Whether it does by default", gsp, part(1, enabled))
+    yield Field("gsp.mode.current", "Whether GSP firmware runs", gsp, part(0, enabled))
+    yield Field("gsp.mode.default", "Whether it does by default", gsp, part(1, enabled))
 
 
 def _memory() -> Iterator[Field]:
@@ -150,11 +148,11 @@ def _memory() -> Iterator[Field]:
         ("used", "What processes hold, frameworks' pools included"),
         ("free", "What can still be allocated"),
     ):
-        yield field(f"memory.{name}", what, memory, part(name, mebibytes), "MiB")
+        yield Field(f"memory.{name}", what, memory, part(name, mebibytes), "MiB")
     protected = _live(nvml.deviceGetConfComputeProtectedMemoryUsage)
     for name in "total", "used", "free":
         what = f"Memory for confidential computing: {name}"
-        yield field(f"protected_memory.{name}", what, protected, part(name, mebibytes), "MiB")
+        yield Field(f"protected_memory.{name}", what, protected, part(name, mebibytes), "MiB")
 
 
 def _utilization() -> Iterator[Field]:
@@ -168,27 +166,27 @@ def _utilization() -> Iterator[Field]:
     ]
     for name, busy, function, member in members:
         what = f"Share of recent time in which {busy}"
-        yield field(f"utilization.{name}", what, _live(function), part(member), "%")
+        yield Field(f"utilization.{name}", what, _live(function), part(member), "%")
     stats = _live(nvml.deviceGetEncoderStats)
-    yield field("encoder.stats.sessionCount", "Videos being encoded", stats, part(0))
-    yield field("encoder.stats.averageFps", "Their mean frames a second", stats, part(1))
-    yield field("encoder.stats.averageLatency", "Their mean delay in microseconds", stats, part(2))
+    yield Field("encoder.stats.sessionCount", "Videos being encoded", stats, part(0))
+    yield Field("encoder.stats.averageFps", "Their mean frames a second", stats, part(1))
+    yield Field("encoder.stats.averageLatency", "Their mean delay in microseconds", stats, part(2))
 
 
 def _temperature() -> Iterator[Field]:
     chip = _live(nvml.deviceGetTemperature, nvml.TEMPERATURE_GPU)
     margin, memory = _live(nvml.deviceGetMarginTemperature), FieldValue(nvml.FI_DEV_MEMORY_TEMP)
-    yield field("temperature.gpu", "Degrees Celsius of the chip", chip)
-    yield field("temperature.gpu.tlimit", "Degrees left before throttling", margin)
-    yield field("temperature.memory", "Degrees Celsius of the memory", memory, absent="N/A")
-    yield field("fan.speed", "Target fan speed", _live(nvml.deviceGetFanSpeed), str, "%")
+    yield Field("temperature.gpu", "Degrees Celsius of the chip", chip)
+    yield Field("temperature.gpu.tlimit", "Degrees left before throttling", margin)
+    yield Field("temperature.memory", "Degrees Celsius of the memory", memory, absent="N/A")
+    yield Field("fan.speed", "Target fan speed", _live(nvml.deviceGetFanSpeed), str, "%")
 
 
 def _power() -> Iterator[Field]:
     managed = _live(nvml.deviceGetPowerManagementMode)
-    yield field("power.management", "Whether the driver limits power", managed, enabled)
+    yield Field("power.management", "Whether the driver limits power", managed, enabled)
     draw = _live(nvml.deviceGetPowerUsage)
-    yield field("power.draw", "Board power; on recent GPUs a second's mean", draw, watts, "W")
+    yield Field("power.draw", "Board power; on recent GPUs a second's mean", draw, watts, "W")
     # Use functions for the board's limits, because older drivers lack the field values.
     span = _live(nvml.deviceGetPowerManagementLimitConstraints)
     board = {
@@ -209,15 +207,15 @@ def _power() -> Iterator[Field]:
     ):
         aliases, number = names.split(), getattr(nvml, f"FI_DEV_POWER_{key}")
         query, show = board.get(key, (FieldValue(number), watts))
-        yield field(f"{aliases[0]} gpu.{aliases[-1]}", what, query, show, "W")
+        yield Field(f"{aliases[0]} gpu.{aliases[-1]}", what, query, show, "W")
         names = " ".join(f"module.{name}" for name in aliases)
         module = FieldValue(number, nvml.POWER_SCOPE_MODULE)
-        yield field(names, f"{what}, for a module of GPU and CPU", module, watts, "W")
+        yield Field(names, f"{what}, for a module of GPU and CPU", module, watts, "W")
 
 
 def _clocks() -> Iterator[Field]:
     state = _live(nvml.deviceGetPerformanceState)
-    yield field("pstate", "Performance state; P0 is fastest", state, formatting.performance_state)
+    yield Field("pstate", "Performance state; P0 is fastest", state, formatting.performance_state)
     clocks = {
         "graphics": ("gr", nvml.CLOCK_GRAPHICS),
         "sm": ("", nvml.CLOCK_SM),
@@ -226,7 +224,7 @@ def _clocks() -> Iterator[Field]:
     }
     for name, (short, clock) in clocks.items():
         names = f"clocks.current.{name} clocks.{short or name}"
-        yield field(
+        yield Field(
             names, f"The {name} clock now", _live(nvml.deviceGetClockInfo, clock), str, "MHz"
         )
     for kind, what, function in (
@@ -237,15 +235,15 @@ def _clocks() -> Iterator[Field]:
         for name in ("graphics", "sm", "memory") if kind == "max" else ("graphics", "memory"):
             short, clock = clocks[name]
             names = " ".join(f"clocks.{kind}.{word}" for word in (name, short) if word)
-            yield field(names, f"The {name} clock {what}", _live(function, clock), str, "MHz")
+            yield Field(names, f"The {name} clock {what}", _live(function, clock), str, "MHz")
 
 
 def _event_reasons() -> Iterator[Field]:
     both = "clocks_event_reasons.{0} clocks_throttle_reasons.{0}".format
     active = _live(nvml.deviceGetCurrentClocksEventReasons)
     supported = _fixed(nvml.deviceGetSupportedClocksEventReasons)
-    yield field(both("supported"), "Mask of the supported reasons", supported, hexadecimal(16))
-    yield field(both("active"), "Mask of the active throttle reasons", active, hexadecimal(16))
+    yield Field(both("supported"), "Mask of the supported reasons", supported, hexadecimal(16))
+    yield Field(both("active"), "Mask of the active throttle reasons", active, hexadecimal(16))
     causes = {
         "gpu_idle": "having no work",
         "applications_clocks_setting": "the clocks asked for",
@@ -260,7 +258,7 @@ def _event_reasons() -> Iterator[Field]:
     }
     for name, cause in causes.items():
         show = formatting.event_reason(getattr(nvml, f"CLOCKS_EVENT_REASON_{name.upper()}"))
-        yield field(both(name), f"Whether throttled by {cause}", [active, supported], show)
+        yield Field(both(name), f"Whether throttled by {cause}", [active, supported], show)
     for name, counter in (
         ("sw_power_cap", nvml.FI_DEV_CLOCKS_EVENT_REASON_SW_POWER_CAP),
         ("sync_boost", nvml.FI_DEV_CLOCKS_EVENT_REASON_SYNC_BOOST),
@@ -269,7 +267,7 @@ def _event_reasons() -> Iterator[Field]:
         ("hw_power_brake_slowdown", nvml.FI_DEV_CLOCKS_EVENT_REASON_HW_POWER_BRAKE_SLOWDOWN),
     ):
         names, what = f"clocks_event_reasons_counters.{name}", f"Time throttled by {causes[name]}"
-        yield field(names, what, FieldValue(counter), formatting.microseconds, "us")
+        yield Field(names, what, FieldValue(counter), formatting.microseconds, "us")
 
 
 def _ecc() -> Iterator[Field]:
@@ -283,9 +281,9 @@ def _ecc() -> Iterator[Field]:
             for location_name in locations.split():
                 location = getattr(nvml, f"MEMORY_LOCATION_{location_name.upper()}")
                 counter = _live(nvml.deviceGetMemoryErrorCounter, *which, location)
-                yield field(f"{stem}.{location_name}", f"{what}, in that memory", counter)
+                yield Field(f"{stem}.{location_name}", f"{what}, in that memory", counter)
             total = _live(nvml.deviceGetTotalEccErrors, *which)
-            yield field(f"{stem}.total", f"{what}, anywhere", total)
+            yield Field(f"{stem}.total", f"{what}, anywhere", total)
     sram = _live(nvml.deviceGetSramEccErrorStatus)
     for span, name, what, member in (
         ("volatile", "parity", "found by parity", "volatileUncParity"),
@@ -299,9 +297,9 @@ def _ecc() -> Iterator[Field]:
         ("aggregate", "other", "elsewhere", "aggregateUncBucketOther"),
     ):
         names = f"ecc.errors.uncorrected.{span}.sram.{name}"
-        yield field(names, f"Distinct SRAM errors {spans[span]}, {what}", sram, part(member))
+        yield Field(names, f"Distinct SRAM errors {spans[span]}, {what}", sram, part(member))
     names = "ecc.errors.uncorrected.aggregate.sram.thresholdExceeded"
-    yield field(names, "Whether they are too many", sram, part("bThresholdExceeded", yes))
+    yield Field(names, "Whether they are too many", sram, part("bThresholdExceeded", yes))
 
 
 def _repairs() -> Iterator[Field]:
@@ -310,24 +308,24 @@ def _repairs() -> Iterator[Field]:
         ("double_bit", "dbe", "uncorrected", nvml.FI_DEV_RETIRED_DBE),
     ):
         names = f"retired_pages.{name}.count retired_pages.{short}"
-        yield field(names, f"Pages retired for {errors} errors", FieldValue(counter))
+        yield Field(names, f"Pages retired for {errors} errors", FieldValue(counter))
     pending = _live(nvml.deviceGetRetiredPagesPendingStatus)
-    yield field("retired_pages.pending", "Whether more pages wait for a reset", pending, yes)
+    yield Field("retired_pages.pending", "Whether more pages wait for a reset", pending, yes)
     rows = _live(nvml.deviceGetRemappedRows)
     for position, kind, short, inactive in (
         (0, "correctable", "sbe", nvml.FI_DEV_REMAPPED_ROWS_COR_INACTIVE),
         (1, "uncorrectable", "dbe", nvml.FI_DEV_REMAPPED_ROWS_UNC_INACTIVE),
     ):
         name, what = f"remapped_rows.{kind}", f"Rows remapped for {kind} errors"
-        yield field(f"{name} remapped_rows.{short}", what, rows, part(position))
-        yield field(f"{name}_inactive", f"{what}, but not in effect", FieldValue(inactive))
-    yield field("remapped_rows.pending", "Whether more rows wait for a reset", rows, part(2, yes))
-    yield field("remapped_rows.failure", "Whether replacing one ever failed", rows, part(3, yes))
+        yield Field(f"{name} remapped_rows.{short}", what, rows, part(position))
+        yield Field(f"{name}_inactive", f"{what}, but not in effect", FieldValue(inactive))
+    yield Field("remapped_rows.pending", "Whether more rows wait for a reset", rows, part(2, yes))
+    yield Field("remapped_rows.failure", "Whether replacing one ever failed", rows, part(3, yes))
     banks = _live(nvml.deviceGetRowRemapperHistogram)
     spares = {"max": "all", "high": "most", "partial": "some", "low": "few", "none": "none"}
     for name, left in spares.items():
         what = f"Banks with {left} of their spare rows left"
-        yield field(f"remapped_rows.histogram.{name}", what, banks, part(name))
+        yield Field(f"remapped_rows.histogram.{name}", what, banks, part(name))
 
 
 def _placement() -> Iterator[Field]:
@@ -339,7 +337,7 @@ def _placement() -> Iterator[Field]:
         ("clusterUuid", "Its cluster in", formatting.uuid),
     ):
         what = f"{what} the NVLink fabric"
-        yield field(f"fabric.{name}", what, info, fabric(name, show), absent="N/A")
+        yield Field(f"fabric.{name}", what, info, fabric(name, show), absent="N/A")
     platform = _fixed(nvml.deviceGetPlatformInfo)
     peers = words("Direct Connected", "Switch Connected")
     for name, what, member, show in (
@@ -350,7 +348,7 @@ def _placement() -> Iterator[Field]:
         ("peer_type", "How NVLink reaches its peers", "peerType", peers),
         ("module_id", "Its position in the host", "moduleId", str),
     ):
-        yield field(f"platform.{name}", what, platform, part(member, show))
+        yield Field(f"platform.{name}", what, platform, part(member, show))
 
 
 FAMILIES = {

@@ -1,4 +1,4 @@
-"""Recognise Open MPI's launcher, and have it pass variables on."""
+"""Detect Open MPI's launcher, and have it pass variables on."""
 
 import contextlib
 import os

@@ -9,12 +9,12 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-# The terminal stops a background job that uses it, and has to stop us with it.
+# SIGTTIN and SIGTTOU stop a background job that uses the terminal, and must stop us with it.
 _LEFT_ALONE = {signal.SIGKILL, signal.SIGSTOP, signal.SIGTTIN, signal.SIGTTOU}
 _HELD = signal.valid_signals() - _LEFT_ALONE
 _STOP_AND_GO = {signal.SIGTSTP, signal.SIGCONT}
 _SET_PARENT_DEATH_SIGNAL = 1
-# A scheduler signals a job's processes one after another.
+# A scheduler signals a job's processes one by one. Wait this long for it to signal the witness.
 _GRACE_S = 0.05
 _WITNESS_CHECK_S = 0.5
 
@@ -90,9 +90,7 @@ class Relay:
             received = signal.sigtimedwait(_HELD, _WITNESS_CHECK_S)
             if received and received.si_signo != signal.SIGCHLD:
                 self._pass_on([received.si_signo])
-            elif (
-                self._witness.seen()
-            ):  # A signal sent only to the witness must not hide a later one.
+            elif self._witness.seen():  # One sent only to the witness must not hide a later one.
                 self._pass_on([])
         self._witness.dismiss()
         _take_pending()  # They were meant for the command.

@@ -9,7 +9,7 @@ from pynvmlx._cli.record.folder import LauncherFile, Run, has_ended
 from pynvmlx._cli.record.problems import remark
 from pynvmlx._formats.pnx import chunks
 
-# About ten million kernels. A larger recording would keep a job's nodes waiting for its summary.
+# About ten million kernels. Above it, print no summary: that would keep the job's nodes waiting.
 _MAX_BYTES = 2**26
 _ROWS = 10
 # How long to wait for ranks that have not started. They may be unrecorded, or use another folder.
@@ -42,7 +42,7 @@ def _is_last_rank(launcher: LauncherFile, run: Run) -> bool:
 
 
 def _print_report(folder: Path) -> None:
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Or it starts a thread on every core.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Or NumPy starts a thread on every core.
     from pynvmlx._formats.pnx.reader import Recording
     from pynvmlx._report.text.printing import new_console
     from pynvmlx._report.text.terminal import print_report
