@@ -46,7 +46,7 @@ def curves(samples: Table, origin_ns: int, max_rows: int) -> dict[str, Any]:
             curve["mean"] = sums / np.where(counts, counts, np.nan)
             curve["low"], curve["high"] = (f.reduceat(values, firsts) for f in (np.fmin, np.fmax))
         curve |= {"metric": metric, "unit": UNITS.get(metric, "")}
-        # A hardware counter covers the period before its sample, and an NVML value the one after.
+        # A hardware counter covers the period before its sample. Other values are drawn forward.
         curve["looks_back"] = metric in counters
         curve["is_implied"] = metric in _IMPLIED and "memory_used" in metrics_of(samples)
         found.append(curve)
