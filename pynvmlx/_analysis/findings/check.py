@@ -11,9 +11,10 @@ from pynvmlx._analysis.findings.gaps import Gaps
 from pynvmlx._analysis.findings.host_activity import HostActivity, NamedRows
 from pynvmlx._analysis.findings.lost_time import Intervals
 from pynvmlx._analysis.findings.user_lines import UserLines
+from pynvmlx._analysis.summary.scan import Batch
 from pynvmlx._analysis.work import Work
 from pynvmlx._model.arrays import Integers
-from pynvmlx._model.batches import Batches, Window
+from pynvmlx._model.batches import Batches
 from pynvmlx._model.tables import Table, Tables
 
 
@@ -38,7 +39,7 @@ class Check:
     def start(self) -> None:
         """Set up the state of the check."""
 
-    def add(self, process: int, batch: Tables, work: Work, window: Window) -> None:
+    def add(self, batch: Batch) -> None:
         """Look at one batch. The batches come host by host, and in order of time on each host."""
 
     def end_host(self) -> None:

@@ -14,10 +14,10 @@ from pynvmlx._analysis.findings.host_activity import HostActivity, NamedRows
 from pynvmlx._analysis.findings.lost_time import Intervals, LostTime, Total, accumulate
 from pynvmlx._analysis.findings.overlap import GpuOverlap
 from pynvmlx._analysis.findings.user_lines import UserLines
+from pynvmlx._analysis.summary.scan import Batch
 from pynvmlx._analysis.work import Work
 from pynvmlx._model.arrays import NEVER, groups, union
 from pynvmlx._model.batches import ALL_TIME, Window
-from pynvmlx._model.tables import Tables
 
 
 class GpuTotal(NamedTuple):
@@ -42,10 +42,8 @@ class _Process:
     pending: dict[tuple[int, str], LostTime] = field(default_factory=dict)
 
 
-class GpuTotals:
-    """Add the batches of one time window in the order in which their processes started, and then
-    those of the next window.
-    """
+class LostTimeTotals:
+    """Add the batches of one host, in the order of `batch_order`."""
 
     def __init__(
         self, checks: Mapping[str, LostTimeCheck], lines: UserLines, compile_ranges: str
@@ -59,34 +57,35 @@ class GpuTotals:
         self._window = ALL_TIME
         self._work_end_ns = -1
 
-    def add(self, process: int, batch: Tables, work: Work, window: Window) -> None:
+    def add(self, batch: Batch) -> None:
+        process, tables, work, window = batch.process, batch.tables, batch.work, batch.window
         if window != self._window:
             self._flush(self._window[1])
             self._window = window
-        elif window[0] <= self._work_end_ns <= batch.start_ns < window[1]:
-            self._flush(batch.start_ns)  # The earlier processes are done, so free their rows.
+        elif window[0] <= self._work_end_ns <= tables.start_ns < window[1]:
+            self._flush(tables.start_ns)  # The earlier processes are done, so free their rows.
         if process not in self._running:
             host = HostActivity(self._lines, self._compile_ranges)
             self._running[process] = host, GapFinder(self._lines)
         host, finder = self._running[process]
-        if 0 <= batch.end_ns < window[1]:
+        if 0 <= tables.end_ns < window[1]:
             del self._running[process]
-        host.add(batch, window[0])
-        calls = NamedRows(batch.rows["api"], batch.names)
+        host.add(tables, window[0])
+        calls = NamedRows(tables.rows["api"], tables.names)
         for check in self._checks.values():
-            check.watch_host(batch, calls, host)
-        unfinished = batch.rows["unfinished"][["device", "start_ns", "launch_ns"]]
+            check.watch_host(tables, calls, host)
+        unfinished = tables.rows["unfinished"][["device", "start_ns", "launch_ns"]]
         for device, start, launch in unfinished.tolist():
             gpu = self._gpus[device]
-            gpu.known_until_ns = min(gpu.known_until_ns, max(start, launch, batch.start_ns))
+            gpu.known_until_ns = min(gpu.known_until_ns, max(start, launch, tables.start_ns))
         if len(work.start_ns) == 0:
             return
         first_ns, checks = self._add_work(process, work).first_ns, [*self._checks.values()]
-        for cause, gaps in classify_gaps(finder.find(batch), host, self._lines, checks):
+        for cause, gaps in classify_gaps(finder.find(tables), host, self._lines, checks):
             for device, part in _by_device(gaps, first_ns):
                 self._gpus[device].add_gaps(process, cause, part)
         for check in (check for check in checks if check.has_slow_work):
-            slow = check.slow_work(batch, work)
+            slow = check.slow_work(tables, work)
             is_steady = host.compiling.covered_ns(slow.start_ns, slow.start_ns + 1) == 0
             for device, part in _by_device(slow.take(is_steady), first_ns):
                 self._gpus[device].add_slow_work(process, check.kind, part)

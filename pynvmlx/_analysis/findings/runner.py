@@ -9,16 +9,15 @@ from pynvmlx._analysis.findings.checks import CHECKS
 from pynvmlx._analysis.findings.classify import QUEUED
 from pynvmlx._analysis.findings.evidence import Evidence
 from pynvmlx._analysis.findings.finding import Finding
-from pynvmlx._analysis.findings.gpu_totals import GpuTotals
+from pynvmlx._analysis.findings.gpu_totals import LostTimeTotals
 from pynvmlx._analysis.findings.host_activity import compile_range_pattern
 from pynvmlx._analysis.findings.lost_time import MIN_REPEATS
 from pynvmlx._analysis.findings.results import Findings
 from pynvmlx._analysis.findings.steady_state import steady_states
 from pynvmlx._analysis.findings.user_lines import UserLines
-from pynvmlx._analysis.work import Work
+from pynvmlx._analysis.summary.scan import Accumulator, Batch, Scan
 from pynvmlx._base.formatting import counted, duration
-from pynvmlx._model.batches import Batches, Window
-from pynvmlx._model.tables import Table, Tables
+from pynvmlx._model.tables import Table
 
 #: A finding is reported only if it costs this share of the steady state, and this much time.
 _MIN_SHARE, _MIN_NS = 0.05, 1_000_000
@@ -36,40 +35,40 @@ _UNFINISHED = (
 )
 
 
-class CheckRunner:
-    """Add each batch once, host by host and in order of time. Then add each GPU's samples."""
+class CheckRunner(Accumulator):
+    needs_samples = True
 
-    def __init__(self, batches: Batches) -> None:
-        self._metadata = batches.metadata
-        self._lines = UserLines(batches.metadata)
-        self._compile_ranges = compile_range_pattern(batches.metadata)
+    def __init__(self, scan: Scan) -> None:
+        super().__init__(scan)
+        self._lines = UserLines(self.metadata)
+        self._compile_ranges = compile_range_pattern(self.metadata)
         self._rows: collections.Counter[str] = collections.Counter()
-        self._checks = [check(batches, self._lines, self._rows) for check in CHECKS]
+        self._checks = [check(self.batches, self._lines, self._rows) for check in CHECKS]
         self._lost_time_checks = {c.kind: c for c in self._checks if isinstance(c, LostTimeCheck)}
         self._host: str | None = None
-        self._totals: GpuTotals | None = None
+        self._totals: LostTimeTotals | None = None
         self._is_mostly_unfinished = False
         #: The longest steady state of any GPU.
         self._steady_ns = 0
         #: The most time that a GPU was idle with work queued, and the sentences that say so.
         self._queued = 0, ""
 
-    def add(self, process: int, batch: Tables, work: Work, window: Window) -> None:
-        host = self._metadata.rows["processes"]["host"][process]
+    def add(self, batch: Batch) -> None:
+        host = self.metadata.rows["processes"]["host"][batch.process]
         if self._totals is None or host != self._host:
             self._end_host()
             self._host = host
-            self._totals = GpuTotals(self._lost_time_checks, self._lines, self._compile_ranges)
-        self._rows.update({name: len(rows) for name, rows in batch.rows.items()})
-        self._totals.add(process, batch, work, window)
+            self._totals = LostTimeTotals(self._lost_time_checks, self._lines, self._compile_ranges)
+        self._rows.update({name: len(rows) for name, rows in batch.tables.rows.items()})
+        self._totals.add(batch)
         for check in self._checks:
-            check.add(process, batch, work, window)
+            check.add(batch)
 
     def _end_host(self) -> None:
         if self._totals is None:
             return
         gpus, self._totals = [*self._totals.finish()], None
-        names, lines = self._metadata.names, self._lines
+        names, lines = self.metadata.names, self._lines
         for gpu, steady_ns in steady_states(gpus, self._lost_time_checks):
             self._steady_ns = max(self._steady_ns, steady_ns)
             self._is_mostly_unfinished |= 2 * gpu.known_ns < gpu.used_ns
@@ -108,7 +107,7 @@ class CheckRunner:
 
     def _short_steady_state_caveat(self) -> str:
         """Without this, a GPU that is idle for nearly the whole job would seem to be fine."""
-        processes = self._metadata.rows["processes"]
+        processes = self.metadata.rows["processes"]
         spans, gaps = host_spans(processes).items(), unrecorded_ns(processes)
         recorded_ns = max((end - start - gaps[host] for host, (start, end) in spans), default=0)
         if self._is_mostly_unfinished or 2 * self._steady_ns >= recorded_ns:

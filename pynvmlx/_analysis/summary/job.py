@@ -10,7 +10,7 @@ from pynvmlx._analysis.findings import Findings
 from pynvmlx._analysis.findings.runner import CheckRunner
 from pynvmlx._analysis.summary.code import CallTreeTotals
 from pynvmlx._analysis.summary.launches import LaunchCounts
-from pynvmlx._analysis.summary.scan import Accumulator, Batch, Scan
+from pynvmlx._analysis.summary.scan import Scan
 from pynvmlx._analysis.summary.view import View
 from pynvmlx._analysis.views import ALL, view_named
 from pynvmlx._model.arrays import NEVER
@@ -59,20 +59,6 @@ class JobSummary:
         return bool(devices["energy_is_estimate"][devices["count"] > 0].any())
 
 
-class _Checks(Accumulator):
-    needs_samples = True
-
-    def __init__(self, scan: Scan) -> None:
-        super().__init__(scan)
-        self.runner = CheckRunner(scan.batches)
-
-    def add(self, batch: Batch) -> None:
-        self.runner.add(batch.process, batch.tables, batch.work, batch.window)
-
-    def add_samples(self, device: int, samples: Table) -> None:
-        self.runner.add_samples(device, samples)
-
-
 def report_views(batches: Batches) -> list[View]:
     """The views of the report without `--by`."""
     views = (view for view in map(view_named, ALL) if view.in_report != "never")
@@ -84,7 +70,7 @@ def summarize_views(scan: Scan, views: Iterable[View], *, findings: bool = False
     batches = scan.batches
     accumulators = [(view, scan.accumulator(view.accumulator)) for view in views]
     launches = scan.accumulator(LaunchCounts)
-    checks = scan.accumulator(_Checks) if findings else None
+    checks = scan.accumulator(CheckRunner) if findings else None
     calls: CallTreeTotals | None = scan.accumulators.get(CallTreeTotals)
     if calls and [view.name for view, _ in accumulators] == ["tree"]:  # It compares the ranks.
         scan.run((*position, NEVER) for position in rank_by_rank(batches, calls.builder))
@@ -110,7 +96,7 @@ def summarize_views(scan: Scan, views: Iterable[View], *, findings: bool = False
         knows_launches=launches.knows_launches,
         tree=calls.tree if calls else None,
         shows_libraries_instead=bool(calls and calls.tree.libraries and not scan.libraries),
-        findings=checks.runner.findings(scan.losses) if checks else None,
+        findings=checks.findings(scan.losses) if checks else None,
     )
 
 
@@ -136,6 +122,6 @@ def trace_summary(batches: Batches, view: View, *, libraries: bool) -> Table:
 
 def findings_of(batches: Batches) -> Findings:
     scan = Scan(batches)
-    checks = scan.accumulator(_Checks)
+    checks = scan.accumulator(CheckRunner)
     scan.run()
-    return checks.runner.findings(scan.losses)
+    return checks.findings(scan.losses)

@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -60,10 +60,12 @@ class Accumulator:
 
 
 _A = TypeVar("_A", bound=Accumulator)
+#: The `process`, `window` and `next_ns` of a batch.
+_Position = tuple[int, Window, int]
 
 
-def batch_order(batches: Batches) -> Iterator[tuple[int, Window, int]]:
-    """Yield the `process`, `window` and `next_ns` of each batch, by host and then by time."""
+def batch_order(batches: Batches) -> Iterator[_Position]:
+    """Order the batches by host, then by time window, and then by the start of their process."""
     processes = batches.metadata.rows["processes"]
     hosts, starts = processes["host"].tolist(), processes["start_ns"].tolist()
     order = sorted(range(len(processes)), key=lambda process: (hosts[process], starts[process]))
@@ -92,17 +94,17 @@ class Scan:
         found: _A = self.accumulators[kind]
         return found
 
-    def _read(self, process: int, window: Window, next_ns: int) -> Batch:
-        tables = self.batches.of_process(process, window)
-        return Batch(process, tables, window, next_ns, self._communication)
+    def _feed(self, order: Iterable[_Position], consumers: list[Callable[[Batch], None]]) -> None:
+        for process, window, next_ns in order:
+            tables = self.batches.of_process(process, window)
+            batch = Batch(process, tables, window, next_ns, self._communication)
+            for consume in consumers:
+                consume(batch)
+            del batch, tables  # Otherwise they stay in memory while the next batch is read.
 
-    def run(self, order: Iterable[tuple[int, Window, int]] | None = None) -> None:
+    def run(self, order: Iterable[_Position] | None = None) -> None:
         pending: list[Accumulator] = list(self.accumulators.values())
-        for position in order or batch_order(self.batches):
-            batch = self._read(*position)
-            for accumulator in pending:
-                accumulator.add(batch)
-            del batch  # Otherwise it stays in memory while the next one is read.
+        self._feed(order or batch_order(self.batches), [each.add for each in pending])
         if samplers := [each for each in pending if each.needs_samples]:
             for device in range(len(self.batches.metadata.rows["devices"])):
                 samples = self.batches.samples_of(device)
@@ -113,8 +115,4 @@ class Scan:
         metadata = self.batches.metadata
         self.losses, self.notes = dict(metadata.losses), list(metadata.notes)
         while pending := [each for each in pending if not each.end_pass()]:
-            for position in batch_order(self.batches):
-                batch = self._read(*position)
-                for accumulator in pending:
-                    accumulator.add_again(batch)
-                del batch
+            self._feed(batch_order(self.batches), [each.add_again for each in pending])

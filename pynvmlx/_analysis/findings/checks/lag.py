@@ -14,11 +14,9 @@ from pynvmlx._analysis.findings.check import Check
 from pynvmlx._analysis.findings.evidence import line_label, with_line
 from pynvmlx._analysis.findings.finding import Finding
 from pynvmlx._analysis.findings.lost_time import MIN_REPEATS
-from pynvmlx._analysis.work import Work
+from pynvmlx._analysis.summary.scan import Batch
 from pynvmlx._base.formatting import duration
 from pynvmlx._model.arrays import NEVER
-from pynvmlx._model.batches import Window
-from pynvmlx._model.tables import Tables
 
 _MIN_COLLECTIVES = 10
 #: Ranks that differ by less than this fraction count as equal.
@@ -71,7 +69,8 @@ class Straggler(Check):
         self._has_ranks = len(set(self._processes["rank"].tolist()) - {-1}) > 1
         self._ranks: dict[int, _Rank] = {}
 
-    def add(self, process: int, batch: Tables, work: Work, window: Window) -> None:
+    def add(self, batch: Batch) -> None:
+        process, work = batch.process, batch.work
         if not (self._has_ranks and self._processes["rank"][process] >= 0 and len(work.name_id)):
             return
         rank = self._ranks.setdefault(process, _Rank(process))
@@ -80,7 +79,7 @@ class Straggler(Check):
         rank.first_ns = min(rank.first_ns, int(starts.min()))
         rank.last_ns = max(rank.last_ns, int(ends.max()))
         for coverage, chosen in (rank.computing, ~is_comm), (rank.waiting, is_comm):
-            coverage.add(starts[chosen], ends[chosen], next_ns=window[1])
+            coverage.add(starts[chosen], ends[chosen], next_ns=batch.window[1])
         rank.collectives += int(np.count_nonzero(is_comm))
         longest = np.sort(np.append(durations[is_comm], np.array(rank.longest_waits, np.int64)))
         rank.longest_waits = longest[-MIN_REPEATS:].tolist()
@@ -88,7 +87,7 @@ class Straggler(Check):
             at = own[np.argmax(durations[own])]
             example = -int(durations[at]), int(starts[at]), int(work.device[at])
             rank.example = min(rank.example, example)
-            lines = self.lines.of_stacks(batch.rows["kernels"]["stack_id"][own])
+            lines = self.lines.of_stacks(batch.tables.rows["kernels"]["stack_id"][own])
             sums = np.zeros(len(self.lines.frames) + 1, np.int64)
             np.add.at(sums, lines, durations[own])
             rank.by_line.update({at: int(sums[at]) for at in np.flatnonzero(sums[:-1]).tolist()})

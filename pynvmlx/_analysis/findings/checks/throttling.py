@@ -7,12 +7,11 @@ from pynvmlx._analysis.busy import covered_until
 from pynvmlx._analysis.findings.check import Check
 from pynvmlx._analysis.findings.finding import Finding
 from pynvmlx._analysis.findings.lost_time import MIN_REPEATS
-from pynvmlx._analysis.work import Work
+from pynvmlx._analysis.summary.scan import Batch
 from pynvmlx._base.formatting import duration, percent
 from pynvmlx._model.arrays import Integers, groups
-from pynvmlx._model.batches import Window
 from pynvmlx._model.samples import interval_starts, metrics_of
-from pynvmlx._model.tables import Table, Tables
+from pynvmlx._model.tables import Table
 
 _REASONS = "clocks_event_reasons_active"
 #: The nvmlClocksEventReason bits that slow a GPU. An nvidia-smi log may have a column for each.
@@ -107,7 +106,8 @@ class Throttling(Check):
         self._has_reasons |= len(bits := bits[bits >= 0]) >= MIN_REPEATS
         return bool((bits & _ANY).any())
 
-    def add(self, process: int, batch: Tables, work: Work, window: Window) -> None:
+    def add(self, batch: Batch) -> None:
+        work = batch.work
         for device, members in groups(work.device[work.kernels]) if self._is_sampled else ():
             if device >= 0 and device not in self._busy:
                 samples = self.batches.samples_of(device)
@@ -115,7 +115,7 @@ class Throttling(Check):
             # A communication kernel mostly waits, and that takes no longer at a lower clock.
             at = np.arange(len(work.name_id))[members][~work.communicates[members]]
             if (busy := self._busy.get(device)) and len(at):
-                busy.add(process, work.start_ns[at], work.end_ns[at])
+                busy.add(batch.process, work.start_ns[at], work.end_ns[at])
 
     def end_host(self) -> None:
         while self._busy:
