@@ -1,20 +1,9 @@
-"""The units and statistics of sampled metrics."""
-
-from collections.abc import Iterator
+"""The units and time intervals of sampled metrics."""
 
 import numpy as np
 
 from pynvmlx._model.arrays import Integers
 from pynvmlx._model.tables import Table
-
-STATISTICS = np.dtype(
-    [
-        ("device", "i4"),
-        ("metric", "O"),
-        ("count", "i8"),
-        *((n, "f8") for n in ("mean", "min", "max")),
-    ]
-)
 
 #: The core also declares these, but reading must work without it. A test compares the two.
 COUNTER_UNITS = {
@@ -53,13 +42,3 @@ def interval_starts(samples: Table) -> Integers:
     period = int(np.median(steps))
     lengths: Integers = np.append(period, np.where(steps > 1.75 * period, period, steps))
     return times - lengths
-
-
-def statistics(device: int, samples: Table) -> Iterator[tuple[int, str, int, float, float, float]]:
-    """Yield a row of `STATISTICS` for each metric."""
-    for metric in metrics_of(samples) if len(samples) else ():
-        values = samples[metric][np.isfinite(samples[metric])]
-        if len(values):
-            yield device, metric, len(values), values.mean(), values.min(), values.max()
-        else:
-            yield device, metric, 0, np.nan, np.nan, np.nan

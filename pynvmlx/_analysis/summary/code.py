@@ -3,7 +3,7 @@
 import collections
 import functools
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,8 +12,9 @@ from numpy.typing import NDArray
 from pynvmlx._analysis.calltree import code
 from pynvmlx._analysis.calltree.contexts import LIBRARY_THREADS, NO_STACK
 from pynvmlx._analysis.calltree.tree import CallTree, TreeBuilder, call_tree
+from pynvmlx._analysis.diff import matching
 from pynvmlx._analysis.summary.scan import Accumulator, Batch, Scan
-from pynvmlx._analysis.summary.view import Column, View
+from pynvmlx._analysis.summary.view import Column, DiffTable, View
 from pynvmlx._base import shortening
 from pynvmlx._model.tables import Table, from_columns
 
@@ -134,7 +135,14 @@ def comparable(rows: Table) -> Table:
     return kept
 
 
-def code_view(name: str, key: str, **fields: Any) -> View:
+def gpu_time_diff(name: str, prepare: Callable[[Table], Table] = comparable) -> DiffTable:
+    """Declare how `diff` compares the view by function, line or file."""
+    title = f"{name.title()}s (GPU time of what they launched)"
+    subject = f"The GPU time of {name} {{}}"
+    return DiffTable(f"{name}s", title, subject, prepare=prepare, match=matching.in_files)
+
+
+def declare_view(name: str, key: str, **fields: Any) -> View:
     """Declare a view of the call tree. `fields` add to the common ones, or replace them."""
 
     class Rows(Accumulator):

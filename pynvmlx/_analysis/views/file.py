@@ -1,8 +1,6 @@
 """GPU time and wall time by source file."""
 
-from pynvmlx._analysis.diff import matching
-from pynvmlx._analysis.summary.code import code_view, comparable
-from pynvmlx._analysis.summary.view import DiffTable
+from pynvmlx._analysis.summary import code
 from pynvmlx._model.tables import Table
 
 
@@ -13,22 +11,11 @@ def _path_forms(path: str) -> list[str]:
 
 def _named_by_base_name(rows: Table) -> Table:
     """The two runs may come from checkouts in different folders."""
-    rows = comparable(rows)
+    rows = code.comparable(rows)
     rows["name"] = [name.rpartition("/")[2] for name in rows["name"]]
     return rows
 
 
-VIEW = code_view(
-    "file",
-    "files",
-    diff=[
-        DiffTable(
-            "files",
-            "Files (GPU time of what they launched)",
-            "The GPU time of file {}",
-            prepare=_named_by_base_name,
-            match=matching.in_files,
-        )
-    ],
-    label_forms=_path_forms,
+VIEW = code.declare_view(
+    "file", "files", diff=[code.gpu_time_diff("file", _named_by_base_name)], label_forms=_path_forms
 )

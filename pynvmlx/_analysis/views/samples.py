@@ -4,8 +4,11 @@ import numpy as np
 
 from pynvmlx._analysis.summary.scan import Accumulator, Scan
 from pynvmlx._analysis.summary.view import Column, View
-from pynvmlx._model.samples import STATISTICS, statistics
+from pynvmlx._model.samples import metrics_of
 from pynvmlx._model.tables import Table
+
+_FIGURES = ("count", "i8"), ("mean", "f8"), ("min", "f8"), ("max", "f8")
+_DTYPE = np.dtype([("device", "i4"), ("metric", "O"), *_FIGURES])
 
 
 class SampleStatistics(Accumulator):
@@ -16,10 +19,13 @@ class SampleStatistics(Accumulator):
         self._rows: list[tuple[int, str, int, float, float, float]] = []
 
     def add_samples(self, device: int, samples: Table) -> None:
-        self._rows += statistics(device, samples)
+        for metric in metrics_of(samples) if len(samples) else ():
+            values = samples[metric][np.isfinite(samples[metric])]
+            figures = (values.mean(), values.min(), values.max()) if len(values) else (np.nan,) * 3
+            self._rows.append((device, metric, len(values), *figures))
 
     def table(self) -> Table:
-        return np.array(self._rows, STATISTICS)
+        return np.array(self._rows, _DTYPE)
 
 
 VIEW = View(

@@ -2,17 +2,7 @@
 
 from collections.abc import Iterator
 
-from pynvmlx._analysis.summary.code import (
-    COLUMNS,
-    call_forms,
-    call_label,
-    code_view,
-    location,
-    remarks,
-    short_paths,
-    with_share,
-    with_source,
-)
+from pynvmlx._analysis.summary import code
 from pynvmlx._analysis.summary.job import JobSummary
 from pynvmlx._analysis.summary.view import Column
 from pynvmlx._model.tables import Table
@@ -30,14 +20,14 @@ def _ranks(summary: JobSummary) -> int:
 
 
 def _prepare(rows: Table, summary: JobSummary) -> Table:
-    rows = with_share(rows, summary)
+    rows = code.with_share(rows, summary)
     if _ranks(summary) < 2:  # There is nothing to compare, so hide those columns.
         rows["min_ns"] = rows["mean_ns"] = rows["max_ns"] = -1
     return rows
 
 
 def _labels(shown: Table, summary: JobSummary) -> Iterator[str]:
-    paths = short_paths(shown["file"])
+    paths = code.short_paths(shown["file"])
     step = 2 if 2 * shown["depth"].max(initial=0) <= _MAX_INDENT else 1
     name_of = dict(shown[["node", "name"]].tolist())
     for row in shown:
@@ -45,24 +35,24 @@ def _labels(shown: Table, summary: JobSummary) -> Iterator[str]:
         indent = " " * min(step * depth, _MAX_INDENT)
         indent += f"[{depth}] " if step * depth > _MAX_INDENT else ""
         name = row["name"].removeprefix(f"{name_of.get(row['parent'])}/")
-        yield with_source(indent + call_label(name, location(row, paths)), row)
+        yield code.with_source(indent + code.call_label(name, code.location(row, paths)), row)
 
 
 def _remarks(rows: Table, shown: Table, summary: JobSummary) -> Iterator[str]:
     if (ranks := _ranks(summary)) > 1:
         kind = "ranks" if summary.has_ranks else "processes"
         yield f"Min, Mean and Max compare the GPU time of {ranks:,} {kind}."
-    yield from remarks(rows, shown, summary)
+    yield from code.remarks(rows, shown, summary)
 
 
-VIEW = code_view(
+VIEW = code.declare_view(
     "tree",
     "tree",
     title="Call tree",
     about="GPU time of what each line launched, and wall time on the host",
-    columns=[*COLUMNS[:3], *_BY_RANK, COLUMNS[3], COLUMNS[-1]],
+    columns=[*code.COLUMNS[:3], *_BY_RANK, code.COLUMNS[3], code.COLUMNS[-1]],
     prepare=_prepare,
     labels=_labels,
-    label_forms=call_forms,
+    label_forms=code.call_forms,
     remarks=_remarks,
 )
