@@ -90,7 +90,8 @@ class Module:
         """Return the calls at an address, innermost first, without what cannot be trusted."""
         calls = self._symbolized.calls[address]
         has_debug_information = any(call.file for call in calls)
-        # Without either, the name is the nearest symbol, which is wrong in a stripped file.
+        # With no debug information and no symbol around the address, the symbolizer gives the
+        # nearest symbol, which is wrong in a stripped file.
         if not (calls[-1].function and (has_debug_information or address in self._symbols)):
             return []
         calls = [self._readable(call) for call in calls]
@@ -104,14 +105,11 @@ class Module:
                 self._note(
                     "have no line, because addr2line misread the file. Install elfutils or LLVM"
                 )
-        if self._is_fortran and not self._has_main_program and calls[-1].function == "main":
-            return self._with_main_program(calls)
+        # Without debug information, an inlined main program looks like the compiler's `main`.
+        is_only_main = len(calls) == 1 and calls[0].function == "main"
+        if is_only_main and self._is_fortran and not self._has_main_program:
+            return [calls[0]._replace(function=names.MAIN_PROGRAM)]
         return calls
-
-    @staticmethod
-    def _with_main_program(calls: list[Call]) -> list[Call]:
-        """Without debug information, an inlined main program looks like the compiler's `main`."""
-        return calls if calls[1:] else [calls[0]._replace(function=names.MAIN_PROGRAM)]
 
     def _readable(self, call: Call) -> Call:
         is_fortran = bool(_FORTRAN_FILE.search(call.file)) if call.file else self._is_fortran

@@ -14,7 +14,7 @@ from pynvmlx._analysis.calltree.plugin import COMPILING, Origin
 from pynvmlx._analysis.calltree.plugins import plugins_for
 from pynvmlx._model.arrays import Integers
 from pynvmlx._model.frames import Frame
-from pynvmlx._model.tables import DTYPES, Table, Tables
+from pynvmlx._model.tables import Tables
 
 NO_STACK = Frame("(no stack)", kind="unattributed")
 NO_USER_FRAME = Frame("(no user frame)", kind="unattributed")
@@ -36,7 +36,7 @@ class Contexts:
         self._recorded = _with_first_lines(
             [_with_file(Frame(*row)) for row in metadata.rows["frames"].tolist()]
         )
-        self._frames: list[Frame] = []
+        self.frames: list[Frame] = []
         self._frame_ids: dict[tuple[Any, ...], int] = {}
         self._children: dict[tuple[int, int], int] = {}
         self._grafted: dict[tuple[int, Origin], int] = {}
@@ -47,9 +47,6 @@ class Contexts:
         # The last entry of both arrays is for a `stack_id` of -1.
         self._node_of = np.full(len(self._stacks) + 1, _UNKNOWN, np.int64)
         self._stack_has_user = np.zeros(len(self._stacks) + 1, bool)
-
-    def frames(self) -> Table:
-        return np.array([tuple(frame) for frame in self._frames], DTYPES["frames"])
 
     def of_stacks(self, stack_ids: NDArray[Any]) -> tuple[Integers, NDArray[np.bool_]]:
         """Return the node of each stack, and whether the stack has a frame of the user's code."""
@@ -69,11 +66,11 @@ class Contexts:
 
     def child(self, parent: int, frame: Frame) -> int:
         # Native calls from different addresses on the same line share one frame.
-        frame_id = self._frame_ids.setdefault(frame[:5], len(self._frames))
-        if frame_id == len(self._frames):
-            self._frames.append(frame)
-        elif frame.source and not self._frames[frame_id].source:
-            self._frames[frame_id] = frame
+        frame_id = self._frame_ids.setdefault(frame[:5], len(self.frames))
+        if frame_id == len(self.frames):
+            self.frames.append(frame)
+        elif frame.source and not self.frames[frame_id].source:
+            self.frames[frame_id] = frame
         node = self._children.setdefault((parent, frame_id), len(self.parents))
         if node == len(self.parents):
             self.parents.append(parent)
@@ -81,9 +78,6 @@ class Contexts:
             self._has_user[node] = self._has_user[parent] or frame.is_user
             self._is_compiling[node] = self._is_compiling[parent] or frame is COMPILING
         return node
-
-    def _compiling(self, node: int) -> int:
-        return node if self._is_compiling[node] else self.child(node, COMPILING)
 
     def _resolve(self, stack_id: int) -> None:
         if stack_id < 0:
@@ -107,7 +101,7 @@ class Contexts:
 
     def _rewrite_call(self, node: int, frame: Frame, caller_stack: int) -> tuple[int, Frame]:
         """Let a plugin undo what its framework has made of the user's function at this node."""
-        caller, above = self._frames[self.frame_ids[node]], self.parents[node]
+        caller, above = self.frames[self.frame_ids[node]], self.parents[node]
         for plugin in self.plugins if caller.is_user else ():
             outward, is_outermost = self._outward(caller_stack), not self._has_user[above]
             if frames := plugin.rewrite_call(caller, frame, outward, is_outermost=is_outermost):
@@ -120,8 +114,9 @@ class Contexts:
                 node = self._markers_only(node)
             elif node == ROOT:
                 node = self.child(ROOT, NO_USER_FRAME)
-        if frame.kind == "python" and is_compiler(frame.function, frame.file):
-            node = self._compiling(node)
+        compiles = frame.kind == "python" and is_compiler(frame.function, frame.file)
+        if compiles and not self._is_compiling[node]:
+            node = self.child(node, COMPILING)
         is_shown = self._libraries or frame.is_user or frame.kind in MARKERS
         return self.child(node, frame) if is_shown else node
 
@@ -129,9 +124,7 @@ class Contexts:
         """Return the same path without its root `NO_USER_FRAME`, because a user frame follows."""
         if node == ROOT or self.parents[node] == ROOT:
             return ROOT
-        return self.child(
-            self._markers_only(self.parents[node]), self._frames[self.frame_ids[node]]
-        )
+        return self.child(self._markers_only(self.parents[node]), self.frames[self.frame_ids[node]])
 
 
 def _with_first_lines(frames: list[Frame]) -> list[Frame]:

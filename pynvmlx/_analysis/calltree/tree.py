@@ -24,7 +24,7 @@ from pynvmlx._analysis.calltree.contexts import LIBRARY_THREADS, ROOT, Contexts
 from pynvmlx._analysis.calltree.plugin import Plugin
 from pynvmlx._model.arrays import NEVER, Integers, columns, groups
 from pynvmlx._model.batches import Batches, Window
-from pynvmlx._model.tables import WORK, Table, Tables, from_columns
+from pynvmlx._model.tables import DTYPES, WORK, Table, Tables, from_columns
 
 _LAUNCHES, _GPU, _WALL = range(3)
 
@@ -202,7 +202,7 @@ class TreeBuilder:
         )
         return CallTree(
             nodes=nodes[is_used],
-            frames=self._contexts.frames(),
+            frames=np.array([tuple(frame) for frame in self._contexts.frames], DTYPES["frames"]),
             has_wall_time=bool(self._sampled_threads),
             sums_threads=len(self._sampled_threads) > 1,
             libraries=self._libraries,

@@ -140,10 +140,8 @@ def diff_tables(by: str | None) -> dict[str, tuple[View, DiffTable]]:
 def _measured(table: DiffTable, rows: Table) -> list[Measured]:
     rows = table.prepare(rows.copy())
 
-    def column(key: str | None, default: Any) -> list[Any]:
-        return (
-            list(rows[key].tolist()) if key in (rows.dtype.names or ()) else [default] * len(rows)
-        )
+    def column(key: str | None, default: Any) -> Any:
+        return rows[key].tolist() if key in (rows.dtype.names or ()) else [default] * len(rows)
 
     figures = column(table.time, -1), column(table.calls, -1), column(table.launches, 0)
     details = column("file", None), column("line", -1), column(table.longest_call, 0)

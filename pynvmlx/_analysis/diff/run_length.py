@@ -67,8 +67,8 @@ def _step(
     return min(steps, key=lambda pair: (pair[0].calls, pair[1].calls), default=None)
 
 
-def _in_step(kernels: Sequence[Pair]) -> tuple[float, int] | None:
-    """Return the ratio by which most kernels' call counts changed, if any, and their time."""
+def _common_ratio(kernels: Sequence[Pair]) -> tuple[float, int] | None:
+    """If most kernels' call counts changed by one ratio, return it and their earlier time."""
     shared = _shared(kernels)
     if not shared:
         return None
@@ -79,9 +79,7 @@ def _in_step(kernels: Sequence[Pair]) -> tuple[float, int] | None:
     alike = [a for a, b in shared if abs(b.calls / a.calls / ratio - 1) <= _TOLERANCE]
     inside_ns = sum(row.total_ns for row in alike)
     holds_time = inside_ns >= _MIN_SHARE * sum(row.total_ns for row, _ in shared)
-    holds_calls = sum(row.calls for row in alike) >= _MIN_SHARE * sum(
-        row.calls for row, _ in shared
-    )
+    holds_calls = sum(a.calls for a in alike) >= _MIN_SHARE * sum(a.calls for a, _ in shared)
     # More calls of a single kernel may be the regression itself, not a longer run.
     is_sure = holds_time and holds_calls and (len(alike) > 1 or ratio <= 1)
     return (ratio, inside_ns) if is_sure else None
@@ -96,7 +94,7 @@ def length(
         old, new = step
         outside_ns = max(gpu_ns[0] - old.total_ns, 0)
         return Length(new.calls / old.calls, "range", old.name, process_ratio, outside_ns)
-    if found := _in_step(kernels):
+    if found := _common_ratio(kernels):
         ratio, inside_ns = found
         return Length(ratio, "kernels", None, process_ratio, gpu_ns[0] - inside_ns)
     return Length(process_ratio, "processes", None, process_ratio, gpu_ns[0])

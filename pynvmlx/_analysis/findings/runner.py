@@ -4,7 +4,7 @@ import collections
 from dataclasses import replace
 
 from pynvmlx._analysis.busy import host_spans, unrecorded_ns
-from pynvmlx._analysis.findings.check import Check, LostTimeCheck
+from pynvmlx._analysis.findings.check import LostTimeCheck
 from pynvmlx._analysis.findings.checks import CHECKS
 from pynvmlx._analysis.findings.classify import QUEUED
 from pynvmlx._analysis.findings.evidence import Evidence
@@ -101,10 +101,6 @@ class CheckRunner(Accumulator):
             return _TOO_MANY_LOSSES
         return None
 
-    def _why_unchecked(self, check: Check) -> str | None:
-        is_hidden = self._is_mostly_unfinished and isinstance(check, LostTimeCheck)
-        return _UNFINISHED if is_hidden else check.why_unchecked()
-
     def _short_steady_state_caveat(self) -> str:
         """Without this, a GPU that is idle for nearly the whole job would seem to be fine."""
         processes = self.metadata.rows["processes"]
@@ -130,7 +126,9 @@ class CheckRunner(Accumulator):
                 unchecked[check.kind] = missing
             elif found := [f for f in check.found if f and not 0 <= f.at_stake_ns < min_ns]:
                 raised.append(_worst(found))
-            elif why := self._why_unchecked(check):
+            elif self._is_mostly_unfinished and isinstance(check, LostTimeCheck):
+                unchecked[check.kind] = _UNFINISHED
+            elif why := check.why_unchecked():
                 unchecked[check.kind] = why
         queued_ns, queued = self._queued
         caveats = [queued if queued_ns >= min_ns else "", self._short_steady_state_caveat()]

@@ -55,11 +55,9 @@ class UserLines:
 
     def without_module_numbers(self, stack_ids: NDArray[Any]) -> NDArray[Any]:
         """Give the same id to all stacks that differ only in their module numbers."""
-        return (
-            stack_ids
-            if self._canonical_stacks is None
-            else np.take(self._canonical_stacks, stack_ids)
-        )
+        if self._canonical_stacks is None:
+            return stack_ids
+        return np.take(self._canonical_stacks, stack_ids)
 
     def is_compiling(self, stack_ids: NDArray[Any]) -> NDArray[np.bool_]:
         self._resolve(stack_ids)
@@ -78,16 +76,13 @@ class UserLines:
             return
         contexts = self._contexts
         nodes, which = np.unique(contexts.of_stacks(new)[0], return_inverse=True)
-        frames = [Frame(*row) for row in contexts.frames().tolist()]
         lines, compiles = [], []
         for node in nodes.tolist():
-            path = [frames[contexts.frame_ids[each]] for each in upward(contexts.parents, node)]
+            path = [contexts.frames[contexts.frame_ids[n]] for n in upward(contexts.parents, node)]
             lines.append(next((self._number(frame) for frame in path if frame.is_user), NO_LINE))
             compiles.append(COMPILING in path)
-        self._lines[new], self._is_compiling[new] = (
-            np.array(lines)[which],
-            np.array(compiles)[which],
-        )
+        self._lines[new] = np.array(lines)[which]
+        self._is_compiling[new] = np.array(compiles)[which]
 
     def _number(self, frame: Frame) -> int:
         if not frame.file:
