@@ -1,1 +1,1 @@
-"""The tables of a trace, and tools for their arrays and intervals. It is NumPy alone."""
+"""The tables of a trace, and tools for their arrays and intervals. They need only NumPy."""

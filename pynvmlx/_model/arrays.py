@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from pynvmlx._model.tables import Table
 
 Integers = NDArray[np.int64]
+#: A time later than any other.
 NEVER = int(np.iinfo(np.int64).max)
 _BLOCK_ROWS = 4096
 
@@ -23,16 +24,19 @@ def run_starts(*columns: NDArray[Any]) -> NDArray[np.intp]:
 
 
 def groups(keys: NDArray[Any]) -> Iterator[tuple[int, slice | NDArray[np.intp]]]:
-    """Yield each distinct key, with an index that selects its rows in their original order."""
+    """Yield each distinct key, with an index that selects its rows in their original order.
+
+    The keys come in ascending order if all are from 0 to 65,535, and otherwise in any order.
+    """
     if len(keys) == 0:
         return
     keys = np.ascontiguousarray(keys)
-    least, most = int(keys.min()), int(keys.max())
-    if least == most:
-        yield least, slice(None)
+    low, high = int(keys.min()), int(keys.max())
+    if low == high:
+        yield low, slice(None)
         return
     # A stable sort of 16-bit keys is a radix sort, which takes linear time.
-    order = np.argsort(keys.astype(np.uint16) if most - least < 2**16 else keys, kind="stable")
+    order = np.argsort(keys.astype(np.uint16) if high - low < 2**16 else keys, kind="stable")
     for members in np.split(order, run_starts(keys[order])[1:]):
         yield int(keys[members[0]]), members
 

@@ -39,7 +39,7 @@ def warn_at_caller(message: str, category: type[Warning]) -> None:
 
 
 def yielding_to(exception: object) -> contextlib.AbstractContextManager[None]:
-    """Within it, a warning that is set to raise does not replace an exception in flight."""
+    """While `exception` propagates, keep a warning that is set to raise from replacing it."""
     return contextlib.suppress(Warning) if exception else contextlib.nullcontext()
 
 

@@ -88,7 +88,7 @@ class Job:
     wall_ns: int = -1
     #: Whether `--delay` or `--duration` left a part of the job out.
     is_partial: bool = False
-    #: The rank whose status that is, if others had another.
+    #: The rank that exited with `status`, if other ranks exited differently.
     failed_rank: int = -1
     #: The flags of `record` that change what is measured or its cost. None if they are not known.
     flags: list[str] | None = None
@@ -103,7 +103,7 @@ class Tables:
     rows: dict[str, Table] = field(default_factory=lambda: {name: empty(name) for name in DTYPES})
     names: Names = field(default_factory=lambda: name_array([]))
     losses: dict[str, int] = field(default_factory=lambda: dict.fromkeys(KINDS, 0))
-    #: Ranges that own work here, but ended in an earlier window or have not ended.
+    #: Ranges that launched some of this work, but ended in an earlier window or have not ended.
     other_ranges: Table = field(default_factory=lambda: empty("ranges"))
     job: Job | None = None
     #: Whole sentences on what is missing and why, beyond the counts in `losses`.

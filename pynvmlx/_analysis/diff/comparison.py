@@ -30,7 +30,7 @@ MIN_REPEATED = 10
 
 #: The views that are compared without `--by`.
 _DEFAULT_VIEWS = ("function", "kernel", "copy", "range")
-#: The views of the GPU work itself, which is always recorded, with the name of their total.
+#: The views of GPU work itself, which every recording has, each with the label of its total.
 _TOTALS = {"kernel": "All kernels", "copy": "All copies and memsets"}
 
 

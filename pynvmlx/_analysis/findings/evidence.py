@@ -37,7 +37,7 @@ class Evidence:
     device: int
     #: From the first kernel to the last.
     window: tuple[int, int]
-    #: How long the GPU was in use: in the steady state, and with warm-up and rare pauses.
+    #: How long the GPU was in use. `known_ns` also includes warm-up and rare pauses.
     steady_ns: int
     known_ns: int
     names: Names

@@ -27,7 +27,7 @@ class GpuTotal(NamedTuple):
     window: Window
     #: The time in which at least one of them was between its own first and last kernel.
     used_ns: int
-    #: The part of `used_ns` before a kernel that never finished may have started.
+    #: The part of `used_ns` up to the earliest possible start of an unfinished kernel.
     known_ns: int
     by_cause: dict[str, LostTime]
 

@@ -53,10 +53,11 @@ def _is_gap(steps: Integers) -> NDArray[np.bool_]:
 
 
 def _without_lag(joules: float, means: NDArray[np.float64], seconds: float) -> float:
-    """`means` has the readings at the starts of the integrated steps, and then at their ends.
+    """Correct the integral of a one-second mean power, which lags by half a second.
 
-    Their integral holds half a second from before the start, at the first reading, in place of the
-    last half second. The result is kept to a power that was read, as a short span says too little.
+    The integral includes the half second before the start and lacks the last one, so swap them.
+    That can overshoot on a short span, so keep the mean power between the min and max readings.
+    `means` has two rows: the readings at the starts of the integrated steps, and at their ends.
     """
     swapped = joules + _MEAN_LAG_S * float((means[1] - means[0]).sum())
     return float(np.clip(swapped, means.min() * seconds, means.max() * seconds))
@@ -66,7 +67,7 @@ def _energy_from(samples: Table, source: str) -> Energy:
     times, values = samples["time_ns"], samples[source]
     values = np.where(np.isfinite(values), values, np.nan)
     if source == COUNTER:
-        # The GPU counts on through a gap, unless no process was sampling it meanwhile.
+        # The counter keeps rising during a gap. If it did not rise, nothing was sampling the GPU.
         times, values = times[~np.isnan(values)], values[~np.isnan(values)]
         steps, joules = np.diff(times), np.diff(values)
         counts = (joules > 0) | ((joules == 0) & (steps <= _MIN_GAP_NS))

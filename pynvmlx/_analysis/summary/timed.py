@@ -25,7 +25,7 @@ Timed = tuple[NDArray[Any], Integers]
 
 
 def host_durations(rows: Table) -> Timed:
-    """The API calls or ranges that have ended."""
+    """Return the durations of the API calls or ranges that have ended."""
     name_ids, starts, ends = columns([rows], "name_id start_ns end_ns")
     has_ended = ends >= 0
     return name_ids[has_ended], (ends - starts)[has_ended]

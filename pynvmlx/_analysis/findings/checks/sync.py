@@ -16,7 +16,7 @@ from pynvmlx._model.arrays import groups
 from pynvmlx._model.tables import Tables
 
 _CALLS = r"cu(da)?(Device|Ctx|Stream|Event|Thread)Synchronize"
-#: In a longer gap the CPU has done more than read its result and launch again.
+#: A longer gap is not caused by the wait alone: the CPU also did other work in it.
 _MAX_GAP_NS = 1_000_000
 _MIN_SYNCS = 20
 #: The `detail` of a gap is the `name_id` of the call, or this for a device-to-host copy.
