@@ -21,8 +21,10 @@ class SampleStatistics(Accumulator):
     def add_samples(self, device: int, samples: Table) -> None:
         for metric in metrics_of(samples) if len(samples) else ():
             values = samples[metric][np.isfinite(samples[metric])]
-            figures = (values.mean(), values.min(), values.max()) if len(values) else (np.nan,) * 3
-            self._rows.append((device, metric, len(values), *figures))
+            low, mean, high = np.nan, np.nan, np.nan
+            if len(values):
+                low, mean, high = values.min(), values.mean(), values.max()
+            self._rows.append((device, metric, len(values), mean, low, high))
 
     def table(self) -> Table:
         return np.array(self._rows, _DTYPE)
