@@ -43,22 +43,18 @@ JSON_COLUMNS = {
 }
 
 
-class Attachment:
+class Attachment(writer.Writer):
     """Builds the attachment. It omits source text, which nobody expects in these formats."""
 
     def __init__(self, batches: Batches) -> None:
-        self._file = io.BytesIO()
-        self._writer = writer.Writer(batches, self._file, keeps_source=False)
+        super().__init__(batches, io.BytesIO(), keeps_source=False)
 
     def batches_of(self, process: int) -> Iterator[Tables]:
         """Attach everything but the events, and yield the batches so the caller can write those."""
-        return self._writer.add_except(process, EVENTS)
-
-    def add_with_events(self, process: int) -> None:
-        self._writer.add(process)
+        return self.add_except(process, EVENTS)
 
     def parts(self, sampled: Iterable[int] | None = None) -> Iterator[bytes]:
-        self._writer.finish(sampled)
+        self.finish(sampled)
         self._file.seek(0)
         return iter(lambda: self._file.read(_PART_BYTES), b"")
 

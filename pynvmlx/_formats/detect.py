@@ -70,9 +70,7 @@ def reader_for(path: Path) -> Reader | None:
     if path.exists() and not path.is_file():
         raise FormatError("it is not a regular file. Save the recording to a file first")
     with path.open("rb") as file:
-        if chunks.begins_as_recording(file) or (
-            path.suffix == chunks.SUFFIX and chunks.has_a_chunk_early(file)
-        ):
+        if chunks.is_recording(path, file):
             return None
     head = unpacking.head(path, _HEAD_LENGTH)
     if head.startswith(chunks.FILE_HEADER[:8]):

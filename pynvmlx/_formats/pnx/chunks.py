@@ -4,7 +4,8 @@ import json
 import os
 import struct
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 from pynvmlx._base.errors import FormatError
@@ -84,6 +85,18 @@ def pack_end(source: int) -> bytes:
     return pack("end", source, b"")
 
 
+def split(sizes: Iterable[int], limit: int) -> Iterator[slice]:
+    """Split a list among chunks. A chunk ends with the item that takes its size past `limit`."""
+    first = end = total = 0
+    for end, size in enumerate(sizes, 1):
+        total += size
+        if total > limit:
+            yield slice(first, end)
+            first, total = end, 0
+    if first < end:
+        yield slice(first, end)
+
+
 def from_json(text: bytes) -> dict[str, Any]:
     try:
         value = json.loads(text.decode("utf-8", "replace"))
@@ -145,21 +158,18 @@ def _search(file: BinaryIO, start: int, stop: int) -> Chunk | None:
     return None
 
 
-def begins_as_recording(file: BinaryIO) -> bool:
-    """Raises if it is of a later version."""
+def is_recording(path: Path, file: BinaryIO) -> bool:
+    """Return True for a .pnx, even if its start is damaged. Raise if it is of a later version."""
     file.seek(0)
     header = file.read(len(FILE_HEADER))
-    if header != FILE_HEADER and header.startswith(_MAGIC) and _is_sealed(header):
+    if not header.startswith(_MAGIC):
+        return path.suffix == SUFFIX and _search(file, 0, _SEARCH_BYTES) is not None
+    if header != FILE_HEADER and _is_sealed(header):
         raise FormatError(
             f"it has format version {int.from_bytes(header[8:12], 'little')}, and this pynvmlx "
             f"reads version {VERSION}. Install a newer pynvmlx"
         )
-    return header.startswith(_MAGIC)
-
-
-def has_a_chunk_early(file: BinaryIO) -> bool:
-    """Tells a recording whose beginning is damaged from a foreign file, without reading it all."""
-    return _search(file, 0, _SEARCH_BYTES) is not None
+    return True
 
 
 def scan(file: BinaryIO) -> Iterator[Chunk | None]:

@@ -23,19 +23,14 @@ def checked(said: Mapping[str, Any]) -> Frame:
     return from_object(said)
 
 
-def _portions(objects: Sequence[Any]) -> Iterator[tuple[int, Sequence[Any]]]:
-    """Runs that each fit a chunk, with the index of their first."""
-    first = size = 0
-    for end, value in enumerate(objects, 1):
-        size += len(chunks.to_json(value))
-        if size > _BYTES_A_CHUNK or end == len(objects):
-            yield first, objects[first:end]
-            first, size = end, 0
+def _portions(objects: Sequence[Any]) -> Iterator[slice]:
+    return chunks.split(map(len, map(chunks.to_json, objects)), _BYTES_A_CHUNK)
 
 
 def frame_chunks(source: int, frames: Sequence[Frame]) -> Iterator[bytes]:
-    for first, objects in _portions([to_object(frame) for frame in frames]):
-        yield chunks.pack_object("frames", source, {"first": first, "frames": objects})
+    objects = [to_object(frame) for frame in frames]
+    for part in _portions(objects):
+        yield chunks.pack_object("frames", source, {"first": part.start, "frames": objects[part]})
 
 
 def symbol_chunks(source: int, symbols: Symbols) -> Iterator[bytes]:
@@ -46,9 +41,9 @@ def symbol_chunks(source: int, symbols: Symbols) -> Iterator[bytes]:
         | {"frames": [to_object(frame._replace(**nowhere)) for frame in inlined]}
         for place, inlined in symbols.found.items()
     ]
-    for first, objects in _portions(places):
-        notes = [] if first else list(symbols.notes_on_found)
-        yield chunks.pack_object("symbols", source, {"places": objects, "notes": notes})
+    for part in _portions(places):
+        notes = [] if part.start else list(symbols.notes_on_found)
+        yield chunks.pack_object("symbols", source, {"places": places[part], "notes": notes})
 
 
 def named_places(listed: Mapping[str, Any]) -> Iterator[tuple[CodeAddress, list[Frame]]]:

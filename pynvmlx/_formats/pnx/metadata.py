@@ -101,10 +101,6 @@ def job(launchers: Sequence[Source]) -> tables.Job | None:
     )
 
 
-def world_size(sources: Iterable[Source]) -> int:
-    return max((source.facts.world_size for source in sources), default=-1)
-
-
 def losses(sources: Iterable[Source]) -> dict[str, int]:
     total = dict.fromkeys(KINDS, 0)
     for source in sources:

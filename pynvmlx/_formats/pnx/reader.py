@@ -101,7 +101,7 @@ class Recording:
         self._metadata.rows.update(stacks.tree.tables(), processes=processes, devices=devices)
         self._metadata.job = metadata.job(launchers)
         self._metadata.window = metadata.window(self._processes or files, limits)
-        self._metadata.world_size = metadata.world_size(files + everyone)
+        self._metadata.world_size = max((s.facts.world_size for s in files + everyone), default=-1)
         self._metadata.losses = metadata.losses(files + self._processes)
         self._notes = metadata.selection(ranks, self._processes, start_ns, end_ns)
         self._notes += [note for source in files + self._processes for note in source.facts.notes]

@@ -33,7 +33,7 @@ def opened(path: Path) -> Iterator[BinaryIO]:
 
 def _was_saved(path: Path) -> bool:
     with opened(path) as file:
-        chunks.begins_as_recording(file)
+        chunks.is_recording(path, file)  # This raises for a later version of the format.
         first = chunks.header_at(file, len(chunks.FILE_HEADER))
         body = chunks.body(file, first) if first and first.kind == "facts" else None
         return body is not None and chunks.from_json(body).get("role") == "file"
@@ -148,9 +148,7 @@ class Index:
         if path.exists() and not path.is_file():
             raise FormatError(f"{path} is not a regular file. Save the recording to one first.")
         with opened(path) as file:
-            if chunks.begins_as_recording(file) or (
-                path.suffix == chunks.SUFFIX and chunks.has_a_chunk_early(file)
-            ):
+            if chunks.is_recording(path, file):
                 self.files.append(path)
                 self._scan(path, file)
             elif is_in_folder:  # One lost file must not keep a job's others from opening.
@@ -196,10 +194,8 @@ class Index:
             said.update(chunks.from_json(body))
         elif chunk.kind == "symbols":
             self.stacks.take_symbols(body)
-        elif chunk.kind == "names":
-            self._take_names(source, chunks.from_json(body))
         else:
-            self._take_stacks(source, chunk.kind, chunks.from_json(body))
+            self._take_list(source, chunk.kind, chunks.from_json(body))
 
     def _skip_lost(self, kind: str, listed: dict[str, Any], ids: "array[int]", least: int) -> int:
         """The number at which the chunk's list begins, which `ids` then reach."""
@@ -210,15 +206,14 @@ class Index:
         ids.extend(array("i", [-1]) * (first - len(ids)))
         return first
 
-    def _take_names(self, source: Source, listed: dict[str, Any]) -> None:
-        first = self._skip_lost("names", listed, source.name_ids, 0)
-        ids = [self.names.setdefault(name, len(self.names)) for name in each(listed, "names", str)]
-        source.name_ids[first : first + len(ids)] = array("i", ids)
-
-    def _take_stacks(self, source: Source, kind: str, listed: dict[str, Any]) -> None:
-        ids = source.frame_ids if kind == "frames" else source.stack_ids
-        self._skip_lost(kind, listed, ids, len(ids))
-        if kind == "frames":
-            self.stacks.take_frames(listed, ids)
+    def _take_list(self, source: Source, kind: str, listed: dict[str, Any]) -> None:
+        if kind == "names":
+            first = self._skip_lost(kind, listed, source.name_ids, 0)
+            ids = [self.names.setdefault(name, len(self.names)) for name in each(listed, kind, str)]
+            source.name_ids[first : first + len(ids)] = array("i", ids)
+        elif kind == "frames":
+            self._skip_lost(kind, listed, source.frame_ids, len(source.frame_ids))
+            self.stacks.take_frames(listed, source.frame_ids)
         else:
-            self.stacks.take_stacks(listed, source.frame_ids, ids)
+            self._skip_lost(kind, listed, source.stack_ids, len(source.stack_ids))
+            self.stacks.take_stacks(listed, source.frame_ids, source.stack_ids)

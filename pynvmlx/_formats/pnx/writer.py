@@ -7,7 +7,7 @@ import numpy as np
 
 from pynvmlx._formats.pnx import chunks, columns, frames
 from pynvmlx._formats.pnx.sources import Index, opened
-from pynvmlx._formats.writers.shared.flat import windows_of
+from pynvmlx._formats.writers.shared.flat import split_rows, windows_of
 from pynvmlx._model.batches import OF_A_PROCESS, Batches
 from pynvmlx._model.frames import Frame
 from pynvmlx._model.tables import Names, Table, Tables
@@ -18,21 +18,16 @@ _CHARACTERS_A_CHUNK = 2**20
 
 
 def _row_chunks(kind: str, source: int, table: Table) -> Iterator[bytes]:
-    for at in range(0, len(table), _ROWS_A_CHUNK):
-        rows = table[at : at + _ROWS_A_CHUNK]
+    for rows in split_rows(table, _ROWS_A_CHUNK):
         starts, ends = columns.extents(rows)
         span = int(starts.min()), int(ends.max())
         yield chunks.pack(kind, source, columns.encode(rows), len(rows), span)
 
 
 def _name_chunks(source: int, names: Names) -> Iterator[bytes]:
-    first = size = 0
-    for end, name in enumerate(names, 1):
-        size += len(name) + 1
-        if size > _CHARACTERS_A_CHUNK or end == len(names):
-            listed = {"first": first, "names": names[first:end].tolist()}
-            yield chunks.pack_object("names", source, listed)
-            first, size = end, 0
+    for part in chunks.split((len(name) + 1 for name in names), _CHARACTERS_A_CHUNK):
+        listed = {"first": part.start, "names": names[part].tolist()}
+        yield chunks.pack_object("names", source, listed)
 
 
 def _stack_chunks(source: int, stacks: Table) -> Iterator[bytes]:
@@ -54,10 +49,8 @@ class Writer:
         owner, metadata = self._owner, batches.metadata
         self._window = dict(zip(("window_start_ns", "window_end_ns"), metadata.window, strict=True))
         facts = {"role": "file", "start_ns": metadata.start_ns, "end_ns": metadata.end_ns}
-        facts |= {
-            "devices": _as_objects(metadata.rows["devices"]),
-            "world_size": metadata.world_size,
-        }
+        devices = _as_objects(metadata.rows["devices"])
+        facts |= {"devices": devices, "world_size": metadata.world_size}
         file.write(chunks.FILE_HEADER + chunks.pack_object("facts", owner, facts | self._window))
         file.writelines(_name_chunks(owner, metadata.names))
         own_frames = [Frame(*row) for row in metadata.rows["frames"].tolist()]
@@ -89,9 +82,8 @@ class Writer:
         own_ids, others = [], []
         for batch in windows_of(self._batches, process):
             for kind in OF_A_PROCESS:
-                file.writelines(
-                    () if kind in tables else _row_chunks(kind, source, batch.rows[kind])
-                )
+                if kind not in tables:
+                    file.writelines(_row_chunks(kind, source, batch.rows[kind]))
             own_ids.append(batch.rows["ranges"]["id"].copy())
             others.append(batch.other_ranges)
             yield batch

@@ -60,16 +60,12 @@ class Documents:
             has_calls |= len(batch.rows["api"]) > 0
             yield from self._events.of(batch, about.pid)
         if has_calls:
-            last = {
-                "cat": "pynvmlx",
-                "name": "End of recording",
-                "pid": about.pid,
-                "tid": about.pid,
-            }
-            last |= {"args": {"correlation": _UNUSED_CORRELATION}}
-            yield b",\n" + json.dumps(self._slice(about.end_ns, about.end_ns) | last).encode()
+            last = self._slice(about.end_ns, about.end_ns)
+            last |= {"cat": "pynvmlx", "name": "End of recording", "pid": about.pid}
+            last |= {"tid": about.pid, "args": {"correlation": _UNUSED_CORRELATION}}
+            yield b",\n" + json.dumps(last).encode()
         for guest in guests:
-            attached.add_with_events(guest)
+            attached.add(guest)  # With its events, since this file does not list them.
         parts = b",\n".join(b'"%b"' % base64.b64encode(part) for part in attached.parts(sampled))
         yield b'\n],\n"%b": [%b]' % (JSON_MEMBER.encode(), parts)
         if warnings := loss_notes(self._batches.metadata):
