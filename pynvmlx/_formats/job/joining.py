@@ -60,23 +60,15 @@ class Joiner:
 
     def original_of(self, path: Path, tables: Tables, default_rank: int) -> Path | None:
         """If earlier files hold all of this file's kernels, as with an export, return one."""
-        ranks = [
-            default_rank if rank < 0 else rank for rank in tables.rows["processes"]["rank"].tolist()
-        ]
-        own = [(self._originals[key], ranks[at]) for at, key in _fingerprints(tables).items()]
+        ranks = tables.rows["processes"]["rank"]
+        ranks = np.where(ranks < 0, default_rank, ranks)
+        own = [(self._originals[key], int(ranks[at])) for at, key in _fingerprints(tables).items()]
         found = [
-            next(
-                (
-                    earlier
-                    for earlier, its_rank in alike
-                    if its_rank == rank or -1 in (its_rank, rank)
-                ),
-                None,
-            )
+            [earlier for earlier, its_rank in alike if its_rank == rank or -1 in (its_rank, rank)]
             for alike, rank in own
         ]
         if found and all(found):
-            return found[0]
+            return found[0][0]
         for alike, rank in own:
             alike.append((path, rank))
         return None
@@ -100,9 +92,8 @@ class Joiner:
         processes, gpus, owner = tables.rows["processes"], devices_of(tables), part
         rows = processes[["host", "pid", "rank", "start_ns", "end_ns"]].tolist()
         for number, (host, pid, stated, start_ns, end_ns) in enumerate(rows):
-            own = _FirstFile(
-                path, part, default_rank if stated < 0 else stated, start_ns, end_ns, gpus
-            )
+            rank = default_rank if stated < 0 else stated
+            own = _FirstFile(path, part, rank, start_ns, end_ns, gpus)
             first = own if pid < 0 else self._processes.setdefault((host, pid, stated), own)
             processes["rank"][number] = own.rank
             if first.part == part:

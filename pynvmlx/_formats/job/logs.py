@@ -1,6 +1,5 @@
 """Match nvidia-smi logs to the time span and the GPUs of a job's other files."""
 
-from collections.abc import Hashable
 from pathlib import Path
 
 import numpy as np
@@ -85,7 +84,7 @@ class Logs:
         matched = [index for index, gpu in enumerate(own) if gpu.uuid in self._by_uuid]
         for index in matched:
             rows[index] = self._by_uuid[own[index].uuid]
-        profiled: list[tuple[Hashable, DeviceRow]] = list(self._joiner.gpus.items())
+        profiled = list(self._joiner.gpus.items())
         if matched or not (may_guess and self._has_one_gpu and len(own) == len(profiled) == 1):
             return bool(matched)
         key, gpu = profiled[0]

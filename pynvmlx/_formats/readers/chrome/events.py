@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from pynvmlx._formats.readers.shared.arrays import renumbered, unknown
+from pynvmlx._formats.readers.shared.arrays import unknown
 from pynvmlx._formats.readers.shared.profile import Profile, dtype_of
 from pynvmlx._formats.readers.shared.request import Request
 from pynvmlx._model import tables
@@ -131,12 +131,6 @@ class Collector:
     def flush(self) -> None:
         for kind in _COLUMNS:
             self._flush(kind)
-
-    def number_processes(self) -> None:
-        """Replace the file's pids with rows of `processes`."""
-        for batches in self.batches.values():
-            for rows in batches:
-                rows["process"] = renumbered(rows["process"], self.profile.process_number)
 
     def finish(self, header: Mapping[str, Any]) -> tables.Tables:
         self.fill_profile(header)

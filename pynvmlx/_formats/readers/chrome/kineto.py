@@ -16,6 +16,7 @@ from pynvmlx._formats.readers.chrome.events import (
     memory_kind,
     nanoseconds,
 )
+from pynvmlx._formats.readers.shared.arrays import renumbered
 from pynvmlx._formats.readers.shared.profile import call_name, stated_gpu
 from pynvmlx._formats.readers.shared.request import Request
 from pynvmlx._model import tables
@@ -204,7 +205,9 @@ class Kineto(events.Collector):
 
     def describe(self, header: Mapping[str, Any]) -> int:
         self._find_processes()
-        self.number_processes()
+        for batches in self.batches.values():
+            for rows in batches:  # Replace the file's pids with rows of `processes`.
+                rows["process"] = renumbered(rows["process"], self.profile.process_number)
         if not self.profile.processes:
             self.profile.process_number(-1)
         gpus, host = _gpus(header.get("deviceProperties")), header.get("host_name")

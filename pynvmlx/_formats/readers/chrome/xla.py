@@ -88,11 +88,8 @@ class Xla(events.Collector):
             self.values["memcpys"] += *work, int(values("size", -1)), direction, *kinds, *peers
         elif (details := get("Memset_details") or get("memset_details")) or name == "Memset":
             values = _details(details or "").get
-            self.values["memsets"] += (
-                *work,
-                int(values("num_bytes", -1)),
-                memory_kind(values("kind", "")),
-            )
+            kind = memory_kind(values("kind", ""))
+            self.values["memsets"] += *work, int(values("num_bytes", -1)), kind
         elif not any(map(get, ("memalloc_details", "MemFree_details", "memfree_details"))):
             shape = _shape(get("kernel_details", ""))
             self.values["kernels"] += *work, self.name_id(name), *shape

@@ -89,8 +89,7 @@ class BackwardCallers:
         self._times, self._threads = times[others], np.append(threads[others], np.int32(-1))
 
     def is_autograd(self, threads: NDArray[Any]) -> NDArray[np.bool_]:
-        is_among: NDArray[np.bool_] = positions(self._autograd, threads) >= 0
-        return is_among
+        return positions(self._autograd, threads) >= 0
 
     def at(self, times: Integers) -> NDArray[Any]:
         waiting: NDArray[Any] = self._threads[np.searchsorted(self._times, times, "right") - 1]

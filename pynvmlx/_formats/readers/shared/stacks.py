@@ -30,9 +30,8 @@ class CallStacks:
         self.too_deep += nesting.too_deep
         found: list[int] = []
         for parent, own in zip(nesting.parents.tolist(), calls["name_id"].tolist(), strict=True):
-            found.append(
-                self.tree.stack_id(found[parent] if parent >= 0 else -1, self._frames[own])
-            )
+            caller = found[parent] if parent >= 0 else -1
+            found.append(self.tree.stack_id(caller, self._frames[own]))
         stack_ids = np.array([*found, -1], np.int32)
         for name in tables.WORK:
             threads, times = columns([rows[name]], "thread launch_ns")

@@ -87,12 +87,8 @@ def _row(gpu: dict[str, str]) -> tables.DeviceRow:
     capability = re.fullmatch(r"([0-9]{1,2})(?:[.,]([0-9])0*)?", gpu.get("compute_cap", ""))
     major, minor = map(int, capability.groups("0")) if capability else (-1, -1)
     row = stated_gpu(gpu.get("name"), gpu.get("uuid", ""), major=major, minor=minor)
-    return row._replace(host=gpu.get("hostname", ""), nvml_index=_index(gpu))
-
-
-def _index(gpu: dict[str, str]) -> int:
-    match = re.fullmatch(r"([0-9]{1,9})([.,]0+)?", gpu.get("index", ""))
-    return int(match[1]) if match else -1
+    index = re.fullmatch(r"([0-9]{1,9})([.,]0+)?", gpu.get("index", ""))
+    return row._replace(host=gpu.get("hostname", ""), nvml_index=int(index[1]) if index else -1)
 
 
 def _match(gpus: list[dict[str, str]], identifiers: dict[str, str]) -> int:
@@ -101,11 +97,9 @@ def _match(gpus: list[dict[str, str]], identifiers: dict[str, str]) -> int:
         if len({each["hostname"] for each in (gpu, identifiers) if "hostname" in each}) > 1:
             continue
         shared = [kind for kind in ("place", *_IDENTITIES) if kind in gpu and kind in identifiers]
-        if (
-            gpu[shared[0]] == identifiers[shared[0]]
-            if shared
-            else len(gpus) == 1 or gpu == identifiers
-        ):
+        if shared and gpu[shared[0]] == identifiers[shared[0]]:
+            return number
+        if not shared and (len(gpus) == 1 or gpu == identifiers):
             return number
     gpus.append(identifiers)
     return len(gpus) - 1

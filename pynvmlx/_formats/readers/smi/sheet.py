@@ -18,6 +18,7 @@ MAX_TITLE_LINES = 100
 MAX_COLUMNS = 512
 
 _WHOLE_CELL = re.compile(r".*(\d ?(MiB|%|W|MHz)|]|N/A)")
+_TWO_DECIMALS = re.compile(r"\d+[.,]\d\d")
 _DIGIT = re.compile(r"\d")
 
 
@@ -35,10 +36,6 @@ class Column:
     def numbers(self) -> NDArray[np.int32]:
         """Return each row's index into `texts`."""
         return np.asarray(self.ids, np.int32)
-
-
-def _decimals(text: str) -> int:
-    return len(found[1]) if (found := re.fullmatch(r"\d+[.,](\d\d)", text)) else 0
 
 
 class Sheet:
@@ -138,8 +135,9 @@ class Sheet:
         if column is None or _WHOLE_CELL.fullmatch(cell):
             return False
         # nvidia-smi gives a field a fixed number of decimals.
-        decimals = {_decimals(text) for text in column.texts if text[:1].isdigit()}
-        if len(column.texts) > 2 and decimals == {_decimals(cell)} != {0}:
+        numbers = [text for text in column.texts if text[:1].isdigit()]
+        is_fixed = len(column.texts) > 2 and numbers and all(map(_TWO_DECIMALS.fullmatch, numbers))
+        if is_fixed and _TWO_DECIMALS.fullmatch(cell):
             return False
         is_number = column.field.role != "identity"
         others = (text for text in column.texts if text[:1].isdigit() or not is_number or not cell)

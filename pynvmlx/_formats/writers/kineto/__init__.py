@@ -28,13 +28,10 @@ def export(batches: Batches, path: Path) -> list[str]:
         return []
     with folders.replacing_folder(path) as folder:
         rank_of, notes = ranks.numbered(batches)
-        guests, sampled = (
-            ranks.guests(batches.metadata, rank_of),
-            ranks.sampled(batches.metadata, rank_of),
-        )
+        guests = ranks.guests(batches.metadata, rank_of)
+        sampled = ranks.sampled(batches.metadata, rank_of)
         for process, rank in rank_of.items():
+            texts = documents.text(process, rank, guests[process], sampled[process])
             with (folder / f"rank-{rank}{suffix}").open("xb") as file:
-                _write(
-                    documents.text(process, rank, guests[process], sampled[process]), file, suffix
-                )
+                _write(texts, file, suffix)
     return notes

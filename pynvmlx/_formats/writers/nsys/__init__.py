@@ -12,6 +12,9 @@ from pynvmlx._formats.writers.shared import files
 from pynvmlx._formats.writers.shared.loss_notes import loss_notes
 from pynvmlx._model.batches import Batches
 
+# A file that fails is thrown away, so nothing is ever rolled back.
+_BEGIN = "PRAGMA journal_mode=OFF; PRAGMA synchronous=OFF; PRAGMA temp_store=MEMORY; BEGIN"
+
 
 def _write(batches: Batches, database: OutputDatabase) -> None:
     metadata, attached = batches.metadata, attachment.Attachment(batches)
@@ -28,9 +31,10 @@ def _write(batches: Batches, database: OutputDatabase) -> None:
 def export(batches: Batches, path: Path) -> list[str]:
     with files.replacing_by_name(path) as temporary:
         try:
-            with contextlib.closing(OutputDatabase(temporary)) as database:
-                _write(batches, database)
-                database.commit()
+            with contextlib.closing(sqlite3.connect(temporary, isolation_level=None)) as connection:
+                connection.executescript(_BEGIN)
+                _write(batches, OutputDatabase(connection))
+                connection.execute("COMMIT")
         except sqlite3.OperationalError as error:
             if "disk is full" in str(error):
                 raise OSError(errno.ENOSPC, str(error)) from None

@@ -2,7 +2,6 @@
 
 import sqlite3
 from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -32,15 +31,11 @@ def _computed(column: NDArray[Any] | Computed) -> Computed:
 
 
 class OutputDatabase:
-    def __init__(self, path: Path) -> None:
-        self._connection = sqlite3.connect(path, isolation_level=None)
+    def __init__(self, connection: sqlite3.Connection) -> None:
+        self._connection = connection
         self._tables: set[str] = set()
 
     def _create(self, table: str, declarations: Iterable[str]) -> None:
-        if not self._tables:  # A file that fails is thrown away, so nothing is ever rolled back.
-            self._connection.executescript(
-                "PRAGMA journal_mode=OFF; PRAGMA synchronous=OFF; PRAGMA temp_store=MEMORY; BEGIN"
-            )
         if table not in self._tables:
             self._tables.add(table)
             self._connection.execute(f"CREATE TABLE {table} ({', '.join(declarations)})")
@@ -81,9 +76,3 @@ class OutputDatabase:
                     f"INSERT INTO {table} SELECT {', '.join(terms)} FROM (VALUES {listed})",
                     part.reshape(-1, size * len(varying)).tolist(),
                 )
-
-    def commit(self) -> None:
-        self._connection.execute("COMMIT")
-
-    def close(self) -> None:
-        self._connection.close()

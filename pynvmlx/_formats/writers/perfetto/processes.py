@@ -98,24 +98,18 @@ def _write_net_allocations(writer: PacketWriter, gpu: int, allocations: Contents
         writer.counter(gpu, name, "B", rows["time_ns"], net)
 
 
-def _flames(chart: FlameChart, samples: Table) -> Contents:
-    rows = chart.slices(samples)
-    texts = {"defined_at": ("function", chart.files)}
-    return _whole(
-        [Slices("stack", rows, chart.names, rows["function"], texts)] if len(rows) else []
-    )
-
-
 def _write_threads(
     writer: PacketWriter, group: int, calls: dict[int, Contents], samples: Table, chart: FlameChart
 ) -> None:
     sampled = dict(groups(samples["thread"]))
     for thread in sorted({*calls, *sampled}):
-        flames = _flames(chart, samples[sampled[thread]]) if thread in sampled else []
-        for contents, suffix in (calls.get(thread), ""), (flames, ", sampled stack"):
-            if contents:
-                name = _numbered("Thread", thread) + suffix
-                write_track(writer, group, name, contents, nests=True)
+        name = _numbered("Thread", thread)
+        if thread in calls:
+            write_track(writer, group, name, calls[thread], nests=True)
+        if thread in sampled and len(rows := chart.slices(samples[sampled[thread]])):
+            texts = {"defined_at": ("function", chart.files)}
+            flames = Slices("stack", rows, chart.names, rows["function"], texts)
+            write_track(writer, group, f"{name}, sampled stack", _whole([flames]), nests=True)
 
 
 def write(

@@ -64,8 +64,9 @@ class _Reader:
         return rows
 
     def read_kernels(self) -> None:
-        columns, tables = cupti_columns.KERNEL | {"name_id": "name"}, ("KERNEL", "CDP_KERNEL")
-        batches = [self._rows(t, "kernels", columns) for t in ("CONCURRENT_KERNEL", *tables)]
+        columns = cupti_columns.KERNEL | {"name_id": "name"}
+        tables = "CONCURRENT_KERNEL", "KERNEL", "CDP_KERNEL"
+        batches = [self._rows(table, "kernels", columns) for table in tables]
         used = {key for rows in batches for key in distinct(rows["name_id"])}
         symbols = {key: self._strings.get(key, LOST_NAME) for key in used}
         readable, notes = demangling.demangle(symbols.values())
@@ -75,9 +76,8 @@ class _Reader:
             self.profile.add("kernels", rows)
         for note in notes:
             self.profile.note(note)
-        cupti_columns.add_replays(
-            self.profile, self._rows("GRAPH_TRACE", "kernels", cupti_columns.WORK)
-        )
+        replays = self._rows("GRAPH_TRACE", "kernels", cupti_columns.WORK)
+        cupti_columns.add_replays(self.profile, replays)
 
     def read_copies(self) -> None:
         for table in "MEMCPY", "MEMCPY2":
