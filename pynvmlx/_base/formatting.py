@@ -13,7 +13,7 @@ def printable(text: str, encoding: str = "utf-8") -> str:
 
 
 def _scaled(value: float, units: Sequence[str], step: int = 1000) -> str:
-    """Format to three significant digits, in the largest unit that keeps the value at 1 or more."""
+    """Format to three significant digits, in the smallest unit that keeps the value below 1000."""
     if not value >= 0:
         return MISSING
     power = 0

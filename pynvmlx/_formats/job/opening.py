@@ -138,7 +138,7 @@ class Converted:
 
     def _with_problems(self, tables: Tables) -> Tables:
         losses = tables.losses | {"damaged": tables.losses["damaged"] + self._damaged}
-        notes = tables.notes + metadata.fewest(self._notes)
+        notes = tables.notes + metadata.limit_notes(self._notes)
         return dataclasses.replace(tables, losses=losses, notes=notes)
 
     @property

@@ -11,11 +11,11 @@ from typing import Any, BinaryIO, NamedTuple
 from pynvmlx._base.errors import FormatError
 
 SUFFIX = ".pnx"
-#: How the names of `record`'s own files begin.
+#: The name prefix of the files that `pynvmlx record` writes about the command that it runs.
 LAUNCHER_PREFIX = "launcher-"
 VERSION = 1
-MOST_ROWS = 2**16
-MOST_BYTES = 2**26
+MAX_ROWS = 2**16
+MAX_BYTES = 2**26
 FOREVER = 2**63 - 1
 
 _MAGIC = b"\x89PNX\r\n\x1a\n"
@@ -26,19 +26,19 @@ _STORED, _ZLIB = 0, 1
 _SEARCH_BYTES = 2**20
 
 
-def _sealed(data: bytes) -> bytes:
+def _with_crc(data: bytes) -> bytes:
     return data + zlib.crc32(data).to_bytes(4, "little")
 
 
-def _is_sealed(data: bytes) -> bool:
-    return _sealed(data[:-4]) == data
+def _has_valid_crc(data: bytes) -> bool:
+    return _with_crc(data[:-4]) == data
 
 
-FILE_HEADER = _sealed(_MAGIC + VERSION.to_bytes(4, "little"))
+FILE_HEADER = _with_crc(_MAGIC + VERSION.to_bytes(4, "little"))
 
 
 class Chunk(NamedTuple):
-    """A chunk's header, and where in its file that begins."""
+    """A chunk's header, with its offset in the file."""
 
     offset: int
     kind: str
@@ -57,20 +57,20 @@ class Chunk(NamedTuple):
 
 
 def new_source() -> int:
+    """Return a random id for a writer. Each of its chunks carries this id."""
     return int.from_bytes(os.urandom(8), "little")
 
 
 def pack(
     kind: str, source: int, body: bytes, rows: int = 0, span: tuple[int, int] = (0, 0)
 ) -> bytes:
-    if len(body) > MOST_BYTES:
+    if len(body) > MAX_BYTES:
         raise ValueError(f"{len(body):,} bytes of {kind} are more than a chunk of a .pnx holds")
     compressed = zlib.compress(body, 1)
     codec, stored = (_ZLIB, compressed) if len(compressed) < len(body) else (_STORED, body)
     sizes = len(body), len(stored), zlib.crc32(stored)
-    return (
-        _sealed(_FIELDS.pack(_MARKER, kind.encode(), source, *span, rows, codec, *sizes)) + stored
-    )
+    header = _FIELDS.pack(_MARKER, kind.encode(), source, *span, rows, codec, *sizes)
+    return _with_crc(header) + stored
 
 
 def to_json(value: Any) -> bytes:
@@ -108,15 +108,15 @@ def from_json(text: bytes) -> dict[str, Any]:
 
 
 def header_at(file: BinaryIO, offset: int) -> Chunk | None:
-    """None if there is no whole and undamaged header there."""
+    """Return None if the header at `offset` is cut off or damaged."""
     file.seek(offset)
     data = file.read(_HEADER_BYTES)
-    if len(data) < _HEADER_BYTES or not data.startswith(_MARKER) or not _is_sealed(data):
+    if len(data) < _HEADER_BYTES or not data.startswith(_MARKER) or not _has_valid_crc(data):
         return None
     _, kind, *numbers = _FIELDS.unpack_from(data)
     chunk = Chunk(offset, kind.rstrip(b"\0").decode("ascii", "replace"), *numbers)
     size = max(chunk.raw_bytes, chunk.stored_bytes)
-    if size > MOST_BYTES or chunk.rows > min(MOST_ROWS, chunk.raw_bytes):
+    if size > MAX_BYTES or chunk.rows > min(MAX_ROWS, chunk.raw_bytes):
         raise FormatError(
             f"the chunk at byte {offset:,} claims {chunk.rows:,} rows in {size:,} bytes, which "
             "the format does not allow"
@@ -125,14 +125,14 @@ def header_at(file: BinaryIO, offset: int) -> Chunk | None:
 
 
 def whole(file: BinaryIO, chunk: Chunk) -> bytes | None:
-    """The chunk as it is stored, with its header; None if it is damaged."""
+    """Return the header and the still compressed body, or None if the checksum is wrong."""
     file.seek(chunk.offset)
     data = file.read(chunk.end - chunk.offset)
     return data if zlib.crc32(memoryview(data)[_HEADER_BYTES:]) == chunk.checksum else None
 
 
 def body(file: BinaryIO, chunk: Chunk) -> bytes | None:
-    """None if it is damaged."""
+    """Return the decompressed body, or None if the checksum is wrong."""
     if (data := whole(file, chunk)) is None:
         return None
     data = data[_HEADER_BYTES:]
@@ -164,7 +164,7 @@ def is_recording(path: Path, file: BinaryIO) -> bool:
     header = file.read(len(FILE_HEADER))
     if not header.startswith(_MAGIC):
         return path.suffix == SUFFIX and _search(file, 0, _SEARCH_BYTES) is not None
-    if header != FILE_HEADER and _is_sealed(header):
+    if header != FILE_HEADER and _has_valid_crc(header):
         raise FormatError(
             f"it has format version {int.from_bytes(header[8:12], 'little')}, and this pynvmlx "
             f"reads version {VERSION}. Install a newer pynvmlx"
@@ -173,7 +173,7 @@ def is_recording(path: Path, file: BinaryIO) -> bool:
 
 
 def scan(file: BinaryIO) -> Iterator[Chunk | None]:
-    """Each header that is followed by enough bytes, and None for each damaged part."""
+    """Yield each complete chunk, and None for each damaged part. Bodies are not checked."""
     size = file.seek(0, os.SEEK_END)
     file.seek(0)
     offset = len(FILE_HEADER) if file.read(len(FILE_HEADER)) == FILE_HEADER else 0
@@ -193,6 +193,6 @@ def scan(file: BinaryIO) -> Iterator[Chunk | None]:
 
 
 def is_closed(file: BinaryIO) -> bool:
-    """Whether the file's last chunk marks a clean end."""
+    """Return True if the file's last chunk marks a clean end."""
     chunk = header_at(file, max(file.seek(0, os.SEEK_END) - _HEADER_BYTES, 0))
     return chunk is not None and chunk.kind == "end"

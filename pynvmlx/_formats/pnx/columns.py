@@ -16,7 +16,7 @@ _KEYS = frozenset(("name", "type", "width", "least", "steps_from", "after"))
 
 
 def extents(rows: Table) -> tuple[Integers, Integers]:
-    """The start and the end of each row, as far as they are known."""
+    """Return each row's start (its launch, if it never started) and end (`FOREVER` if none)."""
     names = rows.dtype.names or ()
     if "time_ns" in names:
         return rows["time_ns"], rows["time_ns"]
@@ -31,7 +31,7 @@ def _as_integers(values: NDArray[Any]) -> Integers:
 
 
 def encode(rows: Table) -> bytes:
-    """The `process` column is left out, since a chunk's source tells it."""
+    """The `process` column is left out, since the chunk's source identifies the process."""
     columns: list[dict[str, Any]] = []
     planes = []
     for name in rows.dtype.names or ():
@@ -46,16 +46,16 @@ def encode(rows: Table) -> bytes:
             column["steps_from"] = int(values[0])
             values = np.diff(values, prepend=values[0])
         column["least"] = int(values.min())
-        rests = (values - values.min()).astype("<u8")
+        above_min = (values - values.min()).astype("<u8")
         # The first column always takes a byte a row, so that a tiny chunk cannot claim many rows.
-        column["width"] = max((int(rests.max()).bit_length() + 7) // 8, int(not columns))
-        planes.append(rests.view(np.uint8).reshape(-1, 8).T[: column["width"]].tobytes())
+        column["width"] = max((int(above_min.max()).bit_length() + 7) // 8, int(not columns))
+        planes.append(above_min.view(np.uint8).reshape(-1, 8).T[: column["width"]].tobytes())
         columns.append(column)
     return b"".join([chunks.to_json({"columns": columns}), b"\n", *planes])
 
 
 def _described(body: bytes) -> tuple[list[dict[str, Any]], int]:
-    """The columns, and where their bytes begin."""
+    """Return the descriptions of the columns, and the offset of their data."""
     end = body.find(b"\n")
     columns = field(chunks.from_json(body[: max(end, 0)]), "columns", list, [])
     if not all(isinstance(column, dict) for column in columns):
@@ -80,7 +80,7 @@ def _values(planes: NDArray[np.uint8], least: int) -> Integers:
 
 
 def decode(body: bytes, out: Table) -> None:
-    """Fill `out` by the columns' names. What the chunk lacks is -1 or NaN."""
+    """Fill `out`, matching columns by name. A column that the chunk lacks becomes -1 or NaN."""
     columns, at = _described(body)
     widths = [field(column, "width", int, 0) for column in columns]
     if not all(0 <= width <= 8 for width in widths) or at + sum(widths) * len(out) != len(body):

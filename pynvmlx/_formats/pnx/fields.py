@@ -1,4 +1,4 @@
-"""Values from a file's JSON, checked before anything relies on them."""
+"""Read values from a file's JSON, and check their types and sizes."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -7,7 +7,7 @@ from pynvmlx._base.errors import FormatError
 
 
 def field(owner: Mapping[str, Any], key: str, kind: type, default: Any, *, bits: int = 64) -> Any:
-    """`default` if the key is missing or null."""
+    """Return `default` if the key is missing or null."""
     value = owner.get(key)
     if value is None:
         return default
@@ -18,7 +18,7 @@ def field(owner: Mapping[str, Any], key: str, kind: type, default: Any, *, bits:
 
 
 def each(owner: Mapping[str, Any], key: str, kind: type) -> list[Any]:
-    """A list of values of one type, which is empty if the key is missing."""
+    """Return a list of values of one type. It is empty if the key is missing."""
     values: list[Any] = field(owner, key, list, [])
     if not set(map(type, values)) <= {kind}:
         raise FormatError(f"{key!r} lists a value that the format does not allow")

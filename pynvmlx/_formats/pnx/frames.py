@@ -1,4 +1,4 @@
-"""The chunks that list frames, and those that name native ones. This needs no NumPy."""
+"""The chunks that hold stack frames and the symbols of code addresses. This needs no NumPy."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -12,15 +12,15 @@ from pynvmlx._symbols import Symbols
 _BYTES_A_CHUNK = 2**22
 
 
-def checked(said: Mapping[str, Any]) -> Frame:
+def checked(fields: Mapping[str, Any]) -> Frame:
     for key in "function", "file", "kind", "source", "module", "build_id":
-        field(said, key, str, None)
+        field(fields, key, str, None)
     for key in "line", "first_line":
-        field(said, key, int, None, bits=32)
-    field(said, "address", int, None)
-    if field(said, "is_user", int, 0) not in (0, 1):
+        field(fields, key, int, None, bits=32)
+    field(fields, "address", int, None)
+    if field(fields, "is_user", int, 0) not in (0, 1):
         raise FormatError("'is_user' has a value that the format does not allow")
-    return from_object(said)
+    return from_object(fields)
 
 
 def _portions(objects: Sequence[Any]) -> Iterator[slice]:
@@ -34,23 +34,23 @@ def frame_chunks(source: int, frames: Sequence[Frame]) -> Iterator[bytes]:
 
 
 def symbol_chunks(source: int, symbols: Symbols) -> Iterator[bytes]:
-    """What was found in modules, so that a later reader needs none of them."""
-    nowhere: dict[str, Any] = {"module": None, "build_id": None, "address": -1}
-    places = [
-        dict(zip(nowhere, place, strict=True))
-        | {"frames": [to_object(frame._replace(**nowhere)) for frame in inlined]}
-        for place, inlined in symbols.found.items()
+    """Store the symbols that were looked up, so that a later reader does not need the binaries."""
+    no_address: dict[str, Any] = {"module": None, "build_id": None, "address": -1}
+    entries = [
+        dict(zip(no_address, code_address, strict=True))
+        | {"frames": [to_object(frame._replace(**no_address)) for frame in inlined]}
+        for code_address, inlined in symbols.found.items()
     ]
-    for part in _portions(places):
+    for part in _portions(entries):
         notes = [] if part.start else list(symbols.notes_on_found)
-        yield chunks.pack_object("symbols", source, {"places": places[part], "notes": notes})
+        yield chunks.pack_object("symbols", source, {"places": entries[part], "notes": notes})
 
 
-def named_places(listed: Mapping[str, Any]) -> Iterator[tuple[CodeAddress, list[Frame]]]:
-    for said in each(listed, "places", dict):
-        module, build_id, address = place = checked(said).code_address
+def read_symbols(listed: Mapping[str, Any]) -> Iterator[tuple[CodeAddress, list[Frame]]]:
+    for fields in each(listed, "places", dict):
+        module, build_id, address = code_address = checked(fields).code_address
         where = {"kind": "native", "module": module, "build_id": build_id, "address": address}
-        inlined = [checked(frame | where) for frame in each(said, "frames", dict)]
+        inlined = [checked(frame | where) for frame in each(fields, "frames", dict)]
         if not 0 < len(inlined) <= MOST_INLINED or not all(f.function for f in inlined):
             raise FormatError("an address has frames that the format does not allow")
-        yield place, inlined
+        yield code_address, inlined

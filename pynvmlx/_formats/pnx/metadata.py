@@ -9,12 +9,12 @@ from pynvmlx._formats.pnx.sources import Facts, Source
 from pynvmlx._model import tables
 from pynvmlx._model.losses import KINDS
 
-#: By a file and a row of its devices. GPUs that have no UUID are the same if they have one key.
+#: Maps a file and a row of its devices to a key. GPUs with no UUID are the same if their keys are.
 GpuKeys = Mapping[tuple[Path, int], Hashable]
 
-_MOST_NOTES = 20
+_MAX_NOTES = 20
 # With SIGTERM a launcher ends the other ranks when one has failed.
-_WAS_ENDED = -15, 128 + 15
+_SIGTERM_STATUSES = -15, 128 + 15
 
 
 def in_order(sources: Iterable[Source], role: str) -> list[Source]:
@@ -36,7 +36,7 @@ def span_of(source: Source) -> tuple[int, int]:
 
 
 def window(sources: Sequence[Source], limits: tuple[int, int]) -> tuple[int, int]:
-    """These limits, within those that were chosen when the sources were saved."""
+    """Intersect `limits` with the time window that was selected when the sources were saved."""
     starts, ends = zip(*[source.facts.window for source in sources] or [limits], strict=True)
     return max(min(starts), limits[0]), min(max(ends), limits[1])
 
@@ -58,7 +58,7 @@ def process_table(processes: Sequence[Source]) -> tables.Table:
 def device_table(
     sources: Iterable[Source], keys: GpuKeys
 ) -> tuple[tables.Table, dict[str, list[int]]]:
-    """Each GPU once, and for each source the rows of its GPUs."""
+    """Return a table with each GPU once, and for each source the row numbers of its GPUs."""
     rows: list[tables.DeviceRow] = []
     numbers: dict[Hashable, int] = {}
     of_source: dict[str, list[int]] = {}
@@ -67,9 +67,9 @@ def device_table(
         gpus = source.facts.devices
         if not gpus and source.offsets.keys() & tables.WORK and not source.facts.borrows_from:
             gpus = [tables.DeviceRow(source.facts.host)]
-        for place, gpu in enumerate(gpus):
+        for index, gpu in enumerate(gpus):
             host, uuid, *_ = gpu
-            key = (host, uuid) if uuid else keys.get((source.path, place), (source, place))
+            key = (host, uuid) if uuid else keys.get((source.path, index), (source, index))
             number = numbers.setdefault(key, len(rows))
             rows += [gpu] * (number == len(rows))
             of_source[source.id].append(number)
@@ -79,7 +79,7 @@ def device_table(
 def _causes_first(facts: Facts) -> tuple[int, ...]:
     """Sort ranks by their status: the first failure, later ones, unknown, and then success."""
     status, end_ns = facts.status, facts.created_ns + facts.wall_ns
-    return status == 0, status is None, status in _WAS_ENDED, end_ns
+    return status == 0, status is None, status in _SIGTERM_STATUSES, end_ns
 
 
 def job(launchers: Sequence[Source]) -> tables.Job | None:
@@ -114,7 +114,7 @@ def losses(sources: Iterable[Source]) -> dict[str, int]:
 
 
 def as_runs(numbers: Collection[int]) -> str:
-    """Runs of numbers, as "0-3, 7"."""
+    """Format numbers like "0-3, 7"."""
     runs: list[list[int]] = []
     for number in sorted(numbers):
         if runs and runs[-1][1] == number - 1:
@@ -137,13 +137,13 @@ def missing_ranks(processes: Sequence[Source]) -> list[str]:
     ]
 
 
-def selection(
+def selection_notes(
     ranks: Collection[int] | None,
     chosen: Sequence[Source],
     start_ns: int | None,
     end_ns: int | None,
 ) -> list[str]:
-    """Notes on what was chosen. They go with the rows into any file that is made of them."""
+    """Return notes on the selected ranks and times. Exports carry these notes too."""
     notes = []
     if ranks is not None:
         present = {process.facts.rank for process in chosen}
@@ -161,9 +161,9 @@ def selection(
     return notes
 
 
-def fewest(notes: Iterable[str]) -> list[str]:
+def limit_notes(notes: Iterable[str]) -> list[str]:
     """Remove repeated notes, and limit their number, since a job may have a thousand ranks."""
     different = list(dict.fromkeys(notes))
-    if len(different) <= _MOST_NOTES:
+    if len(different) <= _MAX_NOTES:
         return different
-    return [*different[: _MOST_NOTES - 1], f"There are {len(different) - _MOST_NOTES + 1:,} more."]
+    return [*different[: _MAX_NOTES - 1], f"There are {len(different) - _MAX_NOTES + 1:,} more."]

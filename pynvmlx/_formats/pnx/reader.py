@@ -9,10 +9,10 @@ import numpy as np
 
 from pynvmlx._formats.pnx import metadata
 from pynvmlx._formats.pnx.chunks import FOREVER
-from pynvmlx._formats.pnx.rows import RowReader, Window, sort
+from pynvmlx._formats.pnx.rows import RowFilter, RowReader, sort
 from pynvmlx._formats.pnx.sources import Index, Source
 from pynvmlx._model import schema
-from pynvmlx._model.batches import ALL_TIME, OF_A_PROCESS, with_rows
+from pynvmlx._model.batches import ALL_TIME, OF_A_PROCESS, Window, with_rows
 from pynvmlx._model.samples import counters_of, interval_starts, metrics_of
 from pynvmlx._model.tables import DTYPES, WORK, Table, Tables, empty, name_array, sample_dtype
 from pynvmlx._symbols import Symbols
@@ -33,13 +33,13 @@ def _choose(processes: Sequence[Source], ranks: Collection[int]) -> list[Source]
     return chosen
 
 
-def _window(span: tuple[int, int], start_ns: int | None, end_ns: int | None) -> Window:
+def _window(span: tuple[int, int], start_ns: int | None, end_ns: int | None) -> RowFilter:
     origin, last = span
     if start_ns and origin + start_ns > last:
         raise ValueError(
             f"start is {start_ns / 1e9:g} s, but the recording lasts {(last - origin) / 1e9:g} s"
         )
-    return Window(
+    return RowFilter(
         ends_from=origin + start_ns if start_ns else -FOREVER,
         starts_before=FOREVER if end_ns is None else min(origin + end_ns, FOREVER),
     )
@@ -55,7 +55,7 @@ def _with_open(ranges: Table, still_open: Table) -> Table:
     return np.concatenate([ranges, still_open[is_open]])
 
 
-def _overlapping(samples: Table, window: Window) -> Table:
+def _overlapping(samples: Table, window: RowFilter) -> Table:
     """A hardware counter covers the interval before its timestamp. Other metrics are instants."""
     is_inside, counters = window.holds(samples), counters_of(samples)
     overlaps = samples["time_ns"] > window.ends_from
@@ -103,7 +103,7 @@ class Recording:
         self._metadata.window = metadata.window(self._processes or files, limits)
         self._metadata.world_size = max((s.facts.world_size for s in files + everyone), default=-1)
         self._metadata.losses = metadata.losses(files + self._processes)
-        self._notes = metadata.selection(ranks, self._processes, start_ns, end_ns)
+        self._notes = metadata.selection_notes(ranks, self._processes, start_ns, end_ns)
         self._notes += [note for source in files + self._processes for note in source.facts.notes]
         self._notes += metadata.missing_ranks(everyone) + index.stacks.notes + self.symbols.notes
 
@@ -127,18 +127,18 @@ class Recording:
         losses["damaged"] += self.index.damaged
         notes = self._notes + self.index.notes
         if self.index.stacks.has_gaps:
-            losses["damaged"] = losses["damaged"] or 1  # Else it follows from what is counted.
+            losses["damaged"] = losses["damaged"] or 1  # Damage already counted explains them.
             notes.append(_GAPS)
-        return dataclasses.replace(self._metadata, losses=losses, notes=metadata.fewest(notes))
+        return dataclasses.replace(self._metadata, losses=losses, notes=metadata.limit_notes(notes))
 
     @property
     def files(self) -> list[Path]:
         return self.index.files
 
     def adopt(self, rows: Table) -> None:
-        """Renumber the processes, GPUs and stacks of rows that were left out of one saved file."""
-        places = {source: place for place, source in enumerate(self._processes)}
-        written = [places[source] for source in self.index.sources.values() if source in places]
+        """Renumber the processes, GPUs and stacks of events stored outside this attachment."""
+        numbers = {source: number for number, source in enumerate(self._processes)}
+        written = [numbers[source] for source in self.index.sources.values() if source in numbers]
         self._rows.adopt(rows, np.array([*written, -1], np.int32), self._processes[:1])
 
     def cuts(self, processes: Sequence[int]) -> list[int]:
@@ -150,7 +150,7 @@ class Recording:
         windows = (np.cumsum(extents["rows"]) - extents["rows"]) // _ROWS_IN_A_BATCH
         return sorted(set(extents["first_ns"][1:][np.diff(windows) > 0].tolist()))
 
-    def of_process(self, process: int, window: tuple[int, int] = ALL_TIME) -> Tables:
+    def of_process(self, process: int, window: Window = ALL_TIME) -> Tables:
         rows, other_ranges = self._rows_of([process], window)
         if window == ALL_TIME:
             self._rows.forget()
@@ -183,7 +183,7 @@ class Recording:
             dtype = self._metadata.rows["samples"].dtype
             window = self._window
             if counters_of(self._metadata.rows["samples"]):
-                window = Window(
+                window = RowFilter(
                     max(window.ends_from - _LONGEST_PERIOD_NS, -FOREVER),
                     min(window.starts_before + _LONGEST_PERIOD_NS, FOREVER),
                 )
@@ -192,14 +192,12 @@ class Recording:
             self._last_samples = source, sort(rows, "time_ns")
         return self._last_samples[1]
 
-    def _rows_of(
-        self, processes: Iterable[int], part: tuple[int, int]
-    ) -> tuple[dict[str, Table], Table]:
+    def _rows_of(self, processes: Iterable[int], part: Window) -> tuple[dict[str, Table], Table]:
         sources = [(process, self._processes[process]) for process in processes]
         ends_from, starts_before, _ = self._window
-        own = Window(ends_from, min(starts_before, part[1]), starts_from=part[0])
+        own = RowFilter(ends_from, min(starts_before, part[1]), starts_from=part[0])
 
-        def read(kind: str, like: str, window: Window = own) -> Table:
+        def read(kind: str, like: str, window: RowFilter = own) -> Table:
             return self._rows.read(sources, kind, DTYPES[like], window)
 
         rows = {
@@ -207,7 +205,7 @@ class Recording:
             for name, table in schema.RECORDED.items()
             if name not in ("unfinished", "ranges")  # These also have rows in snapshots.
         }
-        samples = rows["stack_samples"]  # One row may stand for hours in one place.
+        samples = rows["stack_samples"]  # One row may cover hours with the same stack.
         for column in "start_ns", "end_ns":
             samples[column] = np.clip(samples[column], ends_from, starts_before)
         kinds = ("unfinished", "waiting") if part[0] == -FOREVER else ()
@@ -217,12 +215,12 @@ class Recording:
 
         # Work belongs to the ranges that were open at its launch, which may lie outside.
         first, last = max(own.ends_from, own.starts_from), own.starts_before
-        for name in (*WORK, "unfinished") if own != Window() else ():
+        for name in (*WORK, "unfinished") if own != RowFilter() else ():
             launches = rows[name]["launch_ns"]
             first = int(launches.min(initial=first, where=launches >= 0))
             last = int(launches.max(initial=last - 1)) + 1
-        wider = Window(first, min(last, FOREVER))
+        wider = RowFilter(first, min(last, FOREVER))
         ranges = _with_open(read("ranges", "ranges", wider), read("open_ranges", "ranges", wider))
         is_own = own.holds(sort(ranges, "start_ns"))
         rows["ranges"] = ranges if is_own.all() else ranges[is_own]
-        return rows, np.concatenate([read("other_ranges", "ranges", Window()), ranges[~is_own]])
+        return rows, np.concatenate([read("other_ranges", "ranges", RowFilter()), ranges[~is_own]])

@@ -18,8 +18,8 @@ _NAME_COLUMNS = ("name_id", "reason_id")
 _EXTENT = np.dtype([(name, "i8") for name in ("offset", "first_ns", "last_ns", "rows")])
 
 
-class Window(NamedTuple):
-    """Which rows are wanted."""
+class RowFilter(NamedTuple):
+    """Selects rows by their start and end times."""
 
     ends_from: int = -FOREVER
     starts_before: int = FOREVER
@@ -40,12 +40,12 @@ class Window(NamedTuple):
 
 
 def _renumber(column: NDArray[Any], numbers: Numbering) -> None:
-    """The last of the `numbers` stands for all that are out of range."""
+    """Replace each value by `numbers[value]`, or by `numbers[-1]` if it is out of range."""
     column[:] = numbers[np.minimum(column.astype(np.uint64), len(numbers) - 1).astype(np.intp)]
 
 
 def sort(rows: Table, *keys: str) -> Table:
-    """In place. Rows come nearly in order, so only those that are out of place are moved."""
+    """Sort in place. Rows come nearly sorted, so only those that are out of order are moved."""
     key = np.ascontiguousarray(rows[keys[0]])
     if len(keys) > 1 or (key[1:] < key[:-1]).any():
         order = np.lexsort([*(rows[name] for name in keys[:0:-1]), key])
@@ -56,7 +56,7 @@ def sort(rows: Table, *keys: str) -> Table:
 
 
 class RowReader:
-    """`stack_ids` are the job's numbers for the index's stacks, and then -1."""
+    """`stack_ids` maps the index's stack ids to the job's. Its extra last entry is -1."""
 
     def __init__(
         self,
@@ -71,7 +71,7 @@ class RowReader:
         self._extents: dict[tuple[Source, str], Table] = {}
 
     def extents(self, source: Source, kind: str) -> Table:
-        """Where and when its chunks of a kind are. They are remembered until `forget`."""
+        """Return the offset, time span and row count of each chunk. Cached until `forget`."""
         if (source, kind) not in self._extents:
             found: list[Chunk | None] = []
             if kind in source.snapshots and not source.has_ended:
@@ -99,9 +99,9 @@ class RowReader:
         sources: Sequence[tuple[int, Source]],
         kind: str,
         dtype: np.dtype[np.void],
-        window: Window,
+        window: RowFilter,
     ) -> Table:
-        """Each source comes with its process. Rows are decoded in place, never held twice."""
+        """Read from (process number, source) pairs. Rows are decoded in place, to save memory."""
         extents = [self.extents(source, kind) for _, source in sources]
         plans = [each[window.touches(each)] if len(each) else each for each in extents]
         table = np.empty(sum(int(plan["rows"].sum()) for plan in plans), dtype)
@@ -117,7 +117,7 @@ class RowReader:
                         continue
                     rows = table[count : count + chunk.rows]
                     columns.decode(body, rows)
-                    self._place_in_job(rows, process, numberings)
+                    self._renumber_for_job(rows, process, numberings)
                     if not window.covers(chunk):
                         rows = rows[window.holds(rows)]
                         table[count : count + len(rows)] = rows
@@ -129,13 +129,13 @@ class RowReader:
         for source in sources:
             numberings = self._numberings(source, rows.dtype)
             numberings.pop("name_id", None)
-            self._place_in_job(rows, -1, numberings)
+            self._renumber_for_job(rows, -1, numberings)
 
     def _numberings(self, source: Source, dtype: np.dtype[np.void]) -> dict[str, Numbering]:
         owner = self._by_id.get(source.facts.borrows_from or "", source)
         gpus = self._devices_of.get(owner.id, [])
         numberings = dict.fromkeys(DEVICE_COLUMNS, np.array([*gpus, -1], np.int32))
-        if not owner.facts.devices and gpus:  # Its list is lost, and one row stands for them all.
+        if not owner.facts.devices and gpus:  # Its GPU list is lost: treat all its GPUs as one.
             numberings["device"] = np.array(gpus, np.int32)
         names = np.append(np.asarray(owner.name_ids, np.int32), np.int32(-1))
         names = np.where(names < 0, np.int32(self._lost_name), names)
@@ -144,7 +144,9 @@ class RowReader:
             numberings["stack_id"] = self._stack_ids[np.append(owner.stack_ids, np.int32(-1))]
         return {name: numberings[name] for name in dtype.names or () if name in numberings}
 
-    def _place_in_job(self, rows: Table, process: int, numberings: dict[str, Numbering]) -> None:
+    def _renumber_for_job(
+        self, rows: Table, process: int, numberings: dict[str, Numbering]
+    ) -> None:
         if process >= 0:
             rows["process"] = process
         for column, numbers in numberings.items():

@@ -1,4 +1,4 @@
-"""What the files of a recording hold, by writer: all but the rows, and where those are."""
+"""Index a recording's files by source (writer): read the metadata, and locate the rows."""
 
 import contextlib
 from array import array
@@ -17,13 +17,13 @@ from pynvmlx._model import losses, tables
 
 #: Of these kinds only a source's last chunk counts, and only if the source has no end.
 SNAPSHOTS = ("open_ranges", "waiting")
-_READ_AT_ONCE = ("facts", "names", "frames", "stacks", "symbols")
+_METADATA_KINDS = ("facts", "names", "frames", "stacks", "symbols")
 _DEVICE_NUMBERS = "nvml_index", "sm_count", "compute_major", "compute_minor"
 
 
 @contextlib.contextmanager
 def opened(path: Path) -> Iterator[BinaryIO]:
-    """A FormatError that is raised meanwhile names the file."""
+    """Open the file, and add its path to any FormatError that is raised in the block."""
     with path.open("rb") as file:
         try:
             yield file
@@ -40,34 +40,34 @@ def _was_saved(path: Path) -> bool:
 
 
 class Facts:
-    """What a source says of itself."""
+    """The metadata of one source, merged from its "facts" chunks."""
 
-    def __init__(self, said: dict[str, Any]) -> None:
-        self.role: str = field(said, "role", str, "process")
-        self.host: str = field(said, "host", str, "")
-        self.pid: int = field(said, "pid", int, -1, bits=32)
-        self.command: str | None = field(said, "command", str, None)
-        environment = mapping(said, "environment", str)
+    def __init__(self, values: dict[str, Any]) -> None:
+        self.role: str = field(values, "role", str, "process")
+        self.host: str = field(values, "host", str, "")
+        self.pid: int = field(values, "pid", int, -1, bits=32)
+        self.command: str | None = field(values, "command", str, None)
+        environment = mapping(values, "environment", str)
         self.visible_devices = environment.get("CUDA_VISIBLE_DEVICES")
-        self.rank: int = field(said, "rank", int, -1, bits=32)
-        self.failed_rank: int = field(said, "failed_rank", int, -1, bits=32)
+        self.rank: int = field(values, "rank", int, -1, bits=32)
+        self.failed_rank: int = field(values, "failed_rank", int, -1, bits=32)
         self.size = launchers.size(environment)
-        self.world_size: int = field(said, "world_size", int, self.size, bits=32)
-        self.flags = None if said.get("flags") is None else each(said, "flags", str)
+        self.world_size: int = field(values, "world_size", int, self.size, bits=32)
+        self.flags = None if values.get("flags") is None else each(values, "flags", str)
         times = ("created_ns", "cuda_ns", "start_ns", "end_ns", "wall_ns")
         self.created_ns, self.cuda_ns, self.start_ns, self.end_ns, self.wall_ns = (
-            int(field(said, key, int, -1)) for key in times
+            int(field(values, key, int, -1)) for key in times
         )
         self.window: tuple[int, int] = (
-            field(said, "window_start_ns", int, -chunks.FOREVER),
-            field(said, "window_end_ns", int, chunks.FOREVER),
+            field(values, "window_start_ns", int, -chunks.FOREVER),
+            field(values, "window_end_ns", int, chunks.FOREVER),
         )
-        self.status: int | None = field(said, "status", int, None, bits=32)
-        self.is_partial: bool = field(said, "partial", bool, False)
-        self.keeps_source = bool(field(said, "keeps_source", int, 1))
-        self.borrows_from: str | None = field(said, "borrows_from", str, None)
-        self.notes: list[str] = each(said, "notes", str)
-        counts = mapping(said, "losses", int)
+        self.status: int | None = field(values, "status", int, None, bits=32)
+        self.is_partial: bool = field(values, "partial", bool, False)
+        self.keeps_source = bool(field(values, "keeps_source", int, 1))
+        self.borrows_from: str | None = field(values, "borrows_from", str, None)
+        self.notes: list[str] = each(values, "notes", str)
+        counts = mapping(values, "losses", int)
         self.losses: dict[str, int] = dict.fromkeys(losses.KINDS, 0) | counts
         self.devices = [
             tables.DeviceRow(
@@ -76,7 +76,7 @@ class Facts:
                 field(gpu, "name", str, ""),
                 *(field(gpu, key, int, -1, bits=32) for key in _DEVICE_NUMBERS),
             )
-            for gpu in each(said, "devices", dict)
+            for gpu in each(values, "devices", dict)
         ]
 
 
@@ -89,7 +89,7 @@ class Source:
         self.path = path
         self.id = f"{number:016x}"
         self.has_ended = False
-        #: The index's number for each of its own, and -1 for one that was lost.
+        #: These map the source's ids to the index's. An entry whose chunk was lost is -1.
         self.name_ids, self.frame_ids, self.stack_ids = array("i"), array("i"), array("i")
         self.offsets: dict[str, array[int]] = defaultdict(lambda: array("q"))
         self.snapshots: dict[str, Chunk] = {}
@@ -97,7 +97,7 @@ class Source:
 
 
 class Index:
-    """One pass over the files, which reads no rows."""
+    """Built in one pass over the files, without reading any rows."""
 
     def __init__(self, paths: Iterable[Path]) -> None:
         self.sources: dict[int, Source] = {}
@@ -105,7 +105,8 @@ class Index:
         self.stacks = StackReader()
         self.damage: dict[Path, set[int]] = defaultdict(set)
         self.files: list[Path] = []
-        self._room_for_lost = 2**20  # And one for each byte, which no real name or stack beats.
+        # Limits how many ids the files may skip. Each byte of a file allows one more.
+        self._room_for_lost = 2**20
         for path in paths:
             if path.is_dir():
                 self._add_folder(path)
@@ -123,14 +124,14 @@ class Index:
         ]
 
     def body(self, path: Path, file: BinaryIO, chunk: Chunk) -> bytes | None:
-        """None, and the damage noted, if it fails its checksum."""
+        """Return None, and count the chunk as damaged, if its checksum is wrong."""
         body = chunks.body(file, chunk)
         if body is None:
             self.damage[path].add(chunk.offset)
         return body
 
     def _add_folder(self, folder: Path) -> None:
-        # A hidden file is a copying program's, such as the ._ files of macOS.
+        # Hidden files are left by copying programs, such as the ._ files of macOS.
         paths = [p for p in folder.iterdir() if p.suffix == chunks.SUFFIX and p.name[0] != "."]
         paths = [path for path in paths if path.is_file()]
         if any(path.name.startswith(chunks.LAUNCHER_PREFIX) for path in paths):
@@ -160,7 +161,7 @@ class Index:
                 )
 
     def _scan(self, path: Path, file: BinaryIO) -> None:
-        said: dict[int, dict[str, Any]] = {}
+        facts_of: dict[int, dict[str, Any]] = {}
         offset = 0
         self._room_for_lost += path.stat().st_size
         for chunk in chunks.scan(file):
@@ -170,35 +171,35 @@ class Index:
             offset = chunk.offset
             if chunk.source not in self.sources:
                 self.sources[chunk.source] = Source(path, chunk.source)
-                said[chunk.source] = {}
-            if chunk.source in said:  # Else an earlier file has it, and this one is a copy.
-                self._take(self.sources[chunk.source], said[chunk.source], file, chunk)
-        for number, facts in said.items():
+                facts_of[chunk.source] = {}
+            if chunk.source in facts_of:  # Else an earlier file has it, and this one is a copy.
+                self._take(self.sources[chunk.source], facts_of[chunk.source], file, chunk)
+        for number, facts in facts_of.items():
             source = self.sources[number]
             source.facts = Facts(facts)
             if source.facts.role == "file" and not source.has_ended:
                 self.damage[path].add(offset)
 
-    def _take(self, source: Source, said: dict[str, Any], file: BinaryIO, chunk: Chunk) -> None:
+    def _take(self, source: Source, facts: dict[str, Any], file: BinaryIO, chunk: Chunk) -> None:
         if chunk.kind == "end":
             source.has_ended = True
         elif chunk.kind in SNAPSHOTS:
             source.snapshots[chunk.kind] = chunk
-        elif chunk.kind not in _READ_AT_ONCE:
+        elif chunk.kind not in _METADATA_KINDS:
             source.offsets[chunk.kind].append(chunk.offset)
             if chunk.kind in tables.WORK and chunk.last_ns != chunks.FOREVER:
                 source.last_work_ns = max(source.last_work_ns, chunk.last_ns)
         elif (body := self.body(source.path, file, chunk)) is None:
             pass
         elif chunk.kind == "facts":
-            said.update(chunks.from_json(body))
+            facts.update(chunks.from_json(body))
         elif chunk.kind == "symbols":
             self.stacks.take_symbols(body)
         else:
             self._take_list(source, chunk.kind, chunks.from_json(body))
 
     def _skip_lost(self, kind: str, listed: dict[str, Any], ids: "array[int]", least: int) -> int:
-        """The number at which the chunk's list begins, which `ids` then reach."""
+        """Return the id of the chunk's first entry, and pad `ids` with -1 up to it."""
         first: int = field(listed, "first", int, 0)
         self._room_for_lost -= max(first - len(ids), 0)
         if first < least or self._room_for_lost < 0:

@@ -1,4 +1,4 @@
-"""Gather the frames and stacks of all sources into one tree, with addresses not yet named."""
+"""Gather the frames and stacks of all sources into one tree, before symbolization."""
 
 import hashlib
 from array import array
@@ -18,7 +18,7 @@ _TWO_BUILDS = (
 
 
 class StackReader:
-    """It appends to a source's own lists of the tree's ids, in which -1 is one that was lost."""
+    """Appends the tree's ids to a source's `frame_ids` and `stack_ids`. A lost entry is -1."""
 
     def __init__(self) -> None:
         self.tree = StackTree()
@@ -26,7 +26,7 @@ class StackReader:
         self.has_gaps = False
         # Ranks repeat each other's frames, and looking one up is much quicker than checking it.
         self._checked: dict[tuple[Any, ...], int] = {}
-        #: What was found out about native frames earlier, and the notes on it.
+        #: The symbols that are stored in the recording, and the notes from looking them up.
         self.symbols: dict[CodeAddress, list[Frame]] = {}
         self.notes: list[str] = []
         self._symbols_seen: set[bytes] = set()
@@ -37,22 +37,22 @@ class StackReader:
         self._symbols_seen.add(digest)
         listed = chunks.from_json(body)
         self.notes += each(listed, "notes", str)
-        for place, inlined in frames.named_places(listed):
-            earlier = self.symbols.setdefault(place, inlined)
-            _, build_id, _ = place
+        for address, inlined in frames.read_symbols(listed):
+            earlier = self.symbols.setdefault(address, inlined)
+            _, build_id, _ = address
             if not build_id and [f[:3] for f in earlier] != [f[:3] for f in inlined]:
-                self.symbols[place] = [at(place)]
-                self.notes.append(_TWO_BUILDS.format(place[0]))
+                self.symbols[address] = [at(address)]
+                self.notes.append(_TWO_BUILDS.format(address[0]))
 
     def take_frames(self, listed: Mapping[str, Any], frame_ids: "array[int]") -> None:
-        for said in each(listed, "frames", dict):
-            key = *said, *said.values()
+        for fields in each(listed, "frames", dict):
+            key = *fields, *fields.values()
             try:
                 found = self._checked.get(key)
             except TypeError:  # It has a list or an object, perhaps under a later release's key.
-                found = self.tree.frame_id(frames.checked(said))
+                found = self.tree.frame_id(frames.checked(fields))
             if found is None:
-                found = self._checked[key] = self.tree.frame_id(frames.checked(said))
+                found = self._checked[key] = self.tree.frame_id(frames.checked(fields))
             frame_ids.append(found)
 
     def take_stacks(

@@ -42,7 +42,7 @@ def _as_objects(table: Table) -> list[dict[str, Any]]:
 
 
 class Writer:
-    """Writes tables as a saved file: `add` for each process that it is to have, then `finish`."""
+    """Writes one .pnx file. Call `add` for each process to include, and then `finish`."""
 
     def __init__(self, batches: Batches, file: BinaryIO, *, keeps_source: bool = True) -> None:
         self._batches, self._file, self._owner = batches, file, chunks.new_source()
@@ -60,17 +60,17 @@ class Writer:
         file.writelines(_stack_chunks(owner, metadata.rows["stacks"]))
         if job := metadata.job:
             launcher = chunks.new_source()
-            told: dict[str, Any] = {"role": "launcher", "command": job.command, "flags": job.flags}
-            told |= {"wall_ns": job.wall_ns, "partial": job.is_partial}
-            told |= {"status": job.status, "failed_rank": job.failed_rank}
-            file.write(chunks.pack_object("facts", launcher, told) + chunks.pack_end(launcher))
+            about: dict[str, Any] = {"role": "launcher", "command": job.command, "flags": job.flags}
+            about |= {"wall_ns": job.wall_ns, "partial": job.is_partial}
+            about |= {"status": job.status, "failed_rank": job.failed_rank}
+            file.write(chunks.pack_object("facts", launcher, about) + chunks.pack_end(launcher))
 
     def add(self, process: int) -> None:
         for _ in self.add_except(process, ()):
             pass
 
     def add_except(self, process: int, tables: Collection[str]) -> Iterator[Tables]:
-        """Yields each batch, so that the caller can write those tables elsewhere."""
+        """Write all but `tables`. Yield each batch, so that the caller can write those itself."""
         source, file = chunks.new_source(), self._file
         (facts,) = _as_objects(self._batches.metadata.rows["processes"][process : process + 1])
         has_ended, visible = facts.pop("ended_cleanly"), facts.pop("visible_devices")
@@ -96,12 +96,12 @@ class Writer:
             file.write(chunks.pack_end(source))
 
     def finish(self, sampled: Iterable[int] | None = None) -> None:
-        """With the samples of those GPUs, or else of all."""
+        """Write the samples of the `sampled` GPUs (by default all), the losses and the notes."""
         batches, file, owner = self._batches, self._file, self._owner
         for device in range(len(batches.metadata.rows["devices"])) if sampled is None else sampled:
             file.writelines(_row_chunks("samples", owner, batches.samples_of(device)))
         metadata = batches.metadata  # Only now is all damage known.
-        # A process that was cut short is recognised by its missing end.
+        # A process that was cut short is recognized by its missing end.
         closing = {"losses": metadata.losses | {"cut_short": 0}, "notes": metadata.notes}
         file.write(chunks.pack_object("facts", owner, closing) + chunks.pack_end(owner))
 
@@ -114,7 +114,7 @@ def write(batches: Batches, file: BinaryIO) -> None:
 
 
 def copy(index: Index, symbols: Symbols, file: BinaryIO) -> None:
-    """Nothing is decoded, so this is quick, and keeps even what only a later release can read."""
+    """Copy chunks without decoding them. This is fast, and keeps chunks of unknown kinds."""
     owner = chunks.new_source()
     file.write(chunks.FILE_HEADER + chunks.pack_object("facts", owner, {"role": "file"}))
     for path in index.files:

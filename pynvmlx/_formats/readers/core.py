@@ -1,4 +1,4 @@
-"""Turn what the core hands over into tables."""
+"""Turn the batches of a live trace, as the C++ core returns them, into tables."""
 
 import linecache
 from typing import Any
@@ -14,7 +14,7 @@ _LONGEST_LINE = 400
 
 
 def _add_text_of_cells(frames: list[dict[str, Any]]) -> None:
-    """A notebook gives linecache the text that is in no file, with no time of modification."""
+    """Get the source lines of notebook cells, which are linecache's entries with no mtime."""
     for frame in frames:
         entry = linecache.cache.get(frame["file"], ()) if frame.get("is_user") else ()
         if len(entry) > 1 and entry[1] is None:
@@ -28,7 +28,7 @@ class BatchReader:
     def __init__(self) -> None:
         self._names = name_array([])
         self._stacks = LiveStacks()
-        self._told_until_ns: int | None = None
+        self._last_end_ns: int | None = None
 
     def read(self, batch: Batch) -> Tables:
         self._names = np.concatenate([self._names, name_array(batch.new_names)])
@@ -44,8 +44,8 @@ class BatchReader:
         parents, frames = ([stack[part] for stack in batch.new_stacks] for part in (0, 1))
         self._stacks.read(tables, batch.new_frames, parents, frames)
         # While work is in flight, the window only reaches as far as the work that has arrived.
-        tables.start_ns = self._told_until_ns or batch.start_ns
+        tables.start_ns = self._last_end_ns or batch.start_ns
         known = tables.start_ns if batch.has_work_in_flight else max(batch.end_ns, tables.start_ns)
         ends = (int(tables.rows[name]["end_ns"].max(initial=known)) for name in WORK)
-        self._told_until_ns = tables.end_ns = max(ends)
+        self._last_end_ns = tables.end_ns = max(ends)
         return tables

@@ -25,7 +25,7 @@ class _Reading:
             if key == "traceEvents" and document.peek() == "[":
                 if self._is_unwanted():
                     self.collector = self.new_kineto()
-                    self.collector.is_recognised = True
+                    self.collector.is_recognized = True
                     return
                 self.take_events(document)
             elif key == JSON_MEMBER and document.peek() == "[":
@@ -67,7 +67,7 @@ def read(request: Request) -> Tables:
     if is_cut_off and collector is None:
         raise FormatError("it is JSON that is cut off before any event. Copy or export it again")
     collector = collector or reading.new_kineto()
-    is_known = isinstance(collector, xla.Xla) or collector.is_recognised
+    is_known = isinstance(collector, xla.Xla) or collector.is_recognized
     if not is_known and not {"schemaVersion", "deviceProperties"} <= header.keys():
         raise unrelated(_NO_TRACE)
     if is_cut_off:

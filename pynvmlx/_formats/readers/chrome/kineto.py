@@ -76,7 +76,7 @@ class Kineto(events.Collector):
 
     def __init__(self, request: Request) -> None:
         super().__init__(request)
-        self.is_recognised = False
+        self.is_recognized = False
         self._span: tuple[int, int] | None = None
         self._commands: dict[int, str] = {}
         self._autograd: set[tuple[int, int]] = set()
@@ -102,7 +102,7 @@ class Kineto(events.Collector):
         phase = event.get("ph")
         if phase == "X":
             if take := self.handlers.get(category := event.get("cat", "")):
-                self.is_recognised = True
+                self.is_recognized = True
                 take(event, nanoseconds(event["ts"]), nanoseconds(event["dur"]))
             elif category not in _IGNORED_CATEGORIES:
                 self._unread[str(category)] += 1

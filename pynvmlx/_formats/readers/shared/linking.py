@@ -17,7 +17,7 @@ _CALL_TIME = {
 
 
 def find_launches(rows: dict[str, Table], calls: Table) -> None:
-    """Set `thread` and `launch_ns` from time-sorted `calls`. The last call with an id counts."""
+    """Set `thread` and `launch_ns` from time-sorted `calls`. If an id repeats, use the last."""
     correlations, starts, threads = columns([calls], "correlation start_ns thread")
     if (correlations[:1] < 0).any() or (correlations[1:] <= correlations[:-1]).any():
         ids, from_last = np.unique(correlations[::-1], return_index=True)

@@ -19,7 +19,7 @@ def outer_first(starts: Integers, ends: Integers) -> NDArray[np.intp]:
 
 
 class Nesting:
-    """The intervals of one process. One with an end of -1 stays open.
+    """The intervals of one process, in `outer_first` order. One with an end of -1 stays open.
 
     An interval includes its start but not its end. If two overlap, the later is the inner one.
     """

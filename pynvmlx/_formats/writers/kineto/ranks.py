@@ -64,7 +64,7 @@ def guests(metadata: Tables, with_files: Collection[int]) -> dict[int, list[int]
 
 
 def sampled(metadata: Tables, with_files: Collection[int]) -> dict[int, list[int]]:
-    """A file has the samples of its host's GPUs, and the first also those of hosts with no file."""
+    """List each file's GPUs: those of its host. The first also gets hosts that have no file."""
     hosts, gpu_hosts = (metadata.rows[table]["host"] for table in ("processes", "devices"))
     found = {each: np.flatnonzero(gpu_hosts == hosts[each]).tolist() for each in with_files}
     known = {hosts[process] for process in with_files}

@@ -38,7 +38,7 @@ def export(batches: Batches, path: Path) -> list[str]:
         except sqlite3.OperationalError as error:
             if "disk is full" in str(error):
                 raise OSError(errno.ENOSPC, str(error)) from None
-            # SQLite tells no more than "disk I/O error" of a quota.
+            # SQLite reports an exceeded quota only as "disk I/O error".
             advice = f"Is there room for it in {temporary.parent}?"
             raise OSError(f"{path} could not be written: {error}. {advice}") from None
     return []

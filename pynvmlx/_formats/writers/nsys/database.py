@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from pynvmlx._formats.writers.shared.flat import encodable
 
-# Before SQLite 3.32 a statement takes no more.
+# The limit on bound parameters in one statement before SQLite 3.32.
 _MAX_PARAMETERS = 999
 
 

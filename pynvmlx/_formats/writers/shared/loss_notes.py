@@ -11,7 +11,7 @@ def loss_notes(metadata: Tables) -> list[str]:
 
 
 def losses_left_out(format_name: str, metadata: Tables) -> list[str]:
-    """Call it after the last batch, since reading a batch may find more damage."""
+    """Return a warning if there are losses. Call it last, as reading may find more damage."""
     if not (lost := [f"{kind} {count:,}" for kind, count in metadata.losses.items() if count]):
         return []
     return [
