@@ -160,6 +160,12 @@ def test_job_recorded_in_format_1_opens_whole(is_packed, tmp_path):
     assert (contents(again), again.losses) == (contents(t), t.losses)
 
 
+def test_file_that_is_named_twice_is_exported_once(tmp_path):
+    path = FORMAT_1 / "demo-h100.pnx"
+    children.command("export", str(path), str(path), "-o", str(tmp_path / "once.pnx"))
+    assert contents(load(tmp_path / "once.pnx")) == contents(load(path))
+
+
 def test_trace_saved_in_format_1_opens_whole():
     t = load(FORMAT_1 / "demo-h100.pnx")
     counts = [len(rows) for rows in (t.kernels, t.memcpys, t.memsets, t.ranges, t.samples)]

@@ -117,7 +117,7 @@ def copy(index: Index, symbols: Symbols, file: BinaryIO) -> None:
     """Copy chunks without decoding them. This is fast, and keeps chunks of unknown kinds."""
     owner = chunks.new_source()
     file.write(chunks.FILE_HEADER + chunks.pack_object("facts", owner, {"role": "file"}))
-    for path in index.files:
+    for path in dict.fromkeys(index.files):  # A file may be named twice.
         with opened(path) as original:
             for chunk in filter(None, chunks.scan(original)):
                 source = index.sources.get(chunk.source)
