@@ -109,6 +109,15 @@ def named_job(texts):
     return tables
 
 
+def test_no_total_energy_is_given_if_a_gpu_with_work_has_none(report):
+    job = full_job()
+    samples = job.rows["samples"]
+    job.rows["samples"] = samples[samples["device"] != 1]
+    text = words(report(job).out)
+    assert "Energy is an estimate from power_draw." in text
+    assert "GPUs that had work" not in text
+
+
 def test_report_tells_the_whole_job(report):
     text = words(report(full_job()).out)
     for expected in (

@@ -34,7 +34,7 @@ def _energy_remarks(rows: Table, summary: JobSummary) -> Iterator[str]:
     if (known["covered_ns"] < 0).all():
         spans = dict.fromkeys(duration(f(known["energy_covered_ns"])) for f in (np.min, np.max))
         yield f"It covers {' to '.join(spans)}."
-    if summary.gpus_used > 1:
+    if summary.gpus_used > 1 and not np.isnan(summary.energy_j()):
         total = "an estimated " * summary.energy_is_estimate() + energy(summary.energy_j())
         yield f"The {summary.gpus_used:,} GPUs that had work used {total}."
     if partial := np.count_nonzero(known["energy_covered_ns"] < 0.9 * known["covered_ns"]):

@@ -166,4 +166,4 @@ def limit_notes(notes: Iterable[str]) -> list[str]:
     different = list(dict.fromkeys(notes))
     if len(different) <= _MAX_NOTES:
         return different
-    return [*different[: _MAX_NOTES - 1], f"There are {len(different) - _MAX_NOTES + 1:,} more."]
+    return [*different[: _MAX_NOTES - 1], f"And {len(different) - _MAX_NOTES + 1:,} more notes."]

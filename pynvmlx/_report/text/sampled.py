@@ -68,7 +68,8 @@ def _by_gpu(title: str, shown: list[tuple[_Metric, Table]], top: int | None) -> 
     if top is not None and len(gpus) > top:
         order = np.argsort(np.nan_to_num(gpus["mean"], nan=-1), kind="stable")
         chosen = np.sort(np.delete(order, slice(top // 2, len(gpus) - (top + 1) // 2)))
-        remarks.append(f"And {len(gpus) - top:,} more, whose {first.label} is between these.")
+        rest = "between these" if top > 1 else "no higher"
+        remarks.append(f"And {len(gpus) - top:,} more, whose {first.label} is {rest}.")
     columns = [
         _formatted(
             m, [*own["mean"][chosen], np.fmin.reduce(own["min"]), np.fmax.reduce(own["max"])]
