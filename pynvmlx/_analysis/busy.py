@@ -1,6 +1,7 @@
 """The share of time in which kernels ran."""
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -12,6 +13,18 @@ _DTYPE = np.dtype([("time_ns", "i8"), ("device", "i8"), ("busy", "f8"), ("commun
 _MAX_ROWS = 2**26
 
 Span = tuple[int, int]
+
+
+def unfinished_spans(batch: Tables, window: Span) -> Iterator[tuple[int, Integers]]:
+    """Each GPU with an unfinished kernel, and from when to when that may have run on it.
+
+    That is any time from its launch to its process's end, within the window.
+    """
+    rows = batch.rows["unfinished"]
+    starts = np.maximum(rows["start_ns"], rows["launch_ns"]).clip(batch.start_ns, batch.end_ns)
+    for device, members in groups(rows["device"]):
+        if device >= 0:
+            yield device, np.array([starts[members].min(), batch.end_ns]).clip(*window)
 
 
 class Coverage:

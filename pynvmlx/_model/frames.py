@@ -4,6 +4,8 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from pynvmlx._base.formatting import printable
+
 #: A code address: the module's path, its build id, and the offset in it.
 CodeAddress = tuple[str, str, int]
 #: The limit on inlined frames at one code address.
@@ -63,9 +65,7 @@ def label(frame: Frame) -> str:
     text = frame.function or UNNAMED
     if frame.file:
         text += f" ({frame.file}:{frame.line})" if frame.line > 0 else f" ({frame.file})"
-    if text.isprintable():
-        return text
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+    return printable(text)
 
 
 def upward(parents: Sequence[int], node: int) -> Iterator[int]:

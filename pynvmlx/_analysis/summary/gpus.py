@@ -4,7 +4,7 @@ import collections
 
 import numpy as np
 
-from pynvmlx._analysis.busy import Coverage, host_spans, unrecorded_ns
+from pynvmlx._analysis.busy import Coverage, host_spans, unfinished_spans, unrecorded_ns
 from pynvmlx._analysis.summary.energy import Energy, energy
 from pynvmlx._analysis.summary.launches import LaunchCounts
 from pynvmlx._analysis.summary.scan import Accumulator, Batch, Scan
@@ -56,18 +56,12 @@ class GpuTotals(Accumulator):
         self._sampled = np.array([(-1, *Energy())] * len(self._devices), _FROM_SAMPLES)
 
     def _cover_unfinished(self, batch: Tables) -> None:
-        """An unfinished kernel may have run at any time from its launch to its process's end."""
-        rows = batch.rows["unfinished"]
-        starts = np.maximum(rows["start_ns"], rows["launch_ns"]).clip(batch.start_ns, batch.end_ns)
-        for device, members in groups(rows["device"]):
-            if device < 0:
-                continue
+        for device, span in unfinished_spans(batch, self._window):
             if (own := self._unfinished.get(device)) is None:
                 own = self._unfinished[device] = _Unfinished()
                 for communicates in False, True:
                     for spans in self._open[device, communicates].unsettled():
                         own.add(*spans, -NEVER, is_finished=True)
-            span = np.array([starts[members].min(), batch.end_ns]).clip(*self._window)
             own.add(span[:1], span[1:], -NEVER, is_finished=False)
 
     def add(self, batch: Batch) -> None:

@@ -4,7 +4,7 @@ import collections
 
 import numpy as np
 
-from pynvmlx._analysis.busy import Coverage
+from pynvmlx._analysis.busy import Coverage, unfinished_spans
 from pynvmlx._analysis.work import Work
 from pynvmlx._model.arrays import NEVER, Integers, groups
 from pynvmlx._model.tables import Tables
@@ -23,13 +23,9 @@ class GpuTime:
         self.unfinished: list[tuple[int, int, int]] = []
 
     def add(self, batch: Tables, work: Work, next_ns: int) -> None:
-        hung = batch.rows["unfinished"]
-        starts = np.maximum(hung["start_ns"], hung["launch_ns"]).clip(batch.start_ns, batch.end_ns)
-        for device, here in groups(hung["device"]):
-            if device >= 0:
-                span = np.array([starts[here].min(), batch.end_ns]).clip(*self._window)
-                self._open[_ANY_WORK, device].add(span[:1], span[1:], next_ns=-NEVER)
-                self.unfinished.append((device, span[0], span[1]))
+        for device, span in unfinished_spans(batch, self._window):
+            self._open[_ANY_WORK, device].add(span[:1], span[1:], next_ns=-NEVER)
+            self.unfinished.append((device, span[0], span[1]))
         for level, rows in (_KERNELS, work.kernels), (_ANY_WORK, slice(None)):
             for device, here in groups(work.device[rows]):
                 if device >= 0:
