@@ -185,13 +185,14 @@ void DeviceSampler::move_to_own_thread(Reading& reading, int64_t cost_ns) {
 void DeviceSampler::run_on_own_thread(Reading& reading, int64_t cost_ns) {
   const int64_t stride = stride_of(reading.query);
   const int64_t longest_lead = std::llround(stride * schedule_.period_ns / 2);
-  int64_t quick_since = monotonic_ns();
+  int64_t quick_since = monotonic_ns(), turn = 0;
   while (!reading.is_refused()) {
     // It is asked just ahead of a tick, so that even a row a minute holds a fresh value, and
     // rests for as long as it took, so that a slow query never keeps the driver to itself.
     const int64_t lead = std::min(2 * cost_ns + kMillisecond, longest_lead);
     const int64_t rest = std::min(cost_ns, kReadingLifetimeNs / 4);
-    const int64_t turn = (tick_at(monotonic_ns() + rest + lead) / stride + 1) * stride;
+    // After a quick answer the lead is shorter, and the turn just taken may still lie ahead.
+    turn = (std::max(turn, tick_at(monotonic_ns() + rest + lead)) / stride + 1) * stride;
     if (stop_.wait_until(due_ns(turn) - lead)) return;
     cost_ns = timed_refresh(reading);
     const int64_t now = monotonic_ns();

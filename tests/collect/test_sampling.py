@@ -277,6 +277,16 @@ class TestFaults:
         assert sim.calls("0.nvmlDeviceGetPcieThroughput") <= periods / 1000 + 3
         assert sim.calls("0.nvmlDeviceGetMemoryInfo_v2") <= periods / 10 + 30
 
+    def test_costly_query_is_not_repeated_when_it_answers_sooner_than_before(self, sim):
+        query = "nvmlDeviceGetTotalEnergyConsumption"
+        with pynvmlx.Sampler(hz=1000, metrics=["energy"]) as sampler:
+            for calls in range(1, 21):
+                wait_until(lambda calls=calls: sim.calls(f"0.{query}") >= calls)
+                time.sleep(0.001)  # A call is counted before it reads its delay.
+                sim.set({f"*.{query}.delay_us": 15_000 * (calls % 2)})
+        periods = sampler.stats.ticks + sampler.stats.missed
+        assert sim.calls(f"0.{query}") <= periods / 100 + 3
+
     def test_hung_gpu_holds_up_neither_another_nor_stop_nor_exit(self):
         children.run(
             """
