@@ -1,11 +1,12 @@
 """Names and figures in little room."""
 
 import random
-import re
 
 import pytest
 from rich.cells import cell_len
+from support import children
 
+import pynvmlx
 from pynvmlx._base import formatting, shortening
 
 TORCH = (
@@ -13,6 +14,9 @@ TORCH = (
     "(anonymous namespace)::{0}(at::TensorIteratorBase&)::{{lambda()#1}}::operator()() const::"
     "{{lambda({1})#1}}> >(int, {1}*)"
 )
+CUTLASS = "_ZN7cutlass6KernelINS_4conv23ImplicitGemmConvolutionINS1_9GemmShapeILi64EEEEEEvT_"
+GEMV = "std::enable_if<!(false), void>::type internal::gemvx::kernel<int, float, true, 7>(int)"
+INDUCTOR = "triton_red_fused__to_copy__unsafe_view_add_native_layer_norm_backward_t_view_12"
 
 
 @pytest.mark.parametrize(
@@ -22,8 +26,15 @@ TORCH = (
         ("void ns::f<int>(int)", 19, "ns::f<int>(int)"),
         ("void ns::f<int>(void (*)(int))", 14, "ns::f<int>"),
         (TORCH.format("add", "float"), 50, "elementwise_kernel<128, 2, gpu_kernel_impl<add>>"),
-        (TORCH.format("add", "float"), 46, "elementwise_kernel<128, 2, gpu_kernel_impl<>>"),
-        (TORCH.format("add", "float"), 21, "elementwise_kernel..."),
+        (TORCH.format("add", "float"), 46, "elementwise_kernel<add, float>"),
+        (TORCH.format("add", "float"), 29, "elementwise<add, float>"),
+        (TORCH.format("add", "float"), 21, "elementwise<add>"),
+        (TORCH.format("GeluCUDAKernelImpl", "float"), 21, "GeluCUDAKernelImpl"),
+        (TORCH.format("bfloat16_copy_kernel_cuda", "long"), 35, "elementwise<bfloat16_copy, long>"),
+        (CUTLASS, 40, "Kernel<ImplicitGemmConvolution>"),
+        (GEMV, 24, "gemvx::kernel<float>"),
+        (INDUCTOR, 50, "triton_red_to_copy_add_layer_norm_backward_12"),
+        (INDUCTOR, 40, "triton_red_add_layer_norm_backward_12"),
         ("node7 pid 1234567", 16, "node7 pid..."),
         ("f<unbalanced>>>>>>>>(((x)", 15, "f<unbalanced..."),
     ],
@@ -33,10 +44,26 @@ def test_cpp_name_loses_its_least_telling_parts_first(name, room, expected):
 
 
 def test_names_that_would_look_alike_keep_the_words_that_differ():
-    kinds = [(operation, kind) for operation in ("add", "mul") for kind in ("float", "double")]
-    short = shortening.shorten([TORCH.format(*each) for each in kinds], 40, shortening.cpp_forms)
-    for name, (operation, kind) in zip(short, kinds, strict=True):
-        assert re.fullmatch(rf"elementwise_kernel.*{operation}.*{kind}", name)
+    whole = [
+        TORCH.format(f"{wrapper}Functor<MulFunctor<{kind}>>", kind)
+        for wrapper, kind in (("AUnary", "float"), ("Binary", "float"), ("Binary", "double"))
+    ]
+    assert shortening.shorten(whole, 48, shortening.cpp_forms) == [
+        "elementwise<MulFunctor, float> [AUnaryFunctor]",
+        "elementwise<MulFunctor, float> [BinaryFunctor]",
+        "elementwise_kernel<MulFunctor, double>",
+    ]
+
+
+@pytest.mark.parametrize("room", [32, 48, 62, 78])
+def test_real_kernels_keep_their_operations(room):
+    whole = pynvmlx.load(children.TESTS / "data/tutorial/before.pnx").summary()["name"].tolist()
+    short = shortening.shorten(whole, room, shortening.cpp_forms)
+    assert len(set(short)) == len(whole)
+    for operation in "MulFunctor", "direct_copy", "tanh_backward", "FusedAdam", "sum_functor":
+        own = [label for name, label in zip(whole, short, strict=True) if operation in name]
+        assert own
+        assert all(operation in label for label in own)
 
 
 @pytest.mark.parametrize("seed", range(30))
