@@ -669,7 +669,7 @@ def test_real_recordings_fit_the_terminal(diff, monkeypatch, width):
     names = [shutil.copy(DATA / name, name) for name in ("xla-no-graphs.pnx", "xla-graphs.pnx")]
     ran = diff(*names, "--fail-above", "5")
     assert ran.status == FAILED
-    assert "+29.7% 350 us 454 us 164 loop_reduce_fusion" in ran.lines
+    assert "+30.4% 341 us 444 us 160 loop_reduce_fusion" in ran.lines
     assert max(map(cell_len, ran.out.splitlines())) <= width
 
 

@@ -21,7 +21,7 @@ def job(scale):
     work = {"stream": 7, "range_id": 1, "launch_ns": made_up.EPOCH, "stack": "main:1"}
     return pages.lasting(
         made_up.stacked_job,
-        names=["a", "cudaMalloc", "step", "long_scoreboard"],
+        names=["a", "cudaMalloc", "aten::mm", "long_scoreboard"],
         kernels=[made_up.kernel(0, scale * MS, **work)],
         memcpys=[made_up.span(10 * MS, scale * MS, device=0, bytes=8, direction=1, **work)],
         api=[made_up.span(0, scale * 2 * MS, name_id=1)],

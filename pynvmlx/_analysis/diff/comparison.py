@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from pynvmlx._analysis.calltree.plugin import COMPILING
 from pynvmlx._analysis.diff import matching, recorded, run_length
 from pynvmlx._analysis.diff.matching import Measured, Pair
 from pynvmlx._analysis.diff.run_length import Length
@@ -241,10 +242,20 @@ class _Judge:
         )
 
 
+def _hides_autotuning(*sides: Side) -> bool:
+    """True if one side keeps autotuning apart from its kernels, and the other has no stacks."""
+    compiles = [any(row.name == COMPILING.function for row in s.rows["kernels"]) for s in sides]
+    can_tell = [own or s.summary.has_stacks for s, own in zip(sides, compiles, strict=True)]
+    return any(compiles) and not all(can_tell)
+
+
 def _is_comparable(view: View, table: str, before: Side, after: Side) -> bool:
+    if view.name in ("kernel", "category") and _hides_autotuning(before, after):
+        return False
     if view.name in _TOTALS:  # Here, having no rows on one side is a real change.
         return bool(before.rows[table] or after.rows[table])
-    if table == "ranges" and not (before.summary.knows_launches and after.summary.knows_launches):
+    has_links = before.summary.knows_launches and after.summary.knows_launches
+    if table in ("ranges", "operators") and not has_links:
         return False
     old, new = ((s.summary.has_stacks, s.summary.shows_libraries_instead) for s in (before, after))
     is_alike = old == new or not view.needs_stacks
@@ -260,7 +271,8 @@ def compare(
         key: table.match(before.rows[key], after.rows[key], max(*processes, 1))
         for key, (_, table) in (diff_tables(None) | diff_tables(by)).items()
     }
-    length = run_length.length(pairs["kernels"], pairs["ranges"], gpu_ns, processes)
+    kernels = [] if _hides_autotuning(before, after) else pairs["kernels"]
+    length = run_length.length(kernels, pairs["ranges"], gpu_ns, processes)
     comparison = Comparison(before, after, by, fail_above, length, None, {})
     if bool(old.launches) != bool(new.launches):  # More likely a failed recording.
         return comparison

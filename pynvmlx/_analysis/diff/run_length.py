@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
+from pynvmlx._analysis.calltree.plugin import COMPILING
 from pynvmlx._analysis.diff.matching import Measured, Pair
 
 #: The range or kernels that measure a run's length must hold this share of its time.
@@ -69,7 +70,7 @@ def _step(
 
 def _common_ratio(kernels: Sequence[Pair]) -> tuple[float, int] | None:
     """If most kernels' call counts changed by one ratio, return it and their earlier time."""
-    shared = _shared(kernels)
+    shared = [pair for pair in _shared(kernels) if pair[0].name != COMPILING.function]
     if not shared:
         return None
     old, new = max(shared, key=lambda pair: pair[0].total_ns)

@@ -99,16 +99,25 @@ def tree_of(tables: Tables) -> RangeTree | None:
 
 
 class RangeTotals:
-    """Sums by `name_id`. Range ids are unique only in a process, so `add` takes one process."""
+    """Sums by row. Range ids are unique only in a process, so `add` takes one process.
 
-    def __init__(self, size: int) -> None:
-        sums = np.zeros((5, size), np.int64)
-        self.count, self.gpu_ns, self.self_ns, self.wall_ns, self.launches = sums
+    `row_of` has the row of each `name_id`, which is by default itself. A range whose row is -1 is
+    ignored, so its own work is that of the range around it.
+    """
+
+    def __init__(self, size: int, row_of: Integers | None = None) -> None:
+        self._row_of = np.arange(size) if row_of is None else row_of
+        self._sums = np.zeros((6, size + 1), np.int64)  # The last column takes the row -1.
+        self.count, self.gpu_ns, self.self_ns, self.wall_ns, self.launches = self._sums[:5, :-1]
+        #: The part of `count` whose parent is in the same row, as when an overload calls another.
+        self.redispatches = self._sums[5, :-1]
 
     def add(self, tables: Tables, work: Work) -> None:
         if (tree := tree_of(tables)) is None:
             return
         ids, names, starts, ends, parents, is_closed = tree
+        names = self._row_of[names]
+        count, gpu_ns, self_ns, wall_ns, launches, redispatches = self._sums
 
         # Work counts toward a name only at the outermost range of that name that is open, so that
         # recursion does not count it twice.
@@ -118,13 +127,17 @@ class RangeTotals:
             same_name_end[inner[same]] = np.maximum(same_name_end[inner[same]], ends[outer[same]])
 
         owners, launched, durations, counts = _bundles(work, ids, _all_open_until(parents, ends))
-        np.add.at(self.self_ns, names[owners], durations)
+        innermost = names[owners]
         for bundles, outer in _open_ancestors(owners, launched, parents, ends):
+            is_ignored = innermost[bundles] < 0
+            innermost[bundles[is_ignored]] = names[outer[is_ignored]]
             is_outermost = launched[bundles] > same_name_end[outer]
             bundles, outer = bundles[is_outermost], outer[is_outermost]
-            np.add.at(self.gpu_ns, names[outer], durations[bundles])
-            np.add.at(self.launches, names[outer], counts[bundles])
+            np.add.at(gpu_ns, names[outer], durations[bundles])
+            np.add.at(launches, names[outer], counts[bundles])
+        np.add.at(self_ns, innermost, durations)
 
-        np.add.at(self.count, tables.rows["ranges"]["name_id"], 1)
+        np.add.at(count, self._row_of[tables.rows["ranges"]["name_id"]], 1)
+        np.add.at(redispatches, names[is_closed & (parents >= 0) & (names[parents] == names)], 1)
         uncovered = np.maximum(ends - np.maximum(same_name_end, starts), 0)
-        np.add.at(self.wall_ns, names[is_closed], uncovered[is_closed])
+        np.add.at(wall_ns, names[is_closed], uncovered[is_closed])

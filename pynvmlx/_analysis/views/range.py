@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from pynvmlx._analysis.diff import matching
-from pynvmlx._analysis.summary import families
+from pynvmlx._analysis.summary import families, operators
 from pynvmlx._analysis.summary.counters import CounterTotals
 from pynvmlx._analysis.summary.job import JobSummary
 from pynvmlx._analysis.summary.ranges import RangeTotals
@@ -75,9 +75,16 @@ class RangeStatistics(TimedTotals):
         return merged.trace_summary() if (merged := self._merged(rows)) else rows
 
 
+def _operators_last(rows: Table, summary: JobSummary) -> Table:
+    """Operators have a table of their own, and would crowd out the program's ranges."""
+    return rows[np.argsort(operators.are_of_operators(rows["name"].tolist()), kind="stable")]
+
+
 def _remarks(rows: Table, shown: Table, summary: JobSummary) -> Iterator[str]:
     if summary.launches and not summary.knows_launches:
         yield "The recording does not link GPU work to its launches, so no range has GPU time."
+    if (np.diff(shown["total_ns"]) > 0).any():
+        yield "PyTorch's operators come after the other ranges."
     if unended := int(rows["unended"].sum()):
         yield f"{counted(unended, 'range')} did not end. Such a range adds only to GPU time."
 
@@ -121,5 +128,6 @@ VIEW = View(
         ),
     ],
     if_empty="No ranges were recorded. `pynvmlx.annotate` and NVTX make them.",
+    prepare=_operators_last,
     remarks=_remarks,
 )

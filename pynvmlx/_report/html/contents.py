@@ -89,10 +89,13 @@ def _findings(summary: JobSummary, metadata: Tables, timeline: Timeline) -> dict
     }
 
 
-def _labels(summary: JobSummary) -> list[tuple[str, str]]:
+def _labels(summary: JobSummary, timeline: dict[str, Any]) -> list[tuple[str, str]]:
     """Pair each long kernel name with a short form."""
     tables = [summary.tables[name][:MAX_ROWS] for name in ("kernels", "unfinished")]
-    whole = [name for rows in tables for name in rows["name"]]
+    listed = [name for rows in tables for name in rows["name"]]
+    # A kernel that ran only during autotuning is in no table.
+    drawn = [name for name, _ in timeline["kernel_categories"][:MAX_ROWS]]
+    whole = list(dict.fromkeys(listed + drawn))
     short = shortening.shorten(
         whole, _ROOM_FOR_NAMES, lambda name: shortening.cpp_forms(name)[1:] or [name]
     )
@@ -143,6 +146,7 @@ def gather(batches: Batches, *, libraries: bool) -> dict[str, Any]:
     tables = dict(summary.tables)
     tables["samples"] = metrics.statistics(tables["samples"])
     frames, tree = metadata.rows["frames"], builder.tree()
+    stored = timeline.finish(builder.numbering())
     files = short_paths([*frames["file"], *tree.frames["file"]])
     return {
         "head": list(prose.head(summary)),
@@ -161,7 +165,7 @@ def gather(batches: Batches, *, libraries: bool) -> dict[str, Any]:
         "findings": _findings(summary, metadata, timeline),
         "tables": {name: _columns(rows[:MAX_ROWS]) for name, rows in tables.items()},
         "sizes": {name: len(rows) for name, rows in tables.items()},
-        "labels": _labels(summary),
+        "labels": _labels(summary, stored),
         "views": [_declaration(view) for view in views],
         "counters": [column._asdict() for column in COUNTERS],
         "reasons": STALL_REASONS,
@@ -175,6 +179,6 @@ def gather(batches: Batches, *, libraries: bool) -> dict[str, Any]:
         "stacks": {name: metadata.rows["stacks"][name] for name in ("parent", "frame")},
         "frames": _columns(frames[["function", "file", "line", "source", "is_user"]]),
         "tree": _tree(tree),
-        "timeline": timeline.finish(builder.numbering()),
+        "timeline": stored,
         "samples": curves,
     }

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pynvmlx._analysis.busy import host_spans
+from pynvmlx._analysis.categories import category_of
 from pynvmlx._analysis.work import Work
 from pynvmlx._model.arrays import Integers, groups
 from pynvmlx._model.tables import LABELS, WORK, Table, Tables
@@ -153,6 +154,8 @@ class Timeline:
         kinds["failed"] = failures(everyone[kinds["name_id"]], kinds["status"])
         is_range = np.isin(kinds["category"], [_CODE["range"], _CODE["unended"]])
         range_names = everyone[np.union1d(kinds["name_id"][is_range], chains["name_id"])]
+        is_kernel = np.isin(kinds["category"], [_CODE["kernel"], _CODE["communication"]])
+        kernel_names = everyone[np.unique(kinds["name_id"][is_kernel])]
         used = np.unique(np.concatenate([kinds["name_id"], chains["name_id"]]))
         for table in kinds, chains:
             table["name_id"] = np.searchsorted(used, table["name_id"])
@@ -175,6 +178,7 @@ class Timeline:
             "memory_kinds": LABELS["memory_kind"],
             "names": everyone[used],
             **families(range_names),
+            "kernel_categories": [(name, category_of(name)) for name in kernel_names],
             "kinds": kinds | {"usual_ns": usual},
             "chains": chains,
             "tracks": [track._asdict() | {"lanes": sizes} for track, sizes in tracks],

@@ -97,7 +97,8 @@ def _counter_section(view: View, summary: JobSummary, top: int | None) -> Iterat
     if not (counters := _visible(_MAIN_COUNTERS, rows) or _visible(COUNTERS, rows)):
         return
     title = f"Counters by {view.name} (means over the whole GPU while it ran)"
-    shown, columns = view.top(rows, top), [Column("sampled_ns", "Sampled", "ns"), *counters]
+    shown = view.top(view.prepare(rows, summary), top)
+    columns = [Column("sampled_ns", "Sampled", "ns"), *counters]
     section = _section(title, view, columns, shown, summary)
     if len(shown) < len(rows):
         section.remarks.append(f"And {len(rows) - len(shown):,} more.")

@@ -24,6 +24,7 @@ CODE = ["Share", "GPU", "Self GPU", "Wall", "Launches"]
 #: A table of the page, its word after --by, and the columns that both have.
 TABLES = {
     "Kernels": ("kernel", STATISTICS),
+    "Categories": ("category", [*STATISTICS[:3], "Kernels"]),
     "Copies and memsets": ("copy", [*STATISTICS, "Size", "Throughput"]),
     "Ranges": ("range", [*STATISTICS, "GPU time"]),
     "API calls": ("api", [*STATISTICS, "Failed"]),

@@ -29,6 +29,9 @@ export const TABLE_OF = {
   api: "api",
 };
 
+/** The row of the kernels that ran for compiling and autotuning. */
+export const COMPILING = "(compiling)";
+
 /** @param {Columns} columns @returns {Row[]} */
 export function rowsOf(columns) {
   const keys = Object.keys(columns);
@@ -61,6 +64,7 @@ export class Job {
     this.offset = Math.round((data.start_s ?? 0) * 1e9);
     this.labels = new Map(data.labels);
     this.families = new Map(data.timeline.families);
+    this.kernelCategories = new Map(data.timeline.kernel_categories);
     this.paths = new Map(data.paths);
     this.hosts = new Set([...data.processes.host, ...data.devices.host]).size;
 
@@ -115,7 +119,14 @@ export class Job {
 
   /** All the names of an event, in the timeline and in tables. @param {number} kind */
   names(kind) {
-    return [this.name(kind), this.label(kind), this.family(this.name(kind))];
+    return [this.name(kind), this.label(kind), this.family(this.rowName(kind))];
+  }
+
+  /** Its name, unless it is a kernel of autotuning. @param {number} kind */
+  rowName(kind) {
+    const isKernel = TABLE_OF[this.category(kind)] === "kernels";
+    const isCompiling = isKernel && this.data.tree.is_compiling[this.kinds.node[kind]];
+    return isCompiling ? COMPILING : this.name(kind);
   }
 
   /** The name of the row that a range may share with others, or else its own. @param {string} name */

@@ -4,7 +4,7 @@
 import { codeTables } from "./calls.js";
 import { rangeRows } from "./families.js";
 import { byPlace } from "./gpus.js";
-import { Job, rowsOf, TABLE_OF } from "./job.js";
+import { COMPILING, Job, rowsOf, TABLE_OF } from "./job.js";
 import { eachLane } from "./lanes.js";
 import { sampleRows } from "./readings.js";
 
@@ -30,14 +30,27 @@ function rowFor(table, name) {
   return row;
 }
 
-/** Kernels, copies, ranges and API calls. @param {Job} job @param {Span} span @param {Numbers} count @param {Numbers} total */
+/** @param {Job} job @param {Iterable<Row>} kernels */
+function byCategory(job, kernels) {
+  /** @type {Map<string, Row>} */
+  const table = new Map();
+  for (const { name, count, total_ns } of kernels) {
+    const row = rowFor(table, job.kernelCategories.get(name) ?? name);
+    row.count += count;
+    row.total_ns += total_ns;
+    if (name !== COMPILING) row.kernels = (row.kernels ?? 0) + 1;
+  }
+  return table;
+}
+
+/** Kernels, their categories, copies, ranges and API calls. @param {Job} job @param {Span} span @param {Numbers} count @param {Numbers} total */
 function byName(job, span, count, total) {
   /** @type {Record<string, Map<string, Row>>} */
   const tables = { kernels: new Map(), copies: new Map(), ranges: new Map(), api: new Map() };
   const rangeRow = rangeRows(job, count);
   const rowOfKind = Array.from(count, (calls, kind) => {
     if (!calls) return null;
-    const own = job.isRange(kind) ? rangeRow(job.name(kind)) : job.name(kind);
+    const own = job.isRange(kind) ? rangeRow(job.name(kind)) : job.rowName(kind);
     if (job.category(kind) === "unended") rowFor(tables.ranges, own);
     const table = TABLE_OF[job.category(kind)];
     if (!table) return null;
@@ -70,6 +83,8 @@ function byName(job, span, count, total) {
     row.max_ns = all[size - 1];
     row.bytes_per_s = row.total_ns ? (row.bytes / row.total_ns) * 1e9 : null;
   }
+
+  tables.categories = byCategory(job, tables.kernels.values());
 
   /** @param {Row[]} own */
   const withShares = (own) => {

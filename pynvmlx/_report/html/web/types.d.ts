@@ -74,6 +74,8 @@ interface StoredTimeline {
   /** A range's name with that of the row that it may share, and the rows that count a loop's turns. */
   families: [string, string][];
   numbered_families: string[];
+  /** Each kernel's name with its row in the table of categories. */
+  kernel_categories: [string, string][];
   kinds: Record<string, Numbers>;
   chains: Record<"inner" | "name_id", Numbers>;
   tracks: (Place & { lanes: number[] })[];
