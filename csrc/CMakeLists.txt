@@ -47,8 +47,8 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_L
 endif()
 
 file(GLOB core_sources CONFIGURE_DEPENDS
-     base/*.cpp discovery/*.cpp drivers/*.cpp perfmon/*.cpp recording/*.cpp sampling/*.cpp
-     stacks/*.cpp storage/*.cpp tracing/*/*.cpp)
+     base/*.cpp discovery/*.cpp drivers/*.cpp hooks/*.cpp perfmon/*.cpp recording/*.cpp
+     sampling/*.cpp stacks/*.cpp storage/*.cpp tracing/*/*.cpp)
 add_library(core SHARED ${core_sources} "${generated}/rows.h" "${generated}/secret_patterns.h")
 # Each folder is compiled as one unit, because most of a file's time goes into the same templates.
 # So two files of one folder must not give the same name to something private.

@@ -18,12 +18,7 @@ Object call_back(Object hook, Object arguments) {
 
 bool run_source(void* hook) {
   constexpr int kTakesATuple = 1, kStatements = 257;
-  static struct {
-    const char* name = "pynvmlx_callback";
-    Object (*body)(Object, Object) = call_back;
-    int flags = kTakesATuple;
-    const char* doc = nullptr;
-  } method;
+  static Method method{"pynvmlx_callback", call_back, kTakesATuple};
   const auto build = function<Object(const char*, ...)>("Py_BuildValue");
   const auto compile = function<Object(const char*, const char*, int)>("Py_CompileString");
   Object callback = nullptr, names = nullptr, code = nullptr, result = nullptr;

@@ -12,6 +12,14 @@ Function* function(const char* name) {
   return reinterpret_cast<Function*>(dlsym(RTLD_DEFAULT, name));
 }
 
+// A PyMethodDef.
+struct Method {
+  const char* name;
+  void* (*body)(void* self, void* arguments);
+  int flags;
+  const char* doc = nullptr;
+};
+
 // Python source that arranges for `callback` to be called, which it knows by that name. It may pass
 // two integers, which are otherwise 0.
 struct Hook {

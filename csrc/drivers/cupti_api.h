@@ -28,6 +28,9 @@
   X(GetCallbackName) \
   X(GetCubinCrc) \
   X(GetDeviceId) \
+  X(GetGraphExecId) \
+  X(GetGraphId) \
+  X(GetGraphNodeId) \
   X(GetResultString) \
   X(GetSassToSourceCorrelation) \
   X(GetThreadIdType) \

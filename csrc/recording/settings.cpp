@@ -45,6 +45,7 @@ std::optional<Settings> Settings::from_environment() {
   read("whole_graphs", settings.trace.whole_graphs);
   read("stacks", settings.trace.stacks);
   read("native_stacks", settings.trace.native_stacks);
+  read("operators", settings.trace.operators);
   read("pc_sampling", settings.trace.pc_sampling);
   read("keeps_source", settings.keeps_source);
   read("max_bytes", settings.trace.max_bytes);

@@ -17,6 +17,7 @@ json::Object described(const stacks::Frame& frame) {
         .set("build_id", frame.build_id)
         .set("address", frame.address);
   }
+  if (!frame.module.empty()) object.set("module", frame.module);
   object.set("function", frame.function).set("file", frame.file).set("line", frame.line);
   return object.set("first_line", frame.first_line).set("is_user", frame.is_user);
 }

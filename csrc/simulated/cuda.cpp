@@ -28,14 +28,8 @@ struct CUctx_st {
   bool is_active = false;  // `creating` guards it.
 };
 
-struct CUgraph_st {
-  std::vector<Work> nodes;
-};
-
-struct CUgraphExec_st {
-  std::vector<Work> nodes;
-  uint32_t id;
-};
+struct CUgraph_st : Graph {};
+struct CUgraphExec_st : Graph {};
 
 struct CUstream_st {
   uint32_t id;
@@ -101,6 +95,7 @@ struct State final : Driver {
   std::deque<CUstream_st> streams{{7}};
   std::deque<CUgraph_st> graphs;
   std::deque<CUgraphExec_st> executables;
+  uint32_t last_graph = 0;
   std::set<std::string> kernels;
   std::map<CUdeviceptr, size_t> allocations;
   CUdeviceptr next_address = 0x7000'0000'0000;
@@ -120,16 +115,17 @@ class Traced {
     if (tool) tool->on_enter(call_);
   }
   ~Traced() {
-    if (tool) tool->on_exit(call_);
+    if (tool) tool->on_exit(call_, arguments);
   }
+  const void* arguments = nullptr;
   Tool* const tool;
 
  private:
   const CUpti_CallbackId call_;
 };
 
-#define TRACED(function)                                   \
-  const Traced traced(CUPTI_DRIVER_TRACE_CBID_##function); \
+#define TRACED(function)                             \
+  Traced traced(CUPTI_DRIVER_TRACE_CBID_##function); \
   if (!current_context || !state.is_initialised) return CUDA_ERROR_INVALID_CONTEXT
 
 CUstream_st& or_default(CUstream stream) { return stream ? *stream : state.streams.front(); }
@@ -146,9 +142,10 @@ CUresult submit(const Traced& traced, Work work, CUstream handle, bool waits = f
   std::unique_lock lock(state.mutex);
   CUstream_st& stream = or_default(handle);
   if (stream.capture) {
+    work.node = uint64_t{stream.capture->id} << 32 | stream.capture->nodes.size();
     stream.capture->nodes.push_back(work);
     lock.unlock();
-    if (traced.tool) traced.tool->on_captured_node();
+    if (traced.tool) traced.tool->on_node(work.node, 0);
     return CUDA_SUCCESS;
   }
   plan(work, stream);
@@ -164,6 +161,20 @@ Work transfer(Work::Kind kind, size_t bytes) {
   work.bytes = bytes;
   work.duration_ns = 1000 + bytes / 50;
   return work;
+}
+
+// Cloning and instantiating make a graph with an id of its own.
+template <class Copy>
+Copy* copy_graph(Tool* tool, const Graph& graph, std::deque<Copy>& copies) {
+  std::unique_lock lock(state.mutex);
+  Copy& copy = copies.emplace_back(Copy{{++state.last_graph, graph.nodes}});
+  lock.unlock();
+  for (Work& work : copy.nodes) {
+    const uint64_t original =
+        std::exchange(work.node, uint64_t{copy.id} << 32 | uint32_t(work.node));
+    if (tool) tool->on_node(work.node, original);
+  }
+  return &copy;
 }
 
 thread_local bool is_injecting = false;
@@ -323,6 +334,7 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, u
                   0,
                   0,
                   0,
+                  0,
                   0};
   return submit(traced, work, stream);
 }
@@ -387,6 +399,7 @@ CUresult cuStreamBeginCapture_v2(CUstream stream, CUstreamCaptureMode) {
   TRACED(cuStreamBeginCapture_v2);
   std::lock_guard lock(state.mutex);
   stream->capture = &state.graphs.emplace_back();
+  stream->capture->id = ++state.last_graph;
   stream->is_capture_spoilt = false;
   return CUDA_SUCCESS;
 }
@@ -401,11 +414,25 @@ CUresult cuStreamEndCapture(CUstream stream, CUgraph* graph) {
 
 CUresult cuGraphInstantiateWithFlags(CUgraphExec* executable, CUgraph graph, unsigned long long) {
   TRACED(cuGraphInstantiateWithFlags);
-  std::unique_lock lock(state.mutex);
-  const auto id = static_cast<uint32_t>(state.executables.size() + 1);
-  *executable = &state.executables.emplace_back(CUgraphExec_st{graph->nodes, id});
-  lock.unlock();
-  if (traced.tool) traced.tool->on_graph_instantiated(id);
+  *executable = copy_graph(traced.tool, *graph, state.executables);
+  if (traced.tool) traced.tool->on_graph_instantiated((*executable)->id);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuGraphClone(CUgraph* clone, CUgraph graph) {
+  *clone = copy_graph(state.tool, *graph, state.graphs);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuGraphExecUpdate_v2(CUgraphExec executable, CUgraph graph, CUgraphExecUpdateResultInfo*) {
+  const cuGraphExecUpdate_v2_params arguments{executable, graph, nullptr};
+  TRACED(cuGraphExecUpdate_v2);
+  traced.arguments = &arguments;
+  for (size_t i = 0; i < executable->nodes.size(); ++i) {
+    const uint64_t id = executable->nodes[i].node;
+    executable->nodes[i] = graph->nodes.at(i);
+    executable->nodes[i].node = id;
+  }
   return CUDA_SUCCESS;
 }
 

@@ -44,19 +44,13 @@ using namespace pynvmlx::simulated;
 
 #define CALL(name) {CUPTI_DRIVER_TRACE_CBID_##name, #name}
 const std::pair<CUpti_CallbackId, const char*> kCalls[] = {
-    CALL(cuCtxGetCurrent),
-    CALL(cuCtxSynchronize),
-    CALL(cuLaunchKernel),
-    CALL(cuMemAlloc_v2),
-    CALL(cuMemFree_v2),
-    CALL(cuMemcpyHtoD_v2),
-    CALL(cuMemcpyDtoH_v2),
-    CALL(cuMemsetD8Async),
-    CALL(cuStreamSynchronize),
-    CALL(cuStreamBeginCapture_v2),
-    CALL(cuStreamEndCapture),
-    CALL(cuGraphLaunch),
-    CALL(cuGraphInstantiateWithFlags),
+    CALL(cuCtxGetCurrent),      CALL(cuCtxSynchronize),
+    CALL(cuLaunchKernel),       CALL(cuMemAlloc_v2),
+    CALL(cuMemFree_v2),         CALL(cuMemcpyHtoD_v2),
+    CALL(cuMemcpyDtoH_v2),      CALL(cuMemsetD8Async),
+    CALL(cuStreamSynchronize),  CALL(cuStreamBeginCapture_v2),
+    CALL(cuStreamEndCapture),   CALL(cuGraphLaunch),
+    CALL(cuGraphExecUpdate_v2), CALL(cuGraphInstantiateWithFlags),
 };
 
 const char* name_of(CUpti_CallbackId id) {
@@ -94,13 +88,14 @@ struct Cupti final : Tool {
   // Later releases keep to whole graphs, even once that kind is switched off.
   bool stays_whole() const { return chose_whole && number("cuptiGetVersion") >= 130500; }
 
-  void call_back(CUpti_CallbackId id, CUpti_ApiCallbackSite site) {
+  void call_back(CUpti_CallbackId id, CUpti_ApiCallbackSite site, const void* arguments = nullptr) {
     const CUpti_CallbackFunc function = callback;
     if (!function || !watched[id] || !sees_call() || number("skips_callbacks")) return;
     if (id == CUPTI_DRIVER_TRACE_CBID_cuMemAlloc_v2) add("calls.allocation_callback", 1);
     CUpti_CallbackData data{};
     data.callbackSite = site;
     data.functionName = name_of(id);
+    data.functionParams = arguments;
     data.correlationId = current.correlation;
     function(nullptr, CUPTI_CB_DOMAIN_DRIVER_API, id, &data);
   }
@@ -126,8 +121,12 @@ struct Cupti final : Tool {
     tell_of_resource(CUPTI_CBID_RESOURCE_MODULE_LOADED, nullptr, &module);
   }
 
-  void on_captured_node() override {
-    tell_of_resource(CUPTI_CBID_RESOURCE_GRAPHNODE_CREATED, nullptr, nullptr);
+  void on_node(uint64_t node, uint64_t original) override {
+    CUpti_GraphData graph{};
+    graph.node = reinterpret_cast<CUgraphNode>(node);
+    tell_of_resource(CUPTI_CBID_RESOURCE_GRAPHNODE_CREATED, nullptr, &graph);
+    graph.originalNode = reinterpret_cast<CUgraphNode>(original);
+    if (original) tell_of_resource(CUPTI_CBID_RESOURCE_GRAPHNODE_CLONED, nullptr, &graph);
   }
 
   void on_enter(CUpti_CallbackId id) override {
@@ -141,7 +140,7 @@ struct Cupti final : Tool {
     call_back(id, CUPTI_API_ENTER);
   }
 
-  void on_exit(CUpti_CallbackId id) override {
+  void on_exit(CUpti_CallbackId id, const void* arguments) override {
     if (is_on(CUPTI_ACTIVITY_KIND_DRIVER)) {
       const bool is_system = thread_ids == CUPTI_ACTIVITY_THREAD_ID_TYPE_SYSTEM;
       const CUpti_ActivityAPI record{CUPTI_ACTIVITY_KIND_DRIVER,
@@ -154,7 +153,7 @@ struct Cupti final : Tool {
                                      0};
       buffers.write(&record, sizeof record);
     }
-    call_back(id, CUPTI_API_EXIT);
+    call_back(id, CUPTI_API_EXIT, arguments);
   }
 
   template <class Record>
@@ -168,6 +167,8 @@ struct Cupti final : Tool {
     record.deviceId = work.device;
     record.streamId = work.stream;
     record.graphId = work.graph;
+    if constexpr (!std::is_same_v<Record, CUpti_ActivityGraphTrace2>)
+      record.graphNodeId = work.node;
     record.correlationId = current.correlation;
     buffers.write(&record, sizeof record, work.end_ns, offsetof(Record, start));
   }
@@ -297,6 +298,21 @@ CUptiResult cuptiGetResultString(CUptiResult status, const char** text) {
 
 CUptiResult cuptiGetTimestamp(uint64_t* timestamp) {
   *timestamp = clock_ns(number("clock"));
+  return CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiGetGraphNodeId(CUgraphNode node, uint64_t* id) {
+  *id = reinterpret_cast<uint64_t>(node);
+  return CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiGetGraphId(CUgraph graph, uint32_t* id) {
+  *id = reinterpret_cast<const Graph*>(graph)->id;
+  return CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiGetGraphExecId(CUgraphExec graph, uint32_t* id) {
+  *id = reinterpret_cast<const Graph*>(graph)->id;
   return CUPTI_SUCCESS;
 }
 

@@ -18,17 +18,24 @@ struct Work {
   int64_t duration_ns;
   int64_t start_ns, end_ns;  // On the monotonic clock.
   uint32_t device, stream, graph;
+  uint64_t node;  // Its graph's id in the upper half, and its index in the lower.
+};
+
+// What a CUgraph or a CUgraphExec points to. A CUgraphNode is simply the node's id.
+struct Graph {
+  uint32_t id;
+  std::vector<Work> nodes;
 };
 
 class Tool {
  public:
   virtual void on_enter(CUpti_CallbackId call) = 0;
-  virtual void on_exit(CUpti_CallbackId call) = 0;
+  virtual void on_exit(CUpti_CallbackId call, const void* arguments) = 0;
   virtual void on_work(const Work& work) = 0;
   virtual void on_memory(bool is_freed, uint64_t address, size_t bytes, uint32_t device) = 0;
   virtual void on_context(CUcontext context, bool is_created) = 0;
   virtual void on_module(const char* cubin, size_t bytes) = 0;
-  virtual void on_captured_node() = 0;
+  virtual void on_node(uint64_t node, uint64_t original) = 0;  // The original of a clone, or 0.
   virtual void on_graph_instantiated(uint32_t graph) = 0;
 
   // False if the launch faults on the GPU.

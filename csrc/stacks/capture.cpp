@@ -8,6 +8,7 @@
 #include <optional>
 #include <utility>
 
+#include "stacks/backward_nodes.h"
 #include "stacks/calling_thread.h"
 #include "stacks/known_stacks.h"
 #include "stacks/native_walker.h"
@@ -26,42 +27,45 @@ class Walkers {
       : interpreter(interpreter), generation(StackTable::get().generation()) {}
 
   Id stack(bool serves_python) {
-    has_python_frames_ = false;
-    const Id caller = interpreter ? python_stack(serves_python) : kNone;
+    const Id caller = python_stack(serves_python);
     if (!wants_native.load(std::memory_order_relaxed)) return caller;
     if (!native_) native_.emplace(interpreter ? interpreter->inside : 0);
     native_->walk(has_python_frames_, frames_);
     return native_path_.intern(caller, frames_);
   }
 
-  const Interpreter* const interpreter;
-  const int64_t generation;
-
- private:
   Id python_stack(bool serves_python) {
-    Address thread;
-    {
-      const Interpreter::Visit visit(*interpreter);
-      thread = visit.thread();
-      const Id known = known_.find(interpreter->layout, serves_python ? 0 : thread);
-      if (known != kNone) {
-        has_python_frames_ = true;
-        CallingThreadLookup::note_launch(thread, known);
-        return known;
-      }
-      chain_.clear();
-      if (thread) read_own_chain(*interpreter, thread, chain_);
-      has_python_frames_ = !chain_.empty();
-      if (!names_) names_.emplace(*interpreter, Need::kLaunch);
-      if (!names_->name(chain_, frames_)) return kTorn;
-    }
-    if (serves_python || frames_.empty()) return python_path_.intern(waiting(thread), frames_);
+    Address thread = 0;
+    const Id own = own_stack(thread);
+    has_python_frames_ = own != kNone;
+    if (!interpreter || own < kNone) return own;
+    const bool is_served = serves_python || own == kNone;
+    if (!is_served) CallingThreadLookup::note_launch(thread, own);
+    if (!is_served && backward.empty()) return own;
+    return backward.stack(is_served ? waiting(thread) : kNone, own);
+  }
+
+  // Also gives the thread's state.
+  Id own_stack(Address& thread) {
+    if (!interpreter) return kNone;
+    const Interpreter::Visit visit(*interpreter);
+    if (!(thread = visit.thread())) return kNone;
+    if (!names_) names_.emplace(*interpreter, Need::kLaunch);
+    const Address module_call = names_->module_call();
+    if (const auto known = known_.find(interpreter->layout, thread, module_call)) return *known;
+    read_own_chain(*interpreter, thread, chain_);
+    if (!names_->name(chain_, frames_)) return kTorn;
     const Id stack = python_path_.intern(kNone, frames_);
-    known_.remember(stack);
-    CallingThreadLookup::note_launch(thread, stack);
+    if (names_->module_call() == module_call && !names_->has_unnamed_module())
+      known_.remember(stack);
     return stack;
   }
 
+  const Interpreter* const interpreter;
+  const int64_t generation;
+  BackwardNodes backward;
+
+ private:
   Id waiting(Address own_thread) {
     if (interpreter->is_exiting()) return kNone;
     if (!can_copy) return CallingThreadLookup::guess();
@@ -100,6 +104,20 @@ Walkers& walkers() {
   return *own_walkers;
 }
 
+template <class Use>
+Id with_walkers(Use use) noexcept {
+  if (!wants_any.load(std::memory_order_relaxed)) return kNone;
+  const int error = errno;
+  Id stack = kDropped;
+  try {
+    stack = use(walkers());
+  } catch (const std::exception&) {
+    // Out of memory, which is counted as a loss.
+  }
+  errno = error;
+  return stack;
+}
+
 }  // namespace
 
 std::string choose(bool wants_python, bool native, WallSampler::Receiver receiver) {
@@ -126,17 +144,29 @@ std::string choose(bool wants_python, bool native, WallSampler::Receiver receive
   return problem;
 }
 
+bool is_wanted() { return wants_any.load(std::memory_order_relaxed); }
+
 Id capture(bool serves_python) noexcept {
-  if (!wants_any.load(std::memory_order_relaxed)) return kNone;
-  const int error = errno;
-  Id stack = kDropped;
-  try {
-    stack = walkers().stack(serves_python);
-  } catch (const std::exception&) {
-    // Out of memory, which is counted as a loss.
-  }
-  errno = error;
-  return stack;
+  return with_walkers([&](Walkers& own) { return own.stack(serves_python); });
+}
+
+Id capture_python(bool serves_python) noexcept {
+  return with_walkers([&](Walkers& own) { return own.python_stack(serves_python); });
+}
+
+void begin_backward_node(const void* handle, Id origin) noexcept {
+  with_walkers([&](Walkers& own) {
+    Address thread;
+    own.backward.begin({handle, own.own_stack(thread), origin});
+    return kNone;
+  });
+}
+
+void end_backward_node(const void* handle, bool serves_python) noexcept {
+  with_walkers([&](Walkers& own) {
+    own.backward.end(handle, serves_python);
+    return kNone;
+  });
 }
 
 }  // namespace pynvmlx::stacks

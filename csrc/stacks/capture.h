@@ -15,8 +15,17 @@ namespace pynvmlx::stacks {
 // Returns a sentence on what cannot be had and why, or nothing.
 std::string choose(bool python, bool native, WallSampler::Receiver receiver);
 
+bool is_wanted();  // Of either kind.
+
 // The calling thread's stack; kNone at the cost of one load if none is wanted.
 // `serves_python` is for a thread that works for another even while it has frames of its own.
 Id capture(bool serves_python) noexcept;
+
+// The same, without native frames.
+Id capture_python(bool serves_python) noexcept;
+
+// While the calling thread runs an autograd node, its stacks have the node's origin in them.
+void begin_backward_node(const void* handle, Id origin) noexcept;
+void end_backward_node(const void* handle, bool serves_python) noexcept;
 
 }  // namespace pynvmlx::stacks

@@ -30,7 +30,8 @@ bool follow(const Layout& layout, Memory& memory, Address holder, Chain& chain) 
     const void* bytes = aligned_at(memory, address, layout.frame_bytes);
     if (!bytes || (Memory::kMayChange && ++steps > kMostLinks)) return false;
     const Layout::Frame frame = layout.frame(bytes);
-    if (frame.code) chain.push_back({address, frame.code, frame.position, frame.is_generator});
+    if (frame.code)
+      chain.push_back({address, frame.code, frame.position, frame.is_generator, frame.first_local});
     address = frame.caller;
   }
   std::reverse(chain.begin(), chain.end());

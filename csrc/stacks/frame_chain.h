@@ -14,6 +14,7 @@ struct Link {
   Address address, code;
   intptr_t position;
   bool is_generator;
+  Address first_local;
 
   bool is_same_call(const Link& other) const {
     return address == other.address && code == other.code;

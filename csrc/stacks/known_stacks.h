@@ -1,11 +1,9 @@
 #pragma once
 
-#include <deque>
-#include <string>
-#include <string_view>
 #include <unordered_map>
 
 #include "stacks/cpython/layout.h"
+#include "stacks/module_names.h"
 #include "stacks/stack_table.h"
 
 namespace pynvmlx::stacks {
@@ -14,40 +12,35 @@ namespace pynvmlx::stacks {
 // cold between launches, so this touches as little as it can.
 class KnownStacks {
  public:
-  // The present stack of the calling thread, whose state that is. kNone if it is not known.
-  Id find(const Layout& layout, Address thread) {
-    const ptrdiff_t count = thread ? layout.fingerprint(thread, words_, std::size(words_)) : -1;
-    asked_ = {reinterpret_cast<const char*>(words_), count > 0 ? count * sizeof *words_ : 0};
-    if (asked_.empty()) return kNone;
-    if (asked_ == last_.first) return last_.second;
-    const auto known = stacks_.find(asked_);
-    if (known == stacks_.end()) return kNone;
+  // The present stack of the calling thread, whose state that is. `module_call` is the code through
+  // which PyTorch's modules are called, or 0.
+  std::optional<Id> find(const Layout& layout, Address thread, Address module_call) {
+    asked_ = layout.fingerprint(thread, module_call, module_names::version_of);
+    if (!asked_) return std::nullopt;
+    if (*asked_ == last_.first) return last_.second;
+    const auto known = stacks_.find(*asked_);
+    if (known == stacks_.end()) return std::nullopt;
     last_ = *known;
     return last_.second;
   }
 
   // Remembers the stack that the last call to `find` did not know.
   void remember(Id stack) {
-    if (asked_.empty() || stack < 0) return;
-    if (bytes_ > kMostBytes) {
-      last_ = {};
-      stacks_.clear();
-      fingerprints_.clear();
-      bytes_ = 0;
-    }
-    last_ = *stacks_.emplace(fingerprints_.emplace_back(asked_), stack).first;
-    bytes_ += asked_.size() + 96;
+    if (!asked_ || stack < kNone) return;
+    if (stacks_.size() == kMostStacks) stacks_.clear();
+    last_ = *stacks_.emplace(*asked_, stack).first;
   }
 
  private:
-  static constexpr size_t kMostBytes = 2 << 20;
+  static constexpr size_t kMostStacks = 1 << 16;
 
-  std::string_view asked_;
-  std::pair<std::string_view, Id> last_;
-  uint64_t words_[256];
-  std::unordered_map<std::string_view, Id> stacks_;
-  std::deque<std::string> fingerprints_;
-  size_t bytes_ = 0;
+  struct Hash {
+    size_t operator()(const Fingerprint& fingerprint) const noexcept { return fingerprint.first; }
+  };
+
+  std::optional<Fingerprint> asked_;
+  std::pair<Fingerprint, Id> last_{{0, 0}, kNone};  // That is the fingerprint of no frames.
+  std::unordered_map<Fingerprint, Id, Hash> stacks_;
 };
 
 }  // namespace pynvmlx::stacks

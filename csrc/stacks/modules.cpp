@@ -91,6 +91,29 @@ Module at(Address address) {
   return known.emplace_back(module);
 }
 
+std::vector<std::string> paths_if_changed(uint64_t& loads) {
+  struct Listing {
+    uint64_t loads_before, loads;
+    std::vector<std::string> paths;
+  } listing{loads, loads, {}};
+  dl_iterate_phdr(
+      [](dl_phdr_info* info, size_t, void* data) {
+        auto& listing = *static_cast<Listing*>(data);
+        listing.loads = info->dlpi_adds;
+        if (listing.loads == listing.loads_before) return 1;
+        try {
+          listing.paths.emplace_back(info->dlpi_name);
+        } catch (const std::bad_alloc&) {
+          listing.loads = listing.loads_before;
+          return 1;
+        }
+        return 0;
+      },
+      &listing);
+  loads = listing.loads;
+  return std::move(listing.paths);
+}
+
 uint64_t unloaded() {
   uint64_t count = 0;
   dl_iterate_phdr(

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <mutex>
 #include <string>
+#include <vector>
 
 #include "stacks/cpython/layout.h"
 
@@ -23,6 +24,10 @@ struct Module {
 
 // One with no path if the address is in none, as generated code is.
 Module at(Address address);
+
+// The paths of the libraries, unless none has been loaded since `loads` was last passed. Another
+// thread may still be loading some of them.
+std::vector<std::string> paths_if_changed(uint64_t& loads);
 
 // How many have been unloaded. After one, an address may mean something else.
 uint64_t unloaded();

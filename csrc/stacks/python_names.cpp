@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/utf8.h"
+#include "stacks/module_names.h"
 #include "stacks/user_code.h"
 
 namespace pynvmlx::stacks {
@@ -105,6 +106,8 @@ bool PythonNames<Memory>::learn(Address address, const Layout::Code& header, Cod
     }
   }
   code.header = header;
+  code.calls_module =
+      module_names::is_module_call(to_utf8(code.file.bytes, code.file.unit_bytes), code.name.bytes);
   return true;
 }
 
@@ -140,6 +143,18 @@ Id PythonNames<Memory>::frame_at(Code& code, intptr_t instruction) {
   return code.last_frame = known->second;
 }
 
+// Another thread's module may be freed at any moment, so it has a frame only if it is known.
+template <class Memory>
+Id PythonNames<Memory>::module_frame(Address module, Address caller) {
+  Id frame = module_names::frame_of(module, need_);
+  if (frame != kNone || Memory::kMayChange) return frame;
+  if (module_names::learn(interpreter_, module, caller))
+    frame = module_names::frame_of(module, need_);
+  if (frame != kNone) return frame;
+  has_unnamed_module_ = true;
+  return module_names::frame_of_class(interpreter_.layout.class_name(module));
+}
+
 template <class Memory>
 bool PythonNames<Memory>::name(const Chain& chain, std::vector<Id>& frames) {
   if (bytes_ > kMostBytes) {
@@ -150,6 +165,8 @@ bool PythonNames<Memory>::name(const Chain& chain, std::vector<Id>& frames) {
   if (at_depth_.size() < chain.size()) at_depth_.resize(chain.size());
   memory_.forget();
   frames.clear();
+  has_unnamed_module_ = false;
+  Address module = 0;
   for (size_t depth = 0; depth < chain.size(); ++depth) {
     const Link& link = chain[depth];
     Code* code = code_at(link.code, depth);
@@ -161,6 +178,12 @@ bool PythonNames<Memory>::name(const Chain& chain, std::vector<Id>& frames) {
     if (link.is_generator || instruction >= code->header.first_complete) {
       frames.push_back(frame_at(*code, instruction));
     }
+    // A frame that calls another has its locals.
+    if (!code->calls_module || depth + 1 == chain.size()) continue;
+    module_call_ = link.code;
+    const Id frame = module_frame(link.first_local, module);
+    module = link.first_local;
+    if (frame != kNone) frames.push_back(frame);
   }
   return true;
 }

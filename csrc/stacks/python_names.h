@@ -21,6 +21,12 @@ class PythonNames {
   // Replaces `frames`. False if the chain does not hold together.
   bool name(const Chain& chain, std::vector<Id>& frames);
 
+  // The code through which PyTorch's modules are called, or 0 if no chain has had it yet.
+  Address module_call() const { return module_call_; }
+
+  // Whether the last chain had a module that may get a name later.
+  bool has_unnamed_module() const { return has_unnamed_module_; }
+
  private:
   struct Text {
     std::string bytes;
@@ -30,6 +36,7 @@ class PythonNames {
   struct Code {
     Layout::Code header{};
     Text name, file, line_table;
+    bool calls_module = false;
     std::unordered_map<intptr_t, Id> frames;  // By instruction.
     intptr_t last_instruction = -2;
     Id last_frame = kNone;
@@ -41,6 +48,7 @@ class PythonNames {
   bool read_header(Address address, Layout::Code& header);
   bool read_text(Address address, bool is_str, std::string_view& bytes, size_t& unit_bytes);
   Id frame_at(Code& code, intptr_t instruction);
+  Id module_frame(Address module, Address caller);
 
   const Interpreter& interpreter_;
   const Need need_;
@@ -48,6 +56,8 @@ class PythonNames {
   std::unordered_map<Address, Code> codes_;
   std::vector<std::pair<Address, Code*>> at_depth_;  // In the last chain that went so deep.
   size_t bytes_ = 0;
+  Address module_call_ = 0;
+  bool has_unnamed_module_ = false;
 };
 
 }  // namespace pynvmlx::stacks

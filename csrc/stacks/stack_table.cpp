@@ -28,15 +28,22 @@ size_t cost_of(const Frame& frame) {
 
 }  // namespace
 
-Frame Frame::marker(Kind kind) {
+Frame Frame::named(Kind kind, std::string function) {
   Frame frame;
   frame.kind = kind;
-  frame.function = kind == kInferred ? "(inferred)" : "(frames left out)";
+  frame.function = std::move(function);
+  return frame;
+}
+
+Frame Frame::marker(Kind kind) {
+  Frame frame = named(kind, "(frames left out)");
+  if (kind != kCut) frame.function = std::string("(") + frame.kind_name() + ")";
   return frame;
 }
 
 const char* Frame::kind_name() const {
-  constexpr const char* kNames[] = {"python", "native", "inferred", "cut", "cuda"};
+  constexpr const char* kNames[] = {"python",   "native", "inferred", "cut",    "cuda", "captured",
+                                    "backward", "node",   "module",   "traced", "fused"};
   return kNames[kind];
 }
 
@@ -104,6 +111,17 @@ std::optional<Frame> StackTable::frame(Id frame) const {
   std::lock_guard lock(mutex_);
   if (!is_current(frame)) return std::nullopt;
   return frames_[index_of(frame)];
+}
+
+std::vector<Id> StackTable::frames_of(Id stack) const {
+  std::vector<Id> frames;
+  std::lock_guard lock(mutex_);
+  for (int32_t index = index_of(is_current(stack) ? stack : kNone); index != index_of(kNone);
+       index = nodes_[index] >> 32) {
+    frames.push_back(id_at(nodes_[index] & INT32_MAX));
+  }
+  std::reverse(frames.begin(), frames.end());
+  return frames;
 }
 
 void StackTable::clear() {

@@ -17,7 +17,20 @@ constexpr Id kDropped = -2;  // The table was full.
 constexpr Id kTorn = -3;     // It changed while it was read.
 
 struct Frame {
-  enum Kind { kPython, kNative, kInferred, kCut, kCuda };
+  // docs/tables.md says what each is.
+  enum Kind {
+    kPython,
+    kNative,
+    kInferred,
+    kCut,
+    kCuda,
+    kCaptured,
+    kBackward,
+    kNode,
+    kModule,
+    kTraced,
+    kFused
+  };
 
   Kind kind = kPython;
   std::string function, file;
@@ -27,6 +40,7 @@ struct Frame {
   int64_t address = -1;
 
   static Frame marker(Kind kind);
+  static Frame named(Kind kind, std::string function);
   const char* kind_name() const;
 };
 
@@ -50,6 +64,9 @@ class StackTable {
 
   std::optional<Node> node(Id stack) const;
   std::optional<Frame> frame(Id frame) const;
+
+  // Outermost first. There are none if the stack is missing or void.
+  std::vector<Id> frames_of(Id stack) const;
 
   void clear();
 

@@ -75,6 +75,7 @@ def _add_record(command: argparse.ArgumentParser) -> None:
     )
     add("--no-stacks", action="store_true", help="do not record Python stacks or their wall time")
     add("--native-stacks", action="store_true", help="also record C, C++ and Fortran stacks")
+    add("--operators", action="store_true", help="also record each PyTorch operator as a range")
     add("--hz", type=float, default=10, help="samples per second, or 0 for none (default: 10)")
     add(
         "--metrics",

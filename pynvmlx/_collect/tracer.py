@@ -78,6 +78,7 @@ class Tracer:
         allocations: Also record allocations and frees.
         stacks: Give each launch its Python stack, and sample where Python's threads spend time.
         native_stacks: Give each launch its C, C++ or Fortran stack.
+        operators: Record each PyTorch operator as a range.
         graphs: `"nodes"` for a row for each kernel of a CUDA graph, `"whole"` for one a replay.
         hz: Sample every visible GPU alongside, at this rate; with hardware counters, only those
             that the process is using, if there are any yet.
@@ -96,6 +97,7 @@ class Tracer:
         allocations: bool = False,
         stacks: bool = False,
         native_stacks: bool = False,
+        operators: bool = False,
         graphs: Literal["nodes", "whole"] = "nodes",
         hz: float | None = None,
         metrics: str | Iterable[str] | None = None,
@@ -106,6 +108,7 @@ class Tracer:
     ) -> None:
         self._api, self._allocations, self._detach = bool(api), bool(allocations), bool(detach)
         self._stacks, self._native_stacks = bool(stacks), bool(native_stacks)
+        self._operators = bool(operators)
         self._whole_graphs = checks.one_of("graphs", graphs, ("nodes", "whole")) == "whole"
         self._timeout_ns = checks.nanoseconds("timeout", timeout, allow_zero=True)
         self._max_bytes = checks.byte_limit(max_bytes)
@@ -141,6 +144,7 @@ class Tracer:
                 allocations=self._allocations,
                 stacks=self._stacks,
                 native_stacks=self._native_stacks,
+                operators=self._operators,
                 whole_graphs=self._whole_graphs,
                 pc_sampling=self._pc_sampling,
                 max_bytes=self._max_bytes,
@@ -262,6 +266,7 @@ def trace(
     allocations: bool = False,
     stacks: bool = False,
     native_stacks: bool = False,
+    operators: bool = False,
     graphs: Literal["nodes", "whole"] = "nodes",
     hz: float | None = None,
     metrics: str | Iterable[str] | None = None,
@@ -280,6 +285,7 @@ def trace(
             allocations=allocations,
             stacks=stacks,
             native_stacks=native_stacks,
+            operators=operators,
             graphs=graphs,
             hz=hz,
             metrics=metrics,

@@ -80,3 +80,19 @@ def union(starts: Integers, ends: Integers) -> tuple[Integers, Integers]:
         is_edge[1:-1] = starts[1:] > ends[:-1]
         starts, ends = starts[is_edge[:-1]], ends[is_edge[1:]]
     return starts, ends
+
+
+def nearest(
+    stacks: NDArray[Any], is_wanted: NDArray[np.bool_], stack_ids: NDArray[Any]
+) -> Integers:
+    """Return the innermost wanted frame of each stack, or -1. `is_wanted` has a value per frame."""
+    if not is_wanted.any():
+        return np.full(len(stack_ids), -1, np.int64)
+    current, which = np.unique(stack_ids, return_inverse=True)
+    found, pending = np.full(len(current), -1, np.int64), np.arange(len(current))
+    while len(pending := pending[current[pending] >= 0]):
+        rows = stacks[current[pending]]
+        is_found = is_wanted[rows["frame"]]
+        found[pending[is_found]] = rows["frame"][is_found]
+        current[pending] = np.where(is_found, -1, rows["parent"])
+    return found[which]

@@ -37,7 +37,9 @@ class Frame(NamedTuple):
 LOST = Frame("(frames lost)", kind="cut")
 UNNAMED = "(unnamed)"
 
-_PSEUDO_FUNCTIONS = {"inferred": "(inferred)", "cut": "(frames left out)"}
+_PSEUDO_FUNCTIONS = {"cut": "(frames left out)"} | {
+    kind: f"({kind})" for kind in ("inferred", "captured", "backward", "traced")
+}
 
 
 def from_object(fields: Mapping[str, Any]) -> Frame:

@@ -25,6 +25,7 @@ class Tracer:
         whole_graphs: bool,
         stacks: bool,
         native_stacks: bool,
+        operators: bool,
         pc_sampling: bool,
         max_bytes: int,
     ) -> Self: ...

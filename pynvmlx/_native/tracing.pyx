@@ -18,6 +18,7 @@ cdef extern from "tracing/session/tracer.h" namespace "pynvmlx::tracing" nogil:
         bool whole_graphs
         bool stacks
         bool native_stacks
+        bool operators
         bool pc_sampling
         size_t max_bytes
 
@@ -75,6 +76,7 @@ cdef dict describe(Frame& frame, SourceLines& lines):
         "line": frame.line,
         "first_line": frame.first_line,
         "is_user": int(frame.is_user),
+        "module": frame.module.decode("utf-8", "replace") or None,
         "source": source.decode("utf-8", "replace") or None,
     }
 
@@ -103,7 +105,8 @@ cdef class Tracer:
     cdef object __weakref__
 
     def __cinit__(
-        self, *, api, allocations, whole_graphs, stacks, native_stacks, pc_sampling, max_bytes
+        self, *, api, allocations, whole_graphs, stacks, native_stacks, operators, pc_sampling,
+        max_bytes
     ):
         cdef TraceOptions options
         options.api = api
@@ -111,6 +114,7 @@ cdef class Tracer:
         options.whole_graphs = whole_graphs
         options.stacks = stacks
         options.native_stacks = native_stacks
+        options.operators = operators
         options.pc_sampling = pc_sampling
         options.max_bytes = max_bytes
         share_import_path()

@@ -10,6 +10,7 @@ ROOT = TESTS.parent
 CORE_LAYERS = """
     recording
     sampling | tracing/session
+    hooks
     tracing/host | tracing/activity | perfmon
     stacks | drivers
     discovery

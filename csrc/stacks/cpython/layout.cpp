@@ -88,7 +88,7 @@ Layout::Thread thread_of(const void* bytes, [[maybe_unused]] Address address) {
 
 #if PY_MINOR_VERSION == 10
 
-constexpr size_t kFrameBytes = offsetof(PyFrameObject, f_blockstack);
+constexpr size_t kFrameBytes = offsetof(PyFrameObject, f_localsplus) + sizeof(Address);
 constexpr size_t kCodeBytes = sizeof(PyCodeObject);
 constexpr size_t kFirstThreadOffset = sizeof(void*);  // It follows the link to the next one.
 
@@ -98,7 +98,7 @@ Layout::Frame frame_of(const void* bytes) {
   constexpr Address kUnreadable = 1;
   const bool is_freed = frame.ob_base.ob_base.ob_refcnt == 0;
   return {address_of(frame.f_code), is_freed ? kUnreadable : address_of(frame.f_back),
-          frame.f_lasti, false};
+          frame.f_lasti, false, address_of(frame.f_localsplus[0])};
 }
 
 intptr_t instruction_at(Address, intptr_t position) { return position; }
@@ -117,7 +117,7 @@ int32_t line_of(const uint8_t* table, size_t size, int32_t first_line, intptr_t 
 
 #else
 
-constexpr size_t kFrameBytes = offsetof(_PyInterpreterFrame, localsplus);
+constexpr size_t kFrameBytes = offsetof(_PyInterpreterFrame, localsplus) + sizeof(Address);
 constexpr size_t kCodeBytes = offsetof(PyCodeObject, co_code_adaptive);
 constexpr size_t kFirstThreadOffset = 0;
 
@@ -131,8 +131,10 @@ Layout::Frame frame_of(const void* bytes) {
   const Address code = frame.f_executable.bits & ~Address{3},
                 position = address_of(frame.instr_ptr);
 #endif
+  Address first_local;  // Since 3.14 its low bits are a tag.
+  std::memcpy(&first_local, frame.localsplus, sizeof first_local);
   return {frame.owner > FRAME_OWNED_BY_FRAME_OBJECT ? 0 : code, address_of(frame.previous),
-          intptr_t(position), frame.owner == FRAME_OWNED_BY_GENERATOR};
+          intptr_t(position), frame.owner == FRAME_OWNED_BY_GENERATOR, first_local & ~Address{3}};
 }
 
 intptr_t instruction_at(Address code, intptr_t position) {
@@ -165,21 +167,36 @@ int32_t line_of(const uint8_t* table, size_t size, int32_t first_line, intptr_t 
 
 #endif
 
-ptrdiff_t fingerprint_of(Address thread, uint64_t* words, size_t most) {
-  if (PY_MINOR_VERSION < 12) return -1;
+const char* class_name_of(Address object) {
+  return reinterpret_cast<const PyObject*>(object)->ob_type->tp_name;
+}
+
+uint64_t folded_product(uint64_t a, uint64_t b) {
+  __extension__ const auto product = static_cast<unsigned __int128>(a) * b;
+  return uint64_t(product) ^ uint64_t(product >> 64);
+}
+
+std::optional<Fingerprint> fingerprint_of(Address thread, Address method,
+                                          uint64_t (*version_of)(Address)) {
+  if (PY_MINOR_VERSION < 12) return std::nullopt;
+  Fingerprint digest{0, 0};
+  const auto add = [&](uint64_t a, uint64_t b) {
+    digest.first = folded_product(digest.first ^ a ^ 0x9E3779B97F4A7C15, b ^ 0xC2B2AE3D27D4EB4F);
+    digest.second = folded_product(digest.second ^ b ^ 0xD6E8FEB86659FD93, a ^ 0xA0761D6478BD642F);
+  };
   const auto at = [](Address address) { return reinterpret_cast<const void*>(address); };
-  size_t count = 0;
   Address address = *static_cast<const Address*>(at(thread_of(at(thread), thread).frame_holder));
   while (address != 0) {
     const Layout::Frame frame = frame_of(at(address));
     address = frame.caller;
     if (frame.code == 0) continue;
     const Layout::Code code = code_of(at(frame.code));
-    if (code.version == 0 || count + 2 > most) return -1;
-    words[count++] = frame.code | frame.is_generator;
-    words[count++] = uint64_t{code.version} << 32 | uint32_t(frame.position - frame.code);
+    if (code.version == 0) return std::nullopt;
+    add(frame.code | frame.is_generator,
+        uint64_t{code.version} << 32 | uint32_t(frame.position - frame.code));
+    if (frame.code == method) add(frame.first_local, version_of(frame.first_local));
   }
-  return count;
+  return digest;
 }
 
 // Later patch releases add fields to the end of a thread's state, and none of those is read.
@@ -198,6 +215,7 @@ constexpr Layout kLayout{kThreadBytes,
                          bytes_of,
                          instruction_at,
                          line_of,
+                         class_name_of,
                          fingerprint_of};
 
 }  // namespace

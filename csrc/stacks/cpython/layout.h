@@ -5,10 +5,14 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
+#include <utility>
 
 namespace pynvmlx::stacks {
 
 using Address = uintptr_t;
+
+using Fingerprint = std::pair<uint64_t, uint64_t>;
 
 struct Layout {
   struct Thread {
@@ -23,6 +27,7 @@ struct Layout {
     Address caller;
     intptr_t position;
     bool is_generator;
+    Address first_local;  // Anything at all, unless its code has a local that is set.
   };
 
   // What all objects begin with.
@@ -66,9 +71,14 @@ struct Layout {
   // -1 if the instruction has no line.
   int32_t (*line)(const uint8_t* table, size_t size, int32_t first_line, intptr_t instruction);
 
-  // For the calling thread alone, whose frames it reads in place: writes words that no other stack
-  // has had, and returns how many. -1 if there are none such, or they do not fit.
-  ptrdiff_t (*fingerprint)(Address thread, uint64_t* words, size_t most);
+  // The rest are for the calling thread alone, and read in place what its frames keep alive.
+
+  const char* (*class_name)(Address object);
+
+  // A digest of the stack, or nothing if there is no telling this stack from all others. In the
+  // frames of `method`, the first local and its version count too.
+  std::optional<Fingerprint> (*fingerprint)(Address thread, Address method,
+                                            uint64_t (*version_of)(Address));
 };
 
 }  // namespace pynvmlx::stacks

@@ -174,23 +174,25 @@ const Label* Decoder::decode_kernel(const CUpti_Activity& record, KernelsRow& ro
 
 void Decoder::decode(const CUpti_Activity& record, RowReceiver& receiver) {
   if (KernelsRow row; const Label* name = decode_kernel(record, row)) {
-    return receiver.on_kernel(row, *name);
+    return receiver.on_kernel(
+        row, *name, is_kernel(record) ? as<CUpti_ActivityKernel9>(record).graphNodeId : 0);
   }
   switch (record.kind) {
     case CUPTI_ACTIVITY_KIND_GRAPH_TRACE: {
       auto row = work_row<KernelsRow>(as<CUpti_ActivityGraphTrace>(record));
       return receiver.on_graph(row);
     }
-    case CUPTI_ACTIVITY_KIND_MEMCPY:
+    case CUPTI_ACTIVITY_KIND_MEMCPY: {
+      MemcpysRow row = copy_row(as<CUpti_ActivityMemcpy5>(record));
+      return receiver.on_memcpy(row, as<CUpti_ActivityMemcpy5>(record).graphNodeId);
+    }
     case CUPTI_ACTIVITY_KIND_MEMCPY2: {
-      MemcpysRow row = record.kind == CUPTI_ACTIVITY_KIND_MEMCPY
-                           ? copy_row(as<CUpti_ActivityMemcpy5>(record))
-                           : peer_copy_row(as<CUpti_ActivityMemcpyPtoP4>(record));
-      return receiver.on_memcpy(row);
+      MemcpysRow row = peer_copy_row(as<CUpti_ActivityMemcpyPtoP4>(record));
+      return receiver.on_memcpy(row, as<CUpti_ActivityMemcpyPtoP4>(record).graphNodeId);
     }
     case CUPTI_ACTIVITY_KIND_MEMSET: {
       MemsetsRow row = memset_row(as<CUpti_ActivityMemset4>(record));
-      return receiver.on_memset(row);
+      return receiver.on_memset(row, as<CUpti_ActivityMemset4>(record).graphNodeId);
     }
     case CUPTI_ACTIVITY_KIND_RUNTIME:
     case CUPTI_ACTIVITY_KIND_DRIVER: {

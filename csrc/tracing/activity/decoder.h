@@ -20,13 +20,14 @@ struct Label {
 
 std::string demangle(const char* name);
 
-// Takes decoded rows. Their times and correlation ids are still CUPTI's own.
+// Takes decoded rows. Their times and correlation ids are still CUPTI's own, and so is the
+// id of a graph's node, which is 0 outside a graph.
 class RowReceiver {
  public:
-  virtual void on_kernel(KernelsRow& row, const Label& name) = 0;
+  virtual void on_kernel(KernelsRow& row, const Label& name, uint64_t node) = 0;
   virtual void on_graph(KernelsRow& row) = 0;
-  virtual void on_memcpy(MemcpysRow& row) = 0;
-  virtual void on_memset(MemsetsRow& row) = 0;
+  virtual void on_memcpy(MemcpysRow& row, uint64_t node) = 0;
+  virtual void on_memset(MemsetsRow& row, uint64_t node) = 0;
   virtual void on_call(ApiRow& row, const Label& name) = 0;
   virtual void on_allocation(AllocationsRow& row) = 0;
 

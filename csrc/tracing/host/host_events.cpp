@@ -75,9 +75,9 @@ void append(HostEvent event, std::string_view text) noexcept {
   }
 }
 
-void note(HostEvent::Kind kind, int64_t id, const void* domain, std::string_view text) noexcept {
+void note(HostEvent::Kind kind, int64_t id, const void* domain, std::string_view text,
+          stacks::Id stack = stacks::kNone) noexcept {
   const ThisThread& self = identify_thread();
-  const auto stack = kind == HostEvent::kLaunch ? stacks::capture(self.is_autograd) : stacks::kNone;
   const auto lookup = task_lookup.load(std::memory_order_acquire);
   const int64_t task_range = lookup ? lookup() : 0;
   append({now_ns(), id, stack, domain, task_range, self.id, 0, 0, kind, self.is_autograd}, text);
@@ -116,7 +116,16 @@ void close_in_forked_child() {
 }
 
 void note_launch(uint32_t correlation) noexcept {
-  if (is_open()) note(HostEvent::kLaunch, correlation, nullptr, {});
+  if (is_open())
+    note(HostEvent::kLaunch, correlation, nullptr, {}, stacks::capture(is_autograd_thread()));
+}
+
+void note_graph(HostEvent::Kind kind, int64_t id) noexcept {
+  if (is_open()) note(kind, id, nullptr, {}, stacks::capture(is_autograd_thread()));
+}
+
+void note_graph(HostEvent::Kind kind, int64_t id, int64_t source_id) noexcept {
+  if (is_open()) note(kind, id, nullptr, {}, source_id);
 }
 
 void note_sample(int32_t thread, stacks::Id stack, int64_t start_ns, int64_t end_ns) noexcept {
@@ -124,10 +133,13 @@ void note_sample(int32_t thread, stacks::Id stack, int64_t start_ns, int64_t end
   append({end_ns, start_ns, stack, nullptr, 0, thread, 0, 0, HostEvent::kSample, false}, {});
 }
 
-int64_t note_range(HostEvent::Kind kind, const void* domain, std::string_view name) noexcept {
+int64_t new_range_id() { return next_range_id.fetch_add(1, std::memory_order_relaxed); }
+
+int64_t note_range(HostEvent::Kind kind, const void* domain, std::string_view name,
+                   stacks::Id origin) noexcept {
   if (!wants_ranges()) return 0;
-  const int64_t id = next_range_id.fetch_add(1, std::memory_order_relaxed);
-  note(kind, id, domain, name);
+  const int64_t id = new_range_id();
+  note(kind, id, domain, name, origin);
   return id;
 }
 
@@ -149,6 +161,8 @@ void take(HostBatch& batch) {
   std::lock_guard lock(queue.mutex);
   std::swap(batch, queue.batch);
 }
+
+bool is_autograd_thread() { return identify_thread().is_autograd; }
 
 int64_t last_launch_by_others_ns() {
   const int32_t self = identify_thread().id;

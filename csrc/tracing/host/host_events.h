@@ -20,13 +20,17 @@ struct HostEvent {
     kStart,        // Opens range `id`, which a kEnd of that id closes, from any thread.
     kStartInTask,  // The same, but it owns the work of its asyncio task, not of its thread.
     kEnd,
-    kMark,    // A range of no length.
-    kSample,  // Its thread was in `stack` since the time `id`.
+    kMark,          // A range of no length.
+    kSample,        // Its thread was in `stack` since the time `id`.
+    kGraphBegun,    // A capture begins, or an empty graph is made.
+    kNodeCreated,   // `id` is CUPTI's id of the node.
+    kNodeCloned,    // The same, and `stack` holds the id of the original node.
+    kGraphUpdated,  // `id` is the id of the executable graph, and `stack` holds that of its source.
   };
 
   int64_t time_ns;
   int64_t id;
-  stacks::Id stack;
+  stacks::Id stack;  // For a range, the origin of its work, if it has one.
   const void* domain;
   int64_t task_range;  // The innermost open range of the task that its thread was running, or 0.
   int32_t thread;
@@ -60,8 +64,14 @@ bool wants_ranges();
 void note_launch(uint32_t correlation) noexcept;
 void note_sample(int32_t thread, stacks::Id stack, int64_t start_ns, int64_t end_ns) noexcept;
 
+// The first takes the calling thread's stack. The second is for events that have another id.
+void note_graph(HostEvent::Kind kind, int64_t id) noexcept;
+void note_graph(HostEvent::Kind kind, int64_t id, int64_t source_id) noexcept;
+
 // Returns the id of the range, or 0 if none is wanted.
-int64_t note_range(HostEvent::Kind kind, const void* domain, std::string_view name) noexcept;
+int64_t note_range(HostEvent::Kind kind, const void* domain, std::string_view name,
+                   stacks::Id origin = stacks::kNone) noexcept;
+int64_t new_range_id();
 void note_pop(const void* domain) noexcept;
 void note_end(int64_t id) noexcept;
 
@@ -71,6 +81,8 @@ void set_task_lookup(int64_t (*lookup)());
 
 // Replaces the batch's content with all that was noted since the last call, in order.
 void take(HostBatch& batch);
+
+bool is_autograd_thread();
 
 // When a thread other than the caller last launched work, or 0.
 int64_t last_launch_by_others_ns();

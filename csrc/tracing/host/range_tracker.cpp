@@ -70,6 +70,8 @@ void RangeTracker::open(const HostEvent& event, std::string_view name) {
   while (owner && owner->enclosing && owner->enclosing->end_ns >= 0) {
     owner->enclosing = RangePointer(owner->enclosing->enclosing);
   }
+  const bool has_own_origin = event.stack >= 0;
+  const stacks::Id origin = owner && !has_own_origin ? owner->origin : event.stack;
   Range range{event.id,
               owner ? owner->id : -1,
               event.time_ns,
@@ -78,7 +80,9 @@ void RangeTracker::open(const HostEvent& event, std::string_view name) {
               std::string(name),
               std::move(owner),
               event.domain,
-              event.kind == HostEvent::kPush};
+              event.kind == HostEvent::kPush,
+              origin,
+              has_own_origin};
   if (event.kind == HostEvent::kMark) {
     range.end_ns = range.start_ns;
     return on_close_(range);

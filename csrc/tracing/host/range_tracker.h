@@ -20,6 +20,8 @@ struct Range {
   std::shared_ptr<Range> enclosing;
   const void* domain;
   bool is_pushed;
+  stacks::Id origin;  // Of the work in it, which an inner range inherits.
+  bool has_own_origin;
 };
 using RangePointer = std::shared_ptr<Range>;
 

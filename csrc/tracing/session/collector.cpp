@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "hooks/pytorch.h"
+#include "hooks/xla.h"
 #include "tracing/activity/device_launches.h"
 
 namespace pynvmlx::tracing {
@@ -52,6 +54,7 @@ void Collector::run() {
     }
     pool_.wants_attention.wait_for(kPumpPeriodNs);
     pool_.wants_attention.clear();
+    hooks::pytorch::notice_new_libraries();
     pump();
     if (monotonic_ns() < awaited_until || signals_->stop.is_set()) continue;
     if (!has_routed(0, awaited)) flush();
@@ -73,6 +76,9 @@ void Collector::pump() {
     if (!delivery.buffers.empty()) cupti::api.ActivityGetNumDroppedRecords(nullptr, 0, &dropped);
     router_.count(&Losses::dropped, dropped);
     if (device_launches::take_found()) router_.note(device_launches::kNote);
+    for (const char* problem : {hooks::pytorch::problem(), hooks::xla::take_problem()}) {
+      if (problem) router_.note_on_origins(problem);
+    }
   } catch (const std::bad_alloc&) {
     router_.count(&Losses::dropped, 1);  // At least one: the rest of the buffer went unread.
   }

@@ -79,9 +79,9 @@ void MemorySink::add(const PcBatch& batch) {
   for (const std::string& note : batch.notes) add_note(note);
 }
 
-void MemorySink::add_note(const std::string& sentence) {
+void MemorySink::add_note(std::string_view sentence) {
   std::vector<std::string>& notes = data_.notes;
-  if (std::find(notes.begin(), notes.end(), sentence) == notes.end()) notes.push_back(sentence);
+  if (std::find(notes.begin(), notes.end(), sentence) == notes.end()) notes.emplace_back(sentence);
 }
 
 // While a thread stays where it is, its last row grows.

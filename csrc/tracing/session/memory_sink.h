@@ -42,7 +42,7 @@ class MemorySink {
   void add(const Range& range);
   void add(const PcBatch& batch);
   void add_sample(int32_t thread, stacks::Id stack, int64_t start_ns, int64_t end_ns);
-  void add_note(const std::string& sentence);
+  void add_note(std::string_view sentence);
 
   // This trace's number for a stack, or -1.
   int32_t stack_id(stacks::Id stack) { return stacks_.number(stack, data_); }

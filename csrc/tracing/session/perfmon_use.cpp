@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "drivers/cuda_api.h"
 #include "perfmon/counter_use.h"
+#include "tracing/session/graph_calls.h"
 #include "tracing/session/session.h"
 
 namespace pynvmlx::tracing {
@@ -81,13 +82,13 @@ void Session::stop_pc_sampling_if_safe() {
   // A launch is noted before it waits, so one that slipped in ahead of the pause is seen.
   const Subscription::LaunchPause pause;
   if (is_idle() && host_events::last_launch_by_others_ns() == last_launch_ns &&
-      !Subscription::may_be_capturing()) {
+      !graph_calls::may_be_capturing()) {
     stop_pc_sampling();
   }
 }
 
 DetachOutcome Session::why_pc_sampling_stays() {
-  if (Subscription::may_be_capturing()) return DetachOutcome::kCapturing;
+  if (graph_calls::may_be_capturing()) return DetachOutcome::kCapturing;
   return others_are_launching() || is_idle() ? DetachOutcome::kOtherThreads
                                              : DetachOutcome::kWorkInFlight;
 }

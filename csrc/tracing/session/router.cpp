@@ -5,6 +5,20 @@
 namespace pynvmlx::tracing {
 namespace {
 
+constexpr char kCapturedEarlier[] =
+    "A CUDA graph was captured before tracing began, so its work goes to the line that replays it. "
+    "Start tracing before the capture to see the lines inside the graph.";
+
+template <class Row>
+std::optional<uint64_t> if_in_graph(const Row& row, uint64_t node) {
+  return row.graph >= 0 ? std::optional(node) : std::nullopt;
+}
+
+bool wants_origins(const MemorySink& sink) {
+  const TraceOptions& options = sink.options;
+  return (options.stacks || options.native_stacks || options.operators) && !options.whole_graphs;
+}
+
 // Work belongs to the traces during which it was launched, whenever it ran.
 template <class Row>
 bool belongs_to(const MemorySink& sink, const Row& row) {
@@ -42,6 +56,12 @@ void Router::count(int64_t Losses::* kind, int64_t amount) {
 
 void Router::note(const std::string& sentence) {
   for (const auto& sink : sinks_) sink->add_note(sentence);
+}
+
+void Router::note_on_origins(const std::string& sentence) {
+  for (const auto& sink : sinks_) {
+    if (sink->options.stacks || sink->options.operators) sink->add_note(sentence);
+  }
 }
 
 size_t Router::room() const {
@@ -128,11 +148,13 @@ void Router::apply(const HostBatch& batch) {
   for (const HostEvent& event : batch.events) {
     if (event.kind == HostEvent::kLaunch) {
       launches_.add({launches_.widen(event.id), event.time_ns, ranges_.owner_of(event), event.stack,
-                     buffers_lent_, event.thread, false});
+                     buffers_lent_, event.thread, false, nullptr});
     } else if (event.kind == HostEvent::kSample) {
       for (const auto& sink : sinks_) {
         sink->add_sample(event.thread, event.stack, event.id, event.time_ns);
       }
+    } else if (event.kind >= HostEvent::kGraphBegun) {
+      graphs_.apply(event, ranges_.owner_of(event));
     } else {
       ranges_.apply(event, batch.text_of(event));
     }
@@ -147,12 +169,34 @@ void Router::apply(const HostBatch& batch) {
 template <class Row>
 Router::Arrival Router::join_with_launch(Row& row) {
   row.correlation = launches_.widen(row.correlation);
-  const Launch* launch = launches_.match(row.correlation, buffers_lent_);
+  Launch* launch = launches_.match(row.correlation, buffers_lent_);
   if (!launch) return {};
   row.launch_ns = launch->time_ns;
   row.thread = launch->thread;
   if (launch->range) row.range_id = launch->range->id;
-  return {launch->range, launch->stack};
+  const stacks::Id origin = launch->range ? launch->range->origin : stacks::kNone;
+  return {launch->range, grafts_.graft(launch->stack, origin), launch};
+}
+
+// A graph's node also gets the stack and the ranges of its capture.
+Router::Arrival Router::with_origin(const Arrival& arrival, uint64_t node) {
+  Launch* launch = arrival.launch;
+  const NodeOrigin* origin = launch ? graphs_.find(node, launch->time_ns) : nullptr;
+  if (!origin) return arrival;
+  Arrival own = arrival;
+  own.has_origin = true;
+  if (origin->range) {
+    if (!launch->replayed) launch->replayed = std::make_unique<ReplayedRanges>();
+    own.range = launch->replayed->owner_of(
+        *origin, launch->range, launch->time_ns, launch->thread, [&](const Range& range) {
+          for (const auto& sink : sinks_) {
+            if (wants_origins(*sink) && sink->covers(range.start_ns)) sink->add(range);
+          }
+        });
+  }
+  own.stack = grafts_.graft(grafts_.graft(launch->stack, origin->stack),
+                            own.range ? own.range->origin : stacks::kNone);
+  return own;
 }
 
 // Joins the row with its launch, and puts it on the recording's clock.
@@ -176,20 +220,25 @@ Router::Arrival Router::complete(Row& row) {
 
 // `add` gets the row if it finished, or is an unfinished kernel.
 template <class Row, class Add>
-void Router::deliver(Row& row, bool is_node, Add add) {
+void Router::deliver(Row& row, std::optional<uint64_t> node, Add add) {
   const Arrival arrival = complete(row);
+  const Arrival in_graph = node ? with_origin(arrival, *node) : Arrival{};
   const bool is_listed =
       !arrival.loss || (arrival.loss == &Losses::unfinished && std::is_same_v<Row, KernelsRow>);
   bool is_folded = false;
   for (const auto& sink : sinks_) {
     if (!belongs_to(*sink, row)) continue;
-    const bool wants_replay = is_node && sink->options.whole_graphs;
+    const bool wants_replay = node && sink->options.whole_graphs;
     is_folded |= wants_replay;
     if (wants_replay && arrival.loss != &Losses::no_timestamps) continue;
     if (arrival.loss) ++(sink->losses().*arrival.loss);
     if (!is_listed) continue;
-    row.stack_id = sink->stack_id(arrival.stack);
-    add(*sink, arrival.range.get());
+    const bool wants_origin = node && wants_origins(*sink);
+    if (wants_origin && arrival.launch && !in_graph.has_origin) sink->add_note(kCapturedEarlier);
+    const Arrival& own = wants_origin ? in_graph : arrival;
+    row.range_id = own.range ? own.range->id : -1;
+    row.stack_id = sink->stack_id(own.stack);
+    add(*sink, own.range.get());
   }
   if (is_folded && arrival.loss != &Losses::no_timestamps) fold(row, arrival);
 }
@@ -204,7 +253,7 @@ void Router::fold(const Row& node, const Arrival& arrival) {
     entry->second.buffers_lent = buffers_lent_;
     row.launch_ns = node.launch_ns;
     row.correlation = node.correlation;
-    row.range_id = node.range_id;
+    row.range_id = arrival.range ? arrival.range->id : -1;
     row.thread = node.thread;
     row.graph = node.graph;
     row.end_ns = 0;
@@ -225,22 +274,23 @@ void Router::hand_over(const Replay& replay, MemorySink& sink) {
   sink.add_graph(row, replay.range.get());
 }
 
-void Router::on_kernel(KernelsRow& row, const Label& name) {
-  deliver(row, row.graph >= 0,
+void Router::on_kernel(KernelsRow& row, const Label& name, uint64_t node) {
+  deliver(row, if_in_graph(row, node),
           [&](MemorySink& sink, const Range* range) { sink.add(row, name, range); });
 }
 
 void Router::on_graph(KernelsRow& row) {
-  deliver(row, false, [&](MemorySink& sink, const Range* range) { sink.add_graph(row, range); });
+  deliver(row, std::nullopt,
+          [&](MemorySink& sink, const Range* range) { sink.add_graph(row, range); });
 }
 
-void Router::on_memcpy(MemcpysRow& row) {
-  deliver(row, row.graph >= 0,
+void Router::on_memcpy(MemcpysRow& row, uint64_t node) {
+  deliver(row, if_in_graph(row, node),
           [&](MemorySink& sink, const Range* range) { sink.add(&RowTables::memcpys, row, range); });
 }
 
-void Router::on_memset(MemsetsRow& row) {
-  deliver(row, row.graph >= 0,
+void Router::on_memset(MemsetsRow& row, uint64_t node) {
+  deliver(row, if_in_graph(row, node),
           [&](MemorySink& sink, const Range* range) { sink.add(&RowTables::memsets, row, range); });
 }
 

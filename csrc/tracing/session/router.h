@@ -48,6 +48,7 @@ class Router final : private RowReceiver {
   void share(const PcBatch& batch);
   void count(int64_t Losses::* kind, int64_t amount);
   void note(const std::string& sentence);
+  void note_on_origins(const std::string& sentence);  // For the traces that want them.
   void share_open_ranges(MemorySink& sink) const;
 
  private:
@@ -63,13 +64,15 @@ class Router final : private RowReceiver {
   struct Arrival {
     RangePointer range;
     stacks::Id stack = stacks::kNone;
+    Launch* launch = nullptr;
     int64_t Losses::* loss = nullptr;
+    bool has_origin = false;
   };
 
-  void on_kernel(KernelsRow& row, const Label& name) override;
+  void on_kernel(KernelsRow& row, const Label& name, uint64_t node) override;
   void on_graph(KernelsRow& row) override;
-  void on_memcpy(MemcpysRow& row) override;
-  void on_memset(MemsetsRow& row) override;
+  void on_memcpy(MemcpysRow& row, uint64_t node) override;
+  void on_memset(MemsetsRow& row, uint64_t node) override;
   void on_call(ApiRow& row, const Label& name) override;
   void on_allocation(AllocationsRow& row) override;
 
@@ -80,7 +83,8 @@ class Router final : private RowReceiver {
   template <class Row>
   Arrival complete(Row& row);
   template <class Row, class Add>
-  void deliver(Row& row, bool is_node, Add add);
+  void deliver(Row& row, std::optional<uint64_t> node, Add add);
+  Arrival with_origin(const Arrival& arrival, uint64_t node);
   template <class Row>
   void fold(const Row& node, const Arrival& arrival);
   void hand_over(const Replay& replay, MemorySink& sink);
@@ -92,6 +96,8 @@ class Router final : private RowReceiver {
   ClockMap clock_;
   LaunchIndex launches_;
   RangeTracker ranges_;
+  GraphOrigins graphs_;
+  stacks::Grafts grafts_;
   std::map<int64_t, Replay> replays_;
   StalledStreams& stalled_;
   uint64_t buffers_lent_ = 0;

@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "drivers/cuda_api.h"
+#include "hooks/pytorch.h"
 #include "stacks/capture.h"
 
 namespace pynvmlx::tracing {
@@ -148,8 +149,9 @@ bool Session::is_wanted(bool TraceOptions::* option) const {
 }
 
 std::string Session::choose_stacks(const TraceOptions& also) {
-  return stacks::choose(also.stacks || is_wanted(&TraceOptions::stacks),
-                        also.native_stacks || is_wanted(&TraceOptions::native_stacks),
+  const bool wants_python = also.stacks || is_wanted(&TraceOptions::stacks);
+  hooks::pytorch::choose(wants_python, also.operators || is_wanted(&TraceOptions::operators));
+  return stacks::choose(wants_python, also.native_stacks || is_wanted(&TraceOptions::native_stacks),
                         host_events::note_sample);
 }
 

@@ -47,7 +47,9 @@ int32_t StackNumbering::frame_number(stacks::Id id, TraceData& data) {
   if (known != kUnseen) return known;
   stacks::Frame frame = *StackTable::get().frame(id);
   const bool is_wanted = frame.kind == stacks::Frame::kNative ? wants_native_ : wants_python_;
-  if (!is_wanted && frame.kind != stacks::Frame::kCut) return known = -1;
+  const bool is_for_both =
+      frame.kind == stacks::Frame::kCut || frame.kind == stacks::Frame::kCaptured;
+  if (!is_wanted && !is_for_both) return known = -1;
   data.new_frames.push_back(std::move(frame));
   return known = frame_count_++;
 }

@@ -6,6 +6,7 @@
 #include "drivers/cuda_api.h"
 #include "tracing/activity/device_launches.h"
 #include "tracing/host/host_events.h"
+#include "tracing/session/graph_calls.h"
 #include "tracing/session/pc_sampler.h"
 
 namespace pynvmlx::tracing {
@@ -21,27 +22,7 @@ std::atomic<bool> is_forked_child{false};
 std::atomic<bool> traces_whole_graphs{false}, instantiated_whole_graph{false};
 std::atomic<bool> has_traced_whole_graphs{false};  // Since CUPTI was last finalized.
 
-enum class Call : uint8_t { kLaunch, kInstantiation, kCaptureStart, kCaptureEnd };
-std::atomic<Call> calls[kCallIdsToScan];
-
-// A capture that began before we watched shows only by the nodes that it adds.
-std::atomic<int> captures{0};
-std::atomic<bool> has_loose_nodes{false};
-
-void note_graph_call(Call kind, const CUpti_CallbackData& call) {
-  if (call.callbackSite == CUPTI_API_ENTER) {
-    if (kind == Call::kInstantiation && traces_whole_graphs) instantiated_whole_graph = true;
-    if (kind == Call::kCaptureStart) ++captures;
-    return;
-  }
-  const auto* status = static_cast<const CUresult*>(call.functionReturnValue);
-  const bool has_failed = status && *status != CUDA_SUCCESS;
-  if (kind == Call::kCaptureEnd || (kind == Call::kCaptureStart && has_failed)) {
-    for (int open = captures; open > 0 && !captures.compare_exchange_weak(open, open - 1);) {
-    }
-  }
-  if (kind != Call::kCaptureStart) has_loose_nodes = false;
-}
+std::atomic<graph_calls::Call> calls[kCallIdsToScan];
 
 enum class Finalizing { kNo, kAsked, kDone };
 thread_local Finalizing finalizing = Finalizing::kNo;
@@ -59,8 +40,8 @@ void wait_out_pause() {
 
 void CUPTIAPI on_call(void*, CUpti_CallbackDomain domain, CUpti_CallbackId id, const void* data) {
   if (domain == CUPTI_CB_DOMAIN_RESOURCE && !is_forked_child) {
-    if (id == CUPTI_CBID_RESOURCE_GRAPHNODE_CREATED) {
-      has_loose_nodes = true;
+    if (id == CUPTI_CBID_RESOURCE_GRAPHNODE_CREATED || id == CUPTI_CBID_RESOURCE_GRAPHNODE_CLONED) {
+      graph_calls::on_node(id, *static_cast<const CUpti_ResourceData*>(data));
     } else if (id == CUPTI_CBID_RESOURCE_MODULE_LOADED) {
       device_launches::inspect(*static_cast<const CUpti_ResourceData*>(data));
     } else {
@@ -76,10 +57,12 @@ void CUPTIAPI on_call(void*, CUpti_CallbackDomain domain, CUpti_CallbackId id, c
     }
     return;
   }
-  const Call kind = id < kCallIdsToScan ? calls[id].load(std::memory_order_relaxed) : Call::kLaunch;
-  if (kind != Call::kLaunch) note_graph_call(kind, call);
+  using graph_calls::Call;
+  const Call kind = id < kCallIdsToScan ? calls[id].load(std::memory_order_relaxed) : Call::kNone;
+  if (kind != Call::kNone) graph_calls::on_call(kind, call);
   if (call.callbackSite != CUPTI_API_ENTER) return;
-  if (kind == Call::kLaunch) host_events::note_launch(call.correlationId);
+  if (kind == Call::kInstantiation && traces_whole_graphs) instantiated_whole_graph = true;
+  if (kind == Call::kNone) host_events::note_launch(call.correlationId);
   if (launches_wait) wait_out_pause();
 }
 
@@ -119,8 +102,7 @@ bool Subscription::can_trace_nodes() {
 }
 
 Subscription::Subscription() {
-  captures = 0;
-  has_loose_nodes = false;
+  graph_calls::reset();
   check(api.Subscribe(&subscriber_, on_call, nullptr), "cuptiSubscribe");
   try {
     configure();
@@ -147,8 +129,14 @@ void Subscription::configure() {
   if (has_buffer_per_thread()) set_flag(CUPTI_ACTIVITY_ATTR_PER_THREAD_ACTIVITY_BUFFER, 1);
   check(api.ActivityRegisterCallbacks(on_buffer_wanted, on_buffer_filled),
         "cuptiActivityRegisterCallbacks");
-  watch_calls({"cuLaunch", "cuGraphLaunch", "cuMemcpy", "cuMemset", "cuGraphInstantiate"}, true);
-  api.EnableCallback(1, subscriber_, CUPTI_CB_DOMAIN_RESOURCE, CUPTI_CBID_RESOURCE_MODULE_LOADED);
+  watch_calls({"cuLaunch", "cuGraphLaunch", "cuMemcpy", "cuMemset"}, true);
+  watch_calls({"cuGraphCreate", "cuStreamBeginCapture", "cuStreamEndCapture", "cuGraphInstantiate",
+               "cuGraphExecUpdate"},
+              true);
+  for (const auto event : {CUPTI_CBID_RESOURCE_MODULE_LOADED, CUPTI_CBID_RESOURCE_GRAPHNODE_CREATED,
+                           CUPTI_CBID_RESOURCE_GRAPHNODE_CLONED}) {
+    api.EnableCallback(1, subscriber_, CUPTI_CB_DOMAIN_RESOURCE, event);
+  }
 }
 
 // These outlive cuptiFinalize, and the next profiler's buffers may not be zeroed.
@@ -167,10 +155,7 @@ void Subscription::watch_calls(std::initializer_list<const char*> prefixes, bool
                      [&](const char* prefix) { return starts_with(name, prefix); })) {
       continue;
     }
-    calls[id] = starts_with(name, "cuGraphInstantiate")     ? Call::kInstantiation
-                : starts_with(name, "cuStreamBeginCapture") ? Call::kCaptureStart
-                : starts_with(name, "cuStreamEndCapture")   ? Call::kCaptureEnd
-                                                            : Call::kLaunch;
+    calls[id] = graph_calls::kind_of(name);
     const CUptiResult status =
         api.EnableCallback(is_on, subscriber_, CUPTI_CB_DOMAIN_DRIVER_API, id);
     if (is_on) check(status, "cuptiEnableCallback");
@@ -181,14 +166,10 @@ void Subscription::watch_allocations(bool is_on) {
   watch_calls({"cuMemAlloc", "cuMemFree", "cuMemHostAlloc", "cuMemCreate", "cuMemRelease"}, is_on);
 }
 
-bool Subscription::may_be_capturing() { return captures > 0 || has_loose_nodes; }
-
 void Subscription::watch_resources(bool is_on) {
-  watch_calls({"cuStreamBeginCapture", "cuStreamEndCapture"}, is_on);
-  if (!is_on) captures = 0;  // Their ends would not be seen.
   for (const auto event :
        {CUPTI_CBID_RESOURCE_CONTEXT_CREATED, CUPTI_CBID_RESOURCE_CONTEXT_DESTROY_STARTING,
-        CUPTI_CBID_RESOURCE_MODULE_PROFILED, CUPTI_CBID_RESOURCE_GRAPHNODE_CREATED}) {
+        CUPTI_CBID_RESOURCE_MODULE_PROFILED}) {
     const CUptiResult status =
         api.EnableCallback(is_on, subscriber_, CUPTI_CB_DOMAIN_RESOURCE, event);
     if (is_on) check(status, "cuptiEnableCallback");

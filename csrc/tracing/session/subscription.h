@@ -25,9 +25,6 @@ class Subscription {
   // Tells the PC sampler of contexts, and of the modules whose kernels are launched.
   void watch_resources(bool is_on);
 
-  // It can tell only while resources are watched.
-  static bool may_be_capturing();
-
   // While one exists, other threads' launches wait, for a limited time.
   struct LaunchPause {
     LaunchPause();

@@ -16,6 +16,7 @@ struct TraceOptions {
   bool allocations = false;
   bool whole_graphs = false;
   bool stacks = false, native_stacks = false;
+  bool operators = false;
   bool pc_sampling = false;
   std::string run;  // The id of a recording. A recording goes on without what is unavailable.
   size_t max_bytes = size_t{1} << 30;

@@ -12,7 +12,9 @@ from pynvmlx._analysis.calltree.tree import CallTree, inclusive
 from pynvmlx._model.frames import Frame
 from pynvmlx._model.tables import Table, from_columns
 
-_WHERE = np.dtype([("function", "O"), ("file", "O"), ("line", "i4"), ("source", "O")])
+_WHERE = np.dtype(
+    [("function", "O"), ("file", "O"), ("line", "i4"), ("source", "O"), ("is_inside", "?")]
+)
 
 
 class _Row(NamedTuple):
@@ -23,18 +25,23 @@ class _Row(NamedTuple):
     file: str | None = None
     line: int = -1
     source: str | None = None
+    #: Whether `function` is inside the library call at that line.
+    is_inside: bool = False
 
 
 def _function(frame: Frame) -> _Row:
     key = frame.function, frame.file, frame.first_line
-    return _Row(key, frame.function, frame.function, frame.file or None, frame.first_line)
+    row = _Row(key, frame.function, frame.function, frame.file or None, frame.first_line)
+    return row._replace(is_inside=frame.kind == "inside")
 
 
 def _line(frame: Frame) -> _Row:
     if frame.line < 0:
         return _function(frame)._replace(line=-1)
     name = f"{frame.file}:{frame.line}"
-    return _Row(name, name, frame.function, frame.file or None, frame.line, frame.source)
+    if is_inside := frame.kind == "inside":
+        name += f" > {frame.function}"
+    return _Row(name, name, frame.function, frame.file or None, frame.line, frame.source, is_inside)
 
 
 def _file(frame: Frame) -> _Row:
@@ -44,9 +51,9 @@ def _file(frame: Frame) -> _Row:
 
 #: For each table: the row of a frame, and the kinds of frame whose self time goes to the caller.
 BY: dict[str, tuple[Callable[[Frame], _Row], tuple[str, ...]]] = {
-    "function": (_function, ("inferred", "cut")),
-    "line": (_line, (*MARKERS, "scope")),
-    "file": (_file, (*MARKERS, "scope")),
+    "function": (_function, ("inferred", "cut", "captured", "backward", "fused")),
+    "line": (_line, (*MARKERS, "scope", "module")),
+    "file": (_file, (*MARKERS, "scope", "module", "node")),
 }
 
 
@@ -89,7 +96,7 @@ def _figures(tree: CallTree) -> Table:
     wall = np.maximum(tree.nodes["wall_ns"], 0)
     is_inferred, is_compiling = is_under(tree, "inferred"), is_under(tree, "compiling")
     own = [launches, gpu, wall, gpu * is_inferred, gpu * is_compiling, wall * is_compiling]
-    sums = inclusive(tree.nodes["parent"], np.stack(own))
+    sums = inclusive(tree.nodes["parent"], np.stack([*own, gpu * is_under(tree, "backward")]))
     return from_columns(
         count=sums[0],
         total_ns=sums[1],
@@ -99,6 +106,7 @@ def _figures(tree: CallTree) -> Table:
         inferred_ns=sums[3],
         compile_ns=sums[4],
         compile_wall_ns=sums[5],
+        backward_ns=sums[6],
     )
 
 

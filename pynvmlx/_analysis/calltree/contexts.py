@@ -10,6 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pynvmlx._analysis.calltree.compiling import is_compiler
+from pynvmlx._analysis.calltree.module_paths import with_folded_names
+from pynvmlx._analysis.calltree.opening import opened_frames
 from pynvmlx._analysis.calltree.plugin import COMPILING, Origin
 from pynvmlx._analysis.calltree.plugins import plugins_for
 from pynvmlx._model.arrays import Integers
@@ -21,7 +23,7 @@ NO_USER_FRAME = Frame("(no user frame)", kind="unattributed")
 LIBRARY_THREADS = Frame("(library threads)", kind="unattributed")
 
 #: The kinds of frame that are not code, but only describe the frames below them.
-MARKERS = ("inferred", "cut", "compiling")
+MARKERS = ("inferred", "cut", "compiling", "captured", "backward", "fused")
 ROOT = -1
 _UNKNOWN = -2
 
@@ -33,9 +35,9 @@ class Contexts:
         self._libraries = libraries
         self.plugins = plugins_for(metadata)
         self._stacks = metadata.rows["stacks"]
-        self._recorded = _with_first_lines(
-            [_with_file(Frame(*row)) for row in metadata.rows["frames"].tolist()]
-        )
+        recorded = [_with_file(Frame(*row)) for row in metadata.rows["frames"].tolist()]
+        self._recorded = with_folded_names(_with_first_lines(recorded))
+        self._opened = {} if libraries else opened_frames(self._stacks, self._recorded)
         self.frames: list[Frame] = []
         self._frame_ids: dict[tuple[Any, ...], int] = {}
         self._children: dict[tuple[int, int], int] = {}
@@ -44,18 +46,41 @@ class Contexts:
         self.frame_ids: list[int] = []
         self._has_user: dict[int, bool] = {ROOT: False}
         self._is_compiling: dict[int, bool] = {ROOT: False}
-        # The last entry of both arrays is for a `stack_id` of -1.
+        self._traced: list[Origin] = [()]
+        # The last entry of these arrays is for a `stack_id` of -1.
         self._node_of = np.full(len(self._stacks) + 1, _UNKNOWN, np.int64)
+        self._opened_node_of = self._node_of.copy()
+        self._traced_of = np.zeros(len(self._stacks) + 1, np.int64)
         self._stack_has_user = np.zeros(len(self._stacks) + 1, bool)
 
     def of_stacks(self, stack_ids: NDArray[Any]) -> tuple[Integers, NDArray[np.bool_]]:
-        """Return the node of each stack, and whether the stack has a frame of the user's code."""
-        for stack_id in np.unique(stack_ids[self._node_of[stack_ids] == _UNKNOWN]).tolist():
-            self._resolve(stack_id)
-        return self._node_of[stack_ids], self._stack_has_user[stack_ids]
+        """Return the node of each stack, and whether the stack has a frame of the user's code.
 
-    def graft(self, node: int, origin: Origin) -> int:
-        """Return the node of an origin below the node that launched the work."""
+        The node is that of the launch. It lacks the lines that XLA traced; see `with_traced`.
+        """
+        for stack_id in np.unique(stack_ids[self._opened_node_of[stack_ids] == _UNKNOWN]).tolist():
+            self._resolve(stack_id)
+            node, opened = int(self._node_of[stack_id]), self._opened.get(stack_id)
+            self._opened_node_of[stack_id] = self.child(node, opened) if opened else node
+        return self._opened_node_of[stack_ids], self._stack_has_user[stack_ids]
+
+    def with_origins(self, nodes: Integers, which: Integers, origins: list[Origin]) -> Integers:
+        """Return the node of `origins[which]` below each node that launched some work."""
+        keys, inverse = np.unique(nodes * len(origins) + which, return_inverse=True)
+        pairs = (divmod(key, len(origins)) for key in keys.tolist())
+        return np.array([self._graft(node, origins[at]) for node, at in pairs], np.int64)[inverse]
+
+    def with_traced(self, nodes: Integers, stack_ids: NDArray[Any]) -> Integers:
+        """Add the lines that XLA traced. They go below any origins that plugins have added."""
+        if len(self._traced) == 1:
+            return nodes
+        return self.with_origins(nodes, self._traced_of[stack_ids], self._traced)
+
+    def is_compiling(self, nodes: Integers) -> NDArray[np.bool_]:
+        distinct, which = np.unique(nodes, return_inverse=True)
+        return np.array([self._is_compiling[node] for node in distinct.tolist()], bool)[which]
+
+    def _graft(self, node: int, origin: Origin) -> int:
         if (node, origin) not in self._grafted:
             inner = node
             for frame in origin:
@@ -89,9 +114,16 @@ class Contexts:
             stack_id = parent
         node = ROOT if stack_id < 0 else int(self._node_of[stack_id])
         for inner, parent, frame in reversed(pending):
-            if not self._libraries and self._has_user[node]:
-                node, frame = self._rewrite_call(node, frame, parent)
-            self._node_of[inner] = node = self._called(node, frame)
+            if frame.kind == "traced" or self._traced_of[parent]:
+                outer = self._traced[self._traced_of[parent]]
+                self._traced_of[inner] = len(self._traced)
+                self._traced.append((*outer, frame) if self._is_shown(frame) else outer)
+                node = self.child(ROOT, NO_STACK) if node == ROOT else node
+            else:
+                if not self._libraries and self._has_user[node]:
+                    node, frame = self._rewrite_call(node, frame, parent)
+                node = self._called(node, frame)
+            self._node_of[inner] = node
             self._stack_has_user[inner] = self._has_user[node]
 
     def _outward(self, stack_id: int) -> Iterator[Frame]:
@@ -117,8 +149,16 @@ class Contexts:
         compiles = frame.kind == "python" and is_compiler(frame.function, frame.file)
         if compiles and not self._is_compiling[node]:
             node = self.child(node, COMPILING)
-        is_shown = self._libraries or frame.is_user or frame.kind in MARKERS
-        return self.child(node, frame) if is_shown else node
+        # A backward pass inside a backward pass is marked once, if nothing is shown between them.
+        is_repeat = (
+            frame.kind == "backward" and node != ROOT and self.frames[self.frame_ids[node]] == frame
+        )
+        return self.child(node, frame) if self._is_shown(frame) and not is_repeat else node
+
+    def _is_shown(self, frame: Frame) -> bool:
+        if frame.kind == "traced":
+            return False
+        return self._libraries or frame.is_user or frame.kind in (*MARKERS, "node")
 
     def _markers_only(self, node: int) -> int:
         """Return the same path without its root `NO_USER_FRAME`, because a user frame follows."""
@@ -140,4 +180,6 @@ def _with_first_lines(frames: list[Frame]) -> list[Frame]:
 
 
 def _with_file(frame: Frame) -> Frame:
-    return frame._replace(file=frame.file or posixpath.basename(frame.module or ""))
+    if frame.kind != "native" or frame.file:
+        return frame
+    return frame._replace(file=posixpath.basename(frame.module or ""))

@@ -1,11 +1,13 @@
 """The call tree of a job, with the GPU time, launches and wall time of each node.
 
 `call_tree` reads one batch at a time, so its memory grows only with the number of nodes. Besides
-the recorded frames, the tree has these kinds of pseudo-frame, which have no file or line:
+the recorded frames, the tree has these kinds of pseudo-frame:
 
 - "scope": code that a framework compiled, below the line that called it. For XLA that is `jit(f)`
   and then inner functions and named scopes, such as `jit(g)` and `jit(g)/scope`. If library frames
   are hidden, there is also `torch.compile(f)`.
+- "inside": a module or a library's function, below a line that is opened (see `opening.py`). It has
+  the file and line of that call.
 - "compiling": `(compiling)`, above the frames that trace, compile or autotune.
 - "unattributed", which is always a root. `(no stack)` also has the samples whose stack could not be
   read. `(no user frame)` exists only if library frames are hidden. `(library threads)` is the wall
@@ -160,11 +162,8 @@ class TreeBuilder:
         self._has_user_work |= bool(has_user.any())
         state.active_threads.update(thread for thread, _ in groups(threads))
         for which, origins in filter(None, (p.origins(batch, has_user) for p in state.plugins)):
-            keys, inverse = np.unique(nodes * len(origins) + which, return_inverse=True)
-            pairs = (divmod(key, len(origins)) for key in keys.tolist())
-            inner = [self._contexts.graft(node, origins[index]) for node, index in pairs]
-            nodes = np.array(inner, np.int64)[inverse]
-        return nodes, ends - starts
+            nodes = self._contexts.with_origins(nodes, which, origins)
+        return self._contexts.with_traced(nodes, stack_ids), ends - starts
 
     def _samples(self, state: _Process, batch: Tables) -> tuple[Integers, Integers]:
         starts, ends, stack_ids, threads = columns(
@@ -177,6 +176,9 @@ class TreeBuilder:
         if state.has_pid and is_library_thread.any():
             nodes[is_library_thread] = self._contexts.child(ROOT, LIBRARY_THREADS)
         return nodes, np.maximum(ends - starts, 0)
+
+    def is_compiling(self, nodes: Integers) -> NDArray[np.bool_]:
+        return self._contexts.is_compiling(nodes)
 
     def numbering(self) -> Integers:
         """Return each node's row in the tree, or -1 if it is empty. The last entry is for ROOT."""

@@ -15,8 +15,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pynvmlx._analysis.calltree.plugin import COMPILING, Origin, Plugin
-from pynvmlx._model.arrays import NEVER, Integers, columns, positions, run_starts, union
-from pynvmlx._model.frames import Frame
+from pynvmlx._model.arrays import NEVER, Integers, columns, nearest, positions, run_starts, union
+from pynvmlx._model.frames import Frame, from_object
 from pynvmlx._model.tables import WORK, Table, Tables
 
 #: The compiled function, and then the scopes inside it.
@@ -28,6 +28,12 @@ _MODULE = re.compile(r"XlaModule:#(?:prefix=(.*),)?hlo_module=([^,#]+)", re.DOTA
 _THUNK = re.compile(r"Thunk:#(?:name=(.*),)?hlo_op=([^,#]+)", re.DOTALL)
 _CONTROL_FLOW = re.compile(r"(?<![^/])(while(/body_pred|/body|/cond)?|cond/branch_\d+_fun)(?![^/])")
 _JAX_INTERNALS = {"", "eval_jaxpr", "closed_call", "core_call", "checkpoint", "pjit", "jit(main)"}
+# What transformations, Haiku and einsum add to the scopes that the user or a module has named.
+_UNNAMED = re.compile(
+    r"|~|rematted_computation|custom_(jvp|vjp)_call\w*|shard_map|.*->.*|p?jit\(.*"
+)
+_TRANSFORMED = re.compile(r"(?!p?jit\()\w+\((.*)\)")
+_BACKWARD = from_object({"kind": "backward"})
 _TRANSFORM = re.compile(r"(jit|pjit|pmap)[_(](.+?)\)?")
 
 
@@ -79,6 +85,30 @@ def _scope(function: str, name: str) -> Scope:
     return tuple(parts)
 
 
+def is_backward(op_name: str) -> bool:
+    return "transpose(" in op_name
+
+
+def module_path(op_name: str) -> tuple[str, ...]:
+    """Return the named scopes of an operation, which Flax and Haiku open for their modules."""
+
+    def named(name: str) -> Iterator[str]:
+        for part in _components(_CONTROL_FLOW.sub("", name)):
+            if inner := _TRANSFORMED.fullmatch(part):
+                yield from named(inner[1])
+            elif part not in _JAX_INTERNALS and not _UNNAMED.fullmatch(part):
+                yield part
+
+    path = tuple(named(_without_primitive(op_name)))
+    # The backward pass of a checkpointed function names the scopes around that function twice.
+    size = next((n for n in range(len(path) // 2, 0, -1) if path[:n] == path[n : 2 * n]), 0)
+    return path[size:] if is_backward(op_name) and "checkpoint" in op_name else path
+
+
+def _without_primitive(op_name: str) -> str:
+    return "/".join([part for part in _components(op_name) if part][:-1])
+
+
 def _common(scopes: list[Scope]) -> Scope:
     levels = itertools.takewhile(lambda parts: len(set(parts)) == 1, zip(*scopes, strict=False))
     return tuple(parts[0] for parts in levels)
@@ -119,6 +149,7 @@ class Xla(Plugin):
 
     def __init__(self, metadata: Tables) -> None:
         self._names = metadata.names
+        self._stacks, self._frames = metadata.rows["stacks"], metadata.rows["frames"]
         self._states = [_OUTSIDE, _COMPILING]
         self._transitions: dict[tuple[int, int], int] = {}
         # What one batch shows of a graph is kept for the replays in later batches.
@@ -132,7 +163,8 @@ class Xla(Plugin):
     def origins(
         self, batch: Tables, has_user_frame: NDArray[np.bool_]
     ) -> tuple[Integers, list[Origin]]:
-        range_ids, launches = columns([batch.rows[name] for name in WORK], "range_id launch_ns")
+        work = [batch.rows[name] for name in WORK]
+        range_ids, launches, stack_ids = columns(work, "range_id launch_ns stack_id")
         ranges = np.concatenate([batch.rows["ranges"], batch.other_ranges])
         states = self._states_of(ranges, range_ids)
         # XLA autotunes on threads outside the compile range, in modules that have no program id.
@@ -149,7 +181,16 @@ class Xla(Plugin):
             counts = _max_per_replay(which, kernels["correlation"][replayed], len(distinct))
             states[replayed] = len(scopes) + which
             scopes += self._scopes_in_graphs(distinct.tolist(), counts.tolist())
-        return states, [_origin(scope) for scope in scopes]
+        origins = [_origin(scope) for scope in scopes]
+        # A thunk's range names only what all its operations share. The stack names the main one.
+        markers = nearest(self._stacks, self._frames["kind"] == "traced", stack_ids)
+        if len(traced := np.flatnonzero((markers >= 0) & (states > _COMPILING_INDEX))):
+            keys = states[traced] * len(self._frames) + markers[traced]
+            distinct, which = np.unique(keys, return_inverse=True)
+            states[traced] = len(origins) + which
+            for state, marker in (divmod(key, len(self._frames)) for key in distinct.tolist()):
+                origins.append(_origin_of_operation(scopes[state], self._frames["module"][marker]))
+        return states, origins
 
     def _scopes_in_graphs(self, keys: list[int], counts: list[int]) -> Iterator[Scope]:
         pairs = [divmod(key, len(self._names)) for key in keys]
@@ -204,6 +245,13 @@ class Xla(Plugin):
             self._thunks[outer.graph][re.sub(r"[.-]", "_", thunk[2])] = scope
         graph = (outer.module, thunk[2]) if thunk[2].startswith("command_buffer") else None
         return outer._replace(scope=scope, graph=graph)
+
+
+def _origin_of_operation(scope: Scope, op_name: str | None) -> Origin:
+    if not (scope and op_name):
+        return _origin(scope)
+    function, *inner = _origin(_scope(scope[0], _without_primitive(op_name)))
+    return (function, *[_BACKWARD] * is_backward(op_name), *inner)
 
 
 def _max_per_replay(keys: Integers, correlations: Integers, size: int) -> Integers:

@@ -21,7 +21,10 @@ _MIN_WARM_UP_SHARE = 0.1
 
 def line_label(frame: Frame) -> str:
     name = posixpath.basename(frame.file)
-    return f"{name}:{frame.line}" if frame.line > 0 else f"{frame.function} in {name}"
+    if frame.line <= 0:
+        return f"{frame.function} in {name}"
+    where = f"{name}:{frame.line}"
+    return f"{frame.function} inside {where}" if frame.kind == "inside" else where
 
 
 def with_line(finding: Finding, frame: Frame, sentence: str) -> Finding:

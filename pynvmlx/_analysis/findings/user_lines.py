@@ -8,14 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pynvmlx._analysis.calltree.contexts import Contexts
-from pynvmlx._analysis.calltree.plugin import COMPILING
 from pynvmlx._model.arrays import Integers
 from pynvmlx._model.frames import Frame, upward
 from pynvmlx._model.tables import Tables
 
 NO_LINE = -1
 _UNKNOWN = -2
-# torch.profiler gives each instance of a module a frame of its own.
+# Each instance of a module has a frame of its own. This is one in an earlier import of a trace.
 _MODULE = re.compile(r"(nn\.Module: .*)_\d+")
 
 
@@ -24,13 +23,18 @@ def _canonical_stacks(metadata: Tables) -> Integers | None:
 
     The last entry is for a `stack_id` of -1. The result is None if no module is numbered.
     """
-    modules = [_MODULE.fullmatch(name or "") for name in metadata.rows["frames"]["function"]]
+    modules = [
+        type_name if kind == "module" else (match := _MODULE.fullmatch(name or "")) and match[1]
+        for name, kind, type_name in metadata.rows["frames"][
+            ["function", "kind", "module"]
+        ].tolist()
+    ]
     if not any(modules):
         return None
     firsts: dict[tuple[int, int | str], int] = {}
     found = [*range(len(metadata.rows["stacks"])), -1]
     for stack_id, (parent, frame) in enumerate(metadata.rows["stacks"].tolist()):
-        key = found[parent], module[1] if (module := modules[frame]) else frame
+        key = found[parent], modules[frame] or frame
         found[stack_id] = firsts.setdefault(key, stack_id)
     return np.array(found, np.int64)
 
@@ -44,7 +48,7 @@ class UserLines:
         self._contexts = Contexts(metadata, libraries=False)
         self._canonical_stacks = _canonical_stacks(metadata)
         self.frames: list[Frame] = []
-        self._numbers: dict[tuple[str, int | str], int] = {}
+        self._numbers: dict[tuple[str, int | str, str], int] = {}
         # The last entry of both arrays is for a `stack_id` of -1.
         self._lines = np.append(np.full(len(metadata.rows["stacks"]), _UNKNOWN), NO_LINE)
         self._is_compiling = np.zeros(len(self._lines), bool)
@@ -66,7 +70,7 @@ class UserLines:
     def longest_first(self, ns_by_line: Mapping[int, int]) -> list[int]:
         """Sort lines by their time. Ties go by file and line, so that batches do not matter."""
         frames = self.frames
-        return sorted(ns_by_line, key=lambda n: (-ns_by_line[n], frames[n].file, frames[n].line))
+        return sorted(ns_by_line, key=lambda n: (-ns_by_line[n], *frames[n][1:3], frames[n][0]))
 
     def _resolve(self, stack_ids: NDArray[Any]) -> None:
         is_new = np.zeros(len(self._lines), bool)
@@ -75,21 +79,24 @@ class UserLines:
         if len(new) == 0:
             return
         contexts = self._contexts
-        nodes, which = np.unique(contexts.of_stacks(new)[0], return_inverse=True)
-        lines, compiles = [], []
+        nodes, which = np.unique(
+            contexts.with_traced(contexts.of_stacks(new)[0], new), return_inverse=True
+        )
+        lines = []
         for node in nodes.tolist():
             path = [contexts.frames[contexts.frame_ids[n]] for n in upward(contexts.parents, node)]
-            lines.append(next((self._number(frame) for frame in path if frame.is_user), NO_LINE))
-            compiles.append(COMPILING in path)
+            own = (frame for frame in path if frame.is_user or frame.kind == "inside")
+            lines.append(next(map(self._number, own), NO_LINE))
         self._lines[new] = np.array(lines)[which]
-        self._is_compiling[new] = np.array(compiles)[which]
+        self._is_compiling[new] = contexts.is_compiling(nodes)[which]
 
     def _number(self, frame: Frame) -> int:
         if not frame.file:
             return NO_LINE
         # torch.profiler records functions, but no line numbers.
         within = frame.line if frame.line > 0 else frame.function
-        number = self._numbers.setdefault((frame.file, within), len(self.frames))
+        inside = frame.function if frame.kind == "inside" else ""
+        number = self._numbers.setdefault((frame.file, within, inside), len(self.frames))
         if number == len(self.frames):
             self.frames.append(frame)
         elif frame.source:

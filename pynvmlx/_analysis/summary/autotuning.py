@@ -3,7 +3,6 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from pynvmlx._analysis.calltree.code import is_under
 from pynvmlx._analysis.calltree.compiling import is_compiler
 from pynvmlx._analysis.calltree.plugins import plugins_for
 from pynvmlx._analysis.calltree.tree import TreeBuilder
@@ -23,4 +22,4 @@ def may_compile(metadata: Tables) -> bool:
 def compiling_kernels(builder: TreeBuilder, batch: Batch) -> NDArray[np.bool_]:
     """Add the batch to the builder, and return whether each kernel is under `(compiling)`."""
     nodes, _ = builder.add(batch.process, batch.tables)
-    return is_under(builder.tree(), "compiling")[builder.numbering()[nodes[batch.work.kernels]]]
+    return builder.is_compiling(nodes[batch.work.kernels])

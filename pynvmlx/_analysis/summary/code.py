@@ -25,6 +25,13 @@ COLUMNS = (
     Column("share", "Share", "percent"),
     Column("total_ns", "GPU", "ns", "GPU time of the work that it and its callees launched"),
     Column("self_ns", "Self GPU", "ns", "GPU time without its callees", is_summed=True),
+    Column(
+        "backward_ns",
+        "Backward",
+        "ns",
+        "the part of GPU time that is in a backward pass",
+        is_optional=True,
+    ),
     Column("wall_ns", "Wall", "ns", "sampled time on the host, including waits and callees"),
     Column(
         "self_wall_ns",
@@ -90,8 +97,12 @@ def location(row: Any, paths: dict[str | None, str]) -> str:
     return paths[row["file"]] + (f":{row['line']}" if row["line"] >= 0 else "")
 
 
-def call_label(name: str, where: str) -> str:
-    return f"{name} ({where})" if where else name
+def call_label(name: str, where: str, *, is_inside: bool = False) -> str:
+    return f"{name} ({'inside ' * is_inside}{where})" if where else name
+
+
+def row_label(name: str, row: Any, paths: dict[str | None, str]) -> str:
+    return call_label(name, location(row, paths), is_inside=bool(row["is_inside"]))
 
 
 def with_source(label: str, row: Any) -> str:

@@ -16,6 +16,7 @@ ALL = (
     "function",
     "line",
     "file",
+    "module",
     "tree",
     "kernel",
     "category",

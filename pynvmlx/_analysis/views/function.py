@@ -9,7 +9,7 @@ from pynvmlx._model.tables import Table
 
 def _labels(shown: Table, summary: JobSummary) -> list[str]:
     paths = code.short_paths(shown["file"])
-    return [code.call_label(row["name"], code.location(row, paths)) for row in shown]
+    return [code.row_label(row["name"], row, paths) for row in shown]
 
 
 VIEW = code.declare_view(

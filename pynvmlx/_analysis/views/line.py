@@ -11,8 +11,8 @@ def _labels(shown: Table, summary: JobSummary) -> Iterator[str]:
     paths = code.short_paths(shown["file"])
     for row in shown:
         where = code.location(row, paths)
-        if row["line"] < 0:
-            yield code.call_label(row["name"], where)
+        if row["line"] < 0 or row["is_inside"]:
+            yield code.row_label(row["function"], row, paths)
         else:
             yield code.with_source(where, row) if row["source"] else f"{where} in {row['function']}"
 
@@ -20,7 +20,10 @@ def _labels(shown: Table, summary: JobSummary) -> Iterator[str]:
 def _named_by_source(rows: Table) -> Table:
     """Lines move when a file is edited, so they are matched by their text."""
     rows = code.comparable(rows)
-    rows["name"] = [(row["source"] or row["function"]).strip() for row in rows]
+    rows["name"] = [
+        row["function"] if row["is_inside"] else (row["source"] or row["function"]).strip()
+        for row in rows
+    ]
     return rows
 
 

@@ -35,7 +35,8 @@ def _labels(shown: Table, summary: JobSummary) -> Iterator[str]:
         indent = " " * min(step * depth, _MAX_INDENT)
         indent += f"[{depth}] " if step * depth > _MAX_INDENT else ""
         name = row["name"].removeprefix(f"{name_of.get(row['parent'])}/")
-        yield code.with_source(indent + code.call_label(name, code.location(row, paths)), row)
+        label = indent + code.row_label(name, row, paths)
+        yield indent + name if row["is_inside"] else code.with_source(label, row)
 
 
 def _remarks(rows: Table, shown: Table, summary: JobSummary) -> Iterator[str]:
@@ -50,7 +51,7 @@ VIEW = code.declare_view(
     "tree",
     title="Call tree",
     about="GPU time of what each line launched, and wall time on the host",
-    columns=[*code.COLUMNS[:3], *_BY_RANK, code.COLUMNS[3], code.COLUMNS[-1]],
+    columns=[*code.COLUMNS[:3], *_BY_RANK, code.COLUMNS[4], code.COLUMNS[-1]],
     prepare=_prepare,
     labels=_labels,
     label_forms=code.call_forms,

@@ -23,7 +23,7 @@ Options = dict[str, int | str]
 # The flags that change what is measured, or what that costs.
 _MEASURING = (
     "allocations api delay detach duration graphs hz metrics native_stacks no_nvtx no_stacks "
-    "pc_sampling"
+    "operators pc_sampling"
 )
 
 
@@ -58,6 +58,7 @@ def options(arguments: argparse.Namespace) -> Options:
         "whole_graphs": int(arguments.graphs == "whole"),
         "stacks": int(not arguments.no_stacks),
         "native_stacks": int(arguments.native_stacks),
+        "operators": int(arguments.operators),
         "pc_sampling": int(arguments.pc_sampling),
         "keeps_source": int(not arguments.no_source),
         "max_bytes": checks.byte_limit(arguments.max_bytes, "--max-bytes"),

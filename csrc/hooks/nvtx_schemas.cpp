@@ -1,4 +1,4 @@
-#include "tracing/host/nvtx_schemas.h"
+#include "hooks/nvtx_schemas.h"
 
 #include <pthread.h>
 
@@ -7,8 +7,9 @@
 #include <map>
 #include <mutex>
 #include <optional>
+#include <vector>
 
-#include "tracing/host/nvtx_strings.h"
+#include "hooks/nvtx_strings.h"
 
 namespace pynvmlx::tracing::nvtx {
 namespace {
@@ -24,7 +25,8 @@ struct Shape {
 struct Schema {
   std::string name;
   Shape shape;
-  std::optional<nvtxPayloadSchemaEntry_t> message;  // Its offset is filled in.
+  std::optional<nvtxPayloadSchemaEntry_t> message;      // Its offset is filled in.
+  std::vector<std::pair<std::string, size_t>> strings;  // The names and offsets of registered ones.
 };
 
 std::mutex mutex;
@@ -114,6 +116,9 @@ Schema lay_out(const void* domain, const nvtxPayloadSchemaAttr_t& given) {
     if (entry.offset == 0) entry.offset = rounded_up(*end, alignment);
     end = shape.size ? std::optional(entry.offset + shape.size) : std::nullopt;
     if (entry.flags & NVTX_PAYLOAD_ENTRY_FLAG_EVENT_MESSAGE) schema.message = entry;
+    if (entry.type == TYPE(NVTX_REGISTERED_STRING_HANDLE) && entry.flags == 0) {
+      schema.strings.emplace_back(to_text(entry.name), entry.offset);
+    }
   }
   if (is_static && end) schema.shape.size = rounded_up(*end, schema.shape.alignment);
   if (is_static && HAS(STATIC_SIZE)) schema.shape.size = given.payloadStaticSize;
@@ -191,9 +196,24 @@ uint64_t register_enum(nvtxDomainHandle_t domain, const nvtxPayloadEnumAttr_t* t
   const bool has_id = type->fieldMask & NVTX_PAYLOAD_ENUM_ATTR_FIELD_SCHEMA_ID;
   const size_t size = type->fieldMask & NVTX_PAYLOAD_ENUM_ATTR_FIELD_SIZE ? type->sizeOfEnum : 0;
   std::lock_guard lock(mutex);
-  return keep(domain, has_id ? type->schemaId : 0, {"", {size, std::max<size_t>(size, 1)}, {}});
+  return keep(domain, has_id ? type->schemaId : 0, {"", {size, std::max<size_t>(size, 1)}, {}, {}});
 } catch (const std::bad_alloc&) {
   return 0;
+}
+
+Strings strings_of(const void* domain, Payloads payloads, std::array<std::string_view, 3> names) {
+  Strings found{};
+  if (!payloads.data || payloads.count == 0 || !payloads.data->payload) return found;
+  const nvtxPayloadData_t& data = *payloads.data;
+  std::lock_guard lock(mutex);
+  const auto known = schemas.find({domain, data.schemaId});
+  if (known == schemas.end()) return found;
+  for (const auto& [name, offset] : known->second.strings) {
+    const size_t index = std::find(names.begin(), names.end(), name) - names.begin();
+    if (index == names.size() || offset > data.size || data.size - offset < sizeof(void*)) continue;
+    std::memcpy(&found[index], static_cast<const char*>(data.payload) + offset, sizeof(void*));
+  }
+  return found;
 }
 
 std::string message_of(const void* domain, Payloads payloads) {

@@ -3,7 +3,9 @@
 #define NVTX_NO_IMPL
 #include <nvtx3/nvToolsExtPayload.h>
 
+#include <array>
 #include <string>
+#include <string_view>
 
 // The schemas that describe the structured payloads of NVTX's events.
 namespace pynvmlx::tracing::nvtx {
@@ -19,6 +21,11 @@ struct Payloads {
 // Each returns the id by which payloads and other schemas name it, or 0 if it was not taken.
 uint64_t register_schema(nvtxDomainHandle_t domain, const nvtxPayloadSchemaAttr_t* schema) noexcept;
 uint64_t register_enum(nvtxDomainHandle_t domain, const nvtxPayloadEnumAttr_t* type) noexcept;
+
+// The registered strings in the entries of these names. An entry that is missing or null gives
+// null.
+using Strings = std::array<const std::string*, 3>;
+Strings strings_of(const void* domain, Payloads payloads, std::array<std::string_view, 3> names);
 
 // The entry that is marked as the event's message, or else the name of a payload's schema.
 std::string message_of(const void* domain, Payloads payloads);

@@ -1,4 +1,4 @@
-#include "tracing/host/nvtx_strings.h"
+#include "hooks/nvtx_strings.h"
 
 #include <pthread.h>
 

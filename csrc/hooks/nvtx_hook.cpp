@@ -5,9 +5,10 @@
 #include <nvtx3/nvToolsExt.h>
 #include <nvtx3/nvToolsExtPayload.h>
 
+#include "hooks/nvtx_schemas.h"
+#include "hooks/nvtx_strings.h"
+#include "hooks/xla.h"
 #include "tracing/host/host_events.h"
-#include "tracing/host/nvtx_schemas.h"
-#include "tracing/host/nvtx_strings.h"
 
 namespace pynvmlx::tracing {
 namespace {
@@ -46,8 +47,11 @@ int64_t note(HostEvent::Kind kind, const void* domain, Attributes event) noexcep
       return note(kind, domain, event->message.ascii);
     case NVTX_MESSAGE_TYPE_UNICODE:
       return note(kind, domain, event->message.unicode);
-    case NVTX_MESSAGE_TYPE_REGISTERED:
-      return host_events::note_range(kind, domain, nvtx::text_of_handle(event->message.registered));
+    case NVTX_MESSAGE_TYPE_REGISTERED: {
+      const std::string_view name = nvtx::text_of_handle(event->message.registered);
+      return host_events::note_range(kind, domain, name,
+                                     hooks::xla::origin_of(domain, name, Payloads::of(event)));
+    }
     default:
       return note(kind, domain, Payloads::of(event));
   }

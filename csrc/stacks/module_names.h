@@ -1,0 +1,31 @@
+#pragma once
+
+// The names of PyTorch's nn.Module objects, which a stack shows as frames of their own.
+
+#include <string_view>
+
+#include "stacks/interpreter.h"
+#include "stacks/stack_table.h"
+
+namespace pynvmlx::stacks::module_names {
+
+// Whether this is the function through which a module is called. Its first local is the module.
+bool is_module_call(std::string_view file, std::string_view function);
+
+// kNone unless the module has been named.
+Id frame_of(Address module, Need need);
+
+// Names a module and all below it. `caller` is the module that is calling it, or 0. The calling
+// thread's own frames must keep both alive. False if it was not possible to ask.
+//
+// Only the GIL makes it safe to read a module's children, and a launch must never take that. So
+// another thread does, and this one waits for a limited time.
+bool learn(const Interpreter& interpreter, Address module, Address caller);
+
+// For a module that cannot be named: a frame as for a root, which is named by its class.
+Id frame_of_class(const char* name);
+
+// This changes whenever the module at that address is named, renamed or freed.
+uint64_t version_of(Address module);
+
+}  // namespace pynvmlx::stacks::module_names

@@ -1,0 +1,83 @@
+#include "tracing/session/graph_calls.h"
+
+#include <atomic>
+#include <cstring>
+
+#include "tracing/host/host_events.h"
+
+namespace pynvmlx::tracing::graph_calls {
+namespace {
+
+std::atomic<int> captures{0};
+std::atomic<bool> has_loose_nodes{false};
+
+// CUPTI reports a node that is copied as created and as cloned.
+thread_local uint64_t last_clone = 0;
+
+uint64_t id_of(CUgraphNode node) {
+  uint64_t id = 0;
+  return node && cupti::api.GetGraphNodeId(node, &id) == CUPTI_SUCCESS ? id : 0;
+}
+
+// Both versions of the call begin with the same arguments.
+void note_update(const cuGraphExecUpdate_v2_params& call) {
+  uint32_t executable = 0, source = 0;
+  if (cupti::api.GetGraphExecId(call.hGraphExec, &executable) != CUPTI_SUCCESS) return;
+  cupti::api.GetGraphId(call.hGraph, &source);
+  host_events::note_graph(HostEvent::kGraphUpdated, executable, source);
+}
+
+}  // namespace
+
+Call kind_of(const char* name) {
+  constexpr std::pair<const char*, Call> kCalls[] = {{"cuGraphCreate", Call::kCreation},
+                                                     {"cuStreamBeginCapture", Call::kCaptureStart},
+                                                     {"cuStreamEndCapture", Call::kCaptureEnd},
+                                                     {"cuGraphInstantiate", Call::kInstantiation},
+                                                     {"cuGraphExecUpdate", Call::kUpdate}};
+  for (const auto& [prefix, kind] : kCalls) {
+    if (std::strncmp(name, prefix, std::strlen(prefix)) == 0) return kind;
+  }
+  return Call::kNone;
+}
+
+void on_call(Call kind, const CUpti_CallbackData& call) noexcept {
+  if (call.callbackSite == CUPTI_API_ENTER) {
+    const bool is_outermost = kind == Call::kCaptureStart ? captures++ == 0 : captures == 0;
+    if (is_outermost && (kind == Call::kCaptureStart || kind == Call::kCreation)) {
+      host_events::note_graph(HostEvent::kGraphBegun, 0);
+    }
+    return;
+  }
+  const auto* status = static_cast<const CUresult*>(call.functionReturnValue);
+  const bool has_failed = status && *status != CUDA_SUCCESS;
+  if (kind == Call::kCaptureEnd || (kind == Call::kCaptureStart && has_failed)) {
+    for (int open = captures; open > 0 && !captures.compare_exchange_weak(open, open - 1);) {
+    }
+  }
+  if (kind != Call::kCaptureStart && kind != Call::kCreation) has_loose_nodes = false;
+  if (kind == Call::kUpdate && !has_failed) {
+    note_update(*static_cast<const cuGraphExecUpdate_v2_params*>(call.functionParams));
+  }
+}
+
+void on_node(CUpti_CallbackId event, const CUpti_ResourceData& data) noexcept {
+  const auto& graph = *static_cast<const CUpti_GraphData*>(data.resourceDescriptor);
+  const uint64_t node = id_of(graph.node);
+  if (event == CUPTI_CBID_RESOURCE_GRAPHNODE_CLONED) {
+    last_clone = node;
+    if (node != 0) host_events::note_graph(HostEvent::kNodeCloned, node, id_of(graph.originalNode));
+    return;
+  }
+  has_loose_nodes = true;
+  if (node != 0 && node != last_clone) host_events::note_graph(HostEvent::kNodeCreated, node);
+}
+
+void reset() {
+  captures = 0;
+  has_loose_nodes = false;
+}
+
+bool may_be_capturing() { return captures > 0 || has_loose_nodes; }
+
+}  // namespace pynvmlx::tracing::graph_calls

@@ -1,0 +1,22 @@
+#pragma once
+
+#include "drivers/cupti_api.h"
+
+// What CUPTI's callbacks say about the making of CUDA graphs.
+namespace pynvmlx::tracing::graph_calls {
+
+enum class Call : uint8_t { kNone, kCreation, kCaptureStart, kCaptureEnd, kInstantiation, kUpdate };
+
+// The kind of the driver's call that has this name.
+Call kind_of(const char* name);
+
+void on_call(Call kind, const CUpti_CallbackData& call) noexcept;
+void on_node(CUpti_CallbackId event, const CUpti_ResourceData& data) noexcept;
+
+// For a new subscription.
+void reset();
+
+// A capture that began before we watched shows only by the nodes that it adds.
+bool may_be_capturing();
+
+}  // namespace pynvmlx::tracing::graph_calls
