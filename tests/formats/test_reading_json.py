@@ -110,7 +110,8 @@ def test_python_s_calls_become_stacks_which_the_backward_pass_borrows(path):
         *kineto_events()[:3],
     ]
     t = pynvmlx.load(kineto(path, events))
-    assert functions(t) == [["<module>"], ["<module>", "backward", "(inferred)"], []]
+    backward = ["<module>", "backward", "(inferred)", "(backward)", "ReluBackward0"]
+    assert functions(t) == [["<module>"], backward, []]
     frames = t.frames[["file", "first_line", "is_user"]].tolist()[:2]
     assert frames == [("train.py", 1, True), ("torch/_tensor.py", 570, False)]
     assert ("<module>", 1300, 7000) in t.summary("function")[

@@ -190,6 +190,18 @@ def kineto(path, events=None, **header):
     return path
 
 
+def training_step(path, *, has_flows=True):
+    """The real trace of torch-cpu.py, with a kernel of 1 us for each operator that computes."""
+    real = children.TESTS / "data/other-profilers/torch-cpu.json.gz"
+    events = json.loads(gzip.decompress(real.read_bytes()))["traceEvents"]
+    computing = {f"aten::{name}" for name in ("addmm", "mm", "mul", "sum", "add_")}
+    for number, each in enumerate([each for each in events if each["name"] in computing]):
+        link = {"args": {"correlation": number}}
+        events.append(each | link | {"cat": "cuda_runtime", "name": "cudaLaunchKernel", "dur": 0})
+        events.append(each | link | {"cat": "kernel", "pid": 0, "tid": 7, "dur": 1})
+    return kineto(path, [each for each in events if has_flows or each["name"] != "fwdbwd"])
+
+
 XLA_GPU, XLA_HOST = 1, 701
 
 

@@ -65,17 +65,24 @@ def memory_kind(word: str) -> int:
     return _MEMORY_KINDS.get(word.lower().replace(" ", "_"), -1)
 
 
+def with_epoch_times(rows: Table, origin_ns: int) -> Table:
+    """Convert collected rows in place. Until then, their `end_ns` holds the duration."""
+    rows["start_ns"] += origin_ns
+    rows["end_ns"] = np.where(rows["end_ns"] < 0, -1, rows["start_ns"] + rows["end_ns"])
+    return rows
+
+
 class Collector:
     """Times stay relative until `finish`, because their origin may come last in the file."""
 
-    def __init__(self, request: Request) -> None:
+    def __init__(self, request: Request, private: Mapping[str, str] | None = None) -> None:
+        """`private` has the columns of more kinds of row, which `describe` must take away."""
         self.request, self.profile = request, Profile(request)
-        self.columns = {
-            kind: ["start_ns", "end_ns", *own.split()] for kind, own in _COLUMNS.items()
-        }
+        kinds = {**_COLUMNS, **(private or {})}
+        self.columns = {kind: ["start_ns", "end_ns", *own.split()] for kind, own in kinds.items()}
         #: For each kind, the values of the rows not yet converted, as one flat list.
-        self.values: dict[str, list[Any]] = {kind: [] for kind in _COLUMNS}
-        self.batches: dict[str, list[Table]] = {kind: [] for kind in _COLUMNS}
+        self.values: dict[str, list[Any]] = {kind: [] for kind in kinds}
+        self.batches: dict[str, list[Table]] = {kind: [] for kind in kinds}
         self.malformed = 0
         self._frame_ids: dict[str, int] = {}
 
@@ -123,13 +130,14 @@ class Collector:
         names = self.columns[kind]
         numbers = self._numbers(self.values[kind], len(names))
         self.values[kind].clear()
-        rows = unknown(dtype_of(kind), len(numbers))
+        dtype = dtype_of(kind) if kind in _COLUMNS else np.dtype([(name, "i8") for name in names])
+        rows = unknown(dtype, len(numbers))
         for index, name in enumerate(names):
             rows[name] = numbers[:, index]
         self.batches[kind].append(rows)
 
     def flush(self) -> None:
-        for kind in _COLUMNS:
+        for kind in self.columns:
             self._flush(kind)
 
     def finish(self, header: Mapping[str, Any]) -> tables.Tables:
@@ -142,10 +150,7 @@ class Collector:
         for kind, batches in self.batches.items():
             batches.reverse()
             while batches:
-                rows = batches.pop()
-                rows["start_ns"] += origin_ns
-                rows["end_ns"] = np.where(rows["end_ns"] < 0, -1, rows["start_ns"] + rows["end_ns"])
-                self.profile.add(kind, rows)
+                self.profile.add(kind, with_epoch_times(batches.pop(), origin_ns))
         if self.malformed:
             self.profile.note(
                 f"{self.malformed:,} events in {self.request.path} are not valid JSON, lack a name "

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from pynvmlx._formats.readers.chrome import events, kineto_frames
+from pynvmlx._formats.readers.chrome import events, kineto_autograd, kineto_frames
 from pynvmlx._formats.readers.chrome.events import (
     Event,
     as_int,
@@ -16,11 +16,11 @@ from pynvmlx._formats.readers.chrome.events import (
     memory_kind,
     nanoseconds,
 )
-from pynvmlx._formats.readers.shared.arrays import renumbered
+from pynvmlx._formats.readers.shared.arrays import distinct, joined, renumbered
 from pynvmlx._formats.readers.shared.profile import call_name, stated_gpu
 from pynvmlx._formats.readers.shared.request import Request
 from pynvmlx._model import tables
-from pynvmlx._model.arrays import positions
+from pynvmlx._model.arrays import columns, groups, positions
 from pynvmlx._model.tables import DeviceRow
 
 #: Called with an event, its start and its duration in nanoseconds.
@@ -75,7 +75,7 @@ class Kineto(events.Collector):
     api_name = staticmethod(call_name)
 
     def __init__(self, request: Request) -> None:
-        super().__init__(request)
+        super().__init__(request, kineto_autograd.COLUMNS)
         self.is_recognized = False
         self._span: tuple[int, int] | None = None
         self._commands: dict[int, str] = {}
@@ -106,6 +106,9 @@ class Kineto(events.Collector):
                 take(event, nanoseconds(event["ts"]), nanoseconds(event["dur"]))
             elif category not in _IGNORED_CATEGORIES:
                 self._unread[str(category)] += 1
+        elif phase in ("s", "f") and event.get("cat") == "fwdbwd":
+            who = identifier(event["pid"]), identifier(event["tid"])
+            self.values["flows"] += nanoseconds(event["ts"]), 0, *who, event["id"], phase == "s"
         elif phase == "B":
             self._begun[event["pid"], event["tid"]].append(event)
         elif phase == "E" and (begun := self._begun[event["pid"], event["tid"]]):
@@ -170,9 +173,16 @@ class Kineto(events.Collector):
 
     def _range(self, event: Event, start: int, length: int) -> None:
         who = identifier(event["pid"]), identifier(event["tid"])
-        self.values["ranges"] += start, length, *who, self.name_id(event["name"])
-        if event["name"].startswith("autograd::engine::evaluate_function"):
-            self._autograd.add(who)
+        name, get = event["name"], (event.get("args") or _NO_ARGS).get
+        self.values["ranges"] += start, length, *who, self.name_id(name)
+        if name.startswith(kineto_frames.EVALUATE):
+            frame_id = self.frame_id(name, kineto_frames.parse_node)
+            link = get("Sequence number", -1), get("Fwd thread id", -1)
+            self.values["operators"] += start, length, *who, frame_id, *link
+            if who[0] != who[1]:  # The caller's thread runs the nodes of tensors on the CPU.
+                self._autograd.add(who)
+        elif (sequence := get("Sequence number")) is not None and not as_int(get("Fwd thread id")):
+            self.values["operators"] += start, length, *who, -1, sequence, -1
 
     def _function(self, event: Event, start: int, length: int) -> None:
         who = identifier(event["pid"]), identifier(event["tid"])
@@ -203,6 +213,20 @@ class Kineto(events.Collector):
                 "count toward the wrong one. Give each process's own trace."
             )
 
+    def _link_backward(self, origin_ns: int) -> None:
+        operators, flows = (
+            events.with_epoch_times(joined(self.batches.pop(kind)), origin_ns)
+            for kind in kineto_autograd.COLUMNS
+        )
+        processes, threads = columns(self.batches["functions"], "process thread")
+        of_process, flows_of = (dict(groups(rows["process"])) for rows in (operators, flows))
+        for process, calls in groups(processes):
+            self.profile.processes[process].backward_nodes = kineto_autograd.nodes_of(
+                operators[of_process.get(process, slice(0))],
+                flows[flows_of.get(process, slice(0))],
+                distinct(threads[calls]),
+            )
+
     def describe(self, header: Mapping[str, Any]) -> int:
         self._find_processes()
         for batches in self.batches.values():
@@ -228,6 +252,7 @@ class Kineto(events.Collector):
                 processes[pid].autograd_threads.add(thread)
         origin = as_int(header.get("baseTimeNanoseconds"))
         origin_ns = origin if type(origin) is int and 0 <= origin < 2**61 else 0
+        self._link_backward(origin_ns)
         if self._span:
             self.profile.span = origin_ns + self._span[0], origin_ns + self._span[1]
         return origin_ns

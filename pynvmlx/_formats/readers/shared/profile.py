@@ -9,7 +9,7 @@ import numpy as np
 
 from pynvmlx._base.errors import FormatError
 from pynvmlx._formats.pnx.rows import sort
-from pynvmlx._formats.readers.shared import linking, nesting
+from pynvmlx._formats.readers.shared import backward, linking, nesting
 from pynvmlx._formats.readers.shared.arrays import blocks, distinct, joined, renumbered, unknown
 from pynvmlx._formats.readers.shared.request import Request
 from pynvmlx._formats.readers.shared.stacks import CallStacks
@@ -87,6 +87,7 @@ class Process:
     gpus: dict[int, DeviceRow] = dataclasses.field(default_factory=dict)
     #: The PyTorch threads that launch the backward pass.
     autograd_threads: set[int] = dataclasses.field(default_factory=set)
+    backward_nodes: Table = dataclasses.field(default_factory=lambda: unknown(backward.NODE, 0))
 
 
 class Profile:
@@ -144,7 +145,7 @@ class Profile:
             linking.find_launches(own, calls)
             callers = linking.backward_callers(own, process.autograd_threads)
             too_deep += linking.find_owners(own, callers)
-            samples.append(stacks.add(own, own["functions"], callers))
+            samples.append(stacks.add(own, process.backward_nodes, callers))
             self._number_gpus(number, own, devices)
             for kind, index in indices.items():
                 if not isinstance(index, slice):
