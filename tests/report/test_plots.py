@@ -208,11 +208,13 @@ def test_cut_recording_shows_what_never_ended_and_its_losses():
     work, ranges = figure.axes
     assert (legend(work), boxes(work)) == (["a", "unfinished"], [[(0, 0.3)], [(0.3, 1)]])
     assert boxes(ranges) == [[(0.1, 1)]]
-    assert "Losses: 1 unfinished, 1 cut_short" in drawn_texts(figure)
+    text = " ".join(drawn_texts(figure))
+    assert "1 GPU operations had not finished" in text
+    assert "1 of the processes got cut short" in text
 
 
-def test_hosts_whose_clocks_differ_each_start_at_zero():
-    starts = {0: 0, 1: 5 * HOUR}
+def test_only_a_host_that_began_after_the_first_had_ended_starts_with_it():
+    starts = {0: 0, 1: 5 * HOUR, 2: 500 * MS}
     tables = job(
         processes=[
             made_up.process(n, host=f"node{n}", start_ns=EPOCH + at, end_ns=EPOCH + at + SECOND)
@@ -222,8 +224,9 @@ def test_hosts_whose_clocks_differ_each_start_at_zero():
         kernels=[kernel(at + 100 * MS, 200 * MS, process=n, device=n) for n, at in starts.items()],
     )
     (axes,) = Trace(tables).plot().axes
-    assert boxes(axes) == [[(0.1, 0.3)]] * 2
-    assert (axes.get_xlabel(), axes.get_xlim()) == ("Time from each host's start (s)", (0, 1))
+    assert boxes(axes) == [[(0.1, 0.3)], [(0.1, 0.3)], [(0.6, 0.8)]]
+    assert axes.get_xlim() == (0, 1.5)
+    assert axes.get_xlabel() == "Time (s), with 1 of the hosts shifted to start with the first"
 
 
 def test_recording_of_only_samples_has_only_panels():

@@ -7,7 +7,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from pynvmlx._model import losses
 from pynvmlx._model.tables import Table, Tables
+from pynvmlx._report.clocks import HostClocks
 from pynvmlx._report.plots import lanes, panels
 
 if TYPE_CHECKING:
@@ -41,22 +43,25 @@ def plot(rows: Table, metrics: str | Sequence[str] | None = None) -> Figure:
 
 
 def of_trace(tables: Tables, metrics: str | Sequence[str] | None = None) -> Figure:
-    clocks = lanes.Clocks(tables)
+    clocks = HostClocks(tables)
     samples, used = tables.rows["samples"], lanes.used_gpus(tables)
     if np.isin(samples["device"], used).any():  # Leave out the GPUs that had no work.
         samples = samples[np.isin(samples["device"], used)]
-    origins = {device: clocks.of_device(device) for device in np.unique(samples["device"]).tolist()}
+    of_gpus = lanes.origins_of(tables.rows["devices"], clocks)
+    origins = {device: int(of_gpus[device]) for device in np.unique(samples["device"]).tolist()}
     chosen, notes = panels.choose(samples, metrics)
     found = panels.of_rows(samples, chosen, origins)
     _require_matplotlib()
     from pynvmlx._report.plots import drawing
 
     charts = lanes.work(tables, clocks), lanes.ranges(tables, clocks)
+    shifted = f", with {len(clocks.shifts):,} of the hosts shifted to start with the first"
+    lost = [f"{losses.describe(kind, count)}." for kind, count in tables.losses.items() if count]
     return drawing.figure(
         [chart for chart in charts if chart],
         found,
-        length_s=clocks.length_ns / 1e9,
+        length_s=max(clocks.span_ns, 0) / 1e9,
         empty="The trace holds no GPU work, ranges or readings",
-        time_label="Time from each host's start (s)" if clocks.differ else "Time (s)",
-        notes=notes + lanes.losses(tables),
+        time_label="Time (s)" + (shifted if clocks.shifts else ""),
+        notes=notes + lost,
     )

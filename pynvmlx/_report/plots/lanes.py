@@ -6,14 +6,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from pynvmlx._analysis.busy import host_spans
 from pynvmlx._analysis.downsampling import Spans
 from pynvmlx._analysis.summary.families import range_families
 from pynvmlx._analysis.work import Communication
 from pynvmlx._base import shortening
 from pynvmlx._base.formatting import printable
 from pynvmlx._model.arrays import Integers, columns, groups
-from pynvmlx._model.tables import WORK, Tables
+from pynvmlx._model.tables import WORK, Table, Tables
+from pynvmlx._report.clocks import HostClocks
 
 _MAX_STREAMS, _MAX_GPUS, _MAX_RANGE_LANES = 16, 64, 8
 _MAX_LEGEND_LENGTH, _MAX_LABEL_LENGTH = 38, 28
@@ -47,39 +47,14 @@ class Chart(NamedTuple):
     span: tuple[float, float]
 
 
-class Clocks:
-    """Chooses time 0. If hosts never overlap in time, their clocks differ and each gets its own."""
-
-    def __init__(self, tables: Tables) -> None:
-        spans = host_spans(tables.rows["processes"])
-        starts, ends = zip(*spans.values(), strict=True) if spans else ((0,), (1,))
-        self.differ = max(starts) >= min(ends)
-        self._tables = tables
-        self._origins = {host: start for host, (start, _) in spans.items() if self.differ}
-        self.length_ns = max(tables.end_ns - tables.start_ns, 0)
-        if self.differ:
-            self.length_ns = max(end - start for start, end in spans.values())
-
-    def _of(self, table: str) -> Integers:
-        """Return time 0 for each row of the table. The last entry is for an index of -1."""
-        hosts, usual = self._tables.rows[table]["host"], self._tables.start_ns
-        return np.array([*(self._origins.get(host, usual) for host in hosts), usual], np.int64)
-
-    def of_processes(self, processes: NDArray[Any]) -> Integers:
-        return np.take(self._of("processes"), processes)
-
-    def of_device(self, device: int) -> int:
-        return int(self._of("devices")[device])
+def origins_of(rows: Table, clocks: HostClocks) -> Integers:
+    """Return time 0 for each process or GPU. The last entry is for an index of -1."""
+    return np.array([*map(clocks.origin_on, rows["host"]), clocks.start_ns], np.int64)
 
 
 def used_gpus(tables: Tables) -> list[int]:
     rows = [tables.rows[name] for name in (*WORK, "unfinished")]
     return [device for device, _ in groups(*columns(rows, "device"))]
-
-
-def losses(tables: Tables) -> list[str]:
-    lost = [f"{count:,} {kind}" for kind, count in tables.losses.items() if count]
-    return [printable(f"Losses: {', '.join(lost)}")] if lost else []
 
 
 def _process_label(tables: Tables, process: int) -> str:
@@ -132,7 +107,7 @@ def _gpu_label(device: int) -> str:
     return f"GPU {device}" if device >= 0 else "unknown GPU"
 
 
-def work(tables: Tables, clocks: Clocks) -> Chart | None:
+def work(tables: Tables, clocks: HostClocks) -> Chart | None:
     starts, ends, launches, processes, devices, streams = columns(
         [tables.rows[name] for name in (*WORK, "unfinished")],
         "start_ns end_ns launch_ns process device stream",
@@ -140,7 +115,8 @@ def work(tables: Tables, clocks: Clocks) -> Chart | None:
     if not len(starts):
         return None
     kinds, meanings = _kinds(tables)
-    origins, unfinished = clocks.of_processes(processes), np.flatnonzero(kinds == _UNFINISHED)
+    origins = origins_of(tables.rows["processes"], clocks)[processes]
+    unfinished = np.flatnonzero(kinds == _UNFINISHED)
     for process, stream in set(tables.rows["unfinished"][["process", "stream"]].tolist()):
         # Unfinished work may have started when the previous work on its stream ended.
         is_queued = (processes == process) & (streams == stream)
@@ -172,16 +148,16 @@ def work(tables: Tables, clocks: Clocks) -> Chart | None:
     return Chart(title, lanes, legend, _span(starts, ends))
 
 
-def ranges(tables: Tables, clocks: Clocks) -> Chart | None:
+def ranges(tables: Tables, clocks: HostClocks) -> Chart | None:
     """Make a lane for each of the range names with the most time, for as many processes as fit."""
     rows = [tables.rows["ranges"]]
     starts, ends, processes, name_ids = columns(rows, "start_ns end_ns process name_id")
     if not len(starts):
         return None
-    origins = clocks.of_processes(processes)
+    origins = origins_of(tables.rows["processes"], clocks)[processes]
     ends = np.where(ends < 0, np.maximum(_process_ends(tables, processes), starts), ends)
     # Clip the ranges, since one that began before the selected time window would extend the axis.
-    starts, ends = np.maximum(starts - origins, 0), np.clip(ends - origins, 0, clocks.length_ns)
+    starts, ends = np.maximum(starts - origins, 0), np.clip(ends - origins, 0, clocks.span_ns)
     starts = np.minimum(starts, ends)
 
     owners = list(groups(processes))
