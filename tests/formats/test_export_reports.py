@@ -1,15 +1,12 @@
 """The report of an export equals the report of its source, in every format that reads back."""
 
-import contextlib
-import io
-import json
 import random
 
 import pytest
 from support import exports, made_up, other_tools, recordings
+from support.exports import assert_same_reports, report
 
 import pynvmlx
-from pynvmlx._cli import main
 from pynvmlx._formats.pnx import reader, writer
 from pynvmlx._model import tables as _tables
 
@@ -22,20 +19,6 @@ OWN_FILES = [
     *(OTHER_TOOLS / name for name in ("torch.json.gz", "node0.trace.json.gz", "csv.csv")),
 ]
 PUBLIC_FILES = "kineto_alexnet.json.gz", "kineto_nccl_rank0.json.gz", "nsys_fuser_2024.6.sqlite"
-
-
-def report(*words):
-    with contextlib.redirect_stdout(printed := io.StringIO()):
-        assert main(["report", *map(str, words), "--json"]) == 0
-    return json.loads(printed.getvalue())
-
-
-def assert_same_reports(sources, target, *choice, tables=((),)):
-    assert exports.command(*sources, "-o", target, *choice) == 0
-    # Only a .pnx holds the text of source lines.
-    flags = *choice, *["--no-source"] * (target.suffix != ".pnx")
-    for table in tables:
-        assert report(target, *table) == report(*sources, *flags, *table)
 
 
 def troubled_job(seed):
@@ -128,3 +111,33 @@ def test_rank_that_is_chosen_from_an_export(suffix, tmp_path):
     assert exports.command(exports.H100_JOB, "-o", target) == 0
     flags = "--ranks", "1", "--no-source"
     assert report(target, *flags) == report(exports.H100_JOB, *flags)
+
+
+def test_range_that_ends_just_before_the_start_is_not_open(suffix, tmp_path):
+    ranges = [
+        made_up.span(-50, 49, id=0, name_id=0),
+        made_up.span(-40, 0, id=1, name_id=0) | {"end_ns": -1},
+    ]
+    exports.export(made_up.job(ranges=ranges), target := tmp_path / f"run{suffix}")
+    assert exports.load(target).ranges["end_ns"].tolist() == [made_up.EPOCH - 1, -1]
+
+
+@pytest.mark.parametrize("choice", [{}, {"start": 1e-9}])
+def test_chosen_rank_lacks_the_losses_of_other_ranks_files(choice, suffix, tmp_path):
+    paths = [tmp_path / f"{rank}{suffix}" for rank in range(2)]
+    for rank, path in enumerate(paths):
+        tables = made_up.job(processes=[made_up.process(rank)], kernels=[made_up.kernel(rank)])
+        tables.losses["dropped"], tables.notes = 1 + rank, [f"Of rank {rank}."]
+        exports.export(tables, path)
+    chosen = exports.load(paths, ranks=1, **choice)
+    assert (chosen.losses["dropped"], exports.load(paths).losses["dropped"]) == (2, 3)
+    assert [note for note in chosen._data.notes if note.startswith("Of rank")] == ["Of rank 1."]
+
+
+@pytest.mark.parametrize("choice", [{}, {"start": 1e-9}])
+def test_chosen_rank_keeps_losses_that_are_known_only_for_the_job(choice, suffix, tmp_path):
+    kernels = [made_up.kernel(rank, process=rank) for rank in range(2)]
+    tables = made_up.job(processes=list(map(made_up.process, range(2))), kernels=kernels)
+    tables.losses["dropped"] = 5
+    exports.export(tables, target := tmp_path / f"run{suffix}")
+    assert exports.load(target, ranks=1, **choice).losses["dropped"] == 5

@@ -1,5 +1,7 @@
 """Jobs to export to other tools' formats, and ways to compare what comes out."""
 
+import contextlib
+import io
 import json
 import random
 import warnings
@@ -49,8 +51,18 @@ def command(*words):
         return main(["export", *map(str, words)])
 
 
-def report(path):
-    return json.loads(children.command("report", str(path), "--json").stdout)
+def report(*words):
+    with contextlib.redirect_stdout(printed := io.StringIO()):
+        assert main(["report", *map(str, words), "--json"]) == 0
+    return json.loads(printed.getvalue())
+
+
+def assert_same_reports(sources, target, *choice, tables=((),)):
+    assert command(*sources, "-o", target, *choice) == 0
+    # Only a .pnx holds the text of source lines.
+    flags = *choice, *["--no-source"] * (target.suffix != ".pnx")
+    for table in tables:
+        assert report(target, *table) == report(*sources, *flags, *table)
 
 
 def rows_of(trace, table, *more):

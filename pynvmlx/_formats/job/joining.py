@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import Counter, defaultdict
-from collections.abc import Hashable
+from collections.abc import Collection, Hashable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -49,13 +49,14 @@ class Joiner:
     processes that state no rank.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, ranks: Collection[int] | None) -> None:
+        self._ranks = ranks
         #: Maps (part, row of `devices`) to a key. Equal keys mean the same GPU, even with no UUID.
         self.gpu_keys: dict[tuple[Path, int], Hashable] = {}
         self.gpus: dict[Hashable, DeviceRow] = {}
         self._processes: dict[tuple[str, int, int], _FirstFile] = {}
         self._originals: dict[bytes, list[tuple[Path, int]]] = defaultdict(list)
-        #: For each exported folder's id, the losses that its earlier files already reported.
+        #: For each exported folder's id, the losses that its earlier chosen files reported.
         self._losses: dict[str, Counter[str]] = defaultdict(Counter)
 
     def original_of(self, path: Path, tables: Tables, default_rank: int) -> Path | None:
@@ -80,7 +81,9 @@ class Joiner:
             counted_losses = self._losses[tables.folder_id]
             for kind, count in tables.job_losses.items():
                 tables.losses[kind] -= min(count, counted_losses[kind])
-            counted_losses |= Counter(tables.job_losses)
+            ranks = tables.rows["processes"]["rank"].tolist()
+            if self._ranks is None or any(rank in self._ranks for rank in ranks):
+                counted_losses |= Counter(tables.job_losses)
         else:
             owner = self._add_processes(path, part, tables, default_rank)
         for index, gpu in enumerate(gpus):

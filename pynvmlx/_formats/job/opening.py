@@ -59,8 +59,8 @@ class Converted:
 
     _recording: Recording
 
-    def __init__(self, log: LogOptions, ranks: Collection[int] | None) -> None:
-        self._log, self._ranks, self._joiner = log, ranks, Joiner()
+    def __init__(self, log: LogOptions, ranks: Collection[int] | None, *, reads_all: bool) -> None:
+        self._log, self._ranks, self._joiner = log, None if reads_all else ranks, Joiner(ranks)
         with full_disk.naming_the_temporary_folder():
             self._folder = Path(tempfile.mkdtemp(prefix="pynvmlx-"))
         weakref.finalize(self, shutil.rmtree, self._folder, ignore_errors=True)
@@ -183,7 +183,7 @@ def open_job(
             if reader := detect.reader_for(path):
                 return OneFile(path, _read(reader, Request(path, log, rank=rank_of[path])))
     # `start` and `end` count from the earliest start of all ranks, so they need every rank read.
-    job = Converted(log, ranks if is_whole else None)
+    job = Converted(log, ranks, reads_all=not is_whole)
     seen: set[Path] = set()
     for path in paths:
         new = {p: rank_of[p] for p in folders.get(path) or [path] if p.resolve() not in seen}

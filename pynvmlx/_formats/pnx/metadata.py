@@ -101,6 +101,14 @@ def job(launchers: Sequence[Source]) -> tables.Job | None:
     )
 
 
+def files_of(
+    files: Sequence[Source], everyone: Sequence[Source], chosen: Sequence[Source]
+) -> list[Source]:
+    """Leave out the saved files that hold only processes that were not chosen."""
+    others = {each.path for each in everyone} - {each.path for each in chosen}
+    return [file for file in files if file.path not in others]
+
+
 def losses(sources: Iterable[Source]) -> dict[str, int]:
     total = dict.fromkeys(KINDS, 0)
     for source in sources:

@@ -102,9 +102,10 @@ class Recording:
         self._metadata.job = metadata.job(launchers)
         self._metadata.window = metadata.window(self._processes or files, limits)
         self._metadata.world_size = max((s.facts.world_size for s in files + everyone), default=-1)
-        self._metadata.losses = metadata.losses(files + self._processes)
+        chosen = metadata.files_of(files, everyone, self._processes) + self._processes
+        self._metadata.losses = metadata.losses(chosen)
         self._notes = metadata.selection_notes(ranks, self._processes, start_ns, end_ns)
-        self._notes += [note for source in files + self._processes for note in source.facts.notes]
+        self._notes += [note for source in chosen for note in source.facts.notes]
         self._notes += metadata.missing_ranks(everyone) + index.stacks.notes + self.symbols.notes
 
         # The rank that sampled a GPU need not be among those chosen.

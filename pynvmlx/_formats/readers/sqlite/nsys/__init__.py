@@ -155,6 +155,10 @@ class _Reader:
 
     def read_ranges(self) -> None:
         rows = self._rows(_NVTX, "ranges", cupti_columns.TIMES | {"name_id": "eventType"})
+        # Both NULL and an end 1 ns before the session's start were read as -1.
+        if ((rows["end_ns"] == -1) & (rows["start_ns"] < self.origin_ns)).any():
+            ends = (end == -1 for (end,) in self._database.rows(_NVTX, "end"))
+            rows["end_ns"][np.fromiter(ends, bool, len(rows))] = self.origin_ns - 1
         is_mark = np.isin(rows["name_id"], _MARKS)
         rows["end_ns"][is_mark] = rows["start_ns"][is_mark]
         is_kept = is_mark | np.isin(rows["name_id"], _RANGES)
