@@ -29,15 +29,15 @@ class Program:
     """Each method adds an event around those that its arguments add. `run` gives the stacks."""
 
     def __init__(self, path):
-        self.path, self.events, self._clock = path, [], itertools.count(1000, 1000)
+        self.path, self.events, self.clock = path, [], itertools.count(1000, 1000)
         self._thread = MAIN
 
     def _around(self, category, name, inside, flow=None, **args):
         def add():
-            start = next(self._clock)
+            start = next(self.clock)
             for each in inside:
                 each()
-            end = next(self._clock)
+            end = next(self.clock)
             self.events.append(event(category, name, start, end, tid=self._thread, **args))
             if flow:
                 where = {"pid": 100, "tid": self._thread, "ts": start / 1000}
@@ -51,17 +51,17 @@ class Program:
     def module(self, name, *inside):
         return self._around("python_function", f"nn.Module: {name}", inside)
 
-    def operator(self, number, *inside, flow=None):
+    def operator(self, number, *inside, flow=None, name="aten::mm"):
         args = {"Sequence number": number, "Fwd thread id": 0}
-        return self._around("cpu_op", "aten::mm", inside, flow and ("s", flow), **args)
+        return self._around("cpu_op", name, inside, flow and ("s", flow), **args)
 
-    def node(self, number, *inside, maker=1, flow=None):
+    def node(self, number, *inside, maker=1, flow=None, name="MmBackward0"):
         args = {"Sequence number": number, "Fwd thread id": maker}
-        name = "autograd::engine::evaluate_function: MmBackward0"
+        name = f"autograd::engine::evaluate_function: {name}"
         return self._around("cpu_op", name, inside, flow and ("f", flow), **args)
 
     def kernel(self):
-        at = next(self._clock)
+        at = next(self.clock)
         self.events += [
             kineto_call(at, at + 10, at, tid=self._thread),
             kineto_kernel("k", at + 20, at + 30, at),
@@ -133,6 +133,12 @@ def test_last_operator_with_the_node_s_number_made_it(p):
         "step > learn > (inferred) > (backward)",
     ]
     assert set(p.trace.frames["kind"]) == {"python", "inferred", "backward", "node"}
+
+
+def test_custom_function_in_cpp_is_not_taken_for_the_operator_before_it(p):
+    forward = p.call("a", p.operator(0)), p.call("b", p.operator(1, name="lib::lookup"))
+    nodes = (p.node(number, p.kernel, name="torch::autograd::CppNode<Lookup>") for number in (1, 0))
+    assert p.run(*forward, *nodes) == ["(backward) > b", "(backward) > CppNode<Lookup>"]
 
 
 def test_flows_tell_apart_threads_with_the_same_numbers(p):
@@ -241,3 +247,13 @@ def test_node_with_a_number_of_the_wrong_kind_is_counted(p):
     with pytest.warns(pynvmlx.LossWarning):
         stacks = p.run(p.call("a", p.operator(0), p.node([0]), p.node(0, p.kernel)))
     assert (stacks, p.trace.losses["damaged"]) == (["a > (backward) > a"], 1)
+
+
+def test_first_calls_of_numbered_layers_are_not_warm_up(p):
+    def layer(number):
+        return p.module(f"Layer_{number}", p.call("forward", p.kernel))
+
+    p.clock = itertools.count(0, 10**7)
+    p.run(p.module("Net_0", *map(layer, range(10))))
+    (found,) = p.trace.findings()
+    assert found.at_stake_ns == 9 * (5 * 10**7 - 10)

@@ -177,12 +177,13 @@ class Kineto(events.Collector):
         self.values["ranges"] += start, length, *who, self.name_id(name)
         if name.startswith(kineto_frames.EVALUATE):
             frame_id = self.frame_id(name, kineto_frames.parse_node)
-            link = get("Sequence number", -1), get("Fwd thread id", -1)
+            link = get("Sequence number", -1), get("Fwd thread id", -1), "CppNode<" in name
             self.values["operators"] += start, length, *who, frame_id, *link
             if who[0] != who[1]:  # The caller's thread runs the nodes of tensors on the CPU.
                 self._autograd.add(who)
         elif (sequence := get("Sequence number")) is not None and not as_int(get("Fwd thread id")):
-            self.values["operators"] += start, length, *who, -1, sequence, -1
+            is_custom = not name.startswith("aten::")
+            self.values["operators"] += start, length, *who, -1, sequence, -1, is_custom
 
     def _function(self, event: Event, start: int, length: int) -> None:
         who = identifier(event["pid"]), identifier(event["tid"])

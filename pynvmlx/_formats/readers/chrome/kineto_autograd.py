@@ -17,7 +17,7 @@ from pynvmlx._model.tables import Table
 
 #: Operators are nodes, or forward operators with a `frame` of -1.
 COLUMNS = {
-    "operators": "process thread frame sequence torch_thread",
+    "operators": "process thread frame sequence torch_thread is_custom",
     "flows": "process thread id is_start",
 }
 
@@ -83,6 +83,8 @@ def nodes_of(operators: Table, flows: Table, with_calls: list[int]) -> Table:
         [forward["thread"], forward["sequence"], forward["start_ns"]],
         [_forward_threads(nodes, votes), nodes["sequence"], nodes["start_ns"]],
     )
+    # A custom function in C++ has no event unless it is an operator. Then an earlier one is last.
+    makers[nodes["is_custom"] > np.append(forward["is_custom"], 0)[makers]] = -1
     for column, own in ("forward_thread", "thread"), ("forward_ns", "start_ns"):
         rows[column][is_node] = np.append(forward[own], -1)[makers]
     # PyTorch misses the Python calls of an autograd thread that starts during the profile. There,
