@@ -1,7 +1,6 @@
 """Every export carries origins and modules, and the ranges that a graph's replay repeats."""
 
 import gzip
-import re
 
 import numpy as np
 import pytest
@@ -18,12 +17,12 @@ READ_BACK = pytest.mark.parametrize("suffix", [".pnx", ".sqlite", ".json"])
 REPLAY = Frame("step", "train.py", 7, 5, is_user=True)
 FORWARD = Frame("forward", "net.py", 3, 2, is_user=True)
 CAPTURED, BACKWARD = Frame("(captured)", kind="captured"), Frame("(backward)", kind="backward")
-NET, MLP = Frame("Net", kind="module", module="Net"), Frame("Net.0", kind="module", module="Mlp")
+NET, MLP = Frame("Net", kind="module", module="Net"), Frame("Net.mlp", kind="module", module="Mlp")
 STACKS = [
     (REPLAY, CAPTURED, NET, FORWARD, MLP),
     (REPLAY, CAPTURED, BACKWARD, NET, FORWARD, MLP),
     (REPLAY, CAPTURED, BACKWARD, Frame("AccumulateGrad", kind="node")),
-    (REPLAY, Frame("jit(f)", kind="traced"), FORWARD, Frame("net.py:4, net.py:5", kind="fused")),
+    (REPLAY, Frame("(traced)", kind="traced"), FORWARD, Frame("net.py:4, net.py:5", kind="fused")),
 ]
 
 
@@ -64,7 +63,7 @@ def replays():
 @pytest.mark.parametrize(("choice", "count"), [((), 3), (("--start", "1.05e-5"), 2)])
 def test_frames_and_ranges_read_back(choice, count, suffix, replays, tmp_path):
     replays.save(source := tmp_path / "source.pnx")
-    tables = (), ("--tree",), ("--by", "range")
+    tables = (), ("--tree",), ("--by", "range"), ("--by", "module")
     exports.assert_same_reports(
         [source], target := tmp_path / f"run{suffix}", *choice, tables=tables
     )
@@ -77,21 +76,24 @@ def test_frames_and_ranges_read_back(choice, count, suffix, replays, tmp_path):
 @READ_BACK
 def test_torch_profiler_s_modules_read_back(suffix, tmp_path):
     source = other_tools.training_step(tmp_path / "source.json")
-    exports.assert_same_reports([source], tmp_path / f"run{suffix}", tables=[("--tree",)])
+    exports.assert_same_reports(
+        [source], tmp_path / f"run{suffix}", tables=[("--tree",), ("--by", "module")]
+    )
 
 
 def test_folded_stacks_and_pprof(replays, tmp_path):
     replays.export(folded := tmp_path / "run.folded")
-    lines = [re.sub(r"(?<=\S) \([^;]*\)", "", line) for line in folded.read_text().splitlines()]
+    lines = folded.read_text().splitlines()
     assert lines == [
-        "step;(captured);Net;forward;Net.0 300",
-        "step;(captured);(backward);Net;forward;Net.0 600",
-        "step;(captured);(backward);AccumulateGrad 900",
-        "step;jit(f);forward;net.py:4, net.py:5 1200",
+        "step (train.py:7);(captured);Net;forward (net.py:3);mlp 300",
+        "step (train.py:7);(captured);(backward);Net;forward (net.py:3);mlp 600",
+        "step (train.py:7);(captured);(backward);AccumulateGrad 900",
+        "step (train.py:7);forward (net.py:3);net.py:4, net.py:5 1200",
     ]
     replays.export(pprof := tmp_path / "run.pprof")
     strings = gzip.decompress(pprof.read_bytes())
-    assert all(frame.function.encode() in strings for stack in STACKS for frame in stack)
+    names = b"(captured)", b"(backward)", b"mlp", b"AccumulateGrad", b"net.py:4, net.py:5"
+    assert [name for name in names if name not in strings] == []
 
 
 def test_perfetto(replays, tmp_path):
@@ -100,7 +102,7 @@ def test_perfetto(replays, tmp_path):
     ranges = {each.arguments["id"]: each for each in slices if each.category == "range"}
     kernels = [each.arguments for each in slices if each.category == "kernel"]
     assert kernels[2]["stack"] == "AccumulateGrad\n(backward)\n(captured)\nstep (train.py:7)"
-    assert kernels[0]["stack"].startswith("Net.0")
+    assert kernels[0]["stack"].startswith("Net.mlp")
     owners = [ranges[kernel["range_id"]] for kernel in kernels]
     assert [(each.name, each.duration_ns) for each in owners] == [("aten::mm", 0), ("layer", 0)] * 6
 

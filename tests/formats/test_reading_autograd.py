@@ -111,6 +111,13 @@ def test_real_step_with_checkpointing_and_a_custom_function(has_flows, tmp_path)
     assert found == expected
 
 
+def test_real_step_by_module(tmp_path):
+    rows = pynvmlx.load(other_tools.training_step(tmp_path / "run.json")).summary("module")
+    (linears,) = rows[rows["type"] == "Linear"]
+    # Each of six layers has one kernel forward and three backward. Four layers are recomputed.
+    assert (linears["total_ns"], linears["backward_ns"]) == (28_000, 22_000)
+
+
 def test_real_step_on_a_gpu():
     trace = pynvmlx.load(DATA / "other-profilers/torch.json.gz")
     backward = trace.kernels["thread"] != trace.processes["pid"][0]
