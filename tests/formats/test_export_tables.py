@@ -37,7 +37,7 @@ def read_csv(path):
 @pytest.mark.parametrize("recording", exports.RECORDINGS, ids=lambda path: path.name)
 def test_documented_query_gives_the_report_s_totals(recording, sql):
     assert exports.command(recording, "-o", "run.parquet") == 0
-    ours = [(k["name"], k["count"], k["total_ns"]) for k in exports.report(recording)["kernels"]]
+    ours = [(k["name"], k["count"], k["total_ns"]) for k in exports.kernel_rows(recording)]
     found = sql(documented_query())
     assert sorted(found) == sorted(ours)
     assert [total for *_, total in found] == [total for *_, total in ours]

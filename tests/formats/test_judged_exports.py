@@ -25,7 +25,7 @@ def exported(recording, path):
 def test_nsys_sums_kernels_as_the_report_does(recording, tmp_path):
     path = exported(recording, tmp_path / "run.sqlite")
     found = theirs(path, "cuda_gpu_kern_sum", "Name", "Instances")
-    assert found == ours(exports.report(recording)["kernels"])
+    assert found == ours(exports.kernel_rows(recording))
 
 
 def test_nsys_sums_copies_and_ranges_as_the_report_does(tmp_path):

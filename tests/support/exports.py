@@ -1,5 +1,6 @@
 """Jobs to export to other tools' formats, and ways to compare what comes out."""
 
+import collections
 import contextlib
 import io
 import json
@@ -55,6 +56,22 @@ def report(*words):
     with contextlib.redirect_stdout(printed := io.StringIO()):
         assert main(["report", *map(str, words), "--json"]) == 0
     return json.loads(printed.getvalue())
+
+
+def kernel_rows(path):
+    """The report's rows. It sums autotuning as one row, so there they come from the kernels."""
+    rows = report(path)["kernels"]
+    if all(row["name"] != "(compiling)" for row in rows):
+        return rows
+    durations = collections.defaultdict(list)
+    for name, _, duration in rows_of(load(path), "kernels"):
+        durations[name].append(duration)
+    rows = [
+        {"name": name, "count": len(own), "total_ns": sum(own)}
+        | {"min_ns": min(own), "max_ns": max(own)}
+        for name, own in durations.items()
+    ]
+    return sorted(rows, key=lambda row: -row["total_ns"])
 
 
 def assert_same_reports(sources, target, *choice, tables=((),)):
