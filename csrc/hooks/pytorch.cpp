@@ -5,6 +5,7 @@
 
 #include <atomic>
 #include <cstdlib>
+#include <functional>
 #include <mutex>
 #include <set>
 #include <utility>
@@ -161,8 +162,7 @@ class Installation {
   std::set<std::string> searched_;
 };
 
-template <class Change>
-void change_installation(Change change) noexcept try {
+void change_installation(const std::function<void(Installation&)>& change) noexcept try {
   static Installation* const installation = [] {
     // A child of a process that is being traced cannot trace, and may have inherited the lock.
     pthread_atfork(nullptr, nullptr, [] {

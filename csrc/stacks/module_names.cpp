@@ -26,7 +26,8 @@ constexpr int kMostLoneModules = 8;
 
 struct Entry {
   std::string path, type;
-  Id frame = kNone;
+  Address root = 0;
+  Id frame = kNone, caller_frame = kNone;  // As at its last call.
 };
 
 struct Registry {
@@ -57,6 +58,12 @@ Frame module_frame(const std::string& path, const std::string& type) {
   return frame;
 }
 
+// What a path begins with if that frame calls it from another model: the frame's path, and a dot.
+std::string prefix_below(Id caller) {
+  const auto frame = StackTable::get().frame(caller);
+  return frame ? frame->function + "." : "";
+}
+
 // The callback of a module's weak reference, which this is the last use of.
 Object forget(Object address, Object reference) {
   const auto module =
@@ -76,12 +83,12 @@ class Walk {
   explicit Walk(const Layout& layout) : layout_(layout) {}
 
   // Names the modules level by level, and returns how many there are.
-  size_t name_tree(Address root, const std::string& root_path) {
+  size_t name_tree(Address root, const std::string& root_path, Address model) {
     std::deque<std::pair<Address, std::string>> pending{{root, root_path}};
     std::unordered_set<Address> seen{root};
     for (; !pending.empty(); pending.pop_front()) {
       const auto& [module, path] = pending.front();
-      if (!name(module, path)) continue;
+      if (!name(module, path, model)) continue;
       const Object attributes = get_dict_(reinterpret_cast<Object>(module), nullptr);
       const Object children = attributes ? get_item_(attributes, "_modules") : nullptr;
       Object key, child;
@@ -98,11 +105,11 @@ class Walk {
   }
 
  private:
-  bool name(Address module, const std::string& path) {
+  bool name(Address module, const std::string& path, Address root) {
     auto& entries = registry().entries;
     if (!entries.count(module) && (entries.size() == kMostModules || !watch(module))) return false;
-    if (Entry& entry = entries[module]; entry.path != path) {
-      entry = {path, layout_.class_name(module)};
+    if (Entry& entry = entries[module]; entry.path != path || entry.root != root) {
+      entry = {path, layout_.class_name(module), root};
       ++version_at(module);
     }
     return true;
@@ -144,12 +151,12 @@ void name_with_gil(const Layout& layout, Address module, Address caller) noexcep
   Walk walk(layout);
   // The caller may have got a new child since it was named.
   if (const auto outer = known.entries.find(caller); outer != known.entries.end()) {
-    walk.name_tree(caller, std::string(outer->second.path));
+    walk.name_tree(caller, std::string(outer->second.path), outer->second.root);
   }
   if (known.entries.count(module)) return;
   const std::string type = layout.class_name(module);
   if (known.lone_modules.size() == kMostClasses) known.lone_modules.clear();
-  if (walk.name_tree(module, type) == 1) ++known.lone_modules[type];
+  if (walk.name_tree(module, type, module) == 1) ++known.lone_modules[type];
 } catch (const std::bad_alloc&) {
   // The rest have no name.
 }
@@ -193,16 +200,24 @@ bool is_module_call(std::string_view file, std::string_view function) {
   return ends_with(function, "_wrapped_call_impl") && ends_with(file, "torch/nn/modules/module.py");
 }
 
-Id frame_of(Address module, Need need) {
+Id frame_of(Address module, Call caller, Need need) {
+  auto& entries = registry().entries;
   std::lock_guard lock(registry().mutex);
-  const auto known = registry().entries.find(module);
-  if (known == registry().entries.end()) return kNone;
+  const auto known = entries.find(module);
+  if (known == entries.end()) return kNone;
   Entry& entry = known->second;
   StackTable& table = StackTable::get();
-  if (StackTable::generation_of(entry.frame) != table.generation()) {
-    entry.frame = table.add(module_frame(entry.path, entry.type), need);
+  if (StackTable::generation_of(entry.frame) == table.generation() &&
+      entry.caller_frame == caller.frame) {
+    return entry.frame;
   }
-  return entry.frame;
+  std::string prefix = prefix_below(caller.frame);
+  if (const auto outer = entries.find(caller.module);
+      outer != entries.end() && outer->second.root == entry.root) {
+    prefix.resize(prefix.size() - std::min(prefix.size(), outer->second.path.size() + 1));
+  }
+  entry.caller_frame = caller.frame;
+  return entry.frame = table.add(module_frame(prefix + entry.path, entry.type), need);
 }
 
 bool learn(const Interpreter& interpreter, Address module, Address caller) {
@@ -217,8 +232,9 @@ bool learn(const Interpreter& interpreter, Address module, Address caller) {
   return false;
 }
 
-Id frame_of_class(const char* name) {
-  return StackTable::get().add(module_frame(name, name), Need::kLaunch);
+Id frame_of_class(const char* name, Call caller) {
+  return StackTable::get().add(module_frame(prefix_below(caller.frame) + name, name),
+                               Need::kLaunch);
 }
 
 uint64_t version_of(Address module) { return version_at(module).load(std::memory_order_relaxed); }

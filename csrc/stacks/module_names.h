@@ -12,8 +12,14 @@ namespace pynvmlx::stacks::module_names {
 // Whether this is the function through which a module is called. Its first local is the module.
 bool is_module_call(std::string_view file, std::string_view function);
 
-// kNone unless the module has been named.
-Id frame_of(Address module, Need need);
+struct Call {
+  Address module = 0;
+  Id frame = kNone;
+};
+
+// kNone unless the module has been named. `caller` is the module that is calling it, if any. One
+// that is no part of its caller's model, such as a loss that a model makes, is named as its child.
+Id frame_of(Address module, Call caller, Need need);
 
 // Names a module and all below it. `caller` is the module that is calling it, or 0. The calling
 // thread's own frames must keep both alive. False if it was not possible to ask.
@@ -23,7 +29,7 @@ Id frame_of(Address module, Need need);
 bool learn(const Interpreter& interpreter, Address module, Address caller);
 
 // For a module that cannot be named: a frame as for a root, which is named by its class.
-Id frame_of_class(const char* name);
+Id frame_of_class(const char* name, Call caller);
 
 // This changes whenever the module at that address is named, renamed or freed.
 uint64_t version_of(Address module);

@@ -4,7 +4,6 @@
 #include <utility>
 
 #include "base/utf8.h"
-#include "stacks/module_names.h"
 #include "stacks/user_code.h"
 
 namespace pynvmlx::stacks {
@@ -145,14 +144,14 @@ Id PythonNames<Memory>::frame_at(Code& code, intptr_t instruction) {
 
 // Another thread's module may be freed at any moment, so it has a frame only if it is known.
 template <class Memory>
-Id PythonNames<Memory>::module_frame(Address module, Address caller) {
-  Id frame = module_names::frame_of(module, need_);
+Id PythonNames<Memory>::module_frame(Address module, module_names::Call caller) {
+  Id frame = module_names::frame_of(module, caller, need_);
   if (frame != kNone || Memory::kMayChange) return frame;
-  if (module_names::learn(interpreter_, module, caller))
-    frame = module_names::frame_of(module, need_);
+  if (module_names::learn(interpreter_, module, caller.module))
+    frame = module_names::frame_of(module, caller, need_);
   if (frame != kNone) return frame;
   has_unnamed_module_ = true;
-  return module_names::frame_of_class(interpreter_.layout.class_name(module));
+  return module_names::frame_of_class(interpreter_.layout.class_name(module), caller);
 }
 
 template <class Memory>
@@ -166,7 +165,7 @@ bool PythonNames<Memory>::name(const Chain& chain, std::vector<Id>& frames) {
   memory_.forget();
   frames.clear();
   has_unnamed_module_ = false;
-  Address module = 0;
+  module_names::Call call;
   for (size_t depth = 0; depth < chain.size(); ++depth) {
     const Link& link = chain[depth];
     Code* code = code_at(link.code, depth);
@@ -178,12 +177,13 @@ bool PythonNames<Memory>::name(const Chain& chain, std::vector<Id>& frames) {
     if (link.is_generator || instruction >= code->header.first_complete) {
       frames.push_back(frame_at(*code, instruction));
     }
-    // A frame that calls another has its locals.
-    if (!code->calls_module || depth + 1 == chain.size()) continue;
+    // A frame that calls another has its locals, unless Dynamo has rewritten its code.
+    if (!code->calls_module || depth + 1 == chain.size() || link.first_local == 0) continue;
     module_call_ = link.code;
-    const Id frame = module_frame(link.first_local, module);
-    module = link.first_local;
-    if (frame != kNone) frames.push_back(frame);
+    const Id frame = module_frame(link.first_local, call);
+    if (frame == kNone) continue;
+    call = {link.first_local, frame};
+    frames.push_back(frame);
   }
   return true;
 }

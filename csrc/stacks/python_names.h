@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "stacks/frame_chain.h"
+#include "stacks/module_names.h"
 #include "stacks/stack_table.h"
 
 namespace pynvmlx::stacks {
@@ -48,7 +49,7 @@ class PythonNames {
   bool read_header(Address address, Layout::Code& header);
   bool read_text(Address address, bool is_str, std::string_view& bytes, size_t& unit_bytes);
   Id frame_at(Code& code, intptr_t instruction);
-  Id module_frame(Address module, Address caller);
+  Id module_frame(Address module, module_names::Call caller);
 
   const Interpreter& interpreter_;
   const Need need_;

@@ -116,6 +116,9 @@ def verdict(comparison: Comparison) -> Verdict | None:
 
 def _not_compared(comparison: Comparison) -> Iterator[str]:
     by, both = comparison.by, _sides(comparison)
+    has_kernels = all(side.rows["kernels"] for side in both.values())
+    if "kernels" in diff_tables(by) and "kernels" not in comparison.tables and has_kernels:
+        yield "Only one recording has stacks to tell autotuning by, so kernels are not compared."
     for table, (what, subject) in _RECORDED.items():
         if table not in diff_tables(by) or table in comparison.tables:
             continue

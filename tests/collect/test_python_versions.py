@@ -3,17 +3,16 @@
 PYNVMLX_PYTHONS names more interpreters, and `make sanitize` sets PYNVMLX_SANITIZED_CORE.
 """
 
-import functools
 import json
-import os
 import shutil
-import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
-from support import children, jobs, stacks
+from support import children, jobs, pythons, stacks
 from support.gpu import PTX
+from support.pythons import SANITIZED_CORE, find_python
 
 from pynvmlx._native import discovery
 
@@ -21,60 +20,18 @@ pytestmark = pytest.mark.simulated
 
 VERSIONS = [f"3.{minor}" for minor in range(10, 15)]
 OWN_VERSION = f"3.{sys.version_info.minor}"
-SANITIZED_CORE = os.environ.get("PYNVMLX_SANITIZED_CORE")
-COMPILER = os.environ.get("CXX", "c++")
 CUT = ["(frames left out)", "", -1, -1]
 
-_ASK = "import sys, sysconfig as c; print(c.get_python_version(), c.get_path('include'))"
 
-
-@functools.cache
-def find_python(version):
-    """An interpreter and its headers."""
-    pyenv = Path(os.environ.get("PYENV_ROOT", Path.home() / ".pyenv"))
-    named = filter(None, os.environ.get("PYNVMLX_PYTHONS", "").split(os.pathsep))
-    installed = [*pyenv.glob(f"versions/{version}.*/bin/python"), shutil.which(f"python{version}")]
-    for program in filter(None, [sys.executable, *named, *installed]):
-        answer = subprocess.run([program, "-c", _ASK], capture_output=True, text=True).stdout
-        found, _, headers = answer.strip().partition(" ")
-        if found == version and Path(headers, "Python.h").exists():
-            return program, headers
-    assert not os.environ.get("PYNVMLX_REQUIRE_PYTHONS"), f"Python {version} is missing"
-    pytest.skip(f"needs Python {version}")
-
-
-def sanitizer_variables():
-    def path_of(library):
-        return subprocess.check_output([COMPILER, f"-print-file-name={library}"], text=True).strip()
-
-    preloaded = " ".join(map(path_of, ["libasan.so", "libstdc++.so"]))
-    return {"LD_PRELOAD": preloaded, "ASAN_OPTIONS": "detect_leaks=0", "PYTHONMALLOC": "malloc"}
-
-
-def walk(python, folder, **variables):
+def walking(python, folder):
     (folder / "spin.ptx").write_text(PTX)
-    words = [*python, children.TESTS / "native/walked.py", "spin.ptx"]
-    job = jobs.run(words, folder, **variables)
-    return job, json.loads(job.stdout), jobs.load(folder / "run")
+    return [python, children.TESTS / "native/walked.py", "spin.ptx"]
 
 
 @pytest.mark.parametrize("version", VERSIONS)
 def test_stacks_are_those_of_traceback(version, tmp_path):
-    python, headers = find_python(version)
-    source = children.TESTS.parent / "csrc/stacks/cpython/layout.cpp"
-    flags = ["-std=c++17", "-O1", "-shared", "-fPIC", "-Wall", "-Wextra", "-Werror"]
-    flags += ["-fsanitize=address"] if SANITIZED_CORE else []
-    layout = tmp_path / f"libpynvmlx-cpython-{version}.so"
-    subprocess.run([COMPILER, *flags, "-isystem", headers, source, "-o", layout], check=True)
-    (tmp_path / "run").mkdir()
-    job, told, t = walk(
-        [python],
-        tmp_path,
-        CUDA_INJECTION64_PATH=shutil.copy(SANITIZED_CORE or discovery.core_path(), tmp_path),
-        PYNVMLX_RECORD_FOLDER=tmp_path / "run",
-        PYNVMLX_RECORD_OPTIONS="stacks:1",
-        **sanitizer_variables() if SANITIZED_CORE else {},
-    )
+    job, t = pythons.record(walking(find_python(version), tmp_path), tmp_path)
+    told = json.loads(job.stdout)
     assert (job.stderr, t._data.notes, t.losses["stacks_dropped"]) == ("", [], 0)
     assert told["reused"] > 1000 or SANITIZED_CORE  # The sanitizer holds freed memory back.
 
@@ -98,9 +55,24 @@ def test_stacks_are_those_of_traceback(version, tmp_path):
 def test_job_on_another_python_is_recorded_without_stacks_and_told_so(tmp_path):
     built = {path.stem.rpartition("-")[2] for path in Path(discovery.core_path()).parent.iterdir()}
     version = next(version for version in ("3.12", "3.10", "3.11") if version not in built)
-    job, told, t = walk(jobs.record([find_python(version)[0]], "-q"), tmp_path)
+    job = jobs.run(jobs.record(walking(find_python(version), tmp_path), "-q"), tmp_path)
+    told, t = json.loads(job.stdout), jobs.load(tmp_path / "run")
     assert len(t.kernels) > len(told["stacks"])
     assert (set(t.kernels["stack_id"]), len(t.stack_samples)) == ({-1}, 0)
     (note,) = t._data.notes
     assert f"runs on Python {version}, and this pynvmlx was built for {OWN_VERSION}" in note
     assert job.stderr.count(note) == 1
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+def test_modules_have_their_paths_and_are_not_kept_alive(version, tmp_path):
+    (tmp_path / "torch/nn/modules").mkdir(parents=True)
+    (tmp_path / "torch/__init__.py").touch()
+    shutil.copy(children.TESTS / "native/module.py", tmp_path / "torch/nn/modules")
+    shutil.copy(children.TESTS / "native/modules_called.py", tmp_path)
+    job, t = pythons.record([find_python(version), "modules_called.py"], tmp_path)
+    found = []
+    for stack_id in t.kernels[np.argsort(t.kernels["correlation"])]["stack_id"]:
+        frames = stacks.frames(t, stack_id)
+        found.append(list(frames[frames["kind"] == "module"][-1][["function", "module"]]))
+    assert (job.stderr, found) == ("", json.loads(job.stdout))

@@ -37,7 +37,9 @@ def only_model(paths: Iterable[Path]) -> str | None:
 
 
 def name_of(path: Path, model: str | None) -> str:
-    return ".".join(path[1:] if len(path) > 1 and path[0] == model else path)
+    """Leave the model's class out, unless the path would then begin with a bare number."""
+    is_named = len(path) > 1 and pattern_of(path[1]) != "*"
+    return ".".join(path[1:] if is_named and path[0] == model else path)
 
 
 def with_folded_names(frames: list[Frame]) -> list[Frame]:
