@@ -99,7 +99,8 @@ Id make_origin(const tracing::nvtx::Strings& thunk) {
   const Sources sources =
       sources_of({text_of_handle(thunk[0]), text_of_handle(thunk[1]), text_of_handle(thunk[2]),
                   text_of_handle(module.common_lines)});
-  const Lines lines = without_callers(sources.main, own_lines_of_this_thread());
+  Lines lines = without_callers(sources.main, own_lines_of_this_thread());
+  lines.erase(std::unique(lines.begin(), lines.end()), lines.end());  // JAX repeats a loop's line.
   std::vector<Id> frames;
   const auto add = [&](const Frame& frame) {
     frames.push_back(StackTable::get().add(frame, stacks::Need::kLaunch));

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <map>
 #include <optional>
 
 namespace pynvmlx::hooks::xla {
@@ -15,9 +16,12 @@ struct Leaf {
   std::string op_name;
 };
 
+using Leaves = std::vector<const Leaf*>;
+
 struct Operation {
   Text opcode, op_name;
   double elements = 1;
+  bool has_reducer = false;
 };
 
 // Removes the text up to the separator, and that too.
@@ -98,6 +102,7 @@ Operation operation_of(Text row) {
     Text rest = row.substr(start + 9);
     operation.op_name = take_until(rest, '"');
   }
+  operation.has_reducer = row.find("to_apply=") != row.npos;
   take_until(row, '=');
   take_character(row, ' ');
   Text shape = row;
@@ -126,10 +131,9 @@ std::pair<int, double> work_of(const Operation& operation) {
   return {rank, operation.elements};
 }
 
-// The leaves with the longest end of that name. A reducer's own leaf has only the last part, and
-// may come from any function that shares the reducer.
-std::vector<const Leaf*> leaves_named(const std::vector<Leaf>& leaves, Text name) {
-  std::vector<const Leaf*> found;
+// The leaves with the longest end of that name.
+Leaves leaves_named(const std::vector<Leaf>& leaves, Text name) {
+  Leaves found;
   for (const Leaf& leaf : leaves) {
     const size_t size = leaf.op_name.size();
     if (name.empty() || size > name.size() || name.substr(name.size() - size) != leaf.op_name)
@@ -141,52 +145,83 @@ std::vector<const Leaf*> leaves_named(const std::vector<Leaf>& leaves, Text name
   return found;
 }
 
-Lines shared_by(const std::vector<const Leaf*>& leaves) {
-  Lines lines = leaves[0]->lines;
-  for (const Leaf* leaf : leaves) {
-    lines.erase(
-        std::mismatch(lines.begin(), lines.end(), leaf->lines.begin(), leaf->lines.end()).first,
-        lines.end());
-  }
-  return lines;
+size_t count_shared(const Lines& a, const Lines& b) {
+  return std::mismatch(a.begin(), a.end(), b.begin(), b.end()).first - a.begin();
 }
 
-bool are_in_one_call(const std::vector<const Leaf*>& leaves) {
-  const size_t shared = shared_by(leaves).size();
-  return std::all_of(leaves.begin(), leaves.end(), [&](const Leaf* leaf) {
-    return leaf->lines.size() <= shared + 1 &&
-           leaf->lines.back().is_in_function_of(leaves[0]->lines.back());
-  });
+// The one leaf that is nearer than all others to one of `certain`, or null if there is none.
+const Leaf* nearest(const Leaves& leaves, const Leaves& certain) {
+  const Leaf* best = nullptr;
+  size_t most = 0;
+  for (const Leaf* leaf : leaves) {
+    size_t score = 1;
+    for (const Leaf* other : certain) {
+      const Lines &a = leaf->lines, &b = other->lines;
+      const size_t shared = count_shared(a, b);
+      const bool is_in_same_call =
+          shared < std::min(a.size(), b.size()) && a[shared].is_in_function_of(b[shared]);
+      score = std::max(score, 1 + 2 * shared + is_in_same_call);
+    }
+    if (score > most) best = leaf;
+    if (score == most && best && best->lines != leaf->lines) best = nullptr;
+    most = std::max(most, score);
+  }
+  return best;
+}
+
+// The heaviest first. Of equal ones the last comes first, and a fusion itself after them all.
+std::vector<Operation> operations_of(const ThunkText& text) {
+  std::vector<Operation> operations{operation_of(text.instruction)};
+  for (Text rows = operations[0].opcode == "fusion" ? text.called : ""; !rows.empty();) {
+    const Operation operation = operation_of(take_until(rows, '\n'));
+    // A constant's line is that of any user of its value.
+    if (!operation.op_name.empty() && operation.opcode != "constant")
+      operations.push_back(operation);
+  }
+  std::reverse(operations.begin(), operations.end());
+  std::stable_sort(operations.begin(), operations.end() - 1,
+                   [](const auto& a, const auto& b) { return work_of(a) > work_of(b); });
+  return operations;
 }
 
 }  // namespace
 
+// Only its name ties an operation to a leaf, and several lines may have operations of one name.
+// Worse, XLA merges equal reducers, and each brings the line of one of its users into the trees of
+// all. So the leaves of a reduction's name are in doubt, and the nearest to the others is taken.
 Sources sources_of(const ThunkText& text) {
   Sources sources;
   const std::vector<Leaf> leaves = leaves_of(text, sources.main);
-  std::vector<Operation> operations{operation_of(text.instruction)};
-  const bool is_fusion = operations[0].opcode == "fusion";
-  for (Text rows = is_fusion ? text.called : ""; !rows.empty();) {
-    operations.push_back(operation_of(take_until(rows, '\n')));
-  }
-  // Of operations with the same work, the last comes first, and the fusion itself after them all.
-  std::reverse(operations.begin(), operations.end());
-  std::stable_sort(operations.begin(), operations.end() - 1,
-                   [](const auto& a, const auto& b) { return work_of(a) > work_of(b); });
-  const Leaf* main = nullptr;
-  std::vector<const Leaf*> all;
+  const std::vector<Operation> operations = operations_of(text);
+  sources.op_name = operations[0].op_name;
+
+  std::vector<Text> names;
+  std::map<Text, bool> is_in_doubt;
   for (const Operation& operation : operations) {
-    const std::vector<const Leaf*> named = leaves_named(leaves, operation.op_name);
-    // Several lines may have an operation of one name, and nothing says which of them this is.
-    if (!main && !named.empty() && are_in_one_call(named)) main = named.back();
-    if (sources.op_name.empty()) sources.op_name = operation.op_name;
-    if (operation.opcode == "constant") continue;  // Its line is that of any user of the value.
-    for (const Leaf* leaf : named) {
-      if (std::find(all.begin(), all.end(), leaf) == all.end()) all.push_back(leaf);
-    }
+    if (!is_in_doubt.count(operation.op_name)) names.push_back(operation.op_name);
+    is_in_doubt[operation.op_name] |= operation.has_reducer;
   }
-  if (main || !all.empty()) sources.main = main ? main->lines : shared_by(all);
-  for (const Leaf* leaf : is_fusion ? all : decltype(all)()) sources.others.push_back(leaf->lines);
+  std::vector<Leaves> named;
+  Leaves certain;
+  for (const Text name : names) {
+    const Leaves& own = named.emplace_back(leaves_named(leaves, name));
+    if (own.size() == 1 || !is_in_doubt[name])
+      certain.insert(certain.end(), own.begin(), own.end());
+  }
+  for (const Leaf* leaf : operations.size() > 1 ? certain : Leaves())
+    sources.others.push_back(leaf->lines);
+
+  for (size_t i = 0; i < names.size(); ++i) {
+    Leaves others;
+    std::copy_if(certain.begin(), certain.end(), std::back_inserter(others), [&](const Leaf* leaf) {
+      return !named[i].empty() && leaf->op_name != named[i][0]->op_name;
+    });
+    const Leaf* main = nearest(named[i], others);
+    if (!main && !named[i].empty() && !is_in_doubt[names[i]]) main = named[i].back();
+    if (main) return sources.main = main->lines, sources;
+  }
+  if (!leaves.empty()) sources.main = leaves[0].lines;
+  for (const Leaf& leaf : leaves) sources.main.resize(count_shared(sources.main, leaf.lines));
   return sources;
 }
 

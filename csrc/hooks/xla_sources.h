@@ -18,6 +18,7 @@ struct Line {
   bool operator==(const Line& other) const {
     return number == other.number && is_in_function_of(other);
   }
+  bool operator!=(const Line& other) const { return !(*this == other); }
 };
 
 using Lines = std::vector<Line>;  // A stack, outermost first.

@@ -17,7 +17,7 @@ constexpr Id kDropped = -2;  // The table was full.
 constexpr Id kTorn = -3;     // It changed while it was read.
 
 struct Frame {
-  // docs/tables.md says what each is.
+  // docs/format.md says what each is.
   enum Kind {
     kPython,
     kNative,

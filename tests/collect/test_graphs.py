@@ -124,7 +124,7 @@ def test_cupti_that_cannot_go_back_to_nodes_still_reports_each_replay(scripted):
         with pynvmlx.trace() as t, pynvmlx.trace():
             gpu.replay(graph, stream)
             gpu.replay(gpu.graph(stream), stream)
-        assert names(t) == ["CUDA graph 1", "CUDA graph 2"]
+        assert names(t) == ["CUDA graph 2", "CUDA graph 4"]  # Each is instantiated from another.
         """,
         **scripted({"cuptiGetVersion": 130501}),
     )

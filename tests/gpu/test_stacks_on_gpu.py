@@ -1,44 +1,16 @@
 """Whose time it is, in programs of CuPy, PyTorch and JAX, and in nvcc's."""
 
-import importlib.util
 import json
 import shutil
 import subprocess
-import sys
-import textwrap
 
 import pytest
 from support import children, jobs
+from support.frameworks import gpu_ns, lines, record
 from support.gpu import durations
 from support.stacks import by_name, frames
 
 pytestmark = pytest.mark.gpu
-
-# With or without pynvmlx, PyTorch can abort if Python exits while the autograd thread tidies up.
-_PAUSE = "\nimport time; time.sleep(0.1)"
-
-
-def record(needs, code, folder, *launcher):
-    if not importlib.util.find_spec(needs):
-        pytest.skip(f"needs {needs}")
-    (folder / "job.py").write_text("".join(map(textwrap.dedent, [*code, _PAUSE])))
-    words = jobs.record([sys.executable, *launcher, "job.py"], "-q")
-    job = jobs.run(words, folder, XLA_PYTHON_CLIENT_PREALLOCATE="false")
-    for flags in (), ("--tree",):
-        print(children.command("report", "run", "--top", "25", *flags, cwd=folder).stdout)
-    t = jobs.load(folder / "run")
-    assert jobs.losses(t) == {}
-    return job, t
-
-
-def lines(trace):
-    return {row["source"]: row for row in trace.summary("line") if row["source"]}
-
-
-def gpu_ns(trace):
-    tables = trace.kernels, trace.memcpys, trace.memsets
-    return sum(int(durations(rows).sum()) for rows in tables)
-
 
 # Each gives unit(), which is always the same work; finish(); and train(), a step of training.
 _FRAMEWORKS = {

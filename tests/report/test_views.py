@@ -18,7 +18,7 @@ MS = 10**6
 
 def job(scale):
     """A job with a row in every view."""
-    work = {"stream": 7, "range_id": 1, "launch_ns": made_up.EPOCH, "stack": "main:1"}
+    work = {"stream": 7, "range_id": 1, "launch_ns": made_up.EPOCH, "stack": "main:1 > [Net Net]"}
     return pages.lasting(
         made_up.stacked_job,
         names=["a", "cudaMalloc", "aten::mm", "long_scoreboard"],

@@ -64,11 +64,22 @@ def job(names=NAMES, **rows):
 def frame(text):
     """From `function:line`, in the user's app.py, or `file:function:line`. `/lib` is a library's.
 
-    A function begins at the multiple of ten below its line.
+    A function begins at the multiple of ten below its line. A module is `[path Class]`, and XLA's
+    marker is `(traced) op_name`.
     """
     row = {"source": None, "module": None, "build_id": None, "is_user": False}
-    if kind := {"(inferred)": "inferred", "(frames left out)": "cut"}.get(text):
-        return row | {"function": text, "file": "", "kind": kind}
+    if text.startswith("("):
+        marker, _, op_name = text.partition(" jit")
+        kind = {"(frames left out)": "cut"}.get(text, marker.strip("()"))
+        return row | {
+            "function": marker,
+            "file": "",
+            "kind": kind,
+            "module": (op_name and f"jit{op_name}") or None,
+        }
+    if text.startswith("["):
+        path, kind = text.strip("[]").split()
+        return row | {"function": path, "file": "", "kind": "module", "module": kind}
     file, function, line = f"/home/app.py:{text}".split(":")[-3:]
     row |= {"function": function, "file": file, "kind": "python"}
     row |= {"line": int(line), "first_line": int(line) // 10 * 10}

@@ -39,7 +39,8 @@ void GraphOrigins::apply(const HostEvent& event, RangePointer range) {
                      : stacks::origin_of(stacks::Frame::marker(stacks::Frame::kCaptured),
                                          std::move(frames));
         });
-    set(event.id, {true, stack, std::move(range), begun_ns_});
+    set(event.id, {true, event.stack >= 0 ? stacks::StackTable::generation_of(event.stack) : -1,
+                   stack, std::move(range), begun_ns_});
   }
   if (size_ > kMostGraphNodes) forget_unused();
 }

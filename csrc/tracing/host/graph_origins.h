@@ -11,6 +11,7 @@ namespace pynvmlx::tracing {
 
 struct NodeOrigin {
   bool is_known = false;
+  int64_t generation = 0;            // Of the stacks then.
   stacks::Id stack = stacks::kNone;  // What the capture called, below a marker.
   RangePointer range;                // The innermost that was open.
   int64_t begun_ns = 0;              // When the capture began.

@@ -184,7 +184,9 @@ Router::Arrival Router::with_origin(const Arrival& arrival, uint64_t node) {
   const NodeOrigin* origin = launch ? graphs_.find(node, launch->time_ns) : nullptr;
   if (!origin) return arrival;
   Arrival own = arrival;
-  own.has_origin = true;
+  // The capture may have had no stack, or one of a trace that has ended.
+  own.has_origin =
+      launch->stack < 0 || origin->generation == stacks::StackTable::generation_of(launch->stack);
   if (origin->range) {
     if (!launch->replayed) launch->replayed = std::make_unique<ReplayedRanges>();
     own.range = launch->replayed->owner_of(

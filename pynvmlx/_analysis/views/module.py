@@ -165,6 +165,14 @@ def _labels(shown: Table, summary: JobSummary) -> Iterator[str]:
         yield " " * depth + name + (f" ({' '.join(about)})" if about else "")
 
 
+def _all_folded(rows: Table) -> Table:
+    """Which layers have rows of their own depends on their times, and so on the run."""
+    rows["name"] = [
+        ".".join(map(module_paths.pattern_of, name.split("."))) for name in rows["name"]
+    ]
+    return rows
+
+
 def _longest(rows: Table, count: int | None) -> Table:
     """A parent comes before its children and is at least as long, so it is never left out."""
     return rows[np.sort(np.argsort(-rows["total_ns"], kind="stable")[:count])]
@@ -186,8 +194,9 @@ VIEW = View(
         Column("backward_ns", "Backward", "ns", is_optional=True),
         Column("count", "Launches", "count"),
     ],
-    # Two runs may fold their layers differently, and the kernels' table judges the same time.
-    diff=[DiffTable("modules", "Modules (GPU time)", "", can_fail=False)],
+    diff=[
+        DiffTable("modules", "Modules (GPU time)", "The GPU time of module {}", prepare=_all_folded)
+    ],
     if_empty="No work was launched inside a PyTorch module, or a named scope of JAX.",
     in_report="if it has rows",
     needs_stacks=True,
