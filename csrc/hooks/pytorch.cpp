@@ -147,10 +147,11 @@ class Installation {
   }
 
   void load(void* library) {
-    const std::optional<Api> found = library ? Api::load(library) : std::nullopt;
+    if (!library || has_failed) return;
+    const std::optional<Api> found = Api::load(library);
     if (found) api = *found;
     is_loaded_ = found && follow_nodes_of(library);
-    has_failed = library && !is_loaded_;
+    has_failed = !is_loaded_;
     // This runs before PyTorch destroys its list of callbacks, which exists by now.
     std::atexit([] { is_over = true; });
     pthread_atfork([] { forward_mutex.lock(); }, [] { forward_mutex.unlock(); },

@@ -53,7 +53,8 @@ bool is_function_of(std::string_view module_name, std::string_view function) {
 
 // A traced stack begins with the callers of the compiled function at the time of tracing, which
 // later calls need not share. If they cannot be told from the rest, nothing is kept.
-Lines without_callers(Lines lines, const Lines& callers) {
+Lines without_callers(const Sources& sources, const Lines& callers) {
+  const Lines& lines = sources.main;
   const auto is_compiled = [&](const Line& line) {
     const auto is_same = [&](const Line& caller) { return caller.is_in_function_of(line); };
     return is_function_of(text_of_handle(module.name), line.function) &&
@@ -62,7 +63,12 @@ Lines without_callers(Lines lines, const Lines& callers) {
   auto first = std::find_if(lines.begin(), lines.end(), is_compiled);
   if (first == lines.end() && !callers.empty()) {
     first = std::find(lines.begin(), lines.end(), callers.back());
-    if (first != lines.end()) ++first;
+    if (first != lines.end()) return {first + 1, lines.end()};
+  }
+  // The callers are among the lines that the whole module shares. A single operation, which JAX
+  // compiles once for all its callers, has no such lines or only one more.
+  if (first == lines.end() && sources.common > 0 && lines.size() > sources.common + 1) {
+    first = lines.begin() + sources.common;
   }
   return {first, lines.end()};
 }
@@ -99,7 +105,7 @@ Id make_origin(const tracing::nvtx::Strings& thunk) {
   const Sources sources =
       sources_of({text_of_handle(thunk[0]), text_of_handle(thunk[1]), text_of_handle(thunk[2]),
                   text_of_handle(module.common_lines)});
-  Lines lines = without_callers(sources.main, own_lines_of_this_thread());
+  Lines lines = without_callers(sources, own_lines_of_this_thread());
   lines.erase(std::unique(lines.begin(), lines.end()), lines.end());  // JAX repeats a loop's line.
   std::vector<Id> frames;
   const auto add = [&](const Frame& frame) {
@@ -133,10 +139,15 @@ Id origin_of(const void* domain, std::string_view name, tracing::nvtx::Payloads 
   const auto thunk = strings_of(domain, payloads, {"HLO", "Source locations", "Called HLO"});
   if (!thunk[0] || !thunk[1] || !module.name) return stacks::kNone;
   const auto key = [](const std::string* text) { return reinterpret_cast<Id>(text); };
-  std::lock_guard lock(origins_mutex);
+  std::unique_lock lock(origins_mutex);
   return origins.find_or({key(thunk[0]), key(thunk[1]), key(module.name), key(module.common_lines),
                           StackTable::get().generation()},
-                         [&] { return make_origin(thunk); });
+                         [&] {
+                           lock.unlock();  // A fork takes the locks of the stacks before this one.
+                           const Id origin = make_origin(thunk);
+                           lock.lock();
+                           return origin;
+                         });
 } catch (const std::bad_alloc&) {
   return stacks::kNone;
 }

@@ -192,6 +192,7 @@ std::vector<Operation> operations_of(const ThunkText& text) {
 Sources sources_of(const ThunkText& text) {
   Sources sources;
   const std::vector<Leaf> leaves = leaves_of(text, sources.main);
+  sources.common = sources.main.size();
   const std::vector<Operation> operations = operations_of(text);
   sources.op_name = operations[0].op_name;
 

@@ -35,7 +35,8 @@ struct ThunkText {
 struct Sources {
   Lines main;  // Of the operation that does the most work.
   std::string_view
-      op_name;  // Its name, such as `jit(f)/transpose(jvp(Model))/Dense_0/dot_general`.
+      op_name;        // Its name, such as `jit(f)/transpose(jvp(Model))/Dense_0/dot_general`.
+  size_t common = 0;  // How many of its lines all stacks of the module share.
   std::vector<Lines> others;  // Of a fusion's other operations.
 };
 

@@ -2,13 +2,13 @@
 
 #include <pthread.h>
 
-#include <deque>
 #include <memory>
 #include <unordered_set>
 
 #include "base/clock.h"
 #include "base/python_host.h"
 #include "base/threads.h"
+#include "stacks/module_walk.h"
 
 namespace pynvmlx::stacks::module_names {
 namespace {
@@ -23,6 +23,7 @@ constexpr int64_t kLongestWaitNs = kSecond, kPauseAfterTimeoutNs = 60 * kSecond;
 
 // Some programs make a loss or an activation anew at each step. Those need no name but their class.
 constexpr int kMostLoneModules = 8;
+constexpr int kMostModelsOfAClass = 64;
 
 struct Entry {
   std::string path, type;
@@ -33,7 +34,8 @@ struct Entry {
 struct Registry {
   std::mutex mutex;
   std::unordered_map<Address, Entry> entries;
-  std::unordered_map<std::string, int> lone_modules;  // By class: those with no parent or child.
+  std::unordered_map<std::string, int> lone_modules;  // By class: those with no path to learn.
+  std::unordered_set<std::string> models;             // The names of the roots that have children.
   int64_t paused_until_ns = 0;
 };
 
@@ -70,93 +72,60 @@ Object forget(Object address, Object reference) {
       reinterpret_cast<Address>(function<void*(Object)>("PyLong_AsVoidPtr")(address));
   {
     std::lock_guard lock(registry().mutex);
-    registry().entries.erase(module);
+    const auto entry = registry().entries.extract(module);
+    if (entry && entry.mapped().root == module) registry().models.erase(entry.mapped().path);
     ++version_at(module);
   }
   function<void(Object)>("Py_DecRef")(reference);
   return function<Object(const char*, ...)>("Py_BuildValue")("");
 }
 
-// All of this needs the GIL and the registry's lock. It runs no Python code.
-class Walk {
- public:
-  explicit Walk(const Layout& layout) : layout_(layout) {}
-
-  // Names the modules level by level, and returns how many there are.
-  size_t name_tree(Address root, const std::string& root_path, Address model) {
-    std::deque<std::pair<Address, std::string>> pending{{root, root_path}};
-    std::unordered_set<Address> seen{root};
-    for (; !pending.empty(); pending.pop_front()) {
-      const auto& [module, path] = pending.front();
-      if (!name(module, path, model)) continue;
-      const Object attributes = get_dict_(reinterpret_cast<Object>(module), nullptr);
-      const Object children = attributes ? get_item_(attributes, "_modules") : nullptr;
-      Object key, child;
-      for (ptrdiff_t at = 0;
-           children && seen.size() < kMostModules && next_(children, &at, &key, &child);) {
-        const char* text = as_utf8_(key);
-        if (!text || !seen.insert(reinterpret_cast<Address>(child)).second) continue;
-        pending.emplace_back(reinterpret_cast<Address>(child), path + "." + text);
-      }
-      release_(attributes);
-    }
-    clear_error_();
-    return seen.size();
+// Two models of one class, such as a policy and its reference, are "Net" and "Net_2".
+std::string name_for_root(const std::string& type) {
+  std::string name = type;
+  for (int number = 2; number <= kMostModelsOfAClass && registry().models.count(name); ++number) {
+    name = type + "_" + std::to_string(number);
   }
+  return name;
+}
 
- private:
-  bool name(Address module, const std::string& path, Address root) {
-    auto& entries = registry().entries;
-    if (!entries.count(module) && (entries.size() == kMostModules || !watch(module))) return false;
-    if (Entry& entry = entries[module]; entry.path != path || entry.root != root) {
-      entry = {path, layout_.class_name(module), root};
+// Needs the GIL and the registry's lock.
+void name_tree(const Layout& layout, ModuleWalk& walk, Address top) {
+  Registry& known = registry();
+  const auto old = known.entries.find(top);
+  const bool is_new = old == known.entries.end();
+  const std::string type = layout.class_name(top),
+                    top_path = is_new ? name_for_root(type) : old->second.path;
+  const Address root = is_new ? top : old->second.root;
+  size_t count = 0;
+  walk.visit_tree(top, top_path, kMostModules, [&](Address module, const std::string& path) {
+    if (!known.entries.count(module) &&
+        (known.entries.size() == kMostModules || !walk.watch(module, forget))) {
+      return false;
+    }
+    ++count;
+    if (Entry& entry = known.entries[module]; entry.path != path || entry.root != root) {
+      if (entry.root == module) known.models.erase(entry.path);
+      entry = {path, layout.class_name(module), root};
       ++version_at(module);
     }
     return true;
-  }
-
-  // A weak reference keeps nothing alive, and says when the address may be given to another object.
-  bool watch(Address module) {
-    constexpr int kTakesOneObject = 8;
-    static python_host::Method method{"pynvmlx_forget", forget, kTakesOneObject};
-    const auto object = reinterpret_cast<Object>(module);
-    const Object address = from_pointer_(object);
-    const Object callback = address ? new_function_(&method, address, nullptr) : nullptr;
-    const Object reference = callback ? new_reference_(object, callback) : nullptr;
-    release_(callback);
-    release_(address);
-    clear_error_();
-    return reference;
-  }
-
-#define PYTHON(member, name, ...) \
-  std::add_pointer_t<__VA_ARGS__> member = function<__VA_ARGS__>(name)
-  PYTHON(get_dict_, "PyObject_GenericGetDict", Object(Object, void*));
-  PYTHON(get_item_, "PyDict_GetItemString", Object(Object, const char*));
-  PYTHON(next_, "PyDict_Next", int(Object, ptrdiff_t*, Object*, Object*));
-  PYTHON(as_utf8_, "PyUnicode_AsUTF8", const char*(Object));
-  PYTHON(from_pointer_, "PyLong_FromVoidPtr", Object(void*));
-  PYTHON(new_function_, "PyCFunction_NewEx", Object(void*, Object, Object));
-  PYTHON(new_reference_, "PyWeakref_NewRef", Object(Object, Object));
-  PYTHON(release_, "Py_DecRef", void(Object));
-  PYTHON(clear_error_, "PyErr_Clear", void());
-#undef PYTHON
-
-  const Layout& layout_;
-};
-
-void name_with_gil(const Layout& layout, Address module, Address caller) noexcept try {
-  Registry& known = registry();
-  std::lock_guard lock(known.mutex);
-  Walk walk(layout);
-  // The caller may have got a new child since it was named.
-  if (const auto outer = known.entries.find(caller); outer != known.entries.end()) {
-    walk.name_tree(caller, std::string(outer->second.path), outer->second.root);
-  }
-  if (known.entries.count(module)) return;
-  const std::string type = layout.class_name(module);
+  });
+  if (is_new && count > 1) known.models.insert(top_path);
   if (known.lone_modules.size() == kMostClasses) known.lone_modules.clear();
-  if (walk.name_tree(module, type, module) == 1) ++known.lone_modules[type];
+  if (is_new && count == 1) ++known.lone_modules[type];
+}
+
+// An owner that has a name already may have got a new child since.
+void name_with_gil(const Layout& layout, Address module,
+                   const std::vector<Address>& owners) noexcept try {
+  std::lock_guard lock(registry().mutex);
+  ModuleWalk walk;
+  for (auto next = owners.begin(); next != owners.end() && !registry().entries.count(module);
+       ++next) {
+    if (const Address owner = walk.module_in(*next)) name_tree(layout, walk, owner);
+  }
+  if (!registry().entries.count(module)) ++registry().lone_modules[layout.class_name(module)];
 } catch (const std::bad_alloc&) {
   // The rest have no name.
 }
@@ -166,7 +135,8 @@ struct Request {
   Flag is_answered;
 };
 
-void answer(const Interpreter& interpreter, Request& request, Address module, Address caller) {
+void answer(const Interpreter& interpreter, Request& request, Address module,
+            const std::vector<Address>& owners) {
   int state;
   {
     const Interpreter::Visit visit(interpreter);
@@ -176,7 +146,7 @@ void answer(const Interpreter& interpreter, Request& request, Address module, Ad
   if (!request.is_claimed.exchange(true)) {
     // A collection would run the program's finalizers.
     const bool was_collecting = function<int()>("PyGC_Disable")();
-    name_with_gil(interpreter.layout, module, caller);
+    name_with_gil(interpreter.layout, module, owners);
     if (was_collecting) function<int()>("PyGC_Enable")();
   }
   function<void(int)>("PyGILState_Release")(state);
@@ -220,11 +190,11 @@ Id frame_of(Address module, Call caller, Need need) {
   return entry.frame = table.add(module_frame(prefix + entry.path, entry.type), need);
 }
 
-bool learn(const Interpreter& interpreter, Address module, Address caller) {
+bool learn(const Interpreter& interpreter, Address module, const std::vector<Address>& owners) {
   static const auto holds_gil = function<int()>("PyGILState_Check");
   if (holds_gil() || !is_worth_asking(interpreter.layout.class_name(module))) return false;
   const auto request = std::make_shared<Request>();
-  spawn("pynvmlx-modules", [=, &interpreter] { answer(interpreter, *request, module, caller); });
+  spawn("pynvmlx-modules", [=, &interpreter] { answer(interpreter, *request, module, owners); });
   if (request->is_answered.wait_for(kLongestWaitNs)) return true;
   if (request->is_claimed.exchange(true)) return request->is_answered.wait_until(kNever);
   std::lock_guard lock(registry().mutex);

@@ -3,6 +3,7 @@
 // The names of PyTorch's nn.Module objects, which a stack shows as frames of their own.
 
 #include <string_view>
+#include <vector>
 
 #include "stacks/interpreter.h"
 #include "stacks/stack_table.h"
@@ -21,12 +22,14 @@ struct Call {
 // that is no part of its caller's model, such as a loss that a model makes, is named as its child.
 Id frame_of(Address module, Call caller, Need need);
 
-// Names a module and all below it. `caller` is the module that is calling it, or 0. The calling
-// thread's own frames must keep both alive. False if it was not possible to ask.
+// Names a module and all below it. `owners` are the first arguments of the calls around it,
+// outermost first, and last itself. Its parent may be among them without being called itself, as a
+// LightningModule is. The calling thread's own frames must keep them all alive. False if it was not
+// possible to ask.
 //
 // Only the GIL makes it safe to read a module's children, and a launch must never take that. So
 // another thread does, and this one waits for a limited time.
-bool learn(const Interpreter& interpreter, Address module, Address caller);
+bool learn(const Interpreter& interpreter, Address module, const std::vector<Address>& owners);
 
 // For a module that cannot be named: a frame as for a root, which is named by its class.
 Id frame_of_class(const char* name, Call caller);

@@ -147,7 +147,7 @@ template <class Memory>
 Id PythonNames<Memory>::module_frame(Address module, module_names::Call caller) {
   Id frame = module_names::frame_of(module, caller, need_);
   if (frame != kNone || Memory::kMayChange) return frame;
-  if (module_names::learn(interpreter_, module, caller.module))
+  if (module_names::learn(interpreter_, module, first_arguments_))
     frame = module_names::frame_of(module, caller, need_);
   if (frame != kNone) return frame;
   has_unnamed_module_ = true;
@@ -164,6 +164,7 @@ bool PythonNames<Memory>::name(const Chain& chain, std::vector<Id>& frames) {
   if (at_depth_.size() < chain.size()) at_depth_.resize(chain.size());
   memory_.forget();
   frames.clear();
+  first_arguments_.clear();
   has_unnamed_module_ = false;
   module_names::Call call;
   for (size_t depth = 0; depth < chain.size(); ++depth) {
@@ -178,7 +179,9 @@ bool PythonNames<Memory>::name(const Chain& chain, std::vector<Id>& frames) {
       frames.push_back(frame_at(*code, instruction));
     }
     // A frame that calls another has its locals, unless Dynamo has rewritten its code.
-    if (!code->calls_module || depth + 1 == chain.size() || link.first_local == 0) continue;
+    if (!code->header.has_arguments || depth + 1 == chain.size() || link.first_local == 0) continue;
+    first_arguments_.push_back(link.first_local);
+    if (!code->calls_module) continue;
     module_call_ = link.code;
     const Id frame = module_frame(link.first_local, call);
     if (frame == kNone) continue;

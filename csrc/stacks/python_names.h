@@ -56,6 +56,7 @@ class PythonNames {
   Memory memory_;
   std::unordered_map<Address, Code> codes_;
   std::vector<std::pair<Address, Code*>> at_depth_;  // In the last chain that went so deep.
+  std::vector<Address> first_arguments_;  // Of the calls so far in the chain that is being named.
   size_t bytes_ = 0;
   Address module_call_ = 0;
   bool has_unnamed_module_ = false;

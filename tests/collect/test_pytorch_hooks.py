@@ -3,6 +3,7 @@
 import collections
 import importlib.util
 import os
+import re
 import sys
 
 import numpy as np
@@ -36,7 +37,8 @@ class Kernel:
         self.functions = stacks.functions(trace, row["stack_id"])
         self.is_backward = "backward" in self.kinds
         self.lines = [text.strip() for text in frames["source"][frames["is_user"]] if text]
-        self.module = [None, *frames["function"][frames["kind"] == "module"]][-1]
+        paths = frames["function"][frames["kind"] == "module"]
+        self.module = re.sub(r"^Net_\d", "Net", paths[-1]) if len(paths) else None
 
 
 def kernels_of(trace):

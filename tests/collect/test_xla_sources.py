@@ -115,8 +115,21 @@ def test_operation_that_another_line_compiled_first_is_not_given_to_that_line(ru
     run(
         """
         with pynvmlx.trace(stacks=True) as t:
-            call(xla.Module(library, name="jit__reduce_sum"))
+            one_line = re.sub(r"stack_frame_id=\\d+", "stack_frame_id=2", xla.HLO)
+            call(xla.Module(library, one_line, name="jit__reduce_sum"))
         assert traced(t) == [[]] * 3
+        """
+    )
+
+
+def test_function_that_has_no_frame_of_its_own_keeps_the_lines_below_its_callers(run):
+    """Flax hides the frames of `model.apply`."""
+    run(
+        """
+        with pynvmlx.trace(stacks=True) as t:
+            call(xla.Module(library, name="jit_apply"))
+        assert [lines[-2:] for lines in traced(t)] == [lines[-2:] for lines in LINES]
+        assert "warm_up" not in t.summary("function")["name"]
         """
     )
 

@@ -5,6 +5,7 @@ import gc
 import json
 import os
 import random
+import sys
 import threading
 import weakref
 
@@ -63,7 +64,7 @@ model._modules["later"] = Leaf()
 model("Net")
 
 # No other thread can name a module while the main thread only waits.
-thread = threading.Thread(target=Net(a=Net(b=Leaf())), args=["Net"])
+thread = threading.Thread(target=Net(a=Net(b=Leaf())), args=["Net_2"])
 thread.start()
 thread.join()
 
@@ -77,6 +78,23 @@ model("Net")
 # A launch that keeps the GIL cannot wait for it, so a new module has only its class.
 Leaf()("Leaf", holding_gil)
 
+
+class Task(Module):
+    """Lightning calls a method of its module, and never the module itself."""
+
+    def step(self):
+        for name, child in self._modules.items():
+            child(f"Task.{name}")
+
+    def step_with_closure(self):
+        (lambda child: (self, child("Task.encoder")))(self._modules["encoder"])
+
+
+Task(encoder=Net(a=Leaf()), decoder=Net(a=Leaf())).step()
+if sys.version_info >= (3, 11):  # Before that, a frame keeps its cells apart from its arguments.
+    Task(encoder=Net(a=Leaf())).step_with_closure()
+
+model = None
 cyclic = Net(a=Leaf())
 cyclic._modules["a"]._modules["parent"] = cyclic
 cyclic("Net")

@@ -54,6 +54,7 @@ Layout::Code code_of(const void* bytes) {
   seen.file = address_of(code.co_filename);
   seen.line_table = address_of(code.co_linetable);
   seen.first_line = code.co_firstlineno;
+  seen.has_arguments = code.co_argcount > 0;
   seen.can_suspend = code.co_flags & (CO_GENERATOR | CO_COROUTINE | CO_ASYNC_GENERATOR);
 #if PY_MINOR_VERSION == 10
   seen.name = address_of(code.co_name);

@@ -44,6 +44,7 @@ struct Layout {
     int32_t first_complete;  // A frame that has not reached this instruction is still being made.
     intptr_t instructions;
     bool can_suspend;
+    bool has_arguments;  // Then the first local of its frames is an object, or 0.
   };
 
   // Of str and of bytes.

@@ -8,6 +8,7 @@ namespace {
 
 // A graph itself counts as a few nodes.
 constexpr size_t kMostGraphNodes = 1 << 19, kNodesForAGraph = 16, kMostUpdates = 64;
+constexpr size_t kMostCopies = 1 << 16;
 
 bool is_open_as(const Range* range, const std::string& name) {
   while (range && range->name != name) range = range->enclosing.get();
@@ -76,6 +77,7 @@ void GraphOrigins::set(uint64_t node, NodeOrigin origin) {
 
 // The driver pairs the nodes of the two graphs, which must have the same shape.
 void GraphOrigins::update(uint32_t executable, uint32_t source, int64_t time_ns) {
+  if (executable == 0) *this = {};  // CUPTI before 12.3 does not say which graph has changed.
   Graph* graph = graph_of(executable);
   if (!graph) return;
   const Graph* other = graph_of(source);
@@ -102,9 +104,22 @@ void GraphOrigins::forget_unused() {
   }
 }
 
-RangePointer ReplayedRanges::owner_of(const NodeOrigin& node, const RangePointer& outer,
-                                      int64_t launch_ns, int32_t thread,
+void ReplayedRanges::forget_until(uint64_t buffers_returned) {
+  while (!replays_.empty() && ((size_ > kMostCopies && replays_.size() > 1) ||
+                               replays_.begin()->second.buffers_lent <= buffers_returned)) {
+    size_ -= 1 + replays_.extract(replays_.begin()).mapped().copies.size();
+  }
+}
+
+RangePointer ReplayedRanges::owner_of(const NodeOrigin& node, const Launch& replay,
                                       const RangeTracker::OnClose& on_new) {
+  const RangePointer& outer = replay.range;
+  if (!node.range) return outer;
+  if (size_ > kMostCopies) forget_until(0);
+  const auto [entry, is_new] =
+      replays_.try_emplace(replay.correlation, Replay{replay.buffers_lent, {}});
+  auto& copies = entry->second.copies;
+  size_ += is_new;
   // XLA begins a capture inside the range of the operation that it captures.
   const auto is_captured = [&](const Range& range) {
     return (range.start_ns >= node.begun_ns || range.has_own_origin) &&
@@ -113,19 +128,20 @@ RangePointer ReplayedRanges::owner_of(const NodeOrigin& node, const RangePointer
   RangePointer owner = outer;
   std::vector<const Range*> missing;
   for (const Range* range = node.range.get(); range; range = range->enclosing.get()) {
-    if (const auto copy = copies_.find(range->id); copy != copies_.end()) {
+    if (const auto copy = copies.find(range->id); copy != copies.end()) {
       owner = copy->second;
       break;
     }
     if (!is_captured(*range)) break;
     missing.push_back(range);
   }
+  size_ += missing.size();
   for (; !missing.empty(); missing.pop_back()) {
     const Range& range = *missing.back();
     const stacks::Id origin = range.has_own_origin || !owner ? range.origin : owner->origin;
-    owner = copies_[range.id] = std::make_shared<Range>(
-        Range{host_events::new_range_id(), owner ? owner->id : -1, launch_ns, launch_ns, thread,
-              range.name, owner, range.domain, false, origin, range.has_own_origin});
+    owner = copies[range.id] = std::make_shared<Range>(
+        Range{host_events::new_range_id(), owner ? owner->id : -1, replay.time_ns, replay.time_ns,
+              replay.thread, range.name, owner, range.domain, false, origin, range.has_own_origin});
     on_new(*owner);
   }
   return owner;

@@ -1,11 +1,12 @@
 #pragma once
 
 #include <deque>
+#include <map>
 #include <unordered_map>
 #include <vector>
 
 #include "stacks/origins.h"
-#include "tracing/host/range_tracker.h"
+#include "tracing/host/launch_index.h"
 
 namespace pynvmlx::tracing {
 
@@ -51,15 +52,24 @@ class GraphOrigins {
   stacks::Memo<2> stacks_;
 };
 
-// The ranges of a graph's capture, repeated for one replay as ranges of no length.
+// The ranges of a graph's capture, repeated for each replay as ranges of no length.
 class ReplayedRanges {
  public:
-  // `outer` is the range of the replay itself, and `on_new` gets each range that is made.
-  RangePointer owner_of(const NodeOrigin& node, const RangePointer& outer, int64_t launch_ns,
-                        int32_t thread, const RangeTracker::OnClose& on_new);
+  // The innermost range that owns the node in this replay. `on_new` gets each range that is made.
+  RangePointer owner_of(const NodeOrigin& node, const Launch& replay,
+                        const RangeTracker::OnClose& on_new);
+
+  // Forgets the replays whose records were all in that many buffers.
+  void forget_until(uint64_t buffers_returned);
 
  private:
-  std::unordered_map<int64_t, RangePointer> copies_;  // By the id of the captured range.
+  struct Replay {
+    uint64_t buffers_lent;
+    std::unordered_map<int64_t, RangePointer> copies;  // By the id of the captured range.
+  };
+
+  std::map<int64_t, Replay> replays_;  // By correlation.
+  size_t size_ = 0;
 };
 
 }  // namespace pynvmlx::tracing

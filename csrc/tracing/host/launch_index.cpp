@@ -46,7 +46,7 @@ void LaunchIndex::add(Launch launch) {
   }
 }
 
-Launch* LaunchIndex::match(int64_t correlation, uint64_t buffers_lent) {
+const Launch* LaunchIndex::match(int64_t correlation, uint64_t buffers_lent) {
   const auto is_at = [&](size_t index) {
     return index < launches_.size() && launches_[index].correlation == correlation;
   };

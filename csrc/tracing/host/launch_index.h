@@ -3,7 +3,6 @@
 #include <cstdint>
 #include <vector>
 
-#include "tracing/host/graph_origins.h"
 #include "tracing/host/range_tracker.h"
 
 namespace pynvmlx::tracing {
@@ -16,7 +15,6 @@ struct Launch {
   uint64_t buffers_lent;  // All its records are in the buffers lent up to then.
   int32_t thread;
   bool has_record;
-  std::unique_ptr<ReplayedRanges> replayed;
 };
 
 // Remembers launches until their records have arrived.
@@ -28,7 +26,7 @@ class LaunchIndex {
   void add(Launch launch);
 
   // Null if the launch was not seen. The pointer is good until the next add() or prune().
-  Launch* match(int64_t correlation, uint64_t buffers_lent);
+  const Launch* match(int64_t correlation, uint64_t buffers_lent);
 
   // The times of the launches that still have no record; each is given only once.
   std::vector<int64_t> take_unmatched(uint64_t buffers_lent);

@@ -1,7 +1,6 @@
 #include "tracing/session/graph_calls.h"
 
 #include <atomic>
-#include <cstring>
 
 #include "tracing/host/host_events.h"
 
@@ -11,8 +10,8 @@ namespace {
 std::atomic<int> captures{0};
 std::atomic<bool> has_loose_nodes{false};
 
-// CUPTI reports a node that is copied as created and as cloned.
-thread_local uint64_t last_clone = 0;
+// The nodes of an executable graph are reported as created, and then as cloned.
+thread_local bool is_instantiating = false;
 
 uint64_t id_of(CUgraphNode node) {
   uint64_t id = 0;
@@ -22,26 +21,15 @@ uint64_t id_of(CUgraphNode node) {
 // Both versions of the call begin with the same arguments.
 void note_update(const cuGraphExecUpdate_v2_params& call) {
   uint32_t executable = 0, source = 0;
-  if (cupti::api.GetGraphExecId(call.hGraphExec, &executable) != CUPTI_SUCCESS) return;
+  cupti::api.GetGraphExecId(call.hGraphExec, &executable);
   cupti::api.GetGraphId(call.hGraph, &source);
   host_events::note_graph(HostEvent::kGraphUpdated, executable, source);
 }
 
 }  // namespace
 
-Call kind_of(const char* name) {
-  constexpr std::pair<const char*, Call> kCalls[] = {{"cuGraphCreate", Call::kCreation},
-                                                     {"cuStreamBeginCapture", Call::kCaptureStart},
-                                                     {"cuStreamEndCapture", Call::kCaptureEnd},
-                                                     {"cuGraphInstantiate", Call::kInstantiation},
-                                                     {"cuGraphExecUpdate", Call::kUpdate}};
-  for (const auto& [prefix, kind] : kCalls) {
-    if (std::strncmp(name, prefix, std::strlen(prefix)) == 0) return kind;
-  }
-  return Call::kNone;
-}
-
 void on_call(Call kind, const CUpti_CallbackData& call) noexcept {
+  is_instantiating = kind == Call::kInstantiation && call.callbackSite == CUPTI_API_ENTER;
   if (call.callbackSite == CUPTI_API_ENTER) {
     const bool is_outermost = kind == Call::kCaptureStart ? captures++ == 0 : captures == 0;
     if (is_outermost && (kind == Call::kCaptureStart || kind == Call::kCreation)) {
@@ -65,12 +53,11 @@ void on_node(CUpti_CallbackId event, const CUpti_ResourceData& data) noexcept {
   const auto& graph = *static_cast<const CUpti_GraphData*>(data.resourceDescriptor);
   const uint64_t node = id_of(graph.node);
   if (event == CUPTI_CBID_RESOURCE_GRAPHNODE_CLONED) {
-    last_clone = node;
     if (node != 0) host_events::note_graph(HostEvent::kNodeCloned, node, id_of(graph.originalNode));
     return;
   }
   has_loose_nodes = true;
-  if (node != 0 && node != last_clone) host_events::note_graph(HostEvent::kNodeCreated, node);
+  if (node != 0 && !is_instantiating) host_events::note_graph(HostEvent::kNodeCreated, node);
 }
 
 void reset() {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <utility>
+
 #include "drivers/cupti_api.h"
 
 // What CUPTI's callbacks say about the making of CUDA graphs.
@@ -7,8 +9,12 @@ namespace pynvmlx::tracing::graph_calls {
 
 enum class Call : uint8_t { kNone, kCreation, kCaptureStart, kCaptureEnd, kInstantiation, kUpdate };
 
-// The kind of the driver's call that has this name.
-Call kind_of(const char* name);
+// By the beginnings of the names of the driver's calls.
+constexpr std::pair<const char*, Call> kCalls[] = {{"cuGraphCreate", Call::kCreation},
+                                                   {"cuStreamBeginCapture", Call::kCaptureStart},
+                                                   {"cuStreamEndCapture", Call::kCaptureEnd},
+                                                   {"cuGraphInstantiate", Call::kInstantiation},
+                                                   {"cuGraphExecUpdate", Call::kUpdate}};
 
 void on_call(Call kind, const CUpti_CallbackData& call) noexcept;
 void on_node(CUpti_CallbackId event, const CUpti_ResourceData& data) noexcept;

@@ -5,9 +5,9 @@
 namespace pynvmlx::tracing {
 namespace {
 
-constexpr char kCapturedEarlier[] =
-    "A CUDA graph was captured before tracing began, so its work goes to the line that replays it. "
-    "Start tracing before the capture to see the lines inside the graph.";
+constexpr char kCaptureNotSeen[] =
+    "The capture of some nodes of a CUDA graph is not known, so their work goes to the line that "
+    "replays them. If the graph was captured before tracing began, start tracing earlier.";
 
 template <class Row>
 std::optional<uint64_t> if_in_graph(const Row& row, uint64_t node) {
@@ -100,6 +100,7 @@ void Router::route(const HostBatch& batch, const BufferPool::Delivery& delivery)
     for (const auto& sink : sinks_) hand_over(replay->second, *sink);
     replay = replays_.erase(replay);
   }
+  replayed_.forget_until(delivery.returned());
   // Pruning walks all the launches, so it waits until they have grown by half.
   if (launches_.size() > launches_kept_ + launches_kept_ / 2 + 4096) {
     launches_.prune(delivery.returned(), now_ns());
@@ -148,7 +149,7 @@ void Router::apply(const HostBatch& batch) {
   for (const HostEvent& event : batch.events) {
     if (event.kind == HostEvent::kLaunch) {
       launches_.add({launches_.widen(event.id), event.time_ns, ranges_.owner_of(event), event.stack,
-                     buffers_lent_, event.thread, false, nullptr});
+                     buffers_lent_, event.thread, false});
     } else if (event.kind == HostEvent::kSample) {
       for (const auto& sink : sinks_) {
         sink->add_sample(event.thread, event.stack, event.id, event.time_ns);
@@ -169,7 +170,7 @@ void Router::apply(const HostBatch& batch) {
 template <class Row>
 Router::Arrival Router::join_with_launch(Row& row) {
   row.correlation = launches_.widen(row.correlation);
-  Launch* launch = launches_.match(row.correlation, buffers_lent_);
+  const Launch* launch = launches_.match(row.correlation, buffers_lent_);
   if (!launch) return {};
   row.launch_ns = launch->time_ns;
   row.thread = launch->thread;
@@ -180,22 +181,18 @@ Router::Arrival Router::join_with_launch(Row& row) {
 
 // A graph's node also gets the stack and the ranges of its capture.
 Router::Arrival Router::with_origin(const Arrival& arrival, uint64_t node) {
-  Launch* launch = arrival.launch;
+  const Launch* launch = arrival.launch;
   const NodeOrigin* origin = launch ? graphs_.find(node, launch->time_ns) : nullptr;
   if (!origin) return arrival;
   Arrival own = arrival;
   // The capture may have had no stack, or one of a trace that has ended.
   own.has_origin =
       launch->stack < 0 || origin->generation == stacks::StackTable::generation_of(launch->stack);
-  if (origin->range) {
-    if (!launch->replayed) launch->replayed = std::make_unique<ReplayedRanges>();
-    own.range = launch->replayed->owner_of(
-        *origin, launch->range, launch->time_ns, launch->thread, [&](const Range& range) {
-          for (const auto& sink : sinks_) {
-            if (wants_origins(*sink) && sink->covers(range.start_ns)) sink->add(range);
-          }
-        });
-  }
+  own.range = replayed_.owner_of(*origin, *launch, [this](const Range& range) {
+    for (const auto& sink : sinks_) {
+      if (wants_origins(*sink) && sink->covers(range.start_ns)) sink->add(range);
+    }
+  });
   own.stack = grafts_.graft(grafts_.graft(launch->stack, origin->stack),
                             own.range ? own.range->origin : stacks::kNone);
   return own;
@@ -224,7 +221,7 @@ Router::Arrival Router::complete(Row& row) {
 template <class Row, class Add>
 void Router::deliver(Row& row, std::optional<uint64_t> node, Add add) {
   const Arrival arrival = complete(row);
-  const Arrival in_graph = node ? with_origin(arrival, *node) : Arrival{};
+  std::optional<Arrival> in_graph;
   const bool is_listed =
       !arrival.loss || (arrival.loss == &Losses::unfinished && std::is_same_v<Row, KernelsRow>);
   bool is_folded = false;
@@ -236,8 +233,9 @@ void Router::deliver(Row& row, std::optional<uint64_t> node, Add add) {
     if (arrival.loss) ++(sink->losses().*arrival.loss);
     if (!is_listed) continue;
     const bool wants_origin = node && wants_origins(*sink);
-    if (wants_origin && arrival.launch && !in_graph.has_origin) sink->add_note(kCapturedEarlier);
-    const Arrival& own = wants_origin ? in_graph : arrival;
+    if (wants_origin && !in_graph) in_graph = with_origin(arrival, *node);
+    if (wants_origin && arrival.launch && !in_graph->has_origin) sink->add_note(kCaptureNotSeen);
+    const Arrival& own = wants_origin ? *in_graph : arrival;
     row.range_id = own.range ? own.range->id : -1;
     row.stack_id = sink->stack_id(own.stack);
     add(*sink, own.range.get());

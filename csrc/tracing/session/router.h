@@ -9,6 +9,7 @@
 #include "tracing/activity/decoder.h"
 #include "tracing/activity/held_records.h"
 #include "tracing/activity/stall_detector.h"
+#include "tracing/host/graph_origins.h"
 #include "tracing/host/launch_index.h"
 #include "tracing/session/memory_sink.h"
 
@@ -64,7 +65,7 @@ class Router final : private RowReceiver {
   struct Arrival {
     RangePointer range;
     stacks::Id stack = stacks::kNone;
-    Launch* launch = nullptr;
+    const Launch* launch = nullptr;
     int64_t Losses::* loss = nullptr;
     bool has_origin = false;
   };
@@ -97,6 +98,7 @@ class Router final : private RowReceiver {
   LaunchIndex launches_;
   RangeTracker ranges_;
   GraphOrigins graphs_;
+  ReplayedRanges replayed_;
   stacks::Grafts grafts_;
   std::map<int64_t, Replay> replays_;
   StalledStreams& stalled_;

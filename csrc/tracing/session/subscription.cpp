@@ -6,7 +6,6 @@
 #include "drivers/cuda_api.h"
 #include "tracing/activity/device_launches.h"
 #include "tracing/host/host_events.h"
-#include "tracing/session/graph_calls.h"
 #include "tracing/session/pc_sampler.h"
 
 namespace pynvmlx::tracing {
@@ -130,9 +129,7 @@ void Subscription::configure() {
   check(api.ActivityRegisterCallbacks(on_buffer_wanted, on_buffer_filled),
         "cuptiActivityRegisterCallbacks");
   watch_calls({"cuLaunch", "cuGraphLaunch", "cuMemcpy", "cuMemset"}, true);
-  watch_calls({"cuGraphCreate", "cuStreamBeginCapture", "cuStreamEndCapture", "cuGraphInstantiate",
-               "cuGraphExecUpdate"},
-              true);
+  for (const auto& [prefix, kind] : graph_calls::kCalls) watch_calls({prefix}, true, kind);
   for (const auto event : {CUPTI_CBID_RESOURCE_MODULE_LOADED, CUPTI_CBID_RESOURCE_GRAPHNODE_CREATED,
                            CUPTI_CBID_RESOURCE_GRAPHNODE_CLONED}) {
     api.EnableCallback(1, subscriber_, CUPTI_CB_DOMAIN_RESOURCE, event);
@@ -146,7 +143,8 @@ void Subscription::restore_settings() {
 }
 
 // The runtime does its work through these driver calls, under the same correlation id.
-void Subscription::watch_calls(std::initializer_list<const char*> prefixes, bool is_on) {
+void Subscription::watch_calls(std::initializer_list<const char*> prefixes, bool is_on,
+                               graph_calls::Call kind) {
   for (uint32_t id = 1; id < kCallIdsToScan; ++id) {
     const char* name = nullptr;
     if (api.GetCallbackName(CUPTI_CB_DOMAIN_DRIVER_API, id, &name) != CUPTI_SUCCESS || !name ||
@@ -155,7 +153,7 @@ void Subscription::watch_calls(std::initializer_list<const char*> prefixes, bool
                      [&](const char* prefix) { return starts_with(name, prefix); })) {
       continue;
     }
-    calls[id] = graph_calls::kind_of(name);
+    calls[id] = kind;
     const CUptiResult status =
         api.EnableCallback(is_on, subscriber_, CUPTI_CB_DOMAIN_DRIVER_API, id);
     if (is_on) check(status, "cuptiEnableCallback");

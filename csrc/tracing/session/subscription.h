@@ -4,6 +4,7 @@
 
 #include "drivers/cupti_api.h"
 #include "tracing/activity/buffer_pool.h"
+#include "tracing/session/graph_calls.h"
 
 namespace pynvmlx::tracing {
 
@@ -51,7 +52,8 @@ class Subscription {
  private:
   void configure();
   void restore_settings();
-  void watch_calls(std::initializer_list<const char*> prefixes, bool is_on);
+  void watch_calls(std::initializer_list<const char*> prefixes, bool is_on,
+                   graph_calls::Call kind = graph_calls::Call::kNone);
   void watch_allocations(bool is_on);
 
   CUpti_SubscriberHandle subscriber_ = nullptr;
