@@ -90,7 +90,7 @@ std::string name_for_root(const std::string& type) {
 }
 
 // Needs the GIL and the registry's lock.
-void name_tree(const Layout& layout, ModuleWalk& walk, Address top) {
+void name_tree(const Layout& layout, const ModuleWalk& walk, Address top) {
   Registry& known = registry();
   const auto old = known.entries.find(top);
   const bool is_new = old == known.entries.end();
@@ -116,14 +116,23 @@ void name_tree(const Layout& layout, ModuleWalk& walk, Address top) {
   if (is_new && count == 1) ++known.lone_modules[type];
 }
 
-// An owner that has a name already may have got a new child since.
+// Names the outermost owner that has the module in it. One that has a name may have got a new
+// child.
 void name_with_gil(const Layout& layout, Address module,
                    const std::vector<Address>& owners) noexcept try {
   std::lock_guard lock(registry().mutex);
-  ModuleWalk walk;
-  for (auto next = owners.begin(); next != owners.end() && !registry().entries.count(module);
-       ++next) {
-    if (const Address owner = walk.module_in(*next)) name_tree(layout, walk, owner);
+  const ModuleWalk walk;
+  std::unordered_set<Address> tried{0};
+  for (const Address argument : owners) {
+    const Address owner = walk.module_in(argument);
+    if (!tried.insert(owner).second) continue;
+    bool has_module = false;
+    walk.visit_tree(owner, "", kMostModules, [&](Address each, const std::string&) {
+      return !(has_module |= each == module);
+    });
+    if (!has_module) continue;
+    name_tree(layout, walk, owner);
+    break;
   }
   if (!registry().entries.count(module)) ++registry().lone_modules[layout.class_name(module)];
 } catch (const std::bad_alloc&) {

@@ -1,6 +1,7 @@
 #include "stacks/module_walk.h"
 
 #include <deque>
+#include <unordered_set>
 
 namespace pynvmlx::stacks {
 
@@ -27,8 +28,8 @@ Address ModuleWalk::module_in(Address argument) const {
 }
 
 void ModuleWalk::visit_tree(Address root, const std::string& root_path, size_t most,
-                            const Visit& visit) {
-  if (!seen_.insert(root).second) return;
+                            const Visit& visit) const {
+  std::unordered_set<Address> seen{root};
   for (std::deque<std::pair<Address, std::string>> pending{{root, root_path}}; !pending.empty();
        pending.pop_front()) {
     const auto& [module, path] = pending.front();
@@ -37,10 +38,10 @@ void ModuleWalk::visit_tree(Address root, const std::string& root_path, size_t m
     release_(attributes);  // The module keeps them.
     const Object children = attributes ? get_item_(attributes, "_modules") : nullptr;
     Object key, child;
-    for (ptrdiff_t at = 0; children && seen_.size() < most && next_(children, &at, &key, &child);) {
+    for (ptrdiff_t at = 0; children && seen.size() < most && next_(children, &at, &key, &child);) {
       const char* name = as_utf8_(key);
       const auto address = reinterpret_cast<Address>(child);
-      if (name && is_instance(child, module_class_) && seen_.insert(address).second) {
+      if (name && is_instance(child, module_class_) && seen.insert(address).second) {
         pending.emplace_back(address, path + "." + name);
       }
     }

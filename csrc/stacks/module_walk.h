@@ -5,7 +5,6 @@
 
 #include <functional>
 #include <string>
-#include <unordered_set>
 
 #include "base/python_host.h"
 #include "stacks/cpython/layout.h"
@@ -21,8 +20,9 @@ class ModuleWalk {
   // The module that an argument is, or that it holds as a closure's cell. Otherwise 0.
   Address module_in(Address argument) const;
 
-  // Visits the modules of a tree level by level, but none that this walk has met before.
-  void visit_tree(Address root, const std::string& root_path, size_t most, const Visit& visit);
+  // Visits the modules of a tree level by level, and each only once.
+  void visit_tree(Address root, const std::string& root_path, size_t most,
+                  const Visit& visit) const;
 
   // Makes a weak reference, whose callback gets the module's address as an int, and must release
   // it.
@@ -50,7 +50,6 @@ class ModuleWalk {
 
   const Object module_class_ = find_module_class();
   const Object cell_class_ = python_host::function<char>("PyCell_Type");
-  std::unordered_set<Address> seen_;
 };
 
 }  // namespace pynvmlx::stacks

@@ -56,6 +56,12 @@ def test_layers_that_differ_in_time_or_class_keep_their_own_rows():
     assert names({layer(0): 10, layer(1, kind="Expert"): 10}) == ["layers.0", "layers.1"]
 
 
+def test_autotuning_is_not_charged_to_the_layer_that_ran_first():
+    tuning = f"{layer(0)} > /lib/triton/runtime/autotuner.py:Autotuner._bench:1"
+    rows = modules({layer(0): 10, layer(1): 10, tuning: 500}, "total_ns")
+    assert rows == [("(no module)", 500), ("Net", 20), ("layers.*", 20), ("layers.*.mlp", 20)]
+
+
 def test_several_models_keep_their_classes_in_their_paths():
     stacks = {
         called("Generator.fc", "Generator", "Linear"): 2,

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pynvmlx._analysis.calltree import module_paths, xla
+from pynvmlx._analysis.calltree.compiling import is_compiler
 from pynvmlx._analysis.calltree.module_paths import Path
 from pynvmlx._analysis.summary import code
 from pynvmlx._analysis.summary.job import JobSummary
@@ -33,9 +34,16 @@ _DTYPE = np.dtype(
 
 
 def module_frames(metadata: Tables, stack_ids: Integers) -> Integers:
-    """Return the frame that names the innermost module of each stack, or -1."""
-    kinds = metadata.rows["frames"]["kind"]
-    return nearest(metadata.rows["stacks"], (kinds == "module") | (kinds == "traced"), stack_ids)
+    """Return the frame that names the innermost module of each stack, or -1.
+
+    Autotuning belongs to no module, or it would swamp the layer that happens to run first.
+    """
+    stacks, frames = metadata.rows["stacks"], metadata.rows["frames"]
+    found = nearest(stacks, np.isin(frames["kind"], ["module", "traced"]), stack_ids)
+    names = frames[["function", "file"]].tolist()
+    compiles = np.array([is_compiler(function or "", file or "") for function, file in names], bool)
+    found[nearest(stacks, compiles, stack_ids) >= 0] = -1
+    return found
 
 
 class Row(NamedTuple):
