@@ -15,6 +15,7 @@ from collections.abc import Callable
 from cases import (
     bindings,
     importing,
+    overhead,
     perfmon,
     query,
     reading,
@@ -49,7 +50,8 @@ BENCHMARKS: dict[str, Callable[[], None]] = {
     "regained": tracing.regained,
     "stopping": tracing.stopping,
     "scale": tracing.scale,
-    **{f"stacks_{name}": functools.partial(stacks.overhead, name) for name in stacks.PEERS},
+    "overhead": overhead.targets,
+    "overhead_proton": overhead.against_proton,
     "stacks_native": stacks.native,
     "calls": bindings.calls,
     "calls_threaded": functools.partial(bindings.calls, threaded=True),

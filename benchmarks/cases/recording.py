@@ -60,7 +60,7 @@ def _take_turns(group: list[Job]) -> dict[str, list[list[float]]]:
 
 def overhead(name: str) -> None:
     """Measure the mean time of a step. The baseline runs twice, to show the method's error."""
-    # The cost of stacks is measured in stacks.py, which is more precise.
+    # The cost of stacks is measured in overhead.py, which is more precise.
     ours = [job_profilers.record("--no-stacks")]
     if name == "jax_loop":  # XLA opens ranges as soon as a tool listens, which the floor does not.
         ours.append(job_profilers.record("--no-stacks", "--no-nvtx"))
@@ -83,9 +83,10 @@ def overhead(name: str) -> None:
         show("kernels in a step, and none lost", f"{_check(group):.1f}")
 
 
-def size() -> None:
+def size(with_peers: bool = True) -> None:
     """Measure the size of all the files that five seconds of PyTorch training leave."""
-    with jobs.started("torch_training", [job_profilers.record(), *job_profilers.peers()]) as group:
+    peers = job_profilers.peers() if with_peers else []
+    with jobs.started("torch_training", [job_profilers.record(), *peers]) as group:
         for job in group:
             job.run(seconds=5)
             jobs.end([job])

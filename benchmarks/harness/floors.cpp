@@ -78,16 +78,23 @@ bool is_watched(const std::string& name) {
   return false;
 }
 
+// A CUPTI that is still attached from an earlier turn need not accept a setting a second time.
+void switch_on(CUpti_ActivityAttribute attribute) {
+  uint8_t is_on = 0, on = 1;
+  size_t size = sizeof on;
+  FIND(cupti, cuptiActivityGetAttribute)(attribute, &size, &is_on);
+  size = sizeof on;
+  if (!is_on) CUPTI(cuptiActivitySetAttribute, attribute, &size, &on);
+}
+
 void start(const char* cupti_path, size_t spare_count) {
   cupti = dlopen(cupti_path, RTLD_NOW);
   require(cupti == nullptr, "dlopen");
   while (spares.size() < spare_count) spares.push_back(new_buffer());
   kernels = 0;
   CUPTI(cuptiSubscribe, &subscriber, ignore_call, nullptr);
-  uint8_t on = 1;
-  size_t size = sizeof on;
-  CUPTI(cuptiActivitySetAttribute, CUPTI_ACTIVITY_ATTR_ZEROED_OUT_ACTIVITY_BUFFER, &size, &on);
-  CUPTI(cuptiActivitySetAttribute, CUPTI_ACTIVITY_ATTR_PER_THREAD_ACTIVITY_BUFFER, &size, &on);
+  switch_on(CUPTI_ACTIVITY_ATTR_ZEROED_OUT_ACTIVITY_BUFFER);
+  switch_on(CUPTI_ACTIVITY_ATTR_PER_THREAD_ACTIVITY_BUFFER);
   CUPTI(cuptiActivityRegisterCallbacks, lend, count);
   for (uint32_t id = 1; id < CUPTI_DRIVER_TRACE_CBID_SIZE; ++id) {
     const char* name = nullptr;
@@ -117,11 +124,11 @@ extern "C" int InitializeInjection() {
 }
 
 // Returns how many kernels it saw.
-extern "C" long floor_stop() {
+extern "C" long floor_stop(int finalizes) {
   for (const auto kind : kKinds) CUPTI(cuptiActivityDisable, kind);
   CUPTI(cuptiActivityFlushAll, CUPTI_ACTIVITY_FLAG_FLUSH_FORCED);
   CUPTI(cuptiUnsubscribe, subscriber);
-  require(FIND(cupti, cuptiFinalize)(), "cuptiFinalize");
+  if (finalizes) require(FIND(cupti, cuptiFinalize)(), "cuptiFinalize");
   return kernels;
 }
 

@@ -55,10 +55,10 @@ def launcher(kernel: ctypes.c_void_p, stream: ctypes.c_void_p, count: int) -> Ca
 
 
 @contextmanager
-def cupti_floor() -> Iterator[None]:
+def cupti_floor(detach: bool = True) -> Iterator[None]:
     _library().floor_start(os.fsencode(_cupti_path()))
     yield
-    if _library().floor_stop() == 0:
+    if _library().floor_stop(detach) == 0:
         raise RuntimeError("the floor saw no kernels")
 
 

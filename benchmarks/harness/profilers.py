@@ -1,12 +1,21 @@
 """Each way to trace, as a context manager that ends with the records in hand."""
 
+import functools
+import sys
 import tempfile
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import pynvmlx
 from harness import floors
+from pynvmlx._collect import tracer
+
+# Traces stop finalizing CUPTI after a while, to bound its leak of GPU memory. Here that would slow
+# the runs that follow, so the leak is accepted. A trace still finalizes only when that is safe.
+tracer._MOST_FINALIZATIONS = sys.maxsize
+warnings.filterwarnings("error", ".*CUPTI stays attached")
 
 
 @contextmanager
@@ -48,12 +57,13 @@ def _jax_profiler() -> Iterator[None]:
         yield
 
 
-TOOLS: dict[str, Callable[[], AbstractContextManager[None]]] = {
+TOOLS: dict[str, Callable[..., AbstractContextManager[None]]] = {
     "untraced": nullcontext,
     "floor": floors.cupti_floor,
     "pynvmlx": _ours,
     'pynvmlx, graphs="whole"': lambda: _ours(graphs="whole"),
-    "pynvmlx with stacks": lambda: _ours(stacks=True),
+    "pynvmlx with stacks": functools.partial(_ours, stacks=True),
+    "pynvmlx with operators": lambda: _ours(stacks=True, operators=True),
     "pynvmlx with native stacks": lambda: _ours(native_stacks=True),
     "torch.profiler": _torch_profiler,
     "torch.profiler with stacks": lambda: _torch_profiler(with_stack=True),

@@ -1,5 +1,6 @@
 """Timing, and figures with their confidence intervals."""
 
+import contextlib
 import os
 import random
 import re
@@ -20,6 +21,17 @@ class Cost(NamedTuple):
     peak_bytes: int
 
 
+class Estimate(NamedTuple):
+    """A figure and its 95% interval."""
+
+    value: float
+    low: float
+    high: float
+
+    def formatted(self, form: str = "{:.3f}") -> str:
+        return f"{form} ({form} to {form})".format(*self)
+
+
 def alternate(variants: Sequence[T], rounds: int) -> Iterator[tuple[int, T]]:
     """Yield each item once a round, in a shuffled order, so that drift favours none."""
     shuffler = random.Random(0)
@@ -28,15 +40,20 @@ def alternate(variants: Sequence[T], rounds: int) -> Iterator[tuple[int, T]]:
             yield number, variant
 
 
-def pinned_seconds(work: Callable[[], object]) -> float:
+@contextlib.contextmanager
+def pinned(core: int) -> Iterator[None]:
     """Only this thread is pinned, and only meanwhile: a thread started then would inherit it."""
     cores = os.sched_getaffinity(0)
-    os.sched_setaffinity(0, {max(cores)})
-    start = time.perf_counter()
-    work()
-    seconds = time.perf_counter() - start
+    os.sched_setaffinity(0, {core})
+    yield
     os.sched_setaffinity(0, cores)
-    return seconds
+
+
+def pinned_seconds(work: Callable[[], object]) -> float:
+    with pinned(max(os.sched_getaffinity(0))):
+        start = time.perf_counter()
+        work()
+        return time.perf_counter() - start
 
 
 def resident_bytes(field: str, pid: int | str = "self") -> int:
@@ -44,18 +61,20 @@ def resident_bytes(field: str, pid: int | str = "self") -> int:
     return 1024 * int(re.findall(rf"{field}:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[0])
 
 
-def _formatted(figure: float, resampled: Any, form: str) -> str:
-    return f"{form} ({form} to {form})".format(figure, *np.percentile(resampled, [2.5, 97.5]))
+def _from_resamples(value: float, resampled: Any) -> Estimate:
+    return Estimate(value, *np.percentile(resampled, [2.5, 97.5]))
 
 
-def interval(
-    values: Any, *, over: Any = (1.0,), statistic: Any = np.median, form: str = "{:.3f}"
-) -> str:
-    """statistic(values) / statistic(over), and its 95% bootstrap interval."""
+def estimate(values: Any, *, over: Any = (1.0,), statistic: Any = np.median) -> Estimate:
+    """statistic(values) / statistic(over), and its bootstrap interval."""
     generator = np.random.default_rng(0)
     above, below = (generator.choice(x, (_RESAMPLES, len(x))) for x in (values, over))
     resampled = statistic(above, axis=1) / statistic(below, axis=1)
-    return _formatted(statistic(values) / statistic(over), resampled, form)
+    return _from_resamples(statistic(values) / statistic(over), resampled)
+
+
+def interval(values: Any, *, form: str = "{:.3f}", **options: Any) -> str:
+    return estimate(values, **options).formatted(form)
 
 
 def interval_across_processes(values: Any, *, over: Any) -> str:
@@ -71,7 +90,8 @@ def interval_across_processes(values: Any, *, over: Any) -> str:
         columns = generator.integers(turns, size=(_RESAMPLES, processes, turns))
         return np.asarray(table)[rows, columns].mean(axis=(1, 2))
 
-    return _formatted(np.mean(values) / np.mean(over), means(values) / means(over), "{:.3f}")
+    ratio = np.mean(values) / np.mean(over)
+    return _from_resamples(ratio, means(values) / means(over)).formatted()
 
 
 def show(label: str, figure: str) -> None:

@@ -4,6 +4,7 @@ import ctypes
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 from harness import floors
 from pynvmlx._cli.demo.driver import Driver
@@ -40,6 +41,7 @@ class Workload:
     step: Callable[[], object]
     wait: Callable[[], object]
     steps: int  # A host's speed drifts, so many short runs are more precise than a few long ones.
+    prepare: Callable[[], object] = lambda: None  # What a profiler has to see before the steps.
 
     def run(self, steps: int | None = None) -> None:
         for _ in range(steps or self.steps):
@@ -110,18 +112,22 @@ def cupy_allocations() -> Workload:
 
 
 def graph_replay() -> Workload:
-    """A step is one replay of 1,000 kernels."""
+    """A step is one replay of 1,000 kernels. Preparing captures the graph anew."""
     import cupy
 
     kernels, stream = cupy_kernels(), cupy.cuda.Stream(non_blocking=True)
+    graphs: list[Any] = []
+
+    def capture() -> None:
+        with stream:
+            stream.begin_capture()
+            for _ in range(10):
+                kernels.step()
+            graphs[:] = [stream.end_capture()]
+
     kernels.run(1)
-    with stream:
-        stream.begin_capture()
-        for _ in range(10):
-            kernels.step()
-        graph = stream.end_capture()
-    # The kernels' arrays have to live as long as the graph.
-    return Workload(lambda: (graph.launch(stream), kernels), stream.synchronize, 80)
+    capture()
+    return Workload(lambda: graphs[0].launch(stream), stream.synchronize, 80, capture)
 
 
 def torch_training() -> Workload:

@@ -1,0 +1,123 @@
+"""What the defaults cost beside CUPTI's floor, and `operators` beside torch.profiler."""
+
+import collections
+import functools
+import multiprocessing
+import os
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import AbstractContextManager
+
+import numpy as np
+from harness import rounds, workloads
+from harness.profilers import TOOLS
+from harness.timing import Estimate, alternate, estimate, interval_across_processes, pinned, show
+from harness.workers import Worker
+
+import pynvmlx
+from cases import recording
+
+_DEFAULTS = "pynvmlx with stacks"
+
+# Each workload, the steps of a turn, the target, and the seconds from the start by which it ends.
+# What a workload does not need of its time goes to the next, so the noisiest come last.
+_PLAN = [
+    ("graph_replay", 10, 1.01, 20),
+    ("cupy_kernels", 12, 1.05, 55),
+    ("jax_loop", 4, 1.05, 95),
+    ("torch_training", 2, 1.05, 165),
+]
+_LEAST_BUDGET_S = 15
+_CONTROL_TOLERANCE = 0.01
+
+# A new trace touches its first buffers on another thread. A turn that began sooner would take their
+# page faults itself, as no later part of a long trace does.
+_SETTLING_S = 0.01
+
+_CALIBRATION_ROUNDS, _PEER_ROUNDS = 40, 12
+_JAX_PROCESSES, _JAX_ROUNDS = 4, 20
+
+
+def _measure(name: str, steps: int, deadline: float) -> tuple[list[float], list[float]]:
+    """The ratios of the defaults and of the control. It is run in a process of its own."""
+    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+    pynvmlx.enable_nvtx()  # As under `record`. XLA looks for a tool only once.
+    workload: workloads.Workload = getattr(workloads, name)()
+    workload.run(5 * workload.steps)
+    core = rounds.pin_threads()
+
+    def take_turn(tool: Callable[..., AbstractContextManager[None]]) -> float:
+        # CUPTI stays attached, so that the turns of a round are close together.
+        with tool(detach=False), pinned(core):
+            time.sleep(_SETTLING_S)
+            workload.prepare()
+            workload.run(max(steps // 3, 2))  # Each trace meets its stacks and names anew.
+            start = time.perf_counter()
+            workload.run(steps)
+            return time.perf_counter() - start
+
+    floor, ours = (functools.partial(take_turn, TOOLS[tool]) for tool in ("floor", _DEFAULTS))
+    return rounds.ratios_to_floor(floor, ours, max(deadline - time.monotonic(), _LEAST_BUDGET_S))
+
+
+def _verdict(ratio: Estimate, target: float) -> str:
+    outcome = "met" if ratio.high <= target else "missed" if ratio.low > target else "not resolved"
+    return f"target {target:.2f}: {outcome}"
+
+
+def _against_floor(name: str, steps: int, target: float, deadline: float) -> None:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        ratios = process.submit(_measure, name, steps, deadline).result()
+    ours, control = map(estimate, ratios)
+    is_sound = abs(control.value - 1) <= _CONTROL_TOLERANCE
+    verdict = _verdict(ours, target) if is_sound else "not resolved, as the control is off"
+    show(f"{name}: the defaults / floor", f"{ours.formatted()}, {verdict}")
+    show("    control: floor / floor", f"{control.formatted()}, over {len(ratios[0])} rounds")
+
+
+def _against_peer(tool: str, peer: str) -> Estimate:
+    """A peer needs its own process, so the two are first timed untraced against each other."""
+    workers = {tool: Worker("torch_training"), peer: Worker("torch_training")}
+    for worker in workers.values():
+        worker.wait_until_ready()
+    ratios = []
+    for is_traced, count in (False, _CALIBRATION_ROUNDS), (True, _PEER_ROUNDS):
+        seconds = collections.defaultdict(list)
+        for _, name in alternate(list(workers), count):
+            seconds[name].append(workers[name].time(name if is_traced else "untraced").running)
+        ratios.append(np.divide(seconds[tool], seconds[peer]))
+    for worker in workers.values():
+        worker.close()
+    return estimate(ratios[1], over=ratios[0])
+
+
+def against_proton() -> None:
+    peer = "Proton with stacks"
+    show(f"torch_training: the defaults / {peer}", _against_peer(_DEFAULTS, peer).formatted())
+
+
+def _xla_ranges() -> str:
+    """Once a tool is hooked in, XLA makes its ranges for good, and so in the floor's turns too."""
+    hooked, plain = (
+        [Worker("jax_loop", early) for _ in range(_JAX_PROCESSES)] for early in ("nvtx", None)
+    )
+    seconds: dict[Worker, list[float]] = {worker: [] for worker in hooked + plain}
+    for worker in seconds:
+        worker.wait_until_ready()
+    for _, worker in alternate(list(seconds), _JAX_ROUNDS):
+        seconds[worker].append(worker.time().running)
+    for worker in seconds:
+        worker.close()
+    return interval_across_processes([seconds[w] for w in hooked], over=[seconds[w] for w in plain])
+
+
+def targets() -> None:
+    start = time.monotonic()
+    for name, steps, target, end_s in _PLAN:
+        _against_floor(name, steps, target, start + end_s)
+    peer = "torch.profiler with stacks"
+    ratio = _against_peer("pynvmlx with operators", peer)
+    show(f"torch_training: operators / {peer}", f"{ratio.formatted()}, {_verdict(ratio, 2 / 3)}")
+    show("jax_loop, untraced: with XLA's ranges / without", _xla_ranges())
+    recording.size(with_peers=False)

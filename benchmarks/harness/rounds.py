@@ -1,0 +1,70 @@
+"""Resolve a difference of 1% between profilers, on a host whose speed drifts by far more.
+
+The profilers take short turns in one process, so they share its memory layout and, within a round,
+the host's speed. Only the ratios within rounds are used.
+"""
+
+import contextlib
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from harness.timing import alternate, estimate
+
+_ROUNDS_BETWEEN_CHECKS = 100
+_WIDEST_INTERVAL = 0.008
+
+
+def pin_threads() -> int:
+    """Give the busiest threads a core each, and return the one that is kept for this thread.
+
+    They get every other core of the upper half, since neighbours may be one core's hyperthreads.
+    This thread moves to the lower half, which the threads that a profiler starts then inherit.
+    """
+
+    def cpu_ticks(task: Path) -> int:
+        return sum(map(int, (task / "stat").read_text().rpartition(")")[2].split()[11:13]))
+
+    cores = sorted(os.sched_getaffinity(0))
+    lower, upper = cores[: len(cores) // 2] or cores, cores[len(cores) // 2 :]
+    own, *others = upper[::-2]
+    os.sched_setaffinity(0, lower)
+    ticks = {}
+    for task in Path("/proc/self/task").iterdir():
+        with contextlib.suppress(OSError):  # The thread has ended.
+            ticks[int(task.name)] = cpu_ticks(task)
+    del ticks[threading.get_native_id()]
+    for rank, thread in enumerate(sorted(ticks, key=ticks.__getitem__, reverse=True)):
+        with contextlib.suppress(OSError):
+            os.sched_setaffinity(thread, others[rank : rank + 1] or lower)
+    return own
+
+
+def ratios_to_floor(
+    floor: Callable[[], float], contestant: Callable[[], float], budget_s: float
+) -> tuple[list[float], list[float]]:
+    """The contestant's time over the floor's, round by round, and as a control the floor's own.
+
+    It ends when both intervals are narrow, or when the budget is spent. Where the intervals lie
+    plays no part in that, since it would favour a result.
+    """
+    deadline, turns = time.monotonic() + budget_s, [floor, contestant, floor]
+    ratios: list[float] = []
+    controls: list[float] = []
+    seconds = {}
+    for _, index in alternate(range(len(turns)), sys.maxsize):
+        seconds[index] = turns[index]()
+        if len(seconds) < len(turns):
+            continue
+        ratios.append(seconds[1] / seconds[0])
+        controls.append(seconds[2] / seconds[0])
+        seconds.clear()
+        is_resolved = len(ratios) % _ROUNDS_BETWEEN_CHECKS == 0 and all(
+            each.high - each.low <= _WIDEST_INTERVAL for each in map(estimate, (ratios, controls))
+        )
+        if is_resolved or time.monotonic() > deadline:
+            break
+    return ratios, controls
