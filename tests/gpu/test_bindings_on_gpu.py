@@ -13,7 +13,7 @@ from support.gpu import MILLISECOND
 import pynvmlx
 from pynvmlx import nvml, pynvml
 
-pytestmark = [pytest.mark.gpu, pytest.mark.exclusive]
+pytestmark = pytest.mark.gpu
 
 
 @pytest.fixture
@@ -66,6 +66,7 @@ def sweep(theirs, ours, agrees):
     assert counts["equal"] > 200
 
 
+@pytest.mark.exclusive
 def test_pynvml_answers_every_query_as_nvidia_ml_py_does(device):
     def through(api):
         return lambda name, n: nvml_results.outcome(api, name, nvml_calls.arguments(api, name, n))
@@ -73,6 +74,7 @@ def test_pynvml_answers_every_query_as_nvidia_ml_py_does(device):
     sweep(through(reference), through(pynvml), lambda _, ours, theirs: ours == theirs)
 
 
+@pytest.mark.exclusive
 def test_nvml_answers_every_query_as_nvidia_ml_py_does(device):
     def agrees(name, ours, theirs):
         # Where the driver lacks the newest version, only nvidia-ml-py gives up.
@@ -90,6 +92,7 @@ def test_nvml_answers_every_query_as_nvidia_ml_py_does(device):
     )
 
 
+@pytest.mark.exclusive
 def test_own_process_and_its_load_are_listed(gpu, device):
     address = gpu.allocate(2**30)
     since = time.time_ns() // 1000
@@ -109,6 +112,7 @@ def test_own_process_and_its_load_are_listed(gpu, device):
     gpu.free(address)
 
 
+@pytest.mark.exclusive
 def test_event_set_times_out_and_is_freed(device):
     events = nvml.eventSetCreate()
     nvml.deviceRegisterEvents(device, nvml.EVENT_TYPE_XID_CRITICAL_ERROR, events)
@@ -120,6 +124,7 @@ def test_event_set_times_out_and_is_freed(device):
     nvml.eventSetFree(events)
 
 
+@pytest.mark.exclusive
 def test_gpm_sees_a_kernel(gpu, device):
     if not nvml.gpmQueryDeviceSupport(device):
         pytest.skip("GPM needs Hopper or later")

@@ -148,6 +148,7 @@ _ALSO_WITH_CUPTI_12 = [
     *(f"collect/test_{name}.py" for name in ("tracing", "graphs", "ranges", "session")),
     "bindings/test_cupti.py",
     _RECORD + "recording_has_the_rows_of_a_trace_that_the_program_takes_itself",
+    _RECORD + "plain_executable_that_ends_without_waiting",
     _RECORD + "whole_graphs",
     _RECORD + "children_are_followed_and_forks_add_nothing",
     _FAILURES + "killed_job_keeps_what_was_written_while_it_ran",
@@ -155,7 +156,6 @@ _ALSO_WITH_CUPTI_12 = [
 ]
 _EXCLUSIVE_WITH_CUPTI_12 = [
     *_ALSO_WITH_CUPTI_12,
-    _RECORD + "plain_executable_that_ends_without_waiting",
     _RECORD + "delay_and_duration_pick_a_part_of_the_job",
 ]
 

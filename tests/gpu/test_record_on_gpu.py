@@ -87,19 +87,20 @@ def test_executable_is_recorded_whole_however_it_ends(steps, flags, solver, tmp_
 @pytest.mark.parametrize("flags", ["", "--api"])
 @pytest.mark.exclusive
 def test_executable_whose_kernel_faults_keeps_its_status(flags, solver, tmp_path):
-    words = record([solver, COUNT, 1000, "work", "synchronize", "fault"], *flags.split())
+    program = [solver, COUNT, 1000, "work", "synchronize", "fault"]
+    words = record(program, "--timeout", "1", *flags.split())  # The last kernel never finishes.
     _, t = run(words, tmp_path, STATUS_AFTER_FAULT)
     assert t.processes["ended_cleanly"].tolist() == [True]
     # After a fault CUPTI may keep what it had not yet handed over, but that must then be said.
     assert names(t).count(SPIN) == COUNT or losses(t)
 
 
-@pytest.mark.exclusive
 def test_deep_queue_arrives_with_each_kernel_once(solver, tmp_path):
-    _, t = run(record([solver, 300, 10 * MILLISECOND, "work"]), tmp_path)
+    _, t = run(record([solver, 300, 10 * MILLISECOND, "work"], "--timeout", "50"), tmp_path)
     assert (t.kernels["grid_x"].tolist(), losses(t)) == ([*range(1, 301)], {})
     assert durations(t.kernels).min() >= 9.9 * MILLISECOND
-    assert np.median(durations(t.kernels)) == pytest.approx(10 * MILLISECOND, rel=0.01)
+    # Other processes' time slices make a kernel longer, but it never reaches into the next.
+    assert (t.kernels["end_ns"][:-1] - t.kernels["start_ns"][1:]).max() < 0.1 * MILLISECOND
     assert np.isfinite(t.samples["memory_used"]).sum() > 10
 
 
