@@ -1,7 +1,8 @@
 import time
 
 import pytest
-from support.gpu import MILLISECOND, SPIN
+from support.gpu import SPIN
+from support.stalls import LONG_NS
 
 import pynvmlx
 from pynvmlx import cupti
@@ -39,10 +40,9 @@ def test_only_the_enabled_kinds_are_drained_and_each_record_once(gpu):
     assert len(cupti.activityDrain()["kernels"]) == 0
 
 
-@pytest.mark.exclusive
 def test_plain_flush_holds_running_work_back_and_a_forced_one_gives_it_up(gpu):
     cupti.activityEnable(KERNELS)
-    gpu.spin(400 * MILLISECOND)
+    gpu.spin(LONG_NS)
     cupti.activityFlushAll(0)
     assert not any(cupti.activityDrain()["losses"].values())
     cupti.activityFlushAll(cupti.ACTIVITY_FLAG_FLUSH_FORCED)

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from support import children, nvml_calls
 from support.simulation import GPU_IS_LOST, NOT_SUPPORTED, driver_without, uuid
+from support.stalls import LONG_US
 from support.waiting import wait_until
 
 import pynvmlx
@@ -325,7 +326,7 @@ nvml.eventSetFree(events)
 
 @pytest.mark.parametrize("name", ["PowerUsage", "UtilizationRates", "Name"])
 def test_other_threads_run_during_a_slow_call(handle, sim, name):
-    sim.set({f"*.nvmlDeviceGet{name}.delay_us": 300_000})
+    sim.set({f"*.nvmlDeviceGet{name}.delay_us": LONG_US})
     thread = threading.Thread(target=getattr(nvml, f"deviceGet{name}"), args=(handle,))
     thread.start()
     wait_until(lambda: sim.calls(f"1.nvmlDeviceGet{name}"))

@@ -4,6 +4,7 @@ import fnmatch
 import itertools
 import json
 import os
+import select
 import signal
 import subprocess
 import sys
@@ -532,6 +533,7 @@ def test_output_that_stays_stalled_drops_rows_and_is_given_up(scripted, stalled)
     setting = "job._TIMEOUT_S, output._MAX_QUEUED_BYTES = 0.2, 20_000"
     child = impatiently(*WIDE, "-f", path, setting=setting, **scripted(COUNTING))
     assert "GPU 0 fails" in child.stderr.readline()
+    select.select([pipe], [], [])  # The writer has begun.
     child.terminate()
     errors = children.finish(child, status=255).stderr
     assert "rows were dropped" in errors

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from support import children, jobs
 from support.gpu import MILLISECOND, SPIN, durations
+from support.stalls import LONG_NS
 from support.waiting import wait_until
 
 import pynvmlx
@@ -61,12 +62,18 @@ def test_every_burst_is_seen_with_its_edges_within_one_sample_of_the_kernels(gpu
 def test_latest_and_window_serve_while_it_runs_and_keep_bounds_the_rows(gpu):
     with pynvmlx.Sampler(0, 1000, "sm_active", keep=0.4) as sampler:
         assert len(sampler.latest()) == 1
-        gpu.fill(1500 * MILLISECOND)
+        gpu.fill(LONG_NS)
+        busy_from_ns, windows = time.time_ns() + 100 * MILLISECOND, []
+
+        def has_a_busy_window():
+            """A window is empty while its rows are overdue, and longer while a batch arrives."""
+            windows.append(window := sampler.window(0.02))
+            return len(window) in (20, 21) and window["time_ns"][0] > busy_from_ns
+
+        wait_until(has_a_busy_window)
+        assert windows[-1]["sm_active"].min() > 99
+        assert sampler.latest()["time_ns"][0] >= windows[-1]["time_ns"][-1]
         wait_until(lambda: sampler.stats.overwritten > 100)
-        window = sampler.window(0.02)
-        assert len(window) in (20, 21)
-        assert window["sm_active"].min() > 99
-        assert sampler.latest()["time_ns"][0] >= window["time_ns"][-1]
     assert len(sampler.read()) in (400, 401)
     assert (sampler.stats.missed, sampler.stats.errors) == (0, 0)
 
@@ -107,9 +114,11 @@ def test_slow_rows_are_summed_from_samples_and_the_first_comes_soon(gpu):
     amount = "gpu__time_duration.sum"
     with pynvmlx.Sampler(0, 2, ["sm_active", amount]) as sampler:
         gpu.fill(300 * MILLISECOND)
-        wait_until(lambda: sampler.stats.ticks == 3)
-    rows = sampler.read()[:3]
-    assert np.diff(rows["time_ns"]) == pytest.approx([500 * MILLISECOND] * 2, rel=1e-4)
+        gpu.synchronize()
+        ended_ns = time.time_ns()
+        wait_until(lambda: sampler.stats.ticks >= 3 and sampler.latest()["time_ns"][0] > ended_ns)
+        rows = sampler.read()
+    assert np.diff(rows["time_ns"]) == pytest.approx(500 * MILLISECOND, rel=1e-4)
     assert busy_ns(rows) == pytest.approx(300 * MILLISECOND, rel=0.02)
     assert rows[amount].sum() > 2.9 * rows[amount][0]
     assert sampler.stats.missed == 0
@@ -327,8 +336,9 @@ class TestFaults:
             gpu.fill(50 * MILLISECOND)
             gpu.synchronize()
             count = max(hz // 2, 3)
-            wait_for_rows(sampler, count)
+            time.sleep(count / hz)  # At 10 kHz the rows come only at the end of a burst.
         rows = sampler.read()
+        assert len(rows) >= count
         # At 10 kHz it pauses after a second, which a loaded machine may reach before it stops.
         periods = np.diff(rows["time_ns"][:count])
         assert periods.mean() == pytest.approx(1e9 / hz, rel=0.05 if hz < 9 else 1e-3)
@@ -352,7 +362,7 @@ class TestFaults:
             sim.set(fault)
             wait_until(lambda: sim.calls("cuptiPmSamplingDisable") > 0)
             sim.set(dict.fromkeys(fault, 0))
-            wait_until(lambda: sampler.stats.ticks > 300)
+            wait_for_rows(sampler, sampler.stats.ticks + 200)
         times, stats = sampler.read()["time_ns"], sampler.stats
         assert stats.missed >= 90
         assert stats.ticks + stats.missed - 1 == pytest.approx((times[-1] - times[0]) / 1e6, abs=2)
@@ -404,10 +414,10 @@ class TestFaults:
     def test_pause_between_bursts_is_counted(self, sim):
         sim.set({"cuptiPmSamplingDecodeData.delay_us": 50_000})
         with pynvmlx.Sampler(0, 20_000, "sm_active") as sampler:
-            wait_for_rows(sampler, 1.2 * 20_000)  # A burst lasts a second.
-        times, stats = sampler.read()["time_ns"], sampler.stats
-        assert stats.missed >= 1000
-        assert stats.ticks + stats.missed - 1 == pytest.approx((times[-1] - times[0]) / 5e4, abs=2)
+            wait_for_rows(sampler, 1.5 * 20_000)  # A burst lasts a second.
+            missed, times = sampler.stats.missed, sampler.read()["time_ns"]
+        assert missed >= 1000
+        assert len(times) + missed - 1 == pytest.approx((times[-1] - times[0]) / 5e4, abs=2)
 
     def test_process_that_was_suspended_loses_nothing(self):
         child = children.start(
@@ -437,10 +447,13 @@ class TestFaults:
     def test_drift_of_the_gpus_timer_is_bounded(self, sim, ppm):
         sim.set({"counters.drift_ppm": ppm})
         with pynvmlx.Sampler(0, 10_000, "sm_active") as sampler:
-            wait_for_rows(sampler, 25_000)
+            wait_until(lambda: sim.calls("cuptiPmSamplingDecodeData") > 50, pause=0.02)
         times = sampler.read()["time_ns"]
         assert (np.diff(times) > 0).all()
-        assert abs(times[-1] - times[0] - (len(times) - 1) * 100_000) < 15 * MILLISECOND
+        # The clock is corrected between batches of 50 ms, so it drifts on while one is late.
+        true_ns = (len(times) - 1) * 100_000
+        late_ns = max(true_ns - 50 * 50 * MILLISECOND, 0)
+        assert abs(np.ptp(times) - true_ns) < 15 * MILLISECOND + late_ns * abs(ppm) / 1e6
 
     def test_nvml_that_falls_silent_is_nan_beside_the_counters(self, sim):
         sampler = pynvmlx.Sampler(0, 1000, "sm_active,power_draw").start()
@@ -478,7 +491,9 @@ class TestFaults:
         ],
     )
     def test_record_goes_on_without_an_unknown_metric(self, tmp_path, metrics, message, columns):
-        words = jobs.record("Gpu().spin(); time.sleep(0.3)", "-q", "--metrics", metrics)
+        code = "from support.jobs import wait_for; Gpu().spin()"
+        code += "; wait_for('run', lambda t: len(t.samples))" if columns else ""
+        words = jobs.record(code, "-q", "--metrics", metrics)
         assert jobs.run(words, tmp_path).stderr.count(message) == 1
         t = jobs.load(tmp_path / "run")
         assert (jobs.count(t), t.samples.dtype.names[2:]) == (1, columns)

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from support import children, jobs
 from support.gpu import MILLISECOND, SPIN
+from support.stalls import LONG_NS
 from support.waiting import wait_until
 
 import pynvmlx
@@ -233,11 +234,9 @@ class TestOnTheSimulatedDriver:
             from support.waiting import wait_until
             sim, first = Simulation(), Gpu(0)
             with pynvmlx.trace(pc_sampling=True):
-                sim.set({"cuptiPCSamplingGetData.delay_us": 8_000_000})
-                before = sim.calls("cuptiPCSamplingGetData")
-                wait_until(lambda: sim.calls("cuptiPCSamplingGetData") > before)
-                time.sleep(0.1)  # A call is counted before it reads its delay.
-                sim.set({"cuptiPCSamplingGetData.delay_us": 0})
+                call = "cuptiPCSamplingGetData"  # Only its next call is delayed.
+                sim.set({f"{call}.delay_us": "8000000\\t0", f"calls.{call}": 0})
+                wait_until(lambda: sim.calls(call))
                 Gpu(1)
             """,
             **scripted(),
@@ -252,14 +251,12 @@ class TestOnTheSimulatedDriver:
             from support.waiting import wait_until
             sim, gpu = Simulation(), Gpu(0)
             with pynvmlx.trace(pc_sampling=True):
-                sim.set({"cuptiPCSamplingGetData.delay_us": 6_500_000})
-                before = sim.calls("cuptiPCSamplingGetData")
-                wait_until(lambda: sim.calls("cuptiPCSamplingGetData") > before)
-                time.sleep(0.1)  # A call is counted before it reads its delay.
-                sim.set({"cuptiPCSamplingGetData.delay_us": 0})
+                call = "cuptiPCSamplingGetData"  # Only its next call is delayed.
+                sim.set({f"{call}.delay_us": "6500000\\t0", f"calls.{call}": 0})
+                wait_until(lambda: sim.calls(call))
                 gpu.call("cuDevicePrimaryCtxReset_v2", 0)
-                before = sim.calls("cuptiPCSamplingGetData")
-            assert sim.calls("cuptiPCSamplingGetData") == before
+                before = sim.calls(call)
+            assert sim.calls(call) == before
             assert sim.calls("cuptiPCSamplingDisable") == 0
             """,
             **scripted(),
@@ -379,7 +376,7 @@ class TestOnTheSimulatedDriver:
 
     def test_kernel_that_outlasts_the_timeout_is_not_waited_for(self, sim, gpu):
         with pytest.warns(RuntimeWarning), pynvmlx.trace(pc_sampling=True, timeout=0.01):
-            gpu.spin(1000 * MILLISECOND)
+            gpu.spin(LONG_NS)
         assert sim.calls("cuptiPCSamplingDisable") == 0
         cupti.finalize()
         assert sim.calls("cuptiPCSamplingDisable") == 1

@@ -1,13 +1,17 @@
 import gc
 import math
+import os
+import re
 import signal
 import time
+from subprocess import getoutput
 
 import numpy as np
 import pandas
 import pytest
 from support import children, jobs
 from support.simulation import GPU_IS_LOST, NO_PERMISSION, NOT_SUPPORTED, uuid
+from support.stalls import LONG_NS, LONG_S, LONG_US
 from support.waiting import wait_until
 
 import pynvmlx
@@ -100,21 +104,24 @@ def test_there_is_a_row_as_soon_as_start_returns_even_at_one_a_minute():
 
 
 def test_read_moves_a_cursor_and_window_consumes_nothing():
-    with pynvmlx.Sampler(hz=2000) as sampler:
+    with pynvmlx.Sampler(hz=1000) as sampler:
         batches = []
         for _ in range(3):
             more_ticks(sampler, 500)
             assert len(sampler.window(60)) >= 500
             batches.append(sampler.read())
+    stopped_ns = time.time_ns()
     rows = np.concatenate([*batches, sampler.read()])
     assert len(rows) == sampler.stats.ticks
     assert len(sampler.read()) == 0
     assert sampler.window(math.inf).tobytes() == rows.tobytes()
     assert sampler.latest().tobytes() == rows[-1:].tobytes()
-    recent = sampler.window(0.3)
-    assert 0 < len(recent) < len(rows)
+    # A window counts back from the stop, which may have come long after the last row.
+    window_ns = stopped_ns - rows["time_ns"][-100]
+    recent = sampler.window(window_ns / 1e9)
+    assert 99 <= len(recent) < len(rows)
     assert recent.tobytes() == rows[-len(recent) :].tobytes()
-    assert np.ptp(recent["time_ns"]) <= 0.3e9
+    assert np.ptp(recent["time_ns"]) <= window_ns
 
 
 def test_sampling_goes_on_while_python_holds_the_gil():
@@ -122,9 +129,9 @@ def test_sampling_goes_on_while_python_holds_the_gil():
 
     with pynvmlx.Sampler(hz=1000) as sampler:
         start = time.time_ns()
-        ctypes.PyDLL(None).usleep(500_000)  # PyDLL keeps the GIL during the call.
+        ctypes.PyDLL(None).usleep(LONG_US)  # PyDLL keeps the GIL during the call.
     times = sampler.read()["time_ns"] - start
-    assert np.any((times > 0.1e9) & (times < 0.4e9))
+    assert np.any((times > 0.1e9) & (times < LONG_NS - 0.1e9))
 
 
 @pytest.mark.simulated
@@ -159,26 +166,25 @@ def test_past_max_bytes_the_oldest_rows_are_overwritten_counted_and_warned_of_on
 
 
 def test_rows_that_were_read_do_not_count_as_overwritten():
-    with pynvmlx.Sampler(hz=1000, max_bytes=80_000) as sampler:
-        count = 0
-        while count < 1200:
-            count += len(sampler.read())
+    rows = []
+    with pynvmlx.Sampler(hz=1000 / LONG_S, max_bytes=1000 * 80) as sampler:
+        wait_until(lambda: rows.extend(sampler.read()) or len(rows) >= 1200)
     assert sampler.stats.overwritten == 0
 
 
 def test_a_warning_that_raises_loses_no_rows():
     with pytest.raises(pynvmlx.LossWarning) as raised:
-        pynvmlx.sample(hz=5000, duration=0.3, max_bytes=4096)
+        pynvmlx.sample(hz=1000, duration=LONG_S, max_bytes=4096)
     assert len(raised.value.rows) == 4096 // 80
 
 
 def test_missed_ticks_are_counted_and_not_filled_in():
     child = children.start(
         """
-        import numpy as np
+        import numpy as np, signal
         start = time.monotonic()
         with pynvmlx.Sampler(hz=100) as sampler:
-            print(flush=True)
+            os.kill(os.getpid(), signal.SIGSTOP)
             while np.diff(sampler.window(3600)["time_ns"]).max(initial=0) < 0.3e9:
                 time.sleep(0.01)
         times, stats = sampler.read()["time_ns"], sampler.stats
@@ -188,8 +194,6 @@ def test_missed_ticks_are_counted_and_not_filled_in():
         assert stats.ticks + stats.missed <= (time.monotonic() - start) * 100 + 1
         """
     )
-    child.stdout.readline()
-    child.send_signal(signal.SIGSTOP)
     wait_until(lambda: jobs.state(child.pid) == "T")
     time.sleep(0.5)  # This is the suspension under test.
     child.send_signal(signal.SIGCONT)
@@ -198,6 +202,14 @@ def test_missed_ticks_are_counted_and_not_filled_in():
 
 @pytest.mark.simulated
 class TestFaults:
+    @pytest.fixture(autouse=True)
+    def _outlast_slow_calls(self, sim):
+        """A thread that a stop left behind in a call would go on to call in the next test."""
+        yield
+        sim.reset()
+        threads = f"cat /proc/{os.getpid()}/task/*/comm"
+        wait_until(lambda: not re.search("pynvmlx-(tick|query)", getoutput(threads)), pause=0.1)
+
     def test_unsupported_query_is_nan_and_is_not_asked_again(self, sim):
         sim.set({"0.nvmlDeviceGetMemoryInfo_v2.status": NOT_SUPPORTED})
         with pynvmlx.Sampler() as sampler:
@@ -238,10 +250,11 @@ class TestFaults:
         assert sampler.stats.errors > 0
 
     def test_query_that_is_slow_from_the_start_has_a_thread_of_its_own(self, sim):
-        sim.set({"*.nvmlDeviceGetTemperature.delay_us": 100_000})
+        call = "0.nvmlDeviceGetTemperature"
+        sim.set({f"{call}.delay_us": 100_000})
         with pynvmlx.Sampler(hz=1000) as sampler:
-            wait_until(lambda: sim.calls("0.nvmlDeviceGetTemperature") >= 5)
-        assert sampler.stats.ticks > 10 * sim.calls("0.nvmlDeviceGetTemperature")
+            # On the tick's thread there would be a call for each tick.
+            wait_until(lambda: 5 <= sim.calls(call) < sampler.stats.ticks / 10)
         assert (sampler.read()["temperature_gpu"] == 53).all()
 
     def test_query_that_turns_slow_leaves_the_tick_and_later_rejoins_it(self, sim):
@@ -264,8 +277,8 @@ class TestFaults:
         assert (sampler.latest()["power_draw"][0], sampler.stats.errors) == (77.181, 1)
 
     def test_gpu_that_never_gives_a_first_row_is_named(self, sim, monkeypatch):
-        monkeypatch.setattr("pynvmlx._collect.sampler._FIRST_ROW_NS", 500_000_000)
-        sim.set({"1.nvmlDeviceGetPowerUsage.delay_us": 1_000_000})
+        monkeypatch.setattr("pynvmlx._collect.sampler._FIRST_ROW_NS", LONG_NS)
+        sim.set({"1.nvmlDeviceGetPowerUsage.delay_us": LONG_US})  # It is called three times.
         with pytest.raises(pynvmlx.Error, match=r"does not answer for GPU 1\."):
             pynvmlx.Sampler("all").start()
 
@@ -378,10 +391,11 @@ def test_ctrl_c_ends_sample_and_keeps_its_rows():
     children.run(
         """
         import signal, threading, pytest
+        from support.stalls import LONG_S
         def interrupt():
             while "pynvmlx-tick" not in os.popen(f"cat /proc/{os.getpid()}/task/*/comm").read():
                 time.sleep(0.01)
-            time.sleep(0.5)
+            time.sleep(LONG_S)
             os.kill(os.getpid(), signal.SIGINT)
         signal.signal(signal.SIGINT, signal.default_int_handler)
         threading.Thread(target=interrupt).start()

@@ -3,7 +3,6 @@
 import ctypes
 import gc
 import resource
-import signal
 import threading
 import time
 import warnings
@@ -12,6 +11,7 @@ from pathlib import Path
 import pytest
 from support import children
 from support.gpu import MILLISECOND, SPIN, names
+from support.stalls import LONG_NS
 from support.waiting import wait_until
 
 import pynvmlx
@@ -49,7 +49,6 @@ def test_traces_nest_and_overlap_each_with_its_own_options(gpu):
     assert (names(outer, "api"), names(inner, "api")) == ([], ["cuLaunchKernel"])
 
 
-@pytest.mark.exclusive
 def test_inner_trace_neither_waits_for_nor_gives_up_earlier_work(gpu):
     if cupti.getVersion() < 26:
         pytest.skip("before CUPTI 12.8 all threads' records share a buffer")
@@ -63,7 +62,6 @@ def test_inner_trace_neither_waits_for_nor_gives_up_earlier_work(gpu):
     assert (len(inner.kernels), len(outer.kernels)) == (0, 2)
 
 
-@pytest.mark.exclusive
 def test_buffers_that_pile_up_behind_a_long_kernel_take_little_memory(gpu):
     def resident_bytes():
         return int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize()
@@ -140,7 +138,6 @@ def test_tracer_that_is_dropped_lets_go(gpu):
     cupti.finalize()
 
 
-@pytest.mark.exclusive
 def test_kernel_that_does_not_end_is_listed_and_holds_nothing_back():
     child = children.run(
         """
@@ -169,27 +166,29 @@ def test_kernel_that_does_not_end_is_listed_and_holds_nothing_back():
 
 
 def test_ctrl_c_ends_the_wait_and_keeps_the_rows():
-    child = children.start(
+    children.run(
         """
-        import signal
+        import signal, threading
         from support.gpu import Gpu, SPIN, names
+        from support.waiting import wait_until
         signal.signal(signal.SIGINT, signal.default_int_handler)
+        def interrupt(main):
+            wait_until(lambda: sys._current_frames()[main].f_code.co_name == "_finish")
+            os.kill(os.getpid(), signal.SIGINT)
         gpu = Gpu()
         try:
             with pynvmlx.trace(timeout=float("inf")) as t:
                 gpu.spin()
                 gpu.synchronize()
                 gpu.spin(100 * 10**9, name="f")
-                print(flush=True)
+                threading.Thread(target=interrupt, args=[threading.get_ident()]).start()
         except KeyboardInterrupt:
             assert (names(t), names(t, "unfinished")) == ([SPIN], ["f"])
             os._exit(7)
-        """
+        """,
+        status=7,
+        timeout=60,
     )
-    child.stdout.readline()
-    time.sleep(0.3)
-    child.send_signal(signal.SIGINT)
-    children.finish(child, status=7, timeout=60)
 
 
 def test_forking_while_tracing_neither_hangs_nor_duplicates():
@@ -302,7 +301,7 @@ class TestDetaching:
 
     def test_work_that_was_given_up_prevents_it_until_its_stream_moves_on(self, gpu, sim):
         with pytest.warns(RuntimeWarning), pynvmlx.trace(timeout=0):
-            gpu.spin(500 * MILLISECOND)
+            gpu.spin(LONG_NS)
         with pynvmlx.trace():
             pass
         assert sim.calls("cuptiFinalize") == 0
@@ -430,13 +429,13 @@ def test_busy_error_names_the_likely_holder(scripted, tmp_path, library, advice)
     assert advice in holders[0]
 
 
-@pytest.mark.exclusive
 def test_timeout_holds_when_cupti_answers_no_flush_behind_a_running_kernel():
     """It does not while memory is being freed."""
     children.run(
         """
         import threading
         from support.gpu import Gpu
+        from support.stalls import LONG_S
         gpu = Gpu()
         address = gpu.allocate(1 << 24)
         def free():
@@ -446,7 +445,7 @@ def test_timeout_holds_when_cupti_answers_no_flush_behind_a_running_kernel():
             gpu.spin()
             gpu.spin(100 * 10**9)
             threading.Thread(target=free, daemon=True).start()
-            time.sleep(0.5)
+            time.sleep(LONG_S)  # Nothing shows that the thread is inside the call.
         assert (len(t.kernels), t.losses["held_back"]) == (0, 2), t.losses
         os._exit(0)
         """,

@@ -8,6 +8,7 @@ import time
 import numpy as np
 import pytest
 from support.gpu import MILLISECOND, SPIN, Gpu, durations, names
+from support.stalls import LONG_NS
 from support.waiting import wait_until
 
 import pynvmlx
@@ -43,16 +44,16 @@ def test_leaving_the_block_waits_for_its_work(gpu):
     assert durations(t.kernels) == pytest.approx([200 * MILLISECOND], rel=0.02)
 
 
-@pytest.mark.exclusive
 def test_kernels_are_sorted_by_start_not_by_launch(gpu):
     slow, free = gpu.stream(), gpu.stream()
     with pynvmlx.trace() as t:
-        gpu.spin(300 * MILLISECOND, grid=(1, 1, 1), stream=slow)
+        gpu.spin(LONG_NS, grid=(1, 1, 1), stream=slow)
         gpu.spin(grid=(2, 1, 1), stream=slow)
-        time.sleep(0.01)
         gpu.spin(grid=(3, 1, 1), stream=free)
-    assert list(t.kernels["grid_x"]) == [1, 3, 2]
-    assert t.kernels["stream"][0] == t.kernels["stream"][2] != t.kernels["stream"][1]
+    assert list(t.kernels["grid_x"]) in ([1, 3, 2], [3, 1, 2])
+    assert (np.diff(t.kernels["start_ns"]) >= 0).all()
+    streams = dict(t.kernels[["grid_x", "stream"]].tolist())
+    assert streams[1] == streams[2] != streams[3]
 
 
 def test_records_of_threads_that_interleave_are_sorted_together(gpu):
@@ -112,6 +113,7 @@ def test_device_column_is_cudas_number(gpu):
 
 
 def test_api_calls_share_their_kernels_correlation(gpu):
+    before = time.time_ns()
     with pynvmlx.trace(api=True) as t:
         gpu.spin()
         gpu.free(gpu.allocate(1024))
@@ -120,7 +122,8 @@ def test_api_calls_share_their_kernels_correlation(gpu):
     launch = t.api[0]
     assert launch["correlation"] == t.kernels["correlation"][0]
     assert launch[["thread", "status"]].tolist() == (threading.get_native_id(), 0)
-    assert abs(launch["start_ns"] - t.kernels["launch_ns"][0]) < 500 * MILLISECOND
+    for moment in launch["start_ns"], t.kernels["launch_ns"][0]:
+        assert before < moment < time.time_ns()
     assert t.summary("api")["total_ns"].sum() == durations(t.api).sum()
 
 
@@ -136,10 +139,9 @@ def test_allocations_and_frees_are_listed_with_their_range(gpu):
     assert t.ranges["start_ns"][0] < t.allocations["time_ns"][0] < t.ranges["end_ns"][0]
 
 
-@pytest.mark.exclusive
 def test_samples_are_taken_alongside_on_the_same_clock(gpu):
     with pynvmlx.trace(hz=500, metrics=["power_draw"]) as t:
-        gpu.spin(300 * MILLISECOND)
+        gpu.spin(LONG_NS)
     assert t.samples.dtype.names == ("time_ns", "device", "power_draw")
     times, kernel = t.samples["time_ns"], t.kernels[0]
     assert times[0] < kernel["launch_ns"]
@@ -196,10 +198,9 @@ class TestTracer:
         assert first.kernels["name_id"][0] == rest.kernels["name_id"][1]
         assert len(tracer.stop().kernels) == 0
 
-    @pytest.mark.exclusive
     def test_read_does_not_wait_for_running_work(self, gpu):
         with pynvmlx.Tracer() as tracer:
-            gpu.spin(500 * MILLISECOND)
+            gpu.spin(LONG_NS)
             assert len(tracer.read().kernels) == 0
         assert names(tracer.read()) == [SPIN]
 
@@ -209,12 +210,17 @@ class TestTracer:
         with pynvmlx.Tracer() as tracer:
             gpu.spin(200 * MILLISECOND)
             for _ in range(3):
-                batches.append(tracer.read().busy(hz=100))
+                batches.append(tracer.read())
                 gpu.spin(200 * MILLISECOND)
                 time.sleep(0.15)
-        rows = np.concatenate([*batches, tracer.read().busy(hz=100)])
+        batches.append(tracer.read())
+        rows = np.concatenate([batch.busy(hz=100) for batch in batches])
         assert (np.diff(rows["time_ns"]) > 0).all()
-        assert np.sum(rows["busy"] < 90) <= 5
+        for kernel in np.concatenate([batch.kernels for batch in batches]):
+            first, last = kernel["start_ns"], kernel["end_ns"] - 10 * MILLISECOND
+            during = rows["busy"][(first <= rows["time_ns"]) & (rows["time_ns"] <= last)]
+            assert len(during) >= 18
+            assert during == pytest.approx(100)
 
     def test_samples_are_shared_out_among_reads(self, gpu):
         rows = []

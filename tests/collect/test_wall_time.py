@@ -3,6 +3,7 @@
 import collections
 import ctypes
 import json
+import queue
 import threading
 import time
 
@@ -10,6 +11,7 @@ import numpy as np
 import pytest
 from support import children, jobs
 from support.stacks import functions, wall_ns
+from support.stalls import LONG_S
 from support.waiting import wait_until
 
 import pynvmlx
@@ -59,17 +61,19 @@ def test_time_comes_back_whether_or_not_the_gil_is_released():
 
 
 def test_samples_of_a_thread_follow_each_other_within_the_trace():
-    stop = threading.Event()
-    thread = threading.Thread(target=stop.wait)
+    entered, stop = queue.SimpleQueue(), queue.SimpleQueue()
+    # It is one line that calls no Python, so its stack cannot change once it has been entered.
+    thread = threading.Thread(target=lambda: (entered.put(None), stop.get()), daemon=True)
     thread.start()
+    entered.get()
     with pynvmlx.trace(stacks=True) as t:
         compute(0.2)
-        sleep(0.2)
-    stop.set()
+        sleep(LONG_S)
+    stop.put(None)
     thread.join()
     rows = t.stack_samples
     (idle,) = rows[rows["thread"] == thread.native_id]
-    assert functions(t, idle["stack_id"])[-2:] == ["wait", "wait"]
+    assert functions(t, idle["stack_id"])[-2:] == ["run", "<lambda>"]
     own = rows[rows["thread"] == threading.get_native_id()]
     assert np.array_equal(own["start_ns"][1:], own["end_ns"][:-1])
     assert t._data.start_ns <= own["start_ns"][0] < own["end_ns"][-1] <= t._data.end_ns
@@ -89,9 +93,9 @@ def test_thread_that_keeps_calling_through_c_has_no_gaps():
 
 
 def test_exit_handlers_are_sampled(tmp_path):
-    code = """
+    code = f"""
         import atexit
-        def save(): time.sleep(0.5)
+        def save(): time.sleep({LONG_S})
         atexit.register(save)
         Gpu()
         """
@@ -114,12 +118,13 @@ def test_reads_share_out_all_the_wall_time():
 def test_traces_share_one_sampler_which_ends_with_them_and_lets_a_child_exit():
     children.run("""
         from support.stacks import wall_ns
+        from support.stalls import LONG_S
         from support.waiting import wait_until
         def samplers():
             with os.popen(f"cat /proc/{os.getpid()}/task/*/comm") as names:
                 return names.read().count("pynvmlx-stacks")
         def rest():
-            time.sleep(0.2)
+            time.sleep(LONG_S)
         with pynvmlx.trace(stacks=True), pynvmlx.trace(stacks=True) as t:
             rest()
             assert samplers() == 1

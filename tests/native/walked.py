@@ -155,8 +155,7 @@ def in_thread(work):
 
 
 def rest():
-    time.sleep(0.3)
-    return threading.get_native_id()
+    time.sleep(1.5)  # Longer than a loaded machine keeps the sampler from running.
 
 
 def launch_for_ever(depth=100):
@@ -178,8 +177,8 @@ odd_sources()
 in_thread(generators).join()
 for _ in range(200):
     in_thread(launch).join()
-reused = churn(0.5)
 resting = in_thread(rest)
+reused = churn(0.5)
 resting.join()
 json.dump({"stacks": expected, "reused": reused, "resting": resting.native_id}, sys.stdout)
 for _ in range(3):  # Python frees their frames while they launch.

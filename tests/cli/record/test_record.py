@@ -9,11 +9,11 @@ from support import children, jobs
 from support.gpu import MILLISECOND, SPIN, durations, names
 from support.jobs import WARM_UP, count, load, losses, record
 from support.stacks import functions
+from support.stalls import LONG_NS
 
 import pynvmlx
 
 
-@pytest.mark.exclusive
 def test_plain_executable_that_ends_without_waiting(spin, tmp_path):
     before = time.time_ns()
     job = jobs.run(record([*spin, 200]), tmp_path)
@@ -120,7 +120,6 @@ def test_whole_graphs(tmp_path):
     assert [name[:10] for name in names(t)[WARM_UP:]] == ["CUDA graph"] * 7
 
 
-@pytest.mark.exclusive
 def test_samples_come_at_10_hz_or_as_asked(tmp_path):
     code = "Gpu(); sys.stdin.read()"
     flags = [[], ["--hz", "100", "--metrics", "memory.used,energy"], ["--hz", "0"]]
@@ -129,21 +128,24 @@ def test_samples_come_at_10_hz_or_as_asked(tmp_path):
         jobs.wait_for(tmp_path / folder, lambda t: (t.samples["device"] == 0).sum() > 12)
     for job in running:
         children.finish(job)
-    usual, chosen, none = (load(tmp_path / f"r{n}").samples for n in range(3))
+    usual, chosen, none = (load(tmp_path / f"r{n}") for n in range(3))
     defaults = pynvmlx.sample(duration=0.001).dtype.descr
-    assert usual.dtype.descr == [
+    assert usual.samples.dtype.descr == [
         *defaults,
         ("energy", "<f8"),
         ("clocks_event_reasons_active", "<f8"),
     ]
-    assert "throttling" not in load(tmp_path / "r0").findings().unchecked
-    assert chosen.dtype.names == ("time_ns", "device", "memory_used", "energy")
-    for rows, period in (usual, 100), (chosen, 10):
-        steps = np.diff(rows["time_ns"][rows["device"] == 0])
-        # A loaded machine misses ticks, which only makes some steps longer.
-        assert (np.abs(steps / (period * MILLISECOND) - 1) < 0.1).mean() > 0.2
-        assert np.isfinite(rows["memory_used"]).all()
-    assert len(none) == 0
+    assert "throttling" not in usual.findings().unchecked
+    assert chosen.samples.dtype.names == ("time_ns", "device", "memory_used", "energy")
+    for t, period_ns in (usual, 100 * MILLISECOND), (chosen, 10 * MILLISECOND):
+        # A loaded machine misses ticks. Each GPU also has a row at either end.
+        gpus = [t.samples["time_ns"][t.samples["device"] == n] for n in set(t.samples["device"])]
+        periods = sum(np.ptp(times) // period_ns for times in gpus)
+        assert len(t.samples) + t.losses["samples_missed"] >= periods
+        (process,) = t.processes
+        assert max(map(len, gpus)) <= (process["end_ns"] - process["start_ns"]) / period_ns + 2
+        assert np.isfinite(t.samples["memory_used"]).all()
+    assert len(none.samples) == 0
 
 
 def test_children_are_followed_and_forks_add_nothing(spin, tmp_path):
@@ -190,7 +192,7 @@ def test_delay_and_duration_pick_a_part_of_the_job(tmp_path):
     t = load(tmp_path / "run")
     assert names(t)[-1] == "f"
     assert t.kernels["launch_ns"].min() > before + 3000 * MILLISECOND
-    assert np.ptp(t.kernels["launch_ns"]) < 3500 * MILLISECOND
+    assert np.ptp(t.kernels["launch_ns"]) < 3000 * MILLISECOND + LONG_NS
     assert losses(t) == {}
 
 
@@ -208,13 +210,13 @@ def test_after_the_duration_cupti_is_let_go_only_as_far_as_is_safe(
         warnings.simplefilter("ignore")
         gpu, sim = Gpu(), Simulation()
         while not pynvmlx.load("run").processes["ended_cleanly"].any():
-            time.sleep(0.05)
+            time.sleep(0.25)
         say(bool(sim.enabled_kinds()), sim.calls("cuptiFinalize"))
         with pynvmlx.trace() as t:
             gpu.spin()
         assert len(t.kernels) == 1
         """
-    words = record(code, "--duration", "3", *flags)
+    words = record(code, "--duration", "6", *flags)  # CUDA must have started by then.
     assert (
         jobs.run(words, tmp_path, **scripted({"cuptiGetVersion": version})).stdout.strip()
         == expected

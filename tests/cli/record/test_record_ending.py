@@ -10,6 +10,7 @@ from support import children, jobs
 from support.gpu import names
 from support.jobs import WARM_UP, count, load, losses, record, wait_for
 
+# After the pause the recorder flushes less often, so it has not saved the work by itself.
 _WORK = """
     gpu = Gpu()
     time.sleep(0.3)
@@ -125,6 +126,12 @@ _HANDLERS = {
     "(signal.signal(15, signal.SIG_DFL), os.kill(os.getpid(), 15))": -signal.SIGTERM,
     "os.kill(os.getpid(), 9)": -signal.SIGKILL,
 }
+# The recorder wraps the handlers from time to time. It leaves Python's own on other signals.
+_UNTIL_WRAPPED = """
+    from ctypes import pythonapi
+    from support.waiting import wait_until
+    signal.signal(signal.SIGUSR1, print)
+    wait_until(lambda: pythonapi.PyOS_getsig(15) != pythonapi.PyOS_getsig(signal.SIGUSR1))"""
 
 
 @pytest.mark.parametrize("is_set_late", [False, True])
@@ -132,14 +139,14 @@ _HANDLERS = {
 def test_programs_own_handler_runs_once_and_chooses_the_status(ending, is_set_late, tmp_path):
     setting = f"assert not signal.signal(15, lambda *_: (say('handled'), {ending}))"
     start = f"gpu = Gpu(); {setting}" if is_set_late else f"{setting}; gpu = Gpu()"
-    job, t = signalled(_WORK.replace("gpu = Gpu()", start), tmp_path, 15, _HANDLERS[ending])
+    code = _WORK.replace("gpu = Gpu()", start + _UNTIL_WRAPPED)
+    job, t = signalled(code, tmp_path, 15, _HANDLERS[ending])
     assert (count(t), job.stdout) == (500, "handled\n")
 
 
 def test_process_that_handles_the_signal_and_goes_on_loses_no_running_kernel(tmp_path):
-    code = """
-    signal.signal(15, lambda *_: say("handled"))
-    time.sleep(0.2)
+    code = f"""
+    signal.signal(15, lambda *_: say("handled")){_UNTIL_WRAPPED}
     gpu.spin(1000 * MILLISECOND)
     os.kill(os.getpid(), 15)
     signal.signal(15, signal.SIG_IGN)

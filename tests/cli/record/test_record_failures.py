@@ -10,6 +10,7 @@ import pytest
 from support import children, jobs
 from support.gpu import MILLISECOND, durations, names
 from support.jobs import WARM_UP, count, load, losses, record, wait_for
+from support.stalls import LONG_NS
 
 import pynvmlx
 
@@ -118,8 +119,7 @@ def test_records_behind_a_kernel_that_never_ends_do_not_outgrow_max_bytes(tmp_pa
     assert count(t) > 10_000
 
 
-@pytest.mark.exclusive
-def test_long_kernel_beside_another_stream_keeps_its_time_as_does_all_behind_it(tmp_path):
+def test_long_kernel_beside_another_stream_keeps_its_time_as_does_all_behind_it(tmp_path, request):
     code = """
         gpu = Gpu()
         first, second = gpu.stream(), gpu.stream()
@@ -133,7 +133,10 @@ def test_long_kernel_beside_another_stream_keeps_its_time_as_does_all_behind_it(
     jobs.run(record(code), tmp_path)
     t = load(tmp_path / "run")
     assert (len(t.kernels), losses(t), t._data.notes) == (WARM_UP + 521, {}, [])
-    assert durations(t.kernels).sum() == pytest.approx(9520 * MILLISECOND, rel=0.002)
+    *short, long = np.sort(durations(t.kernels[WARM_UP:]))
+    assert (min(short), long) == pytest.approx((MILLISECOND, 9000 * MILLISECOND), rel=0.05)
+    if not request.config.getoption("--gpu"):  # There, other processes' time slices add to it.
+        assert sum(short) + long == 9520 * MILLISECOND
 
 
 @pytest.mark.exclusive
@@ -145,6 +148,7 @@ def test_long_queue_is_written_as_it_runs_and_each_kernel_once(tmp_path):
         for number in range(100):
             gpu.spin(10 * MILLISECOND, grid=(number + 1, 1, 1))
         gpu.spin(6000 * MILLISECOND, name="f")
+        say(time.time_ns())
         wait_for("run", lambda t: len(t.kernels) >= 3 + 100)
         say(time.time_ns())
         gpu.synchronize()
@@ -152,10 +156,14 @@ def test_long_queue_is_written_as_it_runs_and_each_kernel_once(tmp_path):
     job = jobs.run(record(code), tmp_path)
     t = load(tmp_path / "run")
     queue = t.kernels[WARM_UP:]
-    assert int(job.stdout) < queue["end_ns"][-1]
+    launched_ns, written_ns = map(int, job.stdout.split())
+    assert written_ns < queue["end_ns"][-1]
     assert queue["grid_x"].tolist() == [*range(1, 101), 1]
     assert durations(queue) == pytest.approx([1e7] * 100 + [6e9], rel=0.01)
-    assert np.abs(queue["start_ns"][1:] - queue["end_ns"][:-1]).max() < MILLISECOND
+    gaps = queue["start_ns"][1:] - queue["end_ns"][:-1]
+    is_queued = queue["end_ns"][:-1] > launched_ns
+    assert gaps.min() > -MILLISECOND
+    assert gaps[is_queued].max(initial=0) < MILLISECOND
     assert (len(t.unfinished), losses(t), t._data.notes) == (0, {}, [])
 
 
@@ -187,11 +195,13 @@ def test_exit_in_a_signal_handler_that_interrupts_a_launch_is_not_held_up(spin, 
 
 def test_names_that_never_repeat_do_not_fill_the_budget(tmp_path):
     code = """
+        from support.jobs import count, wait_for
         gpu = Gpu()
         for number in range(1500):
+            if number in range(300, 1500, 300):  # The recorder is given the time to keep up.
+                wait_for("run", lambda t: count(t) == number)
             with pynvmlx.annotate(f"{number:32000}"):
                 gpu.spin()
-            time.sleep(0.002)
         """
     jobs.run(record(code, "-q", "--max-bytes", "64e6"), tmp_path)  # Ranges' names get half.
     t = load(tmp_path / "run")
@@ -367,7 +377,8 @@ def test_process_in_which_cupti_is_taken_runs_on_and_is_counted(spin, scripted, 
 
 @pytest.mark.simulated
 def test_without_nvml_the_kernels_are_recorded_and_the_lack_of_samples_is_told(spin, tmp_path):
-    job = jobs.run(record([*spin, 300], "-q"), tmp_path, PYNVMLX_NVML_LIBRARY="/no/such.so")
+    kernels = LONG_NS // MILLISECOND  # The recorder starts sampling while they run.
+    job = jobs.run(record([*spin, kernels], "-q"), tmp_path, PYNVMLX_NVML_LIBRARY="/no/such.so")
     t = load(tmp_path / "run")
-    assert (len(t.kernels), len(t.samples), t.devices["nvml_index"][0]) == (300, 0, -1)
+    assert (len(t.kernels), len(t.samples), t.devices["nvml_index"][0]) == (kernels, 0, -1)
     assert collections.Counter(job.stderr.split())["sampled."] == 1
