@@ -64,7 +64,7 @@ class Modules:
         self._children: dict[Path, set[Path]] = collections.defaultdict(set)
         for frame in (Frame(*row) for row in frames[frames["kind"] == "module"].tolist()):
             self.types[module_paths.path_of(frame)] = frame.module
-        self._model = module_paths.only_model(self.types)
+        self.model = module_paths.only_model(self.types)
         for index in np.flatnonzero(by_frame[_LAUNCHES]).tolist():
             frame = Frame(*frames[index].tolist()) if index < len(frames) else Frame()
             self.path_of_frame[index] = path = self._path_of(frame) or (NO_MODULE,)
@@ -76,7 +76,7 @@ class Modules:
                 self.totals[path[:length]] += figures
                 self._children[path[: length - 1]].add(path[:length])
         self.types.setdefault((NO_MODULE,), None)
-        self._repeated = module_paths.repeated(self.types)
+        self.repeated = module_paths.repeated(self.types)
 
     def _path_of(self, frame: Frame) -> Path:
         if frame.kind == "module":
@@ -98,7 +98,7 @@ class Modules:
             # A container such as a ModuleList is never called, and has no row.
             is_called = any(each in self.types for each in paths)
             if is_called:
-                yield Row(module_paths.name_of(path, self._model), depth, paths)
+                yield Row(module_paths.name_of(path, self.model), depth, paths)
             yield from self._below(path, paths, depth + is_called)
 
     def _groups(self, paths: list[Path]) -> dict[str, list[Path]]:
@@ -107,7 +107,7 @@ class Modules:
             groups[path[-1]].append(path)
         layers = collections.defaultdict(list)
         for name, members in groups.items():
-            if all(member in self._repeated for member in members):
+            if all(member in self.repeated for member in members):
                 layers[module_paths.pattern_of(name)].append(name)
                 mean = statistics.fmean(self.totals[member][_GPU] for member in members)
                 times[module_paths.pattern_of(name)].append(mean)
