@@ -108,6 +108,25 @@ def test_samples_of_one_stack_are_one_event_across_batches(tmp_path, monkeypatch
     ] * 3
 
 
+def test_ranges_of_no_length_share_one_lane():
+    lanes = pages.lanes_of(data_of(pages.training()))
+    names = [[e["name"] for e in events] for track, events in lanes if track["role"] == "ranges"]
+    assert names == [["step"] * 4, ["aten::linear", "aten::mm"] * 4]
+
+
+def test_coarse_timeline_keeps_the_time_of_each_module_and_of_both_trees(monkeypatch):
+    def times():
+        timeline, sums = data_of(pages.training())["timeline"], collections.Counter()
+        columns = "category", "module", "is_backward", "node", "other_node", "total_ns"
+        for *key, time in zip(*(timeline["kinds"][name] for name in columns), strict=True):
+            sums[tuple(key)] += time
+        return timeline["step_ns"] > 0, sums
+
+    _, exact = times()
+    monkeypatch.setattr(contents, "MAX_EVENTS", 10)
+    assert times() == (True, exact)
+
+
 def test_hosts_that_ran_together_keep_their_clocks():
     processes = [process(0), process(1, host="node1", start_ns=EPOCH + 400, end_ns=EPOCH + 2000)]
     data = data_of(job(processes=processes, kernels=[kernel(500, process=1)]))

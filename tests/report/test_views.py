@@ -55,7 +55,8 @@ def test_view_is_everywhere(by, tmp_path, monkeypatch, capsys):
 
     page = pages.data_of(render(InMemory(job(1)), "job").html)
     assert view.key in [declared["key"] for declared in page["views"]]
-    assert by in page["tree"]["by"] or page["tables"][view.key]["name"] == names
+    if by not in (*page["tree"]["by"], "module"):  # The page's scripts compute those.
+        assert page["tables"][view.key]["name"] == names
 
     changes = json.loads(run("diff", "a.pnx", "b.pnx", "--json"))[view.diff[0].key]
     assert [row["change_percent"] for row in changes] == [100]

@@ -15,13 +15,16 @@ from pynvmlx._analysis.summary.scan import Scan, batch_order
 from pynvmlx._analysis.summary.view import View
 from pynvmlx._analysis.views import ALL, view_named
 from pynvmlx._analysis.views.cuda_line import STALL_REASONS
+from pynvmlx._analysis.views.module import ModuleTotals
 from pynvmlx._analysis.work import Communication, Work
 from pynvmlx._base import shortening
 from pynvmlx._model.batches import Batches
 from pynvmlx._model.tables import Table, Tables
 from pynvmlx._report import prose
+from pynvmlx._report.clocks import HostClocks
 from pynvmlx._report.html import metrics
 from pynvmlx._report.html.gpu_time import GpuTime
+from pynvmlx._report.html.modules import ModuleTree
 from pynvmlx._report.html.timeline import Timeline
 from pynvmlx._report.text.columns import COUNTERS
 
@@ -49,7 +52,24 @@ def _declaration(view: View) -> dict[str, Any]:
     }
 
 
+def _frames(frames: Table) -> dict[str, Any]:
+    shown = frames[["function", "file", "line", "first_line", "kind", "source", "is_user"]]
+    types = np.where(frames["kind"] == "module", frames["module"], "")
+    return _columns(shown) | {"type": types.tolist()}
+
+
 def _tree(tree: CallTree) -> dict[str, Any]:
+    return {
+        "parent": tree.nodes["parent"],
+        "frame": tree.nodes["frame"],
+        "frames": _frames(tree.frames),
+        "is_aside": tree.frames["function"][tree.nodes["frame"]] == LIBRARY_THREADS.function,
+        "is_backward": code.is_under(tree, "backward"),
+        "libraries": tree.libraries,
+    }
+
+
+def _tree_of_tables(tree: CallTree) -> dict[str, Any]:
     def rows(by: str) -> dict[str, Any]:
         found = code.grouping(tree, by)
         return {
@@ -58,12 +78,7 @@ def _tree(tree: CallTree) -> dict[str, Any]:
             "is_outermost": found.is_outermost,
         }
 
-    frames = tree.frames[tree.nodes["frame"]]
-    return {
-        "parent": tree.nodes["parent"],
-        "frame": tree.nodes["frame"],
-        "frames": _columns(tree.frames[["function", "file", "line", "source", "is_user"]]),
-        "is_aside": frames["function"] == LIBRARY_THREADS.function,
+    return _tree(tree) | {
         "is_compiling": code.is_under(tree, "compiling"),
         "has_wall_time": tree.has_wall_time,
         "sums_threads": tree.sums_threads,
@@ -71,14 +86,21 @@ def _tree(tree: CallTree) -> dict[str, Any]:
     }
 
 
-def _findings(summary: JobSummary, metadata: Tables, timeline: Timeline) -> dict[str, Any]:
+def _tree_builders(metadata: Tables, summary: JobSummary, *, libraries: bool) -> list[TreeBuilder]:
+    """The tables' tree, and the one that the flame graph's switch for library frames leads to."""
+    if summary.shows_libraries_instead or not metadata.host_frames["is_user"].any():
+        return [TreeBuilder(metadata, libraries=True)]
+    return [TreeBuilder(metadata, libraries=shown) for shown in (libraries, not libraries)]
+
+
+def _findings(summary: JobSummary, metadata: Tables, clocks: HostClocks) -> dict[str, Any]:
     assert summary.findings is not None
     raised = []
     for finding in summary.findings:
         about = dataclasses.asdict(finding)
         table, row = ("processes", finding.process)
         table, row = (table, row) if row >= 0 else ("devices", finding.device)
-        origin = timeline.origin_on(metadata.rows[table]["host"][row] if row >= 0 else "")
+        origin = clocks.origin_on(metadata.rows[table]["host"][row] if row >= 0 else "")
         times = about.pop("start_ns") - origin, about.pop("end_ns") - origin
         raised.append(about | {"example": times if finding.start_ns >= 0 else None})
     return {
@@ -102,9 +124,9 @@ def _labels(summary: JobSummary, timeline: dict[str, Any]) -> list[tuple[str, st
     return [pair for pair in zip(whole, short, strict=True) if pair[0] != pair[1]]
 
 
-def _notes(summary: JobSummary, timeline: Timeline) -> list[str]:
+def _notes(summary: JobSummary, clocks: HostClocks) -> list[str]:
     notes = list(summary.notes)
-    if shifted := timeline.shifts:
+    if shifted := clocks.shifts:
         notes.append(
             f"By their clocks, {len(shifted):,} of the hosts began after the first had ended. The "
             "timeline starts them together with it."
@@ -118,36 +140,42 @@ def _notes(summary: JobSummary, timeline: Timeline) -> list[str]:
 
 def gather(batches: Batches, *, libraries: bool) -> dict[str, Any]:
     views = [view_named(name) for name in ALL if name != "tree"]  # The flame graph shows the tree.
-    # The page's scripts compute the tables of code from the tree, for any selected time span.
-    computed = [view for view in views if view.name not in code.BY]
+    # The page's scripts compute the tables of code and of modules, for any selected time span.
+    computed = [view for view in views if view.name not in (*code.BY, "module")]
     scan = Scan(batches, libraries=libraries)
+    module_totals = scan.accumulator(ModuleTotals)
     if batches.metadata.has_stacks:
         scan.accumulator(CallTreeTotals)  # It finds out whether library frames must be shown.
     summary = summarize_views(scan, computed, findings=True)
     metadata = batches.metadata
     processes, devices = metadata.rows["processes"], metadata.rows["devices"]
-    builder = TreeBuilder(metadata, libraries=libraries or summary.shows_libraries_instead)
-    timeline, gpu_time = Timeline(metadata, MAX_EVENTS), GpuTime(len(devices), metadata.window)
+    builders, clocks = _tree_builders(metadata, summary, libraries=libraries), HostClocks(metadata)
+    timeline = Timeline(metadata, clocks, MAX_EVENTS)
+    gpu_time = GpuTime(len(devices), metadata.window)
     communication = Communication(metadata.names)
     for process, window, next_ns in batch_order(batches):
         batch = batches.of_process(process, window)
         work = Work(batch, communication)
-        timeline.add(process, batch, work, builder.add(process, batch))
+        timeline.add(process, batch, work, [builder.add(process, batch) for builder in builders])
         gpu_time.add(batch, work, next_ns)
         del batch, work  # Free this batch before the next one is read.
 
     sampled = np.unique(summary.tables["samples"]["device"]).tolist()
     curves = []
     for device in sampled:
-        origin = timeline.origin_on(devices["host"][device])
+        origin = clocks.origin_on(devices["host"][device])
         own = metrics.curves(batches.samples_of(device), origin, MAX_SAMPLES // len(sampled) + 1)
         curves.append(own | {"device": device})
 
     tables = dict(summary.tables)
     tables["samples"] = metrics.statistics(tables["samples"])
-    frames, tree = metadata.rows["frames"], builder.tree()
-    stored = timeline.finish(builder.numbering())
-    files = short_paths([*frames["file"], *tree.frames["file"]])
+    frames, trees = metadata.rows["frames"], [builder.tree() for builder in builders]
+    stored = timeline.finish([builder.numbering() for builder in builders])
+    modules = ModuleTree(metadata, module_totals.modules())
+    stored["kinds"] |= modules.of_stacks(stored["kinds"]["stack_id"])
+    files = short_paths(
+        [*frames["file"], *(file for tree in trees for file in tree.frames["file"])]
+    )
     return {
         "head": list(prose.head(summary)),
         "command": summary.job.command if summary.job else None,
@@ -157,12 +185,12 @@ def gather(batches: Batches, *, libraries: bool) -> dict[str, Any]:
         "no_work": None if summary.launches else prose.why_no_work(summary),
         "has_stacks": summary.has_stacks,
         # XLA's ranges name compiled functions even without stacks.
-        "no_calls": None if summary.has_stacks or len(tree.nodes) > 1 else prose.NO_STACKS,
+        "no_calls": None if summary.has_stacks or len(trees[0].nodes) > 1 else prose.NO_STACKS,
         "losses": prose.losses(summary),
-        "notes": _notes(summary, timeline),
+        "notes": _notes(summary, clocks),
         "window": [float(time - metadata.start_ns) for time in metadata.window],
-        "is_shifted": bool(timeline.shifts),
-        "findings": _findings(summary, metadata, timeline),
+        "is_shifted": bool(clocks.shifts),
+        "findings": _findings(summary, metadata, clocks),
         "tables": {name: _columns(rows[:MAX_ROWS]) for name, rows in tables.items()},
         "sizes": {name: len(rows) for name, rows in tables.items()},
         "labels": _labels(summary, stored),
@@ -173,12 +201,14 @@ def gather(batches: Batches, *, libraries: bool) -> dict[str, Any]:
         "processes": _columns(processes[["host", "pid", "rank", "command", "ended_cleanly"]]),
         "devices": _columns(devices[["host", "name"]]) | gpu_time.columns(),
         "unfinished": [
-            (device, *(time - timeline.origin_on(devices["host"][device]) for time in span))
+            (device, *(time - clocks.origin_on(devices["host"][device]) for time in span))
             for device, *span in gpu_time.unfinished
         ],
         "stacks": {name: metadata.rows["stacks"][name] for name in ("parent", "frame")},
-        "frames": _columns(frames[["function", "file", "line", "source", "is_user"]]),
-        "tree": _tree(tree),
+        "frames": _frames(frames),
+        "tree": _tree_of_tables(trees[0]),
+        "other_tree": _tree(trees[1]) if len(trees) > 1 else None,
+        "modules": modules.columns(),
         "timeline": stored,
         "samples": curves,
     }

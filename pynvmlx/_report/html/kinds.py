@@ -15,14 +15,16 @@ from pynvmlx._model.tables import Names, Tables, from_columns
 
 CATEGORIES = (
     *("kernel", "communication", "copy", "memset", "unfinished"),
-    *("range", "unended", "api", "allocation", "free", "sample"),
+    *("range", "unended", "api", "allocation", "free", "sample", "other_sample"),
 )
-#: `node` indexes the call tree, and `chain` indexes `Chains`. `drawn_at` says where an
-#: unfinished kernel is drawn: 0 its start, 1 its launch, 2 its process's end.
-ESSENTIAL = ("category", "name_id", "node", "chain", "drawn_at")
+#: The columns that index the call trees: that of the tables, and the flame graph's other tree.
+NODES = ("node", "other_node")
+#: `chain` indexes `Chains`. `drawn_at` says where an unfinished kernel is drawn: 0 its start,
+#: 1 its launch, 2 its process's end.
+ESSENTIAL = ("category", "name_id", *NODES, "stack_id", "chain", "drawn_at")
 #: The attributes that only an event's details show.
 DETAILS = (
-    *("stack_id", "thread", "graph", "bytes", "src_kind", "dst_kind", "memory_kind"),
+    *("thread", "graph", "bytes", "src_kind", "dst_kind", "memory_kind"),
     *("grid_x", "grid_y", "grid_z", "block_x", "block_y", "block_z"),
     *("registers", "static_shared", "dynamic_shared", "status"),
 )

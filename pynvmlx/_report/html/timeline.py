@@ -7,15 +7,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pynvmlx._analysis.busy import host_spans
 from pynvmlx._analysis.categories import category_of
+from pynvmlx._analysis.summary.operators import operators_of
 from pynvmlx._analysis.work import Work
 from pynvmlx._model.arrays import Integers, groups
 from pynvmlx._model.tables import LABELS, WORK, Table, Tables
+from pynvmlx._report.clocks import HostClocks
 from pynvmlx._report.html.kinds import (
     CATEGORIES,
     DETAILS,
     ESSENTIAL,
+    NODES,
     Chains,
     Numbering,
     failures,
@@ -40,31 +42,24 @@ def _waits(start_ns: Integers, launch_ns: Integers) -> Integers:
 class Timeline:
     """Feed it each batch once, with each process's batches in order of time."""
 
-    def __init__(self, metadata: Tables, max_events: int) -> None:
-        self._metadata = metadata
-        spans = host_spans(metadata.rows["processes"])
-        first, last = min(spans.values(), default=(0, 0))
-        #: Time offsets for the hosts whose clocks say that they began after the first had ended.
-        self.shifts = {host: first - start for host, (start, _) in spans.items() if start > last}
-        ends = [end + self.shifts.get(host, 0) for host, (_, end) in spans.items()]
-        self.span_ns = max(ends, default=metadata.end_ns) - metadata.start_ns
-        self._tracks = Tracks(self.span_ns, max_events)
+    def __init__(self, metadata: Tables, clocks: HostClocks, max_events: int) -> None:
+        self._metadata, self._clocks = metadata, clocks
+        self._tracks = Tracks(clocks.span_ns, max_events)
         self._kinds, self._chains = Numbering(ESSENTIAL + DETAILS), Chains()
-        self._runs = StackRuns(metadata.rows["stacks"])
+        self._runs = {column: StackRuns(metadata.rows["stacks"]) for column in NODES}
         #: The count and the time of each kind, which stay exact in a downsampled timeline.
         self._sums = np.zeros((2, 0), np.int64)
 
-    def origin_on(self, host: str) -> int:
-        return self._metadata.start_ns - self.shifts.get(host, 0)
-
     def add(
-        self, process: int, batch: Tables, work: Work, nodes: tuple[Integers, Integers]
+        self, process: int, batch: Tables, work: Work, trees: list[tuple[Integers, Integers]]
     ) -> None:
-        """`nodes` holds the call tree nodes of the batch's work and of its stack samples."""
+        """For each call tree, `trees` has the nodes of the batch's work and stack samples."""
+        nodes = dict(zip(NODES, trees, strict=False))
         rows, own = batch.rows, len(self._metadata.names)
         add = functools.partial(self._add_to_tracks, process)
         streams = np.concatenate([rows[name]["stream"] for name in WORK])
-        add("stream", self._work(batch, work, nodes[0]), streams, work.device)
+        of_work = {column: own_nodes for column, (own_nodes, _) in nodes.items()}
+        add("stream", self._work(batch, work, of_work), streams, work.device)
 
         hung = rows["unfinished"]
         add("unfinished", self._unfinished(hung, batch.end_ns), hung["stream"], hung["device"])
@@ -87,22 +82,27 @@ class Timeline:
             table = rows[name]
             ends = np.where(table["end_ns"] < 0, batch.end_ns, table["end_ns"])
             add(role, self._events(table, table["start_ns"], ends, columns), table["thread"])
-        self._add_stacks(process, *self._runs.add(process, rows["stack_samples"], nodes[1]))
+        for column, (_, of_samples) in nodes.items():
+            ended = self._runs[column].add(process, rows["stack_samples"], of_samples)
+            self._add_stacks(column, process, *ended)
 
     def _add_to_tracks(
         self, process: int, role: str, events: Events, numbers: NDArray[Any], devices: Any = -1
     ) -> None:
-        origin = self.origin_on(self._metadata.rows["processes"]["host"][process])
+        origin = self._clocks.origin_on(self._metadata.rows["processes"]["host"][process])
         events = events._replace(start=events.start - origin, end=events.end - origin)
         for device, here in groups(np.broadcast_to(devices, len(numbers))):
             on_device = events.take(here)
             for number, members in groups(numbers[here]):
                 self._tracks.add(Track(process, device, number, role), on_device.take(members))
 
-    def _add_stacks(self, process: int, runs: Table, nodes: Integers) -> None:
-        about: Columns = {"category": _CODE["sample"], "node": nodes}
-        events = self._events(runs, runs["start_ns"], runs["end_ns"], about)
-        self._add_to_tracks(process, "python", events, runs["thread"])
+    def _add_stacks(self, column: str, process: int, runs: Table, nodes: Integers) -> None:
+        """The two trees join different samples. The other's are summed, but never shown."""
+        role, about = "python", {"category": _CODE["sample"]}
+        if column != "node":
+            role, about = "hidden", {"category": _CODE["other_sample"], "stack_id": -1}
+        events = self._events(runs, runs["start_ns"], runs["end_ns"], {**about, column: nodes})
+        self._add_to_tracks(process, role, events, runs["thread"])
 
     def _unfinished(self, rows: Table, end_ns: int) -> Events:
         """Each is drawn at its start, or else at its launch, or else at its process's end."""
@@ -114,7 +114,7 @@ class Timeline:
         events = self._events(rows, times, times, about)
         return events._replace(queued=_waits(rows["start_ns"], rows["launch_ns"]))
 
-    def _work(self, batch: Tables, work: Work, nodes: Integers) -> Events:
+    def _work(self, batch: Tables, work: Work, nodes: dict[str, Integers]) -> Events:
         own, chains = len(self._metadata.names), self._chains.of_work(batch, work)
         directions = batch.rows["memcpys"]["direction"]
         is_known = (directions > 0) & (directions <= len(LABELS["direction"]))
@@ -123,17 +123,17 @@ class Timeline:
             {"category": _CODE["copy"], "name_id": own + np.where(is_known, directions, 0)},
             {"category": _CODE["memset"], "name_id": own + _OWN_NAMES.index("memset")},
         ]
-        parts, done = [], 0
+        parts, done, links = [], 0, {**nodes, "chain": chains}
         for name, columns in zip(WORK, about, strict=True):
             here = slice(done, done := done + len(batch.rows[name]))
-            columns = {**columns, "node": nodes[here], "chain": chains[here]}
+            columns = {**columns, **{column: values[here] for column, values in links.items()}}
             times = work.start_ns[here], work.end_ns[here]
             parts.append(self._events(batch.rows[name], *times, columns))
         events = end_to_end(parts)
         return events._replace(queued=_waits(work.start_ns, work.launch_ns))
 
     def _events(self, rows: Table, starts: Integers, ends: Integers, about: Columns) -> Events:
-        wanted = ("name_id",) if self._tracks.step_ns else ("name_id", *DETAILS)
+        wanted = ESSENTIAL if self._tracks.step_ns else ESSENTIAL + DETAILS
         given = {name: rows[name] for name in wanted if name in (rows.dtype.names or ())}
         kinds = self._kinds.of(len(rows), {**given, **about})
         lengths = np.maximum(ends - starts, 0)
@@ -143,13 +143,15 @@ class Timeline:
         ones = np.ones(len(rows), np.int64)
         return Events(starts, starts + lengths, kinds, -ones, ones, lengths)
 
-    def finish(self, node_rows: Integers) -> dict[str, Any]:
-        """`node_rows` has the tree's row for each node, and then -1."""
-        for held in self._runs.finish():
-            self._add_stacks(*held)
+    def finish(self, node_rows: list[Integers]) -> dict[str, Any]:
+        """For each call tree, `node_rows` has the row of each node, and then -1."""
+        for column, runs in self._runs.items():
+            for held in runs.finish():
+                self._add_stacks(column, *held)
         tracks, events = self._tracks.finish()
         kinds, chains = self._kinds.columns(), self._chains.columns()
-        kinds["node"] = node_rows[kinds["node"]]
+        for column, rows in zip(NODES, node_rows, strict=False):
+            kinds[column] = rows[kinds[column]]
         everyone = np.array([*self._metadata.names, *_OWN_NAMES, ""], object)
         kinds["failed"] = failures(everyone[kinds["name_id"]], kinds["status"])
         is_range = np.isin(kinds["category"], [_CODE["range"], _CODE["unended"]])
@@ -178,11 +180,12 @@ class Timeline:
             "memory_kinds": LABELS["memory_kind"],
             "names": everyone[used],
             **families(range_names),
+            "operators": list(operators_of(range_names).items()),
             "kernel_categories": [(name, category_of(name)) for name in kernel_names],
             "kinds": kinds | {"usual_ns": usual},
             "chains": chains,
             "tracks": [track._asdict() | {"lanes": sizes} for track, sizes in tracks],
             "events": stored,
-            "span_ns": self.span_ns,
+            "span_ns": self._clocks.span_ns,
             "step_ns": self._tracks.step_ns,
         }

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from support import children, made_up
 from support.made_up import EPOCH, job, kernel, process, sample, span, stacked_job
-from support.pages import MS, VIEWS, lasting
+from support.pages import MS, VIEWS, lasting, training
 
 import pynvmlx
 from pynvmlx._cli import main
@@ -20,7 +20,7 @@ from pynvmlx._report.html import contents
 DATA = children.TESTS / "data"
 REAL = ["format-1/demo-h100.pnx", "format-1/job-h100", "format-1/counters-h100", "xla-graphs.pnx"]
 STATISTICS = ["Share", "Total", "Calls", "Mean", "Median", "Min", "Max"]
-CODE = ["Share", "GPU", "Self GPU", "Wall", "Launches"]
+CODE = ["Share", "GPU", "Self GPU", "Backward", "Wall", "Launches"]
 #: A table of the page, its word after --by, and the columns that both have.
 TABLES = {
     "Kernels": ("kernel", STATISTICS),
@@ -34,6 +34,11 @@ TABLES = {
     "Processes": ("process", ["Compute", "Comm.", "Copies", "Launches"]),
     "GPUs": ("device", ["Busy", "Busy %", "Comm.", "Unfinished", "Peak memory", "Energy"]),
     "Streams": ("stream", ["Busy", "Overlap", "Overlap %", "Exclusive", "Launches"]),
+}
+#: The page has these only if they have rows.
+OF_MODELS = {
+    "Modules": ("module", ["Share", "GPU", "Self GPU", "Forward", "Backward", "Launches"]),
+    "Operators": ("operator", ["Share", "Self GPU", "GPU", "Calls", "Launches"]),
 }
 
 
@@ -62,7 +67,7 @@ def compare(opened, terminal, path, titles, *flags):
     """How many rows were the same."""
     count = 0
     for title in titles:
-        by, columns = TABLES[title]
+        by, columns = (TABLES | OF_MODELS)[title]
         shown, printed = opened.table(title), terminal(path, by, *flags)
         if shown or not all(row["Name"].startswith("(no stack)") for row in printed):
             assert figures(shown, columns) == figures(printed, columns), title
@@ -167,6 +172,46 @@ def test_ranges_are_merged_as_in_the_terminal(span_s, names, opener, terminal, t
     first = 3 if "step 2" in names else 1
     expected = f"{first} of 20" if "aten::mm" in names else "1 of 1"
     assert opened.page.inner_text(".found") == expected
+
+
+#: For each row that leads to its kernels: its cells, and those of the total of its kernels.
+_ROWS_AND_KERNELS = """(view) => {
+  const cells = (row) => Object.fromEntries(
+    [...view.querySelectorAll("th")].map((th, at) => [th.textContent, row.cells[at].textContent]));
+  const buttons = () => [...view.querySelectorAll("tbody button[value]")];
+  return buttons().map((_, at) => {
+    const row = cells(buttons()[at].closest("tr"));
+    buttons()[at].click();
+    const total = cells(view.querySelector("tfoot tr"));
+    view.querySelector(".owned .bar button").click();
+    return [row, total];
+  });
+}"""
+
+
+@pytest.mark.parametrize(
+    ("span_s", "layers"),
+    [
+        (None, ["layers.2 Block", "layers.* 2 \xd7 Block"]),
+        ("0.0201,0.039", ["layers.* 3 \xd7 Block"]),
+    ],
+)
+def test_origins_have_the_terminals_figures_and_each_row_those_of_its_kernels(
+    span_s, layers, opener, terminal, tmp_path
+):
+    pynvmlx.Trace(training()).save(path := tmp_path / "run.pnx")
+    opened = opener(path, address=f"#tables?span={span_s}")
+    flags = flags_of_selection(opened) if span_s else []
+    assert [row["Name"] for row in opened.table("Modules") if "Block" in row["Name"]] == layers
+    for title in "Functions", "Lines", "Files", "Modules", "Ranges", "Operators", "Categories":
+        compare(opened, terminal, path, [title], *flags * (title != "Operators"))
+        pairs = opened.view("tables").evaluate(_ROWS_AND_KERNELS)
+        assert pairs, title
+        for row, total in pairs:
+            same = {"GPU": row.get("GPU") or row.get("GPU time") or row["Total"]}
+            same |= {key: row[key] for key in ("Self GPU", "Backward", "Launches") if key in row}
+            total = {"Self GPU": total["GPU"], "Backward": "0 ns"} | total  # These may be hidden.
+            assert {key: total[key] for key in same} == same, (title, row["Name"])
 
 
 def test_failed_calls_are_counted_marked_and_found(opener, terminal, tmp_path):
@@ -321,7 +366,7 @@ def test_flame_graphs_and_source_lines(opener):
     assert (widths()["main (app.py:3)"], widths()["big (app.py:11)"]) == (0.9, 0.1)
 
     lines = opened.view("source").locator("tbody tr:not(.owner)").all_inner_texts()
-    assert [" ".join(line.split()) for line in lines] == [
+    assert [" ".join(line.split()).removesuffix(" Kernels") for line in lines] == [
         "300 ns 100 ns 1 1 do(1)",
         "100 ns 1 2 do(2)",
         "900 ns 3 do(3)",

@@ -22,9 +22,11 @@ export function codeTables(job, count, total) {
     (job.isWork(kind) ? gpu : wall)[node] += total[kind];
   });
   const compiling = wall.map((time, node) => time * tree.is_compiling[node]);
+  const backward = gpu.map((time, node) => time * tree.is_backward[node]);
   const sums = Object.entries({
     count: launches,
     total_ns: gpu,
+    backward_ns: backward,
     wall_ns: wall,
     compile_wall_ns: compiling,
   }).map(([key, own]) => /** @type {const} */ ([key, inclusive(tree.parent, own)]));
@@ -33,9 +35,10 @@ export function codeTables(job, count, total) {
   /** @param {Grouping} grouping */
   const table = ({ rows: named, owners, is_outermost }) => {
     /** @type {Row[]} */
-    const rows = named.map(([name, called, file, line, source], owner) => {
+    const rows = named.map(([name, called, file, line, source, isInside], owner) => {
       const zeros = { count: 0, total_ns: 0, self_ns: 0, wall_ns: 0, self_wall_ns: 0 };
-      return { owner, name, function: called, file, line, source, compile_wall_ns: 0, ...zeros };
+      const frame = { function: called, file, line, source, kind: isInside ? "inside" : "" };
+      return { owner, name, ...frame, ...zeros, backward_ns: 0, compile_wall_ns: 0 };
     });
     owners.forEach((owner, node) => {
       const row = rows[owner];

@@ -3,6 +3,7 @@
 import { Job } from "./job.js";
 
 export const INK = "#14181f";
+export const NEUTRAL = "#d3d8e0";
 const FAILURE = "#f4796b";
 const KERNELS = [
   "#6aa7f5",

@@ -1,8 +1,10 @@
 // An event's tooltip, and the details that a click opens.
 
-import { copyButton, make, titled } from "./dom.js";
+import { copyButton, make } from "./dom.js";
 import { counted, duration, moment, number, percent, rate, size } from "./formatting.js";
 import { Job } from "./job.js";
+import { moduleOf } from "./modules.js";
+import { stackParts } from "./stacks.js";
 import { trackNames } from "./strips.js";
 
 /** @type {Record<string, string>} */
@@ -42,11 +44,15 @@ export function glance(job, { lane, index }) {
     !INSTANTS.includes(category) && duration(length),
     job.kinds.bytes[kind] >= 0 && size(job.kinds.bytes[kind]),
   ];
-  const source = job.path(job.kinds.node[kind]).at(-1)?.source;
+  const source = job
+    .path(job.kinds.node[kind])
+    .reverse()
+    .find((frame) => frame.file)?.source;
   const text = [CATEGORIES[category], ...figures].filter(Boolean).join(", ");
   return [
     make("b", "", job.label(kind)),
     make("span", "", text),
+    job.isLaunch(kind) && make("span", "", moduleOf(job, kind)),
     source && make("code", "", source),
   ];
 }
@@ -70,6 +76,8 @@ function facts(job, { track, lane, index }) {
     ...trackNames(job, track),
   ];
   return [
+    ["Module", job.isLaunch(kind) && moduleOf(job, kind)],
+    ["Pass", job.isLaunch(kind) && of("is_backward") > 0 && "backward"],
     ["Duration", !INSTANTS.includes(job.category(kind)) && duration(length)],
     ["Start", of("drawn_at") > 0 && "not known"],
     [DRAWN_AT[Math.max(of("drawn_at"), 0)], moment(start + job.offset, 1)],
@@ -104,45 +112,15 @@ function facts(job, { track, lane, index }) {
   ];
 }
 
-/** The innermost first, with libraries' frames folded. @param {Job} job @param {Frame[]} frames */
-function stack(job, frames) {
-  const hasOwn = frames.some((frame) => frame.is_user);
-  const list = make("div", "frames");
-  /** @type {HTMLElement | null} */
-  let folded = null;
-  for (const frame of frames.reverse()) {
-    const place = titled(make("span", "minor", job.place(frame)), frame.file);
-    const item = make(
-      "div",
-      "frame",
-      make("div", "", frame.function, place),
-      frame.source && make("code", "", frame.source),
-    );
-    if (frame.is_user || !hasOwn) folded = null;
-    else folded ??= list.appendChild(make("details", "", make("summary", "")));
-    (folded ?? list).append(item);
-    folded?.firstElementChild?.replaceChildren(
-      `${counted(folded.children.length - 1, "frame")} of libraries`,
-    );
-  }
-  return list;
-}
-
 /** @param {Job} job @param {Picked} picked */
 export function details(job, picked) {
   const kind = picked.lane.kind[picked.index];
   if ((picked.lane.joined?.[picked.index] ?? 1) > 1)
     return [make("div", "glance", ...glance(job, picked))];
-  const { stack_id: stacks, node: nodes } = job.kinds;
-  const [recorded, path] = [job.stack(stacks[kind]), job.path(nodes[kind])];
-  const own = (/** @type {Frame[]} */ frames) => frames.filter((frame) => frame.is_user).length;
-  // Joined samples keep the frames that they share, which may end above the user's last.
-  const frames =
-    recorded.length && own(recorded) >= own(path) ? recorded : path.filter((frame) => frame.file);
   const pairs = facts(job, picked).flatMap(([term, text]) =>
     text ? [make("dt", "", term), make("dd", "", text)] : [],
   );
-  const isLaunch = job.isWork(kind) || job.category(kind) === "unfinished";
+  const parts = stackParts(job, kind);
   const whole = job.name(kind) !== job.short(job.name(kind));
   return [
     make(
@@ -154,12 +132,6 @@ export function details(job, picked) {
       whole &&
         make("details", "", make("summary", "", "Full name"), make("code", "", job.name(kind))),
     ),
-    (frames.length > 0 || isLaunch) &&
-      make(
-        "div",
-        "",
-        make("p", "minor", isLaunch ? "Launched from" : "Stack"),
-        frames.length ? stack(job, frames) : make("p", "", "No stack was recorded for it."),
-      ),
+    parts.length > 0 && make("div", "", ...parts),
   ];
 }

@@ -1,9 +1,11 @@
 // The timeline's search box, with its buttons and its count of matches.
 
+import { chosenBox } from "./boxes.js";
 import { Chart } from "./chart.js";
-import { button, make, searchBox } from "./dom.js";
+import { button, fill, make, searchBox } from "./dom.js";
 import { counted, number } from "./formatting.js";
 import { matcher } from "./matching.js";
+import { chosenRow } from "./ownership.js";
 import { containing, Search } from "./search.js";
 
 export class Finder {
@@ -46,19 +48,26 @@ export class Finder {
     this.chart.goTo(overlaps ? before : after);
   }
 
-  /** With `among`, which a table's row gives, the text is a whole name of events of those categories. */
+  /**
+   * With `among`, which a table's row gives, the text is a whole name of events of those categories.
+   * If it also has "row" or "box", only the work of the chosen row or box matches.
+   */
   refresh() {
     const { chart } = this;
     const { job, state } = chart;
     const [text, among] = [state.address.get("search"), state.address.list("among")];
     this.box.value = text;
-    const sought = JSON.stringify([text, among]);
+    let owner = among.includes("row") ? chosenRow(state) : null;
+    if (among.includes("box")) owner = chosenBox(state);
+    const sought = JSON.stringify([text, among, owner?.id]);
     if (sought !== this.#sought) {
       this.#sought = sought;
       const matches = matcher(text);
       /** @param {number} kind */
       const isOfRow = (kind) =>
-        among.includes(job.category(kind)) && job.names(kind).includes(text);
+        among.includes(job.category(kind)) &&
+        job.names(kind).includes(text) &&
+        (!owner || owner.owns(kind));
       const isWanted = among.length ? isOfRow : matches && containing(job, matches);
       chart.search = isWanted && new Search(job, chart.strips.tracks, isWanted);
       chart.redraw();
@@ -66,7 +75,8 @@ export class Finder {
     const { search, picked } = chart;
     const at = picked && search?.position(picked);
     const all = search ? counted(search.count, "match", "matches") : "";
-    this.status.textContent = at ? `${number(at.place)} of ${number(at.size)}` : all;
+    const found = at ? `${number(at.place)} of ${number(at.size)}` : all;
+    fill(this.status, [found, ...(owner ? [" in ", owner.name[0]] : [])]);
     for (const each of this.steps) each.hidden = !search?.count;
   }
 }

@@ -49,6 +49,11 @@ function withTimes(stored) {
   return { ...stored, times };
 }
 
+/** @param {StoredTree} stored @param {Numbers} nodes @returns {Tree} */
+function withNodes(stored, nodes) {
+  return { ...stored, frames: /** @type {Frame[]} */ (rowsOf(stored.frames)), nodes };
+}
+
 export class Job {
   /** @param {Data} data */
   constructor(data) {
@@ -58,7 +63,9 @@ export class Job {
     this.samples = data.samples.map(withTimes);
     this.processes = rowsOf(data.processes);
     this.frames = /** @type {Frame[]} */ (rowsOf(data.frames));
-    this.treeFrames = /** @type {Frame[]} */ (rowsOf(data.tree.frames));
+    /** The call tree of the tables, and then any with library frames switched the other way. */
+    this.trees = [withNodes(data.tree, this.kinds.node)];
+    if (data.other_tree) this.trees.push(withNodes(data.other_tree, this.kinds.other_node));
     this.isCoarse = data.timeline.step_ns > 0;
     /** Where the axis starts, so that it counts as `--start` does. */
     this.offset = Math.round((data.start_s ?? 0) * 1e9);
@@ -96,6 +103,11 @@ export class Job {
   /** Whether it is a kernel, a copy or a memset that finished. @param {number} kind */
   isWork(kind) {
     return ["kernels", "copies"].includes(TABLE_OF[this.category(kind)] ?? "");
+  }
+
+  /** Whether it finished or not. @param {number} kind */
+  isLaunch(kind) {
+    return this.isWork(kind) || this.category(kind) === "unfinished";
   }
 
   /** Whether it ended or not. @param {number} kind */
@@ -139,9 +151,9 @@ export class Job {
     return this.labels.get(name) ?? name;
   }
 
-  /** The frames down to a node of the tree. @param {number} node */
-  path(node) {
-    return this.#down(node, this.data.tree, this.treeFrames);
+  /** The frames down to a node of a tree. @param {number} node */
+  path(node, tree = this.trees[0]) {
+    return this.#down(node, tree, tree.frames);
   }
 
   /** The frames of a recorded stack, which includes library frames. @param {number} stack */
@@ -181,9 +193,14 @@ export class Job {
     return line >= 0 ? `${short}:${line}` : short;
   }
 
+  /** An "inside" frame has the place of the user's call that leads to it. @param {Frame | Row} frame */
+  placeOfCall(frame) {
+    return (frame.kind === "inside" ? "inside " : "") + this.place(frame);
+  }
+
   /** @param {Frame} frame */
   called(frame) {
-    return frame.file ? `${frame.function} (${this.place(frame)})` : frame.function;
+    return frame.file ? `${frame.function} (${this.placeOfCall(frame)})` : frame.function;
   }
 
   /** @param {number} process */

@@ -6,6 +6,7 @@ import { rangeRows } from "./families.js";
 import { byPlace } from "./gpus.js";
 import { COMPILING, Job, rowsOf, TABLE_OF } from "./job.js";
 import { eachLane } from "./lanes.js";
+import { moduleRows } from "./modules.js";
 import { sampleRows } from "./readings.js";
 
 /** @param {Job} job @param {Span} span */
@@ -13,7 +14,7 @@ function sumKinds(job, span) {
   const count = new Float64Array(job.kinds.count.length);
   const total = new Float64Array(count.length);
   eachLane(job.tracks, span, (track, lane, first, end) => {
-    const [from, to] = track.role === "python" ? span : [-Infinity, Infinity];
+    const [from, to] = ["python", "hidden"].includes(track.role) ? span : [-Infinity, Infinity];
     for (let i = first; i < end; i++) {
       count[lane.kind[i]]++;
       total[lane.kind[i]] += Math.min(lane.end[i], to) - Math.max(lane.start[i], from);
@@ -37,6 +38,7 @@ function byCategory(job, kernels) {
   for (const { name, count, total_ns } of kernels) {
     const row = rowFor(table, job.kernelCategories.get(name) ?? name);
     row.count += count;
+    row.launches += count;
     row.total_ns += total_ns;
     if (name !== COMPILING) row.kernels = (row.kernels ?? 0) + 1;
   }
@@ -104,7 +106,8 @@ function byName(job, span, count, total) {
 export function measureWhole(job) {
   const { count, total_ns: total } = job.kinds;
   const given = Object.entries(job.data.tables).map(([name, columns]) => [name, rowsOf(columns)]);
-  const tables = { ...Object.fromEntries(given), ...codeTables(job, count, total) };
+  const modules = moduleRows(job, count, total);
+  const tables = { ...Object.fromEntries(given), ...codeTables(job, count, total), modules };
   return { span: null, count, total, tables };
 }
 
@@ -115,6 +118,7 @@ export function measureSpan(job, span) {
     ...byName(job, span, count, total),
     ...byPlace(job, span),
     ...codeTables(job, count, total),
+    modules: moduleRows(job, count, total),
     samples: sampleRows(job, span),
   };
   return { span, count, total, tables };

@@ -2,6 +2,7 @@
 
 import { button, copyButton, make, meter, named, titled } from "./dom.js";
 import { counted, isKnown, number } from "./formatting.js";
+import { keyOf } from "./ownership.js";
 import { State } from "./state.js";
 import { totalOf } from "./totals.js";
 
@@ -30,6 +31,15 @@ export function sorted(shape, rows, key, sign) {
   return [...known, ...rows.filter((row) => !isKnown(row[key]))];
 }
 
+/** It leads to the work that a row launched, if it did. @param {State} state @param {string} view @param {Settings} settings that show its table @param {Row} row */
+export function kernelsButton(state, view, settings, row) {
+  const of = String(keyOf(row));
+  const open = () => state.go(view, { ...settings, of });
+  const made = button("plain", "Kernels", open, "List the work that it launched");
+  made.value = of;
+  return (row.launches ?? row.count) > 0 && made;
+}
+
 /** @param {State} state @param {TableShape} shape @param {Column[]} columns @param {Row} row */
 export function line(state, shape, columns, row) {
   const cells = columns.map(({ key, format }) => {
@@ -41,13 +51,14 @@ export function line(state, shape, columns, row) {
   const seek = () =>
     state.go("timeline", { search: shown, among: counts ?? [], event: "" }, "match");
   const find = counts && button("plain", "Find", seek, "Find in the timeline");
-  const name = named(shape.name(row), whole && copyButton(whole), find);
+  const kernels = shape.ownership && kernelsButton(state, state.address.view, {}, row);
+  const name = named(shape.name(row), kernels, whole && copyButton(whole), find);
   return make("tr", "", ...cells, titled(make("td", "name", name), shown));
 }
 
-/** @param {State} state @param {TableShape} shape @param {Column[]} columns @param {Row[]} rows @param {number} size of the table */
-export function totalLine({ job, measures }, shape, columns, rows, size) {
-  const total = totalOf(job, measures, shape, rows);
+/** @param {Measures} measures @param {TableShape} shape @param {Column[]} columns @param {Row[]} rows @param {number} size of the table */
+export function totalLine(measures, shape, columns, rows, size) {
+  const total = totalOf(measures, shape, rows);
   const cells = columns.map(({ key, format }) =>
     make("td", "", key in total && format(total[key], total)),
   );

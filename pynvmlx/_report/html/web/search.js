@@ -1,7 +1,8 @@
-// Finds events by a part of their name, or of any frame or line that they come from.
+// Finds events by a part of their name, or of any module, frame or line that they come from.
 
 import { Job } from "./job.js";
 import { filtered, lowerBound } from "./lanes.js";
+import { moduleOf, modulesAround } from "./modules.js";
 
 /** @template K @param {(key: K) => boolean} test The same test, made once for each key. */
 function remembered(test) {
@@ -17,7 +18,13 @@ export function containing(job, matches) {
   const inFrame = remembered((/** @type {Frame} */ frame) =>
     matches(job.called(frame), frame.source),
   );
-  return (kind) => job.names(kind).some(inName) || job.callers(kind).some(inFrame);
+  const { type } = job.data.modules;
+  const inModule = (/** @type {number} */ kind) =>
+    inName(moduleOf(job, kind)) || modulesAround(job, kind).some((at) => inName(type[at] ?? ""));
+  return (kind) =>
+    job.names(kind).some(inName) ||
+    job.callers(kind).some(inFrame) ||
+    (job.isLaunch(kind) && inModule(kind));
 }
 
 export class Search {

@@ -13,7 +13,11 @@ import {
   size,
 } from "./formatting.js";
 import { Job } from "./job.js";
-import { ofCode, ofRanges } from "./totals.js";
+import { moduleHint } from "./modules.js";
+import { ownerships } from "./ownership.js";
+import { together } from "./totals.js";
+
+const INDENT_PX = 12;
 
 /** @param {string} text */
 const minor = (text) => text && make("span", "minor", text);
@@ -33,13 +37,17 @@ export function reason(job, row) {
 /** @param {string} text */
 const sentence = (text) => text && `${text[0].toUpperCase()}${text.slice(1)}.`;
 
-/** What some tables add to their declaration: richer names, links to the timeline, and totals. @param {Job} job @returns {Record<string, Partial<TableShape>>} */
-function extras(job) {
+/** What some tables add to their declaration: richer names, links to the timeline, and totals. @param {Job} job @param {Record<string, Ownership>} owning @returns {Record<string, Partial<TableShape>>} */
+function extras(job, owning) {
   const { no_calls, tree } = job.data;
   /** @param {Row} row */
   const kernel = (row) => [titled(make("span", "", job.short(row.name)), row.name)];
   /** @param {Row} row */
   const source = (row) => (row.source ? [make("code", "", row.source)] : []);
+  /** @param {Row} row */
+  const called = (row) => [row.function, minor(job.placeOfCall(row))];
+  /** @param {string} table @returns {NonNullable<TableShape["unsummed"]>} */
+  const once = (table) => (measures, rows) => together(job, measures, rows, owning[table]);
   const code = {
     none: no_calls ?? "No launch or sample has a stack.",
     remark: tree.sums_threads ? "Wall time is summed over threads and processes." : "",
@@ -52,22 +60,33 @@ function extras(job) {
       counts: ["copy", "memset"],
     },
     ranges: {
-      unsummed: ofRanges,
+      unsummed: (measures, rows) => ({ gpu_ns: once("ranges")(measures, rows).total_ns }),
       counts: ["range", "unended"],
       remark: "A range includes its inner ranges. The total counts their GPU time once.",
     },
-    api: { counts: ["api"] },
-    functions: {
-      ...code,
-      unsummed: ofCode("function"),
-      name: (row) => [row.name, minor(job.place(row))],
+    operators: {
+      unsummed(measures, rows) {
+        const { total_ns, count } = once("operators")(measures, rows);
+        return { total_ns, launches: count };
+      },
     },
+    modules: {
+      unsummed: once("modules"),
+      name(row) {
+        const name = make("span", "", row.name);
+        name.style.marginLeft = `${row.depth * INDENT_PX}px`;
+        return [name, minor(moduleHint(row))];
+      },
+    },
+    api: { counts: ["api"] },
+    functions: { ...code, unsummed: once("functions"), name: called },
     lines: {
       ...code,
-      unsummed: ofCode("line"),
-      name: (row) => [job.place(row) || row.name, ...source(row)],
+      unsummed: once("lines"),
+      name: (row) =>
+        row.kind === "inside" ? called(row) : [job.place(row) || row.name, ...source(row)],
     },
-    files: { ...code, unsummed: ofCode("file") },
+    files: { ...code, unsummed: once("files") },
     cuda_lines: {
       name: (row) => [
         reason(job, row),
@@ -80,7 +99,7 @@ function extras(job) {
     devices: {
       name: (row) => [job.gpuName(row.device), minor(job.gpuHint(row.device))],
       whole: undefined,
-      unsummed: (_job, _measures, rows) => ({
+      unsummed: (_measures, rows) => ({
         energy_is_estimate: rows.some((row) => row.energy_is_estimate),
       }),
       remark: "Memory and energy are for the whole GPU, including other programs.",
@@ -116,7 +135,8 @@ export function shapes(job) {
     text: (value) => String(value ?? MISSING),
     metric: (value, row) => reading(value, units.get(row.metric) ?? ""),
   };
-  const added = extras(job);
+  const owning = ownerships(job);
+  const added = extras(job, owning);
   const entries = job.data.views.map(({ key, title, about, if_empty, columns }) => [
     key,
     {
@@ -126,6 +146,7 @@ export function shapes(job) {
       name: (/** @type {Row} */ row) => [row.name],
       whole: (/** @type {Row} */ row) => row.name,
       none: if_empty,
+      ownership: owning[key],
       ...added[key],
       remark: [sentence(about), added[key]?.remark].filter(Boolean).join(" "),
     },

@@ -1,8 +1,8 @@
 // The lines that took time, file by file. A recording holds the text of those lines alone.
 
-import { empty, fill, make, meter, titled } from "./dom.js";
+import { empty, fill, make, meter, named, titled } from "./dom.js";
 import { duration, isKnown, number } from "./formatting.js";
-import { Job } from "./job.js";
+import { kernelsButton } from "./rows.js";
 import { kernelName, reason } from "./shapes.js";
 import { State } from "./state.js";
 import { sum } from "./totals.js";
@@ -19,35 +19,47 @@ function heat(time, whole, classes = "") {
   );
 }
 
+/** Whether it is a module or a function inside the library call on its line. @param {Row} row */
+const isInside = (row) => row.kind === "inside";
+
+/** @param {Row} row */
+function lineText(row) {
+  if (isInside(row)) return make("span", "inside", row.function);
+  if (row.source) return make("code", "", row.source);
+  return make("span", "minor", "The line's text was not recorded.");
+}
+
 /**
  * A card for each file, the one with the heaviest line first.
- * @param {Job} job
+ * @param {State} state
  * @param {Row[]} rows the heaviest first
  * @param {string[]} headers
  * @param {(row: Row) => (Node | false)[]} figures
  */
-function files(job, rows, headers, figures) {
+function files(state, rows, headers, figures) {
+  const { job } = state;
   /** @type {Map<string, Row[]>} */
   const byFile = new Map();
   for (const row of rows.slice(0, MAX_LINES)) {
     if (!byFile.get(row.file)?.push(row)) byFile.set(row.file, [row]);
   }
   return [...byFile].map(([file, own]) => {
+    /** The last row with a heading. @type {Row | undefined} */
+    let above;
     const lines = own
-      .sort((a, b) => a.line - b.line)
-      .flatMap((row, index) => {
-        const text = row.source
-          ? make("code", "", row.source)
-          : make("span", "minor", "The line's text was not recorded.");
+      .sort((a, b) => a.line - b.line || Number(isInside(a)) - Number(isInside(b)))
+      .flatMap((row) => {
+        const kernels = !row.kernel && kernelsButton(state, "tables", { table: "lines" }, row);
         const line = make(
           "tr",
           "",
           ...figures(row),
-          make("td", "line", String(row.line)),
-          make("td", "name", text),
+          make("td", "line", !isInside(row) && String(row.line)),
+          make("td", "name", named([lineText(row)], kernels)),
         );
-        const above = own[index - 1];
-        if (above && above.function === row.function && above.kernel === row.kernel) return [line];
+        if (isInside(row) || (above?.function === row.function && above?.kernel === row.kernel))
+          return [line];
+        above = row;
         const owner = row.kernel ? kernelName(job, row.kernel) : row.function;
         const gap = Object.assign(make("td", ""), { colSpan: headers.length + 1 });
         return [make("tr", "owner", gap, make("td", "name", owner)), line];
@@ -87,6 +99,13 @@ export function sourceView(state) {
     const host = all
       .filter((row) => row.file && isKnown(row.line))
       .sort((a, b) => weight(b) - weight(a));
+    const hasBackward = host.some((row) => row.backward_ns > 0);
+    const headers = [
+      "GPU",
+      hasBackward ? "Backward" : "",
+      hasWall ? "Wall" : "",
+      "Launches",
+    ].filter(Boolean);
     const onGpu = state.whole.tables.cuda_lines ?? [];
     const cuda = onGpu.filter((row) => row.file && isKnown(row.line));
     const kernels = sum(onGpu, "total_ns");
@@ -107,12 +126,13 @@ export function sourceView(state) {
     ];
     fill(element, [
       !host.length && empty(job.data.no_calls ?? none),
-      ...files(job, host, hasWall ? ["GPU", "Wall", "Launches"] : ["GPU", "Launches"], (row) => [
+      ...files(state, host, headers, (row) => [
         heat(row.total_ns, gpu),
+        hasBackward && make("td", "", row.backward_ns ? duration(row.backward_ns) : ""),
         hasWall && heat(row.wall_ns, wall, "wall"),
         make("td", "", row.count ? number(row.count) : ""),
       ]),
-      ...files(job, cuda, ["GPU", "Top stall reason", "Samples"], (row) => [
+      ...files(state, cuda, ["GPU", "Top stall reason", "Samples"], (row) => [
         heat(row.total_ns, kernels),
         make("td", "", reason(job, row)),
         make("td", "", number(row.count)),

@@ -3,12 +3,14 @@
 import { Address } from "./address.js";
 import { Job } from "./job.js";
 import { measureSpan, measureWhole } from "./measure.js";
+import { shapes } from "./shapes.js";
 
 export class State {
   /** @param {Job} job */
   constructor(job) {
     this.job = job;
     this.address = new Address();
+    this.shapes = shapes(job);
     this.whole = measureWhole(job);
     /** The tables of the selected span, or of the whole recording if the timeline is downsampled. */
     this.measures = this.whole;

@@ -54,7 +54,7 @@ export class Strips {
         .map((t) => t.process),
     );
     this.tracks = job.tracks
-      .filter((track) => !isIdle(track))
+      .filter((track) => track.role !== "hidden" && !isIdle(track))
       .sort((a, b) => Number(working.has(b.process)) - Number(working.has(a.process)));
     this.lay();
   }

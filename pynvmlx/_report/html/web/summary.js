@@ -137,10 +137,14 @@ export function summaryView(state) {
   const sentences = head.filter((text) => !text.startsWith("Command: "));
   /** @param {Row} row */
   const line = (row) =>
-    named([
-      row.file ? make("span", "minor", job.place(row)) : row.name,
-      row.file && make("code", "", row.source ?? row.function),
-    ]);
+    named(
+      row.kind === "inside"
+        ? state.shapes.lines.name(row)
+        : [
+            row.file ? make("span", "minor", job.place(row)) : row.name,
+            row.file && make("code", "", row.source ?? row.function),
+          ],
+    );
   const own = lines.filter((row) => job.data.has_stacks && !row.is_aside);
   const outside = make(
     "p",

@@ -1,14 +1,14 @@
 // Tables that sort and filter, of the whole recording or of the selected span.
 
-import { button, choice, empty, fill, make, prose, searchBox } from "./dom.js";
-import { fit, keepFitted } from "./fitting.js";
-import { MISSING, number } from "./formatting.js";
+import { choice, empty, fill, make, searchBox } from "./dom.js";
+import { number } from "./formatting.js";
+import { Grid } from "./grid.js";
 import { matcher } from "./matching.js";
-import { line, shownName, sorted, totalLine } from "./rows.js";
-import { shapes } from "./shapes.js";
+import { OwnedList } from "./owned.js";
+import { chosenRow } from "./ownership.js";
+import { shownName } from "./rows.js";
 import { State } from "./state.js";
 
-const FIRST_ROWS = 200;
 /** The first of these that has rows is shown first. */
 const OPENERS = ["kernels", "copies", "ranges", "api", "samples"];
 
@@ -36,80 +36,56 @@ function remarks(state, table) {
 
 /** @param {State} state @returns {View} */
 export function tablesView(state) {
-  const all = shapes(state.job);
-  const names = Object.keys(all).filter(
-    (name) => all[name].none || state.whole.tables[name]?.length,
+  const { address, shapes, whole } = state;
+  const names = Object.keys(shapes).filter(
+    (name) => shapes[name].none || whole.tables[name]?.length,
   );
-  const { address } = state;
-  const opener = OPENERS.find((name) => state.whole.tables[name].length) ?? OPENERS[0];
-  const body = make("div", "rows");
-  body.tabIndex = 0;
-  keepFitted(body);
+  const opener = OPENERS.find((name) => whole.tables[name].length) ?? OPENERS[0];
+  const element = make("section", "tables");
+  /** The key of the row whose kernels are shown in the table's place. */
+  let opened = "";
 
-  /** Applies settings that change the rows or their order. @param {Settings} changes */
-  const restart = (changes) => {
-    address.set({ ...changes, rows: "" });
-    refresh();
-    body.scrollTop = 0;
-  };
-
-  /** `sort` is a column's key, with a minus for descending. @param {{heading: string, key: string, about?: string}} column */
-  const heading = ({ heading: text, key, about }) => {
-    const [first, second] = key === "name" ? [key, `-${key}`] : [`-${key}`, key];
-    const order = address.get("sort");
-    const sort = () => {
-      restart({ sort: order === first ? second : first });
-      /** @type {HTMLElement | null} */ (body.querySelector("[aria-sort] button"))?.focus();
-    };
-    const cell = make("th", key === "name" ? "name" : "", button("plain", text, sort, about));
-    if ([first, second].includes(order)) cell.ariaSort = order === key ? "ascending" : "descending";
-    return cell;
+  /** @param {string} table */
+  const showRows = (table) => {
+    const [shape, matches] = [shapes[table], matcher(box.value)];
+    const measures = state.measures.tables[table] ? state.measures : whole;
+    const every = measures.tables[table];
+    const kept = every.filter(
+      (row) => matches?.(shownName(shape, row), shape.whole?.(row)) ?? true,
+    );
+    if (!kept.length) {
+      const why = every.length ? "No row has that text." : "No row lies in the selected span.";
+      fill(grid.element, [empty(whole.tables[table].length ? why : shape.none)]);
+      return;
+    }
+    const size = (measures === whole && state.job.data.sizes[table]) || every.length;
+    const remark = [shape.remark, remarks(state, table)].filter(Boolean).join(" ");
+    grid.show({ ...shape, remark }, measures, every, kept, size);
   };
 
   const refresh = () => {
     const table = names.find((name) => name === address.get("table")) ?? opener;
     tabs.press(table);
     box.value = address.get("filter");
-    const [shape, matches, order] = [all[table], matcher(box.value), address.get("sort")];
-    const every = state.measures.tables[table] ?? state.whole.tables[table];
-    const kept = every.filter(
-      (row) => matches?.(shownName(shape, row), shape.whole?.(row)) ?? true,
-    );
-    if (!kept.length) {
-      const why = every.length ? "No row has that text." : "No row lies in the selected span.";
-      fill(body, [empty(state.whole.tables[table].length ? why : shape.none)]);
-      return;
-    }
-    const rows = order
-      ? sorted(shape, kept, order.replace("-", ""), order[0] === "-" ? -1 : 1)
-      : kept;
-    const columns = shape.columns.filter(({ key, format, is_optional }) =>
-      every.some((row) => (is_optional ? row[key] > 0 : format(row[key] ?? null, row) !== MISSING)),
-    );
-    const limit = Math.max(address.numbers("rows", 1)?.[0] ?? 0, FIRST_ROWS);
-    const head = make("tr", "", ...[...columns, { heading: "Name", key: "name" }].map(heading));
-    const lines = rows.slice(0, limit).map((row) => line(state, shape, columns, row));
-    const size =
-      (every === state.whole.tables[table] && state.job.data.sizes[table]) || every.length;
-    const foot = make("tfoot", "", totalLine(state, shape, columns, rows, size));
-    const more = () => {
-      address.set({ rows: String(4 * limit) });
-      refresh();
-    };
-    const remark = [shape.remark, remarks(state, table)].filter(Boolean).join(" ");
-    fill(body, [
-      make("table", "", make("thead", "", head), fill(make("tbody", ""), lines), foot),
-      rows.length > limit && button("more", `Show more of the ${number(rows.length)} rows`, more),
-      remark && make("p", "remark", ...prose(remark)),
-    ]);
-    fit(body);
+    const [owner, before] = [chosenRow(state), opened];
+    opened = owner ? address.get("of") : "";
+    const focused = /** @type {HTMLElement | null} */ (document.activeElement);
+    const movesFocus = opened !== before && (element.contains(focused) || !focused?.offsetParent);
+    if (opened !== before) fill(element, owner ? [list.element] : [bar, grid.element]);
+    if (owner) list.show(owner, shapes[table].title);
+    else showRows(table);
+    if (!movesFocus) return;
+    const buttons = [...element.querySelectorAll("button")];
+    (owner ? list.back : buttons.find(({ value }) => value === before))?.focus();
   };
 
+  const grid = new Grid(state, "", refresh);
+  const list = new OwnedList(state, "row", refresh, () => state.go(address.view, { of: "" }));
   const tabs = choice(
-    names.map((name) => [name, all[name].title]),
-    (table) => restart({ table, sort: "" }),
+    names.map((name) => [name, shapes[name].title]),
+    (table) => grid.restart({ table, sort: "", of: "" }),
   );
-  const box = searchBox("Filter rows", (filter) => restart({ filter }));
+  const box = searchBox("Filter rows", (filter) => grid.restart({ filter }));
   const bar = make("div", "bar", tabs.element, box);
-  return { element: make("section", "tables", bar, body), refresh };
+  return { element: fill(element, [bar, grid.element]), refresh };
 }

@@ -116,8 +116,10 @@ export function timelineView(state) {
     state.request = null;
     chart.restore();
     finder.refresh();
-    if (request === "match") finder.goToFirst();
-    else if (request?.example) {
+    if (request === "match") {
+      finder.goToFirst();
+      chart.canvas.focus();
+    } else if (request?.example) {
       const own = chart.strips.tracks.filter(({ process }) => process === request.process);
       const track = own.find(({ role }) => role === "stream") ?? own[0];
       if (track) chart.scrollTo(track);

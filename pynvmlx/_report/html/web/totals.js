@@ -2,6 +2,7 @@
 
 import { isKnown } from "./formatting.js";
 import { Job } from "./job.js";
+import { keyOf } from "./ownership.js";
 
 /** The sum of the known values. @param {Row[]} rows @param {string} key */
 export function sum(rows, key) {
@@ -10,48 +11,30 @@ export function sum(rows, key) {
 
 /**
  * Rows that include each other, as a caller does its callees, cannot be summed. This counts each
- * event once.
+ * event once, in the columns of the tables of code and of modules.
  * @param {Job} job
  * @param {Measures} measures
- * @param {(kind: number) => boolean} isCounted
+ * @param {Row[]} rows
+ * @param {Ownership} ownership
  */
-function together(job, { count, total }, isCounted) {
-  const sums = { launches: 0, gpu: 0, wall: 0, allGpu: 0 };
+export function together(job, { count, total }, rows, { among, isBackward }) {
+  const [listed, keysOf] = [new Set(rows.map(keyOf)), among(rows)];
+  const sums = { count: 0, total_ns: 0, forward_ns: 0, backward_ns: 0, wall_ns: 0 };
+  let allGpu = 0;
   count.forEach((events, kind) => {
     const isWork = job.isWork(kind);
-    if (isWork) sums.allGpu += total[kind];
-    if (!events || !isCounted(kind)) return;
-    if (isWork) sums.launches += events;
-    sums[isWork ? "gpu" : "wall"] += total[kind];
+    if (isWork) allGpu += total[kind];
+    if (!events || !keysOf(kind).some((key) => listed.has(key))) return;
+    sums[isWork ? "total_ns" : "wall_ns"] += total[kind];
+    if (!isWork) return;
+    sums.count += events;
+    sums[isBackward(kind) ? "backward_ns" : "forward_ns"] += total[kind];
   });
-  return sums;
+  return { ...sums, share: allGpu ? (100 * sums.total_ns) / allGpu : null };
 }
 
-/** @param {Job} job @param {Measures} measures @param {Row[]} rows */
-export function ofRanges(job, measures, rows) {
-  const names = new Set(rows.map((row) => row.name));
-  const isInside = (/** @type {number} */ kind) =>
-    job.ranges(kind).some((n) => names.has(n) || names.has(job.family(n)));
-  return { gpu_ns: together(job, measures, isInside).gpu };
-}
-
-/** @param {string} by function, line or file @returns {TableShape["unsummed"]} */
-export function ofCode(by) {
-  return (job, measures, rows) => {
-    const { tree } = job.data;
-    const listed = new Set(rows.map((row) => row.owner));
-    const isUnder = new Uint8Array(tree.parent.length);
-    tree.by[by].owners.forEach((owner, node) => {
-      isUnder[node] = Number(listed.has(owner) || isUnder[tree.parent[node]] === 1);
-    });
-    const sums = together(job, measures, (kind) => isUnder[job.kinds.node[kind]] === 1);
-    const share = sums.allGpu ? (100 * sums.gpu) / sums.allGpu : null;
-    return { share, total_ns: sums.gpu, wall_ns: sums.wall, count: sums.launches };
-  };
-}
-
-/** The total row. It lacks the columns that have no total. @param {Job} job @param {Measures} measures @param {TableShape} shape @param {Row[]} rows @returns {Row} */
-export function totalOf(job, measures, shape, rows) {
+/** The total row. It lacks the columns that have no total. @param {Measures} measures @param {TableShape} shape @param {Row[]} rows @returns {Row} */
+export function totalOf(measures, shape, rows) {
   const sums = shape.columns
     .filter((column) => column.is_summed)
     .map(({ key }) => {
@@ -59,5 +42,5 @@ export function totalOf(job, measures, shape, rows) {
       // Shares add up to 100 only within rounding.
       return [key, key === "share" ? Math.min(sum(rows, key), 100) : sum(rows, key)];
     });
-  return { ...Object.fromEntries(sums), ...shape.unsummed?.(job, measures, rows) };
+  return { ...Object.fromEntries(sums), ...shape.unsummed?.(measures, rows) };
 }

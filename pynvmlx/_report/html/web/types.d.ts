@@ -12,8 +12,27 @@ interface Frame {
   function: string;
   file: string;
   line: number;
+  first_line: number;
+  kind: string;
   source: string | null;
   is_user: boolean;
+  /** The class of a module, or "". */
+  type: string;
+}
+
+interface StoredTree {
+  parent: Numbers;
+  frame: Numbers;
+  frames: Columns;
+  is_aside: Numbers;
+  is_backward: Numbers;
+  libraries: boolean;
+}
+
+interface Tree extends Omit<StoredTree, "frames"> {
+  frames: Frame[];
+  /** The node of each kind of event. */
+  nodes: Numbers;
 }
 
 interface Finding {
@@ -31,7 +50,7 @@ interface Finding {
 }
 
 interface Grouping {
-  rows: [string, string | null, string | null, number, string | null][];
+  rows: [string, string | null, string | null, number, string | null, boolean][];
   owners: Numbers;
   is_outermost: Numbers;
 }
@@ -76,6 +95,8 @@ interface StoredTimeline {
   numbered_families: string[];
   /** Each kernel's name with its row in the table of categories. */
   kernel_categories: [string, string][];
+  /** Each range that is an operator, with its row in the table of operators. */
+  operators: [string, string][];
   kinds: Record<string, Numbers>;
   chains: Record<"inner" | "name_id", Numbers>;
   tracks: (Place & { lanes: number[] })[];
@@ -126,15 +147,23 @@ interface Data {
   unfinished: [number, number, number][];
   stacks: Record<"parent" | "frame", Numbers>;
   frames: Columns;
-  tree: {
-    parent: Numbers;
-    frame: Numbers;
-    frames: Columns;
-    is_aside: Numbers;
+  tree: StoredTree & {
     is_compiling: Numbers;
     has_wall_time: boolean;
     sums_threads: boolean;
     by: Record<string, Grouping>;
+  };
+  /** With library frames if `tree` has none, and the reverse. */
+  other_tree: StoredTree | null;
+  modules: {
+    parent: number[];
+    name: string[];
+    /** The name that it has if it is folded with its siblings. */
+    pattern: string[];
+    type: (string | null)[];
+    is_called: boolean[];
+    is_repeated: boolean[];
+    model: string | null;
   };
   timeline: StoredTimeline;
   samples: StoredSamples[];
@@ -211,6 +240,46 @@ interface Column extends DeclaredColumn {
   format: (value: number, row: Row) => string;
 }
 
+type RowKey = string | number;
+
+interface Ownership {
+  /** Finds the keys of the rows that a kind of event counts toward, from the innermost. */
+  among: (rows: Row[]) => (kind: number) => RowKey[];
+  isBackward: (kind: number) => boolean;
+}
+
+/** A row or a box, whose kernels are listed. */
+interface Owner {
+  /** It changes whenever `owns` may. */
+  id: string;
+  name: (Node | string)[];
+  measures: Measures;
+  owns: (kind: number) => boolean;
+  isSelf: (kind: number) => boolean;
+  isBackward: (kind: number) => boolean;
+}
+
+interface FlameSettings {
+  mode: string;
+  group: string;
+  tree: Tree;
+}
+
+/** One box on the way down to an event. */
+interface Step {
+  label: string;
+  /** Its source line, or its whole name. */
+  more?: string | null;
+  colour: string;
+}
+
+interface Box extends Step {
+  time: number;
+  backward: number;
+  count: number;
+  children: Map<string, Box>;
+}
+
 interface TableShape {
   title: string;
   columns: Column[];
@@ -218,7 +287,8 @@ interface TableShape {
   /** The name in full, to copy. */
   whole?: (row: Row) => string;
   /** The totals that are not plain sums. */
-  unsummed?: (job: import("./job.js").Job, measures: Measures, rows: Row[]) => Row;
+  unsummed?: (measures: Measures, rows: Row[]) => Row;
+  ownership?: Ownership;
   /** The categories of the events that its rows count. */
   counts?: string[];
   none: string;
