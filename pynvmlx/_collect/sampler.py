@@ -49,7 +49,7 @@ class Sampler:
             PyTorch or JAX device, a list of these, or `"all"`.
         hz: Ticks a second, from 1/60 to 10,000; with hardware counters up to 100,000, in bursts.
         metrics: Names from `pynvmlx.metrics(source="all")`, `"counters"` for all those that the
-            chip has, or CUPTI's own; None for the defaults.
+            chip has, or CUPTI's own; None for the defaults, to which `"+name"` adds.
         keep: Hold only this many seconds of rows.
         max_bytes: Past this, the oldest rows are overwritten.
     """

@@ -82,7 +82,7 @@ class Tracer:
         graphs: `"nodes"` for a row for each kernel of a CUDA graph, `"whole"` for one a replay.
         hz: Sample every visible GPU alongside, at this rate; with hardware counters, only those
             that the process is using, if there are any yet.
-        metrics: What to sample; by itself it implies 1,000 Hz.
+        metrics: What to sample; `"+name"` adds to the defaults. By itself it implies 1,000 Hz.
         pc_sampling: Sample which instructions the kernels are at, and why they wait there.
         timeout: Seconds that stopping waits for the work launched; the rest is unfinished.
         detach: On stopping, finalize CUPTI if that is safe, so that the program regains its speed.
@@ -115,7 +115,7 @@ class Tracer:
         self._sampler = None
         if hz is not None or metrics is not None:
             rate = _DEFAULT_HZ if hz is None else hz
-            wanted = metric_names.TRACE_DEFAULTS if metrics is None else metrics
+            wanted = metric_names.listed(metrics, metric_names.TRACE_DEFAULTS)
             self._sampler = Sampler("all", rate, wanted, max_bytes=max_bytes)
         self._pc_sampling = bool(pc_sampling)
         if self._pc_sampling and self._sampler and self._sampler._has_counters:

@@ -38,15 +38,22 @@ def _checked(name: Any) -> str:
     return checks.one_of("metric", name, [*_NAMES, *_COUNTER_NAMES, _ALL_COUNTERS])
 
 
-def chosen(wanted: str | Iterable[str] | None) -> list[str]:
-    """The names in a `metrics` argument, checked, with "counters" as it is."""
+def listed(wanted: str | Iterable[str] | None, defaults: Sequence[str] = _DEFAULTS) -> list[str]:
+    """The names in a `metrics` argument, unchecked. If any begins with +, the defaults lead."""
     if wanted is None:
-        return list(_DEFAULTS)
+        return list(defaults)
     if isinstance(wanted, str):
         wanted = wanted.split(",")
     if not isinstance(wanted, Iterable):
         raise TypeError(f"metrics must be a name or a list of names, not {wanted!r}")
-    if not (names := [_checked(name) for name in wanted]):
+    names = [name.strip() if isinstance(name, str) else name for name in wanted]
+    plain = [name.removeprefix("+") if isinstance(name, str) else name for name in names]
+    return names if plain == names else [*defaults, *plain]
+
+
+def chosen(wanted: str | Iterable[str] | None) -> list[str]:
+    """The names in a `metrics` argument, checked, with "counters" as it is."""
+    if not (names := [_checked(name) for name in listed(wanted)]):
         raise ValueError("metrics is empty; name at least one, or pass None for the defaults")
     return names
 

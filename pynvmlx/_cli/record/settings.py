@@ -39,10 +39,8 @@ def _warn_once(message: str) -> None:
 
 def _known_metrics(wanted: str | None) -> list[str]:
     """A job that has queued for hours must not fail for a misspelt name."""
-    if wanted is None:
-        return list(metric_names.TRACE_DEFAULTS)
     known = []
-    for name in wanted.split(","):
+    for name in metric_names.listed(wanted, metric_names.TRACE_DEFAULTS):
         try:
             known += metric_names.columns(name)
         except ValueError as error:
