@@ -1,11 +1,12 @@
 #include "base/clock.h"
 
-#include <pthread.h>
 #include <time.h>
 
 #include <atomic>
 #include <cstdlib>
 #include <mutex>
+
+#include "base/fork_lock.h"
 
 namespace pynvmlx {
 namespace {
@@ -36,8 +37,7 @@ std::atomic<int> holds{0};
 
 // A second hold must not begin until the first has settled the shift.
 std::mutex settling;
-[[maybe_unused]] const int fork_handler =
-    pthread_atfork([] { settling.lock(); }, [] { settling.unlock(); }, [] { settling.unlock(); });
+[[maybe_unused]] const bool fork_handler = lock_during_forks<settling>();
 
 }  // namespace
 

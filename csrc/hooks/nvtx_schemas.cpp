@@ -1,7 +1,5 @@
 #include "hooks/nvtx_schemas.h"
 
-#include <pthread.h>
-
 #include <algorithm>
 #include <cstring>
 #include <map>
@@ -9,6 +7,7 @@
 #include <optional>
 #include <vector>
 
+#include "base/fork_lock.h"
 #include "hooks/nvtx_strings.h"
 
 namespace pynvmlx::tracing::nvtx {
@@ -32,8 +31,7 @@ struct Schema {
 std::mutex mutex;
 auto& schemas = *new std::map<std::pair<const void*, uint64_t>, Schema>;
 uint64_t next_id = NVTX_PAYLOAD_SCHEMA_ID_DYNAMIC_START;
-[[maybe_unused]] const int fork_handler =
-    pthread_atfork([] { mutex.lock(); }, [] { mutex.unlock(); }, [] { mutex.unlock(); });
+[[maybe_unused]] const bool fork_handler = lock_during_forks<mutex>();
 
 #define TYPE(name) NVTX_PAYLOAD_ENTRY_TYPE_##name
 

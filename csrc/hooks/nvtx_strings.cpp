@@ -1,10 +1,9 @@
 #include "hooks/nvtx_strings.h"
 
-#include <pthread.h>
-
 #include <mutex>
 #include <unordered_set>
 
+#include "base/fork_lock.h"
 #include "storage/name_table.h"
 
 namespace pynvmlx::tracing::nvtx {
@@ -15,8 +14,7 @@ constexpr size_t kMostBytes = 64 << 20;
 std::mutex strings_mutex;
 size_t bytes = 0;
 auto& strings = *new std::unordered_set<std::string>;
-[[maybe_unused]] const int strings_fork_handler = pthread_atfork(
-    [] { strings_mutex.lock(); }, [] { strings_mutex.unlock(); }, [] { strings_mutex.unlock(); });
+[[maybe_unused]] const bool strings_fork_handler = lock_during_forks<strings_mutex>();
 
 }  // namespace
 

@@ -10,6 +10,7 @@
 #include <set>
 #include <utility>
 
+#include "base/fork_lock.h"
 #include "hooks/forward_stacks.h"
 #include "hooks/imports.h"
 #include "hooks/pytorch_api.h"
@@ -154,8 +155,7 @@ class Installation {
     has_failed = !is_loaded_;
     // This runs before PyTorch destroys its list of callbacks, which exists by now.
     std::atexit([] { is_over = true; });
-    pthread_atfork([] { forward_mutex.lock(); }, [] { forward_mutex.unlock(); },
-                   [] { forward_mutex.unlock(); });
+    lock_during_forks<forward_mutex>();
   }
 
   bool wants_stacks_ = false, wants_operators_ = false, is_loaded_ = false;

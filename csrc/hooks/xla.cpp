@@ -1,11 +1,10 @@
 #include "hooks/xla.h"
 
-#include <pthread.h>
-
 #include <algorithm>
 #include <atomic>
 #include <mutex>
 
+#include "base/fork_lock.h"
 #include "hooks/xla_sources.h"
 #include "stacks/capture.h"
 #include "stacks/origins.h"
@@ -36,8 +35,7 @@ thread_local Module module;
 
 std::mutex origins_mutex;
 auto& origins = *new stacks::Memo<5>;
-[[maybe_unused]] const int origins_fork_handler = pthread_atfork(
-    [] { origins_mutex.lock(); }, [] { origins_mutex.unlock(); }, [] { origins_mutex.unlock(); });
+[[maybe_unused]] const bool origins_fork_handler = lock_during_forks<origins_mutex>();
 
 // XLA names the module of `jit(Model.<lambda>)` "jit__lambda".
 bool is_function_of(std::string_view module_name, std::string_view function) {

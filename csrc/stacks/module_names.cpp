@@ -1,11 +1,10 @@
 #include "stacks/module_names.h"
 
-#include <pthread.h>
-
 #include <memory>
 #include <unordered_set>
 
 #include "base/clock.h"
+#include "base/fork_lock.h"
 #include "base/python_host.h"
 #include "base/threads.h"
 #include "stacks/module_walk.h"
@@ -32,7 +31,7 @@ struct Entry {
 };
 
 struct Registry {
-  std::mutex mutex;
+  static inline std::mutex mutex;
   std::unordered_map<Address, Entry> entries;
   std::unordered_map<std::string, int> lone_modules;  // By class: those with no path to learn.
   std::unordered_set<std::string> models;             // The names of the roots that have children.
@@ -43,8 +42,7 @@ std::atomic<uint64_t> versions[4096];
 
 Registry& registry() {
   static Registry* const made = [] {
-    const auto unlock = [] { registry().mutex.unlock(); };
-    pthread_atfork([] { registry().mutex.lock(); }, unlock, unlock);
+    lock_during_forks<Registry::mutex>();
     return new Registry;
   }();
   return *made;

@@ -1,12 +1,13 @@
 #include "stacks/modules.h"
 
 #include <link.h>
-#include <pthread.h>
 
 #include <algorithm>
 #include <cstring>
 #include <filesystem>
 #include <vector>
+
+#include "base/fork_lock.h"
 
 namespace pynvmlx::stacks::modules {
 namespace {
@@ -63,8 +64,7 @@ int take_if_it_holds(dl_phdr_info* info, size_t, void* data) try {
 }  // namespace
 
 std::unique_lock<std::mutex> lock() {
-  [[maybe_unused]] static const int fork_handler =
-      pthread_atfork([] { mutex.lock(); }, [] { mutex.unlock(); }, [] { mutex.unlock(); });
+  lock_during_forks<mutex>();
   return std::unique_lock(mutex);
 }
 

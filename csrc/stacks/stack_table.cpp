@@ -1,9 +1,9 @@
 #include "stacks/stack_table.h"
 
-#include <pthread.h>
-
 #include <algorithm>
 #include <tuple>
+
+#include "base/fork_lock.h"
 
 namespace pynvmlx::stacks {
 namespace {
@@ -50,8 +50,7 @@ const char* Frame::kind_name() const {
 StackTable& StackTable::get() {
   // Never destroyed: other threads may launch while the program exits.
   static StackTable* const table = [] {
-    const auto unlock = [] { get().mutex_.unlock(); };
-    pthread_atfork([] { get().mutex_.lock(); }, unlock, unlock);
+    lock_during_forks<mutex_>();
     return new StackTable;
   }();
   return *table;

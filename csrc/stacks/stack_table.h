@@ -86,7 +86,7 @@ class StackTable {
   Id child(Id parent, Id frame, Need need);
   int32_t& slot_of(Key key);
 
-  mutable std::mutex mutex_;
+  static inline std::mutex mutex_;
   std::atomic<int64_t> generation_{0};
   std::vector<Frame> frames_;
   std::unordered_multimap<size_t, int32_t> frames_by_hash_;
