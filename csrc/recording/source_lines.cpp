@@ -9,12 +9,13 @@
 #include "discovery/search_paths.h"
 #include "recording/identity.h"
 #include "recording/secrets.h"
+#include "stacks/user_code.h"
 
 namespace pynvmlx::recording {
 namespace {
 
-constexpr off_t kLargestFileBytes = 4 << 20;
-constexpr size_t kLongestLine = 400;
+constexpr off_t kLargestFileBytes = 4 << 20, kLargestGeneratedBytes = 32 << 20;
+constexpr size_t kLongestLine = 400, kLongestUncut = 10 * kLongestLine;
 
 std::string trimmed(std::string_view line) {
   constexpr char kSpace[] = " \t\f";
@@ -60,12 +61,12 @@ bool has_changed(const struct stat& file) {
   return std::max(file.st_mtim.tv_sec, file.st_ctim.tv_sec) > since_ns / kSecond;
 }
 
-std::vector<std::string> read_lines(const std::string& path) {
+std::vector<std::string> read_lines(const std::string& path, bool is_generated) {
   struct stat file;
-  if (!is_certain(path) || stat(path.c_str(), &file) != 0 || !S_ISREG(file.st_mode) ||
-      file.st_size > kLargestFileBytes || has_changed(file)) {
-    return {};
-  }
+  if (!is_certain(path) || stat(path.c_str(), &file) != 0 || !S_ISREG(file.st_mode)) return {};
+  if (file.st_size > (is_generated ? kLargestGeneratedBytes : kLargestFileBytes)) return {};
+  // A generated file is named by the hash of its content.
+  if (!is_generated && has_changed(file)) return {};
   const std::string bytes = discovery::read_file(path);
   std::vector<std::string> lines;
   for (size_t start = bytes.rfind("\xEF\xBB\xBF", 0) == 0 ? 3 : 0; start < bytes.size();) {
@@ -76,14 +77,36 @@ std::vector<std::string> read_lines(const std::string& path) {
   return lines;
 }
 
+// Whether Inductor may put this line between a comment and the kernel's call that it describes.
+bool only_prepares_launch(std::string_view line) {
+  const auto has = [&](const char* part) { return line.find(part) != line.npos; };
+  const bool computes_size = has(" = ") && line.find("numel") < line.find(" = ");
+  return !has("(") || line[0] == '#' || computes_size || has("get_raw_stream(") ||
+         has("= empty_strided") || has(".zero_()");
+}
+
+// Some calls have no comment, and must not get that of the call before them.
+std::string comment_on_call(const std::vector<std::string>& lines, size_t index) {
+  while (index-- > 0 && only_prepares_launch(lines[index])) {
+    if (lines[index].find("Source Nodes: [") != std::string::npos) return lines[index];
+  }
+  return "";
+}
+
 }  // namespace
 
-std::string SourceLines::text(const std::string& path, int32_t line) {
-  const auto [entry, is_new] = files_.try_emplace(path);
-  if (is_new) entry->second = read_lines(path);
-  if (line <= 0 || size_t(line) > entry->second.size()) return "";
+std::string SourceLines::text(const stacks::Frame& frame) {
+  const bool is_generated =
+      frame.kind == stacks::Frame::kPython && stacks::is_from_inductor(frame.file);
+  if (!frame.is_user && !is_generated) return "";
+  const auto [entry, is_new] = files_.try_emplace(frame.file);
+  std::vector<std::string>& lines = entry->second;
+  if (is_new) lines = read_lines(frame.file, is_generated);
+  if (frame.line <= 0 || size_t(frame.line) > lines.size()) return "";
+  const size_t index = frame.line - 1;
+  if (is_generated) return mask_source(comment_on_call(lines, index).substr(0, kLongestUncut));
   // It is cut after masking, as a secret that is cut in two may no longer look like one.
-  return mask_source(entry->second[line - 1].substr(0, 10 * kLongestLine)).substr(0, kLongestLine);
+  return mask_source(lines[index].substr(0, kLongestUncut)).substr(0, kLongestLine);
 }
 
 }  // namespace pynvmlx::recording

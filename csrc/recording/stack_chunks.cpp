@@ -36,7 +36,7 @@ std::vector<std::string> StackChunks::encode(const tracing::TraceData& data) {
     json::List list;
     for (; frame != data.new_frames.end() && list.bytes() < kJsonBytesInChunk; ++frame, ++frames_) {
       json::Object object = described(*frame);
-      const auto text = keeps_source_ && frame->is_user ? lines.text(frame->file, frame->line) : "";
+      const auto text = keeps_source_ ? lines.text(*frame) : "";
       if (!text.empty()) object.set("source", text);
       list.add(object.text());
     }

@@ -75,14 +75,6 @@ bool is_from_multiprocessing(const std::vector<std::string>& words) {
   });
 }
 
-// Wherever torch.compile's cache is, a file has a hash for its name, and its folder a part of that.
-bool is_from_inductor(std::string_view file) {
-  constexpr size_t kNameBytes = 55;
-  if (file.size() < kNameBytes + 4) return false;
-  const std::string_view end = file.substr(file.size() - kNameBytes - 4);
-  return end.substr(3, 2) == "/c" && end[0] == '/' && end.substr(1, 2) == end.substr(5, 2);
-}
-
 struct Process {
   Process() {
     std::vector<std::string> words = discovery::command_words();
@@ -135,6 +127,14 @@ const Process& process() {
 }
 
 }  // namespace
+
+// Wherever torch.compile's cache is, a file has a hash for its name, and its folder a part of that.
+bool is_from_inductor(std::string_view file) {
+  constexpr size_t kNameBytes = 55;
+  if (file.size() < kNameBytes + 4) return false;
+  const std::string_view end = file.substr(file.size() - kNameBytes - 4);
+  return end.substr(3, 2) == "/c" && end[0] == '/' && end.substr(1, 2) == end.substr(5, 2);
+}
 
 void prepare_users_files() { process(); }
 

@@ -10,7 +10,10 @@ bool is_users_code(std::string_view file, std::string_view function);
 // The same for the file of a kernel's line, which is CUDA C++, or for Triton Python.
 bool is_users_kernel_source(std::string_view file);
 
-// Reads what that needs from the process, so that no launch has to.
+// Whether torch.compile generated this file.
+bool is_from_inductor(std::string_view file);
+
+// Reads what these need from the process, so that no launch has to.
 void prepare_users_files();
 
 }  // namespace pynvmlx::stacks

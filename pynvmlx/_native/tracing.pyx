@@ -2,7 +2,7 @@
 
 from collections import namedtuple
 
-from libc.stdint cimport int32_t, int64_t
+from libc.stdint cimport int64_t
 from libcpp cimport bool
 from libcpp.string cimport string
 
@@ -47,7 +47,7 @@ cdef extern from "recording/injection.h" namespace "pynvmlx::recording" nogil:
 
 cdef extern from "recording/source_lines.h" namespace "pynvmlx::recording" nogil:
     cdef cppclass SourceLines:
-        string text(const string& path, int32_t line) except +raise_python_error
+        string text(const Frame& frame) except +raise_python_error
 
 
 Batch = namedtuple(
@@ -66,9 +66,8 @@ cdef dict describe(Frame& frame, SourceLines& lines):
             "build_id": frame.build_id.decode(),
             "address": frame.address,
         }
-    if frame.is_user:
-        with nogil:
-            source = lines.text(frame.file, frame.line)
+    with nogil:
+        source = lines.text(frame)
     return {
         "kind": kind,
         "function": frame.function.decode("utf-8", "replace"),
