@@ -56,6 +56,7 @@ std::optional<Settings> Settings::from_environment() {
   read("origin_ns", settings.origin_ns);
   read("delay_ns", settings.delay_ns);
   read("duration_ns", settings.duration_ns);
+  settings.trace.default_calls = !settings.trace.api;
   settings.hz = period_ns > 0 ? double(kSecond) / period_ns : 0;
   settings.run = settings.trace.run = options["run"];
   settings.origin_host = options["origin_host"];

@@ -115,18 +115,21 @@ class Traced {
     if (tool) tool->on_enter(call_);
   }
   ~Traced() {
-    if (tool) tool->on_exit(call_, arguments);
+    if (tool) tool->on_exit(call_, arguments, status_);
   }
+  CUresult fail(CUresult status) { return status_ = status; }
+
   const void* arguments = nullptr;
   Tool* const tool;
 
  private:
   const CUpti_CallbackId call_;
+  CUresult status_ = CUDA_SUCCESS;
 };
 
 #define TRACED(function)                             \
   Traced traced(CUPTI_DRIVER_TRACE_CBID_##function); \
-  if (!current_context || !state.is_initialised) return CUDA_ERROR_INVALID_CONTEXT
+  if (!current_context || !state.is_initialised) return traced.fail(CUDA_ERROR_INVALID_CONTEXT)
 
 CUstream_st& or_default(CUstream stream) { return stream ? *stream : state.streams.front(); }
 
@@ -304,6 +307,17 @@ CUresult cuCtxSynchronize() {
   return CUDA_SUCCESS;
 }
 
+// Their own header comes with another of NVIDIA's packages.
+PYNVMLX_EXPORT CUresult cuProfilerStart() {
+  TRACED(cuProfilerStart);
+  return CUDA_SUCCESS;
+}
+
+PYNVMLX_EXPORT CUresult cuProfilerStop() {
+  TRACED(cuProfilerStop);
+  return CUDA_SUCCESS;
+}
+
 // A cubin's size is not passed, so "cubin_bytes" gives it.
 CUresult cuModuleLoadData(CUmodule* module, const void* image) {
   if (Tool* tool = state.tool)
@@ -323,6 +337,7 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, u
                         unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes,
                         CUstream stream, void** arguments, void**) {
   TRACED(cuLaunchKernel);
+  if (block_x * block_y * block_z > 1024) return traced.fail(CUDA_ERROR_INVALID_VALUE);
   const Work work{Work::kKernel,
                   reinterpret_cast<const char*>(function),
                   {grid_x, grid_y, grid_z},
@@ -350,6 +365,13 @@ CUresult cuMemAlloc_v2(CUdeviceptr* address, size_t bytes) {
   return CUDA_SUCCESS;
 }
 
+CUresult cuMemAllocAsync(CUdeviceptr* address, size_t bytes, CUstream) {
+  TRACED(cuMemAllocAsync);
+  std::lock_guard lock(state.mutex);
+  *address = std::exchange(state.next_address, state.next_address + bytes);
+  return CUDA_SUCCESS;
+}
+
 CUresult cuMemFree_v2(CUdeviceptr address) {
   TRACED(cuMemFree_v2);
   ++state.freeing;
@@ -358,7 +380,7 @@ CUresult cuMemFree_v2(CUdeviceptr address) {
   std::unique_lock lock(state.mutex);
   const auto allocation = state.allocations.extract(address);
   lock.unlock();
-  if (!allocation) return CUDA_ERROR_INVALID_VALUE;
+  if (!allocation) return traced.fail(CUDA_ERROR_INVALID_VALUE);
   if (traced.tool) {
     traced.tool->on_memory(true, address, allocation.mapped(), current_context->device);
   }
@@ -409,7 +431,8 @@ CUresult cuStreamEndCapture(CUstream stream, CUgraph* graph) {
   std::lock_guard lock(state.mutex);
   *graph = stream->capture;
   stream->capture = nullptr;
-  return stream->is_capture_spoilt ? CUDA_ERROR_STREAM_CAPTURE_INVALIDATED : CUDA_SUCCESS;
+  return stream->is_capture_spoilt ? traced.fail(CUDA_ERROR_STREAM_CAPTURE_INVALIDATED)
+                                   : CUDA_SUCCESS;
 }
 
 CUresult cuGraphInstantiateWithFlags(CUgraphExec* executable, CUgraph graph, unsigned long long) {

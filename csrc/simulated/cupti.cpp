@@ -51,6 +51,8 @@ const std::pair<CUpti_CallbackId, const char*> kCalls[] = {
     CALL(cuStreamSynchronize),  CALL(cuStreamBeginCapture_v2),
     CALL(cuStreamEndCapture),   CALL(cuGraphLaunch),
     CALL(cuGraphExecUpdate_v2), CALL(cuGraphInstantiateWithFlags),
+    CALL(cuProfilerStart),      CALL(cuProfilerStop),
+    CALL(cuMemAllocAsync),
 };
 
 const char* name_of(CUpti_CallbackId id) {
@@ -88,7 +90,8 @@ struct Cupti final : Tool {
   // Later releases keep to whole graphs, even once that kind is switched off.
   bool stays_whole() const { return chose_whole && number("cuptiGetVersion") >= 130500; }
 
-  void call_back(CUpti_CallbackId id, CUpti_ApiCallbackSite site, const void* arguments = nullptr) {
+  void call_back(CUpti_CallbackId id, CUpti_ApiCallbackSite site, const void* arguments = nullptr,
+                 CUresult* status = nullptr) {
     const CUpti_CallbackFunc function = callback;
     if (!function || !watched[id] || !sees_call() || number("skips_callbacks")) return;
     if (id == CUPTI_DRIVER_TRACE_CBID_cuMemAlloc_v2) add("calls.allocation_callback", 1);
@@ -96,6 +99,7 @@ struct Cupti final : Tool {
     data.callbackSite = site;
     data.functionName = name_of(id);
     data.functionParams = arguments;
+    data.functionReturnValue = status;
     data.correlationId = current.correlation;
     function(nullptr, CUPTI_CB_DOMAIN_DRIVER_API, id, &data);
   }
@@ -140,7 +144,7 @@ struct Cupti final : Tool {
     call_back(id, CUPTI_API_ENTER);
   }
 
-  void on_exit(CUpti_CallbackId id, const void* arguments) override {
+  void on_exit(CUpti_CallbackId id, const void* arguments, CUresult status) override {
     if (is_on(CUPTI_ACTIVITY_KIND_DRIVER)) {
       const bool is_system = thread_ids == CUPTI_ACTIVITY_THREAD_ID_TYPE_SYSTEM;
       const CUpti_ActivityAPI record{CUPTI_ACTIVITY_KIND_DRIVER,
@@ -150,10 +154,10 @@ struct Cupti final : Tool {
                                      uint32_t(getpid()),
                                      uint32_t(is_system ? syscall(SYS_gettid) : pthread_self()),
                                      current.correlation,
-                                     0};
+                                     uint32_t(status)};
       buffers.write(&record, sizeof record);
     }
-    call_back(id, CUPTI_API_EXIT, arguments);
+    call_back(id, CUPTI_API_EXIT, arguments, &status);
   }
 
   template <class Record>
@@ -349,6 +353,8 @@ CUptiResult cuptiEnableCallback(uint32_t enable, CUpti_SubscriberHandle,
     return CUPTI_SUCCESS;
   }
   if (!cupti.callback || !name_of(id)) return CUPTI_ERROR_INVALID_PARAMETER;
+  if (const int status = number(std::string(__func__) + "." + name_of(id)))
+    return CUptiResult(status);
   cupti.watched[id] = enable;
   return CUPTI_SUCCESS;
 }

@@ -67,9 +67,10 @@ class Decoder {
   // Returns the name; null if the record is not a kernel's.
   const Label* decode_kernel(const CUpti_Activity& record, KernelsRow& row);
 
+  const Label& call_name(int domain, uint32_t id);
+
  private:
   const Label& kernel_name(const char* mangled);
-  const Label& call_name(int domain, uint32_t id);
   const Label& add_label(std::string text);
 
   std::deque<Label> labels_;

@@ -8,6 +8,7 @@
 #include <atomic>
 #include <cstring>
 #include <mutex>
+#include <utility>
 
 #include "base/clock.h"
 #include "stacks/capture.h"
@@ -32,6 +33,13 @@ struct Queue {
 struct ThisThread {
   int32_t id = 0;
   bool is_autograd = false;
+  uint32_t call_correlation = 0;  // Of the driver call that it began last.
+  int64_t call_start_ns = 0;
+
+  void begin_call(uint32_t correlation, int64_t time_ns) {
+    call_correlation = correlation;
+    call_start_ns = time_ns;
+  }
 };
 
 Queue& queue = *new Queue;  // Never destroyed: other threads may launch while the program exits.
@@ -40,7 +48,7 @@ std::atomic<int64_t> next_range_id{1};
 std::atomic<int64_t (*)()> task_lookup{nullptr};
 thread_local ThisThread this_thread;
 
-const ThisThread& identify_thread() {
+ThisThread& identify_thread() {
   ThisThread& self = this_thread;
   if (self.id == 0) {
     char name[16] = {};
@@ -77,10 +85,12 @@ void append(HostEvent event, std::string_view text) noexcept {
 
 void note(HostEvent::Kind kind, int64_t id, const void* domain, std::string_view text,
           stacks::Id stack = stacks::kNone) noexcept {
-  const ThisThread& self = identify_thread();
+  ThisThread& self = identify_thread();
   const auto lookup = task_lookup.load(std::memory_order_acquire);
   const int64_t task_range = lookup ? lookup() : 0;
-  append({now_ns(), id, stack, domain, task_range, self.id, 0, 0, kind, self.is_autograd}, text);
+  const int64_t time_ns = now_ns();
+  if (kind == HostEvent::kLaunch) self.begin_call(id, time_ns);
+  append({time_ns, id, stack, domain, task_range, self.id, 0, 0, kind, self.is_autograd}, text);
 }
 
 bool is_open() { return accepting.load(std::memory_order_relaxed); }
@@ -120,6 +130,28 @@ void note_launch(uint32_t correlation) noexcept {
     note(HostEvent::kLaunch, correlation, nullptr, {}, stacks::capture(is_autograd_thread()));
 }
 
+void note_call_start(uint32_t correlation) noexcept {
+  if (is_open()) identify_thread().begin_call(correlation, now_ns());
+}
+
+void note_call_end(uint32_t correlation, uint32_t callback_id, int32_t status) noexcept {
+  if (!is_open()) return;
+  ThisThread& self = identify_thread();
+  const int64_t start_ns = std::exchange(self.call_start_ns, 0), end_ns = now_ns();
+  if (start_ns == 0 || self.call_correlation != correlation) return;  // It began before tracing.
+  std::lock_guard lock(queue.mutex);
+  HostBatch& batch = queue.batch;
+  if (batch.calls.size() >= kMostEvents) {
+    ++batch.dropped;
+    return;
+  }
+  try {
+    batch.calls.push_back({start_ns, end_ns, correlation, callback_id, self.id, status});
+  } catch (const std::bad_alloc&) {
+    ++batch.dropped;
+  }
+}
+
 void note_graph(HostEvent::Kind kind, int64_t id) noexcept {
   if (is_open()) note(kind, id, nullptr, {}, stacks::capture(is_autograd_thread()));
 }
@@ -156,6 +188,7 @@ void set_task_lookup(int64_t (*lookup)()) { task_lookup = lookup; }
 void take(HostBatch& batch) {
   // The two batches swap their memory, so in the steady state a launch allocates nothing.
   batch.events.clear();
+  batch.calls.clear();
   batch.text.clear();
   batch.dropped = 0;
   std::lock_guard lock(queue.mutex);

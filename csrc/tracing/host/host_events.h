@@ -39,8 +39,15 @@ struct HostEvent {
   bool from_autograd;  // PyTorch's thread for backward passes, which works for another thread.
 };
 
+struct DriverCall {
+  int64_t start_ns, end_ns;
+  uint32_t correlation, callback_id;
+  int32_t thread, status;
+};
+
 struct HostBatch {
   std::vector<HostEvent> events;
+  std::vector<DriverCall> calls;
   std::string text;
   int64_t dropped = 0;
 
@@ -61,7 +68,11 @@ void close_in_forked_child();
 void remember_early_ranges();
 bool wants_ranges();
 
+// Either of the first two begins a driver call, which is kept only if the third follows.
 void note_launch(uint32_t correlation) noexcept;
+void note_call_start(uint32_t correlation) noexcept;
+void note_call_end(uint32_t correlation, uint32_t callback_id, int32_t status) noexcept;
+
 void note_sample(int32_t thread, stacks::Id stack, int64_t start_ns, int64_t end_ns) noexcept;
 
 // The first takes the calling thread's stack. The second is for events that have another id.

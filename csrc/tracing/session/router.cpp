@@ -160,9 +160,23 @@ void Router::apply(const HostBatch& batch) {
       ranges_.apply(event, batch.text_of(event));
     }
   }
+  for (const DriverCall& call : batch.calls) route(call);
   if (batch.dropped > 0) {
     count(&Losses::host_events, batch.dropped);
     ranges_.abandon_all();
+  }
+}
+
+void Router::route(const DriverCall& call) {
+  ApiRow row;
+  row.start_ns = call.start_ns;
+  row.end_ns = call.end_ns;
+  row.correlation = launches_.widen(call.correlation);
+  row.thread = call.thread;
+  row.status = call.status;
+  for (const auto& sink : sinks_) {
+    if (!sink->options.default_calls || !sink->covers(call.start_ns)) continue;
+    sink->add(row, decoder_.call_name(CUPTI_CB_DOMAIN_DRIVER_API, call.callback_id));
   }
 }
 

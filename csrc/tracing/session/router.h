@@ -79,6 +79,7 @@ class Router final : private RowReceiver {
 
   void list_as_waiting(const CUpti_Activity& record, MemorySink* sink, Backlog& backlog);
   void apply(const HostBatch& batch);
+  void route(const DriverCall& call);
   template <class Row>
   Arrival join_with_launch(Row& row);
   template <class Row>

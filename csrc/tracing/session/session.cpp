@@ -20,6 +20,14 @@ constexpr char kOnlyWholeGraphs[] =
     "Each replay of a CUDA graph is one row, not a row for each node. This CUPTI cannot go back to "
     "nodes once it has traced graphs whole, as it has in this process.";
 
+// The kernels are worth having without the calls.
+void watch_default_calls(Subscription& subscription, MemorySink& sink) try {
+  subscription.watch_default_calls(true);
+} catch (const Error& error) {
+  sink.add_note(std::string("Calls that synchronize, allocate or free are missing. ") +
+                error.what());
+}
+
 }  // namespace
 
 bool disabling_is_risky() { return cupti::version() < cupti::kVersion13_0_1; }
@@ -119,6 +127,7 @@ std::shared_ptr<MemorySink> Session::add_trace(const TraceOptions& options) {
     }
     if (options.api) subscription_->enable(CUPTI_ACTIVITY_KIND_RUNTIME);
     if (options.api) subscription_->enable(CUPTI_ACTIVITY_KIND_DRIVER);
+    if (options.default_calls) watch_default_calls(*subscription_, *sink);
     if (options.allocations) subscription_->enable(CUPTI_ACTIVITY_KIND_MEMORY2);
     if (traces_whole) subscription_->enable(CUPTI_ACTIVITY_KIND_GRAPH_TRACE);
     if (traces_whole && !options.whole_graphs) sink->add_note(kOnlyWholeGraphs);
@@ -173,6 +182,7 @@ void Session::release_kinds() {
     subscription_->disable(CUPTI_ACTIVITY_KIND_RUNTIME);
     subscription_->disable(CUPTI_ACTIVITY_KIND_DRIVER);
   }
+  if (!is_wanted(&TraceOptions::default_calls)) subscription_->watch_default_calls(false);
   if (!is_wanted(&TraceOptions::allocations)) subscription_->disable(CUPTI_ACTIVITY_KIND_MEMORY2);
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
 #include "drivers/cuda_api.h"
 #include "tracing/activity/device_launches.h"
@@ -21,7 +22,14 @@ std::atomic<bool> is_forked_child{false};
 std::atomic<bool> traces_whole_graphs{false}, instantiated_whole_graph{false};
 std::atomic<bool> has_traced_whole_graphs{false};  // Since CUPTI was last finalized.
 
-std::atomic<graph_calls::Call> calls[kCallIdsToScan];
+// Why a driver call has a callback. There may be several reasons at once.
+enum Purpose : uint8_t { kAsLaunch = 1, kAsGraphCall = 2, kAsDefaultCall = 4 };
+
+struct Watched {
+  std::atomic<uint8_t> purposes;
+  std::atomic<graph_calls::Call> graph_call;
+};
+Watched calls[kCallIdsToScan];
 
 enum class Finalizing { kNo, kAsked, kDone };
 thread_local Finalizing finalizing = Finalizing::kNo;
@@ -35,6 +43,28 @@ void wait_out_pause() {
   while (launches_wait && !is_pausing && !is_forked_child && monotonic_ns() < deadline) {
     sleep_for(kMillisecond);
   }
+}
+
+void on_driver_call(CUpti_CallbackId id, const CUpti_CallbackData& call) {
+  using graph_calls::Call;
+  const uint8_t purposes = calls[id].purposes.load(std::memory_order_relaxed);
+  const Call kind = calls[id].graph_call.load(std::memory_order_relaxed);
+  if (kind != Call::kNone) graph_calls::on_call(kind, call);
+  if (call.callbackSite != CUPTI_API_ENTER) {
+    const auto* result = static_cast<const CUresult*>(call.functionReturnValue);
+    const CUresult status = result ? *result : CUDA_SUCCESS;
+    if (status != CUDA_SUCCESS || purposes & kAsDefaultCall) {
+      host_events::note_call_end(call.correlationId, id, status);
+    }
+    return;
+  }
+  if (kind == Call::kInstantiation && traces_whole_graphs) instantiated_whole_graph = true;
+  if (purposes & kAsLaunch) {
+    host_events::note_launch(call.correlationId);
+  } else {
+    host_events::note_call_start(call.correlationId);
+  }
+  if (launches_wait && purposes != kAsDefaultCall) wait_out_pause();
 }
 
 void CUPTIAPI on_call(void*, CUpti_CallbackDomain domain, CUpti_CallbackId id, const void* data) {
@@ -56,13 +86,7 @@ void CUPTIAPI on_call(void*, CUpti_CallbackDomain domain, CUpti_CallbackId id, c
     }
     return;
   }
-  using graph_calls::Call;
-  const Call kind = id < kCallIdsToScan ? calls[id].load(std::memory_order_relaxed) : Call::kNone;
-  if (kind != Call::kNone) graph_calls::on_call(kind, call);
-  if (call.callbackSite != CUPTI_API_ENTER) return;
-  if (kind == Call::kInstantiation && traces_whole_graphs) instantiated_whole_graph = true;
-  if (kind == Call::kNone) host_events::note_launch(call.correlationId);
-  if (launches_wait) wait_out_pause();
+  if (id < kCallIdsToScan) on_driver_call(id, call);
 }
 
 void CUPTIAPI on_buffer_wanted(uint8_t** buffer, size_t* size, size_t* most_records) {
@@ -102,6 +126,7 @@ bool Subscription::can_trace_nodes() {
 
 Subscription::Subscription() {
   graph_calls::reset();
+  for (Watched& call : calls) call.purposes = 0;
   check(api.Subscribe(&subscriber_, on_call, nullptr), "cuptiSubscribe");
   try {
     configure();
@@ -128,8 +153,10 @@ void Subscription::configure() {
   if (has_buffer_per_thread()) set_flag(CUPTI_ACTIVITY_ATTR_PER_THREAD_ACTIVITY_BUFFER, 1);
   check(api.ActivityRegisterCallbacks(on_buffer_wanted, on_buffer_filled),
         "cuptiActivityRegisterCallbacks");
-  watch_calls({"cuLaunch", "cuGraphLaunch", "cuMemcpy", "cuMemset"}, true);
-  for (const auto& [prefix, kind] : graph_calls::kCalls) watch_calls({prefix}, true, kind);
+  watch_calls({"cuLaunch", "cuGraphLaunch", "cuMemcpy", "cuMemset"}, kAsLaunch, true);
+  for (const auto& [prefix, kind] : graph_calls::kCalls) {
+    watch_calls({prefix}, kAsGraphCall, true, kind);
+  }
   for (const auto event : {CUPTI_CBID_RESOURCE_MODULE_LOADED, CUPTI_CBID_RESOURCE_GRAPHNODE_CREATED,
                            CUPTI_CBID_RESOURCE_GRAPHNODE_CLONED}) {
     api.EnableCallback(1, subscriber_, CUPTI_CB_DOMAIN_RESOURCE, event);
@@ -143,8 +170,8 @@ void Subscription::restore_settings() {
 }
 
 // The runtime does its work through these driver calls, under the same correlation id.
-void Subscription::watch_calls(std::initializer_list<const char*> prefixes, bool is_on,
-                               graph_calls::Call kind) {
+void Subscription::watch_calls(std::initializer_list<const char*> prefixes, uint8_t purpose,
+                               bool is_on, graph_calls::Call kind) {
   for (uint32_t id = 1; id < kCallIdsToScan; ++id) {
     const char* name = nullptr;
     if (api.GetCallbackName(CUPTI_CB_DOMAIN_DRIVER_API, id, &name) != CUPTI_SUCCESS || !name ||
@@ -153,15 +180,29 @@ void Subscription::watch_calls(std::initializer_list<const char*> prefixes, bool
                      [&](const char* prefix) { return starts_with(name, prefix); })) {
       continue;
     }
-    calls[id] = kind;
+    // Stream-ordered allocations do not block, and can be as frequent as launches.
+    if (purpose == kAsDefaultCall && std::strstr(name, "Async")) continue;
+    Watched& call = calls[id];
+    call.graph_call = kind;
+    call.purposes = is_on ? call.purposes | purpose : call.purposes & ~purpose;
     const CUptiResult status =
-        api.EnableCallback(is_on, subscriber_, CUPTI_CB_DOMAIN_DRIVER_API, id);
+        api.EnableCallback(call.purposes != 0, subscriber_, CUPTI_CB_DOMAIN_DRIVER_API, id);
     if (is_on) check(status, "cuptiEnableCallback");
   }
 }
 
 void Subscription::watch_allocations(bool is_on) {
-  watch_calls({"cuMemAlloc", "cuMemFree", "cuMemHostAlloc", "cuMemCreate", "cuMemRelease"}, is_on);
+  watch_calls({"cuMemAlloc", "cuMemFree", "cuMemHostAlloc", "cuMemCreate", "cuMemRelease"},
+              kAsLaunch, is_on);
+}
+
+void Subscription::watch_default_calls(bool is_on) {
+  if (std::exchange(watches_default_calls_, is_on) == is_on) return;
+  watch_calls(
+      {"cuCtxSynchronize", "cuStreamSynchronize", "cuEventSynchronize", "cuMemAlloc", "cuMemFree",
+       "cuMemHostAlloc", "cuMemHostRegister", "cuMemHostUnregister", "cuMemCreate", "cuMemRelease",
+       "cuMemMap", "cuMemUnmap", "cuMemSetAccess", "cuProfilerStart", "cuProfilerStop"},
+      kAsDefaultCall, is_on);
 }
 
 void Subscription::watch_resources(bool is_on) {
@@ -194,6 +235,7 @@ void Subscription::disable(CUpti_ActivityKind kind) {
 }
 
 void Subscription::disable_all() {
+  watch_default_calls(false);
   while (!kinds_.empty()) disable(*kinds_.begin());
 }
 

@@ -23,6 +23,10 @@ class Subscription {
   void disable_all();
   const std::set<CUpti_ActivityKind>& kinds() const { return kinds_; }
 
+  // Times the driver calls that synchronize, allocate, free, or start or stop the profiler. CUPTI's
+  // own filters for single calls record nothing once a trace has disabled that activity kind.
+  void watch_default_calls(bool is_on);
+
   // Tells the PC sampler of contexts, and of the modules whose kernels are launched.
   void watch_resources(bool is_on);
 
@@ -52,12 +56,13 @@ class Subscription {
  private:
   void configure();
   void restore_settings();
-  void watch_calls(std::initializer_list<const char*> prefixes, bool is_on,
+  void watch_calls(std::initializer_list<const char*> prefixes, uint8_t purpose, bool is_on,
                    graph_calls::Call kind = graph_calls::Call::kNone);
   void watch_allocations(bool is_on);
 
   CUpti_SubscriberHandle subscriber_ = nullptr;
   std::set<CUpti_ActivityKind> kinds_;
+  bool watches_default_calls_ = false;
   CUpti_ActivityThreadIdType previous_thread_ids_ = CUPTI_ACTIVITY_THREAD_ID_TYPE_DEFAULT;
 };
 

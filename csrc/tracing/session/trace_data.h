@@ -13,6 +13,8 @@ namespace pynvmlx::tracing {
 
 struct TraceOptions {
   bool api = false;
+  // In place of `api`: only the driver calls that synchronize, allocate, free or fail.
+  bool default_calls = false;
   bool allocations = false;
   bool whole_graphs = false;
   bool stacks = false, native_stacks = false;

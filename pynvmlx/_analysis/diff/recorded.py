@@ -5,6 +5,7 @@ from collections.abc import Collection
 import numpy as np
 
 from pynvmlx._analysis.summary.job import JobSummary
+from pynvmlx._analysis.views.api import has_only_default_calls
 from pynvmlx._model.batches import Batches
 from pynvmlx._model.samples import counters_of
 from pynvmlx._model.tables import Tables
@@ -26,7 +27,7 @@ def optional_content(batches: Batches, summary: JobSummary) -> dict[str, bool]:
     metadata, tables = batches.metadata, summary.tables
     kinds = set(metadata.host_frames["kind"].tolist())
     return {
-        "API calls (--api)": len(tables["api"]) > 0,
+        "API calls (--api)": len(tables["api"]) > 0 and not has_only_default_calls(metadata.job),
         "allocations (--allocations)": summary.has_allocations,
         "Python stacks (--no-stacks)": "python" in kinds,
         "native stacks (--native-stacks)": "native" in kinds,

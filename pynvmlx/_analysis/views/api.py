@@ -1,16 +1,23 @@
 """Host time and failures of CUDA API calls, by name."""
 
+from __future__ import annotations
+
 import collections
 import re
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from pynvmlx._analysis.summary.scan import Batch, Scan
 from pynvmlx._analysis.summary.timed import STATISTICS, Timed, TimedTotals, host_durations
 from pynvmlx._analysis.summary.view import Column, DiffTable, View
+from pynvmlx._base.formatting import counted
 from pynvmlx._model.arrays import Integers, longest_first
-from pynvmlx._model.tables import Names, Table
+from pynvmlx._model.tables import Job, Names, Table
+
+if TYPE_CHECKING:
+    from pynvmlx._analysis.summary.job import JobSummary
 
 _MAX_LISTED = 5
 # Common error codes. They are the same in cudaError_t and CUresult.
@@ -27,6 +34,14 @@ _ERRORS = {
 # Before CUDA 10.1 the runtime used 34 for "not ready".
 _NOT_READY = 600, 34
 _REPEATS_AN_ERROR = re.compile(r"cuda(Get|PeekAt)LastError")
+
+
+def has_only_default_calls(job: Job | None) -> bool:
+    """Whether `record` kept just the driver calls that synchronize, allocate, free or fail.
+
+    A recording that does not list its flags is older, and has either all calls or none.
+    """
+    return job is not None and job.flags is not None and "--api" not in job.flags
 
 
 def _is_failure(name: str, status: int) -> bool:
@@ -80,20 +95,27 @@ def _error(code: int) -> str:
 
 def failed_calls(calls: Table) -> Iterator[str]:
     failed = longest_first(calls[calls["failed"] > 0], "failed")
-    parts = [
-        f"{row['name']} {row['failed']:,} of {row['count']:,} times ({_error(row['error'])})"
-        for row in failed[:_MAX_LISTED]
-    ]
+    parts = []
+    for name, failures, count, code in failed[["name", "failed", "count", "error"]][:_MAX_LISTED]:
+        # If all failed, those that succeeded may simply not have been recorded.
+        times = counted(count, "time") if failures == count else f"{failures:,} of {count:,} times"
+        parts.append(f"{name} {times} ({_error(code)})")
     if parts:
         more = f"; and {len(failed) - len(parts):,} more" * (len(failed) > len(parts))
         yield f"CUDA calls failed: {'; '.join(parts)}{more}."
+
+
+def _remarks(rows: Table, shown: Table, summary: JobSummary) -> Iterator[str]:
+    yield from failed_calls(rows)
+    if has_only_default_calls(summary.job):
+        yield "Only driver calls that synchronize, allocate, free or fail were recorded."
 
 
 VIEW = View(
     name="api",
     key="api",
     title="API calls",
-    about="time on the host; a runtime call includes the driver calls that it makes",
+    about="time on the host, with nested calls; `record` keeps all calls only with --api",
     accumulator=ApiTotals,
     columns=[*STATISTICS, Column("failed", "Failed", "count", is_summed=True, is_optional=True)],
     diff=[
@@ -106,6 +128,6 @@ VIEW = View(
             on_gpu=False,
         )
     ],
-    if_empty="No API calls were recorded. `pynvmlx record --api` records them.",
-    remarks=lambda rows, shown, summary: failed_calls(rows),
+    if_empty="No API calls were recorded. `pynvmlx record --api` records them all.",
+    remarks=_remarks,
 )
