@@ -31,6 +31,8 @@ def write(arguments: argparse.Namespace, path: Path, export: Exporter) -> int:
     """Read the command's recording and write it to `path`."""
     if not path.parent.exists():  # Opening another tool's large file can take minutes.
         raise Error(f"{path}: No such file or directory")
+    with reading.progress() as follow:
+        reading.narrow_to_steps(arguments, follow)
     is_page = export is export_page
     if is_page:
         export = functools.partial(export_page, **reading.page_options(arguments))

@@ -27,10 +27,18 @@ def _count(text: str) -> int:
     return int(text)
 
 
+def _whole(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 0 up")
+    return int(text)
+
+
 def _add_selection(command: argparse.ArgumentParser) -> None:
     add = command.add_argument
     add("recording", nargs="+", help="a job's folder, a .pnx, or other tools' files")
     _add_reading(command)
+    add("--range", metavar="NAME", help="only the steady steps, which are the calls of this range")
+    add("--skip", type=_whole, metavar="N", help="only the steady steps after the first N")
     add("--no-command-line", action="store_true", help="leave out the command lines")
     add("--no-source", action="store_true", help="leave out the text of source lines")
 
@@ -142,6 +150,11 @@ def _add_diff(command: argparse.ArgumentParser) -> None:
     add("before", help="the recording to compare with")
     add("after", help="the recording that may have changed")
     _add_reading(command)
+    twice = "; give it twice if BEFORE and AFTER differ"
+    add("--range", action="append", metavar="NAME", help=f"the range that is a step{twice}")
+    add(
+        "--skip", action="append", type=_whole, metavar="N", help=f"ignore the first N steps{twice}"
+    )
     command.set_defaults(no_command_line=False, no_source=False)
     add("--by", choices=views.BY, help="only this table")
     add("--libraries", action="store_true", help=_LIBRARIES)

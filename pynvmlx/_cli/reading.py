@@ -7,6 +7,8 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from pynvmlx._analysis.steps.finder import find_steps
+from pynvmlx._analysis.summary.scan import AUTOMATIC, StepChoice
 from pynvmlx._api import loading
 from pynvmlx._base.errors import Error
 from pynvmlx._model.batches import ALL_TIME, Batches, Window
@@ -29,6 +31,25 @@ def open_recording(arguments: argparse.Namespace, paths: object = None) -> loadi
         )
     except ValueError as error:
         raise Error(error) from None
+
+
+def step_choice(arguments: argparse.Namespace) -> StepChoice:
+    return StepChoice(arguments.range, arguments.skip or 0)
+
+
+def narrow_to_steps(arguments: argparse.Namespace, follow: Callable[[Batches], Batches]) -> None:
+    """Turn --range and --skip into the --start and --end of the steady steps, for a timeline."""
+    if (choice := step_choice(arguments)) == AUTOMATIC:
+        return
+    recording = open_recording(arguments)
+    windows = [each.window for each in find_steps(follow(recording), choice).judged.values()]
+    if arguments.ranks or arguments.start:  # The times count from the start of the whole recording.
+        recording = open_recording(
+            argparse.Namespace(**vars(arguments) | {"ranks": None, "start": None})
+        )
+    origin_ns = recording.metadata.start_ns
+    arguments.start = (min(start for start, _ in windows) + 1 - origin_ns) / 1e9
+    arguments.end = (max(end for _, end in windows) - origin_ns) / 1e9
 
 
 def page_options(arguments: argparse.Namespace) -> dict[str, Any]:

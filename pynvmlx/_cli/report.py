@@ -39,7 +39,12 @@ def run(arguments: argparse.Namespace) -> int:
     by = "tree" if arguments.tree else arguments.by or ("kernel" if arguments.csv else None)
     with reading.progress() as follow:
         recording = reading.open_recording(arguments)
-        summary = summarize(follow(recording), by, libraries=arguments.libraries)
+        summary = summarize(
+            follow(recording),
+            by,
+            libraries=arguments.libraries,
+            step_choice=reading.step_choice(arguments),
+        )
     if by and summary.views[0].needs_stacks and not summary.has_stacks and summary.launches:
         summary.notes.append(prose.NO_STACKS)
     console = new_console()

@@ -12,6 +12,7 @@ from pynvmlx._report.html import render, serving
 
 def run(arguments: argparse.Namespace) -> int:
     with reading.progress() as follow:
+        reading.narrow_to_steps(arguments, follow)
         recording = reading.open_recording(arguments)
         page = render(follow(recording), **reading.page_options(arguments))
     LossReporter().report({}, page.remarks)

@@ -6,6 +6,7 @@ from typing import IO, Any
 
 from pynvmlx._analysis.diff.comparison import Change, Comparison, Side
 from pynvmlx._analysis.diff.matching import Measured
+from pynvmlx._analysis.diff.step_time import StepChange
 from pynvmlx._report import diff_notes
 from pynvmlx._report.json_csv import known
 from pynvmlx._report.text.diff import reasons
@@ -32,12 +33,23 @@ def _row(row: Change) -> dict[str, Any]:
     }
 
 
+def _step(step: StepChange) -> dict[str, Any]:
+    return {
+        "before_ns": round(step.before_ns),
+        "after_ns": round(step.after_ns),
+        "change_percent": step.percent,
+        "error_percent": known(step.error_percent),
+    }
+
+
 def _side(path: str, side: Side) -> dict[str, Any]:
     total = side.total()
     return {
         "path": path,
         "gpu_ns": total.total_ns,
         "launches": total.launches,
+        "steps": len(side.steps.rows),
+        "steady_steps": len(side.steps.steady),
         "processes": side.processes,
         "gpu_models": side.gpu_models,
         "flags": side.summary.job.flags if side.summary.job else None,
@@ -51,6 +63,7 @@ def write(comparison: Comparison, paths: Sequence[str], file: IO[str], top: int 
         "before": _side(paths[0], comparison.before),
         "after": _side(paths[1], comparison.after),
         "work": {"ratio": float(length.ratio), "source": length.source, "range": length.name},
+        "step": comparison.step and _step(comparison.step),
         "total": comparison.total and _row(comparison.total),
         **{table: list(map(_row, rows[:top])) for table, rows in comparison.tables.items()},
         "fail_above": comparison.fail_above,

@@ -1,5 +1,6 @@
 """The notes and the verdict of `diff`: why two recordings are hard or impossible to compare."""
 
+import math
 from collections.abc import Iterator
 from typing import Literal
 
@@ -11,6 +12,7 @@ from pynvmlx._analysis.diff.comparison import (
     Side,
     diff_tables,
 )
+from pynvmlx._analysis.steps.sentences import how_found
 from pynvmlx._analysis.views import view_named
 from pynvmlx._base.formatting import counted, duration
 from pynvmlx._report import prose
@@ -81,8 +83,18 @@ def _mismatches(comparison: Comparison) -> Iterator[str]:
             "If every kernel was replaced, use --by range or --by function."
         )
     judged = [key for key, (_, table) in diff_tables(by).items() if table.can_fail]
+    step, limit = comparison.step, comparison.fail_above
+    if step and comparison.judges_step:
+        if limit is not None and step.verdict(limit) == "not_judged":
+            error = f"{step.error_percent:,.1f}"
+            how = "A single step does not show how much steps vary"
+            if math.isfinite(step.error_percent):
+                how = f"The steps vary so much that the change is known only to +/- {error}"
+            yield f"{how}, so it cannot be told from {limit:g}%. Record more steps."
+    elif by == "step":
+        yield "--by step needs steady steps in both recordings. --range NAME chooses them."
     # Kernels and copies that are all new can still be judged by their total.
-    if by and not (comparison.tables if by in ("kernel", "copy") else comparison.shares(*judged)):
+    elif by and not (comparison.tables if by in ("kernel", "copy") else comparison.shares(*judged)):
         yield f"--by {by} has no row that can be compared between the recordings."
     if comparison.passes_by_being_short:
         yield (
@@ -167,6 +179,30 @@ def _different_flags(comparison: Comparison) -> Iterator[str]:
         )
 
 
+def _about_steps(comparison: Comparison) -> Iterator[str]:
+    both = _sides(comparison)
+    found = {label: how_found(side.steps) for label, side in both.items() if len(side.steps.steady)}
+    if len(found) == 1:
+        yield f"Only {next(iter(found))} has steady steps, so the whole recordings are compared."
+    elif len(found) == 2 and not comparison.before.is_steady:
+        yield (
+            "The steps that were found may be different amounts of work, so the whole recordings "
+            "are compared. --range NAME chooses steps."
+        )
+    elif not found and all(side.total().launches for side in both.values()):
+        part = (
+            "the parts that cudaProfilerStart marks"
+            if comparison.before.is_steady
+            else "the whole recordings"
+        )
+        yield f"No steps were found, so {part} are compared. --range NAME chooses steps."
+    elif len(set(found.values())) > 1:
+        yield (
+            f"Steps are {found['BEFORE']} in BEFORE, but {found['AFTER']} in AFTER. If those are "
+            "different amounts of work, choose the steps with --range."
+        )
+
+
 def notes(comparison: Comparison) -> Iterator[str]:
     before, after = comparison.before, comparison.after
     if before.processes and after.processes and before.processes != after.processes:
@@ -176,6 +212,7 @@ def notes(comparison: Comparison) -> Iterator[str]:
         )
     if before.total().launches and after.total().launches:
         yield from _different_flags(comparison)
+    yield from _about_steps(comparison)
     yield from _not_compared(comparison)
     for label, side in _sides(comparison).items():
         spent_ns = sum(r.total_ns for r in side.rows["functions"] if r.name == COMPILING.function)

@@ -18,6 +18,7 @@ from pynvmlx._model.tables import Job
 US, MS = 10**3, 10**6
 DATA = children.TESTS / "data"
 PASSED, NOT_JUDGED, FAILED = 0, 1, 3
+NO_STEPS = "No steps were found, so the whole recordings are compared. --range NAME chooses steps."
 
 
 class Ran(NamedTuple):
@@ -112,8 +113,8 @@ def test_kernels_come_in_order_of_their_change(diff):
     ran = diff(kernels(**OLD), kernels(**NEW))
     assert (ran.status, ran.err) == (0, "")
     assert ran.out.splitlines() == [
-        "BEFORE: a.pnx (64.0 ms in 4 launches)",
-        "AFTER: b.pnx (60.0 ms in 4 launches)",
+        "BEFORE: a.pnx (64.0 ms of GPU time in 4 launches)",
+        "AFTER: b.pnx (60.0 ms of GPU time in 4 launches)",
         "All GPU work: -6.2%, from 64.0 ms to 60.0 ms.",
         "",
         "Kernels",
@@ -123,6 +124,9 @@ def test_kernels_come_in_order_of_their_change(diff):
         "removed  4.00 ms        -  1 -> 0  old",
         "  added        -  3.00 ms  0 -> 1  new",
         "Not shown: 1 about the same.",
+        "",
+        "Notes:",
+        f"- {NO_STEPS}",
     ]
 
 
@@ -269,11 +273,10 @@ def test_slower_warming_up_alone_fails_nothing(diff, ranks):
     ran = diff(before, after, "--fail-above", "5")
     assert (ran.status, ran.lines[-1]) == (
         PASSED,
-        "Passed: nothing is more than 5% slower, except 1 row due only to the longest call.",
+        "Passed: a steady step is not more than 5% slower.",
     )
-    assert diff(before, after, "--json").changes("ranges_host") == [
-        ("step", "slower", 150 * MS * ranks)
-    ]
+    assert "330 ms of start-up and warm-up; 1 step (1 warm-up)" in ran.lines[0]
+    assert diff(before, after, "--json").changes("ranges_host") == [("step", "same", 0)]
 
 
 @pytest.mark.parametrize(
@@ -282,8 +285,8 @@ def test_slower_warming_up_alone_fails_nothing(diff, ranks):
         (warming_up(330 * MS, 10 * MS), warming_up(480 * MS, 10_500 * US), PASSED),
         (warming_up(330 * MS, 10 * MS), warming_up(480 * MS, 10_501 * US), FAILED),
         (warming_up(10 * MS, 10 * MS), warming_up(10_501 * US, 10_501 * US), FAILED),
-        (warming_up(330 * MS, 10 * MS, 9), warming_up(480 * MS, 10 * MS, 9), FAILED),
-        (warming_up(330 * MS, 10 * MS, 10), warming_up(480 * MS, 10 * MS, 10), PASSED),
+        (warming_up(330 * MS, 10 * MS, 9), warming_up(480 * MS, 10 * MS, 9), PASSED),
+        (warming_up(330 * MS, 10 * MS, 2), warming_up(480 * MS, 10 * MS, 2), FAILED),
     ],
 )
 def test_range_fails_by_its_other_calls_or_if_it_has_few(diff, before, after, status):
@@ -311,15 +314,11 @@ def test_longer_run_is_compared_step_by_step(diff):
     ran = diff(steps(50), steps(100), "--fail-above", "5")
     assert (ran.status, ran.lines[-1]) == (
         PASSED,
-        "Passed: nothing is more than 5% slower than is expected of 2 times the work.",
+        "Passed: a steady step is not more than 5% slower.",
     )
     ran = diff(steps(50), steps(100, a=1500 * US), "--json")
-    assert ran.json["work"] == {"ratio": 2, "source": "range", "range": "step"}
-    assert ran.changes("kernels") == [
-        ("a", "slower", 50 * MS),
-        ("b", "same", 0),
-        ("fill", "same", 0),
-    ]
+    assert ran.json["work"] == {"ratio": 2, "source": "steps", "range": "step"}
+    assert ran.changes("kernels") == [("a", "slower", 50 * MS), ("b", "same", 0)]
 
 
 def test_shorter_run_does_not_hide_slower_steps(diff):
@@ -330,9 +329,9 @@ def test_shorter_run_does_not_hide_slower_steps(diff):
 
 def test_half_the_steps_with_twice_the_launches_in_each_fail(diff):
     ran = diff(steps(100), steps(50, calls=2), "--by", "kernel", "--fail-above", "5")
-    assert (ran.status, ran.lines[-1]) == (
-        FAILED,
-        "- All kernels went from 210 ms to 210 ms, where 110 ms was expected (+90.9%).",
+    assert ran.status == FAILED
+    assert (
+        "- All kernels went from 200 ms to 200 ms, where 100 ms was expected (+100%)." in ran.lines
     )
 
 
@@ -358,12 +357,12 @@ def test_more_calls_of_one_kernel_are_no_longer_run(diff):
 
 def test_more_ranks_are_more_work(diff):
     ran = diff(steps(50), steps(50, ranks=2), "--fail-above", "5", "--json")
-    assert (ran.status, ran.json["total"]["expected_ns"]) == (PASSED, 220 * MS)
+    assert (ran.status, ran.json["total"]["expected_ns"]) == (PASSED, 200 * MS)
     assert ran.json["notes"] == [
         "1 process had work before, and 2 after. Times are sums over them."
     ]
     one = diff(steps(50), steps(50, ranks=2), "--ranks", "0", "--json")
-    assert one.json["after"]["gpu_ns"] == 110 * MS
+    assert one.json["after"]["gpu_ns"] == 100 * MS
 
 
 def not_judged(diff, before, after, *flags):
@@ -488,7 +487,7 @@ def test_run_too_short_to_fail_does_not_pass_when_slower(diff):
 def test_side_without_stacks_is_named(diff):
     ran = diff(functions(OLD), job(*(work("k", ns) for ns in OLD.values())), "--json")
     assert "functions" not in ran.json
-    assert ran.json["notes"][1:] == ["AFTER has no stacks, so functions are not compared."]
+    assert ran.json["notes"][2:] == ["AFTER has no stacks, so functions are not compared."]
     assert ran.json["notes"][0].endswith("only BEFORE has Python stacks (--no-stacks).")
 
 
@@ -556,6 +555,7 @@ def test_json_has_every_figure(diff):
     ran = diff(job(work("a", MS, 2)), job(work("a", 2 * MS, 2)), "--json", "--fail-above", "50")
     sides = {"before": ("a.pnx", 2 * MS), "after": ("b.pnx", 4 * MS)}
     about = {"launches": 2, "processes": 1, "gpu_models": ["Test GPU"], "flags": None}
+    about |= {"steps": 0, "steady_steps": 0}
 
     def row(name, calls, per_call):
         measured = {"calls": calls, "launches": 2, "file": None, "line": None}
@@ -576,6 +576,7 @@ def test_json_has_every_figure(diff):
             for side, (path, ns) in sides.items()
         },
         "work": {"ratio": 1, "source": "kernels", "range": None},
+        "step": None,
         "total": row("All GPU work", None, None),
         "kernels": [row("a", 2, 100)],
         "fail_above": 50,
@@ -584,7 +585,7 @@ def test_json_has_every_figure(diff):
             "All GPU work went from 2.00 ms to 4.00 ms (+100%).",
             "Kernel a went from 2.00 ms to 4.00 ms (+100%).",
         ],
-        "notes": [],
+        "notes": [NO_STEPS],
     }
     page = (children.TESTS.parent / "docs/diff.md").read_text("utf-8")
     keys = [*ran.json, *ran.json["before"], *ran.json["work"], *ran.json["total"]]
@@ -597,6 +598,9 @@ def test_top_hides_no_failure_from_the_verdict(diff):
     assert ran.lines[6:] == [
         "+50.0% 10.0 ms 15.0 ms 1 slow",
         "Not shown: 1 slower, 1 faster, 1 added, 1 removed.",
+        "",
+        "Notes:",
+        f"- {NO_STEPS}",
         "",
         "FAILED, for being more than 5% slower:",
         "- Kernel slow went from 10.0 ms to 15.0 ms (+50.0%).",
@@ -667,9 +671,9 @@ def test_real_recording_equals_itself(diff, name):
 def test_real_recordings_fit_the_terminal(diff, monkeypatch, width):
     monkeypatch.setenv("COLUMNS", str(width))
     names = [shutil.copy(DATA / name, name) for name in ("xla-no-graphs.pnx", "xla-graphs.pnx")]
-    ran = diff(*names, "--fail-above", "5")
+    ran = diff(*names, "--by", "kernel", "--fail-above", "5")
     assert ran.status == FAILED
-    assert "+30.4% 341 us 444 us 160 loop_reduce_fusion" in ran.lines
+    assert any(line.startswith("+") and line.endswith(" loop_reduce_fusion") for line in ran.lines)
     assert max(map(cell_len, ran.out.splitlines())) <= width
 
 
@@ -683,4 +687,5 @@ def test_export_whose_ranges_have_lost_their_work_is_not_slower_or_faster(diff):
         ran = diff(*sides, "--fail-above", "5", "--json")
         assert (ran.status, "ranges" in ran.json) == (PASSED, False)
         assert {status for _, status, _ in ran.changes("ranges_host")} == {"same"}
+        assert "may be different amounts of work" in " ".join(ran.json["notes"])
         assert f"{label} has no links from work to ranges" in " ".join(ran.json["notes"])

@@ -109,7 +109,7 @@ class TestSteadyState:
         assert stakes(findings(with_pauses(pauses))).get("idle") == expected
 
     def test_evidence_tells_what_was_left_out(self):
-        (finding,) = findings(with_pauses([60 * S, *[5 * MS] * 6]))
+        (finding,) = findings(with_pauses([*[5 * MS] * 3, 60 * S, *[5 * MS] * 3]))
         assert "of the 110 ms steady state (60.0 s of warm-up" in finding.evidence
 
     def test_less_than_a_millisecond_is_not_told(self):

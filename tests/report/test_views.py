@@ -16,8 +16,12 @@ from pynvmlx._report.html import render
 MS = 10**6
 
 
-def job(scale):
-    """A job with a row in every view."""
+def job_with_steps(scale):
+    kernels = [made_up.kernel(n * scale * MS, scale * MS, name_id=n % 2) for n in range(20)]
+    return pages.lasting(made_up.job, kernels=kernels)
+
+
+def job_with_other_rows(scale):
     work = {"stream": 7, "range_id": 1, "launch_ns": made_up.EPOCH, "stack": "main:1 > [Net Net]"}
     return pages.lasting(
         made_up.stacked_job,
@@ -38,6 +42,7 @@ def test_view_is_everywhere(by, tmp_path, monkeypatch, capsys):
         assert main([*words, "--by", by]) == status
         return capsys.readouterr().out
 
+    job = job_with_steps if by == "step" else job_with_other_rows
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("COLUMNS", "200")
     Trace(job(1)).save("a.pnx")

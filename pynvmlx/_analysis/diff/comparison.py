@@ -11,6 +11,9 @@ from pynvmlx._analysis.calltree.plugin import COMPILING
 from pynvmlx._analysis.diff import matching, recorded, run_length
 from pynvmlx._analysis.diff.matching import Measured, Pair
 from pynvmlx._analysis.diff.run_length import Length
+from pynvmlx._analysis.diff.step_time import StepChange, are_comparable, step_change
+from pynvmlx._analysis.steps.finder import Steps
+from pynvmlx._analysis.steps.steady import Steady
 from pynvmlx._analysis.summary.job import JobSummary, report_views, summarize_views
 from pynvmlx._analysis.summary.scan import Scan
 from pynvmlx._analysis.summary.view import DiffTable, View
@@ -30,7 +33,7 @@ MIN_GPU_NS, MIN_HOST_NS = 10_000, 1_000_000
 MIN_REPEATED = 10
 
 #: The views that are compared without `--by`.
-_DEFAULT_VIEWS = ("function", "kernel", "copy", "range")
+_DEFAULT_VIEWS = ("step", "function", "line", "module", "kernel", "copy", "range")
 #: The views of GPU work itself, which every recording has, each with the label of its total.
 _TOTALS = {"kernel": "All kernels", "copy": "All copies and memsets"}
 
@@ -84,10 +87,20 @@ class Side:
     #: For recordings that do not state their flags.
     optional_content: dict[str, bool]
     sampling_hz: float
+    #: All the steps of the recording. The rows cover only the steady ones if `is_steady`.
+    steps: Steps
+    is_steady: bool
+    #: Autotuning is left out of the total, unless the other recording cannot do that.
+    counts_compiling: bool = False
 
     def total(self, by: str | None = None) -> Measured:
         tables = diff_tables(by) if by in _TOTALS else ("kernels", "copies")
-        rows = [row for table in tables for row in self.rows[table]]
+        rows = [
+            row
+            for table in tables
+            for row in self.rows[table]
+            if self.counts_compiling or row.name != COMPILING.function
+        ]
         return matching.together(rows, _TOTALS.get(by or "", "All GPU work"))._replace(calls=-1)
 
 
@@ -102,6 +115,13 @@ class Comparison:
     total: Change | None
     #: The tables that could be compared, each sorted with its largest change first.
     tables: dict[str, list[Change]]
+    #: None unless both recordings have steady steps.
+    step: StepChange | None
+
+    @property
+    def judges_step(self) -> bool:
+        """If so, the tables only explain. One row may well get slower in a faster step."""
+        return self.step is not None and self.by in (None, "step")
 
     def rows(self) -> Iterator[tuple[str, Change]]:
         if self.total:
@@ -114,6 +134,8 @@ class Comparison:
 
     @property
     def fails(self) -> bool:
+        if self.step and self.judges_step and self.fail_above is not None:
+            return self.step.verdict(self.fail_above) == "failed"
         return any(row.fails for _, row in self.rows())
 
     @property
@@ -149,19 +171,48 @@ def _measured(table: DiffTable, rows: Table) -> list[Measured]:
     return [row for row in map(Measured, rows["name"], *figures, *details) if row.total_ns >= 0]
 
 
-def side(
-    batches: Batches,
+def sides(
+    recordings: Sequence[Batches],
+    steps: Sequence[Steps],
     by: str | None = None,
     *,
     libraries: bool = False,
     ranks: Collection[int] | None = None,
+) -> list[Side]:
+    """Summarize both recordings. `ranks` are those that were selected when they were opened.
+
+    Unless both have comparable steps, or neither has and both have marked a part, they stay whole.
+    """
+    kinds = {(bool(own.judged), bool(len(own.steady))) for own in steps}
+    is_steady = kinds == {(True, False)} or (kinds == {(True, True)} and are_comparable(*steps))
+    pairs = zip(recordings, steps, strict=True)
+    return [
+        _side(batches, own, by, is_steady=is_steady, libraries=libraries, ranks=ranks)
+        for batches, own in pairs
+    ]
+
+
+def _side(
+    batches: Batches,
+    steps: Steps,
+    by: str | None,
+    *,
+    is_steady: bool,
+    libraries: bool,
+    ranks: Collection[int] | None,
 ) -> Side:
-    """Summarize one recording. `ranks` are those that were selected when it was opened."""
+    batches = Steady(batches, steps) if is_steady else batches
     views = report_views(batches)
-    if by and view_named(by) not in views:
-        views.append(view_named(by))
+    wanted = (view for view, _ in (diff_tables(None) | diff_tables(by)).values())
+    for view in wanted:
+        if view not in views and (
+            view.name == by or batches.metadata.has_stacks or not view.needs_stacks
+        ):
+            views.append(view)
     # Ranges are merged into families later, from the names of both recordings.
-    summary = summarize_views(Scan(batches, libraries=libraries, merges_ranges=False), views)
+    summary = summarize_views(
+        Scan(batches, libraries=libraries, merges_ranges=False, steps=steps), views
+    )
     tables = summary.tables
     rows = {
         key: _measured(table, tables[view.key]) if view.key in tables else []
@@ -176,6 +227,8 @@ def side(
         missing_ranks=recorded.missing_ranks(batches.metadata, ranks),
         optional_content=recorded.optional_content(batches, summary),
         sampling_hz=recorded.sampling_hz(batches, summary),
+        steps=steps,
+        is_steady=is_steady,
     )
 
 
@@ -233,9 +286,13 @@ class _Judge:
             longest = max((old.total_ns for old, _ in pairs if old), default=0)
             whole_ns = max(whole_ns, longest * self._length.ratio)
         rows = [self._row(pair, whole_ns, on_gpu=table.on_gpu) for pair in pairs]
-        if not table.can_fail:
-            rows = [row._replace(is_above=False, fails=False) for row in rows]
-        elif table.longest_call:
+        rows = [
+            row
+            if table.can_fail and row.latest.name != COMPILING.function
+            else row._replace(is_above=False, fails=False)
+            for row in rows
+        ]
+        if table.longest_call:
             rows = [self._excused(row, whole_ns, processes) for row in rows]
         return sorted(
             rows, key=lambda row: (not row.fails, row.status == "same", -abs(row.change_ns))
@@ -250,8 +307,10 @@ def _hides_autotuning(*sides: Side) -> bool:
 
 
 def _is_comparable(view: View, table: str, before: Side, after: Side) -> bool:
-    if view.name in ("kernel", "category") and _hides_autotuning(before, after):
+    if view.name in ("kernel", "category") and before.counts_compiling:
         return False
+    if view.name == "step":
+        return before.is_steady
     if view.name in _TOTALS:  # Here, having no rows on one side is a real change.
         return bool(before.rows[table] or after.rows[table])
     has_links = before.summary.knows_launches and after.summary.knows_launches
@@ -265,19 +324,28 @@ def _is_comparable(view: View, table: str, before: Side, after: Side) -> bool:
 def compare(
     before: Side, after: Side, by: str | None = None, fail_above: float | None = None
 ) -> Comparison:
+    before.counts_compiling = after.counts_compiling = _hides_autotuning(before, after)
     old, new = before.total(), after.total()
     gpu_ns, processes = (old.total_ns, new.total_ns), (before.processes, after.processes)
     pairs = {
         key: table.match(before.rows[key], after.rows[key], max(*processes, 1))
         for key, (_, table) in (diff_tables(None) | diff_tables(by)).items()
     }
-    kernels = [] if _hides_autotuning(before, after) else pairs["kernels"]
-    length = run_length.length(kernels, pairs["ranges"], gpu_ns, processes)
-    comparison = Comparison(before, after, by, fail_above, length, None, {})
+    kernels = [] if before.counts_compiling else pairs["kernels"]
+    length, step = run_length.length(kernels, pairs["ranges"], gpu_ns, processes), None
+    if before.is_steady and len(before.steps.steady):
+        step = step_change(before.steps.steady, after.steps.steady)
+        counts = [
+            sum(own.steady_steps for own in side.steps.judged.values()) for side in (before, after)
+        ]
+        length = Length(
+            counts[1] / counts[0], "steps", after.steps.range_name, length.process_ratio, 0
+        )
+    comparison = Comparison(before, after, by, fail_above, length, None, {}, step)
     if bool(old.launches) != bool(new.launches):  # More likely a failed recording.
         return comparison
     whole_ns = length.expected_of_mixed_ns(old, new, on_gpu=True)
-    judge = _Judge(length, fail_above, whole_ns)
+    judge = _Judge(length, None if comparison.judges_step else fail_above, whole_ns)
     for key, (view, table) in diff_tables(by).items():
         own = pairs[key]
         if view.name not in _TOTALS:  # Drop the rows with no time on either side.

@@ -15,7 +15,7 @@ _TOLERANCE = 0.05
 class Length(NamedTuple):
     #: The later run's amount of work divided by the earlier run's.
     ratio: float
-    source: Literal["range", "kernels", "processes"]
+    source: Literal["steps", "range", "kernels", "processes"]
     #: The range that was counted.
     name: str | None
     #: The ratio of the numbers of processes with work. Each process does its set-up once.
@@ -34,6 +34,8 @@ class Length(NamedTuple):
 
     def expected_ns(self, before: Measured, after: Measured, *, on_gpu: bool) -> float:
         """What `before` would have taken in a run of the later one's length."""
+        if self.source == "steps":  # Nothing in them is done only once.
+            return before.total_ns * self.ratio
         low, high = self._bounds
         if before.calls > 0 and after.calls > 0 and before.calls != after.calls:
             return before.total_ns * min(max(after.calls / before.calls, low), high)
@@ -43,6 +45,8 @@ class Length(NamedTuple):
 
     def expected_of_mixed_ns(self, before: Measured, after: Measured, *, on_gpu: bool) -> float:
         """The same for a row that mixes one-time work with steps, as `main` does."""
+        if self.source == "steps":
+            return before.total_ns * self.ratio
         low, high = self._bounds
         unsure = min(before.total_ns, self.outside_ns) if on_gpu else before.total_ns
         repeated = (before.total_ns - unsure) * self.ratio

@@ -15,6 +15,8 @@ from pynvmlx._analysis.findings.lost_time import MIN_REPEATS
 from pynvmlx._analysis.findings.results import Findings
 from pynvmlx._analysis.findings.steady_state import steady_states
 from pynvmlx._analysis.findings.user_lines import UserLines
+from pynvmlx._analysis.steps.finder import StepFinder
+from pynvmlx._analysis.steps.steady import overlapping
 from pynvmlx._analysis.summary.scan import Accumulator, Batch, Scan
 from pynvmlx._base.formatting import counted, duration
 from pynvmlx._model.tables import Table
@@ -36,10 +38,11 @@ _UNFINISHED = (
 
 
 class CheckRunner(Accumulator):
-    needs_samples = True
+    """It waits for the second pass, since the first finds the steps."""
 
     def __init__(self, scan: Scan) -> None:
         super().__init__(scan)
+        self._finder, self._passes = scan.accumulator(StepFinder), 0
         self._lines = UserLines(self.metadata)
         self._compile_ranges = compile_range_pattern(self.metadata)
         self._rows: collections.Counter[str] = collections.Counter()
@@ -53,13 +56,25 @@ class CheckRunner(Accumulator):
         #: The most time that a GPU was idle with work queued, and the sentences that say so.
         self._queued = 0, ""
 
-    def add(self, batch: Batch) -> None:
+    def end_pass(self) -> bool:
+        self._passes += 1
+        if self._passes == 1:
+            return False
+        self._end_host()
+        for device in range(len(self.metadata.rows["devices"])):
+            self._add_samples(device, self.batches.samples_of(device))
+        return True
+
+    def add_again(self, batch: Batch) -> None:
+        self._rows.update({name: len(rows) for name, rows in batch.tables.rows.items()})
+        # Checkpoints and evaluation stay in, since they cost time if they come often.
+        if judged := self._finder.steps.judged.get(batch.process):
+            batch = replace(batch, tables=overlapping(batch.tables, judged.window))
         host = self.metadata.rows["processes"]["host"][batch.process]
         if self._totals is None or host != self._host:
             self._end_host()
             self._host = host
             self._totals = LostTimeTotals(self._lost_time_checks, self._lines, self._compile_ranges)
-        self._rows.update({name: len(rows) for name, rows in batch.tables.rows.items()})
         self._totals.add(batch)
         for check in self._checks:
             check.add(batch)
@@ -84,8 +99,7 @@ class CheckRunner(Accumulator):
         for check in self._checks:
             check.end_host()
 
-    def add_samples(self, device: int, samples: Table) -> None:
-        self._end_host()
+    def _add_samples(self, device: int, samples: Table) -> None:
         if len(samples) and not self._rows["kernels"]:
             sampled_ns = int(samples["time_ns"][-1] - samples["time_ns"][0])
             self._steady_ns = max(self._steady_ns, sampled_ns)
@@ -116,7 +130,6 @@ class CheckRunner(Accumulator):
         )
 
     def findings(self, losses: dict[str, int]) -> Findings:
-        self._end_host()
         missing = self._why_kernels_are_missing(losses)
         min_ns = max(_MIN_SHARE * self._steady_ns, _MIN_NS)
         raised, unchecked = [], {}

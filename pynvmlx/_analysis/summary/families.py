@@ -17,11 +17,15 @@ _LAST_NUMBER = re.compile(r"(?<!\d)\d+(?=\D*$)")
 _MIN_NUMBERED = 10
 
 
+def _without_ids(name: str) -> str:
+    return _XLA_ID.sub(r"\1*", _PYTORCH_ID.sub("", name))
+
+
 def range_families(calls: Mapping[str, int], processes: int) -> dict[str, str]:
     """Map names to families: those that differ in an id, or number a loop, as `step 17` does."""
     renamed, numbered = {}, collections.defaultdict(list)
     for name in calls:
-        if (bare := _XLA_ID.sub(r"\1*", _PYTORCH_ID.sub("", name))) != name:
+        if (bare := _without_ids(name)) != name:
             renamed[name] = bare
         else:
             numbered[_LAST_NUMBER.sub("*", name)].append(name)
@@ -29,6 +33,11 @@ def range_families(calls: Mapping[str, int], processes: int) -> dict[str, str]:
         if len(names) >= _MIN_NUMBERED and all(calls[name] <= processes for name in names):
             renamed |= dict.fromkeys(names, family)
     return renamed
+
+
+def names_of(name: str) -> tuple[str, str, str]:
+    """Return a range's name, and those of the families that it may belong to."""
+    return name, _without_ids(name), _LAST_NUMBER.sub("*", name)
 
 
 def to_merge(rows: Table, processes: int) -> dict[str, str]:

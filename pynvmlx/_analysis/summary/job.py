@@ -8,9 +8,11 @@ import numpy as np
 from pynvmlx._analysis.calltree.tree import CallTree, rank_by_rank
 from pynvmlx._analysis.findings import Findings
 from pynvmlx._analysis.findings.runner import CheckRunner
+from pynvmlx._analysis.steps.finder import StepFinder, Steps, find_steps
+from pynvmlx._analysis.steps.steady import Steady
 from pynvmlx._analysis.summary.code import CallTreeTotals
 from pynvmlx._analysis.summary.launches import LaunchCounts
-from pynvmlx._analysis.summary.scan import Scan
+from pynvmlx._analysis.summary.scan import AUTOMATIC, Scan, StepChoice
 from pynvmlx._analysis.summary.view import View
 from pynvmlx._analysis.views import ALL, view_named
 from pynvmlx._model.arrays import NEVER
@@ -44,6 +46,8 @@ class JobSummary:
     #: True if library frames are shown because no launch has a frame of the user's code.
     shows_libraries_instead: bool
     findings: Findings | None
+    #: None unless the findings or a view needed them.
+    steps: Steps | None
 
     @property
     def is_single_view(self) -> bool:
@@ -97,12 +101,25 @@ def summarize_views(scan: Scan, views: Iterable[View], *, findings: bool = False
         tree=calls.tree if calls else None,
         shows_libraries_instead=bool(calls and calls.tree.libraries and not scan.libraries),
         findings=checks.findings(scan.losses) if checks else None,
+        steps=finder.steps if (finder := scan.accumulators.get(StepFinder)) else scan.steps,
     )
 
 
-def summarize(batches: Batches, by: str | None = None, *, libraries: bool = False) -> JobSummary:
-    """Compute the view that `by` names, or else the full report with its findings."""
+def summarize(
+    batches: Batches,
+    by: str | None = None,
+    *,
+    libraries: bool = False,
+    step_choice: StepChoice = AUTOMATIC,
+) -> JobSummary:
+    """Compute the view that `by` names, or else the full report with its findings.
+
+    If steps are chosen by hand, the tables cover only the steady ones.
+    """
     scan = Scan(batches, libraries=libraries)
+    if step_choice != AUTOMATIC:
+        steps = find_steps(batches, step_choice)
+        scan = Scan(Steady(batches, steps), libraries=libraries, steps=steps)
     if by:
         return summarize_views(scan, [view_named(by)])
     summary = summarize_views(scan, report_views(batches), findings=True)

@@ -4,12 +4,25 @@ import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from pynvmlx._analysis.work import Communication, Work
 from pynvmlx._model.arrays import NEVER
 from pynvmlx._model.batches import Batches, Window
 from pynvmlx._model.tables import Table, Tables
+
+if TYPE_CHECKING:
+    from pynvmlx._analysis.steps.finder import Steps
+
+
+class StepChoice(NamedTuple):
+    """`--range` and `--skip`."""
+
+    range: str | None = None
+    skip: int = 0
+
+
+AUTOMATIC = StepChoice()
 
 
 @dataclass
@@ -81,8 +94,16 @@ class Scan:
     """Ask for accumulators with `accumulator`, call `run`, and then read their results."""
 
     def __init__(
-        self, batches: Batches, *, libraries: bool = False, merges_ranges: bool = True
+        self,
+        batches: Batches,
+        *,
+        libraries: bool = False,
+        merges_ranges: bool = True,
+        step_choice: StepChoice = AUTOMATIC,
+        steps: "Steps | None" = None,
     ) -> None:
+        """Pass `steps` if they are known already, as they are if the batches have only those."""
+        self.step_choice, self.steps = step_choice, steps
         self.batches, self.libraries, self.merges_ranges = batches, libraries, merges_ranges
         self.accumulators: dict[type[Accumulator], Any] = {}
         self._communication = Communication(batches.metadata.names)

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
 #: In the order of the report.
 ALL = (
+    "step",
     "function",
     "line",
     "file",

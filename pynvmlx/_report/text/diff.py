@@ -9,6 +9,8 @@ from rich.console import Console
 
 from pynvmlx._analysis.diff.comparison import Change, Comparison, Side, Status, diff_tables
 from pynvmlx._analysis.diff.matching import Measured
+from pynvmlx._analysis.diff.step_time import StepChange
+from pynvmlx._analysis.steps.sentences import not_judged
 from pynvmlx._analysis.summary.code import call_label, location, short_paths
 from pynvmlx._base import shortening
 from pynvmlx._base.formatting import MISSING, counted, duration, number
@@ -16,7 +18,9 @@ from pynvmlx._report import diff_notes
 from pynvmlx._report.text import printing
 from pynvmlx._report.text.layout import Layout, Line, Section
 
-_DEFAULT_ROWS = 15
+_DEFAULT_ROWS, _ROWS_THAT_EXPLAIN = 15, 5
+#: The terminal leaves these out, since others show the same. JSON has them.
+_BESIDE_STEPS, _WITHOUT_STEPS = ("functions", "ranges", "ranges_host"), ("lines", "modules")
 _MAX_REASONS = 10
 _ROOM_IN_A_SENTENCE = 60
 #: The words for the statuses, where they differ from the values in JSON.
@@ -96,7 +100,11 @@ def _about(label: str, path: str, side: Side) -> str:
         return f"{label}: {path} (no GPU work)"
     who = f" by {side.processes:,} processes" * (side.processes > 1)
     launches = counted(total.launches, "launch", "launches")
-    return f"{label}: {path} ({duration(total.total_ns)} in {launches}{who})"
+    work = f"{duration(total.total_ns)} of GPU time in {launches}{who}"
+    if not (side.is_steady and len(steady := side.steps.steady)):
+        return f"{label}: {path} ({work})"
+    steps = counted(len(steady), "steady step")
+    return f"{label}: {path} ({steps}, with {work}). {not_judged(side.steps)}"
 
 
 def _short(name: str, forms_of: shortening.Forms = shortening.plain_forms) -> str:
@@ -107,6 +115,7 @@ def _length(comparison: Comparison) -> Iterator[str]:
     length = comparison.length
     if length.ratio != 1:
         evidence = {
+            "steps": "its steady steps",
             "range": f"the calls of range {_short(length.name or '')}",
             "kernels": "the calls of its kernels",
             "processes": "the number of processes",
@@ -123,6 +132,12 @@ def _length(comparison: Comparison) -> Iterator[str]:
             "The kernels' calls differ, and the runs are taken to do the same work, so totals are "
             "compared. If one has more steps, put each step in a range."
         )
+
+
+def _step_change(step: StepChange) -> str:
+    error = f" (+/- {step.error_percent:,.1f})" if math.isfinite(step.error_percent) else ""
+    before, after = duration(step.before_ns), duration(step.after_ns)
+    return f"{_signed(step.percent)}{error}, from {before} to {after}"
 
 
 def _times(row: Change) -> str:
@@ -157,6 +172,9 @@ def reasons(comparison: Comparison) -> list[str]:
     """Return the reasons why --fail-above did not pass."""
     if (limit := comparison.fail_above) is None:
         return []
+    if comparison.step and comparison.judges_step:
+        slower = [f"A steady step changed by {_step_change(comparison.step)}."] * comparison.fails
+        return diff_notes.doubts(comparison) or slower
     failed = [(table, row) for table, row in comparison.rows() if row.fails]
     # A slower kernel makes all the ranges and functions around it slower, so it comes first.
     failed.sort(key=lambda found: found[0] not in ("total", "kernels", "copies"))
@@ -172,7 +190,9 @@ def _verdict(comparison: Comparison, layout: Layout) -> list[Line]:
     if verdict == "not_judged":
         return printing.listed(layout, "NOT JUDGED, and so not passed:", found)
     limit = f"more than {comparison.fail_above:g}% slower"
-    if comparison.length.ratio != 1:
+    if comparison.judges_step and verdict == "passed":
+        return layout.paragraph(f"Passed: a steady step is not {limit}.", "bold")
+    if comparison.length.ratio != 1 and not comparison.judges_step:
         limit += f" than is expected of {comparison.length.ratio:,.4g} times the work"
     if verdict == "failed":
         return printing.listed(layout, f"FAILED, for being {limit}:", found)
@@ -192,13 +212,17 @@ def _blocks(
         _about("BEFORE", paths[0], comparison.before),
         _about("AFTER", paths[1], comparison.after),
     ]
-    lines = [line for text in (*head, *_length(comparison)) for line in layout.paragraph(text)]
+    lines = [line for text in head for line in layout.paragraph(text)]
+    if comparison.step:
+        lines += layout.paragraph(f"A steady step: {_step_change(comparison.step)}.", "bold")
+    lines += [line for text in _length(comparison) for line in layout.paragraph(text)]
     if total := comparison.total:
         lines += layout.paragraph(
             f"{total.latest.name}: {_change(total)}, {_times(total)}.", "bold"
         )
     yield lines
-    for table in comparison.tables:
+    hidden = () if comparison.by else _BESIDE_STEPS if comparison.step else _WITHOUT_STEPS
+    for table in (key for key in comparison.tables if key not in hidden):
         section = _section(comparison, table, top)
         if section.rows:
             yield list(layout.table(section))
@@ -214,5 +238,6 @@ def _blocks(
 def print_comparison(
     comparison: Comparison, paths: Sequence[str], console: Console, top: int | None
 ) -> None:
-    rows = _DEFAULT_ROWS if top is None and comparison.by is None else top
+    usual = _ROWS_THAT_EXPLAIN if comparison.step else _DEFAULT_ROWS
+    rows = usual if top is None and comparison.by is None else top
     printing.print_blocks(console, _blocks(comparison, paths, Layout(console), rows))

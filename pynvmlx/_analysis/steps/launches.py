@@ -1,0 +1,109 @@
+"""The kernels, copies and memsets of a batch, in the order in which they were launched."""
+
+import functools
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pynvmlx._analysis.calltree.compiling import is_compiler
+from pynvmlx._analysis.categories import category_of
+from pynvmlx._analysis.summary.scan import Batch
+from pynvmlx._model.arrays import Integers, columns, nearest
+from pynvmlx._model.tables import LABELS, WORK, Tables
+
+COMPUTING, COMMUNICATION, COPY = range(3)
+_DOWNLOAD = LABELS["direction"].index("device_to_host") + 1
+#: Copies and memsets are numbered below the kernels' names.
+_KINDS_OF_COPY = 16
+
+
+class Launches(NamedTuple):
+    #: When it was launched, or else when it started.
+    time_ns: Integers
+    start_ns: Integers
+    end_ns: Integers
+    #: Equal for launches of one kernel from one line and module.
+    token: Integers
+    #: COMPUTING, COMMUNICATION or COPY.
+    use: NDArray[np.int8]
+    downloaded_bytes: Integers
+    is_optimizer: NDArray[np.bool_]
+    is_compiling: NDArray[np.bool_]
+
+    def take(self, which: Any) -> "Launches":
+        return Launches(*(column[which] for column in self))
+
+    def in_launch_order(self) -> "Launches":
+        is_sorted = (self.time_ns[1:] >= self.time_ns[:-1]).all()
+        return self if is_sorted else self.take(np.argsort(self.time_ns, kind="stable"))
+
+
+def joined(parts: list[Launches]) -> Launches:
+    if len(parts) == 1:
+        return parts[0]
+    return Launches(*map(np.concatenate, zip(*parts, strict=True))).in_launch_order()
+
+
+def _is_optimizer_step(function: str, file: str) -> bool:
+    is_step = function.rpartition(".")[2] in ("step", "update")
+    return is_step and ("/optim/" in f"/{file}" or "optimizer" in file.rpartition("/")[2])
+
+
+class LaunchReader:
+    """Each array by stack has a last entry for a `stack_id` of -1."""
+
+    def __init__(self, metadata: Tables) -> None:
+        stacks, frames = metadata.rows["stacks"], metadata.rows["frames"]
+        self._names = metadata.names
+        self._is_fused_optimizer = functools.cache(
+            lambda name_id: category_of(str(self._names[name_id])) == "optimizer"
+        )
+        code = [(name or "", file or "") for name, file in frames[["function", "file"]].tolist()]
+        every_stack = np.append(np.arange(len(stacks)), -1)
+
+        def innermost(is_wanted: Any) -> Integers:
+            return nearest(stacks, np.array(is_wanted, bool), every_stack)
+
+        #: The frame of the user's innermost line, or -1.
+        self.line_of = innermost(frames["is_user"])
+        self.is_compiling = innermost([is_compiler(*each) for each in code]) >= 0
+        is_module = frames["kind"] == "module"
+        # An optimizer may call a closure that runs the model, as it does under Lightning.
+        is_step = np.array([_is_optimizer_step(*each) for each in code], bool)
+        ends_closure = (
+            frames["is_user"] | is_module | np.isin(frames["kind"], ["backward", "inferred"])
+        )
+        ends_closure |= np.array([name.endswith("backward") for name, _ in code], bool)
+        self._is_optimizer = np.append(is_step, False)[innermost(is_step | ends_closure)]
+        pairs = (self.line_of + 1) * (len(frames) + 1) + innermost(is_module) + 1
+        self._context = np.unique(pairs, return_inverse=True)[1]
+
+    def read(self, batch: Batch) -> Launches:
+        work, rows = batch.work, batch.tables.rows
+        stack_ids, streams = columns([rows[name] for name in WORK], "stack_id stream")
+        size, kernels, copies = len(stack_ids), len(work.name_id), rows["memcpys"]
+        what = np.zeros(size, np.int64)
+        what[:kernels] = work.name_id + _KINDS_OF_COPY
+        what[kernels:][: len(copies)] = np.clip(copies["direction"], 1, _KINDS_OF_COPY - 1)
+        use = np.full(size, COPY, np.int8)
+        use[:kernels] = work.communicates
+        downloaded = np.zeros(size, np.int64)
+        downloaded[kernels:][: len(copies)] = copies["bytes"] * (copies["direction"] == _DOWNLOAD)
+        is_optimizer = self._is_optimizer[stack_ids]
+        if len(bare := np.flatnonzero(stack_ids[:kernels] < 0)):
+            name_ids, which = np.unique(work.name_id[bare], return_inverse=True)
+            is_fused = np.array(list(map(self._is_fused_optimizer, name_ids.tolist())), bool)
+            is_optimizer[bare] = is_fused[which]
+        # Without a stack, only its stream tells one launch of a kernel from another.
+        context = np.where(stack_ids < 0, -2 - streams, self._context[stack_ids])
+        return Launches(
+            time_ns=np.where(work.launch_ns < 0, work.start_ns, work.launch_ns),
+            start_ns=work.start_ns,
+            end_ns=work.end_ns,
+            token=context * (len(self._names) + _KINDS_OF_COPY) + what,
+            use=use,
+            downloaded_bytes=downloaded,
+            is_optimizer=is_optimizer,
+            is_compiling=self.is_compiling[stack_ids],
+        ).in_launch_order()

@@ -1,0 +1,96 @@
+"""Cut a job's batches down to the part that is judged."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pynvmlx._analysis.steps.finder import Judged, Steps
+from pynvmlx._model import schema
+from pynvmlx._model.arrays import Integers
+from pynvmlx._model.batches import ALL_TIME, Batches, Window
+from pynvmlx._model.tables import Table, Tables
+
+
+def _keeping(tables: Tables, is_kept: Callable[[Table, Integers], NDArray[np.bool_]]) -> Tables:
+    """`is_kept` gets the rows of each table, and their times."""
+    rows, other_ranges = dict(tables.rows), tables.other_ranges
+    for name, declared in schema.RECORDED.items():
+        own = rows[name]
+        if (
+            name in ("unfinished", "pc_samples")
+            or (kept := is_kept(own, own[declared.time_column])).all()
+        ):
+            continue
+        rows[name] = own[kept]
+        if name == "ranges":  # An epoch's range may still own the work.
+            other_ranges = np.concatenate([other_ranges, own[~kept]])
+    return dataclasses.replace(tables, rows=rows, other_ranges=other_ranges)
+
+
+def launched_in(tables: Tables, judged: Judged) -> Tables:
+    """Keep the work that was launched in the judged part, and the host's rows that begin in it."""
+    is_judged = np.concatenate([[False], judged.is_judged, [False]])
+    changes = judged.edges[is_judged[1:] != is_judged[:-1]]
+
+    def is_kept(rows: Table, times: Integers) -> NDArray[np.bool_]:
+        if "launch_ns" in (rows.dtype.names or ()):
+            times = np.where(rows["launch_ns"] < 0, times, rows["launch_ns"])
+        return np.asarray(np.searchsorted(changes, times, "right") % 2 == 1)
+
+    return _keeping(tables, is_kept)
+
+
+def overlapping(tables: Tables, window: Window) -> Tables:
+    """Keep all that happens in the window, whenever it was launched."""
+
+    def is_kept(rows: Table, times: Integers) -> NDArray[np.bool_]:
+        ends = rows["end_ns"] if "end_ns" in (rows.dtype.names or ()) else times
+        return np.asarray((times < window[1]) & ((ends >= window[0]) | (ends < 0)))
+
+    return _keeping(tables, is_kept)
+
+
+class Steady:
+    """Wraps batches. A process that has no part to judge keeps what falls in that of its host."""
+
+    def __init__(self, batches: Batches, steps: Steps) -> None:
+        self._batches, self._judged = batches, steps.judged
+        self._processes = batches.metadata.rows["processes"].copy()
+        for number, judged in steps.judged.items():
+            row = self._processes[number]
+            row["start_ns"], row["end_ns"] = np.clip(judged.window, row["start_ns"], row["end_ns"])
+        hosts, own = self._processes["host"], self._processes[list(steps.judged)]
+        self._windows = {
+            host: (own["start_ns"][is_here].min(), own["end_ns"][is_here].max())
+            for host in set(own["host"])
+            if (is_here := own["host"] == host).any()
+        }
+        for host, window in self._windows.items():
+            for column in "start_ns", "end_ns":
+                times = self._processes[column]
+                times[hosts == host] = np.clip(times[hosts == host], *window)
+
+    def _with_processes(self, tables: Tables) -> Tables:
+        return dataclasses.replace(tables, rows=tables.rows | {"processes": self._processes})
+
+    @property
+    def metadata(self) -> Tables:
+        return self._with_processes(self._batches.metadata)
+
+    def cuts(self, processes: Sequence[int]) -> list[int]:
+        return self._batches.cuts(processes)
+
+    def of_process(self, process: int, window: Window = ALL_TIME) -> Tables:
+        tables = self._with_processes(self._batches.of_process(process, window))
+        tables.start_ns, tables.end_ns = self._processes[["start_ns", "end_ns"]][process].tolist()
+        span = self._windows.get(self._processes["host"][process], ALL_TIME)
+        beside = Judged(np.array(span), np.ones(1, bool), span, 0)
+        return launched_in(tables, self._judged.get(process, beside))
+
+    def samples_of(self, device: int) -> Table:
+        samples = self._batches.samples_of(device)
+        start, end = self._windows.get(self.metadata.rows["devices"]["host"][device], ALL_TIME)
+        own: Table = samples[(start <= samples["time_ns"]) & (samples["time_ns"] <= end)]
+        return own
