@@ -16,7 +16,7 @@ _STOP_AND_GO = {signal.SIGTSTP, signal.SIGCONT}
 _SET_PARENT_DEATH_SIGNAL = 1
 # A scheduler signals a job's processes one by one. Wait this long for it to signal the witness.
 _GRACE_S = 0.05
-_WITNESS_CHECK_S = 0.5
+_WITNESS_CHECK_NS = 500_000_000
 
 
 def hold() -> set[int]:
@@ -69,6 +69,17 @@ class _Witness:
             os.waitpid(self._pid, 0)
 
 
+def _wait_for_signal() -> int | None:
+    """Return the next signal, or None when it is time to look at the witness.
+
+    Python's sigtimedwait returns uninitialized memory if we were suspended past the timeout.
+    """
+    held = (ctypes.c_uint64 * 16)(sum(1 << number - 1 for number in _HELD))
+    timeout = (ctypes.c_long * 2)(0, _WITNESS_CHECK_NS)
+    number: int = ctypes.CDLL(None).sigtimedwait(held, None, timeout)
+    return number if number > 0 else None
+
+
 def _take_pending() -> list[int]:
     numbers = []
     while received := signal.sigtimedwait(_HELD - {signal.SIGCHLD}, 0):
@@ -87,9 +98,9 @@ class Relay:
         while (status := self._status()) is None:
             if self._is_asked_to_stop and self._has_stopped:
                 self._stop_too()
-            received = signal.sigtimedwait(_HELD, _WITNESS_CHECK_S)
-            if received and received.si_signo != signal.SIGCHLD:
-                self._pass_on([received.si_signo])
+            number = _wait_for_signal()
+            if number and number != signal.SIGCHLD:
+                self._pass_on([number])
             elif self._witness.seen():  # One sent only to the witness must not hide a later one.
                 self._pass_on([])
         self._witness.dismiss()

@@ -64,6 +64,7 @@ def test_command_starts_as_it_would_by_itself(ignoring, tmp_path):
 def test_each_signal_arrives_once(send, tmp_path):
     job = jobs.start(record(_COUNT_SIGNALS, "-q"), tmp_path)
     job.stdout.readline()
+    wait_until(lambda: len(jobs.children_of(job.pid)) == 2)  # The command, and the witness.
     for number in signal.SIGINT, signal.SIGUSR1, signal.SIGTERM:
         send(job.pid, number)
         assert int(job.stdout.readline()) == number
@@ -90,8 +91,13 @@ def test_signals_to_processes_picked_by_name_arrive_once_too(tmp_path):
         pids = [job.pid, *jobs.children_of(job.pid)]
         bystanders.append(pids[-1])
         lines = {pid: Path(f"/proc/{pid}/cmdline").read_bytes() for pid in pids}
-        for pid in reversed([pid for pid in pids if word in lines[pid]]):
+        picked = [pid for pid in pids if word in lines[pid]]
+        if job.pid in picked:  # So the signals arrive together, even if this process is held up.
+            job.send_signal(signal.SIGSTOP)
+        for pid in picked:
             os.kill(pid, number)
+        if job.pid in picked:
+            job.send_signal(signal.SIGCONT)
 
     send(signal.SIGUSR1, b"watched = ")
     assert int(job.stdout.readline()) == signal.SIGUSR1
@@ -140,6 +146,19 @@ def test_stopping_and_continuing(tmp_path):
     os.killpg(job.pid, signal.SIGCONT)
     job.send_signal(signal.SIGRTMIN + 1)
     children.finish(job, timeout=30)
+
+
+def test_record_that_is_suspended_for_a_while_invents_no_signal(tmp_path):
+    """A scheduler suspends a job with SIGSTOP, which interrupts the wait for a signal."""
+    job = jobs.start(record(_COUNT_SIGNALS, "-q"), tmp_path)
+    job.stdout.readline()
+    wait_until(lambda: len(jobs.children_of(job.pid)) == 2 and jobs.state(job.pid) == "S")
+    job.send_signal(signal.SIGSTOP)
+    time.sleep(1)  # This is the suspension under test.
+    job.send_signal(signal.SIGCONT)
+    job.send_signal(signal.SIGRTMIN + 1)
+    assert job.stdout.read() == ""
+    assert children.finish(job).stderr == ""
 
 
 def test_command_that_will_not_stop_does_not_leave_record_stopped(tmp_path):
