@@ -48,7 +48,7 @@ def _source_nodes(text: str | None) -> Origin:
 class Dynamo(Plugin):
     def __init__(self, metadata: Tables) -> None:
         self._stacks, frames = metadata.rows["stacks"], metadata.rows["frames"]
-        generated = np.where(frames["is_user"], None, frames["source"]).tolist()
+        generated = np.where(frames["is_user"], "", frames["source"]).tolist()
         self._origins = [*map(_source_nodes, generated)]
         # If the graph calls the user's own operator, that function is the better answer.
         self._decides = np.array([bool(own) for own in self._origins], bool) | frames["is_user"]
