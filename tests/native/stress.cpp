@@ -117,6 +117,8 @@ class Launcher {
     return count;
   }
 
+  void synchronize() { cuStreamSynchronize(stream_); }
+
   void launch(int64_t duration_ns = 20'000) {
     void* arguments[] = {&duration_ns};
     cuLaunchKernel(kernel_, grid_, 1, 1, 1, 1, 1, 0, stream_, arguments, nullptr);
@@ -134,10 +136,12 @@ void trace_repeatedly(unsigned grid) {
   for (int round = 0; round < 40; ++round) {
     TraceOptions options;
     options.api = round % 3 == 0;
+    options.default_calls = round % 3 == 1;
     options.whole_graphs = round % 4 == 0;
     options.native_stacks = round % 5 == 0;
     Tracer tracer(options);
     int seen = 0;
+    size_t calls = 0;
     const auto read = [&] {
       const TraceData data = tracer.read();
       const Losses& lost = data.losses;
@@ -145,15 +149,18 @@ void trace_repeatedly(unsigned grid) {
       require(lost.unfinished == 0, "no work is given up");
       require(lost.dropped + lost.host_events + lost.read_too_early == 0, "nothing is lost");
       seen += launcher.count_own(data, options);
+      calls += data.rows.api.size();
     };
     for (int step = 0; step < 50; ++step) {
       launcher.launch_two_in_a_range();
       if (step % 20 == 0) read();
     }
+    if (options.default_calls) launcher.synchronize();
     tracer.close();
     require(tracer.wait(60 * kSecond), "the work ends");
     tracer.finish(round % 2);
     read();
+    require((calls > 0) == (options.api || options.default_calls), "calls are kept if wanted");
     const int launched = options.whole_graphs ? 50 : 100;
     if (seen != launched) {
       std::fprintf(stderr, "thread %u, round %d: %d of %d kernels\n", grid, round, seen, launched);
