@@ -42,7 +42,9 @@ def narrow_to_steps(arguments: argparse.Namespace, follow: Callable[[Batches], B
     if (choice := step_choice(arguments)) == AUTOMATIC:
         return
     recording = open_recording(arguments)
-    windows = [each.window for each in find_steps(follow(recording), choice).judged.values()]
+    windows = [each.span for each in find_steps(follow(recording), choice).judged.values()]
+    if not windows:
+        raise Error("The recording has no steady step to keep.")
     if arguments.ranks or arguments.start:  # The times count from the start of the whole recording.
         recording = open_recording(
             argparse.Namespace(**vars(arguments) | {"ranks": None, "start": None})

@@ -39,6 +39,7 @@ def _step(step: StepChange) -> dict[str, Any]:
         "after_ns": round(step.after_ns),
         "change_percent": step.percent,
         "error_percent": known(step.error_percent),
+        "rank": step.rank,
     }
 
 
@@ -48,8 +49,8 @@ def _side(path: str, side: Side) -> dict[str, Any]:
         "path": path,
         "gpu_ns": total.total_ns,
         "launches": total.launches,
-        "steps": len(side.steps.rows),
-        "steady_steps": len(side.steps.steady),
+        "steps": side.steps.count,
+        "steady_steps": side.steps.steady_count,
         "processes": side.processes,
         "gpu_models": side.gpu_models,
         "flags": side.summary.job.flags if side.summary.job else None,

@@ -12,6 +12,7 @@ from pynvmlx._analysis.diff.comparison import (
     Side,
     diff_tables,
 )
+from pynvmlx._analysis.diff.step_time import may_be_batched
 from pynvmlx._analysis.steps.sentences import how_found
 from pynvmlx._analysis.views import view_named
 from pynvmlx._base.formatting import counted, duration
@@ -96,6 +97,20 @@ def _mismatches(comparison: Comparison) -> Iterator[str]:
     # Kernels and copies that are all new can still be judged by their total.
     elif by and not (comparison.tables if by in ("kernel", "copy") else comparison.shares(*judged)):
         yield f"--by {by} has no row that can be compared between the recordings."
+    if rest := comparison.unjudged_loss:
+        what, advice = "from the first GPU work to the last", "Put each step in a range"
+        if step:
+            what = "after warm-up that is not spent in usual steps"
+            advice = "See `pynvmlx report --by step`"
+        yield (
+            f"The time {what} grew from {duration(rest.before_ns)} to {duration(rest.after_ns)}. "
+            f"{advice}, or judge GPU time alone with --by kernel."
+        )
+    if not step and may_be_batched(before.steps, after.steps):
+        yield (
+            "One recording calls its kernel far less often and for far longer, so a call may be "
+            "more work. Put the same work in a range in both."
+        )
     if comparison.passes_by_being_short:
         yield (
             f"AFTER is slower, but by less than {duration(MIN_GPU_NS)}, which in so short a run "
@@ -197,10 +212,7 @@ def _about_steps(comparison: Comparison) -> Iterator[str]:
         )
         yield f"No steps were found, so {part} are compared. --range NAME chooses steps."
     elif len(set(found.values())) > 1:
-        yield (
-            f"Steps are {found['BEFORE']} in BEFORE, but {found['AFTER']} in AFTER. If those are "
-            "different amounts of work, choose the steps with --range."
-        )
+        yield f"Steps are {found['BEFORE']} in BEFORE, and {found['AFTER']} in AFTER."
 
 
 def notes(comparison: Comparison) -> Iterator[str]:

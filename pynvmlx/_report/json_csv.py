@@ -41,7 +41,7 @@ def _job(summary: JobSummary) -> dict[str, Any]:
         "gpus": summary.gpus,
         "gpus_used": summary.gpus_used,
         "launches": summary.launches,
-        "steps": len(summary.steps.rows) if summary.steps else 0,
+        "steps": summary.steps.count if summary.steps else 0,
         "step_ns": known(summary.steps.step_ns) if summary.steps else None,
         "energy_j": known(summary.energy_j()),
         "energy_is_estimate": summary.energy_is_estimate(),

@@ -336,8 +336,8 @@ def test_half_the_steps_with_twice_the_launches_in_each_fail(diff):
 
 
 def test_range_that_launched_nothing_before_has_no_change_for_each_call(diff):
-    before = job(work("a", MS, 10), within("r", host=1))
-    after = job(work("a", MS, 8), within("r", work("a", MS), host=1, calls=2))
+    before = job(work("a", MS, 4), within("r", host=1))
+    after = job(work("a", MS, 2), within("r", work("a", MS), host=1, calls=2))
     assert (
         diff(before, after, "--by", "range", "--fail-above", "5")
         .lines[-1]

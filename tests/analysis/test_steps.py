@@ -1,6 +1,5 @@
 """Finding steps, and telling the steady ones from the rest."""
 
-import json
 import random
 
 import numpy as np
@@ -8,39 +7,13 @@ import pytest
 from support import loops
 from support.loops import MIB, MS, PAGEABLE, US, CutAt, Program
 from support.made_up import EPOCH, NCCL, span
+from support.stepped import NAMES, OPTIMIZER, forward, in_range, job, optimize, training
 
 import pynvmlx
 from pynvmlx import Trace
-from pynvmlx._analysis.steps import finder
-from pynvmlx._analysis.summary.scan import AUTOMATIC
-from pynvmlx._cli import main
-
-NAMES = [*loops.NAMES, "step", "epoch", "cudaProfilerStart", "cudaProfilerStop"]
-OPTIMIZER = "main:40 > /lib/torch/optim/adam.py:Adam.step:1"
-
-
-def forward(program, layers=4, ns=MS):
-    program.kernel(ns, line=11)
-    for _ in range(layers):
-        program.kernel(ns, line=12, name_id=1)
-    program.kernel(ns, line=13, name_id=2)
-
-
-def optimize(program):
-    for _ in range(2):
-        program.kernel(MS, stack=OPTIMIZER)
-
-
-def in_range(program, name, work):
-    start = program.now - loops.LATENCY
-    work(program)
-    ranges = program.rows["ranges"]
-    length = program.now - loops.LATENCY - 1 - start
-    ranges.append(span(start, length, id=start + len(ranges), name_id=NAMES.index(name)))
-
-
-def job(*programs):
-    return loops.job(*programs, names=NAMES)
+from pynvmlx._analysis.steps import finder, markers
+from pynvmlx._analysis.summary.scan import AUTOMATIC, StepChoice
+from pynvmlx._model.batches import InMemory
 
 
 def steps_of(program):
@@ -50,15 +23,6 @@ def steps_of(program):
 def kinds(program):
     rows = steps_of(program)
     return {number: kind for number, kind in enumerate(rows["kind"], 1) if kind != "steady"}
-
-
-def training(count, extra=lambda program, number: None):
-    program = Program()
-    for number in range(1, count + 1):
-        extra(program, number)
-        forward(program)
-        optimize(program)
-    return program
 
 
 def test_period_is_the_outer_loop_and_not_its_layers_or_its_logging():
@@ -216,63 +180,112 @@ def test_batches_make_no_difference(seed, monkeypatch):
     assert finder.find_steps(CutAt(tables, cuts), AUTOMATIC).rows.tolist() == whole.tolist()
 
 
-class TestCommands:
-    @pytest.fixture
-    def run(self, tmp_path, monkeypatch, capsys):
-        monkeypatch.chdir(tmp_path)
+@pytest.mark.parametrize("marker", ["range", "optimizer", "period"])
+def test_later_steps_of_a_long_run_share_rows(marker, monkeypatch):
+    monkeypatch.setattr(markers, "SINGLE_STEPS", 8)
+    monkeypatch.setattr(finder, "_LAUNCHES_TO_CHOOSE", 150)
+    program = Program()
+    for _ in range(203):
+        in_range(program, "step", forward) if marker == "range" else forward(program, layers=2)
+        optimize(program) if marker == "optimizer" else program.pause(2 * MS * (marker == "period"))
+    cuts = np.linspace(EPOCH + loops.S, EPOCH + program.now, 40).astype(int).tolist()
+    steps = finder.find_steps(CutAt(job(program), cuts), AUTOMATIC)
+    assert (steps.source, steps.count, steps.steady_count) == (marker, 203, 203)
+    assert (len(steps.rows), steps.step_ns) == (27, 6 * MS)
+    assert steps.rows["name"][[7, 8, -1]].tolist() == [
+        "step 8",
+        "steps 9 to 10",
+        "steps 193 to 203",
+    ]
+    assert steps.rows["launches"].sum() == len(program.rows["kernels"])
 
-        def run(*words, status=0):
-            assert main(list(words)) == status
-            return "".join(capsys.readouterr())
 
-        return run
+def test_optimizer_is_followed_from_the_start_whatever_comes_first(monkeypatch):
+    monkeypatch.setattr(finder, "_LAUNCHES_TO_CHOOSE", 100)
+    program = Program()
+    for _ in range(30):
+        forward(program)
+    for _ in range(12):
+        for _ in range(16):
+            forward(program)
+        optimize(program)
+    cuts = np.linspace(EPOCH + loops.S, EPOCH + program.now, 60).astype(int).tolist()
+    steps = finder.find_steps(CutAt(job(program), cuts), AUTOMATIC)
+    assert (steps.source, steps.count, steps.step_ns) == ("optimizer", 12, 98 * MS)
 
-    @staticmethod
-    def save(name, count=30, extra_ns=lambda number: 0):
-        program = Program()
-        program.kernel(100 * MS, line=5)
-        for number in range(count):
-            in_range(program, "step", forward)
-            program.pause(extra_ns(number))
-        Trace(job(program)).save(name)
 
-    def test_chosen_steps_are_all_that_is_reported_or_exported(self, run):
-        self.save("a.pnx")
-        whole = json.loads(run("report", "a.pnx", "--json"))["job"]
-        assert (whole["steps"], whole["step_ns"], whole["launches"]) == (30, 6 * MS, 181)
-        part = json.loads(run("report", "a.pnx", "--json", "--range", "step", "--skip", "5"))
-        assert (part["job"]["steps"], part["job"]["launches"]) == (30, 150)
-        assert part["devices"][0]["busy_percent"] == pytest.approx(100, abs=0.01)
-        run("export", "a.pnx", "-o", "b.pnx", "--skip", "5")
-        assert len(pynvmlx.load("b.pnx").kernels) == 150
+@pytest.mark.parametrize("name", ["epoch", "layer"])
+def test_range_of_another_size_than_an_update_is_not_the_step(name):
+    def epoch(program):
+        for _ in range(10):
+            for _ in range(12):
+                in_range(program, name, forward) if name == "layer" else forward(program)
+            optimize(program)
 
-    def test_wrong_choice_says_what_there_is(self, run):
-        self.save("a.pnx")
-        assert "The nearest are 'step'." in run("report", "a.pnx", "--range", "stpe", status=1)
-        assert "has 30 steps" in run("report", "a.pnx", "--skip", "30", status=1)
-        flags = "--range", "step", "--range", "epoch"
-        assert "AFTER: No range named 'epoch'" in run("diff", "a.pnx", "a.pnx", *flags, status=1)
+    program = Program()
+    for _ in range(3):
+        in_range(program, name, epoch) if name == "epoch" else epoch(program)
+    assert len(steps_of(program)) == 30
 
-    @pytest.mark.parametrize(("loss", "status"), [(0, 0), (600 * US, 3)])
-    def test_diff_sees_a_tenth_on_the_host_through_noise_and_pauses(self, run, loss, status):
-        for seed in range(5):
-            chance = random.Random(seed)
 
-            def noise(number, chance=chance):
-                return round(chance.expovariate(1 / (100 * US))) + 500 * MS * (
-                    chance.random() < 0.003
-                )
+def test_loading_weights_is_no_loop_of_steps():
+    program = Program()
+    for _ in range(200):
+        program.upload(10 * US, MIB, PAGEABLE)
+    for line in range(50, 70):
+        program.kernel(100 * MS, line=line)
+    assert len(steps_of(program)) == 0
 
-            self.save("a.pnx", 100, noise)
-            self.save("b.pnx", 130, lambda number, noise=noise: noise(number) + loss)
-            run("diff", "a.pnx", "b.pnx", "--fail-above", "5", status=status)
 
-    def test_diff_counts_slowness_that_comes_every_few_steps(self, run):
-        self.save("a.pnx", 100)
-        self.save("b.pnx", 100, lambda number: 6 * MS * (number % 5 == 4))
-        assert "+20.0%" in run("diff", "a.pnx", "b.pnx", "--fail-above", "5", status=3)
+def test_varying_repeats_of_one_kernel_are_a_part_of_the_step():
+    program, chance = Program(), random.Random(1)
+    for _ in range(50):
+        program.kernel(MS, line=11)
+        for _ in range(chance.randrange(3, 30)):
+            program.kernel(MS, line=12)
+    assert len(steps_of(program)) == 50
 
-    def test_diff_says_when_the_steps_are_too_noisy(self, run):
-        self.save("a.pnx", 6, lambda number: number % 2 * 2 * MS)
-        self.save("b.pnx", 6, lambda number: (1 - number % 2) * 2 * MS)
-        assert "vary so much" in run("diff", "a.pnx", "b.pnx", "--fail-above", "5", status=1)
+
+def test_users_own_function_is_no_optimizer():
+    program = Program()
+    for line in [1, 2, 3] * 20:
+        program.kernel(MS, stack=f"main:3 > /home/shape_optimizer.py:step:{line}")
+    assert len(steps_of(program)) == 20
+
+
+@pytest.mark.parametrize(("replays", "steps"), [(1, 0), (20, 20)])
+def test_ranges_within_a_replay_are_no_steps(replays, steps):
+    program = Program()
+    for _ in range(replays):
+        launched = program.now - loops.LATENCY
+        for _ in range(12):
+            ranges = program.rows["ranges"]
+            ranges.append(span(launched, 0, id=len(ranges) + 1, name_id=NAMES.index("layer")))
+            program.kernel(MS, launch_ns=EPOCH + launched)
+    assert len(steps_of(program)) == steps
+    with pytest.raises(pynvmlx.Error, match="replayed by a graph"):
+        finder.find_steps(InMemory(job(program)), StepChoice("layer"))
+
+
+def test_calls_that_overlap_on_two_threads_are_each_a_step():
+    program = Program()
+    for number in range(20):
+        own = {"id": number + 1, "name_id": NAMES.index("step"), "thread": 100 + number % 2}
+        program.rows["ranges"].append(span(program.now - 10 * US, 9 * MS, **own))
+        forward(program)
+    steps = finder.find_steps(InMemory(job(program)), StepChoice("step"))
+    assert (steps.count, steps.step_ns) == (20, 6 * MS)
+
+
+def test_long_slow_start_is_not_all_warm_up():
+    program = training(100, lambda program, number: program.pause(30 * MS * (number <= 45)))
+    assert list(kinds(program)) == list(range(1, 11))
+    assert [finding.kind for finding in Trace(job(program)).findings()] == ["idle"]
+
+
+def test_findings_cover_a_phase_after_the_steps():
+    program = training(100)
+    for _ in range(200):
+        program.kernel(100 * US, line=60)
+        program.pause(20 * MS, "main:61")
+    assert loops.stakes(Trace(job(program)).findings()) == {"idle": 199 * 20 * MS}

@@ -8,10 +8,10 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from pynvmlx._analysis.calltree.plugin import COMPILING
-from pynvmlx._analysis.diff import matching, recorded, run_length
+from pynvmlx._analysis.diff import matching, recorded, run_length, step_time
 from pynvmlx._analysis.diff.matching import Measured, Pair
 from pynvmlx._analysis.diff.run_length import Length
-from pynvmlx._analysis.diff.step_time import StepChange, are_comparable, step_change
+from pynvmlx._analysis.diff.step_time import StepChange, Unjudged
 from pynvmlx._analysis.steps.finder import Steps
 from pynvmlx._analysis.steps.steady import Steady
 from pynvmlx._analysis.summary.job import JobSummary, report_views, summarize_views
@@ -139,6 +139,14 @@ class Comparison:
         return any(row.fails for _, row in self.rows())
 
     @property
+    def unjudged_loss(self) -> Unjudged | None:
+        """What a pass would overlook: the time outside the steady steps, or all without them."""
+        if self.fail_above is None or self.fails or not (self.judges_step or self.by is None):
+            return None
+        rest = step_time.unjudged(self.before.steps, self.after.steps, self.step, self.length.ratio)
+        return rest if rest.exceeds(self.fail_above) else None
+
+    @property
     def passes_by_being_short(self) -> bool:
         """True if the total exceeds the limit, but by so little time that it may be noise."""
         is_short = FAILING_WEIGHT * self.before.total().total_ns < MIN_GPU_NS
@@ -184,7 +192,9 @@ def sides(
     Unless both have comparable steps, or neither has and both have marked a part, they stay whole.
     """
     kinds = {(bool(own.judged), bool(len(own.steady))) for own in steps}
-    is_steady = kinds == {(True, False)} or (kinds == {(True, True)} and are_comparable(*steps))
+    is_steady = kinds == {(True, False)} or (
+        kinds == {(True, True)} and step_time.are_comparable(*steps)
+    )
     pairs = zip(recordings, steps, strict=True)
     return [
         _side(batches, own, by, is_steady=is_steady, libraries=libraries, ranks=ranks)
@@ -334,7 +344,7 @@ def compare(
     kernels = [] if before.counts_compiling else pairs["kernels"]
     length, step = run_length.length(kernels, pairs["ranges"], gpu_ns, processes), None
     if before.is_steady and len(before.steps.steady):
-        step = step_change(before.steps.steady, after.steps.steady)
+        step = step_time.step_change(before.steps, after.steps)
         counts = [
             sum(own.steady_steps for own in side.steps.judged.values()) for side in (before, after)
         ]

@@ -3,49 +3,45 @@
 import difflib
 import re
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from pynvmlx._analysis.steps import edges, kinds
+from pynvmlx._analysis.steps import choice, judged, kinds
+from pynvmlx._analysis.steps.judged import Judged
 from pynvmlx._analysis.steps.launches import Launches, LaunchReader, joined
-from pynvmlx._analysis.steps.totals import StepTotals
+from pynvmlx._analysis.steps.markers import Marker, OptimizerMarker, RangeMarker, Source
+from pynvmlx._analysis.steps.totals import Coverage, StepTotals
 from pynvmlx._analysis.summary.families import range_families
-from pynvmlx._analysis.summary.scan import Accumulator, Batch, Scan, StepChoice
+from pynvmlx._analysis.summary.scan import AUTOMATIC, Accumulator, Batch, Scan, StepChoice
 from pynvmlx._base.errors import Error
 from pynvmlx._base.formatting import counted
-from pynvmlx._model.arrays import NEVER, Integers
-from pynvmlx._model.batches import Batches, Window
+from pynvmlx._model.arrays import NEVER, Integers, run_starts
+from pynvmlx._model.batches import Batches
 from pynvmlx._model.tables import Table, Tables
 
-#: The marker is chosen from this many launches. If there is none, the next so many are tried.
+#: A range or period is chosen from this many launches. If they have none, the next are tried.
 _LAUNCHES_TO_CHOOSE = 2**19
 _PROFILER_CALL = re.compile(r"cu(?:da)?Profiler(Start|Stop)")
 
 
-class Judged(NamedTuple):
-    """The part of a process to judge: its steady steps, or what cudaProfilerStart has marked."""
-
-    #: Times on the host. What is launched from edge `n` to the next is judged if `is_judged[n]`.
-    edges: Integers
-    is_judged: NDArray[np.bool_]
-    #: From the beginning of the first such part until its last work has finished.
-    window: Window
-    steady_steps: int
-
-
 @dataclass
 class Steps:
-    #: The steps of the process that computes most in them, which the others usually wait for.
+    #: The steps of the process that computes most in them, which the others usually wait for. In a
+    #: very long run, a row is the sum of `count` steps.
     rows: Table = field(default_factory=lambda: np.empty(0, kinds.COLUMNS))
-    source: edges.Source | None = None
+    source: Source | None = None
     range_name: str | None = None
     #: That process's recorded time before its first steady step, and its sampled time in compilers.
     start_up_ns: int = 0
     compile_wall_ns: int = 0
     #: By process. One that is missing has no steps and no marks, and is judged as a whole.
     judged: dict[int, Judged] = field(default_factory=dict)
+    #: By rank, the processes that have steady steps.
+    of_rank: dict[int, int] = field(default_factory=dict)
+    #: The longest time of a process from its first work to its last, without compiling.
+    elapsed_ns: int = 0
+    is_named_by_hand: bool = False
 
     @property
     def steady(self) -> Table:
@@ -53,50 +49,70 @@ class Steps:
         return rows
 
     @property
+    def count(self) -> int:
+        return int(self.rows["count"].sum())
+
+    @property
+    def steady_count(self) -> int:
+        return int(self.steady["count"].sum())
+
+    def usual(self, column: str) -> float:
+        """The median of the steady steps."""
+        steady = self.steady
+        return float(np.median(steady[column] / steady["count"]))
+
+    @property
     def step_ns(self) -> int:
         """The median steady step, or -1."""
-        return round(np.median(self.steady["wall_ns"])) if len(self.steady) else -1
+        return round(self.usual("wall_ns")) if len(self.steady) else -1
 
 
 class _Process:
+    """It follows the optimizer from the start, and beside it a range or period once it has one."""
+
     def __init__(self, metadata: Tables, reader: LaunchReader, pid: int, name: str | None) -> None:
-        self._names, self._threads = metadata.names, {pid}
-        self.marker: edges.Marker | None
-        self.marker = edges.RangeMarker(name, metadata.names) if name is not None else None
-        self._reader, self.totals, self.compile_wall_ns = reader, StepTotals(reader), 0
-        self._waiting: list[tuple[Launches, Table, Table]] = []
+        self._names, self._reader, self._threads = metadata.names, reader, {pid}
+        self.updates = StepTotals(OptimizerMarker(), reader)
+        self.other = None if name is None else StepTotals(RangeMarker(name, self._names), reader)
+        self._coverage = Coverage()
+        self._waiting: list[tuple[Launches, Table]] = []
+        self._samples = metadata.rows["stack_samples"][:0]
         #: The times of cudaProfilerStart and cudaProfilerStop, each with True for a start.
         self.marks: list[tuple[int, bool]] = []
-        #: When the last work that was launched between them finished.
-        self.finished_ns = 0
+        #: When the work began and finished: all of it, and what was launched between the marks.
+        self.spans = {False: (NEVER, 0), True: (NEVER, 0)}
 
-    def add(self, launches: Launches, rows: dict[str, Table]) -> None:
-        self._threads.update(rows["kernels"]["thread"][:: len(rows["kernels"]) // 64 + 1].tolist())
-        samples = rows["stack_samples"]
+    def add(self, launches: Launches, rows: dict[str, Table], *, is_last: bool) -> None:
+        threads, samples = rows["kernels"]["thread"], rows["stack_samples"]
+        self._threads.update(np.unique(threads[run_starts(threads)]).tolist())
         samples = samples[np.isin(samples["thread"], list(self._threads))]
-        is_marked = (
-            np.searchsorted(self.marked(), launches.time_ns, "right") % 2 == 1
-            if self.marks
-            else False
-        )
-        self.finished_ns = int(launches.end_ns.max(initial=self.finished_ns, where=is_marked))
-        compiling = samples[self._reader.is_compiling[samples["stack_id"]]]
-        self.compile_wall_ns += int((compiling["end_ns"] - compiling["start_ns"]).sum())
-        self._waiting.append((launches, rows["ranges"], samples))
-        if self.marker or sum(len(own.token) for own, *_ in self._waiting) >= _LAUNCHES_TO_CHOOSE:
-            self.flush()
+        self._samples = np.concatenate([self._samples, samples])
+        self._widen(launches, is_marked=False)
+        if self.marks:
+            is_inside = np.searchsorted(self.marked(), launches.time_ns, "right") % 2 == 1
+            self._widen(launches.take(is_inside), is_marked=True)
+        self._waiting.append((launches, rows["ranges"]))
+        waiting = sum(len(own.token) for own, _ in self._waiting)
+        if self.other or is_last or waiting >= _LAUNCHES_TO_CHOOSE:
+            self._flush(is_last=is_last)
 
-    def flush(self) -> None:
-        if not self._waiting:
-            return
-        parts, *tables = zip(*self._waiting, strict=True)
-        launches, (ranges, samples) = joined(list(parts)), map(np.concatenate, tables)
-        self._waiting = []
-        self.marker = self.marker or edges.choose(launches, ranges, self._names)
-        if self.marker:
-            self.marker.add(launches, ranges)
-            self.totals.add_launches(self.marker.edges, launches)
-            self.totals.add_samples(self.marker.edges, samples)
+    def _widen(self, launches: Launches, *, is_marked: bool) -> None:
+        start, end = self.spans[is_marked]
+        start, end = launches.start_ns.min(initial=start), launches.end_ns.max(initial=end)
+        self.spans[is_marked] = int(start), int(end)
+
+    def _flush(self, *, is_last: bool) -> None:
+        launches = joined([own for own, _ in self._waiting])
+        ranges, self._waiting = np.concatenate([own for _, own in self._waiting]), []
+        if not self.other and (marker := choice.range_or_period(launches, ranges, self._names)):
+            self.other = StepTotals(marker, self._reader)
+        # The host may be batches ahead of the GPU, so a sample waits for the launches after it.
+        is_due = self._samples["end_ns"] < (NEVER if is_last else launches.time_ns.max(initial=0))
+        due, self._samples = self._samples[is_due], self._samples[~is_due]
+        covered = self._coverage.of(launches)
+        for totals in filter(None, (self.updates, self.other)):
+            totals.add(launches, covered, ranges)
+            totals.add_samples(due)
 
     def marked(self) -> Integers:
         """Return the starts and ends, in turn, of the times that the program has marked."""
@@ -107,13 +123,21 @@ class _Process:
         return np.array(times + [NEVER] * (len(times) % 2), np.int64)
 
 
+def _are_marked(marker: Marker, steps: Table, marked: Integers) -> NDArray[np.bool_]:
+    """In a program that marks nothing, all steps are."""
+    # An optimizer's step begins before the program has got to the mark, so the middle decides.
+    lengths = np.minimum(np.diff(marker.starts, append=marker.end_ns), steps["wall_ns"])
+    places = np.searchsorted(marked, marker.starts + lengths // 2, "right")
+    return np.asarray((places % 2 == 1) | (len(marked) == 0))
+
+
 class StepFinder(Accumulator):
     """`steps` is ready after the first pass."""
 
     def __init__(self, scan: Scan) -> None:
         super().__init__(scan)
         self._choice, self._is_given = scan.step_choice, scan.steps is not None
-        self.steps = scan.steps or Steps()
+        self.steps = scan.steps or Steps(is_named_by_hand=self._choice.range is not None)
         self._reader = LaunchReader(self.metadata)
         calls = map(_PROFILER_CALL.fullmatch, self.metadata.names.tolist())
         self._marks = {at: call[1] == "Start" for at, call in enumerate(calls) if call}
@@ -136,9 +160,8 @@ class StepFinder(Accumulator):
         # Without the times of launches, nothing says which work belongs to a range.
         is_linked = len(batch.work.launch_ns) == 0 or batch.work.launch_ns.max() >= 0
         self._has_unlinked_work |= not is_linked
-        process.add(
-            self._reader.read(batch), rows if is_linked else rows | {"ranges": rows["ranges"][:0]}
-        )
+        usable = rows if is_linked else rows | {"ranges": rows["ranges"][:0]}
+        process.add(self._reader.read(batch), usable, is_last=batch.window[1] == NEVER)
         self._range_calls += np.bincount(
             rows["ranges"]["name_id"], minlength=len(self._range_calls)
         )
@@ -146,40 +169,42 @@ class StepFinder(Accumulator):
             self._finish(batch.process, self._processes.pop(batch.process))
 
     def _finish(self, number: int, process: _Process) -> None:
-        process.flush()
-        marked = process.marked()
-        if process.marker and len(process.marker.steps()[0]):
-            self._add_steps(number, process.marker, process, marked)
+        marked, parts = process.marked(), process.updates.parts()
+        compile_ns = int(parts["compile_ns"].sum())
+        marker = process.other.marker if process.other else None
+        if self._choice.range is None:
+            launches = int(parts["launches"].sum())
+            marker = choice.final(process.updates.marker, parts[1:-1], marker, launches)
+        start, end = process.spans[len(marked) > 0]
+        self.steps.elapsed_ns = max(self.steps.elapsed_ns, end - start - compile_ns)
+        if process.other and marker is process.other.marker:
+            parts = process.other.parts()
+        is_marked = _are_marked(marker, parts[1:-1], marked) if marker else np.zeros(0, bool)
+        if marker and is_marked.any():
+            own = np.full(len(is_marked), kinds.SKIPPED, object)
+            if (is_chosen := is_marked & (marker.numbers >= self._choice.skip)).any():
+                chosen = parts[1:-1][is_chosen]
+                own[is_chosen] = kinds.kinds_of(chosen, is_period=marker.source == "period")
+            if (own == kinds.STEADY).any():
+                by_hand = len(marked) > 0 or self._choice != AUTOMATIC
+                self.steps.judged[number] = judged.of_steps(marker, parts, own, is_chosen=by_hand)
+                self.steps.of_rank[int(self.metadata.rows["processes"]["rank"][number])] = number
+            self._show_if_busiest(number, marker, parts[1:-1], own, compile_ns)
         elif len(marked):
-            is_inside = np.arange(len(marked) - 1) % 2 == 0
-            window = int(marked[0]), max(int(marked[-1]), process.finished_ns)
-            self.steps.judged[number] = Judged(marked, is_inside, window, 0)
+            span = int(marked[0]), max(int(marked[-1]), end)
+            self.steps.judged[number] = Judged.between(marked, span)
 
-    def _add_steps(
-        self, process: int, marker: edges.Marker, state: _Process, marked: Integers
+    def _show_if_busiest(
+        self, process: int, marker: Marker, steps: Table, own: NDArray[np.object_], compile_ns: int
     ) -> None:
-        firsts, last = marker.steps()
-        steps = state.totals.of_steps(marker.edges, firsts, last)
-        times = np.append(marker.edges, NEVER)[np.append(firsts, last)]
-        # An optimizer's step begins before the program has got to the mark, so the middle decides.
-        middles = times[:-1] + np.minimum(np.diff(times), steps["wall_ns"]) // 2
-        is_marked = np.searchsorted(marked, middles, "right") % 2 == 1
-        is_chosen = is_marked if is_marked.any() else ~is_marked
-        is_chosen[: self._choice.skip] = False
-        own = np.full(len(steps), "skipped", object)
-        if is_chosen.any():
-            own[is_chosen] = kinds.kinds_of(steps[is_chosen])
-        steady = steps[is_steady := own == kinds.STEADY]
-        if len(steady):
-            window = int(steady["start_ns"][0]), int(steady["start_ns"][-1] + steady["wall_ns"][-1])
-            self.steps.judged[process] = Judged(times, is_steady, window, len(steady))
+        steady = steps[own == kinds.STEADY]
         if (computing_ns := int(steady["computing_ns"].sum())) > self._most_computing_ns:
             self._most_computing_ns = computing_ns
             self.steps.rows = kinds.described(steps, own, process, self.metadata.rows["frames"])
             self.steps.source, self.steps.range_name = marker.source, marker.name
             began_ns = self.metadata.rows["processes"]["start_ns"][process]
             self.steps.start_up_ns = int((steady["start_ns"][:1] - began_ns).clip(0).sum())
-            self.steps.compile_wall_ns = state.compile_wall_ns
+            self.steps.compile_wall_ns = compile_ns
 
     def end_pass(self) -> bool:
         name, skip = self._choice
@@ -190,23 +215,27 @@ class StepFinder(Accumulator):
                 "--range cannot be used, since the recording does not link work to launches."
             )
         if name is not None and not len(self.steps.rows):
-            raise Error(
-                f"No range named {name!r} has ended in the recording. {self._nearest(name)}"
-            )
+            raise Error(self._why_no_range(name))
         if skip:
-            found = counted(len(self.steps.rows), "step")
+            found = counted(self.steps.count, "step")
             raise Error(f"--skip {skip} leaves no step to judge: the recording has {found}.")
         return True
 
-    def _nearest(self, name: str) -> str:
+    def _why_no_range(self, name: str) -> str:
         used = np.flatnonzero(self._range_calls)
         calls: dict[str, int] = dict(
             zip(self.metadata.names[used], self._range_calls[used].tolist(), strict=True)
         )
         families = range_families(calls, len(self.metadata.rows["processes"]))
         names = sorted({families.get(each, each) for each in calls})
+        if name in names:
+            return (
+                f"No call of the range {name!r} can be a step. Each is still open, is replayed by "
+                "a graph, or lies outside cudaProfilerStart and cudaProfilerStop."
+            )
         nearest = ", ".join(map(repr, difflib.get_close_matches(name, names, 5, 0)))
-        return f"The nearest are {nearest}." if names else "It has no ranges at all."
+        others = f"The nearest are {nearest}." if names else "It has no ranges at all."
+        return f"No range named {name!r} has ended in the recording. {others}"
 
     def table(self) -> Table:
         return self.steps.rows

@@ -71,6 +71,7 @@ class LaunchReader:
         is_module = frames["kind"] == "module"
         # An optimizer may call a closure that runs the model, as it does under Lightning.
         is_step = np.array([_is_optimizer_step(*each) for each in code], bool)
+        is_step &= ~frames["is_user"]
         ends_closure = (
             frames["is_user"] | is_module | np.isin(frames["kind"], ["backward", "inferred"])
         )

@@ -25,7 +25,10 @@ def how_found(steps: Steps) -> str:
 def not_judged(steps: Steps) -> str:
     """Return a sentence on the time outside the steady steps."""
     text = f"Not judged: {duration(steps.start_up_ns)} of start-up and warm-up"
-    if counts := collections.Counter(steps.rows["kind"][~steps.rows["is_steady"]].tolist()):
+    counts: collections.Counter[str] = collections.Counter()
+    for kind, count in steps.rows[["kind", "count"]][~steps.rows["is_steady"]].tolist():
+        counts[kind] += count
+    if counts:
         kinds = ", ".join(f"{count:,} {kind}" for kind, count in counts.items())
         text += f"; {counted(counts.total(), 'step')} ({kinds})"
     if steps.compile_wall_ns:

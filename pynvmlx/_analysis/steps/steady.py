@@ -6,7 +6,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from pynvmlx._analysis.steps.finder import Judged, Steps
+from pynvmlx._analysis.steps.finder import Steps
+from pynvmlx._analysis.steps.judged import Judged
 from pynvmlx._model import schema
 from pynvmlx._model.arrays import Integers
 from pynvmlx._model.batches import ALL_TIME, Batches, Window
@@ -53,14 +54,20 @@ def overlapping(tables: Tables, window: Window) -> Tables:
 
 
 class Steady:
-    """Wraps batches. A process that has no part to judge keeps what falls in that of its host."""
+    """Wraps batches. A process that has no part to judge keeps what falls in that of its host.
 
-    def __init__(self, batches: Batches, steps: Steps) -> None:
-        self._batches, self._judged = batches, steps.judged
+    With `keeps_between`, it keeps the other steps among the steady ones, which would look idle.
+    """
+
+    def __init__(self, batches: Batches, steps: Steps, *, keeps_between: bool = False) -> None:
+        self._batches, self._judged = batches, dict(steps.judged)
         self._processes = batches.metadata.rows["processes"].copy()
         for number, judged in steps.judged.items():
             row = self._processes[number]
-            row["start_ns"], row["end_ns"] = np.clip(judged.window, row["start_ns"], row["end_ns"])
+            row["start_ns"], row["end_ns"] = np.clip(judged.span, row["start_ns"], row["end_ns"])
+            if keeps_between:
+                first, last = np.flatnonzero(judged.is_judged)[[0, -1]]
+                self._judged[number] = Judged.between(judged.edges[[first, last + 1]], judged.span)
         hosts, own = self._processes["host"], self._processes[list(steps.judged)]
         self._windows = {
             host: (own["start_ns"][is_here].min(), own["end_ns"][is_here].max())
@@ -86,7 +93,7 @@ class Steady:
         tables = self._with_processes(self._batches.of_process(process, window))
         tables.start_ns, tables.end_ns = self._processes[["start_ns", "end_ns"]][process].tolist()
         span = self._windows.get(self._processes["host"][process], ALL_TIME)
-        beside = Judged(np.array(span), np.ones(1, bool), span, 0)
+        beside = Judged.between(np.array(span), span)
         return launched_in(tables, self._judged.get(process, beside))
 
     def samples_of(self, device: int) -> Table:

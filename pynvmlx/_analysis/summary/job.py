@@ -119,7 +119,7 @@ def summarize(
     scan = Scan(batches, libraries=libraries)
     if step_choice != AUTOMATIC:
         steps = find_steps(batches, step_choice)
-        scan = Scan(Steady(batches, steps), libraries=libraries, steps=steps)
+        scan = Scan(Steady(batches, steps, keeps_between=True), libraries=libraries, steps=steps)
     if by:
         return summarize_views(scan, [view_named(by)])
     summary = summarize_views(scan, report_views(batches), findings=True)

@@ -50,13 +50,15 @@ def _labels(shown: Table, summary: JobSummary) -> Iterator[str]:
 
 
 def _slowest(rows: Table, count: int | None) -> Table:
-    return rows[np.sort(np.argsort(-rows["wall_ns"], kind="stable")[:count])]
+    return rows[np.sort(np.argsort(-rows["wall_ns"] / rows["count"], kind="stable")[:count])]
 
 
 def _remarks(rows: Table, shown: Table, summary: JobSummary) -> Iterator[str]:
     if summary.steps:
         whose = f" These are the steps of process {rows['process'][0]}." * (summary.processes > 1)
         yield f"Steps are {how_found(summary.steps)}.{whose}"
+        if rows["count"].max(initial=1) > 1:
+            yield f"Of the {summary.steps.count:,} steps, the later ones share rows."
 
 
 def _parts_of_steady_steps(rows: Table) -> Table:

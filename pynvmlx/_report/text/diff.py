@@ -101,9 +101,9 @@ def _about(label: str, path: str, side: Side) -> str:
     who = f" by {side.processes:,} processes" * (side.processes > 1)
     launches = counted(total.launches, "launch", "launches")
     work = f"{duration(total.total_ns)} of GPU time in {launches}{who}"
-    if not (side.is_steady and len(steady := side.steps.steady)):
+    if not (side.is_steady and side.steps.steady_count):
         return f"{label}: {path} ({work})"
-    steps = counted(len(steady), "steady step")
+    steps = counted(side.steps.steady_count, "steady step")
     return f"{label}: {path} ({steps}, with {work}). {not_judged(side.steps)}"
 
 
@@ -137,7 +137,8 @@ def _length(comparison: Comparison) -> Iterator[str]:
 def _step_change(step: StepChange) -> str:
     error = f" (+/- {step.error_percent:,.1f})" if math.isfinite(step.error_percent) else ""
     before, after = duration(step.before_ns), duration(step.after_ns)
-    return f"{_signed(step.percent)}{error}, from {before} to {after}"
+    whose = f", on rank {step.rank}" * (step.rank is not None)
+    return f"{_signed(step.percent)}{error}, from {before} to {after}{whose}"
 
 
 def _times(row: Change) -> str:
