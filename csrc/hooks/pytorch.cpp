@@ -26,8 +26,7 @@ namespace host_events = tracing::host_events;
 
 constexpr char kUnknownPyTorch[] =
     "This build of PyTorch differs from those that pynvmlx knows. Its backward passes stay with "
-    "the "
-    "line that starts them, and its record_function scopes and operators are not recorded.";
+    "the line that starts them, and its record_function scopes and operators are not recorded.";
 
 // It is set once, before any of the callbacks can run.
 Api api;

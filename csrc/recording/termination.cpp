@@ -97,13 +97,14 @@ void before_handler(int number, siginfo_t* info, void* context) {
   const int error = errno;
   if (SaveRequests* saving = requests_of_this_process()) {
     const int64_t ticket = saving->ask_to_save(), now = monotonic_ns();
-    if (saving->wait_until_collected(ticket, now + kLockedOutNs)) {
-      saving->wait_until_written(ticket, now + 2 * kLockedOutNs);
+    // There is no second try, since the handler may end the process at once.
+    if (saving->wait_until_collected(ticket, now + SaveRequests::kPatienceNs / 2)) {
+      saving->wait_until_written(ticket, now + SaveRequests::kPatienceNs);
     }
   }
   errno = error;
-  handlers[kSlot].load()(number, info,
-                         context);  // One that takes only the number ignores the rest.
+  // A handler that takes only the number ignores the rest.
+  handlers[kSlot].load()(number, info, context);
 }
 
 template <size_t... kSlots>

@@ -8,7 +8,7 @@ namespace pynvmlx::sampling {
 namespace {
 
 // A call to a hung GPU must not hang the program's fork or exit as well.
-constexpr int64_t kPatienceNs = 250 * kMillisecond;
+constexpr int64_t kPatienceNs = kSecond;
 
 ForkGuard guard;
 

@@ -115,8 +115,10 @@ Block Sampler::window(int64_t duration_ns) const {
     // Where rows come in batches, it counts back from the newest, unless that is overdue.
     const SampleRing::Span newest = device->rows.latest();
     const int64_t last = newest.count ? newest.row(0)[0].integer : end;
-    spans.push_back(
-        device->rows.since(std::clamp(last, end - device->delay_ns(), end) - duration_ns));
+    const int64_t until = std::max(last, end - device->delay_ns());
+    SampleRing::Span span = device->rows.since(until - duration_ns);
+    while (span.count && span.row(span.count - 1)[0].integer > until) --span.count;
+    spans.push_back(span);
   }
   return merge_by_time(spans);
 }

@@ -73,7 +73,7 @@ def _add_record(command: argparse.ArgumentParser) -> None:
     add("--run-id", metavar="TEXT", help="commands with the same id share a recording")
     add("--delay", type=float, default=0, metavar="SECONDS", help="start recording after this time")
     add("--duration", type=float, metavar="SECONDS", help="record for this long; the job goes on")
-    add("--api", action="store_true", help="also record CUDA runtime and driver calls")
+    add("--api", action="store_true", help="record all CUDA runtime and driver calls")
     add("--allocations", action="store_true", help="also record allocations and frees")
     add(
         "--graphs",
@@ -88,7 +88,7 @@ def _add_record(command: argparse.ArgumentParser) -> None:
     add(
         "--metrics",
         metavar="NAMES",
-        help="what to sample, such as sm_active,power_draw or counters",
+        help="what to sample, such as sm_active,power_draw; +counters adds to the defaults",
     )
     add("--pc-sampling", action="store_true", help="sample where warps stall in kernels, and why")
     add(

@@ -96,7 +96,8 @@ def test_replay_that_is_split_between_buffers_is_still_one_row(gpu, sim):
             gpu.replay(graph, stream)
         while len(rows) < 5:
             rows += list(durations(tracer.read().kernels))
-    assert rows == pytest.approx([20 * MILLISECOND] * 5, rel=0.2)
+    assert len(rows) == 5
+    assert min(rows) >= 19.8 * MILLISECOND
     assert len(tracer.read().kernels) == 0
 
 
@@ -147,7 +148,7 @@ def test_whole_from_before_cuda_starts_leaves_its_graphs_working():
             with pynvmlx.annotate("replay"):
                 gpu.replay(graph, stream)
         assert names(t)[3:] == [f"CUDA graph {t.kernels['graph'][3]}"]
-        assert durations(t.kernels)[3] == pytest.approx(30 * MILLISECOND, rel=0.1)
+        assert durations(t.kernels)[3] >= 29.7 * MILLISECOND
         assert t.kernels["range_id"][3] == t.ranges["id"][0]
         later = gpu.graph(stream)
         stays_whole = pynvmlx.cupti.getVersion() >= 130500

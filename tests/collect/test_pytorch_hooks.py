@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from support import children, jobs, pythons, stacks
 from support.gpu import names, owners
+from support.stalls import LONG_S
 
 pytestmark = pytest.mark.simulated
 
@@ -208,7 +209,7 @@ _SYMBOLS = [
 def test_unknown_pytorch_gives_plain_stacks_and_one_note(symbols, tmp_path):
     source = "".join(f"long {name}(void) {{ return 0; }}\n" for name in symbols)
     library = children.compile_c(source, tmp_path / "libtorch_cpu.so")
-    code = f"import ctypes; ctypes.CDLL({str(library)!r}); Gpu().spin(); time.sleep(0.2)"
+    code = f"import ctypes; ctypes.CDLL({str(library)!r}); Gpu().spin(); time.sleep({LONG_S})"
     jobs.run(jobs.record(code, "-q"), tmp_path)
     t = jobs.load(tmp_path / "run")
     (note,) = t._data.notes

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 from support import children
 from support.gpu import MILLISECOND, durations, names, on_thread, owners
+from support.stalls import LONG_NS
 
 import pynvmlx
 from pynvmlx import annotate
@@ -13,7 +14,7 @@ from pynvmlx import annotate
 @pytest.mark.exclusive
 def test_range_owns_the_work_launched_in_it_whenever_that_runs(gpu):
     with pynvmlx.trace() as t:
-        gpu.spin(300 * MILLISECOND)
+        gpu.spin(LONG_NS)
         with annotate("outer"):
             gpu.spin(2 * MILLISECOND)
             with annotate("inner"):
@@ -151,7 +152,7 @@ def test_ranges_cut_by_the_ends_of_the_trace(gpu):
 def test_each_read_names_the_ranges_that_own_its_work(gpu):
     with pynvmlx.Tracer() as tracer, annotate("epoch"):
         with annotate("step"):
-            gpu.spin(300 * MILLISECOND)
+            gpu.spin(LONG_NS)
         first = tracer.read()
         gpu.synchronize()
         second = tracer.read()
