@@ -23,7 +23,7 @@ from support.twins import POWER_CAP, TWINS, clocks, ranks
 from pynvmlx import Finding, Trace
 from pynvmlx._analysis.findings import runner
 from pynvmlx._analysis.findings.check import Explanation, LostTimeCheck
-from pynvmlx._analysis.findings.checks.underfill import sm_count_of
+from pynvmlx._analysis.findings.gpu_models import sm_count_of
 from pynvmlx._analysis.findings.results import KINDS, caveat
 from pynvmlx._analysis.summary.job import findings_of
 
@@ -47,6 +47,9 @@ class TestTwins:
         place = ("/home/app.py", f"do({line})") if line > 0 else (None, None)
         assert (finding.file, finding.source) == place
         assert all(text.endswith(".") for text in (finding.evidence, finding.advice))
+        assert len(finding.title) <= 80
+        assert len(finding.evidence) <= 230
+        assert len(finding.advice) <= 180
         assert kind not in found.unchecked
         process = tables.rows["processes"][max(finding.process, 0)]
         assert process["start_ns"] <= finding.start_ns < finding.end_ns <= process["end_ns"]
@@ -60,30 +63,21 @@ class TestTwins:
 @pytest.mark.parametrize(
     ("kind", "parts"),
     [
-        (
-            "idle",
-            [
-                "20 times, for 4.00 ms",
-                "80.0 ms, or 38.8% of the 206 ms",
-                "app.py:42 (100% of the lost time)",
-            ],
-        ),
-        ("launch", ["500 kernels ran for only 2.00 us", "waited 8.00 us", 'the kernel "a".']),
-        ("sync", ["999 times", "20.0 us on average", "Every wait was for a device-to-host copy"]),
-        ("pageable", ["10 copies moved 320 MiB from pageable", "30.0 ms, or 35.3% of the 85.0 ms"]),
-        ("allocation", ["50 times", "500 us on average", "next launch was at app.py:13"]),
-        (
-            "throttling",
-            ["for 3.00 s", "power limit. That is 75.0% of the 4.00 s", "1,500 MHz", "2,000 MHz"],
-        ),
-        (
-            "underfill",
-            ["10 kernels", "15.0 ms, or 75.0%", "33 thread blocks on average for the GPU's 132"],
-        ),
-        (
-            "lag",
-            ["median of 100 ms", "only 20.0 ms", "Rank 2 on node2 computed for 280 ms", "200 ms"],
-        ),
+        ("idle", ["20 times, for 4.00 ms on average: 38.8% of the steady state"]),
+        ("launch", ["500 kernels ran for 2.00 us", "waited 8.00 us"]),
+        ("sync", ["999 times, for a copy to the host", "20.0 us on average"]),
+        ("pageable", ["10 copies moved 320 MiB", "35.3%"]),
+        ("allocation", ["50 times", "500 us on average", "only that of the next launch"]),
+        ("throttling", ["for 3.00 s, or 75.0%", "1,500 MHz", "2,000 MHz"]),
+        ("underfill", ["10 kernels", "75.0%", '"a", had 33 blocks for 132 SMs']),
+        ("precision", ["10 kernels", "simt_sgemm", "15 times", "93.3%"]),
+        ("layout", ["10 conversions took 50.0%", "at least"]),
+        ("fusion", ["10 such kernels", "25.0%"]),
+        ("serialization", ["19 operations on 2 streams"]),
+        ("migration", ['10 times, "a" took 2.00 ms longer', "after 4.00 ms"]),
+        ("recompilation", ["9 times", "50.0 ms on average"]),
+        ("errors", ["3 calls of cuLaunchKernel failed (error 1, invalid value)"]),
+        ("lag", ["waited 100 ms", "this one 20.0 ms", "Rank 2 on node2 computed for 280 ms"]),
     ],
 )
 def test_evidence_has_the_measured_figures(kind, parts):
@@ -108,9 +102,9 @@ class TestSteadyState:
     def test_pauses_count_if_they_recur_and_take_a_twentieth(self, pauses, expected):
         assert stakes(findings(with_pauses(pauses))).get("idle") == expected
 
-    def test_evidence_tells_what_was_left_out(self):
+    def test_share_is_of_the_time_without_rare_pauses(self):
         (finding,) = findings(with_pauses([*[5 * MS] * 3, 60 * S, *[5 * MS] * 3]))
-        assert "of the 110 ms steady state (60.0 s of warm-up" in finding.evidence
+        assert "27.3% of the steady state" in finding.evidence
 
     def test_less_than_a_millisecond_is_not_told(self):
         assert list(findings(with_pauses([100 * US] * 9, ns=100 * US))) == []
@@ -134,7 +128,7 @@ class TestSteadyState:
         functions[:] = [name.replace("layer", "nn.Module: Layer_") for name in functions]
         assert stakes(Trace(tables).findings()) == {"idle": 9 * 50 * MS}
 
-    def test_compiling_again_and_again_is_not_idling(self):
+    def test_compiling_again_and_again_is_recompilation_and_not_idling(self):
         by_stack, by_range, ranges = Program(), Program(), []
         for step in range(10):
             by_stack.pause(50 * MS, "main:11 > /lib/cupy/cuda/compiler.py:compile:5")
@@ -144,9 +138,9 @@ class TestSteadyState:
                 program.kernel(MS)
         ranges.append(span(0, 1, id=10, name_id=len(NAMES)))
         names = [*NAMES, "XlaModule:#hlo_module=jit_f,program_id=1#"]
-        assert (
-            list(findings(by_stack)) == list(findings(by_range, ranges=ranges, names=names)) == []
-        )
+        assert [finding.kind for finding in findings(by_stack)] == ["recompilation"]
+        found = findings(by_range, ranges=ranges, names=names)
+        assert stakes(found) == {"recompilation": 9 * 40 * MS}
         assert stakes(findings(by_range)) == {"idle": 9 * 50 * MS}
 
     def test_loading_before_the_first_kernel_and_saving_after_the_last_cost_nothing(self):
@@ -167,10 +161,9 @@ class TestGaps:
         assert finding.line == 17
         assert "only that of the next launch" in finding.evidence
 
-    def test_without_stacks_there_is_no_line_but_the_next_kernel(self):
+    def test_without_stacks_there_is_no_line(self):
         (finding,) = findings(with_pauses([5 * MS] * 9, line=None, name_id=2))
         assert (finding.file, finding.line, finding.source) == (None, -1, None)
-        assert finding.evidence.endswith('came before the kernel "c".')
 
     @pytest.mark.parametrize(("pause", "ns"), [(5 * MS, 10 * MS), (2 * US, 2 * US)])
     def test_work_that_was_queued_all_along_leaves_no_gap_of_the_hosts(self, pause, ns):
@@ -244,7 +237,7 @@ class TestSynchronization:
     def test_gap_after_a_call_is_charged_once_and_to_the_outer_call(self):
         (finding,) = findings(self.waits(20 * US))
         assert (finding.kind, finding.at_stake_ns, finding.line) == ("sync", 100 * 20 * US, 10)
-        assert "Every wait was in cudaDeviceSynchronize" in finding.evidence
+        assert "100 times, in cudaDeviceSynchronize" in finding.evidence
 
     def test_wait_of_another_thread_is_not_to_blame(self):
         assert stakes(findings(self.waits(20 * US, thread=7))) == {"launch": 100 * 20 * US}
@@ -270,7 +263,7 @@ class TestCopies:
             program.kernel(5 * MS)
         (finding,) = findings(program)
         assert finding.at_stake_ns == 10 * MS
-        assert "copies to host memory" in finding.title
+        assert "copies to memory" in finding.title
 
     @pytest.mark.parametrize(
         ("memory", "expected"), [(PAGEABLE, {"pageable": 40 * MS}), (PINNED, {"idle": 10 * MS})]
@@ -302,6 +295,17 @@ class TestAllocating:
                 program.call(name, number * 200 * US, (number + 1) * 200 * US)
             program.pause(pause)
         assert stakes(findings(program)) == ({kind: 20 * pause} if kind else {})
+
+    def test_line_is_the_one_that_frees_though_allocating_takes_longer(self):
+        program = Program()
+        for _ in range(21):
+            program.kernel(MS)
+            program.call("cudaFree", -MS // 2, 100 * US)
+            program.pause(100 * US, "main:23")
+            program.call("cudaMalloc", 0, 400 * US)
+            program.pause(400 * US, "main:13")
+        (finding,) = findings(program)
+        assert (finding.kind, finding.line) == ("allocation", 23)
 
     @pytest.mark.parametrize(("stream", "kind"), [(-1, "allocation"), (7, "idle")])
     def test_allocations_without_calls_are_enough_but_leave_a_doubt(self, stream, kind):
@@ -466,7 +470,7 @@ def test_check_that_is_listed_last_takes_its_gaps_from_the_others(monkeypatch):
             return Explanation(gaps.end_ns - gaps.start_ns > 6 * MS, gaps.after.stack_id)
 
         def judge(self, evidence):
-            return evidence.locate(Finding(self.kind, "", "", "", evidence.total.ns), "At {}.")
+            return evidence.locate(Finding(self.kind, "", "", "", evidence.total.ns))
 
     monkeypatch.setattr(runner, "CHECKS", (*runner.CHECKS, LongGaps))
     found = findings(with_pauses([5 * MS, 8 * MS] * 5, line=17))

@@ -38,10 +38,18 @@ def reasons(tables, words):
 class TestUnchecked:
     def test_plain_recording_says_which_flags_would_check_more(self):
         tables = twins.idle()
-        assert reasons(tables, "") == ["sync", "allocation", "throttling", "lag"]
-        assert reasons(tables, "--api") == ["sync", "allocation"]
+        assert reasons(tables, "") == ["sync", "allocation", "migration", "throttling", "errors"]
+        assert reasons(tables, "--api") == ["sync", "allocation", "migration", "errors"]
         assert reasons(tables, "clocks_event_reasons_active") == ["throttling"]
-        assert reasons(tables, "Fewer than two ranks") == ["lag"]
+
+    def test_ranks_are_mentioned_only_if_the_job_has_several(self):
+        programs = ranks([10 * MS] * 2, [MS] * 2)
+        assert "lag" not in findings(programs[0]).unchecked
+        programs[1].rows.clear()
+        assert reasons(job(*programs), "Fewer than two ranks") == ["lag"]
+
+    def test_compiling_cannot_be_seen_without_stack_samples(self):
+        assert reasons(twins.fusion(), "no stack samples") == ["recompilation"]
 
     @pytest.mark.parametrize("tables", [Tables(), made_up.job()])
     def test_empty_recording_checks_nothing(self, tables):
@@ -82,7 +90,7 @@ class TestUnchecked:
         tables = twins.launch()
         tables.losses |= losses
         assert len(Trace(tables).findings()) == (not is_blind)
-        assert reasons(tables, "were lost") == FROM_WORK * is_blind
+        assert reasons(tables, "were lost") == [k for k in FROM_WORK if k != "errors"] * is_blind
 
     @pytest.mark.parametrize(("steps", "is_hidden"), [(0, True), (15, False)])
     def test_gaps_beside_a_kernel_that_never_ended_do_not_count(self, steps, is_hidden):
@@ -114,9 +122,10 @@ class TestRecordedOnAGpu:
     def load(name):
         return jobs.load(children.TESTS / "data" / name)
 
-    @pytest.mark.parametrize(("kind", "variant"), planted.CASES)
+    @pytest.mark.parametrize("variant", planted.VARIANTS)
+    @pytest.mark.parametrize("kind", planted.KEPT)
     def test_planted_fault_is_the_only_finding_and_its_twin_has_none(self, kind, variant):
-        t = self.load(f"findings/{planted.file_name(kind, variant)}")
+        t = self.load(f"findings/{kind}-{variant}.pnx")
         planted.check(kind, variant, t)
         assert len(t.findings()) == (variant == "faulty")
 
@@ -126,6 +135,27 @@ class TestRecordedOnAGpu:
     def test_time_at_stake_is_what_was_planted(self, kind, planted_ns):
         found = self.load(f"findings/{kind}-faulty.pnx").findings()
         assert stakes(found) == {kind: pytest.approx(planted_ns, rel=0.03)}
+
+    def test_default_stream_costs_what_overlap_gained(self):
+        """The program's own timer gave 916 ms and 456 ms."""
+        serial, overlap = (self.load(f"streams/{name}.pnx") for name in ("serial", "overlap"))
+        assert stakes(serial.findings()) == {"serialization": pytest.approx(460 * MS, rel=0.03)}
+        assert list(overlap.findings()) == []
+
+    def test_compiled_and_graphed_training_is_told_to_do_neither(self):
+        before, after = (
+            {each.kind: each.advice for each in self.load(f"tutorial/{name}.pnx").findings()}
+            for name in ("before", "after")
+        )
+        assert before["launch"].startswith("Use torch.compile(")
+        assert after["launch"].startswith("These kernels run outside the job's CUDA graphs.")
+        assert "recompilation" not in after
+
+    def test_part_of_a_recording_is_judged_by_itself(self):
+        t = self.load("findings/underfill-faulty.pnx")
+        starts = t.kernels["start_ns"]
+        found = planted.part(t, [(starts[-10], starts[-1] + S)]).findings()
+        assert stakes(found) == {"underfill": pytest.approx(100 * MS, rel=0.15)}
 
     def test_demo_idles_after_each_checkpoint(self):
         t = self.load("format-1/demo-h100.pnx")

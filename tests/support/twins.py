@@ -1,12 +1,51 @@
 """For each kind of finding a made-up job, which has the fault unless it is mended."""
 
 import numpy as np
+import pytest
 
 from support import made_up
-from support.loops import MIB, MS, MULTIPROCESSORS, PAGEABLE, PINNED, US, Program, job
-from support.made_up import HOUR, NCCL
+from support.loops import MIB, MS, MULTIPROCESSORS, NAMES, PAGEABLE, PINNED, US, Program, job
+from support.made_up import EPOCH, HOUR, NCCL
 
 POWER_CAP = 0x4
+SGEMM = "void cutlass::Kernel2<cutlass_80_simt_sgemm_256x128_8x4_nn_align1>()"
+HGEMM = "nvjet_sm90_tst_192x128_64x5_1x2_h_bz_coopB_NNT"
+TO_NHWC = "void cudnn::engines_precompiled::nchwToNhwcKernel<__nv_bfloat16, float>()"
+UFUNCS = [
+    f"cupy_{name}__float32_float32_float32" for name in ("add", "multiply", "divide", "hypot")
+]
+COMPILER = "/lib/cupy/cuda/compiler.py:compile:5"
+
+
+class Named(Program):
+    """A program whose kernels and calls may have any name."""
+
+    def __init__(self, *arguments, **options):
+        super().__init__(*arguments, **options)
+        self.names = list(NAMES)
+
+    def name_id(self, name):
+        self.names += [name] * (name not in self.names)
+        return self.names.index(name)
+
+    def run(self, name, ns=MS, line=10, **more):
+        self.kernel(ns, line, name_id=self.name_id(name), **more)
+
+    def called(self, name, status=0):
+        more = {"name_id": self.name_id(name), "status": status, "correlation": self.now}
+        self.call("cudaMalloc", 0, 20 * US, **more)
+
+    def job(self, **options):
+        return job(self, names=self.names, **options)
+
+
+def loop(*names, ns=MS, steps=10, **options):
+    """Each step runs these kernels, from lines 10, 11 and so on."""
+    program = Named()
+    for _ in range(steps):
+        for line, name in enumerate(names, 10):
+            program.run(name, ns, line)
+    return program.job(**options)
 
 
 def idle(*, mended=False, **options):
@@ -80,6 +119,61 @@ def underfill(*, mended=False, **options):
     return job(program, **options)
 
 
+def precision(*, mended=False, **options):
+    return loop(HGEMM if mended else SGEMM, ns=15 * MS, **options)
+
+
+def layout(*, mended=False, **options):
+    return loop("a", *[TO_NHWC] * (not mended), **options)
+
+
+def fusion(*, mended=False, **options):
+    return loop("a", *(["fused"] if mended else UFUNCS[:3]), **options)
+
+
+def serialization(*, mended=False, blocks=MULTIPROCESSORS // 2, between=7, **options):
+    """The CPU is far ahead of the GPU."""
+    program, queued = Named(), {"launch_ns": EPOCH}
+    for _ in range(10):
+        for stream in 13, 14:
+            program.run("a", blocks=blocks, stream=stream, **queued)
+            if not mended:
+                program.run("b", 2 * US, line=17, stream=between, **queued)
+            elif stream == 13:
+                program.now -= MS
+    return program.job(**options)
+
+
+def migration(*, mended=False, allocator="cuMemAllocManaged", host_ns=4 * MS, **options):
+    program = Named()
+    program.called(allocator)
+    program.kernel(100 * US)
+    for _ in range(10):
+        if not mended:
+            program.pause(host_ns, "main:18")
+        program.kernel(100 * US + 2 * MS * (not mended))
+    return program.job(**options)
+
+
+def recompilation(*, mended=False, compiler=COMPILER, **options):
+    """The mended job compiles as often, but only at its start."""
+    program = Named()
+    for step in range(100):
+        if step in (range(1, 10) if mended else range(10, 100, 10)):
+            program.pause(50 * MS + 10 * US, f"main:19 > {compiler}")
+        program.kernel(MS)
+    return program.job(**options)
+
+
+def errors(*, mended=False, call="cuLaunchKernel", status=1, **options):
+    program = Named()
+    for _ in range(3):
+        program.kernel(MS, line=12)
+        program.called(call, 0 if mended else status)
+        program.kernel(MS, line=13)
+    return program.job(**options)
+
+
 def ranks(computing, waiting, steps=20):
     """On hosts whose clocks are hours apart. What is left of a step passes on the host."""
     step_ns = max(map(sum, zip(computing, waiting, strict=True)))
@@ -110,5 +204,12 @@ TWINS = {
     "allocation": (allocation, 50 * 500 * US, 13),
     "throttling": (throttling, 30 * 100 * MS // 4, -1),
     "underfill": (underfill, 10 * 2 * MS * 3 // 4, 14),
+    "precision": (precision, pytest.approx(10 * 14 * MS, rel=1e-5), 10),
+    "layout": (layout, 10 * MS, 11),
+    "fusion": (fusion, 10 * MS, 13),
+    "serialization": (serialization, 9 * MS, 17),
+    "migration": (migration, 10 * 6 * MS, 18),
+    "recompilation": (recompilation, 9 * 50 * MS, 19),
+    "errors": (errors, -1, 12),
     "lag": (lag, 20 * 4 * MS, 15),
 }

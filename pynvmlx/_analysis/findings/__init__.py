@@ -10,6 +10,8 @@ The other modules are what the checks share. In the order in which data passes t
     gpu_totals     totals the lost time per GPU, in the form that `lost_time` defines
     steady_state   separates the steady state from warm-up
     evidence       gives a check its totals, and adds the user's line from `user_lines`
+
+`kernels` and `gpu_models` serve the checks of slow kernels, and `frameworks` chooses the advice.
 """
 
 from pynvmlx._analysis.findings.finding import Finding

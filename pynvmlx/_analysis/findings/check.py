@@ -3,15 +3,19 @@
 import collections
 from typing import Any, ClassVar, NamedTuple
 
+import numpy as np
 from numpy.typing import NDArray
 
 from pynvmlx._analysis.findings.evidence import Evidence
 from pynvmlx._analysis.findings.finding import Finding
+from pynvmlx._analysis.findings.frameworks import Framework
 from pynvmlx._analysis.findings.gaps import Gaps
 from pynvmlx._analysis.findings.host_activity import HostActivity, NamedRows
+from pynvmlx._analysis.findings.kernels import WHOLE
 from pynvmlx._analysis.findings.lost_time import Intervals
 from pynvmlx._analysis.findings.user_lines import UserLines
 from pynvmlx._analysis.summary.scan import Batch
+from pynvmlx._analysis.views.api import has_only_default_calls
 from pynvmlx._analysis.work import Work
 from pynvmlx._model.arrays import Integers
 from pynvmlx._model.batches import Batches
@@ -28,9 +32,16 @@ class Check:
     #: If true, the check counts as unchecked when kernels are missing from the recording.
     needs_kernels: ClassVar[bool] = True
 
-    def __init__(self, batches: Batches, lines: UserLines, rows: collections.Counter[str]) -> None:
+    def __init__(
+        self,
+        batches: Batches,
+        lines: UserLines,
+        framework: Framework,
+        rows: collections.Counter[str],
+    ) -> None:
         self.batches, self.metadata, self.lines = batches, batches.metadata, lines
-        #: How many rows of each table have been read so far.
+        self.framework = framework
+        #: How many rows of each table the recording has. It is complete after `survey`.
         self.rows = rows
         #: Append at most one finding per GPU. The runner reports the one with the most at stake.
         self.found: list[Finding | None] = []
@@ -39,8 +50,11 @@ class Check:
     def start(self) -> None:
         """Set up the state of the check."""
 
+    def survey(self, batch: Batch, host: HostActivity) -> None:
+        """Look at one batch in a first pass, which also has the warm-up and the shutdown."""
+
     def add(self, batch: Batch) -> None:
-        """Look at one batch. The batches come host by host, and in order of time on each host."""
+        """Look at one batch of the steady state, host by host and in order of time on each."""
 
     def end_host(self) -> None:
         """All batches of one host have been added."""
@@ -54,6 +68,12 @@ class Check:
     def why_unchecked(self) -> str | None:
         """If the recording could hide this problem, say why, and how to record it."""
         return None
+
+    def why_calls_are_missing(self) -> str | None:
+        """The `why_unchecked` of a check that needs synchronizing, allocating or failing calls."""
+        if self.rows["api"] or has_only_default_calls(self.metadata.job):
+            return None
+        return "CUDA calls were not recorded. Record with `--api` or api=True."
 
 
 class Explanation(NamedTuple):
@@ -97,3 +117,14 @@ class LostTimeCheck(Check):
     def judge(self, evidence: Evidence) -> Finding | None:
         """Turn the steady-state totals of one GPU into a finding."""
         raise NotImplementedError
+
+
+class SlowKernelCheck(LostTimeCheck):
+    """For a check whose `slow_work` comes from `kernels.slow_kernels`."""
+
+    has_slow_work = True
+    must_repeat = False  # One long kernel wastes as much as many short ones.
+
+    def lost_ns(self, intervals: Intervals, exposed_ns: Integers) -> Integers:
+        saved_ns: Integers = np.ceil(exposed_ns * (1 - intervals.amount / WHOLE)).astype("i8")
+        return saved_ns

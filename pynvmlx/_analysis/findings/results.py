@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import overload
 
 from pynvmlx._analysis.findings.checks import CHECKS
+from pynvmlx._analysis.findings.checks.errors import Errors
 from pynvmlx._analysis.findings.finding import Finding
 from pynvmlx._base.formatting import counted, duration, printable
 
@@ -39,7 +40,7 @@ def _paragraphs(finding: Finding) -> list[str]:
 
 
 class Findings(Sequence[Finding]):
-    """The result of `Trace.findings()`. The finding with the most time at stake comes first."""
+    """The result of `Trace.findings()`. Errors come first, and then the most time at stake."""
 
     def __init__(
         self,
@@ -49,7 +50,8 @@ class Findings(Sequence[Finding]):
         _caveat: str = "",
     ) -> None:
         self._caveat = _caveat
-        self._found = tuple(sorted(found, key=lambda finding: -finding.at_stake_ns))
+        # Work that was not done matters more than any time.
+        self._found = tuple(sorted(found, key=lambda f: (f.kind != Errors.kind, -f.at_stake_ns)))
         self._unchecked = dict(unchecked or {})
 
     @property

@@ -9,8 +9,9 @@ from pynvmlx._analysis.findings.checks import CHECKS
 from pynvmlx._analysis.findings.classify import QUEUED
 from pynvmlx._analysis.findings.evidence import Evidence
 from pynvmlx._analysis.findings.finding import Finding
+from pynvmlx._analysis.findings.frameworks import Framework
 from pynvmlx._analysis.findings.gpu_totals import LostTimeTotals
-from pynvmlx._analysis.findings.host_activity import compile_range_pattern
+from pynvmlx._analysis.findings.host_activity import HostActivity, compile_range_pattern
 from pynvmlx._analysis.findings.lost_time import MIN_REPEATS
 from pynvmlx._analysis.findings.results import Findings
 from pynvmlx._analysis.findings.steady_state import steady_states
@@ -46,7 +47,9 @@ class CheckRunner(Accumulator):
         self._lines = UserLines(self.metadata)
         self._compile_ranges = compile_range_pattern(self.metadata)
         self._rows: collections.Counter[str] = collections.Counter()
-        self._checks = [check(self.batches, self._lines, self._rows) for check in CHECKS]
+        shared = self.batches, self._lines, Framework(self.metadata), self._rows
+        self._checks = [check(*shared) for check in CHECKS]
+        self._surveyed: dict[int, HostActivity] = {}
         self._lost_time_checks = {c.kind: c for c in self._checks if isinstance(c, LostTimeCheck)}
         self._host: str | None = None
         self._totals: LostTimeTotals | None = None
@@ -55,6 +58,16 @@ class CheckRunner(Accumulator):
         self._steady_ns = 0
         #: The most time that a GPU was idle with work queued, and the sentences that say so.
         self._queued = 0, ""
+
+    def add(self, batch: Batch) -> None:
+        self._rows.update({name: len(rows) for name, rows in batch.tables.rows.items()})
+        host = self._surveyed.pop(batch.process, None)
+        host = host or HostActivity(self._lines, self._compile_ranges)
+        host.add(batch.tables, batch.window[0])
+        for check in self._checks:
+            check.survey(batch, host)
+        if not 0 <= batch.tables.end_ns < batch.window[1]:
+            self._surveyed[batch.process] = host
 
     def end_pass(self) -> bool:
         self._passes += 1
@@ -66,7 +79,6 @@ class CheckRunner(Accumulator):
         return True
 
     def add_again(self, batch: Batch) -> None:
-        self._rows.update({name: len(rows) for name, rows in batch.tables.rows.items()})
         # Checkpoints and evaluation stay in, since they cost time if they come often.
         if judged := self._finder.steps.judged.get(batch.process):
             batch = replace(batch, tables=overlapping(batch.tables, judged.window))
@@ -88,11 +100,10 @@ class CheckRunner(Accumulator):
             self._steady_ns = max(self._steady_ns, steady_ns)
             self._is_mostly_unfinished |= 2 * gpu.known_ns < gpu.used_ns
             for cause, lost in gpu.by_cause.items():
-                found = Evidence(
-                    lost, gpu.device, gpu.window, steady_ns, gpu.known_ns, names, lines
-                )
+                found = Evidence(lost, gpu.device, gpu.window, steady_ns, names, lines)
                 if cause == QUEUED:
-                    self._queued = max(self._queued, (found.total.ns, _queued_caveat(found)))
+                    queued = found.total.ns, _queued_caveat(found, gpu.known_ns)
+                    self._queued = max(self._queued, queued)
                 else:
                     judge = self._lost_time_checks[cause]
                     judge.found.append(judge.judge(found))
@@ -148,11 +159,11 @@ class CheckRunner(Accumulator):
         return Findings(raised, unchecked, _caveat="" if missing else " ".join(caveats).strip())
 
 
-def _queued_caveat(gaps: Evidence) -> str:
+def _queued_caveat(gaps: Evidence, known_ns: int) -> str:
     """This is not a finding, because the recording does not show the cause."""
     return (
         f"GPU {gaps.device} ran nothing for {duration(gaps.total.ns)} of "
-        f"{duration(gaps.known_ns)}, although work was queued. That work may have waited for a "
+        f"{duration(known_ns)}, although work was queued. That work may have waited for a "
         "CUDA event, a host function or another program on the GPU, or the profiler may have "
         "missed some kernels."
     )

@@ -5,11 +5,13 @@ import numpy as np
 from pynvmlx._analysis.findings.check import Explanation, LostTimeCheck
 from pynvmlx._analysis.findings.evidence import Evidence
 from pynvmlx._analysis.findings.finding import Finding
+from pynvmlx._analysis.findings.frameworks import Advice
 from pynvmlx._analysis.findings.gaps import Gaps
 from pynvmlx._analysis.findings.host_activity import HostActivity, NamedRows
 from pynvmlx._analysis.findings.lost_time import MIN_REPEATS
 from pynvmlx._base.formatting import duration
-from pynvmlx._model.tables import LABELS, Tables
+from pynvmlx._model.arrays import Integers
+from pynvmlx._model.tables import LABELS, Table, Tables
 
 # Stream-ordered calls take memory from a pool and do not block, so they are left out.
 _ALLOCATING = (
@@ -20,6 +22,32 @@ _FREEING = r"(?!.*Async)cu(da(Free|HostUnregister)|Mem(Free|HostUnregister|Relea
 _STATIC = [n for n, name in enumerate(LABELS["memory_kind"], 1) if name.endswith("static")]
 #: A row of `allocations` has no duration. It is taken to explain at most this much of a gap.
 _MAX_EVENT_NS = 2_000_000
+
+_ADVICE: Advice = {
+    "PyTorch": "Do not call torch.cuda.empty_cache() in the loop. If memory is nearly full, set "
+    "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True.",
+    "JAX": "Keep XLA's memory pool: leave XLA_PYTHON_CLIENT_ALLOCATOR unset.",
+    "CuPy": "Keep CuPy's memory pool: do not call free_all_blocks() in the loop, or "
+    "set_allocator(None).",
+    "CUDA": "Allocate before the loop and reuse the memory, or use cudaMallocAsync.",
+}
+
+
+def _while_freeing(calls: Table, starts: Integers, ends: Integers) -> tuple[Integers, Integers]:
+    """Narrow each gap to the freeing calls that end in it, if there are any.
+
+    The line that frees is the one to change. Those that allocate only refill the pool.
+    """
+    frees = calls[calls["value"] == 1]
+    if len(frees) == 0:
+        return starts, ends
+    frees = frees[np.argsort(frees["end_ns"], kind="stable")]
+    first, end = np.searchsorted(frees["end_ns"], [starts, ends])
+    first_starts = frees["start_ns"][np.minimum(first, len(frees) - 1)]
+    has_free = first < end
+    return np.where(has_free, first_starts, starts), np.where(
+        has_free, frees["end_ns"][end - 1], ends
+    )
 
 
 class Allocation(LostTimeCheck):
@@ -48,32 +76,25 @@ class Allocation(LostTimeCheck):
             gaps.after.stack_id,
             detail=is_timed,
             amount=calls.count_ends(*span, value=1) + events.count_ends(*span, value=1) > 0,
-            sampled_during=span,
+            sampled_during=_while_freeing(calls.rows, *span),
         )
 
     def judge(self, evidence: Evidence) -> Finding | None:
         gaps = evidence.total
         if gaps.amount < MIN_REPEATS:  # A memory pool that is still growing frees nothing.
             return None
-        doubt = " The calls were not timed, so the gaps may also include other CPU work."
+        untimed = " The calls were not timed, so that may include other CPU work."
         finding = Finding(
             self.kind,
             "Allocation in the loop: the GPU waits while memory is allocated and freed",
-            f"GPU {evidence.device} was idle {gaps.count:,} times while the CPU allocated or "
-            f"freed memory through CUDA, for {duration(gaps.ns // gaps.count)} on average. "
-            f"That is {evidence.cost()}.{'' if evidence.top_detail() else doubt}",
-            "Allocate before the loop and reuse the memory, or use a memory pool, such as the "
-            "framework's own or cudaMallocAsync. Do not empty the pool inside the loop.",
+            f"GPU {evidence.device} was idle {gaps.count:,} times, for "
+            f"{duration(gaps.ns // gaps.count)} on average: {evidence.share()}."
+            f"{'' if evidence.top_detail() else untimed}",
+            self.framework.choose(_ADVICE),
             gaps.ns,
         )
-        return evidence.locate(
-            finding,
-            "The line of these calls is not known. The next launch was at {}.",
-            "Stack samples show that during the gaps the CPU was at {}.",
-            margin=3,
-        )
+        doubt = "Stack samples are too few, so the line is only that of the next launch."
+        return evidence.locate(finding, margin=3, unless_sampled=doubt)
 
     def why_unchecked(self) -> str | None:
-        if self.rows["api"] or self.rows["allocations"]:
-            return None
-        return "No CUDA API calls or allocations were recorded. Record with `--api` or api=True."
+        return None if self.rows["allocations"] else self.why_calls_are_missing()

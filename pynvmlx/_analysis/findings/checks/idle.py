@@ -3,11 +3,24 @@
 from pynvmlx._analysis.findings.check import Explanation, LostTimeCheck
 from pynvmlx._analysis.findings.evidence import Evidence
 from pynvmlx._analysis.findings.finding import Finding
+from pynvmlx._analysis.findings.frameworks import Advice
 from pynvmlx._analysis.findings.gaps import Gaps
 from pynvmlx._analysis.findings.host_activity import HostActivity
 from pynvmlx._base.formatting import duration
 
 _MIN_GAP_NS = 50_000
+_ELSEWHERE = "Move this CPU work to another thread or onto the GPU"
+_ADVICE: Advice = {
+    "PyTorch": f"{_ELSEWHERE}, or do it before waiting for results with .item() or .cpu().",
+    "JAX": f"{_ELSEWHERE}, or dispatch the next step before reading the last one's results.",
+    "CuPy": f"{_ELSEWHERE}, or do it before waiting for results with .get().",
+    "CUDA": f"{_ELSEWHERE}, or launch the next GPU work before it.",
+}
+_MAX_OVERHEAD_NS = 1_000_000
+_IF_SHORT = (
+    "Gaps this short are often the overhead of Python or a framework. Give the GPU more work in "
+    "each step, or move CPU work out of the loop."
+)
 
 
 class Idle(LostTimeCheck):
@@ -17,28 +30,27 @@ class Idle(LostTimeCheck):
         return Explanation(
             gaps.end_ns - gaps.start_ns >= _MIN_GAP_NS,
             gaps.after.stack_id,
-            detail=gaps.after.what,
             sampled_during=(gaps.start_ns, gaps.end_ns),
         )
 
     def judge(self, evidence: Evidence) -> Finding:
-        gaps, what = evidence.total, evidence.top_detail()
-        following = evidence.kernel(what) if what >= 0 else "a copy or memset"
+        gaps = evidence.total
         finding = Finding(
             self.kind,
             "Idle GPU: it waits while the CPU does other work",
             f"GPU {evidence.device} was idle {gaps.count:,} times, for "
-            f"{duration(gaps.ns // gaps.count)} on average. That is {evidence.cost()}. "
-            f"The largest part of it came before {following}.",
-            "Launch the next GPU work first, then do the CPU work, and only then wait for results. "
-            "Move data loading, preprocessing and saving to other threads or processes, or onto "
-            "the GPU.",
+            f"{duration(gaps.ns // gaps.count)} on average: {evidence.share()}.",
+            _IF_SHORT if gaps.ns < _MAX_OVERHEAD_NS * gaps.count else self._advice(),
             gaps.ns,
         )
-        return evidence.locate(
-            finding,
-            "There are too few stack samples to show what the CPU did in the gaps, so the line is "
-            "only that of the next launch: {}.",
-            "Stack samples show that during the gaps the CPU was mostly at {}.",
-            margin=1,
-        )
+        doubt = "Stack samples are too few, so the line is only that of the next launch."
+        return evidence.locate(finding, margin=1, unless_sampled=doubt)
+
+    def _advice(self) -> str:
+        advice, has_frame = self.framework.choose(_ADVICE), self.framework.has_frame
+        # A loader that has workers fetches in other processes, which do not use the GPU.
+        if has_frame("/torch/utils/data/_utils/fetch", "fetch"):
+            return f"{advice} If it loads data, use DataLoader(num_workers=...)."
+        if has_frame("/chainer/iterators/serial_iterator", "__next__"):
+            return f"{advice} If it loads data, use chainer.iterators.MultiprocessIterator."
+        return advice

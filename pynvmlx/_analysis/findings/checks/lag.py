@@ -108,7 +108,7 @@ class Straggler(Check):
         is_cut = not is_whole or (job is not None and job.is_partial)
         counts = [rank.collectives for rank in ranks]
         if len(ranks) < 2:
-            self._why_unchecked = _ONE_RANK
+            self._why_unchecked = _ONE_RANK if self._has_ranks else None
         elif is_cut and _differ([rank.last_ns - rank.first_ns for rank in ranks]):
             self._why_unchecked = _DIFFERENT_LENGTHS
         elif max(counts) < _MIN_COLLECTIVES:
@@ -138,8 +138,8 @@ class Straggler(Check):
         if usual - own <= _TOLERANCE * max(slow.computing.settled_ns, own):
             return None
         waits = (
-            f"The other ranks wait for this one: they spent a median of {duration(usual)} in "
-            f"communication kernels, and it spent only {duration(own)} (without rare long waits). "
+            f"The other ranks waited {duration(usual)} in communication kernels, and this one "
+            f"{duration(own)}. "
         )
         return self._finding(slow, others, usual - own, waits)
 
@@ -148,7 +148,7 @@ class Straggler(Check):
         own, usual = slow.computing.settled_ns, _median([r.computing.settled_ns for r in others])
         evidence = (
             f"{waits}Rank {number}{f' on {host}' if host else ''} computed for {duration(own)}, "
-            f"and the other ranks for a median of {duration(usual)}."
+            f"and the others for a median of {duration(usual)}."
         )
         title = f"Straggler: rank {number} is slower than the other ranks"
         finding = Finding(self.kind, title, evidence, "", stake_ns)
@@ -157,14 +157,14 @@ class Straggler(Check):
         if 2 * (own - usual) < stake_ns:
             return replace(
                 finding,
-                evidence=f"{evidence} So most of the delay is not in its kernels.",
-                advice="Look for CPU work that only this rank does, such as logging, saving "
-                "checkpoints or reading slower input. Check that it has CPU cores of its own.",
+                evidence=f"{evidence} So the delay is not in its kernels.",
+                advice="Look for CPU work that only this rank does, such as logging or saving, and "
+                "check that it has CPU cores of its own.",
             )
         finding = replace(
             finding,
-            advice="Balance the work across the ranks. If it is already balanced, check whether "
-            "this rank's GPU is throttled, is shared with another process, or is a slower model.",
+            advice="Balance the work across the ranks, or check whether this rank's GPU is "
+            "throttled, shared or a slower model.",
             start_ns=start,
             end_ns=start - negative_ns,
         )

@@ -3,17 +3,49 @@
 from pynvmlx._analysis.findings.check import Explanation, LostTimeCheck
 from pynvmlx._analysis.findings.evidence import Evidence
 from pynvmlx._analysis.findings.finding import Finding
+from pynvmlx._analysis.findings.frameworks import Advice
 from pynvmlx._analysis.findings.gaps import SHORT_KERNEL_NS, Gaps
 from pynvmlx._analysis.findings.host_activity import HostActivity
+from pynvmlx._analysis.summary.scan import Batch
 from pynvmlx._base.formatting import duration
 
 #: Even a framework with slow dispatch needs less time than this for one launch.
 _MAX_DISPATCH_NS = 250_000
 _MIN_LAUNCHES = 100
 
+_ADVICE: Advice = {
+    "PyTorch": 'Use torch.compile(model, mode="reduce-overhead"), which fuses kernels and replays '
+    "them as a CUDA graph, or use larger batches.",
+    "JAX": "Put more work into each jitted call: move Python loops into it with jax.lax.scan, or "
+    "batch with jax.vmap.",
+    "Triton": "Do more work in each launch, or replay the launches with torch.cuda.graph.",
+    "Chainer": "Use larger batches, or fuse elementwise operations with cupy.fuse.",
+    "CuPy": "Operate on whole arrays, fuse the kernels with cupy.fuse, or replay them as a CUDA "
+    "graph (Stream.begin_capture).",
+    "CUDA": "Do more work in each kernel, or replay the kernels as a CUDA graph "
+    "(cudaStreamBeginCapture).",
+}
+_IF_COMPILED = (
+    'Pass mode="reduce-overhead" to torch.compile, which replays the kernels as a CUDA graph, or '
+    "use larger batches."
+)
+_IF_SCANNED = "Give each iteration of the compiled loop more work, with unroll= or jax.vmap."
+_IF_GRAPHED = (
+    "These kernels run outside the job's CUDA graphs. Move them into the captured code, or give "
+    "each more work."
+)
+
 
 class LaunchBound(LostTimeCheck):
     kind, label = "launch", "Launch-bound kernels"
+
+    def start(self) -> None:
+        self._has_graphs = False
+
+    def add(self, batch: Batch) -> None:
+        self._has_graphs = self._has_graphs or bool(
+            (batch.tables.rows["kernels"]["graph"] >= 0).any()
+        )
 
     def explain_gaps(self, gaps: Gaps, host: HostActivity) -> Explanation:
         before = gaps.before
@@ -24,7 +56,6 @@ class LaunchBound(LostTimeCheck):
         return Explanation(
             is_short_kernel & is_between_kernels & is_short_gap,
             before.stack_id,
-            detail=before.what,
             amount=kernel_ns,
         )
 
@@ -35,13 +66,17 @@ class LaunchBound(LostTimeCheck):
         finding = Finding(
             self.kind,
             "Launch-bound: the CPU cannot launch kernels fast enough",
-            f"{gaps.count:,} kernels ran for only {duration(gaps.amount // gaps.count)} on "
-            f"average, and after each one GPU {evidence.device} waited "
-            f"{duration(gaps.ns // gaps.count)} on average for the next launch. "
-            f"That adds up to {evidence.cost()}. "
-            f"The largest part of it came after {evidence.kernel(evidence.top_detail())}.",
-            "Do more work in each launch: operate on whole arrays or larger batches, fuse the "
-            "kernels (cupy.fuse, torch.compile, jax.jit), or replay them as a CUDA graph.",
+            f"{gaps.count:,} kernels ran for {duration(gaps.amount // gaps.count)} on average, and "
+            f"GPU {evidence.device} then waited {duration(gaps.ns // gaps.count)} for the next: "
+            f"{evidence.share()}.",
+            self._advice(),
             gaps.ns,
         )
-        return evidence.locate(finding, "The short kernels were launched at {}.", margin=15)
+        return evidence.locate(finding, margin=15)
+
+    def _advice(self) -> str:
+        if self.framework.name == "JAX":  # XLA makes its graphs by itself.
+            return _IF_SCANNED if self.framework.has_name("Thunk:#.*while") else _ADVICE["JAX"]
+        if self._has_graphs:
+            return _IF_GRAPHED
+        return _IF_COMPILED if self.framework.is_compiled else self.framework.choose(_ADVICE)

@@ -5,6 +5,7 @@ import numpy as np
 from pynvmlx._analysis.findings.check import Explanation, LostTimeCheck
 from pynvmlx._analysis.findings.evidence import Evidence
 from pynvmlx._analysis.findings.finding import Finding
+from pynvmlx._analysis.findings.frameworks import Advice
 from pynvmlx._analysis.findings.gaps import (
     DOWNLOADS,
     LARGE_BYTES,
@@ -16,11 +17,22 @@ from pynvmlx._analysis.findings.gaps import (
 from pynvmlx._analysis.findings.host_activity import HostActivity
 from pynvmlx._analysis.findings.lost_time import MIN_REPEATS, Intervals, make_intervals
 from pynvmlx._analysis.work import Work
-from pynvmlx._base.formatting import duration, size
+from pynvmlx._base.formatting import size
 from pynvmlx._model.tables import Tables
 
 #: The `detail` of a gap, and those of a copy. The `amount` of a copy is its size in bytes.
 _STAGING, _UPLOAD, _DOWNLOAD = -1, 0, 1
+
+_ADVICE: Advice = {
+    "PyTorch": "Pin these tensors once, with pin_memory=True in the DataLoader or torch.empty, and "
+    "copy with non_blocking=True.",
+    "JAX": "Keep the arrays on the GPU, or call jax.device_put for the next batch while this one "
+    "computes.",
+    "CuPy": "Allocate these host arrays once with cupyx.empty_pinned, and copy with set() or "
+    "get(out=) on another stream.",
+    "CUDA": "Allocate these buffers once with cudaMallocHost, and use cudaMemcpyAsync on another "
+    "stream.",
+}
 
 
 class PageableCopies(LostTimeCheck):
@@ -53,24 +65,20 @@ class PageableCopies(LostTimeCheck):
 
     def judge(self, evidence: Evidence) -> Finding | None:
         copies = evidence.only(lambda key: key.detail != _STAGING)
-        moved, staging_ns = copies.total, evidence.total.ns - copies.total.ns
+        moved = copies.total
         if moved.count < MIN_REPEATS:
             return None
         details = sorted({key.detail for key in copies.lost})
         direction = " and ".join("from" if detail == _UPLOAD else "to" for detail in details)
-        staging = f" This includes {duration(staging_ns)} in the copy calls before the transfers."
         finding = Finding(
             self.kind,
-            f"Pageable memory: the GPU waits for copies {direction} host memory that is not pinned",
-            f"{moved.count:,} copies moved {size(moved.amount)} {direction} pageable host memory. "
-            f"GPU {evidence.device} waited for them, with no other work to run, for "
-            f"{evidence.cost()}.{staging if staging_ns else ''}",
-            "Allocate pinned memory once (pin_memory=True, cupyx.empty_pinned, cudaMallocHost), "
-            "and copy on another stream so that the copies overlap with kernels. Or copy less "
-            "often.",
+            f"Pageable memory: the GPU waits for copies {direction} memory that is not pinned",
+            f"{moved.count:,} copies moved {size(moved.amount)} while GPU {evidence.device} had no "
+            f"other work: {evidence.share()}.",
+            self.framework.choose(_ADVICE),
             evidence.total.ns,
         )
-        return evidence.locate(finding, "The copies were made at {}.", margin=2)
+        return evidence.locate(finding, margin=2)
 
     def why_unchecked(self) -> str | None:
         if self._knows_memory_kinds:

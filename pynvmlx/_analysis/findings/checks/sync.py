@@ -9,6 +9,7 @@ import numpy as np
 from pynvmlx._analysis.findings.check import Explanation, LostTimeCheck
 from pynvmlx._analysis.findings.evidence import Evidence
 from pynvmlx._analysis.findings.finding import Finding
+from pynvmlx._analysis.findings.frameworks import Advice
 from pynvmlx._analysis.findings.gaps import LATENCY_NS, PAGEABLE_DOWNLOAD, SMALL_DOWNLOAD, Gaps
 from pynvmlx._analysis.findings.host_activity import HostActivity, NamedRows
 from pynvmlx._base.formatting import duration
@@ -21,6 +22,21 @@ _MAX_GAP_NS = 1_000_000
 _MIN_SYNCS = 20
 #: The `detail` of a gap is the `name_id` of the call, or this for a device-to-host copy.
 _COPY = -1
+
+_READING = "Keep results on the GPU, and read them less often"
+_FOR_COPIES: Advice = {
+    "PyTorch": f"{_READING}: .item(), .cpu(), print() and `if` on a tensor all wait.",
+    "JAX": f"{_READING}: float(), np.asarray(), print() and `if` on an array all wait.",
+    "CuPy": f"{_READING}: .get(), float(), print() and `if` on an array all wait.",
+    "CUDA": f"{_READING}, with cudaMemcpyAsync to pinned memory.",
+}
+_WAITING = "only where the CPU needs a result"
+_FOR_CALLS: Advice = {
+    "PyTorch": f"Call torch.cuda.synchronize() {_WAITING}. Order streams with Stream.wait_stream.",
+    "JAX": f"Call block_until_ready() {_WAITING}.",
+    "CuPy": f"Call synchronize() {_WAITING}. Order streams with Stream.wait_event.",
+    "CUDA": f"Synchronize {_WAITING}. Order streams with cudaStreamWaitEvent.",
+}
 
 
 class Synchronization(LostTimeCheck):
@@ -63,33 +79,18 @@ class Synchronization(LostTimeCheck):
             return None
         detail = evidence.top_detail()
         top = evidence.only(lambda key: key.detail == detail)
-        how = "for a device-to-host copy" if detail == _COPY else f"in {evidence.name(detail)}"
-        count = top.total.count
-        which = "Every wait was" if count == gaps.count else f"{count:,} of the waits were"
+        how = "for a copy to the host" if detail == _COPY else f"in {evidence.name(detail)}"
         finding = Finding(
             self.kind,
-            "Frequent synchronization: the GPU runs out of work each time the CPU waits for it",
-            f"The CPU waited for GPU {evidence.device} {gaps.count:,} times. After each wait the "
-            f"GPU was idle for {duration(gaps.ns // gaps.count)} on average. "
-            f"That is {evidence.cost()}. {which} {how}.",
-            "Keep results on the GPU, and read them less often than every step. On a GPU array, "
-            ".item(), .get(), float(), print() and `if` all synchronize. To make one stream wait "
-            "for another, use CUDA events.",
+            "Frequent synchronization: the GPU runs out of work whenever the CPU waits",
+            f"The CPU waited {gaps.count:,} times, {'mostly ' * (top.total.count < gaps.count)}"
+            f"{how}. GPU {evidence.device} was then idle for {duration(gaps.ns // gaps.count)} on "
+            f"average: {evidence.share()}.",
+            self.framework.choose(_FOR_COPIES if detail == _COPY else _FOR_CALLS),
             gaps.ns,
         )
-        if detail == _COPY:
-            return top.locate(finding, "The copies were made at {}.", margin=10)
-        return top.locate(
-            finding,
-            "The line of these calls is not known. The last launch before them was at {}.",
-            "Stack samples show that these calls were made at {}.",
-            margin=10,
-        )
+        doubt = "Stack samples are too few, so the line is only that of the previous launch."
+        return top.locate(finding, margin=10, unless_sampled=None if detail == _COPY else doubt)
 
     def why_unchecked(self) -> str | None:
-        if self.rows["api"]:
-            return None
-        return (
-            "CUDA API calls were not recorded, so only waits for copies were checked. Record with "
-            "`--api` or api=True."
-        )
+        return self.why_calls_are_missing()

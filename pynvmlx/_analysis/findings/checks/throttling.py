@@ -27,8 +27,7 @@ _BITS = {
 _MIN_SHARE = 0.1
 
 _POWER = (
-    "Compare the power limit with the maximum that `nvidia-smi -q -d POWER` shows, and have it "
-    "raised if it is lower. At the maximum limit, only work that needs less energy runs faster."
+    "Have the power limit raised, if it is below the maximum that `nvidia-smi -q -d POWER` shows."
 )
 _COOLING = "Have the GPU's cooling and power supply checked, or run on another GPU."
 _POLICY = "See `nvidia-smi -q -d PERFORMANCE`, and compare the clocks with those of another GPU."
@@ -164,18 +163,17 @@ def _judge(device: int, samples: Table, busy_ns: Integers, doubt: str) -> Findin
         _CAUSES, key=lambda cause: busy_ns[is_throttled & (named & _CAUSES[cause][0] > 0)].sum()
     )
     evidence = (
-        f"GPU {device} was throttled for {duration(throttled_ns)}, mostly because of {cause}. "
-        f"That is {percent(100 * throttled_ns / used_ns)} of the {duration(used_ns)} in which it "
-        f"was busy.{doubt}"
+        f"GPU {device} was throttled for {duration(throttled_ns)}, or "
+        f"{percent(100 * throttled_ns / used_ns)} of its busy time.{doubt}"
     )
     stake, slow = -1, is_throttled & (clocks > 0)
     if slow.any():
         mean = float(np.average(clocks[slow], weights=busy_ns[slow]))
-        evidence += f" Its SM clock was then {mean:,.0f} MHz on average"
+        evidence += f" Its SM clock then averaged {mean:,.0f} MHz"
         # A lower unthrottled clock is an idle clock, and does not show the full speed.
         if full_mhz >= np.median(clocks[slow]):
             stake = int((busy_ns[slow] * np.maximum(1 - clocks[slow] / full_mhz, 0)).sum())
-            evidence += f", and up to {full_mhz:,.0f} MHz when not throttled."
+            evidence += f", down from {full_mhz:,.0f} MHz."
         else:
             evidence += ". No sample shows its full speed, so the cost is not known."
     for metric, words in (
