@@ -25,7 +25,7 @@ from pynvmlx import Trace
 from pynvmlx._analysis.findings.results import KINDS
 from pynvmlx._analysis.summary.job import findings_of, summarize
 from pynvmlx._model.batches import InMemory
-from pynvmlx._model.tables import WORK, Tables
+from pynvmlx._model.tables import WORK, Job, Tables
 
 FROM_WORK = [kind for kind in KINDS if kind != "throttling"]
 
@@ -47,6 +47,12 @@ class TestUnchecked:
         assert "lag" not in findings(programs[0]).unchecked
         programs[1].rows.clear()
         assert reasons(job(*programs), "Fewer than two ranks") == ["lag"]
+
+    @pytest.mark.parametrize(("flags", "count"), [([], 0), (None, 4)])
+    def test_defaults_of_record_have_the_calls_unless_the_recording_is_older(self, flags, count):
+        tables = twins.idle()
+        tables.job = Job(flags=flags)
+        assert len(reasons(tables, "--api")) == count
 
     def test_compiling_cannot_be_seen_without_stack_samples(self):
         assert reasons(twins.fusion(), "no stack samples") == ["recompilation"]

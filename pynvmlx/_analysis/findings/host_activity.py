@@ -100,7 +100,6 @@ class HostActivity:
 
     def __init__(self, lines: UserLines, compile_ranges: str) -> None:
         self._lines, self._compile_ranges = lines, compile_ranges
-        self.compiles_in_ranges = bool(compile_ranges)
         self.compiling, self._samples = RecentSpans(600), RecentSpans(600)
         #: The spans that checks store in `watch_host`, under names of their own choice.
         self.recent: dict[str, RecentSpans] = collections.defaultdict(RecentSpans)

@@ -28,10 +28,10 @@ class KernelKinds:
         self._kinds = np.append(np.full(len(names), -1, np.int8), np.int8(0))
 
     def of(self, name_ids: NDArray[Any]) -> NDArray[np.int8]:
-        if (is_new := (kinds := self._kinds[name_ids]) < 0).any():
+        if (is_new := (kinds := np.take(self._kinds, name_ids)) < 0).any():
             for name_id in np.flatnonzero(np.bincount(name_ids[is_new])).tolist():
                 self._kinds[name_id] = self._kind_of(self._names[name_id])
-            kinds = self._kinds[name_ids]
+            kinds = np.take(self._kinds, name_ids)
         return kinds
 
     def __getitem__(self, name_id: int) -> int:
@@ -73,6 +73,16 @@ class Counter:
             peak = float(values[is_read].max(initial=0)) or np.nan
             self._read[device] = *times, np.append(0, np.cumsum(values[is_read])), peak
         return self._read[device]
+
+
+def hashed(*parts: NDArray[Any]) -> Integers:
+    """Combine columns into one key for each row. The products wrap around."""
+    keys = np.zeros(len(parts[0]), np.int64)
+    for part in parts:
+        keys += part
+        keys *= 0x1E3779B97F4A7C15
+        keys ^= keys >> 32
+    return keys
 
 
 def block_counts(kernels: Table) -> NDArray[np.float64]:

@@ -14,7 +14,7 @@ from pynvmlx._analysis.findings.evidence import Evidence
 from pynvmlx._analysis.findings.finding import Finding
 from pynvmlx._analysis.findings.frameworks import Advice
 from pynvmlx._analysis.findings.gaps import SHORT_KERNEL_NS
-from pynvmlx._analysis.findings.kernels import Counter, KernelKinds, slow_kernels
+from pynvmlx._analysis.findings.kernels import Counter, KernelKinds, hashed, slow_kernels
 from pynvmlx._analysis.findings.lost_time import MIN_REPEATS, Intervals
 from pynvmlx._analysis.work import Work
 from pynvmlx._model.arrays import Integers
@@ -27,7 +27,6 @@ _FUSED_COST = 2
 _MAX_PERIOD = 32
 #: A kernel that moves less than this share of the GPU's highest traffic is not bound by memory.
 _MIN_TRAFFIC = 0.25
-_BREAK = -1
 
 _ADVICE: Advice = {
     "PyTorch": "Fuse them with torch.compile, or use one built-in operation such as F.gelu.",
@@ -45,21 +44,19 @@ def _is_fusible(name: str) -> bool:
     return bool(_ONE_OPERATION.search(name)) and category_of(name) in ("elementwise", "copy")
 
 
-def _remaining(keys: Integers) -> tuple[Integers, NDArray[np.float64]]:
+def _remaining(
+    rows: Integers, keys: Integers, streams: Integers
+) -> tuple[Integers, NDArray[np.float64]]:
     """Return the kernels that are third or later in a chain, and the share that fusing leaves."""
-    first, second, third = keys[:-2], keys[1:-1], keys[2:]
-    at = np.flatnonzero((first != _BREAK) & (second != _BREAK) & (third != _BREAK))
-    chains = np.cumsum(np.diff(at, prepend=-2) > 1)
-    # Equal hashes are equal triples of kernels in the same chain. The products may wrap around.
-    hashes = chains
-    for column in first, second, third:
-        hashes = hashes * 0x1E3779B97F4A7C15 + column[at]
-    order = np.argsort(hashes, kind="stable")
+    is_linked = (np.diff(rows) == 1) & (np.diff(streams) == 0)
+    at = np.flatnonzero(is_linked[:-1] & is_linked[1:])
+    first, second, third = keys[at], keys[at + 1], keys[at + 2]
+    # Equal hashes are equal triples of kernels in the same chain.
+    hashes = hashed(np.cumsum(np.diff(at, prepend=-2) > 1), first, second, third)
     periods = np.full(len(at), np.inf)
-    periods[order[1:]] = np.where(np.diff(hashes[order]) == 0, np.diff(order), np.inf)
-    periods[((first == second) & (second == third))[at]] = 1
-    periods[periods > _MAX_PERIOD] = np.inf
-    is_saved = periods > _FUSED_COST
+    for period in range(_MAX_PERIOD, 1, -1):
+        np.copyto(periods[period:], period, where=hashes[period:] == hashes[:-period])
+    is_saved = (periods > _FUSED_COST) & ((first != second) | (second != third))
     return at[is_saved] + 2, _FUSED_COST / periods[is_saved]
 
 
@@ -69,8 +66,8 @@ class Fusion(SlowKernelCheck):
     def start(self) -> None:
         self._is_fusible = KernelKinds(self.metadata.names, _is_fusible)
         self._traffic = Counter(self.batches, "dram_read", "dram_write")
-        #: For each process, the keys and the stream of its last kernels.
-        self._last: dict[int, tuple[Integers, Integers]] = {}
+        #: For each process, its last fusible kernels. Their rows count back from the next batch.
+        self._last: dict[int, Integers] = {}
 
     def end_host(self) -> None:
         self._traffic.clear()
@@ -82,21 +79,14 @@ class Fusion(SlowKernelCheck):
         at = np.flatnonzero(work.duration_ns[work.kernels] > SHORT_KERNEL_NS)
         at = at[self._is_fusible.of(work.name_id[at]) > 0]
         at = at[~(self._traffic.during(work, at, of_peak=True) < _MIN_TRAFFIC)]
-        if len(kernels) == 0:
-            return slow_kernels(batch, work, self.lines, at)
-        process, empty = int(kernels["process"][0]), np.empty(0, np.int64)
-        earlier, earlier_streams = self._last.pop(process, (empty, empty))
-        if len(at) == 0:
-            return slow_kernels(batch, work, self.lines, at)
-        keys = np.full(len(kernels), _BREAK)
-        keys[at] = (kernels["stack_id"][at].astype(np.int64) + 1) << 32 | work.name_id[at]
-        keys = np.append(earlier, keys)
-        streams = np.append(earlier_streams, kernels["stream"])
-        self._last[process] = keys[-_MAX_PERIOD - 2 :].copy(), streams[-_MAX_PERIOD - 2 :].copy()
-        at, remaining = _remaining(keys)
-        is_kept = (streams[at] == streams[at - 1]) & (streams[at] == streams[at - 2])
-        is_kept &= at >= len(earlier)
-        return slow_kernels(batch, work, self.lines, at[is_kept] - len(earlier), remaining[is_kept])
+        keys = hashed(kernels["stack_id"][at], work.name_id[at])
+        process = int(kernels["process"][0]) if len(kernels) else -1
+        earlier = self._last.get(process, np.empty((3, 0), np.int64))
+        fusible = np.hstack([earlier, [at, keys, kernels["stream"][at]]])
+        self._last[process] = fusible[:, -_MAX_PERIOD - 2 :] - [[len(kernels)], [0], [0]]
+        saved, remaining = _remaining(*fusible)
+        at = fusible[0, saved]
+        return slow_kernels(batch, work, self.lines, at[at >= 0], remaining[at >= 0])
 
     def judge(self, evidence: Evidence) -> Finding | None:
         if (count := evidence.total.count) < MIN_REPEATS:

@@ -12,6 +12,7 @@ from pynvmlx._analysis.findings.finding import Finding
 from pynvmlx._analysis.findings.frameworks import Advice
 from pynvmlx._analysis.findings.gaps import Gaps
 from pynvmlx._analysis.findings.host_activity import HostActivity, NamedRows
+from pynvmlx._analysis.findings.kernels import hashed
 from pynvmlx._analysis.findings.lost_time import MIN_REPEATS, Intervals
 from pynvmlx._analysis.summary.scan import Batch
 from pynvmlx._base.formatting import duration
@@ -34,9 +35,7 @@ _ADVICE: Advice = {
 
 def _launches(kernels: Table) -> tuple[list[int], Integers]:
     """Return a hash of each distinct name, stack and grid, and each kernel's index into those."""
-    hashes = np.zeros(len(kernels), np.int64)
-    for column in columns([kernels], "process name_id stack_id grid_x grid_y grid_z"):
-        hashes = hashes * 0x1E3779B97F4A7C15 + column
+    hashes = hashed(*columns([kernels], "process name_id stack_id grid_x grid_y grid_z"))
     distinct, which = np.unique(hashes, return_inverse=True)
     return distinct.tolist(), which
 

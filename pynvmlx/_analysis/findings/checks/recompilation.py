@@ -15,7 +15,6 @@ from pynvmlx._analysis.findings.lost_time import MIN_REPEATS
 from pynvmlx._analysis.findings.user_lines import NO_LINE
 from pynvmlx._analysis.summary.scan import Batch
 from pynvmlx._base.formatting import duration
-from pynvmlx._model.arrays import columns
 
 #: A line must compile in `MIN_REPEATS` of this many equal parts of its process's kernels. Time is
 #: no measure of progress here, since compiling at the start may take most of it.
@@ -57,31 +56,24 @@ class Recompilation(Check):
         self._processes: dict[int, _Process] = collections.defaultdict(_Process)
 
     def survey(self, batch: Batch, host: HostActivity) -> None:
-        state, kernels = self._processes[batch.process], batch.tables.rows["kernels"]
-        starts, ends, stack_ids = columns([kernels], "start_ns end_ns stack_id")
-        is_own = ~self.lines.is_compiling(stack_ids)
-        if host.compiles_in_ranges:
-            is_own &= host.compiling.covered_ns(starts, starts + 1) == 0
-        own = np.flatnonzero(is_own)
+        state, work = self._processes[batch.process], batch.work
+        starts, ends = work.start_ns[work.kernels], work.end_ns[work.kernels]
+        # Only the kernels up to the first after all compiling need a look, and those are often few.
+        count = int(np.searchsorted(starts, host.compiling.rows["end_ns"].max(initial=0))) + 1
+        own = np.flatnonzero(host.compiling.covered_ns(starts[:count], starts[:count] + 1) == 0)
         busy_until = np.maximum.accumulate(np.append(state.busy_until_ns, ends[own]))
-        at = np.flatnonzero(
-            (starts[own] - busy_until[:-1] >= _MIN_PAUSE_NS) & (busy_until[:-1] > 0)
-        )
-        compiling_ns = host.compiling.covered_ns(busy_until[at], starts[own[at]])
-        at, compiling_ns = at[compiling_ns > 0], compiling_ns[compiling_ns > 0]
-        after = kernels[own[at]]
-        lines = host.sampled_lines(busy_until[at], after["start_ns"], after["thread"])
+        since = busy_until[:-1]
+        at = np.flatnonzero((starts[own] - since >= _MIN_PAUSE_NS) & (since >= 0))
+        since, after = since[at], batch.tables.rows["kernels"][own[at]]
+        until = after["start_ns"]
+        lines = host.sampled_lines(since, until, after["thread"])
         lines = np.where(lines == NO_LINE, self.lines.of_stacks(after["stack_id"]), lines)
-        pauses = (
-            state.kernels + at,
-            compiling_ns,
-            busy_until[at],
-            after["start_ns"],
-            after["device"],
-        )
-        for line, *pause in np.column_stack([lines, *pauses]).tolist():
+        compiling_ns = host.compiling.covered_ns(since, until)
+        pauses = lines, state.kernels + at, compiling_ns, since, until, after["device"]
+        for line, *pause in np.column_stack(pauses)[compiling_ns > 0].tolist():
             state.by_line[line].append(_Pause(*pause))
-        state.kernels, state.busy_until_ns = state.kernels + len(own), int(busy_until[-1])
+        state.kernels += len(own) + len(starts[count:])
+        state.busy_until_ns = int(ends[count:].max(initial=busy_until[-1]))
 
     def finish(self) -> None:
         by_device: dict[int, Finding] = {}
