@@ -13,7 +13,6 @@ from pynvmlx._base.formatting import percent
 from pynvmlx._model.frames import Frame
 from pynvmlx._model.tables import Names
 
-_MIN_SAMPLED_INTERVALS = 3
 _MAX_LINES, _MIN_LINE_SHARE = 3, 0.1
 _MAX_NAME_LENGTH = 48
 
@@ -75,7 +74,12 @@ class Evidence:
         return totals
 
     def locate(
-        self, finding: Finding, *, margin: int = 0, unless_sampled: str | None = None
+        self,
+        finding: Finding,
+        *,
+        margin: int = 0,
+        unless_sampled: str | None = None,
+        min_samples: int = 3,
     ) -> Finding:
         """Add the user's line to a finding, and an example interval from that line.
 
@@ -86,7 +90,7 @@ class Evidence:
         """
         field, doubt, source = "launch_line", unless_sampled or "", self
         sampled = self.only(lambda key: key.sampled_line != NO_LINE)
-        if unless_sampled is not None and sampled.total.count >= _MIN_SAMPLED_INTERVALS:
+        if unless_sampled is not None and sampled.total.count >= min_samples:
             field, doubt, source = "sampled_line", "", sampled
         totals, frames, whole = source.group_by(field), self.lines.frames, source.total.ns
         by_line = {line: part.ns for line, part in totals.items() if line != NO_LINE}

@@ -33,21 +33,17 @@ _ADVICE: Advice = {
 }
 
 
-def _while_freeing(calls: Table, starts: Integers, ends: Integers) -> tuple[Integers, Integers]:
-    """Narrow each gap to the freeing calls that end in it, if there are any.
+def _while_freeing(calls: Table, starts: Integers, ends: Integers) -> Integers:
+    """Return from when to when calls freed memory in each gap, or two zeros if none did.
 
     The line that frees is the one to change. Those that allocate only refill the pool.
     """
     frees = calls[calls["value"] == 1]
-    if len(frees) == 0:
-        return starts, ends
     frees = frees[np.argsort(frees["end_ns"], kind="stable")]
     first, end = np.searchsorted(frees["end_ns"], [starts, ends])
-    first_starts = frees["start_ns"][np.minimum(first, len(frees) - 1)]
-    has_free = first < end
-    return np.where(has_free, first_starts, starts), np.where(
-        has_free, frees["end_ns"][end - 1], ends
-    )
+    spans, at = np.zeros((2, len(starts)), np.int64), first < end
+    spans[:, at] = frees["start_ns"][first[at]], frees["end_ns"][end[at] - 1]
+    return spans
 
 
 class Allocation(LostTimeCheck):
@@ -71,12 +67,13 @@ class Allocation(LostTimeCheck):
         in_calls_ns = calls.covered_ns(*span)
         is_timed = in_calls_ns > 0
         is_likely = lengths <= _MAX_EVENT_NS * events.count_ends(*span)
+        since, until = np.where(is_timed, _while_freeing(calls.rows, *span), span)
         return Explanation(
             np.where(is_timed, 2 * in_calls_ns >= lengths, is_likely),
             gaps.after.stack_id,
             detail=is_timed,
             amount=calls.count_ends(*span, value=1) + events.count_ends(*span, value=1) > 0,
-            sampled_during=_while_freeing(calls.rows, *span),
+            sampled_during=(since, until),
         )
 
     def judge(self, evidence: Evidence) -> Finding | None:
@@ -94,7 +91,8 @@ class Allocation(LostTimeCheck):
             gaps.ns,
         )
         doubt = "Stack samples are too few, so the line is only that of the next launch."
-        return evidence.locate(finding, margin=3, unless_sampled=doubt)
+        # One sample inside a freeing call is enough to show its line.
+        return evidence.locate(finding, margin=3, unless_sampled=doubt, min_samples=1)
 
     def why_unchecked(self) -> str | None:
         return None if self.rows["allocations"] else self.why_calls_are_missing()
