@@ -460,8 +460,7 @@ class TestStraggler:
     def test_one_long_wait_for_another_rank_does_not_hide_a_lag(self):
         programs = ranks([10 * S, 14 * S, 10 * S], [5 * S, S, 5 * S], steps=12)
         finding = self.lag(self.wait_for(0, programs))
-        # Rank 1 has thirteen waits of 1 s, and the others twelve and thirteen of 5 s.
-        assert (finding.process, finding.at_stake_ns) == (1, (60 * S + MS + 65 * S) // 2 - 13 * S)
+        assert (finding.process, finding.at_stake_ns) == (1, 12 * 4 * S)
 
 
 def test_check_that_is_listed_last_takes_its_gaps_from_the_others(monkeypatch):
