@@ -22,6 +22,7 @@ from cases import (
     recording,
     sampling,
     stacks,
+    steps,
     tracing,
     viewing,
     write_lag,
@@ -33,6 +34,7 @@ import pynvmlx
 _WITHOUT_GPU = {
     "reading": reading.summing,
     "ranks": reading.ranks,
+    "steps": steps.cost,
     "exporting": reading.exporting,
     "import_nsys": importing.from_nsys,
     "import_kineto": importing.from_kineto,
@@ -65,6 +67,7 @@ BENCHMARKS: dict[str, Callable[[], None]] = {
     "record_memory": recording.memory,
     "record_short": recording.short_job,
     "record_lag": write_lag.lag,
+    "verdicts": steps.verdicts,
     "counters_streaming": perfmon.streaming,
     "counters_burst": perfmon.burst,
     "counters_cost": perfmon.cost,

@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -85,6 +86,23 @@ def one_kernel(other_stream_s: int = 0) -> Workload:
 
     launch(other_stream_s * 10**9, other)
     return Workload(lambda: launch(1000, own), lambda: driver.call("cuStreamSynchronize", own), 1)
+
+
+def waiting_loop(gpu_loss: float = 0, host_loss: float = 0) -> Workload:
+    """A step is 1 ms on the host and then 1 ms on the GPU. Each loss is a share of a whole step."""
+    driver, one = Driver(), (1, 1, 1)
+    (kernel,) = driver.load(_TIMED_KERNEL, "linger")
+    half_ns = ctypes.c_longlong(round((0.5 + gpu_loss) * 10**6))
+
+    def step() -> None:
+        until = time.perf_counter() + (1 + 2 * host_loss) / 1000
+        while time.perf_counter() < until:
+            pass
+        driver.launch(kernel, one, one, [half_ns])
+        driver.launch(kernel, one, one, [half_ns])
+        driver.call("cuCtxSynchronize")
+
+    return Workload(step, lambda: None, 200)
 
 
 def beside_a_hung_kernel() -> Workload:
