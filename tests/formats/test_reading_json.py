@@ -97,7 +97,7 @@ def test_finding_tells_the_functions_of_one_file_apart(path):
                 kineto_kernel("gemm", at + 5000, at + 100_000, correlation),
             ]
     (found,) = pynvmlx.load(kineto(path, events)).findings()
-    places = r"update in train.py \(7\d.\d% of the lost time\), forward in train.py"
+    places = r"update in train.py \(7\d%\), forward in train.py"
     assert re.search(places, found.evidence)
 
 

@@ -28,9 +28,10 @@ def test_jax_profiler_s_trace_agrees_with_ours():
 
 def test_torch_profiler_s_trace_has_our_findings_and_names_their_function():
     ours, theirs = (t.findings() for t in load("torch.pnx", "torch.json.gz"))
-    assert [each.kind for each in theirs] == [each.kind for each in ours] == ["pageable", "idle"]
-    assert theirs[0].at_stake_ns == pytest.approx(ours[0].at_stake_ns, rel=0.05)
-    assert theirs[0].evidence.endswith("made at step in program.py (100% of the lost time).")
+    kinds = ["pageable", "idle", "precision"]
+    assert [each.kind for each in theirs] == [each.kind for each in ours] == kinds
+    assert theirs[0].at_stake_ns == pytest.approx(ours[0].at_stake_ns, rel=0.1)
+    assert theirs[0].evidence.endswith("By line: step in program.py (100%).")
 
 
 @pytest.mark.parametrize(

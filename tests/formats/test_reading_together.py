@@ -79,7 +79,7 @@ def test_cycles_of_one_process_are_one_rank_on_one_gpu(tmp_path, capsys):
     found, notes = reported(capsys, tmp_path)
     assert [gpu["busy_ns"] for gpu in found["devices"]] == [3 * S]
     assert len({process["rank"] for process in found["processes"]}) == 1
-    assert "lag" in found["unchecked"]
+    assert "lag" not in [*found["unchecked"], *(each["kind"] for each in found["findings"])]
     assert "the same process at different times" in notes
 
 

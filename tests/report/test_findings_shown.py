@@ -47,9 +47,9 @@ def test_terminal_has_the_stake_the_line_the_evidence_and_the_advice(report):
 
 def test_terminal_says_what_was_not_checked_and_why(report):
     text = block(report(twins.idle(mended=True)))
-    assert text.startswith("Findings: none Not checked: - Frequent synchronization: CUDA API")
-    assert "- Allocation in the loop: No CUDA API calls or allocations were recorded." in text
-    assert text.count(" - ") == 4
+    assert text.startswith("Findings: none Not checked: - Frequent synchronization, Allocation")
+    assert "Failed CUDA calls: CUDA calls were not recorded." in text
+    assert text.count(" - ") == 2
 
 
 def test_job_that_is_mostly_starting_up_is_not_given_a_clean_bill(report):

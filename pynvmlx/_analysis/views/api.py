@@ -89,7 +89,7 @@ class ApiTotals(TimedTotals):
         return self.statistics(**self._errors.columns())
 
 
-def _error(code: int) -> str:
+def error_text(code: int) -> str:
     return f"error {code}, {_ERRORS[code]}" if code in _ERRORS else f"error {code}"
 
 
@@ -99,7 +99,7 @@ def failed_calls(calls: Table) -> Iterator[str]:
     for name, failures, count, code in failed[["name", "failed", "count", "error"]][:_MAX_LISTED]:
         # If all failed, those that succeeded may simply not have been recorded.
         times = counted(count, "time") if failures == count else f"{failures:,} of {count:,} times"
-        parts.append(f"{name} {times} ({_error(code)})")
+        parts.append(f"{name} {times} ({error_text(code)})")
     if parts:
         more = f"; and {len(failed) - len(parts):,} more" * (len(failed) > len(parts))
         yield f"CUDA calls failed: {'; '.join(parts)}{more}."

@@ -314,7 +314,8 @@ def test_findings_are_the_traces_and_lead_to_the_timeline(opener):
     findings, opened = trace.findings(), opener(DATA / REAL[0])
     cards = opened.page.locator(".finding")
     assert cards.locator("h3").all_inner_texts() == [finding.title for finding in findings] != []
-    assert opened.page.locator(".summary details li").count() == len(findings.unchecked) > 0
+    reasons = set(findings.unchecked.values())
+    assert opened.page.locator(".summary details li").count() == len(reasons) > 0
     cards.first.get_by_role("button").click()
     first, last = opened.shown()
     start, end = (

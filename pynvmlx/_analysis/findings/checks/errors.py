@@ -16,7 +16,7 @@ from pynvmlx._analysis.findings.frameworks import Advice
 from pynvmlx._analysis.findings.host_activity import HostActivity
 from pynvmlx._analysis.findings.user_lines import NO_LINE
 from pynvmlx._analysis.summary.scan import Batch
-from pynvmlx._analysis.views.api import _error as error_text
+from pynvmlx._analysis.views.api import error_text
 from pynvmlx._base.formatting import counted
 from pynvmlx._model.tables import Table
 
