@@ -80,6 +80,16 @@ class Trace:
         return self._data.rows["allocations"]
 
     @property
+    def memory_totals(self) -> Table:
+        """Snapshots of each process's GPU memory, with `memory=True`."""
+        return self._data.rows["memory_totals"]
+
+    @property
+    def memory_by_stack(self) -> Table:
+        """What each stack held at those snapshots. It has a row only where that changed."""
+        return self._data.rows["memory_by_stack"]
+
+    @property
     def samples(self) -> Table:
         """The rows of a `Sampler`, with `hz` or `metrics`."""
         return self._data.rows["samples"]

@@ -62,6 +62,19 @@ RECORDED = {
         "time_ns",
         ("time_ns", "correlation"),
     ),
+    "memory_totals": Recorded(
+        _columns("i8", "time_ns live_bytes cached_bytes requested_bytes")
+        + _columns("i8", "process_bytes used_bytes capacity_bytes")
+        + _columns("i4", "process device moment stack_id"),
+        "time_ns",
+        ("time_ns", "device"),
+    ),
+    "memory_by_stack": Recorded(
+        _columns("i8", "time_ns live_bytes allocated_bytes count")
+        + _columns("i4", "process device stack_id"),
+        "time_ns",
+        ("time_ns", "device", "stack_id"),
+    ),
     "stack_samples": Recorded(
         _columns("i8", "start_ns end_ns") + _columns("i4", "process thread stack_id"),
         "start_ns",

@@ -33,9 +33,10 @@ _DIRECTIONS = (
     "device_to_array device_to_device host_to_host peer_to_peer"
 )
 
-#: The words for the columns that hold one of CUPTI's enumerations, which count from 1.
+#: The words for the columns that hold an enumeration. Like CUPTI's, they count from 1.
 LABELS = {
     "direction": _DIRECTIONS.split(),
+    "moment": ["peak", "latest", "out_of_memory"],
     **{column: _MEMORY_KINDS.split() for column in ("src_kind", "dst_kind", "memory_kind")},
 }
 
