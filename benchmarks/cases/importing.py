@@ -66,7 +66,7 @@ def _prints(number: int) -> Callable[[str], bool]:
 
 def _ours(path: Path, sums: Any) -> dict[str, _Way]:
     total = _prints(sums["total_ns"].sum())
-    report: list[str | Path] = [sys.executable, "-m", "pynvmlx", "report", path]
+    report: list[str | Path] = [sys.executable, "-m", "pynvmlx", "report", "--all", path]
     return {
         _LOAD: _Way([sys.executable, "-c", _OUR_TOTAL, path], total),
         _REPORT: _Way(report, lambda text: f" {sums['count'][0]:,} " in text),

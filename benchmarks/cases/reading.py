@@ -46,7 +46,7 @@ def _command(*words: str | Path, prints: str = "") -> Cost:
 
 def _report(path: Path, kernels: int) -> Cost:
     """The demo has two kernels, which take turns."""
-    return _command("report", path, prints=f" {kernels // 2:,} ")
+    return _command("report", "--all", path, prints=f" {kernels // 2:,} ")
 
 
 def _show_costs(label: str, costs: list[Cost]) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from pynvmlx._analysis import busy
-from pynvmlx._analysis.summary.job import findings_of, trace_summary
+from pynvmlx._analysis.summary.job import findings_of, table_of
 from pynvmlx._analysis.views import BY, view_named
 from pynvmlx._api.exporting import exporter_for
 from pynvmlx._base import checks
@@ -142,7 +142,7 @@ class Trace:
         `pc_sampling=True`. Kernels and ranges have a column for each sampled hardware counter.
         """
         view = view_named(checks.one_of("summary", by, BY))
-        rows = trace_summary(InMemory(self._data), view, libraries=libraries)
+        rows = table_of(InMemory(self._data), view, libraries=libraries)
         if view.needs_stacks and not self._data.has_stacks and rows["count"].any():
             warn_at_caller(prose.NO_STACKS, UserWarning)
         return rows

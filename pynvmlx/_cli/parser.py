@@ -118,6 +118,7 @@ def _add_report(command: argparse.ArgumentParser) -> None:
     which = command.add_mutually_exclusive_group()
     which.add_argument("--by", choices=views.BY, help="only this table, with all its rows")
     which.add_argument("--tree", action="store_true", help="only the call tree")
+    which.add_argument("--all", action="store_true", help="all details, and every table")
     command.add_argument("--libraries", action="store_true", help=_LIBRARIES)
     command.add_argument("--top", type=_count, metavar="N", help="at most this many rows per table")
     form = command.add_mutually_exclusive_group()

@@ -1,15 +1,17 @@
 """`pynvmlx report`: summarize a recording."""
 
 import argparse
+import functools
 import sys
 from pathlib import Path
 
-from pynvmlx._analysis.summary.job import summarize
+from pynvmlx._analysis.summary.job import summarize, summarize_briefly
 from pynvmlx._base.errors import Error
 from pynvmlx._base.formatting import printable
 from pynvmlx._cli import reading, writing
 from pynvmlx._report import json_csv, prose
 from pynvmlx._report.text.printing import new_console
+from pynvmlx._report.text.short import print_short_report
 from pynvmlx._report.text.terminal import print_summary
 
 
@@ -36,15 +38,15 @@ def _write_page(arguments: argparse.Namespace, path: Path) -> int:
 def run(arguments: argparse.Namespace) -> int:
     if arguments.html:
         return _write_page(arguments, arguments.html)
+    if arguments.all and arguments.csv:
+        raise Error("A CSV holds one table. Choose it with --by, or use --json for all of them.")
     by = "tree" if arguments.tree else arguments.by or ("kernel" if arguments.csv else None)
+    is_short = not (by or arguments.all or arguments.json)
+    compute = summarize_briefly if is_short else functools.partial(summarize, by=by)
     with reading.progress() as follow:
         recording = reading.open_recording(arguments)
-        summary = summarize(
-            follow(recording),
-            by,
-            libraries=arguments.libraries,
-            step_choice=reading.step_choice(arguments),
-        )
+        choice = reading.step_choice(arguments)
+        summary = compute(follow(recording), libraries=arguments.libraries, step_choice=choice)
     if by and summary.views[0].needs_stacks and not summary.has_stacks and summary.launches:
         summary.notes.append(prose.NO_STACKS)
     console = new_console()
@@ -55,6 +57,8 @@ def run(arguments: argparse.Namespace) -> int:
         json_csv.write_csv(view.top(summary.tables[view.key], arguments.top), console.file)
         for remark in *prose.losses(summary), *summary.notes:
             print(f"pynvmlx: {printable(remark)}", file=sys.stderr)
+    elif is_short:
+        print_short_report(summary, console, arguments.top)
     else:
         print_summary(summary, console, arguments.top)
     return 0

@@ -7,7 +7,8 @@ import numpy as np
 
 from pynvmlx._analysis.summary.job import JobSummary
 from pynvmlx._analysis.views.api import failed_calls
-from pynvmlx._base.formatting import counted, duration
+from pynvmlx._base import shortening
+from pynvmlx._base.formatting import counted, duration, energy, size
 from pynvmlx._model.losses import describe
 from pynvmlx._model.tables import Job, Tables
 
@@ -16,7 +17,7 @@ NO_STACKS = (
     "`pynvmlx record --native-stacks` those of C, C++ and Fortran."
 )
 
-_LONGEST_COMMAND = 300
+_LONGEST_COMMAND, _LONGEST_NAME = 300, 50
 # Linux's signals from 1 up. The system that reads the recording may number them differently.
 _SIGNALS = (
     *("HUP", "INT", "QUIT", "ILL", "TRAP", "ABRT", "BUS", "FPE", "KILL", "USR1", "SEGV", "USR2"),
@@ -33,17 +34,17 @@ _CURES_UNDER_RECORD = {
 }
 
 
-def _ending(job: Job) -> str:
+def _ending(job: Job, subject: str = "It") -> str:
     after = f" after {duration(job.wall_ns)}" if job.wall_ns >= 0 else ""
     if job.status is None:
-        return "Its end was not recorded: it still runs, or the recorder was killed with it."
+        return "The job's end was not recorded: it still runs, or the recorder was killed with it."
     name = f" (SIG{_SIGNALS[-job.status - 1]})" if 0 < -job.status <= len(_SIGNALS) else ""
     how = f"was ended by signal {-job.status}{name}"
     if job.status >= 0:
         how = f"exited with status {job.status}"
     if job.failed_rank >= 0:
         return f"Rank {job.failed_rank} {how}, and the job ended{after}."
-    return f"It {how}{after}."
+    return f"{subject} {how}{after}."
 
 
 def _before_cuda(summary: JobSummary) -> Iterator[str]:
@@ -54,24 +55,59 @@ def _before_cuda(summary: JobSummary) -> Iterator[str]:
         yield f"CUDA was initialized {span} after {whose} started."
 
 
-def head(summary: JobSummary) -> Iterator[str]:
-    if job := summary.job:
-        if job.command:
-            more = "..." if len(job.command) > _LONGEST_COMMAND else ""
-            yield f"Command: {job.command[:_LONGEST_COMMAND]}{more}"
-        yield _ending(job)
-        if job.is_partial:
-            yield "Only the part that --delay and --duration chose was recorded."
+def command(summary: JobSummary) -> Iterator[str]:
+    if text := summary.job and summary.job.command:
+        yield f"Command: {text[:_LONGEST_COMMAND]}{'...' * (len(text) > _LONGEST_COMMAND)}"
+
+
+def _extent(summary: JobSummary) -> Iterator[str]:
+    if summary.job and summary.job.is_partial:
+        yield "Only the part that --delay and --duration chose was recorded."
     if summary.processes:
         gpus = counted(summary.gpus, "GPU")
         if summary.gpus_used < summary.gpus:
             gpus = f"{summary.gpus_used:,} of {gpus}"
         who = counted(summary.processes, "process", "processes")
         yield f"{who} on {counted(summary.hosts, 'host')} used {gpus}."
-    yield from _before_cuda(summary)
+
+
+def _failed_launches(summary: JobSummary) -> Iterator[str]:
     # Libraries make other calls that are expected to fail, but a failed launch or copy never ran.
     calls = summary.tables["api"]
     yield from failed_calls(calls[[bool(_LAUNCHES.match(name)) for name in calls["name"]]])
+
+
+def head(summary: JobSummary) -> Iterator[str]:
+    """The header of the full report and of the page."""
+    yield from command(summary)
+    if summary.job:
+        yield _ending(summary.job)
+    yield from _extent(summary)
+    yield from _before_cuda(summary)
+    yield from _failed_launches(summary)
+
+
+def alarms(summary: JobSummary) -> Iterator[str]:
+    """What went wrong. The short report says it before anything else."""
+    if summary.job and summary.job.status != 0:
+        yield _ending(summary.job, "The job")
+    yield from _failed_launches(summary)
+    if len(rows := summary.tables["unfinished"]):
+        (name,) = shortening.shorten([rows["name"][0]], _LONGEST_NAME, shortening.cpp_forms)
+        count = counted(int(rows["count"].sum()), "kernel")
+        yield f"{count} never finished{', such as' if len(rows) > 1 else ':'} {name.rstrip()}."
+
+
+def facts(summary: JobSummary) -> Iterator[str]:
+    """The rest of the header, and the totals of the tables that the short report lacks."""
+    if summary.job and summary.job.status == 0:
+        yield _ending(summary.job)
+    yield from _extent(summary)
+    gpus = summary.tables["devices"]
+    if (peak := gpus["peak_memory_bytes"][gpus["count"] > 0].max(initial=-1)) >= 0:
+        yield f"Peak GPU memory: {size(peak)}."
+    if summary.energy_j() >= 0:
+        yield f"Energy: {energy(summary.energy_j())}{' (estimate)' * summary.energy_is_estimate()}."
 
 
 def why_no_work(summary: JobSummary) -> tuple[str, list[str]]:

@@ -52,7 +52,7 @@ def test_range_summary_counts_work_once_for_each_name_that_was_open(seed):
     chance = random.Random(seed)
     nests = seed % 2
     ranges, kernels, open_ranges = [], [], []
-    total, own, launches, wall = (collections.Counter() for _ in range(4))
+    total, own, launches, wall, by_call = (collections.Counter() for _ in range(5))
     for time in range(EPOCH, EPOCH + 80):
         action = chance.choice(["open", "close", "launch"])
         if action == "open" and time < EPOCH + 40:
@@ -66,15 +66,24 @@ def test_range_summary_counts_work_once_for_each_name_that_was_open(seed):
             kernel = random_kernel(chance) | {"launch_ns": time, "range_id": open_ranges[-1]["id"]}
             kernels.append(kernel)
             own[NAMES[open_ranges[-1]["name_id"]]] += kernel["end_ns"] - kernel["start_ns"]
+            by_call.update(
+                {row["id"]: kernel["end_ns"] - kernel["start_ns"] for row in open_ranges}
+            )
             for name in {NAMES[row["name_id"]] for row in open_ranges}:
                 total[name] += kernel["end_ns"] - kernel["start_ns"]
                 launches[name] += 1
         wall.update({NAMES[row["name_id"]] for row in open_ranges})
     counts = collections.Counter(NAMES[row["name_id"]] for row in ranges)
-    assert sorted(make_trace(kernels, ranges).summary("range").tolist()) == [
+    summary = make_trace(kernels, ranges).summary("range")
+    assert sorted(row[:6] for row in summary.tolist()) == [
         (name, counts[name], total[name], own[name], wall[name], launches[name])
         for name in sorted(counts)
     ]
+    for row in summary:
+        calls = [by_call[each["id"]] for each in ranges if NAMES[each["name_id"]] == row["name"]]
+        expected = int(statistics.median(calls)), min(calls), max(calls)
+        assert row[["median_ns", "min_ns", "max_ns"]].tolist() == expected
+        assert abs(row["mean_ns"] - statistics.mean(calls)) <= 0.5
 
 
 @pytest.mark.parametrize("seed", range(20))

@@ -90,9 +90,12 @@ class TestSeveralProcesses:
         monkeypatch.setattr(durations, "_MAX_BINS", most_bins)
         rows = made_up.random_rows(seed)
         tables = tables_of(made_up.job(**rows))
-        for name in "kernels", "api", "ranges":
+        for name in "kernels", "api":
             expected = plain_statistics(rows[name], lambda row: NAMES[row["name_id"]])
             assert statistics_of(tables[name]) == expected
+        on_host = plain_statistics(rows["ranges"], lambda row: NAMES[row["name_id"]])
+        columns = tables["ranges"][["name", "wall_median_ns", "wall_min_ns", "wall_max_ns"]]
+        assert sorted(columns.tolist()) == sorted((n, *own[2:]) for n, own in on_host.items())
 
         def kind(row):
             return {0: "unknown", 1: "host_to_device", 2: "device_to_host"}.get(
@@ -113,7 +116,7 @@ class TestSeveralProcesses:
                 expected[names[row["process"], row["range_id"]]] += length(row)
         tables = made_up.job(**rows)
         assert dict(Trace(tables).summary("range")[["name", "total_ns"]].tolist()) == expected
-        assert dict(tables_of(tables, "range")["ranges"][["name", "gpu_ns"]].tolist()) == expected
+        assert dict(tables_of(tables, "range")["ranges"][["name", "total_ns"]].tolist()) == expected
 
     def test_process_has_computing_apart_from_communication_and_copies(self, seed):
         rows = made_up.random_rows(seed)

@@ -93,7 +93,11 @@ def test_cpp_ranges_without_pytorch_are_no_operators(report):
 
 def test_programs_ranges_stay_above_operators_in_the_terminal(report):
     job = nested([f"{ENGINE}MmBackward0", "MmBackward0", "aten::mm", "mine"])
-    (table,) = (block for block in report(job, "--top", "1").split("\n\n") if "Ranges (" in block)
+    (table,) = (
+        block
+        for block in report(job, "--by", "range", "--top", "1").split("\n\n")
+        if "Ranges (" in block
+    )
     assert "mine" in table
     assert "And 3 more" in table
     names = [row["name"] for row in json.loads(report(job, "--json"))["ranges"]]

@@ -245,9 +245,10 @@ WORK = """
 
 def test_record_reports_counters_by_kernel_and_range(tmp_path):
     flags = "--hz", "1000", "--metrics", "counters,power_draw"
-    job = jobs.run(jobs.record(WORK, *flags), tmp_path)
+    jobs.run(jobs.record(WORK, *flags, "-q"), tmp_path)
+    text = children.command("report", "run", "--all", cwd=tmp_path).stdout
     for expected in "Counters by kernel", "Counters by range", "SM active":
-        assert expected in job.stderr
+        assert expected in text
     report = json.loads(children.command("report", "run", "--json", cwd=tmp_path).stdout)
     kernels = {row["name"]: row for row in report["kernels"]}
     assert kernels[SPIN]["sm_active"] > 99

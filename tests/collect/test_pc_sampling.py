@@ -178,7 +178,8 @@ def test_of_the_ranks_on_a_gpu_one_samples_it(tmp_path, mpirun):
             time.sleep(0.01)
     """
     words = jobs.record([*mpirun, "-n", "2", *jobs.python(code)], "--pc-sampling")
-    assert "CUDA lines" in jobs.run(words, tmp_path).stderr
+    jobs.run(words, tmp_path)
+    assert "CUDA lines" in children.command("report", "run", "--all", cwd=tmp_path).stdout
     t = jobs.load(tmp_path / "run")
     assert len(set(t.pc_samples["process"])) == 1
     assert (jobs.losses(t), t._data.notes) == ({}, [])

@@ -146,7 +146,7 @@ def test_ranges_cut_by_the_ends_of_the_trace(gpu):
     late.__exit__()
     assert owners(t) == [None, "late"]
     assert list(t.ranges["end_ns"]) == [-1]
-    assert t.summary("range")[["name", "launches", "wall_ns"]].tolist() == [("late", 1, 0)]
+    assert t.summary("range")[["name", "launches", "wall_ns"]].tolist() == [("late", 1, -1)]
 
 
 def test_each_read_names_the_ranges_that_own_its_work(gpu):

@@ -43,7 +43,10 @@ def test_nsys_sums_copies_and_ranges_as_the_report_does(tmp_path):
         row["name"]: row["bytes"] for row in report["copies"]
     }
     ranges = theirs(path, "nvtx_sum", "Range", "Instances")
-    assert {name.removeprefix(":"): row for name, row in ranges.items()} == ours(report["ranges"])
+    assert {name.removeprefix(":"): row for name, row in ranges.items()} == {
+        row["name"]: (row["count"], row["wall_ns"], row["wall_min_ns"], row["wall_max_ns"])
+        for row in report["ranges"]
+    }
 
 
 def test_nsys_sums_calls_and_follows_them_to_their_ranges(tmp_path):
@@ -57,7 +60,7 @@ def test_nsys_sums_calls_and_follows_them_to_their_ranges(tmp_path):
     ]
     (step,) = (row for row in report["ranges"] if row["name"] == "step")
     copies_ns = sum(row["total_ns"] for row in report["copies"])  # All are made within steps.
-    assert sum(row["Total Time (ns)"] for row in owned) + copies_ns == step["gpu_ns"]
+    assert sum(row["Total Time (ns)"] for row in owned) + copies_ns == step["total_ns"]
 
 
 def test_nsys_lists_each_kernel_of_ranks_that_share_pids_once(tmp_path):

@@ -24,7 +24,7 @@ def report(tmp_path, capsys, monkeypatch):
 
     def run(tables, *flags):
         Trace(tables).save(tmp_path / "run.pnx")
-        assert main(["report", str(tmp_path / "run.pnx"), *flags]) == 0
+        assert main(["report", str(tmp_path / "run.pnx"), *(flags or ["--all"])]) == 0
         return capsys.readouterr().out
 
     return run
@@ -63,7 +63,7 @@ def test_job_that_is_mostly_starting_up_is_not_given_a_clean_bill(report):
     assert json.loads(report(tables, "--json"))["caveat"].startswith(expected)
 
 
-@pytest.mark.parametrize("flags", [(), ("--by", "kernel")])
+@pytest.mark.parametrize("flags", [("--top", "5"), ("--by", "kernel")])
 def test_samples_alone_are_not_taken_for_a_program_that_missed_the_gpu(report, flags):
     text = report(made_up.job(processes=[], samples=made_up.samples([0, 1], power_draw=70)), *flags)
     assert text.startswith("There are only samples.")

@@ -113,13 +113,13 @@ def test_no_total_energy_is_given_if_a_gpu_with_work_has_none(report):
     job = full_job()
     samples = job.rows["samples"]
     job.rows["samples"] = samples[samples["device"] != 1]
-    text = words(report(job).out)
+    text = words(report(job, "--all").out)
     assert "Energy is an estimate from power_draw." in text
     assert "GPUs that had work" not in text
 
 
 def test_report_tells_the_whole_job(report):
-    text = words(report(full_job()).out)
+    text = words(report(full_job(), "--all").out)
     for expected in (
         "Command: mpirun solver It was ended by signal 9 (SIGKILL) after 83.0 s.",
         "2 processes on 1 host used 2 of 3 GPUs. CUDA was initialized 2.00 s after",
@@ -128,7 +128,7 @@ def test_report_tells_the_whole_job(report):
         "4.00 KiB 2.05 GB/s host to device",
         "8 B n/a memset",
         "30 ns b",
-        "999 ns 250 ms c",
+        "100% 250 ms 1 250 ms 250 ms 250 ms 999 ns 999 ns c",
         "1 500 ms 62.5% 125 ms 200 ms 1.00 GiB 101 J Test GPU",
         "Energy is an estimate from power_draw. The 2 GPUs that had work used an estimated 201 J.",
         "1 500 ms 125 ms 0 ns 2 2.00 s CUT SHORT pid 101",
@@ -164,7 +164,7 @@ def test_by_shows_one_table_with_all_its_rows_and_the_losses(report):
     assert "Ranges" not in text
     assert "5 records were dropped" in text
     assert "And 37 more" in report(tables, "--by", "kernel", "--top", "3").out
-    assert "And 25 more" in report(tables).out
+    assert "And 25 more" in report(tables, "--all").out
     assert "record --api" in report(tables, "--by", "api").out
 
 
@@ -265,12 +265,12 @@ def test_what_is_not_known_is_never_zero(report):
     document = strict_json(report(tables, "--json").out)
     (gpu,), (unended,), (traced, untraced) = map(document.get, ["devices", "ranges", "processes"])
     assert {gpu["energy_j"], gpu["peak_memory_bytes"], document["job"]["energy_j"]} == {None}
-    assert {unended[key] for key in ("total_ns", "median_ns", "share")} == {None}
-    assert (unended["gpu_ns"], unended["unended"]) == (10, 1)
+    assert {unended[key] for key in ("wall_ns", "wall_mean_ns", "wall_median_ns")} == {None}
+    assert (unended["total_ns"], unended["count"], unended["unended"]) == (10, 1, 1)
     assert {traced["rank"], traced["before_cuda_ns"], untraced["total_ns"]} == {None}
     row = next(csv.DictReader(io.StringIO(report(tables, "--csv", "--by", "device").out)))
     assert row["energy_j"] == row["peak_memory_bytes"] == ""
-    assert "1 n/a n/a n/a n/a n/a pid 101" in words(report(tables).out)
+    assert "1 n/a n/a n/a n/a n/a pid 101" in words(report(tables, "--all").out)
 
 
 def test_json_has_exact_integers_and_whole_names(report):

@@ -1,5 +1,6 @@
 """Rows of the report that stand for more than a name: failed calls, and families of ranges."""
 
+import numpy as np
 import pytest
 from support import made_up
 from support.loops import CutAt
@@ -87,4 +88,32 @@ def test_merged_row_has_an_exact_median_and_counts_nested_work_once():
         kernels=[made_up.kernel(5, 100, range_id=2, launch_ns=EPOCH + 3)],
     )
     rows = summarize(InMemory(tables), "range").tables["ranges"]
-    assert rows[["median_ns", "gpu_ns", "launches"]].tolist() == [(20, 100, 1)]
+    assert rows[["wall_median_ns", "total_ns", "launches"]].tolist() == [(20, 100, 1)]
+
+
+class CutWithOwners(CutAt):
+    """As in a recording, a batch knows the ranges of other batches."""
+
+    def of_process(self, process, window):
+        every = InMemory.of_process(self, process).rows["ranges"]
+        batch = super().of_process(process, window)
+        batch.other_ranges = every[~np.isin(every["id"], batch.rows["ranges"]["id"])]
+        return batch
+
+
+@pytest.mark.parametrize("cuts", [[], [25], [5, 150, 1050, 2500]], ids=str)
+def test_range_has_the_gpu_time_of_each_call_also_if_that_is_in_later_batches(cuts):
+    tables = made_up.job(
+        ["step"],
+        ranges=[made_up.span(10 * n, 2 + n, id=n, name_id=0) for n in range(3)],
+        kernels=[
+            made_up.kernel(1000 * n + at, ns, range_id=n, launch_ns=EPOCH + 10 * n + 1)
+            for n, ns in enumerate([10, 20, 60])
+            for at in (2, 100)
+        ],
+    )
+    (row,) = summarize(CutWithOwners(tables, [EPOCH + at for at in cuts]), "range").tables["ranges"]
+    names = ["mean_ns", "median_ns", "min_ns", "max_ns"]
+    assert row[["total_ns", *names]].tolist() == (180, 60, 40, 20, 120)
+    assert row[["wall_ns", *(f"wall_{name}" for name in names)]].tolist() == (9, 3, 3, 2, 4)
+    assert row == Trace(tables).summary("range")[0]

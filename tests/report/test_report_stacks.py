@@ -53,8 +53,8 @@ def lines(output):
     return [" ".join(line.split()) for line in output.out.splitlines()]
 
 
-def test_report_leads_with_the_functions_that_take_gpu_or_wall_time(report):
-    text = lines(report(training(), "--top", "3"))
+def test_full_report_begins_with_the_functions_that_take_gpu_or_wall_time(report):
+    text = lines(report(training(), "--all", "--top", "3"))
     first = next(n for n, line in enumerate(text) if line.startswith("Functions"))
     assert text[first + 1 : first + 6] == [
         "Share GPU Self GPU Wall Launches Name",
@@ -132,8 +132,8 @@ def test_job_without_stacks_says_how_to_get_them(report, view):
 
 def test_library_frames_that_were_not_asked_for_are_explained(report):
     tables = job(kernel(stack="/lib/tool.py:run:1"))
-    assert "frames of libraries are shown" in report(tables).out
-    assert "frames of libraries are shown" not in report(tables, "--libraries").out
+    assert "frames of libraries are shown" in report(tables, "--all").out
+    assert "frames of libraries are shown" not in report(tables, "--all", "--libraries").out
 
 
 @pytest.mark.parametrize("workers", [0, 200])

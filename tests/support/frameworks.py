@@ -24,7 +24,7 @@ def record(package, code, folder, *launcher, **variables):
     (folder / "job.py").write_text("".join(map(textwrap.dedent, [*code, _PAUSE])))
     words = jobs.record([sys.executable, *launcher, "job.py"], "-q")
     job = jobs.run(words, folder, XLA_PYTHON_CLIENT_PREALLOCATE="false", **variables)
-    for flags in (), ("--tree",):
+    for flags in ("--all",), ("--tree",):
         print(children.command("report", "run", "--top", "25", *flags, cwd=folder).stdout)
     t = jobs.load(folder / "run")
     assert jobs.losses(t) == {}

@@ -32,7 +32,8 @@ def gzipped(path):
 
 def report(capsys, *words, status=0):
     """What the command prints, with single spaces."""
-    assert main(["report", *map(str, words)]) == status
+    every_table = [] if {"--by", "--tree", "--csv"} & set(words) else ["--all"]
+    assert main(["report", *map(str, words), *every_table]) == status
     printed = capsys.readouterr()
     return " ".join((printed.err if status else printed.out).split())
 

@@ -1,7 +1,7 @@
 """Compute views of a job. `Trace.summary`, `report`, `diff` and the page all start here."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from pynvmlx._analysis.findings.runner import CheckRunner
 from pynvmlx._analysis.steps.finder import StepFinder, Steps, find_steps
 from pynvmlx._analysis.steps.steady import Steady
 from pynvmlx._analysis.summary.code import CallTreeTotals
+from pynvmlx._analysis.summary.judged import JudgedTables
 from pynvmlx._analysis.summary.launches import LaunchCounts
 from pynvmlx._analysis.summary.scan import AUTOMATIC, Scan, StepChoice
 from pynvmlx._analysis.summary.view import View
@@ -48,6 +49,8 @@ class JobSummary:
     findings: Findings | None
     #: None unless the findings or a view needed them.
     steps: Steps | None
+    #: The short report's tables, which cover only what is judged.
+    judged_tables: dict[str, Table] = field(default_factory=dict)
 
     @property
     def is_single_view(self) -> bool:
@@ -105,6 +108,13 @@ def summarize_views(scan: Scan, views: Iterable[View], *, findings: bool = False
     )
 
 
+def _scan(batches: Batches, step_choice: StepChoice, *, libraries: bool) -> Scan:
+    if step_choice == AUTOMATIC:
+        return Scan(batches, libraries=libraries)
+    steps = find_steps(batches, step_choice)
+    return Scan(Steady(batches, steps, keeps_between=True), libraries=libraries, steps=steps)
+
+
 def summarize(
     batches: Batches,
     by: str | None = None,
@@ -114,12 +124,9 @@ def summarize(
 ) -> JobSummary:
     """Compute the view that `by` names, or else the full report with its findings.
 
-    If steps are chosen by hand, the tables cover only the steady ones.
+    If steps are chosen by hand, the tables cover the first steady one to the last.
     """
-    scan = Scan(batches, libraries=libraries)
-    if step_choice != AUTOMATIC:
-        steps = find_steps(batches, step_choice)
-        scan = Scan(Steady(batches, steps, keeps_between=True), libraries=libraries, steps=steps)
+    scan = _scan(batches, step_choice, libraries=libraries)
     if by:
         return summarize_views(scan, [view_named(by)])
     summary = summarize_views(scan, report_views(batches), findings=True)
@@ -130,11 +137,30 @@ def summarize(
     return summary
 
 
-def trace_summary(batches: Batches, view: View, *, libraries: bool) -> Table:
+def summarize_briefly(
+    batches: Batches,
+    *,
+    with_tables: bool = True,
+    libraries: bool = False,
+    step_choice: StepChoice = AUTOMATIC,
+) -> JobSummary:
+    """Compute what the short report needs: the steps, the findings and the `judged_tables`."""
+    scan = _scan(batches, step_choice, libraries=libraries)
+    judged = scan.accumulator(JudgedTables)
+    if with_tables:
+        views = map(view_named, ("module", "line", "kernel", "copy"))
+        judged.views = [v for v in views if batches.metadata.has_stacks or not v.needs_stacks]
+    of_whole_job = map(view_named, ("api", "device", "samples", "process", "unfinished"))
+    summary = summarize_views(scan, of_whole_job, findings=True)
+    summary.judged_tables = judged.tables()
+    return summary
+
+
+def table_of(batches: Batches, view: View, *, libraries: bool) -> Table:
     scan = Scan(batches, libraries=libraries)
     accumulator = scan.accumulator(view.accumulator)
     scan.run()
-    return accumulator.trace_summary()
+    return accumulator.table()
 
 
 def findings_of(batches: Batches) -> Findings:

@@ -141,3 +141,15 @@ class RangeTotals:
         np.add.at(redispatches, names[is_closed & (parents >= 0) & (names[parents] == names)], 1)
         uncovered = np.maximum(ends - np.maximum(same_name_end, starts), 0)
         np.add.at(wall_ns, names[is_closed], uncovered[is_closed])
+
+
+def gpu_time_by_call(tables: Tables, work: Work) -> tuple[Integers, Integers]:
+    """Return the ids of the batch's ranges, sorted, and the time of its work that each owns."""
+    if (tree := tree_of(tables)) is None:
+        return np.zeros(0, np.int64), np.zeros(0, np.int64)
+    gpu_ns = np.zeros(len(tree.ids), np.int64)
+    open_until = _all_open_until(tree.parents, tree.ends)
+    owners, launched, durations, _ = _bundles(work, tree.ids, open_until)
+    for bundles, outer in _open_ancestors(owners, launched, tree.parents, tree.ends):
+        np.add.at(gpu_ns, outer, durations[bundles])
+    return tree.ids, gpu_ns

@@ -67,10 +67,6 @@ class Accumulator:
         """The view's rows, which JSON and CSV hold. A missing value is -1, NaN or None."""
         raise NotImplementedError
 
-    def trace_summary(self) -> Table:
-        """The result of `Trace.summary`."""
-        return self.table()
-
 
 _A = TypeVar("_A", bound=Accumulator)
 #: The `process`, `window` and `next_ns` of a batch.

@@ -163,7 +163,8 @@ class ModuleTotals(Accumulator):
 
 
 def _prepare(rows: Table, summary: JobSummary) -> Table:
-    forward = rows["total_ns"] - rows["backward_ns"]
+    # Outside the modules, what is not backward may be the optimizer's or the data loader's.
+    forward = np.where(rows["name"] == NO_MODULE, -1, rows["total_ns"] - rows["backward_ns"])
     return code.with_columns(code.with_share(rows, summary), forward_ns=forward)
 
 

@@ -53,11 +53,12 @@ class ProcessTotals(Accumulator):
         )
 
     def table(self) -> Table:
-        # Ranks wait for each other inside collectives, so only compute time tells them apart.
-        return longest_first(self._rows(), "computing_ns")
-
-    def trace_summary(self) -> Table:
         return longest_first(self._rows())
+
+
+def _busiest(rows: Table, count: int | None) -> Table:
+    """Ranks wait for each other inside collectives, so only compute time tells them apart."""
+    return rows[np.lexsort((rows["process"], -rows["computing_ns"]))[:count]]
 
 
 def _labels(shown: Table, summary: JobSummary) -> Iterator[str]:
@@ -103,6 +104,7 @@ VIEW = View(
     ],
     diff=[DiffTable("processes", "Processes (GPU time)", "The GPU time of {}")],
     if_empty="No process was recorded.",
+    top=_busiest,
     name_heading="Process",
     labels=_labels,
     numbered_by="process",

@@ -1,4 +1,4 @@
-"""Ranges by name: their time on the host, and the GPU time of the work launched in them."""
+"""Ranges by name: the GPU time of the work launched in them, and their time on the host."""
 
 from collections.abc import Iterator
 
@@ -8,20 +8,23 @@ from pynvmlx._analysis.diff import matching
 from pynvmlx._analysis.summary import families, operators
 from pynvmlx._analysis.summary.counters import CounterTotals
 from pynvmlx._analysis.summary.job import JobSummary
+from pynvmlx._analysis.summary.range_calls import RangeCalls
 from pynvmlx._analysis.summary.ranges import RangeTotals
 from pynvmlx._analysis.summary.scan import Batch, Scan
-from pynvmlx._analysis.summary.timed import STATISTICS, Timed, TimedTotals, host_durations
+from pynvmlx._analysis.summary.timed import Timed, TimedTotals, host_durations
 from pynvmlx._analysis.summary.view import Column, DiffTable, View
 from pynvmlx._base.formatting import counted
 from pynvmlx._model.arrays import longest_first
 from pynvmlx._model.tables import Table, from_columns
+
+_PER_CALL = "mean_ns", "median_ns", "min_ns", "max_ns"
 
 
 class RangeStatistics(TimedTotals):
     def __init__(self, scan: Scan) -> None:
         super().__init__(scan)
         self._owned, self._counters = RangeTotals(len(self.names)), CounterTotals(scan.batches)
-        self._merges = scan.merges_ranges
+        self._calls, self._merges = RangeCalls(len(self.names)), scan.merges_ranges
 
     def timed(self, batch: Batch) -> Timed:
         return host_durations(batch.tables.rows["ranges"])
@@ -31,13 +34,19 @@ class RangeStatistics(TimedTotals):
         self._owned.add(batch.tables, batch.work)
         self._counters.add_ranges(batch.tables, batch.work)
 
-    def _occurring(self, rows: Table) -> Table:
-        return longest_first(rows[(self._owned.count > 0) | (self._owned.launches > 0)])
+    def add_again(self, batch: Batch) -> None:
+        super().add_again(batch)
+        self._calls.add(batch)
+
+    def end_pass(self) -> bool:
+        return super().end_pass() & self._calls.end_pass()
 
     def _merged(self, rows: Table) -> "RangeStatistics | None":
         """If some names differ only by an id, read the job again with one name for each family."""
         processes = len(self.metadata.rows["processes"])
-        if not (self._merges and (renamed := families.to_merge(rows, processes))):
+        if not (
+            self._merges and (renamed := families.to_merge(_only_ended(rows.copy()), processes))
+        ):
             return None
         scan = Scan(families.Merged(self.batches, renamed), merges_ranges=False)
         merged = scan.accumulator(RangeStatistics)
@@ -46,33 +55,31 @@ class RangeStatistics(TimedTotals):
 
     def table(self) -> Table:
         owned = self._owned
-        rows = self.durations.table(
-            self.names,
-            gpu_ns=owned.gpu_ns,
-            gpu_self_ns=owned.self_ns,
-            launches=owned.launches,
-            unended=owned.count - self.durations.count,
-            **self._counters.columns(),
-        )
-        none_ended = rows["count"] == 0
-        rows["total_ns"][none_ended], rows["share"][none_ended] = -1, np.nan
-        rows = self._occurring(rows)
-        return merged.table() if (merged := self._merged(rows)) else rows
-
-    def trace_summary(self) -> Table:
-        """Here `total_ns` is GPU time, whereas in the report it is host time."""
-        owned = self._owned
+        gpu, wall = self._calls.durations.table(self.names), self.durations.table(self.names)
         rows = from_columns(
             name=self.names,
             count=owned.count,
             total_ns=owned.gpu_ns,
             self_ns=owned.self_ns,
-            wall_ns=owned.wall_ns,
+            wall_ns=np.where(wall["count"] > 0, owned.wall_ns, -1),
             launches=owned.launches,
+            **{name: gpu[name] for name in _PER_CALL},
+            share=owned.gpu_ns * (100 / max(owned.self_ns.sum(), 1)),
+            **{f"wall_{name}": wall[name] for name in _PER_CALL},
+            unended=owned.count - wall["count"],
+            gpu_ns=owned.gpu_ns,
+            gpu_self_ns=owned.self_ns,
             **self._counters.columns(),
         )
-        rows = self._occurring(rows)
-        return merged.trace_summary() if (merged := self._merged(rows)) else rows
+        rows = longest_first(
+            longest_first(rows[(owned.count > 0) | (owned.launches > 0)], "wall_ns")
+        )
+        return merged.table() if (merged := self._merged(rows)) else rows
+
+
+def _only_ended(rows: Table) -> Table:
+    rows["count"] -= rows["unended"]
+    return rows
 
 
 def _operators_last(rows: Table, summary: JobSummary) -> Table:
@@ -86,7 +93,7 @@ def _remarks(rows: Table, shown: Table, summary: JobSummary) -> Iterator[str]:
     if (np.diff(shown["total_ns"]) > 0).any():
         yield "PyTorch's operators come after the other ranges."
     if unended := int(rows["unended"].sum()):
-        yield f"{counted(unended, 'range')} did not end. Such a range adds only to GPU time."
+        yield f"{counted(unended, 'range')} did not end. Such a range has no wall time."
 
 
 def _match(
@@ -100,30 +107,40 @@ VIEW = View(
     name="range",
     key="ranges",
     title="Ranges",
-    about="time on the host, and the GPU time of what they launched",
+    about="GPU time of what they launched, and wall time on the host",
     accumulator=RangeStatistics,
     columns=[
-        *STATISTICS,
-        Column("gpu_ns", "GPU time", "ns", "the work launched in the range or in its inner ranges"),
+        Column("share", "Share", "percent"),
+        Column("total_ns", "GPU time", "ns", "the work launched in the range or its inner ranges"),
+        Column("count", "Calls", "count", is_summed=True),
+        Column("mean_ns", "Mean", "ns"),
+        Column("median_ns", "Median", "ns"),
+        Column("min_ns", "Min", "ns", is_detail=True),
+        Column("max_ns", "Max", "ns"),
+        Column("wall_ns", "Wall", "ns", "time on the host"),
+        Column("wall_median_ns", "Wall median", "ns"),
+        Column("wall_max_ns", "Wall max", "ns", is_detail=True),
     ],
     diff=[
         DiffTable(
             "ranges",
             "Ranges (GPU time of what they launched)",
             "The GPU time of range {}",
-            time="gpu_ns",
             calls="count",
             launches="launches",
+            prepare=_only_ended,
             match=_match,
         ),
         DiffTable(
             "ranges_host",
             "Ranges (time on the host)",
             "The host time of range {}",
+            time="wall_ns",
             calls="count",
             launches="launches",
-            longest_call="max_ns",
+            longest_call="wall_max_ns",
             on_gpu=False,
+            prepare=_only_ended,
             match=_match,
         ),
     ],

@@ -5,13 +5,13 @@ import shlex
 import time
 from pathlib import Path
 
+from pynvmlx._base.formatting import counted
 from pynvmlx._cli.record.folder import LauncherFile, Run, has_ended
 from pynvmlx._cli.record.problems import remark
 from pynvmlx._formats.pnx import chunks
 
 # About ten million kernels. Above it, print no summary: that would keep the job's nodes waiting.
 _MAX_BYTES = 2**26
-_ROWS = 10
 # How long to wait for ranks that have not started. They may be unrecorded, or use another folder.
 _TIMEOUT_S = 1.0
 
@@ -41,13 +41,17 @@ def _is_last_rank(launcher: LauncherFile, run: Run) -> bool:
     return True
 
 
-def _print_report(folder: Path) -> None:
+def _print_report(folder: Path) -> int:
+    """Return the number of launches."""
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Or NumPy starts a thread on every core.
+    from pynvmlx._analysis.summary.job import summarize_briefly
     from pynvmlx._formats.pnx.reader import Recording
     from pynvmlx._report.text.printing import new_console
-    from pynvmlx._report.text.terminal import print_report
+    from pynvmlx._report.text.short import print_headline_and_findings
 
-    print_report(Recording([folder]), new_console(stderr=True), top=_ROWS)
+    summary = summarize_briefly(Recording([folder]), with_tables=False)
+    print_headline_and_findings(summary, new_console(stderr=True))
+    return summary.launches
 
 
 def show(launcher: LauncherFile, run: Run) -> None:
@@ -58,6 +62,7 @@ def show(launcher: LauncherFile, run: Run) -> None:
     if size == 0:
         remark(f"The recording in {folder} was deleted or moved while the job ran.")
         return
+    what = f"{size:,} bytes"
     if size <= _MAX_BYTES:
-        _print_report(folder)
-    remark(f"Recorded {size:,} bytes. To see it all: pynvmlx report {shlex.quote(str(folder))}")
+        what = f"{counted(_print_report(folder), 'launch', 'launches')} in {what}"
+    remark(f"Recorded {what}. For more: pynvmlx report {shlex.quote(str(folder))}")

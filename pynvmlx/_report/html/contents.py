@@ -20,7 +20,7 @@ from pynvmlx._analysis.work import Communication, Work
 from pynvmlx._base import shortening
 from pynvmlx._model.batches import Batches
 from pynvmlx._model.tables import Table, Tables
-from pynvmlx._report import prose
+from pynvmlx._report import headline, prose
 from pynvmlx._report.clocks import HostClocks
 from pynvmlx._report.html import metrics
 from pynvmlx._report.html.gpu_time import GpuTime
@@ -91,6 +91,20 @@ def _tree_builders(metadata: Tables, summary: JobSummary, *, libraries: bool) ->
     if summary.shows_libraries_instead or not metadata.host_frames["is_user"].any():
         return [TreeBuilder(metadata, libraries=True)]
     return [TreeBuilder(metadata, libraries=shown) for shown in (libraries, not libraries)]
+
+
+def _headline(summary: JobSummary, tree: CallTree) -> dict[str, Any]:
+    steps = summary.steps
+    assert steps is not None
+    compile_ns = int(tree.nodes["wall_ns"][code.is_under(tree, "compiling")].clip(0).sum())
+    parts = headline.step_parts(steps).values() if len(steps.steady) else ()
+    return {
+        "answer": " ".join(headline.answer(summary)),
+        "basis": " ".join(headline.basis(summary)),
+        "step_ns": steps.step_ns,
+        "parts_ns": [round(ns) for ns in parts],
+        "compile_wall_ns": steps.compile_wall_ns if parts else compile_ns,
+    }
 
 
 def _findings(summary: JobSummary, metadata: Tables, clocks: HostClocks) -> dict[str, Any]:
@@ -178,6 +192,7 @@ def gather(batches: Batches, *, libraries: bool) -> dict[str, Any]:
     )
     return {
         "head": list(prose.head(summary)),
+        "headline": _headline(summary, trees[0]),
         "command": summary.job.command if summary.job else None,
         "wall_ns": summary.job.wall_ns if summary.job else -1,
         "has_failed": bool(summary.job and summary.job.status),

@@ -42,7 +42,9 @@ class Layout:
         self._console = console
         self._width, self._encoding = max(console.width, _MIN_WIDTH), console.encoding
 
-    def paragraph(self, text: str, style: str = "", bullet: str = "") -> list[Line]:
+    def paragraph(
+        self, text: str, style: str = "", bullet: str = "", max_lines: int | None = None
+    ) -> list[Line]:
         """Wrap text without breaking a word, which may be a number or a path."""
         lines = textwrap.wrap(
             printable(text, self._encoding),
@@ -52,6 +54,9 @@ class Layout:
             break_long_words=False,
             break_on_hyphens=False,
         )
+        if max_lines is not None and len(lines) > max_lines:
+            last = f"{lines[max_lines - 1]} {lines[max_lines].lstrip()}"[: self._width - 3]
+            lines[max_lines - 1 :] = [f"{last}..."]
         return [(line, style) for line in lines]
 
     def table(self, section: Section) -> Iterator[Line]:

@@ -111,10 +111,10 @@ def _counter_section(view: View, summary: JobSummary, top: int | None) -> Iterat
     yield section
 
 
-def sections(summary: JobSummary, top: int | None) -> Iterator[Section]:
-    """The sections of the summary's views that have rows."""
+def sections(summary: JobSummary, top: int | None, only: Sequence[str] = ()) -> Iterator[Section]:
+    """The sections of the summary's views that have rows, or of `only` those of them."""
     for view in summary.views:
-        if len(summary.tables[view.key]) == 0:
+        if len(summary.tables[view.key]) == 0 or (only and view.name not in only):
             continue
         if view.name != "samples":
             yield _main_section(view, summary, top)

@@ -1,4 +1,4 @@
-"""A job as tables on a terminal, or in a batch job's log."""
+"""Every table of a job, or one view, on a terminal or in a batch job's log."""
 
 from collections.abc import Iterator
 
@@ -6,7 +6,7 @@ from rich.console import Console
 
 from pynvmlx._analysis.summary.job import JobSummary, summarize
 from pynvmlx._model.batches import Batches
-from pynvmlx._report import prose
+from pynvmlx._report import headline, prose
 from pynvmlx._report.text import findings
 from pynvmlx._report.text.layout import Layout, Line
 from pynvmlx._report.text.printing import listed, print_blocks
@@ -18,13 +18,14 @@ _DEFAULT_ROWS = 15
 def _blocks(summary: JobSummary, layout: Layout, top: int | None) -> Iterator[list[Line]]:
     if not summary.is_single_view:
         yield [line for sentence in prose.head(summary) for line in layout.paragraph(sentence)]
+        answer = [
+            line for text in headline.answer(summary) for line in layout.paragraph(text, "bold")
+        ]
+        yield answer + layout.paragraph(" ".join(headline.basis(summary)))
     if not summary.launches:
         yield listed(layout, *prose.why_no_work(summary))
-    has_failed = bool(summary.job and summary.job.status)
-    if summary.findings is not None and (
-        summary.launches or summary.findings or (len(summary.tables["samples"]) and not has_failed)
-    ):
-        yield findings.lines(summary.findings, layout)
+    if (found := findings.worth_showing(summary)) is not None:
+        yield findings.in_full(found, layout)
     tables = [list(layout.table(section)) for section in sections(summary, top)]
     yield from tables
     if summary.is_single_view and summary.launches and not tables:

@@ -31,7 +31,9 @@ def test_plain_executable_that_ends_without_waiting(spin, tmp_path):
         (gpu.uuid, gpu.name, gpu.nvml_index) for gpu in pynvmlx.devices()
     ]
     assert job.stdout == ""
-    assert "spin" in job.stderr
+    assert "It is bound by" in job.stderr
+    assert f"Recorded {len(t.kernels)} launches in" in job.stderr
+    assert len(job.stderr.splitlines()) <= 15
     assert job.stderr.endswith("pynvmlx report run\n")
 
 

@@ -175,7 +175,7 @@ def test_under_timeout_the_job_gets_its_signal_and_the_summary_is_printed(tmp_pa
     job = jobs.start(["timeout", "50", *record(code)], tmp_path)
     job.stdout.readline()
     job.send_signal(signal.SIGALRM)  # Its time is up.
-    assert "spin" in children.finish(job, status=124).stderr
+    assert "Recorded 3 launches in" in children.finish(job, status=124).stderr
 
 
 @pytest.mark.parametrize("redirection", ["2>&-", "2>/dev/full", "<&- >&- 2>&-"])

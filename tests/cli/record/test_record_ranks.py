@@ -31,7 +31,7 @@ def test_four_ranks_make_one_recording_and_one_summary(form, mpirun, spin, tmp_p
         assert kernels_by_rank(t) == {0: 400, 1: 401, 2: 402, 3: 403}
         assert (losses(t), t._data.notes, t._data.job.status) == ({}, [], 0)
         assert len(set(t.devices["uuid"])) == len(t.devices)
-        assert job.stderr.count("1,606") >= job.stderr.count("To see it all") == 1
+        assert job.stderr.count("1,606") >= job.stderr.count("For more:") == 1
         assert job.stderr.count("is recorded in run-2") == (folder == "run-2")
     assert sorted(os.listdir(tmp_path)) == ["run", "run-2"]
 
@@ -144,7 +144,7 @@ def test_report_names_the_rank_that_failed_and_not_those_ended_for_it(
         jobs.start(words, tmp_path, **slurm(rank, len(endings))).wait()
     load(tmp_path / "run").save(tmp_path / "saved.pnx")
     for path in f"{tmp_path}/run", f"{tmp_path}/saved.pnx":
-        assert main(["report", path]) == 0
+        assert main(["report", path, "--all"]) == 0
         assert sentence in capsys.readouterr().out
         assert main(["report", path, "--json"]) == 0
         assert json.loads(capsys.readouterr().out)["job"]["failed_rank"] == failed_rank

@@ -26,7 +26,7 @@ TABLES = {
     "Kernels": ("kernel", STATISTICS),
     "Categories": ("category", [*STATISTICS[:3], "Kernels"]),
     "Copies and memsets": ("copy", [*STATISTICS, "Size", "Throughput"]),
-    "Ranges": ("range", [*STATISTICS, "GPU time"]),
+    "Ranges": ("range", ["Share", "GPU time", "Calls", "Wall median", "Wall max"]),
     "API calls": ("api", [*STATISTICS, "Failed"]),
     "Functions": ("function", CODE),
     "Lines": ("line", CODE),
@@ -168,6 +168,9 @@ def test_ranges_are_merged_as_in_the_terminal(span_s, names, opener, terminal, t
     view = opened.view("tables")
     assert {row["Name"] for row in opened.rows(view)} == names
     assert opened.total(view)["GPU time"] != "0 ns"
+    assert figures(opened.rows(view), ["Wall"]) == figures(
+        terminal(path, "range", *flags), ["Wall"]
+    )
     view.locator("tr", has_text="aten").get_by_role("button", name="Find").click()
     first = 3 if "step 2" in names else 1
     expected = f"{first} of 20" if "aten::mm" in names else "1 of 1"
@@ -298,14 +301,22 @@ def test_gpu_and_samples_in_a_span_are_cut_to_it(opener):
 def test_summary_says_where_the_time_went(opener):
     text = " ".join(opener(DATA / REAL[0]).view("summary").inner_text().split())
     for expected in (
-        "80.6% GPU busy",
+        "98.8% of a step computing",
         "433 J energy (estimate)",
         "Computing 80.6% 832 ms",
         "92.3% 768 ms react",
     ):
         assert expected in text
     shares = re.findall(r"(?:Computing|Copying|Idle) ([\d.]+)%", text)
-    assert sum(map(float, shares)) == pytest.approx(100, abs=0.15)
+    assert sum(map(float, shares)) == pytest.approx(200, abs=0.3)  # Of a step, and of the whole.
+
+
+def test_summary_leads_with_the_steps_and_shows_compile_time(opener):
+    opened = opener(DATA / "tutorial/after.pnx")
+    tiles = " ".join(opened.page.inner_text(".tiles").split())
+    assert tiles.startswith("3.11 ms steady step 22.0% of a step computing")
+    assert "10.6 s compiling" in tiles
+    assert opened.page.inner_text(".answer").startswith("199 steady steps of 200 take 3.11 ms")
 
 
 @pytest.mark.every_browser

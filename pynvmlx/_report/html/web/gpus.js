@@ -4,7 +4,7 @@ import { Job, rowsOf } from "./job.js";
 import { eachLane } from "./lanes.js";
 
 /** The length of the union of the intervals. @param {number[]} starts @param {number[]} ends */
-function covered(starts, ends) {
+export function covered(starts, ends) {
   const [froms, tos] = [Float64Array.from(starts).sort(), Float64Array.from(ends).sort()];
   let sum = 0;
   for (let i = 0; i < froms.length; i++)

@@ -2,11 +2,11 @@
 // but wall time is cut to it.
 
 import { codeTables } from "./calls.js";
-import { rangeRows } from "./families.js";
 import { byPlace } from "./gpus.js";
 import { COMPILING, Job, rowsOf, TABLE_OF } from "./job.js";
 import { eachLane } from "./lanes.js";
 import { moduleRows } from "./modules.js";
+import { rangeTable } from "./ranges.js";
 import { sampleRows } from "./readings.js";
 
 /** @param {Job} job @param {Span} span */
@@ -25,7 +25,7 @@ function sumKinds(job, span) {
 
 /** @param {Map<string, Row>} table @param {string} name */
 function rowFor(table, name) {
-  const sums = { count: 0, total_ns: 0, bytes: 0, gpu_ns: 0, launches: 0, failed: 0 };
+  const sums = { count: 0, total_ns: 0, bytes: 0, failed: 0 };
   const row = table.get(name) ?? { name, ...sums };
   table.set(name, row);
   return row;
@@ -38,29 +38,20 @@ function byCategory(job, kernels) {
   for (const { name, count, total_ns } of kernels) {
     const row = rowFor(table, job.kernelCategories.get(name) ?? name);
     row.count += count;
-    row.launches += count;
     row.total_ns += total_ns;
     if (name !== COMPILING) row.kernels = (row.kernels ?? 0) + 1;
   }
   return table;
 }
 
-/** Kernels, their categories, copies, ranges and API calls. @param {Job} job @param {Span} span @param {Numbers} count @param {Numbers} total */
+/** Kernels, their categories, copies and API calls. @param {Job} job @param {Span} span @param {Numbers} count @param {Numbers} total */
 function byName(job, span, count, total) {
   /** @type {Record<string, Map<string, Row>>} */
-  const tables = { kernels: new Map(), copies: new Map(), ranges: new Map(), api: new Map() };
-  const rangeRow = rangeRows(job, count);
+  const tables = { kernels: new Map(), copies: new Map(), api: new Map() };
   const rowOfKind = Array.from(count, (calls, kind) => {
-    if (!calls) return null;
-    const own = job.isRange(kind) ? rangeRow(job.name(kind)) : job.rowName(kind);
-    if (job.category(kind) === "unended") rowFor(tables.ranges, own);
-    const table = TABLE_OF[job.category(kind)];
-    if (!table) return null;
-    for (const name of new Set(job.ranges(kind).map(rangeRow))) {
-      rowFor(tables.ranges, name).gpu_ns += total[kind];
-      rowFor(tables.ranges, name).launches += calls;
-    }
-    const row = rowFor(tables[table], own);
+    const table = tables[TABLE_OF[job.category(kind)] ?? ""];
+    if (!calls || !table) return null;
+    const row = rowFor(table, job.rowName(kind));
     if (job.kinds.failed[kind] > 0) row.failed += calls;
     row.count += calls;
     row.total_ns += total[kind];
@@ -91,10 +82,7 @@ function byName(job, span, count, total) {
   /** @param {Row[]} own */
   const withShares = (own) => {
     const whole = own.reduce((sum, row) => sum + row.total_ns, 0);
-    for (const row of own) {
-      row.share = row.count ? row.total_ns * (100 / Math.max(whole, 1)) : null;
-      if (!row.count) row.total_ns = -1;
-    }
+    for (const row of own) row.share = row.total_ns * (100 / Math.max(whole, 1));
     return own.sort((a, b) => b.total_ns - a.total_ns);
   };
   return Object.fromEntries(
@@ -116,6 +104,7 @@ export function measureSpan(job, span) {
   const { count, total } = sumKinds(job, span);
   const tables = {
     ...byName(job, span, count, total),
+    ranges: rangeTable(job, span, count, total),
     ...byPlace(job, span),
     ...codeTables(job, count, total),
     modules: moduleRows(job, count, total),

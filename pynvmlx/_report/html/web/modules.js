@@ -98,7 +98,7 @@ export function moduleRows(job, count, total) {
           share: whole ? (100 * total_ns) / whole : null,
           total_ns,
           self_ns: sumOf(own, members),
-          forward_ns: total_ns - backward_ns,
+          forward_ns: last === NO_MODULE ? null : total_ns - backward_ns,
           backward_ns,
           count: sumOf(launches, members),
         });

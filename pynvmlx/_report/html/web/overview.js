@@ -1,6 +1,6 @@
-// The summary's figures of the whole job: its tiles, and where each GPU's time went.
+// The summary's figures of the whole job: its tiles, its steps, and where each GPU's time went.
 
-import { card, make, titled } from "./dom.js";
+import { card, make, prose, titled } from "./dom.js";
 import { duration, energy, isKnown, MISSING, number, percent, size } from "./formatting.js";
 import { busyPercent } from "./gpus.js";
 import { Job } from "./job.js";
@@ -11,21 +11,28 @@ const PARTS = ["Computing", "Communicating", "Copying", "Idle", "Unfinished"];
 
 /** @param {Job} job @param {Row[]} gpus those that had work @param {Row[]} every */
 export function tiles(job, gpus, every) {
-  const { wall_ns, launches, timeline } = job.data;
+  const { wall_ns, launches, timeline, headline: steps } = job.data;
   const covered = sum(gpus, "covered_ns");
   const longest = gpus.reduce((most, row) => Math.max(most, row.covered_ns), 0);
   const shown = gpus.length ? gpus : every;
   const peak = shown.reduce((most, row) => Math.max(most, row.peak_memory_bytes), -1);
   const hasEnergy = shown.length > 0 && shown.every((row) => isKnown(row.energy_j));
+  const stepTime = steps.parts_ns.reduce((a, b) => a + b, 0);
+  // Over the whole recording, start-up would make a job with no gap in its steps look idle.
+  const busy = stepTime
+    ? [percent((100 * steps.parts_ns[0]) / stepTime), "of a step computing"]
+    : [
+        percent(busyPercent(sum(gpus, "busy_ns"), sum(gpus, "unfinished_ns"), covered)),
+        gpus.length > 1 ? "GPUs busy, on average" : "GPU busy",
+      ];
   const figures = [
+    [duration(steps.step_ns), "steady step"],
+    busy,
     [
       duration(wall_ns >= 0 ? wall_ns : longest || timeline.span_ns || -1),
       wall_ns >= 0 ? "wall time" : "recorded",
     ],
-    [
-      percent(busyPercent(sum(gpus, "busy_ns"), sum(gpus, "unfinished_ns"), covered)),
-      gpus.length > 1 ? "GPUs busy, on average" : "GPU busy",
-    ],
+    [duration(steps.compile_wall_ns || -1), "compiling"],
     [job.processes.length ? number(launches) : MISSING, launches === 1 ? "launch" : "launches"],
     [size(peak), "peak GPU memory"],
     [
@@ -39,6 +46,41 @@ export function tiles(job, gpus, every) {
     "tiles",
     ...known.map(([figure, label]) => make("div", "", make("b", "", figure), label)),
   );
+}
+
+/** @param {number[]} times of each part */
+function stack(times) {
+  const whole = times.reduce((a, b) => a + b);
+  const segments = times.map((time, part) => {
+    const segment = titled(make("span", `part${part}`), `${PARTS[part]}: ${duration(time)}`);
+    segment.style.flexGrow = String((time / whole) * 1e6);
+    return segment;
+  });
+  return make("div", "stack", ...segments);
+}
+
+/** @param {number[]} totals of each part @param {number} count of what was summed */
+function legend(totals, count) {
+  const whole = totals.reduce((a, b) => a + b);
+  const entries = totals.map((time, part) => {
+    const figure = make("b", "", percent((100 * time) / whole));
+    const mean = make("span", "minor", duration(Math.round(time / count)));
+    return time > 0 && make("span", "", make("i", `part${part}`), PARTS[part], figure, mean);
+  });
+  return make("div", "legend", ...entries);
+}
+
+/** The sentences that lead the terminal's report. @param {Job} job */
+export function headline(job) {
+  const { answer, basis, parts_ns: parts } = job.data.headline;
+  const figures = parts.length
+    ? [
+        make("div", "gpu", stack(parts)),
+        legend(parts, 1),
+        make("p", "remark", ...prose(`${basis} The cards below cover the whole recording.`)),
+      ]
+    : [];
+  return answer && card("Steps", make("p", "answer", ...prose(answer)), ...figures);
 }
 
 /** @param {Job} job @param {Row[]} gpus */
@@ -55,22 +97,11 @@ export function shares(job, gpus) {
     ],
   }));
   const totals = PARTS.map((_, part) => bars.reduce((total, bar) => total + bar.times[part], 0));
-  const whole = totals.reduce((a, b) => a + b);
   const shown =
     bars.length > MAX_GPUS ? [...bars.slice(0, MAX_GPUS / 2), ...bars.slice(-MAX_GPUS / 2)] : bars;
-  const rows = shown.map(({ label, times }) => {
-    const segments = times.map((time, part) => {
-      const segment = titled(make("span", `part${part}`), `${PARTS[part]}: ${duration(time)}`);
-      segment.style.flexGrow = String((time / whole) * 1e6);
-      return segment;
-    });
-    return make("div", "gpu", make("div", "", ...label), make("div", "stack", ...segments));
-  });
-  const legend = totals.map((time, part) => {
-    const figure = make("b", "", percent((100 * time) / whole));
-    const mean = make("span", "minor", duration(Math.round(time / bars.length)));
-    return time > 0 && make("span", "", make("i", `part${part}`), PARTS[part], figure, mean);
-  });
+  const rows = shown.map(({ label, times }) =>
+    make("div", "gpu", make("div", "", ...label), stack(times)),
+  );
   const remark = [
     "From the start of tracing on the GPU's host to its end. Work that overlaps a kernel counts as computing.",
     totals[4] > 0 && "Unfinished is the time in which a kernel that never finished may have run.",
@@ -78,5 +109,5 @@ export function shares(job, gpus) {
     shown.length < bars.length && "The busiest and the least busy are shown.",
   ];
   const remarks = make("p", "remark", remark.filter(Boolean).join(" "));
-  return card("Where the GPU's time went", ...rows, make("div", "legend", ...legend), remarks);
+  return card("Where the GPU's time went", ...rows, legend(totals, bars.length), remarks);
 }

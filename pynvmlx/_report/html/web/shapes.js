@@ -13,7 +13,7 @@ import {
   size,
 } from "./formatting.js";
 import { Job } from "./job.js";
-import { moduleHint } from "./modules.js";
+import { moduleHint, NO_MODULE } from "./modules.js";
 import { ownerships } from "./ownership.js";
 import { together } from "./totals.js";
 
@@ -60,7 +60,7 @@ function extras(job, owning) {
       counts: ["copy", "memset"],
     },
     ranges: {
-      unsummed: (measures, rows) => ({ gpu_ns: once("ranges")(measures, rows).total_ns }),
+      unsummed: (measures, rows) => ({ total_ns: once("ranges")(measures, rows).total_ns }),
       counts: ["range", "unended"],
       remark: "A range includes its inner ranges. The total counts their GPU time once.",
     },
@@ -71,7 +71,11 @@ function extras(job, owning) {
       },
     },
     modules: {
-      unsummed: once("modules"),
+      unsummed(measures, rows) {
+        const inside = rows.filter((row) => row.name !== NO_MODULE);
+        const { forward_ns } = once("modules")(measures, inside);
+        return { ...once("modules")(measures, rows), forward_ns };
+      },
       name(row) {
         const name = make("span", "", row.name);
         name.style.marginLeft = `${row.depth * INDENT_PX}px`;

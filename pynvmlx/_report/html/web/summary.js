@@ -2,7 +2,7 @@
 
 import { button, card, make, meter, named, prose, titled } from "./dom.js";
 import { counted, duration, isKnown, number, percent, reading } from "./formatting.js";
-import { MAX_GPUS, shares, tiles } from "./overview.js";
+import { headline, MAX_GPUS, shares, tiles } from "./overview.js";
 import { kernelName } from "./shapes.js";
 import { State } from "./state.js";
 import { sum } from "./totals.js";
@@ -193,12 +193,13 @@ export function summaryView(state) {
             ),
           ),
         noWork && job.samples.length > 0 && sampled(state),
+        headline(job),
         gpus.length > 0 && shares(job, gpus),
         leaders("Kernels, by GPU time", kernels, "total_ns", (row) => kernelName(job, row.name)),
         leaders("Your lines, by the GPU time that they launched", own, "self_ns", line),
         leaders("Your lines, by time on the host", own, "self_wall_ns", line, "wall"),
         !own.length &&
-          leaders("Ranges, by the GPU time that they launched", ranges, "gpu_self_ns", (row) =>
+          leaders("Ranges, by the GPU time that they launched", ranges, "self_ns", (row) =>
             named([row.name]),
           ),
       ),

@@ -26,7 +26,7 @@ function remarks(state, table) {
     return "A counter's reading is of the interval before its time, and counts if that overlaps the selected span.";
   if (span) {
     const same = flags ? `, as with \`pynvmlx report ${flags}\`` : "";
-    return `What overlaps the selected span counts whole, but wall time is cut to it${same}.`;
+    return `What overlaps the selected span counts whole, but sampled wall time is cut to it${same}.`;
   }
   const missing = job.data.sizes[table] - measures.tables[table].length;
   return missing > 0

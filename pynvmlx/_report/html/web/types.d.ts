@@ -112,6 +112,14 @@ interface Data {
   /** Outside it only the events that overlap it are known. */
   window: Span;
   head: string[];
+  /** `parts_ns` is empty without steady steps. */
+  headline: {
+    answer: string;
+    basis: string;
+    step_ns: number;
+    parts_ns: number[];
+    compile_wall_ns: number;
+  };
   command: string | null;
   wall_ns: number;
   has_failed: boolean;
