@@ -110,6 +110,7 @@ def _headline(summary: JobSummary, tree: CallTree) -> dict[str, Any]:
 def _findings(summary: JobSummary, metadata: Tables, clocks: HostClocks) -> dict[str, Any]:
     assert summary.findings is not None
     raised = []
+    has_peers = "lag" in summary.findings.unchecked or summary.processes > 1
     for finding in summary.findings:
         about = dataclasses.asdict(finding)
         table, row = ("processes", finding.process)
@@ -121,7 +122,8 @@ def _findings(summary: JobSummary, metadata: Tables, clocks: HostClocks) -> dict
         "raised": raised,
         "unchecked": summary.findings.unchecked,
         "caveat": caveat(summary.findings),
-        "labels": KINDS,
+        # The page lists what was checked, and a single process has no ranks to compare.
+        "labels": {kind: text for kind, text in KINDS.items() if kind != "lag" or has_peers},
     }
 
 

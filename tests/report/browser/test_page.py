@@ -317,6 +317,7 @@ def test_summary_leads_with_the_steps_and_shows_compile_time(opener):
     assert tiles.startswith("3.11 ms steady step 22.0% of a step computing")
     assert "10.6 s compiling" in tiles
     assert opened.page.inner_text(".answer").startswith("199 steady steps of 200 take 3.11 ms")
+    assert "Straggler" not in opener(DATA / "tutorial/before.pnx").page.inner_text(".clear")
 
 
 @pytest.mark.every_browser
