@@ -52,7 +52,7 @@ def test_reload_and_link_show_the_same_view(recording, opener):
     opened.table("Ranges")
     view = opened.view("tables")
     for _ in range(2):
-        view.get_by_role("button", name="Mean").click()
+        view.get_by_role("button", name="Wall median").click()
     view.get_by_role("searchbox").fill(ODD)
     assert len(opened.rows(view)) == 2
     view = opened.view("flame")
