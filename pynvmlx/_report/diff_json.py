@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from typing import IO, Any
 
-from pynvmlx._analysis.diff.comparison import Change, Comparison, Side
+from pynvmlx._analysis.diff.comparison import Change, Comparison, Side, is_memory
 from pynvmlx._analysis.diff.matching import Measured
 from pynvmlx._analysis.diff.step_time import StepChange
 from pynvmlx._report import diff_notes
@@ -12,22 +12,22 @@ from pynvmlx._report.json_csv import known
 from pynvmlx._report.text.diff import reasons
 
 
-def _measured(row: Measured | None) -> dict[str, Any] | None:
+def _measured(row: Measured | None, unit: str) -> dict[str, Any] | None:
     if row is None:
         return None
-    keys = "total_ns", "calls", "launches", "file", "line"
-    return {key: known(getattr(row, key)) for key in keys}
+    keys = "calls", "launches", "file", "line"
+    return {f"total_{unit}": known(row.total_ns)} | {key: known(getattr(row, key)) for key in keys}
 
 
-def _row(row: Change) -> dict[str, Any]:
+def _row(row: Change, unit: str) -> dict[str, Any]:
     return {
         "name": row.latest.name,
         "status": row.status,
         "fails": row.fails,
-        "before": _measured(row.before),
-        "after": _measured(row.after),
-        "expected_ns": row.expected_ns,
-        "change_ns": row.change_ns,
+        "before": _measured(row.before, unit),
+        "after": _measured(row.after, unit),
+        f"expected_{unit}": row.expected_ns,
+        f"change_{unit}": row.change_ns,
         "change_percent": known(row.percent),
         "per_call_percent": known(row.per_call_percent),
     }
@@ -51,6 +51,7 @@ def _side(path: str, side: Side) -> dict[str, Any]:
         "launches": total.launches,
         "steps": side.steps.count,
         "steady_steps": side.steps.steady_count,
+        "peak_bytes": known(side.peak_bytes),
         "processes": side.processes,
         "gpu_models": side.gpu_models,
         "flags": side.summary.job.flags if side.summary.job else None,
@@ -59,14 +60,17 @@ def _side(path: str, side: Side) -> dict[str, Any]:
 
 
 def write(comparison: Comparison, paths: Sequence[str], file: IO[str], top: int | None) -> None:
-    length = comparison.length
+    length, unit = comparison.length, "bytes" if is_memory(comparison.by) else "ns"
     document = {
         "before": _side(paths[0], comparison.before),
         "after": _side(paths[1], comparison.after),
         "work": {"ratio": float(length.ratio), "source": length.source, "range": length.name},
         "step": comparison.step and _step(comparison.step),
-        "total": comparison.total and _row(comparison.total),
-        **{table: list(map(_row, rows[:top])) for table, rows in comparison.tables.items()},
+        "total": comparison.total and _row(comparison.total, unit),
+        **{
+            table: [_row(row, unit) for row in rows[:top]]
+            for table, rows in comparison.tables.items()
+        },
         "fail_above": comparison.fail_above,
         "verdict": diff_notes.verdict(comparison),
         "reasons": reasons(comparison),

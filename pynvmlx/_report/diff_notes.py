@@ -11,6 +11,7 @@ from pynvmlx._analysis.diff.comparison import (
     Comparison,
     Side,
     diff_tables,
+    is_memory,
 )
 from pynvmlx._analysis.diff.step_time import may_be_batched
 from pynvmlx._analysis.steps.sentences import how_found
@@ -41,7 +42,7 @@ def _sides(comparison: Comparison) -> dict[str, Side]:
 
 def _flaws(label: str, side: Side, by: str | None) -> Iterator[str]:
     summary = side.summary
-    if not side.total().launches:
+    if not (side.total().launches or is_memory(by)):
         yield f"{label} holds no GPU work that finished. `pynvmlx report` lists possible causes."
     harmless = _HARMLESS if by and view_named(by).needs_stacks else _HARMLESS | {"stacks_dropped"}
     if lost := [kind for kind, count in summary.losses.items() if count and kind not in harmless]:
@@ -92,6 +93,9 @@ def _mismatches(comparison: Comparison) -> Iterator[str]:
             if math.isfinite(step.error_percent):
                 how = f"The steps vary so much that the change is known only to +/- {error}"
             yield f"{how}, so it cannot be told from {limit:g}%. Record more steps."
+    elif is_memory(by):
+        if not comparison.tables:
+            yield f"--by {by} needs rows of memory in both recordings."
     elif by == "step":
         yield "--by step needs steady steps in both recordings. --range NAME chooses them."
     # Kernels and copies that are all new can still be judged by their total.
@@ -106,7 +110,7 @@ def _mismatches(comparison: Comparison) -> Iterator[str]:
             f"The time {what} grew from {duration(rest.before_ns)} to {duration(rest.after_ns)}. "
             f"{advice}, or judge GPU time alone with --by kernel."
         )
-    if not step and may_be_batched(before.steps, after.steps):
+    if not (step or is_memory(by)) and may_be_batched(before.steps, after.steps):
         yield (
             "One recording calls its kernel far less often and for far longer, so a call may be "
             "more work. Put the same work in a range in both."
@@ -128,7 +132,7 @@ def doubts(comparison: Comparison) -> list[str]:
     both, by = _sides(comparison), comparison.by
     found = [text for label, side in both.items() for text in _flaws(label, side, by)]
     found += _missing_ranks(comparison)
-    if all(side.total().launches for side in both.values()):
+    if is_memory(by) or all(side.total().launches for side in both.values()):
         found += _mismatches(comparison)
     return found
 
@@ -224,7 +228,8 @@ def notes(comparison: Comparison) -> Iterator[str]:
         )
     if before.total().launches and after.total().launches:
         yield from _different_flags(comparison)
-    yield from _about_steps(comparison)
+    if not is_memory(comparison.by):
+        yield from _about_steps(comparison)
     yield from _not_compared(comparison)
     for label, side in _sides(comparison).items():
         spent_ns = sum(r.total_ns for r in side.rows["functions"] if r.name == COMPILING.function)

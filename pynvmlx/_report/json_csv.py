@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import IO, Any
 
 from pynvmlx._analysis.findings.results import caveat
+from pynvmlx._analysis.memory.holders import uses
 from pynvmlx._analysis.summary.job import JobSummary
 from pynvmlx._base.formatting import printable
 from pynvmlx._model.tables import Table
@@ -43,6 +44,10 @@ def _job(summary: JobSummary) -> dict[str, Any]:
         "launches": summary.launches,
         "steps": summary.steps.count if summary.steps else 0,
         "step_ns": known(summary.steps.step_ns) if summary.steps else None,
+        "memory": [
+            {"process": own.process, "device": own.device} | uses(own.peak)
+            for own in summary.memory
+        ],
         "energy_j": known(summary.energy_j()),
         "energy_is_estimate": summary.energy_is_estimate(),
     }

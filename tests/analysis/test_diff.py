@@ -555,7 +555,7 @@ def test_json_has_every_figure(diff):
     ran = diff(job(work("a", MS, 2)), job(work("a", 2 * MS, 2)), "--json", "--fail-above", "50")
     sides = {"before": ("a.pnx", 2 * MS), "after": ("b.pnx", 4 * MS)}
     about = {"launches": 2, "processes": 1, "gpu_models": ["Test GPU"], "flags": None}
-    about |= {"steps": 0, "steady_steps": 0}
+    about |= {"steps": 0, "steady_steps": 0, "peak_bytes": None}
 
     def row(name, calls, per_call):
         measured = {"calls": calls, "launches": 2, "file": None, "line": None}

@@ -23,6 +23,7 @@ def job_with_steps(scale):
 
 def job_with_other_rows(scale):
     work = {"stream": 7, "range_id": 1, "launch_ns": made_up.EPOCH, "stack": "main:1 > [Net Net]"}
+    held = {"time_ns": made_up.EPOCH, "process": 0, "device": 0, "live_bytes": scale * MS}
     return pages.lasting(
         made_up.stacked_job,
         names=["a", "cudaMalloc", "aten::mm", "long_scoreboard"],
@@ -30,6 +31,8 @@ def job_with_other_rows(scale):
         memcpys=[made_up.span(10 * MS, scale * MS, device=0, bytes=8, direction=1, **work)],
         api=[made_up.span(0, scale * 2 * MS, name_id=1)],
         ranges=[made_up.span(0, 50 * MS, id=1, name_id=2)],
+        memory_totals=[held],
+        memory_by_stack=[held | {"count": 1, "allocated_bytes": MS, "stack": work["stack"]}],
         pc_samples=[
             {"time_ns": made_up.EPOCH, "process": 0, "name_id": 0, "reason_id": 3, "count": 5}
         ],

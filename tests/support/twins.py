@@ -6,6 +6,7 @@ import pytest
 from support import made_up
 from support.loops import MIB, MS, MULTIPROCESSORS, NAMES, PAGEABLE, PINNED, US, Program, job
 from support.made_up import EPOCH, HOUR, NCCL
+from support.memory import GIB, Allocating
 
 POWER_CAP = 0x4
 SGEMM = "void cutlass::Kernel2<cutlass_80_simt_sgemm_256x128_8x4_nn_align1>()"
@@ -195,6 +196,19 @@ def lag(*, mended=False, **options):
     return job(*ranks(computing, waiting), **options)
 
 
+def oom(*, mended=False, **options):
+    program = Allocating().train()
+    return job(program if mended else program.fail(90 * GIB), **options)
+
+
+def leak(*, mended=False, **options):
+    return job(Allocating().train(kept=lambda _: 0 if mended else 64 * MIB), **options)
+
+
+def fragmentation(*, mended=False, **options):
+    return job(Allocating(cached=GIB if mended else 72 * GIB).train(), **options)
+
+
 #: The job, the time at stake, and the line.
 TWINS = {
     "idle": (idle, 20 * 4 * MS, 42),
@@ -211,5 +225,8 @@ TWINS = {
     "migration": (migration, 10 * 6 * MS, 18),
     "recompilation": (recompilation, 9 * 50 * MS, 19),
     "errors": (errors, -1, 12),
+    "oom": (oom, -1, 13),
+    "leak": (leak, -1, 12),
+    "fragmentation": (fragmentation, -1, -1),
     "lag": (lag, 20 * 4 * MS, 15),
 }

@@ -12,6 +12,7 @@ from pynvmlx._analysis.diff import matching, recorded, run_length, step_time
 from pynvmlx._analysis.diff.matching import Measured, Pair
 from pynvmlx._analysis.diff.run_length import Length
 from pynvmlx._analysis.diff.step_time import StepChange, Unjudged
+from pynvmlx._analysis.memory.history import MemoryReplay, peak_bytes
 from pynvmlx._analysis.steps.finder import Steps
 from pynvmlx._analysis.steps.steady import Steady
 from pynvmlx._analysis.summary.job import JobSummary, report_views, summarize_views
@@ -93,7 +94,14 @@ class Side:
     #: Autotuning is left out of the total, unless the other recording cannot do that.
     counts_compiling: bool = False
 
+    @property
+    def peak_bytes(self) -> int:
+        """-1 if memory was not recorded."""
+        return peak_bytes(self.summary.memory) if self.summary.memory else -1
+
     def total(self, by: str | None = None) -> Measured:
+        if is_memory(by):
+            return Measured("Peak memory", self.peak_bytes, -1, 0)
         tables = diff_tables(by) if by in _TOTALS else ("kernels", "copies")
         rows = [
             row
@@ -168,6 +176,10 @@ def diff_tables(by: str | None) -> dict[str, tuple[View, DiffTable]]:
     return {table.key: (view, table) for view in views for table in view.diff}
 
 
+def is_memory(by: str | None) -> bool:
+    return any(table.is_memory for _, table in diff_tables(by).values())
+
+
 def _measured(table: DiffTable, rows: Table) -> list[Measured]:
     rows = table.prepare(rows.copy())
 
@@ -195,6 +207,7 @@ def sides(
     is_steady = kinds == {(True, False)} or (
         kinds == {(True, True)} and step_time.are_comparable(*steps)
     )
+    is_steady &= not is_memory(by)
     pairs = zip(recordings, steps, strict=True)
     return [
         _side(batches, own, by, is_steady=is_steady, libraries=libraries, ranks=ranks)
@@ -220,9 +233,9 @@ def _side(
         ):
             views.append(view)
     # Ranges are merged into families later, from the names of both recordings.
-    summary = summarize_views(
-        Scan(batches, libraries=libraries, merges_ranges=False, steps=steps), views
-    )
+    scan = Scan(batches, libraries=libraries, merges_ranges=False, steps=steps)
+    scan.accumulator(MemoryReplay)
+    summary = summarize_views(scan, views)
     tables = summary.tables
     rows = {
         key: _measured(table, tables[view.key]) if view.key in tables else []
@@ -351,6 +364,9 @@ def compare(
         length = Length(
             counts[1] / counts[0], "steps", after.steps.range_name, length.process_ratio, 0
         )
+    if is_memory(by):
+        length = Length(1, "steps", None, 1, 0)
+        old, new = before.total(by), after.total(by)
     comparison = Comparison(before, after, by, fail_above, length, None, {}, step)
     if bool(old.launches) != bool(new.launches):  # More likely a failed recording.
         return comparison
@@ -362,7 +378,7 @@ def compare(
             own = [pair for pair in own if any(row and row.total_ns for row in pair)]
         if own and _is_comparable(view, key, before, after):
             comparison.tables[key] = judge.table(table, own, processes)
-    if old.launches and by != "range":
+    if (old.launches and by != "range") or (is_memory(by) and comparison.tables):
         # Copies may be a negligible part of the run, even all of them together.
         comparison.total = judge.total(before.total(by), after.total(by), whole_ns * (by == "copy"))
     return comparison

@@ -9,7 +9,7 @@ The other modules are what the checks share. In the order in which data passes t
     overlap        subtracts the time in which other streams or processes kept the GPU busy
     gpu_totals     totals the lost time per GPU, in the form that `lost_time` defines
     steady_state   separates the steady state from warm-up
-    evidence       gives a check its totals, and adds the user's line from `user_lines`
+    evidence       gives a check its totals, and adds the user's line
 
 `kernels` and `gpu_models` serve the checks of slow kernels, and `frameworks` chooses the advice.
 """

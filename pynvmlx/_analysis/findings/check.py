@@ -6,6 +6,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from pynvmlx._analysis.calltree.user_lines import UserLines
 from pynvmlx._analysis.findings.evidence import Evidence
 from pynvmlx._analysis.findings.finding import Finding
 from pynvmlx._analysis.findings.frameworks import Framework
@@ -13,8 +14,7 @@ from pynvmlx._analysis.findings.gaps import Gaps
 from pynvmlx._analysis.findings.host_activity import HostActivity, NamedRows
 from pynvmlx._analysis.findings.kernels import WHOLE
 from pynvmlx._analysis.findings.lost_time import Intervals
-from pynvmlx._analysis.findings.user_lines import UserLines
-from pynvmlx._analysis.summary.scan import Batch
+from pynvmlx._analysis.summary.scan import Batch, Scan
 from pynvmlx._analysis.views.api import has_only_default_calls
 from pynvmlx._analysis.work import Work
 from pynvmlx._model.arrays import Integers
@@ -49,6 +49,9 @@ class Check:
 
     def start(self) -> None:
         """Set up the state of the check."""
+
+    def connect(self, scan: Scan) -> None:
+        """Ask for accumulators, whose results the check then shares with the views."""
 
     def survey(self, batch: Batch, host: HostActivity) -> None:
         """Look at one batch in a first pass, which also has the warm-up and the shutdown."""

@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from pynvmlx._analysis.calltree.user_lines import UserLines
 from pynvmlx._analysis.findings.check import LostTimeCheck
 from pynvmlx._analysis.findings.gaps import Gaps
 from pynvmlx._analysis.findings.host_activity import HostActivity
 from pynvmlx._analysis.findings.lost_time import Intervals, make_intervals
-from pynvmlx._analysis.findings.user_lines import UserLines
 
 # A cause is the `kind` of a check, or one of these two.
 #: The next work was already launched. The recording does not show what it waited for.

@@ -5,9 +5,9 @@ import posixpath
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+from pynvmlx._analysis.calltree.user_lines import NO_LINE, UserLines
 from pynvmlx._analysis.findings.finding import Finding
 from pynvmlx._analysis.findings.lost_time import Key, LostTime, Total, total
-from pynvmlx._analysis.findings.user_lines import NO_LINE, UserLines
 from pynvmlx._base import shortening
 from pynvmlx._base.formatting import percent
 from pynvmlx._model.frames import Frame

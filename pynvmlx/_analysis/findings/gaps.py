@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from pynvmlx._analysis.findings.user_lines import UserLines
+from pynvmlx._analysis.calltree.user_lines import UserLines
 from pynvmlx._model.arrays import NEVER, Integers, columns
 from pynvmlx._model.tables import LABELS, WORK, Table, Tables, from_columns
 

@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pynvmlx._analysis.calltree.user_lines import UserLines
 from pynvmlx._analysis.findings.check import LostTimeCheck
 from pynvmlx._analysis.findings.classify import classify_gaps
 from pynvmlx._analysis.findings.gaps import GapFinder
 from pynvmlx._analysis.findings.host_activity import HostActivity, NamedRows
 from pynvmlx._analysis.findings.lost_time import Intervals, LostTime, Total, accumulate
 from pynvmlx._analysis.findings.overlap import GpuOverlap
-from pynvmlx._analysis.findings.user_lines import UserLines
 from pynvmlx._analysis.summary.scan import Batch
 from pynvmlx._analysis.work import Work
 from pynvmlx._model.arrays import NEVER, groups, union

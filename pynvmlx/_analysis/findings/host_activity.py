@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from pynvmlx._analysis.busy import covered_until
 from pynvmlx._analysis.calltree.plugins import plugins_for
-from pynvmlx._analysis.findings.user_lines import NO_LINE, UserLines
+from pynvmlx._analysis.calltree.user_lines import NO_LINE, UserLines
 from pynvmlx._model.arrays import NEVER, Integers, groups, run_starts
 from pynvmlx._model.tables import Names, Table, Tables, from_columns
 

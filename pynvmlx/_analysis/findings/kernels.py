@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from pynvmlx._analysis.calltree.user_lines import UserLines
 from pynvmlx._analysis.findings.lost_time import Intervals, make_intervals
-from pynvmlx._analysis.findings.user_lines import UserLines
 from pynvmlx._analysis.work import Work
 from pynvmlx._model.arrays import Integers, columns, groups
 from pynvmlx._model.batches import Batches

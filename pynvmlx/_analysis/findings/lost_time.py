@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from pynvmlx._analysis.findings.user_lines import NO_LINE
+from pynvmlx._analysis.calltree.user_lines import NO_LINE
 from pynvmlx._model.arrays import NEVER, Integers
 
 #: Something that happens fewer times than this is not part of a loop.

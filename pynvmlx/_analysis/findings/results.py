@@ -5,12 +5,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import overload
 
 from pynvmlx._analysis.findings.checks import CHECKS
-from pynvmlx._analysis.findings.checks.errors import Errors
 from pynvmlx._analysis.findings.finding import Finding
 from pynvmlx._base.formatting import counted, duration, printable
 
 #: The label of each kind of finding.
 KINDS = {check.kind: check.label for check in CHECKS}
+#: These keep a job from doing its work, which matters more than any time.
+_FIRST = {"oom": -4, "errors": -3, "leak": -2, "fragmentation": -1}
 
 
 def headline(finding: Finding) -> str:
@@ -40,7 +41,7 @@ def _paragraphs(finding: Finding) -> list[str]:
 
 
 class Findings(Sequence[Finding]):
-    """The result of `Trace.findings()`. Errors come first, and then the most time at stake."""
+    """The result of `Trace.findings()`. Failures come first, and then the most time at stake."""
 
     def __init__(
         self,
@@ -50,8 +51,7 @@ class Findings(Sequence[Finding]):
         _caveat: str = "",
     ) -> None:
         self._caveat = _caveat
-        # Work that was not done matters more than any time.
-        self._found = tuple(sorted(found, key=lambda f: (f.kind != Errors.kind, -f.at_stake_ns)))
+        self._found = tuple(sorted(found, key=lambda f: (_FIRST.get(f.kind, 0), -f.at_stake_ns)))
         self._unchecked = dict(unchecked or {})
 
     @property

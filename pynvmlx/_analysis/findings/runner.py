@@ -4,6 +4,7 @@ import collections
 from dataclasses import replace
 
 from pynvmlx._analysis.busy import host_spans, unrecorded_ns
+from pynvmlx._analysis.calltree.user_lines import UserLines
 from pynvmlx._analysis.findings.check import LostTimeCheck
 from pynvmlx._analysis.findings.checks import CHECKS
 from pynvmlx._analysis.findings.classify import QUEUED
@@ -15,7 +16,6 @@ from pynvmlx._analysis.findings.host_activity import HostActivity, compile_range
 from pynvmlx._analysis.findings.lost_time import MIN_REPEATS
 from pynvmlx._analysis.findings.results import Findings
 from pynvmlx._analysis.findings.steady_state import steady_states
-from pynvmlx._analysis.findings.user_lines import UserLines
 from pynvmlx._analysis.steps.finder import StepFinder
 from pynvmlx._analysis.steps.steady import overlapping
 from pynvmlx._analysis.summary.scan import Accumulator, Batch, Scan
@@ -50,6 +50,8 @@ class CheckRunner(Accumulator):
         shared = self.batches, self._lines, Framework(self.metadata), self._rows
         self._checks = [check(*shared) for check in CHECKS]
         self._surveyed: dict[int, HostActivity] = {}
+        for check in self._checks:
+            check.connect(scan)
         self._lost_time_checks = {c.kind: c for c in self._checks if isinstance(c, LostTimeCheck)}
         self._host: str | None = None
         self._totals: LostTimeTotals | None = None

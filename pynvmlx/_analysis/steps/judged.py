@@ -34,6 +34,8 @@ class Judged(NamedTuple):
     timed: Table = np.empty(0, _TIMED)
     #: The time after warm-up that the steps' usual time does not explain.
     rest_ns: int = 0
+    #: How many steps precede each edge.
+    numbers: Integers = np.empty(0, np.int64)
 
     @classmethod
     def between(cls, edges: Integers, span: Window) -> "Judged":
@@ -75,4 +77,5 @@ def of_steps(marker: Marker, parts: Table, own: NDArray[np.object_], *, is_chose
         int(steps["count"][at].sum()),
         timed[["count", "wall_ns"]].astype(_TIMED),
         _rest_ns(steps, own, parts[:0] if is_chosen else parts[-1:]),
+        np.append(marker.numbers, marker.count),
     )

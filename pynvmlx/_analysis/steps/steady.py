@@ -13,16 +13,15 @@ from pynvmlx._model.arrays import Integers
 from pynvmlx._model.batches import ALL_TIME, Batches, Window
 from pynvmlx._model.tables import Table, Tables
 
+_KEPT_WHOLE = "unfinished", "pc_samples", "memory_totals", "memory_by_stack"
+
 
 def _keeping(tables: Tables, is_kept: Callable[[Table, Integers], NDArray[np.bool_]]) -> Tables:
     """`is_kept` gets the rows of each table, and their times."""
     rows, other_ranges = dict(tables.rows), tables.other_ranges
     for name, declared in schema.RECORDED.items():
         own = rows[name]
-        if (
-            name in ("unfinished", "pc_samples")
-            or (kept := is_kept(own, own[declared.time_column])).all()
-        ):
+        if name in _KEPT_WHOLE or (kept := is_kept(own, own[declared.time_column])).all():
             continue
         rows[name] = own[kept]
         if name == "ranges":  # An epoch's range may still own the work.

@@ -51,6 +51,8 @@ class DiffTable:
     longest_call: str | None = None
     on_gpu: bool = True
     can_fail: bool = True
+    #: If so, `time` is a column of bytes. They do not grow with a run, and only the peak can fail.
+    is_memory: bool = False
     #: Filters or renames a copy of the rows before they are matched.
     prepare: Callable[[Table], Table] = lambda rows: rows
     match: matching.Matcher = matching.by_name

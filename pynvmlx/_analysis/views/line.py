@@ -7,7 +7,7 @@ from pynvmlx._analysis.summary.job import JobSummary
 from pynvmlx._model.tables import Table
 
 
-def _labels(shown: Table, summary: JobSummary) -> Iterator[str]:
+def labels(shown: Table, summary: JobSummary) -> Iterator[str]:
     paths = code.short_paths(shown["file"])
     for row in shown:
         where = code.location(row, paths)
@@ -17,7 +17,7 @@ def _labels(shown: Table, summary: JobSummary) -> Iterator[str]:
             yield code.with_source(where, row) if row["source"] else f"{where} in {row['function']}"
 
 
-def _named_by_source(rows: Table) -> Table:
+def named_by_source(rows: Table) -> Table:
     """Lines move when a file is edited, so they are matched by their text."""
     rows = code.comparable(rows)
     rows["name"] = [
@@ -28,5 +28,5 @@ def _named_by_source(rows: Table) -> Table:
 
 
 VIEW = code.declare_view(
-    "line", "lines", diff=[code.gpu_time_diff("line", _named_by_source)], labels=_labels
+    "line", "lines", diff=[code.gpu_time_diff("line", named_by_source)], labels=labels
 )

@@ -22,15 +22,9 @@ NO_MODULE = "(no module)"
 #: A layer has its own row if its time is further than this from the median of its siblings.
 _MAX_DEVIATION = 0.25
 _LAUNCHES, _GPU, _BACKWARD = range(3)
-_DTYPE = np.dtype(
-    [
-        ("name", "O"),
-        *((name, "i8") for name in ("count", "total_ns", "self_ns", "backward_ns")),
-        ("type", "O"),
-        ("instances", "i8"),
-        ("depth", "i8"),
-    ]
-)
+DESCRIPTION = [("type", "O"), ("instances", "i8"), ("depth", "i8")]
+_FIGURES = [(name, "i8") for name in ("count", "total_ns", "self_ns", "backward_ns")]
+_DTYPE = np.dtype([("name", "O"), *_FIGURES, *DESCRIPTION])
 
 
 def module_frames(metadata: Tables, stack_ids: Integers) -> Integers:
@@ -54,18 +48,19 @@ class Row(NamedTuple):
 
 
 class Modules:
-    """The tree of modules, from the launches, GPU time and backward time of each frame."""
+    """The tree of modules, from figures by frame: a count, what ranks them, and any others."""
 
     def __init__(self, frames: Table, by_frame: Integers) -> None:
         self.path_of_frame: dict[int, Path] = {}
         self.types: dict[Path, str | None] = {}
-        self.own: dict[Path, Integers] = collections.defaultdict(lambda: np.zeros(3, np.int64))
-        self.totals: dict[Path, Integers] = collections.defaultdict(lambda: np.zeros(3, np.int64))
+        zeros = np.zeros(len(by_frame), np.int64).copy
+        self.own: dict[Path, Integers] = collections.defaultdict(zeros)
+        self.totals: dict[Path, Integers] = collections.defaultdict(zeros)
         self._children: dict[Path, set[Path]] = collections.defaultdict(set)
         for frame in (Frame(*row) for row in frames[frames["kind"] == "module"].tolist()):
             self.types[module_paths.path_of(frame)] = frame.module
         self.model = module_paths.only_model(self.types)
-        for index in np.flatnonzero(by_frame[_LAUNCHES]).tolist():
+        for index in np.flatnonzero(by_frame.any(axis=0)).tolist():
             frame = Frame(*frames[index].tolist()) if index < len(frames) else Frame()
             self.path_of_frame[index] = path = self._path_of(frame) or (NO_MODULE,)
             figures = by_frame[:, index].copy()
@@ -89,6 +84,14 @@ class Modules:
     def rows(self) -> list[Row]:
         """Return the rows depth first. Among siblings the longest comes first."""
         return [] if set(self.totals) <= {(NO_MODULE,)} else list(self._below((), [()], 0))
+
+    def total(self, row: Row) -> Integers:
+        return np.asarray(np.sum([self.totals[path] for path in row.paths], axis=0))
+
+    def described(self, row: Row) -> tuple[str | None, int, int]:
+        """Return the values of the columns in `DESCRIPTION`."""
+        types = sorted({kind for path in row.paths if (kind := self.types.get(path))})
+        return ", ".join(types) or None, len(row.paths), row.depth
 
     def _below(self, folded: Path, parents: list[Path], depth: int) -> Iterator[Row]:
         groups = self._groups([child for parent in parents for child in self._children[parent]])
@@ -152,13 +155,10 @@ class ModuleTotals(Accumulator):
 
     def table(self) -> Table:
         modules, rows = self.modules(), []
-        for name, depth, paths in modules.rows():
-            count, total, backward = np.sum([modules.totals[path] for path in paths], axis=0)
-            own = sum(modules.own[path][_GPU] for path in paths)
-            types = sorted({kind for path in paths if (kind := modules.types.get(path))})
-            rows.append(
-                (name, count, total, own, backward, ", ".join(types) or None, len(paths), depth)
-            )
+        for row in modules.rows():
+            count, total, backward = modules.total(row)
+            own = sum(modules.own[path][_GPU] for path in row.paths)
+            rows.append((row.name, count, total, own, backward, *modules.described(row)))
         return np.array(rows, _DTYPE)
 
 
@@ -174,7 +174,7 @@ def _labels(shown: Table, summary: JobSummary) -> Iterator[str]:
         yield " " * depth + name + (f" ({' '.join(about)})" if about else "")
 
 
-def _all_folded(rows: Table) -> Table:
+def all_folded(rows: Table) -> Table:
     """Which layers have rows of their own depends on their times, and so on the run."""
     rows["name"] = [
         ".".join(map(module_paths.pattern_of, name.split("."))) for name in rows["name"]
@@ -182,9 +182,9 @@ def _all_folded(rows: Table) -> Table:
     return rows
 
 
-def _longest(rows: Table, count: int | None) -> Table:
-    """A parent comes before its children and is at least as long, so it is never left out."""
-    return rows[np.sort(np.argsort(-rows["total_ns"], kind="stable")[:count])]
+def largest(rows: Table, count: int | None, column: str = "total_ns") -> Table:
+    """A parent comes before its children and is at least as large, so it is never left out."""
+    return rows[np.sort(np.argsort(-rows[column], kind="stable")[:count])]
 
 
 VIEW = View(
@@ -204,12 +204,12 @@ VIEW = View(
         Column("count", "Launches", "count"),
     ],
     diff=[
-        DiffTable("modules", "Modules (GPU time)", "The GPU time of module {}", prepare=_all_folded)
+        DiffTable("modules", "Modules (GPU time)", "The GPU time of module {}", prepare=all_folded)
     ],
     if_empty="No work was launched inside a PyTorch module, or a named scope of JAX.",
     in_report="if it has rows",
     needs_stacks=True,
-    top=_longest,
+    top=largest,
     prepare=_prepare,
     labels=_labels,
     label_forms=lambda label: [label, label.partition(" (")[0] or label],

@@ -7,13 +7,20 @@ from typing import get_args
 
 from rich.console import Console
 
-from pynvmlx._analysis.diff.comparison import Change, Comparison, Side, Status, diff_tables
+from pynvmlx._analysis.diff.comparison import (
+    Change,
+    Comparison,
+    Side,
+    Status,
+    diff_tables,
+    is_memory,
+)
 from pynvmlx._analysis.diff.matching import Measured
 from pynvmlx._analysis.diff.step_time import StepChange
 from pynvmlx._analysis.steps.sentences import not_judged
 from pynvmlx._analysis.summary.code import call_label, location, short_paths
 from pynvmlx._base import shortening
-from pynvmlx._base.formatting import MISSING, counted, duration, number
+from pynvmlx._base.formatting import MISSING, counted, duration, number, size
 from pynvmlx._report import diff_notes
 from pynvmlx._report.text import printing
 from pynvmlx._report.text.layout import Layout, Line, Section
@@ -39,8 +46,8 @@ def _change(row: Change) -> str:
     return "was 0" if row.change_ns and not row.expected_ns else _signed(row.percent)
 
 
-def _time(row: Measured | None) -> str:
-    return duration(row.total_ns) if row else "-"
+def _amount(row: Measured | None, by: str | None) -> str:
+    return (size if is_memory(by) else duration)(row.total_ns) if row else "-"
 
 
 def _counts(row: Change, column: str) -> str:
@@ -59,11 +66,10 @@ def _labels(rows: Sequence[Change]) -> list[str]:
     return labels
 
 
-def _rest(rows: Sequence[Change]) -> str:
+def _rest(rows: Sequence[Change], by: str | None) -> str:
+    words = _STATUS_WORDS | ({"slower": "larger", "faster": "smaller"} if is_memory(by) else {})
     counts = collections.Counter(row.status for row in rows)
-    return ", ".join(
-        f"{counts[s]:,} {_STATUS_WORDS.get(s, s)}" for s in get_args(Status) if counts[s]
-    )
+    return ", ".join(f"{counts[s]:,} {words.get(s, s)}" for s in get_args(Status) if counts[s])
 
 
 def _section(comparison: Comparison, key: str, top: int | None) -> Section:
@@ -71,9 +77,9 @@ def _section(comparison: Comparison, key: str, top: int | None) -> Section:
     shown = [row for row in rows if comparison.by or row.status != "same"][:top]
     columns = {
         "Change": [_change(row) for row in shown],
-        "Before": [_time(row.before) for row in shown],
+        "Before": [_amount(row.before, comparison.by) for row in shown],
         "Expected": [duration(row.expected_ns) if row.before else "-" for row in shown],
-        "After": [_time(row.after) for row in shown],
+        "After": [_amount(row.after, comparison.by) for row in shown],
         "Launches": [_counts(row, "launches") for row in shown],
         "Calls": [_counts(row, "calls") for row in shown],
         "Per call": [_signed(row.per_call_percent) for row in shown],
@@ -90,7 +96,7 @@ def _section(comparison: Comparison, key: str, top: int | None) -> Section:
     section = Section(table.title, headers, list(zip(*map(columns.get, headers), strict=True)))
     section.forms_of = view.label_forms
     if rest := rows[len(shown) :]:
-        section.remarks.append(f"{'Not shown: ' * bool(shown)}{_rest(rest)}.")
+        section.remarks.append(f"{'Not shown: ' * bool(shown)}{_rest(rest, comparison.by)}.")
     return section
 
 
@@ -141,10 +147,10 @@ def _step_change(step: StepChange) -> str:
     return f"{_signed(step.percent)}{error}, from {before} to {after}{whose}"
 
 
-def _times(row: Change) -> str:
+def _amounts(row: Change, by: str | None) -> str:
     expected = f", where {duration(row.expected_ns)} was expected"
     is_scaled = row.before is not None and row.before.total_ns != row.expected_ns
-    return f"from {_time(row.before)} to {_time(row.after)}{expected * is_scaled}"
+    return f"from {_amount(row.before, by)} to {_amount(row.after, by)}{expected * is_scaled}"
 
 
 def _above(percent: float, limit: float) -> str:
@@ -161,7 +167,7 @@ def _reason(comparison: Comparison, key: str, row: Change, limit: float) -> str:
         view, table = diff_tables(comparison.by)[key]
         subject = table.subject.format(_short(_labels([row])[0], view.label_forms))
     change = f" ({_above(row.percent, limit)})" if row.expected_ns else ""
-    text = f"{subject} went {_times(row)}{change}."
+    text = f"{subject} went {_amounts(row, comparison.by)}{change}."
     if row.before and row.after and row.before.calls != row.after.calls:
         text += f" Its calls went from {row.before.calls:,} to {row.after.calls:,}"
         each = f", and the time of one changed by {_signed(row.per_call_percent)}"
@@ -190,7 +196,11 @@ def _verdict(comparison: Comparison, layout: Layout) -> list[Line]:
         found[_MAX_REASONS:] = [f"And {len(found) - _MAX_REASONS:,} more. --json has them all."]
     if verdict == "not_judged":
         return printing.listed(layout, "NOT JUDGED, and so not passed:", found)
-    limit = f"more than {comparison.fail_above:g}% slower"
+    limit = (
+        f"more than {comparison.fail_above:g}% {'larger' if is_memory(comparison.by) else 'slower'}"
+    )
+    if is_memory(comparison.by) and verdict == "passed":
+        return layout.paragraph(f"Passed: the peak is not {limit}.", "bold")
     if comparison.judges_step and verdict == "passed":
         return layout.paragraph(f"Passed: a steady step is not {limit}.", "bold")
     if comparison.length.ratio != 1 and not comparison.judges_step:
@@ -219,7 +229,13 @@ def _blocks(
     lines += [line for text in _length(comparison) for line in layout.paragraph(text)]
     if total := comparison.total:
         lines += layout.paragraph(
-            f"{total.latest.name}: {_change(total)}, {_times(total)}.", "bold"
+            f"{total.latest.name}: {_change(total)}, {_amounts(total, comparison.by)}.", "bold"
+        )
+    peaks = comparison.before.peak_bytes, comparison.after.peak_bytes
+    if comparison.by is None and min(peaks) > 0:
+        change = _signed(100 * (peaks[1] / peaks[0] - 1))
+        lines += layout.paragraph(
+            f"Peak memory: {change}, from {size(peaks[0])} to {size(peaks[1])}."
         )
     yield lines
     hidden = () if comparison.by else _BESIDE_STEPS if comparison.step else _WITHOUT_STEPS

@@ -9,7 +9,9 @@ from collections.abc import Callable, Iterator
 from rich.console import Console
 
 from pynvmlx._analysis.findings.results import caveat
+from pynvmlx._analysis.memory.history import peak_bytes
 from pynvmlx._analysis.summary.job import JobSummary
+from pynvmlx._base.formatting import size
 from pynvmlx._report import headline, prose
 from pynvmlx._report.text import findings
 from pynvmlx._report.text.columns import COUNTERS
@@ -88,6 +90,8 @@ def _losses_and_notes(summary: JobSummary, layout: Layout, detail: _Detail) -> l
 def _where_to_look(summary: JobSummary) -> Iterator[str]:
     """A table that the user has paid for with a flag must not seem to be missing."""
     yield "--all prints all details and tables, and --html FILE writes a timeline."
+    if summary.memory:
+        yield f"--by memory shows which lines hold the peak of {size(peak_bytes(summary.memory))}."
     if {column.key for column in COUNTERS} & set(summary.tables["samples"]["metric"]):
         yield "--by kernel shows the hardware counters."
     for flag, by in ("--pc-sampling", "cuda-line"), ("--operators", "operator"):

@@ -9,12 +9,12 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from pynvmlx._analysis.calltree.user_lines import NO_LINE
 from pynvmlx._analysis.findings.check import Check
 from pynvmlx._analysis.findings.evidence import with_line
 from pynvmlx._analysis.findings.finding import Finding
 from pynvmlx._analysis.findings.frameworks import Advice
 from pynvmlx._analysis.findings.host_activity import HostActivity
-from pynvmlx._analysis.findings.user_lines import NO_LINE
 from pynvmlx._analysis.summary.scan import Batch
 from pynvmlx._analysis.views.api import error_text
 from pynvmlx._base.formatting import counted
