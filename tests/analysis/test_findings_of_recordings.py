@@ -35,10 +35,14 @@ def reasons(tables, words):
     return [kind for kind, why in Trace(tables).findings().unchecked.items() if words in why]
 
 
+OF_MEMORY = ["oom", "leak", "fragmentation"]
+
+
 class TestUnchecked:
     def test_plain_recording_says_which_flags_would_check_more(self):
         tables = twins.idle()
-        assert reasons(tables, "") == ["sync", "allocation", "migration", "throttling", "errors"]
+        assert len(reasons(tables, "")) == 8
+        assert reasons(tables, "memory=True") == OF_MEMORY
         assert reasons(tables, "--api") == ["sync", "allocation", "migration", "errors"]
         assert reasons(tables, "clocks_event_reasons_active") == ["throttling"]
 
@@ -96,7 +100,8 @@ class TestUnchecked:
         tables = twins.launch()
         tables.losses |= losses
         assert len(Trace(tables).findings()) == (not is_blind)
-        assert reasons(tables, "were lost") == [k for k in FROM_WORK if k != "errors"] * is_blind
+        blind = [kind for kind in FROM_WORK if kind not in ("errors", *OF_MEMORY)]
+        assert reasons(tables, "were lost") == blind * is_blind
 
     @pytest.mark.parametrize(("steps", "is_hidden"), [(0, True), (15, False)])
     def test_gaps_beside_a_kernel_that_never_ended_do_not_count(self, steps, is_hidden):

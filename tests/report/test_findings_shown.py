@@ -49,7 +49,7 @@ def test_terminal_says_what_was_not_checked_and_why(report):
     text = block(report(twins.idle(mended=True)))
     assert text.startswith("Findings: none Not checked: - Frequent synchronization, Allocation")
     assert "Failed CUDA calls: CUDA calls were not recorded." in text
-    assert text.count(" - ") == 2
+    assert text.count(" - ") == 3
 
 
 def test_job_that_is_mostly_starting_up_is_not_given_a_clean_bill(report):
