@@ -30,6 +30,7 @@ class Steps:
     #: The steps of the process that computes most in them, which the others usually wait for. In a
     #: very long run, a row is the sum of `count` steps.
     rows: Table = field(default_factory=lambda: np.empty(0, kinds.COLUMNS))
+    steady: Table = field(default_factory=lambda: np.empty(0, kinds.COLUMNS))
     source: Source | None = None
     range_name: str | None = None
     #: That process's recorded time before its first steady step, and its sampled time in compilers.
@@ -44,11 +45,6 @@ class Steps:
     is_named_by_hand: bool = False
 
     @property
-    def steady(self) -> Table:
-        rows: Table = self.rows[self.rows["is_steady"]]
-        return rows
-
-    @property
     def count(self) -> int:
         return int(self.rows["count"].sum())
 
@@ -58,8 +54,7 @@ class Steps:
 
     def usual(self, column: str) -> float:
         """The median of the steady steps."""
-        steady = self.steady
-        return float(np.median(steady[column] / steady["count"]))
+        return float(np.median(self.steady[column] / self.steady["count"]))
 
     @property
     def step_ns(self) -> int:
@@ -201,6 +196,7 @@ class StepFinder(Accumulator):
         if (computing_ns := int(steady["computing_ns"].sum())) > self._most_computing_ns:
             self._most_computing_ns = computing_ns
             self.steps.rows = kinds.described(steps, own, process, self.metadata.rows["frames"])
+            self.steps.steady = self.steps.rows[self.steps.rows["is_steady"]]
             self.steps.source, self.steps.range_name = marker.source, marker.name
             began_ns = self.metadata.rows["processes"]["start_ns"][process]
             self.steps.start_up_ns = int((steady["start_ns"][:1] - began_ns).clip(0).sum())

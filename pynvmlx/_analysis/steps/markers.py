@@ -12,7 +12,7 @@ from pynvmlx._model.tables import Names, Table
 Source = Literal["range", "optimizer", "period"]
 
 #: This many steps each have a row. Later rows hold 2 steps, then 4 and so on, to bound the memory.
-SINGLE_STEPS = 2**15
+SINGLE_STEPS = 2**13
 
 
 class Marker:
