@@ -55,3 +55,18 @@ class Allocating(Program):
     def fail(self, size, stack="main:13"):
         self.snapshot(FAILURE, size, stack)
         return self
+
+
+def crashing(process=0, device=0, steps=40, weights=8 * GIB, **options):
+    """A model whose line 12 keeps 1.5 GiB a step, until line 13 asks for too much."""
+    program = Allocating(process, device, earlier=2 * GIB, cached=3 * GIB, **options)
+    layers = [f"main:11 > [Net Net] > [Net.layers.{n} Block] > forward:2{n}" for n in range(8)]
+    program.allocate("main:5", weights)
+    for _ in range(steps):
+        for sign, moment in (1, PEAK), (-1, LATEST):
+            for layer in layers:
+                program.allocate(layer, sign * 512 * MIB)
+            program.allocate("main:12", 768 * MIB)
+            program.kernel(10 * MS, line=11 + (sign < 0), name_id=int(sign < 0))
+            program.snapshot(moment)
+    return program.fail(12 * GIB)

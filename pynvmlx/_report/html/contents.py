@@ -22,7 +22,8 @@ from pynvmlx._model.batches import Batches
 from pynvmlx._model.tables import Table, Tables
 from pynvmlx._report import headline, prose
 from pynvmlx._report.clocks import HostClocks
-from pynvmlx._report.html import metrics
+from pynvmlx._report.html import memory, metrics
+from pynvmlx._report.html.frames import frame_columns
 from pynvmlx._report.html.gpu_time import GpuTime
 from pynvmlx._report.html.modules import ModuleTree
 from pynvmlx._report.html.timeline import Timeline
@@ -52,17 +53,11 @@ def _declaration(view: View) -> dict[str, Any]:
     }
 
 
-def _frames(frames: Table) -> dict[str, Any]:
-    shown = frames[["function", "file", "line", "first_line", "kind", "source", "is_user"]]
-    types = np.where(frames["kind"] == "module", frames["module"], "")
-    return _columns(shown) | {"type": types.tolist()}
-
-
 def _tree(tree: CallTree) -> dict[str, Any]:
     return {
         "parent": tree.nodes["parent"],
         "frame": tree.nodes["frame"],
-        "frames": _frames(tree.frames),
+        "frames": frame_columns(tree.frames),
         "is_aside": tree.frames["function"][tree.nodes["frame"]] == LIBRARY_THREADS.function,
         "is_backward": code.is_under(tree, "backward"),
         "libraries": tree.libraries,
@@ -122,9 +117,21 @@ def _findings(summary: JobSummary, metadata: Tables, clocks: HostClocks) -> dict
         "raised": raised,
         "unchecked": summary.findings.unchecked,
         "caveat": caveat(summary.findings),
+        "of_memory": memory.FINDINGS,
         # The page lists what was checked, and a single process has no ranks to compare.
         "labels": {kind: text for kind, text in KINDS.items() if kind != "lag" or has_peers},
     }
+
+
+def _memory(
+    batches: Batches, summary: JobSummary, clocks: HostClocks, *, libraries: bool
+) -> list[dict[str, Any]]:
+    assert summary.findings is not None
+    if not (histories := memory.shown_histories(batches, summary.memory, summary.findings)):
+        return []
+    charts = memory.MemoryCharts(batches.metadata, len(histories), libraries=libraries)
+    hosts = batches.metadata.rows["processes"]["host"]
+    return [charts.of(own, clocks.origin_on(hosts[own.process])) for own in histories]
 
 
 def _labels(summary: JobSummary, timeline: dict[str, Any]) -> list[tuple[str, str]]:
@@ -222,10 +229,11 @@ def gather(batches: Batches, *, libraries: bool) -> dict[str, Any]:
             for device, *span in gpu_time.unfinished
         ],
         "stacks": {name: metadata.rows["stacks"][name] for name in ("parent", "frame")},
-        "frames": _frames(frames),
+        "frames": frame_columns(frames),
         "tree": _tree_of_tables(trees[0]),
         "other_tree": _tree(trees[1]) if len(trees) > 1 else None,
         "modules": modules.columns(),
+        "memory": _memory(batches, summary, clocks, libraries=trees[0].libraries),
         "timeline": stored,
         "samples": curves,
     }

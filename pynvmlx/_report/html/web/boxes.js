@@ -1,6 +1,7 @@
 // The boxes of a flame graph, by the settings in the address.
 
 import { colours, hostColour, NEUTRAL } from "./colours.js";
+import { boxOf } from "./graph.js";
 import { Job } from "./job.js";
 import { moduleHint, NO_MODULE, rowsAround } from "./modules.js";
 import { State } from "./state.js";
@@ -29,27 +30,25 @@ export function settingsOf(state) {
   };
 }
 
+/** @param {Job} job @param {Frame} frame @param {boolean} isByLine @returns {Step} */
+export function frameStep(job, frame, isByLine) {
+  // Libraries' frames are grey, so that the user's code and the modules stand out.
+  const isLibrary = !frame.is_user && ["python", "native"].includes(frame.kind);
+  return {
+    // The box above one that is inside a call names that call.
+    label:
+      frame.kind === "inside"
+        ? frame.function
+        : job.called(isByLine ? frame : { ...frame, line: frame.first_line }),
+    more: frame.type || (isByLine ? frame.source : null),
+    colour: isLibrary && job.trees.length > 1 ? NEUTRAL : hostColour(frame.function),
+  };
+}
+
 /** @param {Job} job @param {FlameSettings} settings @returns {(kind: number) => Step[]} */
 function byCaller(job, { group, tree }) {
   const isByLine = group === "line";
-  /** Libraries' frames are grey, so that the user's code and the modules stand out. @param {Frame} frame */
-  const isPlain = ({ kind, is_user }) =>
-    job.trees.length > 1 && !is_user && ["python", "native"].includes(kind);
-  /** The box above one that is inside a call names that call. @param {Frame} frame */
-  const labelOf = (frame) =>
-    frame.kind === "inside"
-      ? frame.function
-      : job.called(isByLine ? frame : { ...frame, line: frame.first_line });
-  const steps = new Map(
-    tree.frames.map((frame) => [
-      frame,
-      {
-        label: labelOf(frame),
-        more: frame.type || (isByLine ? frame.source : null),
-        colour: isPlain(frame) ? NEUTRAL : hostColour(frame.function),
-      },
-    ]),
-  );
+  const steps = new Map(tree.frames.map((frame) => [frame, frameStep(job, frame, isByLine)]));
   return (kind) =>
     job
       .path(tree.nodes[kind], tree)
@@ -65,7 +64,7 @@ function byModule(job, rows) {
     const steps = path.map((row, depth) => {
       const prefix = depth ? `${path[depth - 1].name}.` : "";
       const label = row.name.slice(row.name.startsWith(prefix) ? prefix.length : 0);
-      const hint = moduleHint(row);
+      const hint = moduleHint(row, row.members.length);
       return {
         label: hint ? `${label} (${hint})` : label,
         more: row.name,
@@ -100,9 +99,6 @@ function hierarchy({ job, measures }, settings) {
   };
 }
 
-/** @param {Step} step @returns {Box} */
-const boxOf = (step) => ({ ...step, time: 0, backward: 0, count: 0, children: new Map() });
-
 /** The outermost box. @param {State} state @param {FlameSettings} settings */
 export function buildBoxes(state, settings) {
   const { job, measures } = state;
@@ -121,7 +117,7 @@ export function buildBoxes(state, settings) {
         box.children.set(step.label, child);
         box = child;
       }
-      box.time += time;
+      box.value += time;
       box.backward += time * share;
       box.count += events;
     }

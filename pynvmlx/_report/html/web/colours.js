@@ -5,7 +5,7 @@ import { Job } from "./job.js";
 export const INK = "#14181f";
 export const NEUTRAL = "#d3d8e0";
 const FAILURE = "#f4796b";
-const KERNELS = [
+export const KERNELS = [
   "#6aa7f5",
   "#5cc49a",
   "#ee94b4",

@@ -4,6 +4,7 @@ import { button, fill, make, showTip, titled } from "./dom.js";
 import { flameView } from "./flame.js";
 import { duration, moment } from "./formatting.js";
 import { Job } from "./job.js";
+import { memoryView } from "./memory.js";
 import { sourceView } from "./source.js";
 import { State } from "./state.js";
 import { summaryView } from "./summary.js";
@@ -18,6 +19,7 @@ const VIEWS = [
   ["timeline", "Timeline", timelineView],
   ["tables", "Tables", tablesView],
   ["flame", "Flame graph", flameView],
+  ["memory", "Memory", memoryView],
   ["source", "Source", sourceView],
 ];
 
@@ -36,7 +38,8 @@ function start(data) {
   const state = new State(new Job(data));
   const main = make("main", "");
   const chosen = make("div", "chosen");
-  const tabs = VIEWS.map(([key, label]) => {
+  const offered = VIEWS.filter(([key]) => key !== "memory" || data.memory.length);
+  const tabs = offered.map(([key, label]) => {
     const tab = Object.assign(make("a", "", label), { href: `#${key}` });
     tab.onclick = (event) => {
       if (event.ctrlKey || event.metaKey || event.shiftKey) return;
@@ -50,16 +53,16 @@ function start(data) {
 
   const show = () => {
     const index = Math.max(
-      VIEWS.findIndex(([key]) => key === state.address.view),
+      offered.findIndex(([key]) => key === state.address.view),
       0,
     );
-    views[index] ??= VIEWS[index][2](state);
+    views[index] ??= offered[index][2](state);
     const view = views[index];
     tabs.forEach((tab, at) => {
       tab.ariaCurrent = at === index ? "page" : null;
       if (views[at]) views[at].element.hidden = at !== index;
     });
-    view.element.id = `${VIEWS[index][0]}-view`;
+    view.element.id = `${offered[index][0]}-view`;
     if (!view.element.isConnected) main.append(view.element);
     fill(chosen, selection(state));
     showTip();

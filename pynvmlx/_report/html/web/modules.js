@@ -40,11 +40,9 @@ export function moduleOf(job, kind) {
   return own && own !== path ? `${path} (${own})` : path;
 }
 
-/** What the table shows beside a row's name, such as "4 × Linear". @param {Row} row */
-export function moduleHint({ name, type, members }) {
-  return [members.length > 1 && `${members.length} ×`, type !== name && type]
-    .filter(Boolean)
-    .join(" ");
+/** What the table shows beside a row's name, such as "4 × Linear". @param {Row} row @param {number} instances */
+export function moduleHint({ name, type }, instances) {
+  return [instances > 1 && `${instances} ×`, type !== name && type].filter(Boolean).join(" ");
 }
 
 /** The modules by name, where repeated layers of like times have one. @param {Job} job @param {number[]} modules @param {Float64Array} gpu */

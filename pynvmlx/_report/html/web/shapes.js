@@ -18,6 +18,8 @@ import { ownerships } from "./ownership.js";
 import { together } from "./totals.js";
 
 const INDENT_PX = 12;
+/** These are in the memory tab. */
+export const MEMORY_TABLES = ["memory", "memory_function", "memory_module"];
 
 /** @param {string} text */
 const minor = (text) => text && make("span", "minor", text);
@@ -46,6 +48,17 @@ function extras(job, owning) {
   const source = (row) => (row.source ? [make("code", "", row.source)] : []);
   /** @param {Row} row */
   const called = (row) => [row.function, minor(job.placeOfCall(row))];
+  /** @param {Row} row */
+  const line = (row) =>
+    row.kind === "inside" ? called(row) : [job.place(row) || row.name, ...source(row)];
+  /** @param {Row} row */
+  const indented = (row) => {
+    const name = make("span", "", row.name);
+    name.style.marginLeft = `${row.depth * INDENT_PX}px`;
+    return name;
+  };
+  /** @param {Row} row */
+  const withKind = (row) => ({ ...row, kind: row.is_inside ? "inside" : "" });
   /** @param {string} table @returns {NonNullable<TableShape["unsummed"]>} */
   const once = (table) => (measures, rows) => together(job, measures, rows, owning[table]);
   const code = {
@@ -76,20 +89,14 @@ function extras(job, owning) {
         const { forward_ns } = once("modules")(measures, inside);
         return { ...once("modules")(measures, rows), forward_ns };
       },
-      name(row) {
-        const name = make("span", "", row.name);
-        name.style.marginLeft = `${row.depth * INDENT_PX}px`;
-        return [name, minor(moduleHint(row))];
-      },
+      name: (row) => [indented(row), minor(moduleHint(row, row.members.length))],
     },
+    memory: { name: (row) => (row.line < 0 ? called : line)(withKind(row)) },
+    memory_function: { name: (row) => called(withKind(row)) },
+    memory_module: { name: (row) => [indented(row), minor(moduleHint(row, row.instances))] },
     api: { counts: ["api"] },
     functions: { ...code, unsummed: once("functions"), name: called },
-    lines: {
-      ...code,
-      unsummed: once("lines"),
-      name: (row) =>
-        row.kind === "inside" ? called(row) : [job.place(row) || row.name, ...source(row)],
-    },
+    lines: { ...code, unsummed: once("lines"), name: line },
     files: { ...code, unsummed: once("files") },
     cuda_lines: {
       name: (row) => [

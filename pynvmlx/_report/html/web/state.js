@@ -49,10 +49,10 @@ export class State {
     this.update();
   }
 
-  /** Converts a span to the ruler's seconds, which the address uses. @param {Span | null} span */
-  seconds(span) {
+  /** Converts times to the ruler's seconds, which the address uses. @param {number[] | null} times */
+  seconds(times) {
     const format = (/** @type {number} */ time) => ((time + this.job.offset) / 1e9).toFixed(9);
-    return span?.map((time) => format(time).replace(/\.?0+$/, "")).join() ?? "";
+    return times?.map((time) => format(time).replace(/\.?0+$/, "")).join() ?? "";
   }
 
   /** @param {string} key of the address @returns {Span | null} */

@@ -44,6 +44,14 @@ function findingCard(state, finding) {
       { span: state.seconds(example), search: "", among: [], event: "" },
       finding,
     );
+  const isOfMemory = state.job.data.findings.of_memory.includes(finding.kind);
+  const showMemory = () =>
+    state.go("memory", {
+      gpu: `${finding.process},${finding.device}`,
+      at: state.seconds(example?.slice(1) ?? null),
+      memory: "",
+      holder: [],
+    });
   return make(
     "article",
     "finding",
@@ -62,13 +70,15 @@ function findingCard(state, finding) {
         source && make("code", "", source),
       ),
     make("p", "", make("b", "", "Try: "), ...prose(advice)),
-    example && button("", "Show in the timeline", show),
+    isOfMemory
+      ? button("", "Show who held the memory", showMemory)
+      : example && button("", "Show in the timeline", show),
   );
 }
 
 /** @param {State} state */
 function findings(state) {
-  const { raised, unchecked, caveat, labels } = state.job.data.findings;
+  const { raised, unchecked, caveat, labels, of_memory: ofMemory } = state.job.data.findings;
   const open = Object.entries(unchecked);
   const clear = Object.keys(labels).filter(
     (kind) => !(kind in unchecked) && !raised.some((f) => f.kind === kind),
@@ -82,19 +92,20 @@ function findings(state) {
     "",
     `${counted(open.length, "check")} could not be made with what was recorded`,
   );
+  /** @param {string} text @param {boolean} isOfMemory */
+  const checked = (text, isOfMemory) => {
+    const kinds = clear.filter((kind) => ofMemory.includes(kind) === isOfMemory);
+    const tags = kinds.map((kind) => make("span", "tag", labels[kind]));
+    return tags.length > 0 && make("p", "clear", text, ...tags);
+  };
   return card(
     "Findings",
     ...raised.map((finding) => findingCard(state, finding)),
     !raised.length &&
       make("p", "", clear.length ? "Nothing stands out." : "Nothing could be checked."),
     caveat && make("p", "", caveat),
-    clear.length > 0 &&
-      make(
-        "p",
-        "clear",
-        "Checked, with little or no time at stake: ",
-        ...clear.map((kind) => make("span", "tag", labels[kind])),
-      ),
+    checked("Checked, with little or no time at stake: ", false),
+    checked("Checked, and not found: ", true),
     open.length > 0 && make("details", "", summary, make("ul", "", ...why)),
   );
 }

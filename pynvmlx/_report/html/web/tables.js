@@ -7,6 +7,7 @@ import { matcher } from "./matching.js";
 import { OwnedList } from "./owned.js";
 import { chosenRow } from "./ownership.js";
 import { shownName } from "./rows.js";
+import { MEMORY_TABLES } from "./shapes.js";
 import { State } from "./state.js";
 
 /** The first of these that has rows is shown first. */
@@ -38,7 +39,7 @@ function remarks(state, table) {
 export function tablesView(state) {
   const { address, shapes, whole } = state;
   const names = Object.keys(shapes).filter(
-    (name) => shapes[name].none || whole.tables[name]?.length,
+    (name) => !MEMORY_TABLES.includes(name) && (shapes[name].none || whole.tables[name]?.length),
   );
   const opener = OPENERS.find((name) => whole.tables[name].length) ?? OPENERS[0];
   const element = make("section", "tables");

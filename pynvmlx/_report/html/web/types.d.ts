@@ -105,6 +105,38 @@ interface StoredTimeline {
   step_ns: number;
 }
 
+/** `held` has the first frame's bytes at every snapshot, then the second's, and so on. */
+interface Holders {
+  frames: Columns;
+  held: Numbers;
+}
+
+interface MemoryGrouping {
+  bands: Holders;
+  /** A box includes those below it, and precedes them. */
+  boxes: Holders & { parent: Numbers };
+}
+
+/** One process's memory on one GPU. Each array has a value for each snapshot. */
+interface Memory {
+  process: number;
+  device: number;
+  times: Numbers;
+  end_ns: number;
+  live_bytes: Numbers;
+  cached_bytes: Numbers;
+  earlier_bytes: Numbers;
+  requested_bytes: Numbers;
+  capacity_bytes: number;
+  /** The index of that snapshot. */
+  peak: number;
+  uses: string[];
+  /** The line whose request failed, or "". */
+  askers: string[];
+  line: MemoryGrouping;
+  module: MemoryGrouping | null;
+}
+
 interface Data {
   title: string;
   version: string;
@@ -135,6 +167,8 @@ interface Data {
     raised: Finding[];
     unchecked: Record<string, string>;
     labels: Record<string, string>;
+    /** The kinds that lead to the memory tab. */
+    of_memory: string[];
   };
   tables: Record<string, Columns>;
   sizes: Record<string, number>;
@@ -173,6 +207,8 @@ interface Data {
     is_repeated: boolean[];
     model: string | null;
   };
+  /** The first is of the process with the highest peak. */
+  memory: Memory[];
   timeline: StoredTimeline;
   samples: StoredSamples[];
 }
@@ -281,8 +317,13 @@ interface Step {
   colour: string;
 }
 
+interface Band extends Step {
+  held: Numbers;
+}
+
 interface Box extends Step {
-  time: number;
+  /** Nanoseconds or bytes. */
+  value: number;
   backward: number;
   count: number;
   children: Map<string, Box>;
