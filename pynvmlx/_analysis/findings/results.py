@@ -48,9 +48,10 @@ class Findings(Sequence[Finding]):
         found: Iterable[Finding] = (),
         unchecked: Mapping[str, str] | None = None,
         *,
-        _caveat: str = "",
+        _caveats: tuple[str, str] = ("", ""),
     ) -> None:
-        self._caveat = _caveat
+        #: About idle time that has no known cause, and about how little the checks cover.
+        self._caveats = _caveats
         self._found = tuple(sorted(found, key=lambda f: (_FIRST.get(f.kind, 0), -f.at_stake_ns)))
         self._unchecked = dict(unchecked or {})
 
@@ -85,7 +86,7 @@ class Findings(Sequence[Finding]):
     def _remarks(self) -> list[str]:
         groups = by_reason(self._unchecked).items()
         reasons = [f"Not checked ({', '.join(kinds)}): {printable(why)}" for why, kinds in groups]
-        return [self._caveat, *reasons] if self._caveat else reasons
+        return list(filter(None, [caveat(self), *reasons]))
 
     def __repr__(self) -> str:
         items = [f"{n}. " + "\n   ".join(_paragraphs(each)) for n, each in enumerate(self, 1)]
@@ -102,6 +103,6 @@ class Findings(Sequence[Finding]):
         return f'<div class="tex2jax_ignore mathjax_ignore">{body}</div>'
 
 
-def caveat(findings: Findings) -> str:
+def caveat(findings: Findings, *, with_coverage: bool = True) -> str:
     """Return sentences about time that no finding explains, or "" if there is little of it."""
-    return findings._caveat
+    return " ".join(findings._caveats[: 1 + with_coverage]).strip()

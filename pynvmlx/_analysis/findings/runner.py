@@ -157,8 +157,8 @@ class CheckRunner(Accumulator):
             elif why := check.why_unchecked():
                 unchecked[check.kind] = why
         queued_ns, queued = self._queued
-        caveats = [queued if queued_ns >= min_ns else "", self._short_steady_state_caveat()]
-        return Findings(raised, unchecked, _caveat="" if missing else " ".join(caveats).strip())
+        caveats = queued if queued_ns >= min_ns else "", self._short_steady_state_caveat()
+        return Findings(raised, unchecked, _caveats=("", "") if missing else caveats)
 
 
 def _queued_caveat(gaps: Evidence, known_ns: int) -> str:

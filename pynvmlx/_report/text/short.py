@@ -72,7 +72,8 @@ def _findings(summary: JobSummary, layout: Layout, detail: _Detail) -> list[Line
     counts = (detail[name] for name in ("listed", "located", "advised", "explained"))
     lines = findings.raised(found, layout, *counts)
     if detail["remarks"]:
-        lines += layout.paragraph(caveat(found))
+        has_steps = summary.steps and summary.steps.steady_count  # The lead says what is left out.
+        lines += layout.paragraph(caveat(found, with_coverage=not has_steps))
         lines += findings.unchecked(found, layout, with_reasons=False)
     return lines
 
@@ -91,7 +92,8 @@ def _where_to_look(summary: JobSummary) -> Iterator[str]:
     """A table that the user has paid for with a flag must not seem to be missing."""
     yield "--all prints all details and tables, and --html FILE writes a timeline."
     if summary.memory:
-        yield f"--by memory shows which lines hold the peak of {size(peak_bytes(summary.memory))}."
+        live = size(peak_bytes(summary.memory))
+        yield f"--by memory shows which lines hold the {live} that is live at the peak."
     if {column.key for column in COUNTERS} & set(summary.tables["samples"]["metric"]):
         yield "--by kernel shows the hardware counters."
     for flag, by in ("--pc-sampling", "cuda-line"), ("--operators", "operator"):
