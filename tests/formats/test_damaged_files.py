@@ -77,7 +77,10 @@ def test_damage_costs_only_the_chunks_that_it_touches(seed, saved, opening):
     check_indexes(t)
     assert (t.losses["damaged"] > 0) == (changed != saved)
     for name in OF_A_PROCESS:
-        assert len(getattr(t, name)) == sum(chunk.rows for chunk in spared if chunk.kind == name)
+        count, wanted = len(getattr(t, name)), sum(c.rows for c in spared if c.kind == name)
+        # The rows of stacks that are lost are summed.
+        is_summed = name == "memory_by_stack" and t.losses["damaged"] and 0 < count < wanted
+        assert count == wanted or is_summed
     times = ["start_ns", "end_ns", "grid_x"]
     assert set(t.kernels[times].tolist()) <= set(opening(saved).kernels[times].tolist())
     assert summarize(InMemory(t._data)).tables["kernels"]["count"].sum() == len(t.kernels)

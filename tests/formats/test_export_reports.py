@@ -53,7 +53,8 @@ def test_made_up_job(seed, suffix, tmp_path):
     choice = choices[seed % len(choices)]
     if "--ranks" in choice and 0 not in exports.load(source).processes["rank"]:
         choice = ()
-    assert_same_reports([source], target := tmp_path / f"run{suffix}", *choice)
+    tables = (), ("--by", "memory")
+    assert_same_reports([source], target := tmp_path / f"run{suffix}", *choice, tables=tables)
     back = exports.load(target)._data
     assert (back.world_size, back.job.flags) == (16, ["--api"])
 

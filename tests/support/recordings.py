@@ -40,6 +40,29 @@ def spelled_stacks(trace):
     return [*paths, ()]
 
 
+def random_memory(chance, processes, devices, stack_count):
+    """Both tables of memory, for each process on the GPUs of its host."""
+    totals, changes = [], []
+    for process, (host, start_ns) in enumerate(processes[["host", "start_ns"]].tolist()):
+        for device in np.flatnonzero(devices["host"] == host)[: chance.randrange(1, 3)]:
+            held, stacks = {}, chance.sample(range(-1, stack_count), 6)
+            for time in sorted(chance.sample(range(1000), chance.randrange(1, 12))):
+                key = {"time_ns": start_ns + time, "process": process, "device": device}
+                for stack in chance.sample(stacks, chance.randrange(4)):
+                    held[stack] = size = chance.choice([0, chance.randrange(2**36)])
+                    figures = {"live_bytes": size, "allocated_bytes": 2 * size, "count": time}
+                    changes.append(key | figures | {"stack_id": stack})
+                row = {"live_bytes": 2**20 + sum(held.values()), "cached_bytes": time}
+                row |= {"capacity_bytes": 2**40, "moment": chance.choice([1, 1, 2, 2, 3])}
+                if row["moment"] == 3:
+                    row |= {"requested_bytes": 2**41, "stack_id": stacks[0]}
+                totals.append(key | row)
+    return {
+        name: np.sort(made_up.table(name, rows), order="time_ns")
+        for name, rows in (("memory_totals", totals), ("memory_by_stack", changes))
+    }
+
+
 def random_trace(seed):
     """A job of several ranks, whose free columns hold numbers of every size."""
     chance, numbers = random.Random(seed), np.random.default_rng(seed)
@@ -72,6 +95,7 @@ def random_trace(seed):
     )
     for name in *_tables.WORK, "unfinished", "stack_samples", "pc_samples":
         rows[name]["stack_id"] = numbers.integers(-1, len(rows["stacks"]), len(rows[name]))
+    rows |= random_memory(chance, rows["processes"], rows["devices"], len(rows["stacks"]))
     values = [np.nan, np.inf, -0.0, 1e-300, 0.1, 2.0**60]
     rows["samples"] = made_up.samples(np.arange(9) * 1e-7, power_draw=numbers.choice(values, 9))
     rows["samples"]["device"] = numbers.integers(0, 6, 9)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from pynvmlx._formats.pnx import metadata
+from pynvmlx._formats.pnx import memory, metadata
 from pynvmlx._formats.pnx.chunks import FOREVER
 from pynvmlx._formats.pnx.rows import RowFilter, RowReader, sort
 from pynvmlx._formats.pnx.sources import Index, Source
@@ -97,6 +97,7 @@ class Recording:
         stacks = NamedStacks(self.symbols)
         stacks.add(list(index.stacks.tree.frames), index.stacks.tree.stacks)
         self._rows = RowReader(index, devices_of, lost_name, stacks.numbering())
+        self._memory = memory.MemoryReader(self._rows, self._window)
         self._metadata = Tables(first, last, names=name_array(list(names)))
         self._metadata.rows.update(stacks.tree.tables(), processes=processes, devices=devices)
         self._metadata.job = metadata.job(launchers)
@@ -204,8 +205,15 @@ class Recording:
         rows = {
             name: sort(read(name, name), table.time_column)
             for name, table in schema.RECORDED.items()
-            if name not in ("unfinished", "ranges")  # These also have rows in snapshots.
+            if name not in ("unfinished", "ranges", *memory.TABLES)  # These need more work.
         }
+        # A process that had ended before the selection holds nothing in it.
+        ends = self._metadata.rows["processes"]["end_ns"]
+        held = [self._memory.read(n, s, own, is_alive=ends[n] > ends_from) for n, s in sources]
+        for at, name in enumerate(memory.TABLES):
+            rows[name] = sort(
+                np.concatenate([empty(name), *(both[at] for both in held)]), "time_ns"
+            )
         samples = rows["stack_samples"]  # One row may cover hours with the same stack.
         for column in "start_ns", "end_ns":
             samples[column] = np.clip(samples[column], ends_from, starts_before)

@@ -100,6 +100,8 @@ class RowReader:
         kind: str,
         dtype: np.dtype[np.void],
         window: RowFilter,
+        *,
+        renumbers: bool = True,
     ) -> Table:
         """Read from (process number, source) pairs. Rows are decoded in place, to save memory."""
         extents = [self.extents(source, kind) for _, source in sources]
@@ -109,7 +111,7 @@ class RowReader:
         for (process, source), plan in zip(sources, plans, strict=True):
             if len(plan) == 0:
                 continue
-            numberings = self._numberings(source, dtype)
+            numberings = self._numberings(source, dtype) if renumbers else {}
             with opened(source.path) as file:
                 for offset in plan["offset"].tolist():
                     chunk = chunks.header_at(file, offset)
@@ -123,6 +125,10 @@ class RowReader:
                         table[count : count + len(rows)] = rows
                     count += len(rows)
         return table[:count]
+
+    def renumber(self, rows: Table, process: int, source: Source) -> None:
+        """Give the job's ids to rows that were read without them."""
+        self._renumber_for_job(rows, process, self._numberings(source, rows.dtype))
 
     def adopt(self, rows: Table, processes: Numbering, sources: Sequence[Source]) -> None:
         _renumber(rows["process"], processes)
