@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from pynvmlx._formats.readers.chrome import events, kineto_autograd, kineto_frames
+from pynvmlx._formats.readers.chrome import events, kineto_autograd, kineto_frames, kineto_memory
 from pynvmlx._formats.readers.chrome.events import (
     Event,
     as_int,
@@ -16,6 +16,7 @@ from pynvmlx._formats.readers.chrome.events import (
     memory_kind,
     nanoseconds,
 )
+from pynvmlx._formats.readers.shared import memory
 from pynvmlx._formats.readers.shared.arrays import distinct, joined, renumbered
 from pynvmlx._formats.readers.shared.profile import call_name, stated_gpu
 from pynvmlx._formats.readers.shared.request import Request
@@ -75,7 +76,7 @@ class Kineto(events.Collector):
     api_name = staticmethod(call_name)
 
     def __init__(self, request: Request) -> None:
-        super().__init__(request, kineto_autograd.COLUMNS)
+        super().__init__(request, kineto_autograd.COLUMNS | {"memory": memory.COLUMNS})
         self.is_recognized = False
         self._span: tuple[int, int] | None = None
         self._commands: dict[int, str] = {}
@@ -109,6 +110,8 @@ class Kineto(events.Collector):
         elif phase in ("s", "f") and event.get("cat") == "fwdbwd":
             who = identifier(event["pid"]), identifier(event["tid"])
             self.values["flows"] += nanoseconds(event["ts"]), 0, *who, event["id"], phase == "s"
+        elif phase == "i" and event.get("name") in kineto_memory.NAMES:
+            self.values["memory"] += kineto_memory.values_of(event)
         elif phase == "B":
             self._begun[event["pid"], event["tid"]].append(event)
         elif phase == "E" and (begun := self._begun[event["pid"], event["tid"]]):
@@ -254,6 +257,8 @@ class Kineto(events.Collector):
         origin = as_int(header.get("baseTimeNanoseconds"))
         origin_ns = origin if type(origin) is int and 0 <= origin < 2**61 else 0
         self._link_backward(origin_ns)
+        blocks = events.with_epoch_times(joined(self.batches.pop("memory")), origin_ns)
+        self.malformed += kineto_memory.add_to(self.profile, blocks, header.get("deviceProperties"))
         if self._span:
             self.profile.span = origin_ns + self._span[0], origin_ns + self._span[1]
         return origin_ns

@@ -9,7 +9,7 @@ import numpy as np
 
 from pynvmlx._base.errors import FormatError
 from pynvmlx._formats.pnx.rows import sort
-from pynvmlx._formats.readers.shared import backward, linking, nesting
+from pynvmlx._formats.readers.shared import backward, linking, memory, nesting
 from pynvmlx._formats.readers.shared.arrays import blocks, distinct, joined, renumbered, unknown
 from pynvmlx._formats.readers.shared.request import Request
 from pynvmlx._formats.readers.shared.stacks import CallStacks
@@ -23,7 +23,6 @@ from pynvmlx._model.tables import (
     Table,
     Tables,
     device_table,
-    empty,
     name_array,
 )
 
@@ -34,7 +33,7 @@ MAX_GPUS = 2**10
 _LIKE = {"launches": "api", "functions": "ranges"}
 _KINDS = (*RECORDED, *_LIKE)
 _CALL_SUFFIXES = re.compile(r"(_v[0-9]+|_ptsz|_ptds){1,4}$")
-_LATEST_NS = 2**62
+LATEST_NS = 2**62
 
 
 def dtype_of(kind: str) -> np.dtype[np.void]:
@@ -71,8 +70,8 @@ def _starts_and_ends(rows: Table, kind: str) -> tuple[Any, Any]:
 
 def _is_timed(rows: Table, kind: str) -> Any:
     starts, ends = _starts_and_ends(rows, kind)
-    has_ended = (starts <= ends) & (ends < _LATEST_NS)
-    is_open = (ends == -1) & (starts < _LATEST_NS) if kind == "ranges" else False
+    has_ended = (starts <= ends) & (ends < LATEST_NS)
+    is_open = (ends == -1) & (starts < LATEST_NS) if kind == "ranges" else False
     return (starts >= 0) & (has_ended | is_open)
 
 
@@ -88,6 +87,10 @@ class Process:
     #: The PyTorch threads that launch the backward pass.
     autograd_threads: set[int] = dataclasses.field(default_factory=set)
     backward_nodes: Table = dataclasses.field(default_factory=lambda: unknown(backward.NODE, 0))
+    #: In order of time.
+    memory_events: Table = dataclasses.field(default_factory=lambda: unknown(memory.EVENT, 0))
+    #: The size of each GPU's memory, if it is known.
+    capacities: dict[int, int] = dataclasses.field(default_factory=dict)
 
 
 class Profile:
@@ -133,7 +136,8 @@ class Profile:
     def finish(self) -> Tables:
         rows = {kind: self.in_order(kind) for kind in _KINDS}
         members = {kind: dict(groups(rows[kind]["process"])) for kind in _KINDS}
-        stacks, samples = CallStacks(self.frames), [empty("stack_samples")]
+        stacks = CallStacks(self.frames)
+        derived: dict[str, list[Table]] = defaultdict(list)
         devices: dict[object, tuple[int, DeviceRow]] = {}
         processes, too_deep = [], 0
         for number, process in enumerate(self.processes):
@@ -145,13 +149,17 @@ class Profile:
             linking.find_launches(own, calls)
             callers = linking.backward_callers(own, process.autograd_threads)
             too_deep += linking.find_owners(own, callers)
-            samples.append(stacks.add(own, process.backward_nodes, callers))
-            self._number_gpus(number, own, devices)
+            events = process.memory_events
+            samples, stack_ids = stacks.add(own, process.backward_nodes, callers, events)
+            made = memory.snapshots(events, stack_ids, process.capacities)
+            for kind, table in (*made.items(), ("stack_samples", samples)):
+                derived[kind].append(table)
+            self._number_gpus(number, own | made, devices)
             for kind, index in indices.items():
                 if not isinstance(index, slice):
                     rows[kind][index] = own[kind]
             who = process.host, process.pid, process.rank, process.command, process.visible_devices
-            processes.append((*who, True, -1, -1, *self._span_of(own)))
+            processes.append((*who, True, -1, -1, *self._span_of(own | made)))
         if too_deep := too_deep + stacks.too_deep:
             self.note(
                 f"{too_deep:,} ranges or calls are nested more than {nesting.MAX_DEPTH} deep, and "
@@ -160,7 +168,8 @@ class Profile:
         tables = self.tables
         tables.rows |= {kind: rows[kind] for kind in _KINDS if kind not in _LIKE}
         tables.rows |= stacks.tree.tables()
-        tables.rows["stack_samples"] = sort(np.concatenate(samples), "start_ns")
+        for kind, parts in derived.items():
+            tables.rows[kind] = sort(np.concatenate(parts), _time_column(kind))
         tables.rows["processes"] = np.array(processes, dtype_of("processes"))
         tables.rows["devices"] = device_table(row for _, row in devices.values())
         tables.names = name_array(list(self.names))

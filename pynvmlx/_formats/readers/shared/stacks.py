@@ -38,10 +38,12 @@ class CallStacks:
             ids.append(self.tree.stack_id(caller, self.tree.frame_id(frame)))
         return np.array([*ids, -1], np.int32)[[*found, -1]]
 
-    def add(self, rows: dict[str, Table], nodes: Table, callers: BackwardCallers | None) -> Table:
-        """Give one process's work its stacks, and return its `stack_samples`."""
+    def add(
+        self, rows: dict[str, Table], nodes: Table, callers: BackwardCallers | None, events: Table
+    ) -> tuple[Table, Integers]:
+        """Give one process's work its stacks. Return its `stack_samples` and the events' stacks."""
         if len(calls := rows["functions"]) == 0:
-            return tables.empty("stack_samples")
+            return tables.empty("stack_samples"), np.full(len(events), -1)
         nesting = Nesting(*columns([calls], "thread start_ns end_ns"))
         self.too_deep += nesting.too_deep
         stack_ids = self._stack_ids(calls, nesting.parents)
@@ -61,4 +63,4 @@ class CallStacks:
             own_samples["process"], own_samples["thread"] = calls["process"][0], thread
             own_samples["stack_id"] = stack_ids[innermost[:-1][is_kept]]
             samples.append(own_samples)
-        return np.concatenate(samples)
+        return np.concatenate(samples), backward.of_launches(*columns([events], "thread start_ns"))
