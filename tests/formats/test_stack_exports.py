@@ -2,16 +2,13 @@
 
 import collections
 import itertools
-import os
 import random
-import re
-import shutil
-import subprocess
 
 import numpy as np
 import pytest
 from support import children, made_up, perfetto_judge
 from support.made_up import EPOCH
+from support.pprof import pprof, top
 from support.recordings import random_stacks, spelled_stacks
 
 from pynvmlx import Error, Trace
@@ -74,23 +71,6 @@ def test_wall_time_that_was_not_sampled_is_not_exported_as_none(tmp_path):
     with pytest.raises(Error, match="no wall time"):
         Trace(made_up.job(kernels=[made_up.kernel()])).export(tmp_path / "a.wall.folded")
     assert not list(tmp_path.iterdir())
-
-
-def pprof(path, *flags):
-    if not shutil.which("go"):
-        assert not os.environ.get("PYNVMLX_REQUIRE_PPROF"), "go is missing"
-        pytest.skip("needs Go")
-    words = ["go", "tool", "pprof", *flags, path]
-    result = subprocess.run(words, capture_output=True, text=True, check=True)
-    assert result.stderr == ""
-    return result.stdout
-
-
-def top(path, *flags):
-    """Each name's own figure, and that with what it calls."""
-    text = pprof(path, "-top", "-nodefraction=0", *flags)
-    rows = re.findall(r"^ *(\d+)(?:ns)? +\S+% +\S+% +(\d+)(?:ns)? +\S+% +(.*)$", text, re.MULTILINE)
-    return {name: (int(own), int(total)) for own, total, name in rows if int(total)}
 
 
 @pytest.mark.parametrize("name", ["run.pprof", "run.pb.gz"])

@@ -1,4 +1,4 @@
-"""The tracks of one process: its threads, and the streams and allocations of each of its GPUs."""
+"""The tracks of one process: its threads, and the streams and memory of each of its GPUs."""
 
 import collections
 from collections.abc import Iterable
@@ -12,6 +12,7 @@ from pynvmlx._formats.writers.perfetto.packets import PacketWriter
 from pynvmlx._formats.writers.perfetto.slices import Slices, write_track
 from pynvmlx._formats.writers.perfetto.stacks import FlameChart, StackTexts
 from pynvmlx._model.arrays import Integers, groups
+from pynvmlx._model.memory import OUT_OF_MEMORY
 from pynvmlx._model.tables import LABELS, WORK, Table, Tables, from_columns
 
 _COPIES = ["Copy", *(f"Copy {direction.replace('_', ' ')}" for direction in LABELS["direction"])]
@@ -98,6 +99,18 @@ def _write_net_allocations(writer: PacketWriter, gpu: int, allocations: Contents
         writer.counter(gpu, name, "B", rows["time_ns"], net)
 
 
+def _write_memory(writer: PacketWriter, gpu: int, totals: Table, stacks: StackTexts) -> None:
+    for name in "live", "cached":
+        sizes = totals[f"{name}_bytes"]
+        known = np.where(sizes < 0, np.nan, sizes)
+        writer.counter(gpu, f"Memory, {name}", "B", totals["time_ns"], known)
+    if len(failed := totals[totals["moment"] == OUT_OF_MEMORY]):
+        times, first = failed["time_ns"], np.zeros(len(failed), np.int64)
+        rows = _with_columns(failed, start_ns=times, end_ns=times, bytes=failed["requested_bytes"])
+        slices = Slices("oom", rows, ["Out of memory"], first, {"stack": ("stack_id", stacks)})
+        write_track(writer, gpu, "Failed requests", _whole([slices]))
+
+
 def _write_threads(
     writer: PacketWriter, group: int, calls: dict[int, Contents], samples: Table, chart: FlameChart
 ) -> None:
@@ -135,11 +148,15 @@ def write(
         _split(_whole(tables[name] for name in names), "device")
         for names in (WORK, ["unfinished"], ["allocations"])
     )
-    for device in sorted({*work, *unfinished, *allocations}):
+    totals = batch.rows["memory_totals"]
+    snapshots = dict(groups(totals["device"]))
+    for device in sorted({*work, *unfinished, *allocations, *snapshots}):
         gpu = gpus.group(writer, group, metadata.rows["devices"], device, with_host=False)
         for by_device, suffix in (work, ""), (unfinished, ", unfinished"):
             for stream, contents in _split(by_device.get(device, []), "stream").items():
                 write_track(writer, gpu, _numbered("Stream", stream) + suffix, contents)
+        if device in snapshots:
+            _write_memory(writer, gpu, totals[snapshots[device]], stacks)
         if device in allocations:
             write_track(writer, gpu, "Allocations", allocations[device])
             _write_net_allocations(writer, gpu, allocations[device])
