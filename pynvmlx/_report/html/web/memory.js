@@ -11,19 +11,25 @@ import { Job, rowsOf } from "./job.js";
 import { MEMORY_TABLES } from "./shapes.js";
 import { State } from "./state.js";
 
-const EARLIER = { label: "(allocated before tracing)", colour: "#9aa3b2" };
+const EARLIER = { label: "(allocated before tracing)", colour: "#c7bbe2" };
 
-/** @param {Job} job @param {Memory} memory @param {Holders} holders @returns {Band[]} */
+/** @param {Job} job @param {Memory} memory @param {Holders} holders */
 function unpacked(job, { times }, { frames, held }) {
-  return rowsOf(frames).map((frame, row) => ({
-    ...frameStep(job, /** @type {Frame} */ (frame), true),
+  return /** @type {Frame[]} */ (rowsOf(frames)).map((frame, row) => ({
+    ...frameStep(job, frame, true),
+    frame,
     held: held.subarray(row * times.length, (row + 1) * times.length),
   }));
 }
 
 /** From the lowest, without those that are always empty. @param {Job} job @param {Memory} memory @param {MemoryGrouping} grouping */
 function bandsOf(job, memory, grouping) {
-  const own = unpacked(job, memory, grouping.bands).map((b, at) => ({ ...b, colour: KERNELS[at] }));
+  const own = unpacked(job, memory, grouping.bands).map(({ frame, more, held }, at) => ({
+    label: job.called(frame),
+    more,
+    held,
+    colour: KERNELS[at],
+  }));
   // What moves least goes lowest, so that it does not shake the bands above it.
   const movement = (/** @type {Band} */ { held }) =>
     [...held].reduce((sum, bytes, at) => sum + Math.abs(bytes - (held[at - 1] ?? bytes)), 0);
