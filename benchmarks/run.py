@@ -15,6 +15,7 @@ from collections.abc import Callable
 from cases import (
     bindings,
     importing,
+    memory,
     overhead,
     perfmon,
     query,
@@ -54,6 +55,7 @@ BENCHMARKS: dict[str, Callable[[], None]] = {
     "scale": tracing.scale,
     "overhead": overhead.targets,
     "overhead_proton": overhead.against_proton,
+    "memory_cost": memory.cost,
     "stacks_native": stacks.native,
     "calls": bindings.calls,
     "calls_threaded": functools.partial(bindings.calls, threaded=True),

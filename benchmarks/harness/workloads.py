@@ -123,6 +123,19 @@ def cupy_kernels() -> Workload:
     return Workload(step, cupy.cuda.runtime.deviceSynchronize, 40)
 
 
+def cupy_temporaries() -> Workload:
+    """A step is 100 kernels, each of whose results is a new array."""
+    import cupy
+
+    x = cupy.ones(1024, "f")
+
+    def step() -> None:
+        for _ in range(50):
+            x * x + x
+
+    return Workload(step, cupy.cuda.runtime.deviceSynchronize, 40)
+
+
 def cupy_allocations() -> Workload:
     from cupy.cuda import runtime
 

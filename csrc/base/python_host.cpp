@@ -58,4 +58,19 @@ void install(const Hook& hook) {
   function<int(int (*)(void*), const void*)>("Py_AddPendingCall")(run_pending, &hook);
 }
 
+void run(const Hook& hook) {
+  const auto is_initialised = function<int()>("Py_IsInitialized");
+  if (!is_initialised || !is_initialised() || !function<void*()>("PyGILState_GetThisThreadState")())
+    return;
+  const int state = function<int()>("PyGILState_Ensure")();
+  if (!run_source(const_cast<Hook*>(&hook))) {
+    // There is no caller to raise it to, so Ctrl-C has to come again.
+    const Object interrupt = *function<Object>("PyExc_KeyboardInterrupt");
+    if (function<int(Object)>("PyErr_ExceptionMatches")(interrupt))
+      function<void()>("PyErr_SetInterrupt")();
+    function<void()>("PyErr_Clear")();
+  }
+  function<void(int)>("PyGILState_Release")(state);
+}
+
 }  // namespace pynvmlx::python_host

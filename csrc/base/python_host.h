@@ -32,4 +32,7 @@ struct Hook {
 // running, nothing happens.
 void install(const Hook& hook);
 
+// The same on the calling thread, which takes the GIL if it is a thread of Python.
+void run(const Hook& hook);
+
 }  // namespace pynvmlx::python_host

@@ -11,6 +11,7 @@
 #include "recording/python_hooks.h"
 #include "recording/recorder.h"
 #include "tracing/host/host_events.h"
+#include "tracing/memory/events.h"
 
 namespace pynvmlx::recording {
 namespace {
@@ -59,6 +60,10 @@ void on_python_exit(long kind, long) noexcept try {
 
 constexpr python_host::Hook kExitHook{python_hooks::kExits, on_python_exit};
 
+void on_finalizing(long, long) { tracing::memory::note({tracing::memory::Event::kPythonExits}); }
+
+constexpr python_host::Hook kFinalizingHook{python_hooks::kAtExit, on_finalizing};
+
 void start(bool is_inside_cuinit) noexcept try {
   std::optional<Settings> settings = Settings::from_environment();
   if (!settings) return;
@@ -69,6 +74,7 @@ void start(bool is_inside_cuinit) noexcept try {
   } else {
     start_recorder(std::move(*settings), is_inside_cuinit);
     python_host::install(kExitHook);
+    if (recorder.load()->settings().trace.memory) python_host::install(kFinalizingHook);
   }
   python_host::install(kRankHook);
 } catch (const std::exception& error) {

@@ -41,6 +41,9 @@ for name in ("_exit", "execv", "execve") if sys.version_info[0] > 2 else ():
         Wrapper(name)
 )";
 
+// Python calls this while the program's objects, and those of an uncaught exception, still live.
+constexpr char kAtExit[] = "import atexit; atexit.register(callback)";
+
 // Lightning's own DDP and torch.multiprocessing.spawn set no RANK, and tell only torch.distributed.
 // The callback gets the rank and the world's size.
 constexpr char kRanks[] = R"(

@@ -5,10 +5,10 @@
 #include <algorithm>
 
 #include "discovery/search_paths.h"
+#include "drivers/nvml_guard.h"
 #include "perfmon/access.h"
 #include "recording/termination.h"
 #include "rows.h"
-#include "sampling/nvml_guard.h"
 #include "tracing/session/session.h"
 
 namespace pynvmlx::recording {
@@ -32,6 +32,18 @@ constexpr int64_t kLongestWriteNs = 10 * kSecond, kLongestStepNs = 3 * kSecond;
 void remove_calls_of(int32_t thread, RowVector<ApiRow>& calls) {
   calls.truncate(std::remove_if(calls.begin(), calls.end(),
                                 [&](const ApiRow& row) { return row.thread == thread; }));
+}
+
+json::List described(const std::vector<Gpu>& gpus) {
+  json::List list;
+  for (const auto& [uuid, nvml_index, cuda] : gpus) {
+    json::Object gpu;
+    gpu.set("uuid", uuid).set("name", cuda.name).set("nvml_index", nvml_index);
+    gpu.set("sm_count", cuda.sm_count);
+    gpu.set("compute_major", cuda.compute_major).set("compute_minor", cuda.compute_minor);
+    list.add(gpu.text());
+  }
+  return list;
 }
 
 }  // namespace
@@ -63,7 +75,7 @@ void Recorder::start(bool is_inside_cuinit) {
     has_ended_.set();
     throw;
   }
-  termination::watch(requests_);
+  termination::watch(requests_, settings_.trace.memory);
 }
 
 void Recorder::note_rank(Rank rank) {
@@ -104,7 +116,7 @@ void Recorder::attach(bool is_inside_cuinit) {
     file_.add_facts(json::Object().set("start_ns", tracer_.emplace(options).start_ns()));
     // Now, so that at the exit we stop sampling before the fork guard keeps our threads out of
     // NVML.
-    sampling::install_nvml_guard();
+    install_nvml_guard();
     on_library_started_();
   } catch (const std::exception& error) {
     file_.count_as_untraced();
@@ -177,7 +189,7 @@ void Recorder::list_gpus() {
 void Recorder::poll() {
   extend_exit_deadline(kLongestStepNs);
   list_gpus();
-  termination::watch(requests_);
+  termination::watch(requests_, settings_.trace.memory);
   answer_request();
   save_rank();
   if (sampling_) {
@@ -191,6 +203,7 @@ void Recorder::poll() {
 void Recorder::answer_request() {
   const int64_t ticket = requests_.latest_ticket();
   if (ticket <= requests_.written) return;
+  if (tracer_) tracer_->snapshot_memory();
   for (int flush = 0; tracer_ && flush < kFlushesToReadHeld; ++flush)
     save(tracer_->read_even_held());
   requests_.collected = ticket;

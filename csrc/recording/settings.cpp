@@ -42,6 +42,8 @@ std::optional<Settings> Settings::from_environment() {
   int64_t period_ns = 0;
   read("api", settings.trace.api);
   read("allocations", settings.trace.allocations);
+  read("memory", settings.trace.memory);
+  read("cupy_pools", settings.trace.cupy_pools);
   read("whole_graphs", settings.trace.whole_graphs);
   read("stacks", settings.trace.stacks);
   read("native_stacks", settings.trace.native_stacks);

@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "base/host_lock.h"
+#include "drivers/gpus.h"
 #include "recording/chunks.h"
-#include "recording/gpus.h"
 #include "recording/settings.h"
 #include "sampling/sampler.h"
 

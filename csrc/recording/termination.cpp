@@ -67,6 +67,14 @@ bool save_before_dying(SaveRequests& saving, int number, bool may_run_on) {
   return true;
 }
 
+// There is no second try, since the process may end at once.
+void save_so_far(SaveRequests& saving) {
+  const int64_t ticket = saving.ask_to_save(), now = monotonic_ns();
+  if (saving.wait_until_collected(ticket, now + SaveRequests::kPatienceNs / 2)) {
+    saving.wait_until_written(ticket, now + SaveRequests::kPatienceNs);
+  }
+}
+
 void in_place_of_default(int number, siginfo_t* info, void* context) {
   const int error = errno;
   struct sigaction action{};
@@ -76,7 +84,9 @@ void in_place_of_default(int number, siginfo_t* info, void* context) {
   const bool may_run_on = action.sa_flags & SA_SIGINFO && info && context &&
                           !would_notice(*info, *static_cast<ucontext_t*>(context));
   SaveRequests* saving = requests_of_this_process();
-  if (!saving || save_before_dying(*saving, number, may_run_on)) {
+  // An abort is a crash, so the file stays without its end.
+  if (saving && number == SIGABRT) save_so_far(*saving);
+  if (!saving || number == SIGABRT || save_before_dying(*saving, number, may_run_on)) {
     signal(number, SIG_DFL);
     sigset_t own;
     sigemptyset(&own);
@@ -95,13 +105,7 @@ std::atomic<Handler> handlers[kMostHandlers];
 template <size_t kSlot>
 void before_handler(int number, siginfo_t* info, void* context) {
   const int error = errno;
-  if (SaveRequests* saving = requests_of_this_process()) {
-    const int64_t ticket = saving->ask_to_save(), now = monotonic_ns();
-    // There is no second try, since the handler may end the process at once.
-    if (saving->wait_until_collected(ticket, now + SaveRequests::kPatienceNs / 2)) {
-      saving->wait_until_written(ticket, now + SaveRequests::kPatienceNs);
-    }
-  }
+  if (SaveRequests* saving = requests_of_this_process()) save_so_far(*saving);
   errno = error;
   // A handler that takes only the number ignores the rest.
   handlers[kSlot].load()(number, info, context);
@@ -146,10 +150,11 @@ void wrap(int number) {
 
 }  // namespace
 
-void watch(SaveRequests& new_requests) {
+void watch(SaveRequests& new_requests, bool saves_on_abort) {
   requests = &new_requests;
   if (dying == getpid()) return;
   for (const int number : {SIGTERM, SIGINT, SIGHUP}) wrap(number);
+  if (saves_on_abort) wrap(SIGABRT);
 }
 
 void yield_to_signal() {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <map>
 
-#include "sampling/nvml_guard.h"
+#include "drivers/nvml_guard.h"
 
 namespace pynvmlx::sampling {
 namespace {

@@ -6,9 +6,9 @@
 #include <cstring>
 
 #include "base/error.h"
+#include "drivers/nvml_guard.h"
 #include "sampling/counter_sampler.h"
 #include "sampling/device_sampler.h"
-#include "sampling/nvml_guard.h"
 
 namespace pynvmlx::sampling {
 namespace {

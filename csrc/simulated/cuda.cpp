@@ -98,6 +98,7 @@ struct State final : Driver {
   uint32_t last_graph = 0;
   std::set<std::string> kernels;
   std::map<CUdeviceptr, size_t> allocations;
+  size_t allocated_bytes = 0;
   CUdeviceptr next_address = 0x7000'0000'0000;
 };
 
@@ -111,25 +112,51 @@ thread_local CUcontext current_context = nullptr, context_below = nullptr;
 // Tells the tool of the start and the end of an API call.
 class Traced {
  public:
-  explicit Traced(CUpti_CallbackId call) : tool(state.tool), call_(call) {
-    if (tool) tool->on_enter(call_);
+  explicit Traced(CUpti_CallbackId call, const void* arguments = nullptr)
+      : tool(state.tool), call_(call), arguments_(arguments) {
+    if (tool) tool->on_enter(call_, arguments_, current_context);
   }
   ~Traced() {
-    if (tool) tool->on_exit(call_, arguments, status_);
+    if (tool) tool->on_exit(call_, arguments_, status_);
   }
   CUresult fail(CUresult status) { return status_ = status; }
 
-  const void* arguments = nullptr;
   Tool* const tool;
 
  private:
   const CUpti_CallbackId call_;
+  const void* const arguments_;
   CUresult status_ = CUDA_SUCCESS;
 };
 
-#define TRACED(function)                             \
-  Traced traced(CUPTI_DRIVER_TRACE_CBID_##function); \
+#define TRACED_AS(function, arguments)                          \
+  Traced traced(CUPTI_DRIVER_TRACE_CBID_##function, arguments); \
   if (!current_context || !state.is_initialised) return traced.fail(CUDA_ERROR_INVALID_CONTEXT)
+#define TRACED(function) TRACED_AS(function, nullptr)
+#define TRACED_WITH(function, ...)            \
+  const function##_params given{__VA_ARGS__}; \
+  TRACED_AS(function, &given)
+
+size_t aligned(size_t bytes) { return (bytes + 511) / 512 * 512; }
+
+// All GPUs together have "cuda.memory_bytes", if that is set.
+bool take_memory(CUdeviceptr* address, size_t bytes) {
+  const size_t capacity = number("cuda.memory_bytes", INT64_MAX);
+  std::lock_guard lock(state.mutex);
+  if (bytes > capacity - std::min(capacity, state.allocated_bytes)) return false;
+  *address = std::exchange(state.next_address, state.next_address + aligned(bytes));
+  state.allocations[*address] = bytes;
+  state.allocated_bytes += bytes;
+  return true;
+}
+
+std::optional<size_t> return_memory(CUdeviceptr address) {
+  std::lock_guard lock(state.mutex);
+  const auto allocation = state.allocations.extract(address);
+  if (!allocation) return std::nullopt;
+  state.allocated_bytes -= allocation.mapped();
+  return allocation.mapped();
+}
 
 CUstream_st& or_default(CUstream stream) { return stream ? *stream : state.streams.front(); }
 
@@ -355,35 +382,73 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, u
 }
 
 CUresult cuMemAlloc_v2(CUdeviceptr* address, size_t bytes) {
-  TRACED(cuMemAlloc_v2);
-  std::unique_lock lock(state.mutex);
-  *address = state.next_address;
-  state.next_address += (bytes + 511) / 512 * 512;
-  state.allocations[*address] = bytes;
-  lock.unlock();
+  TRACED_WITH(cuMemAlloc_v2, address, bytes);
+  if (!take_memory(address, bytes)) return traced.fail(CUDA_ERROR_OUT_OF_MEMORY);
   if (traced.tool) traced.tool->on_memory(false, *address, bytes, current_context->device);
   return CUDA_SUCCESS;
 }
 
-CUresult cuMemAllocAsync(CUdeviceptr* address, size_t bytes, CUstream) {
-  TRACED(cuMemAllocAsync);
-  std::lock_guard lock(state.mutex);
-  *address = std::exchange(state.next_address, state.next_address + bytes);
-  return CUDA_SUCCESS;
+CUresult cuMemAllocManaged(CUdeviceptr* address, size_t bytes, unsigned flags) {
+  TRACED_WITH(cuMemAllocManaged, address, bytes, flags);
+  return take_memory(address, bytes) ? CUDA_SUCCESS : traced.fail(CUDA_ERROR_OUT_OF_MEMORY);
+}
+
+CUresult cuMemAllocPitch_v2(CUdeviceptr* address, size_t* pitch, size_t width, size_t height,
+                            unsigned element_bytes) {
+  TRACED_WITH(cuMemAllocPitch_v2, address, pitch, width, height, element_bytes);
+  *pitch = aligned(width);
+  return take_memory(address, *pitch * height) ? CUDA_SUCCESS
+                                               : traced.fail(CUDA_ERROR_OUT_OF_MEMORY);
+}
+
+CUresult cuMemAllocAsync(CUdeviceptr* address, size_t bytes, CUstream stream) {
+  TRACED_WITH(cuMemAllocAsync, address, bytes, stream);
+  return take_memory(address, bytes) ? CUDA_SUCCESS : traced.fail(CUDA_ERROR_OUT_OF_MEMORY);
+}
+
+CUresult cuMemFreeAsync(CUdeviceptr address, CUstream stream) {
+  TRACED_WITH(cuMemFreeAsync, address, stream);
+  return return_memory(address) ? CUDA_SUCCESS : traced.fail(CUDA_ERROR_INVALID_VALUE);
 }
 
 CUresult cuMemFree_v2(CUdeviceptr address) {
-  TRACED(cuMemFree_v2);
+  TRACED_WITH(cuMemFree_v2, address);
   ++state.freeing;
   state.wait_until_idle();
   --state.freeing;
-  std::unique_lock lock(state.mutex);
-  const auto allocation = state.allocations.extract(address);
-  lock.unlock();
-  if (!allocation) return traced.fail(CUDA_ERROR_INVALID_VALUE);
-  if (traced.tool) {
-    traced.tool->on_memory(true, address, allocation.mapped(), current_context->device);
-  }
+  const std::optional<size_t> bytes = return_memory(address);
+  if (!bytes) return traced.fail(CUDA_ERROR_INVALID_VALUE);
+  if (traced.tool) traced.tool->on_memory(true, address, *bytes, current_context->device);
+  return CUDA_SUCCESS;
+}
+
+// A handle is an address of its own, which mapping does not keep alive.
+CUresult cuMemCreate(CUmemGenericAllocationHandle* handle, size_t bytes,
+                     const CUmemAllocationProp* properties, unsigned long long flags) {
+  TRACED_WITH(cuMemCreate, handle, bytes, properties, flags);
+  return take_memory(handle, bytes) ? CUDA_SUCCESS : traced.fail(CUDA_ERROR_OUT_OF_MEMORY);
+}
+
+CUresult cuMemRelease(CUmemGenericAllocationHandle handle) {
+  TRACED_WITH(cuMemRelease, handle);
+  return return_memory(handle) ? CUDA_SUCCESS : traced.fail(CUDA_ERROR_INVALID_VALUE);
+}
+
+CUresult cuMemAddressReserve(CUdeviceptr* address, size_t bytes, size_t, CUdeviceptr,
+                             unsigned long long) {
+  std::lock_guard lock(state.mutex);
+  *address = std::exchange(state.next_address, state.next_address + aligned(bytes));
+  return CUDA_SUCCESS;
+}
+
+CUresult cuMemMap(CUdeviceptr address, size_t bytes, size_t offset,
+                  CUmemGenericAllocationHandle handle, unsigned long long flags) {
+  TRACED_WITH(cuMemMap, address, bytes, offset, handle, flags);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuMemUnmap(CUdeviceptr address, size_t bytes) {
+  TRACED_WITH(cuMemUnmap, address, bytes);
   return CUDA_SUCCESS;
 }
 
@@ -448,9 +513,7 @@ CUresult cuGraphClone(CUgraph* clone, CUgraph graph) {
 }
 
 CUresult cuGraphExecUpdate_v2(CUgraphExec executable, CUgraph graph, CUgraphExecUpdateResultInfo*) {
-  const cuGraphExecUpdate_v2_params arguments{executable, graph, nullptr};
-  TRACED(cuGraphExecUpdate_v2);
-  traced.arguments = &arguments;
+  TRACED_WITH(cuGraphExecUpdate_v2, executable, graph, nullptr);
   for (size_t i = 0; i < executable->nodes.size(); ++i) {
     const uint64_t id = executable->nodes[i].node;
     executable->nodes[i] = graph->nodes.at(i);

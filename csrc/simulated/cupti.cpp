@@ -44,15 +44,30 @@ using namespace pynvmlx::simulated;
 
 #define CALL(name) {CUPTI_DRIVER_TRACE_CBID_##name, #name}
 const std::pair<CUpti_CallbackId, const char*> kCalls[] = {
-    CALL(cuCtxGetCurrent),      CALL(cuCtxSynchronize),
-    CALL(cuLaunchKernel),       CALL(cuMemAlloc_v2),
-    CALL(cuMemFree_v2),         CALL(cuMemcpyHtoD_v2),
-    CALL(cuMemcpyDtoH_v2),      CALL(cuMemsetD8Async),
-    CALL(cuStreamSynchronize),  CALL(cuStreamBeginCapture_v2),
-    CALL(cuStreamEndCapture),   CALL(cuGraphLaunch),
-    CALL(cuGraphExecUpdate_v2), CALL(cuGraphInstantiateWithFlags),
-    CALL(cuProfilerStart),      CALL(cuProfilerStop),
+    CALL(cuCtxGetCurrent),
+    CALL(cuCtxSynchronize),
+    CALL(cuLaunchKernel),
+    CALL(cuMemAlloc_v2),
+    CALL(cuMemFree_v2),
+    CALL(cuMemcpyHtoD_v2),
+    CALL(cuMemcpyDtoH_v2),
+    CALL(cuMemsetD8Async),
+    CALL(cuStreamSynchronize),
+    CALL(cuStreamBeginCapture_v2),
+    CALL(cuStreamEndCapture),
+    CALL(cuGraphLaunch),
+    CALL(cuGraphExecUpdate_v2),
+    CALL(cuGraphInstantiateWithFlags),
+    CALL(cuProfilerStart),
+    CALL(cuProfilerStop),
     CALL(cuMemAllocAsync),
+    CALL(cuMemFreeAsync),
+    CALL(cuMemAllocManaged),
+    CALL(cuMemAllocPitch_v2),
+    CALL(cuMemCreate),
+    CALL(cuMemRelease),
+    CALL(cuMemMap),
+    CALL(cuMemUnmap),
 };
 
 const char* name_of(CUpti_CallbackId id) {
@@ -69,6 +84,7 @@ struct CurrentCall {
   uint32_t correlation;
   uint64_t start;
   int64_t shift_ns;
+  CUcontext context;
 
   uint64_t now() const { return clock_ns(CLOCK_MONOTONIC) + shift_ns; }
 };
@@ -97,6 +113,7 @@ struct Cupti final : Tool {
     if (id == CUPTI_DRIVER_TRACE_CBID_cuMemAlloc_v2) add("calls.allocation_callback", 1);
     CUpti_CallbackData data{};
     data.callbackSite = site;
+    data.context = current.context;
     data.functionName = name_of(id);
     data.functionParams = arguments;
     data.functionReturnValue = status;
@@ -133,15 +150,15 @@ struct Cupti final : Tool {
     if (original) tell_of_resource(CUPTI_CBID_RESOURCE_GRAPHNODE_CLONED, nullptr, &graph);
   }
 
-  void on_enter(CUpti_CallbackId id) override {
+  void on_enter(CUpti_CallbackId id, const void* arguments, CUcontext context) override {
     const int64_t shift = clock_shift_ns();
-    current = {attachment, next_correlation++, 0, shift};
+    current = {attachment, next_correlation++, 0, shift, context};
     if (const int64_t delay_us = number("call.delay_us")) {
       add("calls.delayed", 1);
       sleep_ns(1000 * delay_us);
     }
     current.start = current.now();
-    call_back(id, CUPTI_API_ENTER);
+    call_back(id, CUPTI_API_ENTER, arguments);
   }
 
   void on_exit(CUpti_CallbackId id, const void* arguments, CUresult status) override {

@@ -29,7 +29,7 @@ struct Graph {
 
 class Tool {
  public:
-  virtual void on_enter(CUpti_CallbackId call) = 0;
+  virtual void on_enter(CUpti_CallbackId call, const void* arguments, CUcontext context) = 0;
   virtual void on_exit(CUpti_CallbackId call, const void* arguments, CUresult status) = 0;
   virtual void on_work(const Work& work) = 0;
   virtual void on_memory(bool is_freed, uint64_t address, size_t bytes, uint32_t device) = 0;

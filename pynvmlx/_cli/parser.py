@@ -75,6 +75,8 @@ def _add_record(command: argparse.ArgumentParser) -> None:
     add("--duration", type=float, metavar="SECONDS", help="record for this long; the job goes on")
     add("--api", action="store_true", help="record all CUDA runtime and driver calls")
     add("--allocations", action="store_true", help="also record allocations and frees")
+    add("--no-memory", action="store_true", help="do not follow which lines hold the GPU's memory")
+    add("--cupy-pools", action="store_true", help="follow each array in CuPy's memory pools")
     add(
         "--graphs",
         choices=("nodes", "whole"),

@@ -76,6 +76,7 @@ class Tracer:
     Args:
         api: Also record CUDA runtime and driver calls.
         allocations: Also record allocations and frees.
+        memory: Follow which stacks hold the GPU's memory. It implies `stacks`.
         stacks: Give each launch its Python stack, and sample where Python's threads spend time.
         native_stacks: Give each launch its C, C++ or Fortran stack.
         operators: Record each PyTorch operator as a range.
@@ -95,6 +96,7 @@ class Tracer:
         *,
         api: bool = False,
         allocations: bool = False,
+        memory: bool = False,
         stacks: bool = False,
         native_stacks: bool = False,
         operators: bool = False,
@@ -107,8 +109,8 @@ class Tracer:
         max_bytes: int = 2**30,
     ) -> None:
         self._api, self._allocations, self._detach = bool(api), bool(allocations), bool(detach)
-        self._stacks, self._native_stacks = bool(stacks), bool(native_stacks)
-        self._operators = bool(operators)
+        self._stacks, self._native_stacks = bool(stacks or memory), bool(native_stacks)
+        self._operators, self._memory = bool(operators), bool(memory)
         self._whole_graphs = checks.one_of("graphs", graphs, ("nodes", "whole")) == "whole"
         self._timeout_ns = checks.nanoseconds("timeout", timeout, allow_zero=True)
         self._max_bytes = checks.byte_limit(max_bytes)
@@ -142,6 +144,7 @@ class Tracer:
             core = tracing.Tracer(
                 api=self._api,
                 allocations=self._allocations,
+                memory=self._memory,
                 stacks=self._stacks,
                 native_stacks=self._native_stacks,
                 operators=self._operators,
@@ -264,6 +267,7 @@ def trace(
     *,
     api: bool = False,
     allocations: bool = False,
+    memory: bool = False,
     stacks: bool = False,
     native_stacks: bool = False,
     operators: bool = False,
@@ -283,6 +287,7 @@ def trace(
         Tracer(
             api=api,
             allocations=allocations,
+            memory=memory,
             stacks=stacks,
             native_stacks=native_stacks,
             operators=operators,

@@ -47,7 +47,7 @@ RECORDED = {
     "unfinished": Recorded(_KERNEL, "start_ns", ("correlation",)),
     "api": Recorded(
         _columns("i8", "start_ns end_ns correlation")
-        + _columns("i4", "process thread name_id status"),
+        + _columns("i4", "process thread name_id status stack_id"),
         "start_ns",
         _BY_START,
     ),
@@ -58,7 +58,7 @@ RECORDED = {
     ),
     "allocations": Recorded(
         _columns("i8", "time_ns correlation range_id address bytes")
-        + _columns("i4", "process thread device stream memory_kind freed"),
+        + _columns("i4", "process thread device stream memory_kind freed stack_id"),
         "time_ns",
         ("time_ns", "correlation"),
     ),

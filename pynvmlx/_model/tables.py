@@ -27,7 +27,7 @@ WORK = ("kernels", "memcpys", "memsets")
 #: The columns that index `devices`.
 DEVICE_COLUMNS = ("device", "src_device", "dst_device")
 
-_MEMORY_KINDS = "pageable pinned device array managed device_static managed_static"
+_MEMORY_KINDS = "pageable pinned device array managed device_static managed_static pooled"
 _DIRECTIONS = (
     "host_to_device device_to_host host_to_array array_to_host array_to_array array_to_device "
     "device_to_array device_to_device host_to_host peer_to_peer"

@@ -22,6 +22,7 @@ class Tracer:
         *,
         api: bool,
         allocations: bool,
+        memory: bool,
         whole_graphs: bool,
         stacks: bool,
         native_stacks: bool,

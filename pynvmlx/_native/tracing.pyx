@@ -15,6 +15,8 @@ cdef extern from "tracing/session/tracer.h" namespace "pynvmlx::tracing" nogil:
     cdef cppclass TraceOptions:
         bool api
         bool allocations
+        bool memory
+        bool cupy_pools
         bool whole_graphs
         bool stacks
         bool native_stacks
@@ -39,6 +41,10 @@ cdef extern from "tracing/session/tracer.h" namespace "pynvmlx::tracing" nogil:
         DetachOutcome finish(bool detach) except +raise_python_error
         TraceData read() except +raise_python_error
         bool is_inherited()
+
+
+cdef extern from "hooks/cupy_pools.h" namespace "pynvmlx::hooks::cupy_pools" nogil:
+    void follow_now()
 
 
 cdef extern from "recording/injection.h" namespace "pynvmlx::recording" nogil:
@@ -104,12 +110,13 @@ cdef class Tracer:
     cdef object __weakref__
 
     def __cinit__(
-        self, *, api, allocations, whole_graphs, stacks, native_stacks, operators, pc_sampling,
-        max_bytes
+        self, *, api, allocations, memory, whole_graphs, stacks, native_stacks, operators,
+        pc_sampling, max_bytes
     ):
         cdef TraceOptions options
         options.api = api
         options.allocations = allocations
+        options.memory = options.cupy_pools = memory
         options.whole_graphs = whole_graphs
         options.stacks = stacks
         options.native_stacks = native_stacks
@@ -120,6 +127,7 @@ cdef class Tracer:
         with nogil:
             start_early()
             self.core = new CoreTracer(options)
+            follow_now()
 
     def __dealloc__(self):
         with nogil:

@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 from support import children, jobs, made_up
 from support.gpu import MILLISECOND, durations, names
+from support.pools import function_of
+from support.stacks import frames
 
 import pynvmlx
 from pynvmlx._analysis.views.api import has_only_default_calls
@@ -138,3 +140,26 @@ def test_recording_tells_which_calls_it_has_even_without_rows(job, expected, tmp
     tables.job = job
     pynvmlx.Trace(tables).save(tmp_path / "job.pnx")
     assert has_only_default_calls(pynvmlx.load(tmp_path / "job.pnx")._data.job) == expected
+
+
+def test_calls_that_fail_allocate_or_free_name_their_own_line(tmp_path):
+    code = """
+def allocating(): return gpu.allocate(1024)
+def freeing(address): gpu.free(address)
+def failing(): gpu.spin(block=(2048, 1, 1))
+freeing(allocating())
+gpu.spin()
+gpu.synchronize()
+try:
+    failing()
+except pynvmlx.Error:
+    pass
+"""
+    t, _ = recorded(code, tmp_path)
+    own = "allocating", "freeing", "failing"
+    callers = [function_of(t, stack_id, own) for stack_id in t.api["stack_id"][-4:]]
+    assert callers == ["allocating", "freeing", None, "failing"]
+    assert t.api["stack_id"][-2] == -1
+    (finding,) = (each for each in t.findings() if each.kind == "errors")
+    assert finding.line in frames(t, t.api["stack_id"][-1])["line"]
+    assert "only that of" not in finding.evidence

@@ -198,7 +198,7 @@ def test_csv_of_an_empty_table_is_a_header_and_says_so(tmp_path):
     assert exports.export(made_up.job(), path, table="api") == [
         f"The table 'api' has no rows, so {path} has only a header."
     ]
-    header = "name,start_ns,end_ns,correlation,process,thread,status,duration_ns,rank\n"
+    header = "name,start_ns,end_ns,correlation,process,thread,status,stack_id,duration_ns,rank\n"
     assert path.read_text() == header
 
 

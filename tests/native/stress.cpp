@@ -8,7 +8,9 @@
 #include <cstdlib>
 #include <filesystem>
 #include <functional>
+#include <map>
 #include <thread>
+#include <utility>
 #include <vector>
 
 #include "base/threads.h"
@@ -18,6 +20,7 @@
 #include "sampling/metrics.h"
 #include "sampling/sampler.h"
 #include "tracing/host/host_events.h"
+#include "tracing/memory/events.h"
 #include "tracing/session/tracer.h"
 
 using namespace pynvmlx;
@@ -169,6 +172,45 @@ void trace_repeatedly(unsigned grid) {
   }
 }
 
+// Every trace sees all threads' blocks, so a thread checks that its own are there and add up.
+void follow_memory_repeatedly(uint64_t pool) {
+  Launcher launcher(1);
+  for (int round = 0; round < 10; ++round) {
+    TraceOptions options;
+    options.memory = options.cupy_pools = true;
+    options.allocations = options.native_stacks = round % 2;
+    Tracer tracer(options);
+    CUdeviceptr kept, refused;
+    cuMemAlloc(&kept, 1 << 20);
+    for (int64_t step = 1; step <= 50; ++step) {
+      CUdeviceptr block;
+      cuMemAlloc(&block, step << 16);
+      memory::note({memory::Event::kAllocated, 0, block, step << 16, pool});
+      if (step % 2) cuMemAlloc(&refused, size_t{1} << 63);
+      memory::note({memory::Event::kFreed, 0, block, step << 16, pool});
+      cuMemFreeAsync(block, nullptr);
+      if (step % 20 == 0) tracer.snapshot_memory();
+    }
+    tracer.finish(false);
+    cuMemFreeAsync(kept, nullptr);
+    const TraceData data = tracer.read();
+    std::map<int32_t, int64_t> live;
+    const MemoryByStackRow* change = data.rows.memory_by_stack.begin();
+    int64_t explained = 0, peak = 0;
+    for (const MemoryTotalsRow& totals : data.rows.memory_totals) {
+      for (; change != data.rows.memory_by_stack.end() && change->time_ns == totals.time_ns;
+           ++change) {
+        explained +=
+            change->live_bytes - std::exchange(live[change->stack_id], +change->live_bytes);
+      }
+      require(explained == totals.live_bytes, "the stacks add up to each snapshot");
+      peak = std::max(peak, explained);
+    }
+    require(explained >= 1 << 20 && peak >= (50 << 16) + (1 << 20),
+            "the end and the peak are seen");
+  }
+}
+
 void sample_counters_beside_traces() {
   sampling::SamplerOptions options{
       {0}, {kFirstGpu}, {"sm_active", "power_draw", "dram_read"}, 5000};
@@ -214,7 +256,7 @@ void trace_inside_a_recording() {
   std::filesystem::remove_all(folder);
   setenv("CUDA_INJECTION64_PATH", discovery::core_library_path().c_str(), 1);
   setenv("PYNVMLX_RECORD_FOLDER", folder.c_str(), 1);
-  setenv("PYNVMLX_RECORD_OPTIONS", "api:1,period_ns:1000000,metrics:power_draw+energy", 1);
+  setenv("PYNVMLX_RECORD_OPTIONS", "api:1,memory:1,period_ns:1000000,metrics:power_draw+energy", 1);
   recording::start_early();
   const auto hold_back = [] {
     Launcher launcher(5);
@@ -222,7 +264,8 @@ void trace_inside_a_recording() {
     launcher.launch(2 * kSecond);
     sleep_for(2 * kSecond);
   };
-  in_parallel({hold_back, [] { trace_repeatedly(6); }, [] { trace_repeatedly(7); }});
+  in_parallel({hold_back, [] { follow_memory_repeatedly(2); }, [] { trace_repeatedly(6); },
+               [] { trace_repeatedly(7); }});
   require(std::filesystem::directory_iterator(folder)->file_size() > 10'000, "rows are written");
 }
 
@@ -242,6 +285,8 @@ int main(int, char** arguments) {
   trace_repeatedly(1);
   in_parallel({sample_while_reading_and_faulting, [] { trace_repeatedly(2); },
                [] { trace_repeatedly(3); }, [] { trace_repeatedly(4); }});
+  in_parallel({[] { follow_memory_repeatedly(2); }, [] { follow_memory_repeatedly(3); },
+               [] { trace_repeatedly(4); }});
   in_parallel({sample_counters_beside_traces, [] { trace_repeatedly(2); }});
   in_parallel({[] { sample_pcs_repeatedly(2); }, [] { sample_pcs_repeatedly(3); },
                [] { trace_repeatedly(4); }});

@@ -11,6 +11,7 @@ CORE_LAYERS = """
     recording
     sampling | tracing/session
     hooks
+    tracing/memory
     tracing/host | tracing/activity | perfmon
     stacks | drivers
     discovery

@@ -93,7 +93,7 @@ def random_trace(seed):
             for n in range(6)
         ],
     )
-    for name in *_tables.WORK, "unfinished", "stack_samples", "pc_samples":
+    for name in *_tables.WORK, "unfinished", "api", "allocations", "stack_samples", "pc_samples":
         rows[name]["stack_id"] = numbers.integers(-1, len(rows["stacks"]), len(rows[name]))
     rows |= random_memory(chance, rows["processes"], rows["devices"], len(rows["stacks"]))
     values = [np.nan, np.inf, -0.0, 1e-300, 0.1, 2.0**60]

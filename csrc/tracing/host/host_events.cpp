@@ -134,11 +134,13 @@ void note_call_start(uint32_t correlation) noexcept {
   if (is_open()) identify_thread().begin_call(correlation, now_ns());
 }
 
-void note_call_end(uint32_t correlation, uint32_t callback_id, int32_t status) noexcept {
+void note_call_end(uint32_t correlation, uint32_t callback_id, int32_t status,
+                   bool has_stack) noexcept {
   if (!is_open()) return;
   ThisThread& self = identify_thread();
   const int64_t start_ns = std::exchange(self.call_start_ns, 0), end_ns = now_ns();
   if (start_ns == 0 || self.call_correlation != correlation) return;  // It began before tracing.
+  const stacks::Id stack = has_stack ? stacks::capture(self.is_autograd) : stacks::kNone;
   std::lock_guard lock(queue.mutex);
   HostBatch& batch = queue.batch;
   if (batch.calls.size() >= kMostEvents) {
@@ -146,10 +148,14 @@ void note_call_end(uint32_t correlation, uint32_t callback_id, int32_t status) n
     return;
   }
   try {
-    batch.calls.push_back({start_ns, end_ns, correlation, callback_id, self.id, status});
+    batch.calls.push_back({start_ns, end_ns, correlation, callback_id, self.id, status, stack});
   } catch (const std::bad_alloc&) {
     ++batch.dropped;
   }
+}
+
+void note_memory(std::string_view event, stacks::Id stack) noexcept {
+  if (is_open()) note(HostEvent::kMemory, 0, nullptr, event, stack);
 }
 
 void note_graph(HostEvent::Kind kind, int64_t id) noexcept {

@@ -22,6 +22,7 @@ struct HostEvent {
     kEnd,
     kMark,          // A range of no length.
     kSample,        // Its thread was in `stack` since the time `id`.
+    kMemory,        // Its text holds a memory::Event.
     kGraphBegun,    // A capture begins, or an empty graph is made.
     kNodeCreated,   // `id` is CUPTI's id of the node.
     kNodeCloned,    // The same, and `stack` holds the id of the original node.
@@ -43,6 +44,7 @@ struct DriverCall {
   int64_t start_ns, end_ns;
   uint32_t correlation, callback_id;
   int32_t thread, status;
+  stacks::Id stack;
 };
 
 struct HostBatch {
@@ -71,7 +73,10 @@ bool wants_ranges();
 // Either of the first two begins a driver call, which is kept only if the third follows.
 void note_launch(uint32_t correlation) noexcept;
 void note_call_start(uint32_t correlation) noexcept;
-void note_call_end(uint32_t correlation, uint32_t callback_id, int32_t status) noexcept;
+void note_call_end(uint32_t correlation, uint32_t callback_id, int32_t status,
+                   bool has_stack) noexcept;
+
+void note_memory(std::string_view event, stacks::Id stack) noexcept;
 
 void note_sample(int32_t thread, stacks::Id stack, int64_t start_ns, int64_t end_ns) noexcept;
 

@@ -2,14 +2,17 @@
 
 #include <algorithm>
 
+#include "hooks/cupy_pools.h"
+#include "hooks/pools.h"
 #include "hooks/pytorch.h"
+#include "hooks/pytorch_pool.h"
 #include "hooks/xla.h"
 #include "tracing/activity/device_launches.h"
 
 namespace pynvmlx::tracing {
 namespace {
 
-constexpr int64_t kPumpPeriodNs = 25 * kMillisecond;
+constexpr int64_t kPumpPeriodNs = 25 * kMillisecond, kUsagePeriodNs = kSecond;
 
 // A thread that rarely launches would keep its buffer, and so hold back pruning, for ever.
 constexpr int64_t kLongestLoanNs = 2 * kSecond;
@@ -55,6 +58,8 @@ void Collector::run() {
     pool_.wants_attention.wait_for(kPumpPeriodNs);
     pool_.wants_attention.clear();
     hooks::pytorch::notice_new_libraries();
+    hooks::pools::notice_new_libraries();
+    memory::read_usage(kUsagePeriodNs, false);
     pump();
     if (monotonic_ns() < awaited_until || signals_->stop.is_set()) continue;
     if (!has_routed(0, awaited)) flush();
@@ -68,9 +73,11 @@ void Collector::pump() {
   BufferPool::Delivery delivery{};
   try {
     delivery = pool_.take_filled();
+    const int64_t taken_ns = now_ns();
     host_events::take(batch_);
     routed_ = {{}, delivery.lent, delivery.awaited};
     router_.route(batch_, delivery);
+    router_.advance_memory(taken_ns);
     for (const PcBatch& samples : PcSampler::get().take()) router_.share(samples);
     size_t dropped = 0;
     if (!delivery.buffers.empty()) cupti::api.ActivityGetNumDroppedRecords(nullptr, 0, &dropped);
@@ -79,6 +86,10 @@ void Collector::pump() {
     for (const char* problem : {hooks::pytorch::problem(), hooks::xla::take_problem()}) {
       if (problem) router_.note_on_origins(problem);
     }
+    if (const char* problem = hooks::pytorch_pool::problem())
+      router_.note(problem, &TraceOptions::memory);
+    if (const char* problem = hooks::cupy_pools::problem())
+      router_.note(problem, &TraceOptions::cupy_pools);
   } catch (const std::bad_alloc&) {
     router_.count(&Losses::dropped, 1);  // At least one: the rest of the buffer went unread.
   }
@@ -125,6 +136,7 @@ void Collector::stop_at(MemorySink& sink, int64_t time_ns) {
 void Collector::remove(const std::shared_ptr<MemorySink>& sink) {
   std::lock_guard lock(mutex_);
   router_.remove(sink);
+  sink->snapshot_memory(true);
 }
 
 TraceData Collector::take(MemorySink& sink) {
@@ -133,6 +145,12 @@ TraceData Collector::take(MemorySink& sink) {
   TraceData data = sink.take();
   data.has_work_in_flight = !routed_.awaited.empty();
   return data;
+}
+
+void Collector::snapshot_memory(MemorySink& sink) {
+  pump();
+  std::lock_guard lock(mutex_);
+  sink.snapshot_memory(false);
 }
 
 size_t Collector::row_bytes(const MemorySink& sink) {

@@ -24,6 +24,7 @@ class Collector {
   void stop_at(MemorySink& sink, int64_t time_ns);
   void remove(const std::shared_ptr<MemorySink>& sink);
   TraceData take(MemorySink& sink);
+  void snapshot_memory(MemorySink& sink);
   size_t row_bytes(const MemorySink& sink);
   void forget_names_beyond(size_t bytes, MemorySink& sink);
 

@@ -8,10 +8,17 @@ namespace {
 constexpr size_t kMostWaiting = 1 << 16;
 constexpr int32_t kMostForgottenNames = 1 << 30;  // Their numbers must not overflow.
 
+// Each GPU's last snapshot needs a time of its own inside the trace.
+constexpr int64_t kLastSnapshotsNs = 100;
+
 }  // namespace
 
 MemorySink::MemorySink(const TraceOptions& options, int64_t start_ns)
-    : options(options), start_ns_(start_ns), taken_ns_(start_ns), stacks_(options) {}
+    : options(options),
+      start_ns_(start_ns),
+      taken_ns_(start_ns),
+      stacks_(options),
+      ledger_(start_ns) {}
 
 size_t MemorySink::room() const {
   return options.max_bytes - std::min(row_bytes_ + names_.bytes(), options.max_bytes);
@@ -77,6 +84,32 @@ void MemorySink::add(const PcBatch& batch) {
   }
   losses().pc_samples_dropped += batch.dropped;
   for (const std::string& note : batch.notes) add_note(note);
+}
+
+int32_t MemorySink::add(const memory::Event& event, const HostEvent& host) {
+  const int32_t stack = stack_id(host.stack);
+  if (event.kind != memory::Event::kPythonExits) {
+    return ledger_.apply(event, host.time_ns, host.thread, stack);
+  }
+  if (!options.run.empty()) ledger_.close(host.time_ns);
+  return stack;
+}
+
+void MemorySink::advance_memory(int64_t time_ns) {
+  ledger_.advance(std::min(time_ns, stop_ns_ - kLastSnapshotsNs), [this](const memory::Snapshot& snapshot) {
+    for (auto [stack, row] : snapshot.changes) {
+      row.time_ns = snapshot.totals.time_ns;
+      append(data_.rows.memory_by_stack, row);
+    }
+    append(data_.rows.memory_totals, snapshot.totals);
+  });
+}
+
+void MemorySink::snapshot_memory(bool is_last) {
+  const int64_t time_ns = std::min(now_ns(), stop_ns_ - kLastSnapshotsNs);
+  // Each read of a tracer is a trace by itself, whereas a recording is read from its start.
+  is_last ? ledger_.close(time_ns) : ledger_.settle(time_ns, options.run.empty());
+  advance_memory(time_ns);
 }
 
 void MemorySink::add_note(std::string_view sentence) {

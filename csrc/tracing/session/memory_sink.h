@@ -8,6 +8,7 @@
 #include "storage/name_table.h"
 #include "tracing/activity/decoder.h"
 #include "tracing/host/range_tracker.h"
+#include "tracing/memory/ledger.h"
 #include "tracing/session/pc_sampler.h"
 #include "tracing/session/stack_numbering.h"
 #include "tracing/session/trace_data.h"
@@ -43,6 +44,11 @@ class MemorySink {
   void add(const PcBatch& batch);
   void add_sample(int32_t thread, stacks::Id stack, int64_t start_ns, int64_t end_ns);
   void add_note(std::string_view sentence);
+
+  // Returns this trace's number for the stack that allocated the block.
+  int32_t add(const memory::Event& event, const HostEvent& host);
+  void advance_memory(int64_t time_ns);
+  void snapshot_memory(bool is_last);
 
   // This trace's number for a stack, or -1.
   int32_t stack_id(stacks::Id stack) { return stacks_.number(stack, data_); }
@@ -99,6 +105,7 @@ class MemorySink {
   std::vector<int32_t> name_of_label_;
 
   StackNumbering stacks_;
+  memory::Ledger ledger_;
   std::unordered_map<int32_t, size_t> last_sample_of_thread_;
 
   std::unordered_set<int64_t> other_range_ids_;

@@ -1,9 +1,13 @@
 #include "tracing/session/router.h"
 
 #include <algorithm>
+#include <cstring>
 
 namespace pynvmlx::tracing {
 namespace {
+
+// It follows the last of CUPTI's kinds.
+constexpr int32_t kPooledMemoryKind = 8;
 
 constexpr char kCaptureNotSeen[] =
     "The capture of some nodes of a CUDA graph is not known, so their work goes to the line that "
@@ -54,8 +58,14 @@ void Router::count(int64_t Losses::* kind, int64_t amount) {
   for (const auto& sink : sinks_) sink->losses().*kind += amount;
 }
 
-void Router::note(const std::string& sentence) {
-  for (const auto& sink : sinks_) sink->add_note(sentence);
+void Router::advance_memory(int64_t time_ns) {
+  for (const auto& sink : sinks_) sink->advance_memory(time_ns);
+}
+
+void Router::note(const std::string& sentence, bool TraceOptions::* option) {
+  for (const auto& sink : sinks_) {
+    if (!option || sink->options.*option) sink->add_note(sentence);
+  }
 }
 
 void Router::note_on_origins(const std::string& sentence) {
@@ -154,6 +164,8 @@ void Router::apply(const HostBatch& batch) {
       for (const auto& sink : sinks_) {
         sink->add_sample(event.thread, event.stack, event.id, event.time_ns);
       }
+    } else if (event.kind == HostEvent::kMemory) {
+      route_memory(event, batch.text_of(event));
     } else if (event.kind >= HostEvent::kGraphBegun) {
       graphs_.apply(event, ranges_.owner_of(event));
     } else {
@@ -176,7 +188,35 @@ void Router::route(const DriverCall& call) {
   row.status = call.status;
   for (const auto& sink : sinks_) {
     if (!sink->options.default_calls || !sink->covers(call.start_ns)) continue;
+    row.stack_id = sink->stack_id(call.stack);
     sink->add(row, decoder_.call_name(CUPTI_CB_DOMAIN_DRIVER_API, call.callback_id));
+  }
+}
+
+void Router::route_memory(const HostEvent& host, std::string_view content) {
+  memory::Event event;
+  std::memcpy(&event, content.data(), sizeof event);
+  const bool is_pooled =
+      event.pool != memory::kNoPool &&
+      (event.kind == memory::Event::kAllocated || event.kind == memory::Event::kFreed);
+  for (const auto& sink : sinks_) {
+    const TraceOptions& options = sink->options;
+    const bool is_wanted = event.pool > memory::kPyTorchPool ? options.cupy_pools : options.memory;
+    if (!is_wanted || !sink->covers(host.time_ns)) continue;
+    const int32_t stack = sink->add(event, host);
+    if (!is_pooled || !options.allocations) continue;
+    const RangePointer range = ranges_.owner_of(host);
+    AllocationsRow row;
+    row.time_ns = host.time_ns;
+    row.range_id = range ? range->id : -1;
+    row.address = event.address;
+    row.bytes = event.bytes;
+    row.thread = host.thread;
+    row.device = event.device;
+    row.memory_kind = kPooledMemoryKind;
+    row.freed = event.kind == memory::Event::kFreed;
+    row.stack_id = stack;
+    sink->add(&RowTables::allocations, row, range.get());
   }
 }
 
@@ -309,6 +349,7 @@ void Router::on_memset(MemsetsRow& row, uint64_t node) {
 }
 
 void Router::on_call(ApiRow& row, const Label& name) {
+  if (memory::is_own_thread(row.thread)) return;
   const uint64_t start = row.start_ns, end = row.end_ns;
   const bool has_times = start != 0 && end != 0;
   row.correlation = launches_.widen(row.correlation);
@@ -337,6 +378,7 @@ void Router::on_allocation(AllocationsRow& row) {
     if (!has_time) {
       ++sink->losses().no_timestamps;
     } else if (sink->covers(call ? call->time_ns : +row.time_ns)) {
+      row.stack_id = call && !row.freed ? sink->stack_id(call->stack) : -1;
       sink->add(&RowTables::allocations, row, range);
     }
   }

@@ -48,7 +48,9 @@ class Router final : private RowReceiver {
 
   void share(const PcBatch& batch);
   void count(int64_t Losses::* kind, int64_t amount);
-  void note(const std::string& sentence);
+  void advance_memory(int64_t time_ns);
+  // For all traces, or for those with that option.
+  void note(const std::string& sentence, bool TraceOptions::* option = nullptr);
   void note_on_origins(const std::string& sentence);  // For the traces that want them.
   void share_open_ranges(MemorySink& sink) const;
 
@@ -80,6 +82,7 @@ class Router final : private RowReceiver {
   void list_as_waiting(const CUpti_Activity& record, MemorySink* sink, Backlog& backlog);
   void apply(const HostBatch& batch);
   void route(const DriverCall& call);
+  void route_memory(const HostEvent& event, std::string_view content);
   template <class Row>
   Arrival join_with_launch(Row& row);
   template <class Row>

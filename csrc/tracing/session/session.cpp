@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "drivers/cuda_api.h"
+#include "hooks/pools.h"
 #include "hooks/pytorch.h"
 #include "stacks/capture.h"
 
@@ -21,11 +22,11 @@ constexpr char kOnlyWholeGraphs[] =
     "nodes once it has traced graphs whole, as it has in this process.";
 
 // The kernels are worth having without the calls.
-void watch_default_calls(Subscription& subscription, MemorySink& sink) try {
-  subscription.watch_default_calls(true);
+void watch_calls(Subscription& subscription, void (Subscription::*watch)(bool), MemorySink& sink,
+                 const char* what) try {
+  (subscription.*watch)(true);
 } catch (const Error& error) {
-  sink.add_note(std::string("Calls that synchronize, allocate or free are missing. ") +
-                error.what());
+  sink.add_note(std::string(what) + " are missing. " + error.what());
 }
 
 }  // namespace
@@ -121,13 +122,21 @@ std::shared_ptr<MemorySink> Session::add_trace(const TraceOptions& options) {
   traces_.push_back(sink);
   try {
     collector_->add(sink);
+    choose_pools();
     for (const auto kind : {CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, CUPTI_ACTIVITY_KIND_MEMCPY,
                             CUPTI_ACTIVITY_KIND_MEMCPY2, CUPTI_ACTIVITY_KIND_MEMSET}) {
       subscription_->enable(kind);
     }
     if (options.api) subscription_->enable(CUPTI_ACTIVITY_KIND_RUNTIME);
     if (options.api) subscription_->enable(CUPTI_ACTIVITY_KIND_DRIVER);
-    if (options.default_calls) watch_default_calls(*subscription_, *sink);
+    if (options.default_calls) {
+      watch_calls(*subscription_, &Subscription::watch_default_calls, *sink,
+                  "Calls that synchronize, allocate or free");
+    }
+    if (options.memory) {
+      watch_calls(*subscription_, &Subscription::watch_memory, *sink,
+                  "The driver's own allocations");
+    }
     if (options.allocations) subscription_->enable(CUPTI_ACTIVITY_KIND_MEMORY2);
     if (traces_whole) subscription_->enable(CUPTI_ACTIVITY_KIND_GRAPH_TRACE);
     if (traces_whole && !options.whole_graphs) sink->add_note(kOnlyWholeGraphs);
@@ -150,6 +159,11 @@ void Session::remove_trace(const std::shared_ptr<MemorySink>& sink) {
   traces_.erase(std::find(traces_.begin(), traces_.end(), sink));
   collector_->remove(sink);
   choose_stacks({});
+  choose_pools();
+}
+
+void Session::choose_pools() {
+  hooks::pools::choose(is_wanted(&TraceOptions::memory), is_wanted(&TraceOptions::cupy_pools));
 }
 
 bool Session::is_wanted(bool TraceOptions::* option) const {
@@ -183,6 +197,7 @@ void Session::release_kinds() {
     subscription_->disable(CUPTI_ACTIVITY_KIND_DRIVER);
   }
   if (!is_wanted(&TraceOptions::default_calls)) subscription_->watch_default_calls(false);
+  if (!is_wanted(&TraceOptions::memory)) subscription_->watch_memory(false);
   if (!is_wanted(&TraceOptions::allocations)) subscription_->disable(CUPTI_ACTIVITY_KIND_MEMORY2);
 }
 

@@ -64,6 +64,7 @@ class Session {
   void attach();
   bool is_wanted(bool TraceOptions::* option) const;
   std::string choose_stacks(const TraceOptions& also);
+  void choose_pools();
   bool choose_graph_level(const TraceOptions& options);
   void release_kinds();
   void check_pc_sampling();

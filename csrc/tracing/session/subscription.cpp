@@ -7,6 +7,7 @@
 #include "drivers/cuda_api.h"
 #include "tracing/activity/device_launches.h"
 #include "tracing/host/host_events.h"
+#include "tracing/session/memory_calls.h"
 #include "tracing/session/pc_sampler.h"
 
 namespace pynvmlx::tracing {
@@ -23,11 +24,12 @@ std::atomic<bool> traces_whole_graphs{false}, instantiated_whole_graph{false};
 std::atomic<bool> has_traced_whole_graphs{false};  // Since CUPTI was last finalized.
 
 // Why a driver call has a callback. There may be several reasons at once.
-enum Purpose : uint8_t { kAsLaunch = 1, kAsGraphCall = 2, kAsDefaultCall = 4 };
+enum Purpose : uint8_t { kAsLaunch = 1, kAsGraphCall = 2, kAsDefaultCall = 4, kAsMemoryCall = 8 };
 
 struct Watched {
   std::atomic<uint8_t> purposes;
   std::atomic<graph_calls::Call> graph_call;
+  std::atomic<bool> is_about_memory;
 };
 Watched calls[kCallIdsToScan];
 
@@ -54,17 +56,20 @@ void on_driver_call(CUpti_CallbackId id, const CUpti_CallbackData& call) {
     const auto* result = static_cast<const CUresult*>(call.functionReturnValue);
     const CUresult status = result ? *result : CUDA_SUCCESS;
     if (status != CUDA_SUCCESS || purposes & kAsDefaultCall) {
-      host_events::note_call_end(call.correlationId, id, status);
+      host_events::note_call_end(call.correlationId, id, status,
+                                 status != CUDA_SUCCESS || calls[id].is_about_memory);
     }
+    if (purposes & kAsMemoryCall) memory_calls::on_call(id, call);
     return;
   }
+  if (purposes & kAsMemoryCall) memory_calls::on_call(id, call);
   if (kind == Call::kInstantiation && traces_whole_graphs) instantiated_whole_graph = true;
   if (purposes & kAsLaunch) {
     host_events::note_launch(call.correlationId);
   } else {
     host_events::note_call_start(call.correlationId);
   }
-  if (launches_wait && purposes != kAsDefaultCall) wait_out_pause();
+  if (launches_wait && purposes & (kAsLaunch | kAsGraphCall)) wait_out_pause();
 }
 
 void CUPTIAPI on_call(void*, CUpti_CallbackDomain domain, CUpti_CallbackId id, const void* data) {
@@ -184,6 +189,7 @@ void Subscription::watch_calls(std::initializer_list<const char*> prefixes, uint
     if (purpose == kAsDefaultCall && std::strstr(name, "Async")) continue;
     Watched& call = calls[id];
     call.graph_call = kind;
+    if (purpose == kAsDefaultCall) call.is_about_memory = starts_with(name, "cuMem");
     call.purposes = is_on ? call.purposes | purpose : call.purposes & ~purpose;
     const CUptiResult status =
         api.EnableCallback(call.purposes != 0, subscriber_, CUPTI_CB_DOMAIN_DRIVER_API, id);
@@ -203,6 +209,14 @@ void Subscription::watch_default_calls(bool is_on) {
        "cuMemHostAlloc", "cuMemHostRegister", "cuMemHostUnregister", "cuMemCreate", "cuMemRelease",
        "cuMemMap", "cuMemUnmap", "cuMemSetAccess", "cuProfilerStart", "cuProfilerStop"},
       kAsDefaultCall, is_on);
+}
+
+void Subscription::watch_memory(bool is_on) {
+  if (std::exchange(watches_memory_, is_on) == is_on) return;
+  memory_calls::reset();
+  watch_calls({"cuMemAlloc", "cuMemFree", "cuMemCreate", "cuMemRelease", "cuMemRetainAllocation",
+               "cuMemMap", "cuMemUnmap"},
+              kAsMemoryCall, is_on);
 }
 
 void Subscription::watch_resources(bool is_on) {
@@ -236,6 +250,7 @@ void Subscription::disable(CUpti_ActivityKind kind) {
 
 void Subscription::disable_all() {
   watch_default_calls(false);
+  watch_memory(false);
   while (!kinds_.empty()) disable(*kinds_.begin());
 }
 

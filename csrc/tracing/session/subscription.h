@@ -27,6 +27,9 @@ class Subscription {
   // own filters for single calls record nothing once a trace has disabled that activity kind.
   void watch_default_calls(bool is_on);
 
+  // Tells the traces of the driver's allocations on the GPU.
+  void watch_memory(bool is_on);
+
   // Tells the PC sampler of contexts, and of the modules whose kernels are launched.
   void watch_resources(bool is_on);
 
@@ -62,7 +65,7 @@ class Subscription {
 
   CUpti_SubscriberHandle subscriber_ = nullptr;
   std::set<CUpti_ActivityKind> kinds_;
-  bool watches_default_calls_ = false;
+  bool watches_default_calls_ = false, watches_memory_ = false;
   CUpti_ActivityThreadIdType previous_thread_ids_ = CUPTI_ACTIVITY_THREAD_ID_TYPE_DEFAULT;
 };
 

@@ -16,6 +16,7 @@ struct TraceOptions {
   // In place of `api`: only the driver calls that synchronize, allocate, free or fail.
   bool default_calls = false;
   bool allocations = false;
+  bool memory = false, cupy_pools = false;  // The second needs the first.
   bool whole_graphs = false;
   bool stacks = false, native_stacks = false;
   bool operators = false;

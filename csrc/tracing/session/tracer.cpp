@@ -10,6 +10,7 @@ namespace pynvmlx::tracing {
 namespace {
 
 constexpr size_t kLeastHeldBytes = 1 << 20;
+constexpr int64_t kFreshUsageNs = 100 * kMillisecond;
 
 }  // namespace
 
@@ -36,9 +37,10 @@ Tracer::~Tracer() {
 bool Tracer::is_inherited() const { return getpid() != owner_; }
 
 void Tracer::close() {
+  if (sink_->options.memory && !is_closed_) memory::read_usage(0, true);
   const int64_t time = now_ns();
   const auto lock = Session::get().lock();
-  if (std::exchange(is_closed_, true)) return;
+  if (is_closed_.exchange(true)) return;
   Session::get().collector().stop_at(*sink_, time);
   end_buffer_ = Subscription::pool().lent();
 }
@@ -97,7 +99,15 @@ TraceData Tracer::take(std::unique_lock<std::mutex>& lock) {
   return data;
 }
 
+void Tracer::snapshot_memory() {
+  if (!sink_->options.memory) return;
+  memory::read_usage(kFreshUsageNs, true);
+  const auto lock = Session::get().lock();
+  if (!is_finished_) Session::get().collector().snapshot_memory(*sink_);
+}
+
 TraceData Tracer::read() {
+  snapshot_memory();
   auto lock = Session::get().lock();
   if (!is_finished_ && sink_->options.pc_sampling) PcSampler::get().collect();
   if (!is_finished_) Session::get().collector().flush();

@@ -2,6 +2,7 @@
 
 #include <sys/types.h>
 
+#include <atomic>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -32,6 +33,9 @@ class Tracer {
   // The same, but CUPTI goes on as it is, and its records are thrown away.
   void finish_leaving_cupti_on();
 
+  // Adds the latest state of the memory to the rows. Stopping and read() do so too.
+  void snapshot_memory();
+
   // What finished since the last call.
   TraceData read();
 
@@ -60,7 +64,8 @@ class Tracer {
   std::shared_ptr<MemorySink> sink_;
   uint64_t first_buffer_ = 0, end_buffer_ = 0;  // Those that may hold its records.
   uint64_t lent_at_last_read_ = 0;
-  bool is_closed_ = false, is_finished_ = false;
+  bool is_finished_ = false;
+  std::atomic<bool> is_closed_{false};
 };
 
 }  // namespace pynvmlx::tracing

@@ -90,6 +90,8 @@ class Explanation(NamedTuple):
     amount: NDArray[Any] | int = 0
     #: The starts and ends of the times in which stack samples show the responsible line.
     sampled_during: tuple[Integers, Integers] | None = None
+    #: The stack of the responsible call, or -1. Where it is known, it overrules the samples.
+    call_stack_id: Integers | None = None
 
 
 class LostTimeCheck(Check):

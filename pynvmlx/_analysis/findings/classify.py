@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from pynvmlx._analysis.calltree.user_lines import UserLines
+from pynvmlx._analysis.calltree.user_lines import NO_LINE, UserLines
 from pynvmlx._analysis.findings.check import LostTimeCheck
 from pynvmlx._analysis.findings.gaps import Gaps
 from pynvmlx._analysis.findings.host_activity import HostActivity
@@ -41,4 +41,7 @@ def classify_gaps(
         if explanation.sampled_during:
             starts, ends = (times[at] for times in explanation.sampled_during)
             intervals.sampled_line[:] = host.sampled_lines(starts, ends, gaps.after.thread[at])
+        if explanation.call_stack_id is not None:
+            called = lines.of_stacks(explanation.call_stack_id[at])
+            np.copyto(intervals.sampled_line, called, where=called != NO_LINE)
         yield check.kind, intervals

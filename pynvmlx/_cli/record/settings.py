@@ -22,8 +22,8 @@ Options = dict[str, int | str]
 
 # The flags that change what is measured, or what that costs.
 _MEASURING = (
-    "allocations api delay detach duration graphs hz metrics native_stacks no_nvtx no_stacks "
-    "operators pc_sampling"
+    "allocations api cupy_pools delay detach duration graphs hz metrics native_stacks no_memory "
+    "no_nvtx no_stacks operators pc_sampling"
 )
 
 
@@ -53,6 +53,8 @@ def options(arguments: argparse.Namespace) -> Options:
     chosen: Options = {
         "api": int(arguments.api),
         "allocations": int(arguments.allocations),
+        "memory": int(not arguments.no_memory),
+        "cupy_pools": int(arguments.cupy_pools),
         "whole_graphs": int(arguments.graphs == "whole"),
         "stacks": int(not arguments.no_stacks),
         "native_stacks": int(arguments.native_stacks),
@@ -67,6 +69,8 @@ def options(arguments: argparse.Namespace) -> Options:
         "rank_variables": "+".join(launchers.RANK_VARIABLES),
         "delay_ns": checks.nanoseconds("--delay", arguments.delay, allow_zero=True),
     }
+    if arguments.cupy_pools and arguments.no_memory:
+        raise ValueError("--cupy-pools follows memory, but --no-memory turns that off")
     if arguments.duration is not None:
         chosen["duration_ns"] = checks.nanoseconds("--duration", arguments.duration)
     if arguments.hz != 0:

@@ -69,7 +69,8 @@ def test_recording_has_the_rows_of_a_trace_that_the_program_takes_itself(tmp_pat
                 assert list(t.names[ours[column]]) == list(own.names[theirs[column]])
             elif column == "stack_id":
                 for our, their in set(zip(ours[column], theirs[column], strict=True)):
-                    assert functions(t, our) == functions(own, their) != []
+                    assert functions(t, our) == functions(own, their)
+                    assert our >= 0 or table in ("api", "allocations")
             else:
                 assert np.array_equal(ours[column], theirs[column]), (table, column)
 

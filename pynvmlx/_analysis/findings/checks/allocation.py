@@ -19,7 +19,10 @@ _ALLOCATING = (
     r"|Mem(Alloc|HostAlloc|HostRegister|Create|Map|SetAccess))"
 )
 _FREEING = r"(?!.*Async)cu(da(Free|HostUnregister)|Mem(Free|HostUnregister|Release|Unmap))"
-_STATIC = [n for n, name in enumerate(LABELS["memory_kind"], 1) if name.endswith("static")]
+#: Static variables, and the blocks that a framework's pool gives out, take no call to the driver.
+_NOT_CALLED = [
+    n for n, name in enumerate(LABELS["memory_kind"], 1) if name.endswith(("static", "pooled"))
+]
 #: A row of `allocations` has no duration. It is taken to explain at most this much of a gap.
 _MAX_EVENT_NS = 2_000_000
 
@@ -33,16 +36,16 @@ _ADVICE: Advice = {
 }
 
 
-def _while_freeing(calls: Table, starts: Integers, ends: Integers) -> Integers:
-    """Return from when to when calls freed memory in each gap, or two zeros if none did.
+def _while_freeing(frees: Table, starts: Integers, ends: Integers) -> Integers:
+    """Return from when to when calls freed memory in each gap, and the first one's stack.
 
     The line that frees is the one to change. Those that allocate only refill the pool.
     """
-    frees = calls[calls["value"] == 1]
     frees = frees[np.argsort(frees["end_ns"], kind="stable")]
     first, end = np.searchsorted(frees["end_ns"], [starts, ends])
-    spans, at = np.zeros((2, len(starts)), np.int64), first < end
-    spans[:, at] = frees["start_ns"][first[at]], frees["end_ns"][end[at] - 1]
+    spans, at = np.tile(np.array([[0], [0], [-1]]), len(starts)), first < end
+    firsts = frees[first[at]]
+    spans[:, at] = firsts["start_ns"], frees["end_ns"][end[at] - 1], firsts["value"]
     return spans
 
 
@@ -52,10 +55,11 @@ class Allocation(LostTimeCheck):
     kind, label = "allocation", "Allocation in the loop"
 
     def watch_host(self, batch: Tables, calls: NamedRows, host: HostActivity) -> None:
-        for is_free, pattern in enumerate((_ALLOCATING, _FREEING)):
-            host.recent["memory calls"].add_rows(calls.matching(pattern), is_free)
+        frees = calls.matching(_FREEING)
+        host.recent["memory calls"].add_rows(np.concatenate([calls.matching(_ALLOCATING), frees]))
+        host.recent["frees"].add_rows(frees, frees["stack_id"])
         events = batch.rows["allocations"]
-        events = events[(events["stream"] < 0) & ~np.isin(events["memory_kind"], _STATIC)]
+        events = events[(events["stream"] < 0) & ~np.isin(events["memory_kind"], _NOT_CALLED)]
         times = events["time_ns"]
         host.recent["memory events"].add(times, times, events["thread"], events["freed"] == 1)
 
@@ -67,13 +71,15 @@ class Allocation(LostTimeCheck):
         in_calls_ns = calls.covered_ns(*span)
         is_timed = in_calls_ns > 0
         is_likely = lengths <= _MAX_EVENT_NS * events.count_ends(*span)
-        since, until = np.where(is_timed, _while_freeing(calls.rows, *span), span)
+        freeing = _while_freeing(host.recent["frees"].rows, *span)
+        since, until = np.where(is_timed, freeing[:2], span)
         return Explanation(
             np.where(is_timed, 2 * in_calls_ns >= lengths, is_likely),
             gaps.after.stack_id,
             detail=is_timed,
-            amount=calls.count_ends(*span, value=1) + events.count_ends(*span, value=1) > 0,
+            amount=host.recent["frees"].count_ends(*span) + events.count_ends(*span, value=1) > 0,
             sampled_during=(since, until),
+            call_stack_id=freeing[2],
         )
 
     def judge(self, evidence: Evidence) -> Finding | None:

@@ -42,7 +42,7 @@ class _Process:
     #: The failed calls, by `name_id` and status.
     counts: collections.Counter[tuple[int, int]] = field(default_factory=collections.Counter)
     first: np.void | None = None
-    #: A line at which a stack sample found a call that failed like the first.
+    #: The line of a call that failed like the first, from its own stack or else from a sample.
     line: int = NO_LINE
     #: The correlation and the stack of the last kernel that was launched before the first failure.
     previous: tuple[int, int] = -1, -1
@@ -72,6 +72,7 @@ class Errors(Check):
             state.counts.update(calls[["name_id", "status"]].tolist())
             alike = calls[calls["name_id"] == first["name_id"]]
             lines = host.sampled_lines(alike["start_ns"], alike["end_ns"], alike["thread"])
+            lines = np.append(self.lines.of_stacks(alike["stack_id"]), lines)
             if state.line == NO_LINE:
                 state.line = next(iter(lines[lines != NO_LINE].tolist()), NO_LINE)
         if state.first is not None:

@@ -1,10 +1,10 @@
-#include "sampling/nvml_guard.h"
+#include "drivers/nvml_guard.h"
 
 #include <pthread.h>
 
 #include <cstdlib>
 
-namespace pynvmlx::sampling {
+namespace pynvmlx {
 namespace {
 
 // A call to a hung GPU must not hang the program's fork or exit as well.
@@ -25,4 +25,4 @@ void install_nvml_guard() {
   std::atexit(close_guard);
 }
 
-}  // namespace pynvmlx::sampling
+}  // namespace pynvmlx

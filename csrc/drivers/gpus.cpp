@@ -1,11 +1,11 @@
-#include "recording/gpus.h"
+#include "drivers/gpus.h"
 
 #include <algorithm>
 
 #include "base/error.h"
 #include "drivers/nvml_api.h"
 
-namespace pynvmlx::recording {
+namespace pynvmlx {
 namespace {
 
 std::string uuid_digits(const std::string& bytes) {
@@ -47,16 +47,4 @@ std::vector<Gpu> visible_gpus() {
   return gpus;
 }
 
-json::List described(const std::vector<Gpu>& gpus) {
-  json::List list;
-  for (const auto& [uuid, nvml_index, cuda] : gpus) {
-    json::Object gpu;
-    gpu.set("uuid", uuid).set("name", cuda.name).set("nvml_index", nvml_index);
-    gpu.set("sm_count", cuda.sm_count);
-    gpu.set("compute_major", cuda.compute_major).set("compute_minor", cuda.compute_minor);
-    list.add(gpu.text());
-  }
-  return list;
-}
-
-}  // namespace pynvmlx::recording
+}  // namespace pynvmlx

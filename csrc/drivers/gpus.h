@@ -4,9 +4,8 @@
 #include <vector>
 
 #include "drivers/cuda_api.h"
-#include "recording/json.h"
 
-namespace pynvmlx::recording {
+namespace pynvmlx {
 
 struct Gpu {
   std::string uuid;  // As NVML writes it.
@@ -17,7 +16,4 @@ struct Gpu {
 // In CUDA's order; none until cuInit has returned, so never call this from inside it.
 std::vector<Gpu> visible_gpus();
 
-// For the fact "devices".
-json::List described(const std::vector<Gpu>& gpus);
-
-}  // namespace pynvmlx::recording
+}  // namespace pynvmlx

@@ -1,0 +1,86 @@
+"""What following memory costs, beside the frameworks' own recorders."""
+
+import collections
+import functools
+import multiprocessing
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+
+from harness import job_profilers, jobs, rounds, workloads
+from harness.job_profilers import profile_bytes
+from harness.profilers import TOOLS
+from harness.timing import estimate, pinned, resident_bytes, show
+
+_BUDGET_S, _PEER_BUDGET_S = 30, 8
+
+
+@contextmanager
+def _memory_history() -> Iterator[None]:
+    from torch.cuda.memory import _record_memory_history
+
+    _record_memory_history(stacks="python")
+    yield
+    _record_memory_history(enabled=None)
+
+
+def _line_profile_hook() -> AbstractContextManager[object]:
+    from cupy.cuda.memory_hooks import LineProfileHook
+
+    hook: AbstractContextManager[object] = LineProfileHook()
+    return hook
+
+
+# Each workload, the steps of a turn, and its framework's recorder.
+_PLAN = {
+    "torch_training": (2, "_record_memory_history", _memory_history),
+    "cupy_temporaries": (12, "LineProfileHook", _line_profile_hook),
+}
+
+
+def _run_time(name: str) -> None:
+    """`record --no-memory` has stacks too, so every turn does. It has a process of its own."""
+    steps, peer_label, peer = _PLAN[name]
+    workload: workloads.Workload = getattr(workloads, name)()
+    workload.run(5 * workload.steps)
+    core = rounds.pin_threads()
+
+    def take_turn(
+        beside: Callable[[], AbstractContextManager[object]] = nullcontext, *, memory: bool = False
+    ) -> float:
+        with TOOLS["pynvmlx with stacks"](memory=memory, detach=False), beside(), pinned(core):
+            workload.run(max(steps // 3, 2))  # Each trace meets its stacks and names anew.
+            start = time.perf_counter()
+            workload.run(steps)
+            return time.perf_counter() - start
+
+    for label, turn, budget_s in (
+        ("memory (target 1.02)", functools.partial(take_turn, memory=True), _BUDGET_S),
+        (peer_label, functools.partial(take_turn, peer), _PEER_BUDGET_S),
+    ):
+        ratio, control = map(estimate, rounds.ratios_to_floor(take_turn, turn, budget_s))
+        show(f"{name}: {label} / without", f"{ratio.formatted()}, control {control.formatted()}")
+
+
+def _disk_and_host_memory(name: str, *flags: str) -> None:
+    wrappers = [job_profilers.record(*flags), job_profilers.record("--no-memory")]
+    with jobs.started(name, wrappers) as group:
+        resident = collections.defaultdict(list)
+        for job in group:
+            for seconds in 2, 4:
+                job.run(seconds=seconds)
+                resident[job].append(resident_bytes("VmRSS", job.pid) / 1e6)
+            jobs.end([job])
+        ours, without = (profile_bytes(job.folder) / job.steps for job in group)
+        show(f"{name}: disk with memory / without (target 1.33)", f"{ours / without:.2f}")
+        for job, (early, late) in resident.items():
+            show(f"    {job.wrapper.label}: MB after 2 s and 6 s", f"{early:.1f}, {late:.1f}")
+
+
+def cost() -> None:
+    for name in _PLAN:
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+            process.submit(_run_time, name).result()
+    _disk_and_host_memory("torch_training")
+    _disk_and_host_memory("cupy_temporaries", "--cupy-pools")

@@ -1,0 +1,45 @@
+#pragma once
+
+// What the program's threads tell of the GPU's memory. It goes through the queue of host events,
+// from which the collector's thread keeps each trace's accounts.
+
+#include <cstdint>
+
+namespace pynvmlx::tracing::memory {
+
+// Any other pool is one of CuPy's, which is known by an address.
+constexpr uint64_t kNoPool = 0, kPyTorchPool = 1;
+
+struct Event {
+  enum Kind : int32_t {
+    kAllocated,
+    kFreed,
+    kReserved,  // The driver gave a block to `pool`.
+    kFailed,
+    kUsage,        // A reading of NVML.
+    kPythonExits,  // It is about to free everything.
+  };
+
+  Kind kind = kUsage;
+  int32_t device = -1;
+  uint64_t address = 0;
+  int64_t bytes = 0;
+  uint64_t pool = kNoPool;
+  int64_t pool_allocated = -1, pool_reserved = -1;  // After the event, if the pool says.
+  int64_t process_bytes = -1, used_bytes = -1, capacity_bytes = -1;
+};
+
+void set_wanted(bool is_wanted);
+bool is_wanted();
+
+// An allocation or a failure gets the calling thread's stack, and a failure a new reading of NVML.
+void note(const Event& event) noexcept;
+
+// Another thread reads NVML for the GPUs that have had events, unless it did so within
+// `max_age_ns`. The caller waits for that for at most a second, and only if `waits`.
+void read_usage(int64_t max_age_ns, bool waits) noexcept;
+
+// Whether this thread's calls to the driver were ours, to list the GPUs.
+bool is_own_thread(int32_t thread);
+
+}  // namespace pynvmlx::tracing::memory
