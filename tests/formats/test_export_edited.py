@@ -53,9 +53,11 @@ def test_events_that_were_deleted_or_renamed_in_json(job, tmp_path):
 
 
 def test_json_that_is_cut_off_has_its_events_but_no_stacks(job, tmp_path):
+    job.rows["api"]["stack_id"] = 1
     exports.export(job, path := tmp_path / "run.json")
     path.write_bytes(path.read_bytes()[:-50])
     back = load(path)
+    assert back.api["stack_id"].tolist() == [-1]
     assert (back.kernels["stack_id"].tolist(), back.losses["damaged"]) == ([-1, -1], 1)
 
 

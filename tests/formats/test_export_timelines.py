@@ -115,10 +115,11 @@ def test_json_events_are_kineto_s(tmp_path):
     launch |= {"launch_ns": EPOCH + 20, "range_id": 1, "static_shared": 64, "dynamic_shared": 128}
     copy = where | {"correlation": 6, "bytes": 4096, speed: 32, "stack_id": -1}
     memset = where | {"correlation": 7, "bytes": 16, speed: 2, "stack_id": -1}
+    call = {"correlation": 5, "status": 0, "stack_id": -1}
     assert found == {
         "Trace": ("pynvmlx", "Spans", "pynvmlx", 0, 1, {}),
         "user_annotation": ("step", 100, 101, 10, 0.9, {"id": 1, "parent": -1}),
-        "cuda_runtime": ("cudaLaunchKernel", 100, 101, 20, 0.03, {"correlation": 5, "status": 0}),
+        "cuda_runtime": ("cudaLaunchKernel", 100, 101, 20, 0.03, call),
         "kernel": ("void ns::add<float>(float*)", 0, 7, 100, 0.25, launch),
         "gpu_memcpy": ("Memcpy HtoD (Pinned -> Device)", 0, 7, 400, 0.128, copy),
         "gpu_memset": ("Memset (Device)", 0, 7, 600, 0.008, memset),

@@ -53,6 +53,8 @@ class KinetoExport(Kineto):
         if JSON_MEMBER not in header or len(self.profile.processes) > 1:
             for rows in work:
                 rows["stack_id"] = rows["range_id"] = -1
+            for rows in self.profile.batches.get("api", ()):
+                rows["stack_id"] = -1
             return self.profile.finish()
         for rows in work:
             for column in set(DEVICE_COLUMNS) & set(rows.dtype.names or ()):
