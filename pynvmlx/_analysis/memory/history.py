@@ -7,9 +7,9 @@ import numpy as np
 
 from pynvmlx._analysis.summary.scan import Accumulator, Batch, Scan
 from pynvmlx._model.arrays import NEVER, Integers, groups
-from pynvmlx._model.tables import LABELS, Table
+from pynvmlx._model.memory import OUT_OF_MEMORY
+from pynvmlx._model.tables import Table
 
-OUT_OF_MEMORY = LABELS["moment"].index("out_of_memory") + 1
 _MAX_SNAPSHOTS = 512
 
 
