@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pynvmlx._base.errors import FormatError
+from pynvmlx._model import memory
 from pynvmlx._model.frames import Frame, from_object
 from pynvmlx._model.tables import Table, Tables, empty
 from pynvmlx._symbols import Symbols
@@ -107,6 +108,12 @@ class LiveStacks:
         tables.notes += self._symbols.notes
         numbers = self._named.numbering()
         if not np.array_equal(numbers[:-1], np.arange(len(numbers) - 1)):
-            for rows in tables.rows.values():
-                if "stack_id" in (rows.dtype.names or ()):
-                    rows["stack_id"] = numbers[rows["stack_id"]]
+
+            def renumber(rows: Table) -> None:
+                rows["stack_id"] = numbers[rows["stack_id"]]
+
+            for name, rows in tables.rows.items():
+                if name == "memory_by_stack":  # Each batch states all that is held.
+                    tables.rows[name] = memory.renumbered(rows[:0], rows, renumber)
+                elif "stack_id" in (rows.dtype.names or ()):
+                    renumber(rows)

@@ -363,6 +363,14 @@ def test_running_trace_names_frames_as_they_arrive_and_keeps_its_ids(shared):
     assert own(Trace(tables)) == OWN
 
 
+def test_running_trace_sums_the_memory_of_stacks_that_become_one():
+    row = {"time_ns": made_up.EPOCH, "process": 0, "device": 0, "allocated_bytes": 0, "count": 1}
+    held = [row | {"stack_id": n, "live_bytes": 10**n} for n in range(2)]
+    tables = made_up.job(memory_by_stack=held)
+    LiveStacks().read(tables, [{"function": "f"}] * 2, [-1, -1], [0, 1])
+    assert tables.rows["memory_by_stack"][["stack_id", "live_bytes"]].tolist() == [(0, 11)]
+
+
 def test_running_trace_reads_a_module_without_a_build_id_only_if_it_is_older(build):
     frames = programs.frames(build("-g", "-Wl,--build-id=none"))
     code = f"""
