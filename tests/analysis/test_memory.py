@@ -120,6 +120,10 @@ def test_what_is_no_leak_raises_nothing(kept):
     assert found(Allocating().train(60, kept)) == {}
 
 
+def test_run_with_too_few_snapshots_is_not_said_to_have_no_leak():
+    assert "6 steady steps" in Trace(job(Allocating().train(20))).findings().unchecked["leak"]
+
+
 def test_results_that_replace_their_inputs_are_no_leak():
     program = Allocating()
 

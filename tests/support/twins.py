@@ -202,7 +202,7 @@ def oom(*, mended=False, **options):
 
 
 def leak(*, mended=False, **options):
-    return job(Allocating().train(kept=lambda _: 0 if mended else 64 * MIB), **options)
+    return job(Allocating().train(40, lambda _: 0 if mended else 64 * MIB), **options)
 
 
 def fragmentation(*, mended=False, **options):

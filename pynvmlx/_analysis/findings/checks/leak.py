@@ -10,6 +10,8 @@ from pynvmlx._base.formatting import counted, duration, size
 
 #: Less than this, such as a list of losses, takes over a million steps to fill a GPU.
 _MIN_STEP_BYTES = 2**16
+#: Each part of the steps needs a snapshot, and the core writes ten a second.
+_MIN_SPAN_NS = growth.PARTS * 10**8
 
 
 class Leak(MemoryCheck):
@@ -42,7 +44,12 @@ class Leak(MemoryCheck):
         return with_line(finding, frame), grown.last
 
     def why_unchecked(self) -> str | None:
-        most = max((own.steady_steps for own in self.steps.judged.values()), default=0)
-        if self.rows["memory_totals"] and most < growth.PARTS:
-            return f"The job has fewer than {growth.PARTS} steady steps."
+        is_long = any(
+            own.steady_steps >= growth.PARTS and own.span[1] - own.span[0] >= _MIN_SPAN_NS
+            for own in self.steps.judged.values()
+        )
+        if self.rows["memory_totals"] and not is_long:
+            return (
+                f"It needs {growth.PARTS} steady steps that together take {duration(_MIN_SPAN_NS)}."
+            )
         return super().why_unchecked()

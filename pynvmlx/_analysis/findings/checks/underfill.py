@@ -68,7 +68,8 @@ class SmUnderutilization(SlowKernelCheck):
         worst = evidence.only(lambda key: key.detail == name_id)
         share = worst.total.amount / worst.total.count / WHOLE
         if (sms := self._sm_counts[evidence.device]) and not self._sm_active.is_sampled:
-            used = f"had {share * sms:.3g} blocks for {sms} SMs"
+            blocks = f"{share * sms:.3g}"
+            used = f"had {blocks} block{'s' * (blocks != '1')} for {sms} SMs"
         else:
             used = f"kept {percent(100 * share)} of the SMs active"
         finding = Finding(
