@@ -38,6 +38,8 @@ struct Python {
   PYTHON(Py_DecRef, void(Object));
   PYTHON(PyErr_Fetch, void(Object*, Object*, Object*));
   PYTHON(PyErr_Restore, void(Object, Object, Object));
+  PYTHON(PyGC_Disable, int());
+  PYTHON(PyGC_Enable, int());
   PYTHON(PyErr_Clear, void());
 
   const Object ptr = PyUnicode_InternFromString("ptr"), size = PyUnicode_InternFromString("size"),
@@ -79,6 +81,7 @@ void note(Event::Kind kind, Object block) {
   const Python& py = *python;
   Object error[3];
   py.PyErr_Fetch(&error[0], &error[1], &error[2]);
+  const bool was_collecting = py.PyGC_Disable();  // A collection would change the totals.
   const int64_t address = py.number(py.PyObject_GetAttr(block, py.ptr));
   Event event{kind, int32_t(py.number(py.PyObject_GetAttr(block, py.device_id))), uint64_t(address),
               py.number(py.PyObject_GetAttr(block, py.size))};
@@ -91,6 +94,7 @@ void note(Event::Kind kind, Object block) {
     py.Py_DecRef(pool);
   }
   if (kind == Event::kFreed && event.pool_allocated >= 0) event.pool_allocated -= event.bytes;
+  if (was_collecting) py.PyGC_Enable();
   py.PyErr_Restore(error[0], error[1], error[2]);
   if (address > 0 && event.bytes > 0 && event.device >= 0) tracing::memory::note(event);
 }
@@ -104,7 +108,7 @@ Object on_new_pointer(Object type, ssize_t items) {
 }
 
 void on_dead_block(Object block) {
-  newest_block = nullptr;
+  if (block == newest_block) newest_block = nullptr;
   if (is_on()) {
     auto& references = *static_cast<ssize_t*>(block);
     ++references;  // Reading an attribute must not free it a second time.

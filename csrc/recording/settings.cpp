@@ -4,6 +4,8 @@
 #include <cstdlib>
 #include <map>
 
+#include "base/python_host.h"
+
 namespace pynvmlx::recording {
 namespace {
 
@@ -59,6 +61,8 @@ std::optional<Settings> Settings::from_environment() {
   read("delay_ns", settings.delay_ns);
   read("duration_ns", settings.duration_ns);
   settings.trace.default_calls = !settings.trace.api;
+  settings.trace.native_call_stacks =
+      settings.trace.stacks && !python_host::function<int()>("Py_IsInitialized");
   settings.hz = period_ns > 0 ? double(kSecond) / period_ns : 0;
   settings.run = settings.trace.run = options["run"];
   settings.origin_host = options["origin_host"];

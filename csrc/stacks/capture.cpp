@@ -17,7 +17,8 @@
 namespace pynvmlx::stacks {
 namespace {
 
-std::atomic<bool> wants_any{false}, wants_native{false}, can_copy{false};
+std::atomic<bool> wants_any{false}, wants_native{false}, wants_native_of_calls{false},
+    can_copy{false};
 std::atomic<const Interpreter*> python{nullptr};  // Null unless its stacks are wanted.
 
 // What one thread remembers from launch to launch.
@@ -26,9 +27,9 @@ class Walkers {
   explicit Walkers(const Interpreter* interpreter)
       : interpreter(interpreter), generation(StackTable::get().generation()) {}
 
-  Id stack(bool serves_python) {
+  Id stack(bool serves_python, bool with_native) {
     const Id caller = python_stack(serves_python);
-    if (!wants_native.load(std::memory_order_relaxed)) return caller;
+    if (!with_native) return caller;
     if (!native_) native_.emplace(interpreter ? interpreter->inside : 0);
     native_->walk(has_python_frames_, frames_);
     return native_path_.intern(caller, frames_);
@@ -120,7 +121,8 @@ Id with_walkers(Use use) noexcept {
 
 }  // namespace
 
-std::string choose(bool wants_python, bool native, WallSampler::Receiver receiver) {
+std::string choose(bool wants_python, bool native, bool native_of_calls,
+                   WallSampler::Receiver receiver) {
   static auto& sampler = *new std::optional<WallSampler>;
   std::string problem;
   const Interpreter* interpreter = wants_python ? Interpreter::find(problem) : nullptr;
@@ -140,14 +142,26 @@ std::string choose(bool wants_python, bool native, WallSampler::Receiver receive
   }
   python = interpreter;
   wants_native = native;
-  if (wants_any.exchange(interpreter || native) && !wants_any) StackTable::get().clear();
+  wants_native_of_calls = native || native_of_calls;
+  if (wants_any.exchange(interpreter || native || native_of_calls) && !wants_any)
+    StackTable::get().clear();
   return problem;
 }
 
-bool is_wanted() { return wants_any.load(std::memory_order_relaxed); }
+bool is_wanted() {
+  return python.load(std::memory_order_relaxed) || wants_native.load(std::memory_order_relaxed);
+}
 
 Id capture(bool serves_python) noexcept {
-  return with_walkers([&](Walkers& own) { return own.stack(serves_python); });
+  return with_walkers([&](Walkers& own) {
+    return own.stack(serves_python, wants_native.load(std::memory_order_relaxed));
+  });
+}
+
+Id capture_call(bool serves_python) noexcept {
+  return with_walkers([&](Walkers& own) {
+    return own.stack(serves_python, wants_native_of_calls.load(std::memory_order_relaxed));
+  });
 }
 
 Id capture_python(bool serves_python) noexcept {

@@ -13,13 +13,16 @@ namespace pynvmlx::stacks {
 // stacks so far are forgotten. One thread at a time may call it.
 //
 // Returns a sentence on what cannot be had and why, or nothing.
-std::string choose(bool python, bool native, WallSampler::Receiver receiver);
+std::string choose(bool python, bool native, bool native_of_calls, WallSampler::Receiver receiver);
 
-bool is_wanted();  // Of either kind.
+bool is_wanted();  // Of either kind, for launches.
 
 // The calling thread's stack; kNone at the cost of one load if none is wanted.
 // `serves_python` is for a thread that works for another even while it has frames of its own.
 Id capture(bool serves_python) noexcept;
+
+// The same for a call that allocates, frees or fails, which may have native frames by itself.
+Id capture_call(bool serves_python) noexcept;
 
 // The same, without native frames.
 Id capture_python(bool serves_python) noexcept;

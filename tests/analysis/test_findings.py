@@ -309,6 +309,23 @@ class TestAllocating:
         (finding,) = findings(program)
         assert (finding.kind, finding.line) == ("allocation", 23)
 
+    def test_a_free_with_its_own_stack_needs_no_sample(self):
+        program = Program()
+        for _ in range(21):
+            program.kernel(MS, line=13)
+            program.call("cudaFree", -MS // 2, 400 * US, stack="main:23")
+            program.pause(500 * US, "main:13")
+        (finding,) = findings(program)
+        assert (finding.kind, finding.line) == ("allocation", 23)
+
+    def test_a_pools_own_events_are_no_calls(self):
+        program = Program()
+        for _ in range(21):
+            program.kernel(MS)
+            program.memory_event(100 * US, freed=1, memory_kind=8)
+            program.pause(500 * US)
+        assert [finding.kind for finding in findings(program)] == ["idle"]
+
     @pytest.mark.parametrize(("stream", "kind"), [(-1, "allocation"), (7, "idle")])
     def test_allocations_without_calls_are_enough_but_leave_a_doubt(self, stream, kind):
         program = Program()

@@ -4,7 +4,7 @@ import signal
 import textwrap
 
 import pytest
-from support import children, jobs, pools
+from support import children, jobs, pools, programs
 from support.pools import FAILURE, LATEST, MIB, failures, function_of, held, peak
 from support.stacks import frames
 
@@ -226,3 +226,16 @@ def test_a_leak_that_kills_a_job_is_its_first_finding(recorded):
     stack = frames(t, failures(t)[-1]["stack_id"])
     assert (finding.kind, finding.line) == ("oom", stack[stack["function"] == "weights"]["line"][0])
     assert len(t.memory_totals) > 12
+
+
+def test_a_program_without_python_has_its_lines_by_default(machine, spin, tmp_path):
+    programs.require("addr2line")
+    source = children.TESTS / "native/leak.cpp"
+    program = jobs.compile_program(source, tmp_path / "leak", "-g", "-O0")
+    jobs.run(jobs.record([program, spin[1]], "-q"), tmp_path, status=1, **machine)
+    program.unlink()
+    t = jobs.load(tmp_path / "run")
+    stack = frames(t, t.memory_by_stack["stack_id"][t.memory_by_stack["live_bytes"].argmax()])
+    assert stack[stack["function"] == "main"]["source"][0].endswith("// The leak.")
+    assert t.findings()[0].kind == "oom"
+    assert (t.kernels["stack_id"] == -1).all()

@@ -140,7 +140,7 @@ void note_call_end(uint32_t correlation, uint32_t callback_id, int32_t status,
   ThisThread& self = identify_thread();
   const int64_t start_ns = std::exchange(self.call_start_ns, 0), end_ns = now_ns();
   if (start_ns == 0 || self.call_correlation != correlation) return;  // It began before tracing.
-  const stacks::Id stack = has_stack ? stacks::capture(self.is_autograd) : stacks::kNone;
+  const stacks::Id stack = has_stack ? stacks::capture_call(self.is_autograd) : stacks::kNone;
   std::lock_guard lock(queue.mutex);
   HostBatch& batch = queue.batch;
   if (batch.calls.size() >= kMostEvents) {

@@ -7,7 +7,6 @@
 #include <atomic>
 #include <cerrno>
 
-#include "base/clock.h"
 #include "base/threads.h"
 #include "drivers/gpus.h"
 #include "drivers/nvml_guard.h"
@@ -19,7 +18,7 @@ namespace pynvmlx::tracing::memory {
 namespace {
 
 constexpr int32_t kMostDevices = 64;
-constexpr int64_t kLongestWaitNs = kSecond, kWaitSliceNs = 50 * kMicrosecond;
+constexpr int64_t kWaitSliceNs = 50 * kMicrosecond;
 
 std::atomic<bool> wanted{false}, is_reading{false};
 std::atomic<uint64_t> devices_seen{0};
@@ -83,23 +82,24 @@ void note(const Event& event) noexcept {
       asked_ns = 0;
     }
   }
-  if (event.kind == Event::kFailed || event.kind == Event::kPythonExits) read_usage(0, true);
+  if (event.kind == Event::kFailed || event.kind == Event::kPythonExits)
+    read_usage(0, kUsualPatienceNs);
   const bool has_stack = event.kind == Event::kAllocated || event.kind == Event::kFailed;
-  append(event, has_stack ? stacks::capture(host_events::is_autograd_thread()) : stacks::kNone);
+  append(event,
+         has_stack ? stacks::capture_call(host_events::is_autograd_thread()) : stacks::kNone);
   errno = error;
 }
 
-void read_usage(int64_t max_age_ns, bool waits) noexcept {
-  static std::atomic<int64_t> gives_up_ns{0};  // If NVML hangs, only the first caller waits.
+void read_usage(int64_t max_age_ns, int64_t patience_ns) noexcept {
+  static std::atomic<int64_t> started_ns{0};  // If NVML hangs, only the first caller waits.
   if (!is_wanted() || devices_seen == 0) return;
   const auto wait = [&] {
-    while (waits && is_reading && monotonic_ns() < gives_up_ns) sleep_for(kWaitSliceNs);
+    while (is_reading && monotonic_ns() - started_ns < patience_ns) sleep_for(kWaitSliceNs);
   };
   wait();
   const int64_t now = monotonic_ns();
   if (now - asked_ns >= max_age_ns && !is_reading.exchange(true)) {
-    asked_ns = now;
-    gives_up_ns = now + kLongestWaitNs;
+    asked_ns = started_ns = now;
     try {
       spawn("pynvmlx-memory", [] {
         read_nvml();

@@ -5,6 +5,8 @@
 
 #include <cstdint>
 
+#include "base/clock.h"
+
 namespace pynvmlx::tracing::memory {
 
 // Any other pool is one of CuPy's, which is known by an address.
@@ -36,8 +38,9 @@ bool is_wanted();
 void note(const Event& event) noexcept;
 
 // Another thread reads NVML for the GPUs that have had events, unless it did so within
-// `max_age_ns`. The caller waits for that for at most a second, and only if `waits`.
-void read_usage(int64_t max_age_ns, bool waits) noexcept;
+// `max_age_ns`. The caller waits until the reading has ended, or has taken `patience_ns`.
+void read_usage(int64_t max_age_ns, int64_t patience_ns) noexcept;
+constexpr int64_t kUsualPatienceNs = 2 * kSecond;
 
 // Whether this thread's calls to the driver were ours, to list the GPUs.
 bool is_own_thread(int32_t thread);

@@ -59,7 +59,7 @@ void Collector::run() {
     pool_.wants_attention.clear();
     hooks::pytorch::notice_new_libraries();
     hooks::pools::notice_new_libraries();
-    memory::read_usage(kUsagePeriodNs, false);
+    memory::read_usage(kUsagePeriodNs, 0);
     pump();
     if (monotonic_ns() < awaited_until || signals_->stop.is_set()) continue;
     if (!has_routed(0, awaited)) flush();

@@ -175,6 +175,7 @@ std::string Session::choose_stacks(const TraceOptions& also) {
   const bool wants_python = also.stacks || is_wanted(&TraceOptions::stacks);
   hooks::pytorch::choose(wants_python, also.operators || is_wanted(&TraceOptions::operators));
   return stacks::choose(wants_python, also.native_stacks || is_wanted(&TraceOptions::native_stacks),
+                        also.native_call_stacks || is_wanted(&TraceOptions::native_call_stacks),
                         host_events::note_sample);
 }
 

@@ -13,7 +13,8 @@ namespace pynvmlx::tracing {
 class StackNumbering {
  public:
   explicit StackNumbering(const TraceOptions& options)
-      : wants_python_(options.stacks), wants_native_(options.native_stacks) {}
+      : wants_python_(options.stacks),
+        wants_native_(options.native_stacks || options.native_call_stacks) {}
 
   // -1 if there is none. What is new, or lost, is added to `data`.
   int32_t number(stacks::Id stack, TraceData& data);

@@ -19,6 +19,7 @@ struct TraceOptions {
   bool memory = false, cupy_pools = false;  // The second needs the first.
   bool whole_graphs = false;
   bool stacks = false, native_stacks = false;
+  bool native_call_stacks = false;  // Only for the calls that allocate, free or fail.
   bool operators = false;
   bool pc_sampling = false;
   std::string run;  // The id of a recording. A recording goes on without what is unavailable.

@@ -12,6 +12,11 @@ namespace {
 constexpr size_t kLeastHeldBytes = 1 << 20;
 constexpr int64_t kFreshUsageNs = 100 * kMillisecond;
 
+// A recording may have been asked to save by a signal, and must do so even if NVML hangs.
+int64_t patience_of(const TraceOptions& options) {
+  return options.run.empty() ? memory::kUsualPatienceNs : 100 * kMillisecond;
+}
+
 }  // namespace
 
 Tracer::Tracer(const TraceOptions& options) : owner_(getpid()) {
@@ -37,7 +42,7 @@ Tracer::~Tracer() {
 bool Tracer::is_inherited() const { return getpid() != owner_; }
 
 void Tracer::close() {
-  if (sink_->options.memory && !is_closed_) memory::read_usage(0, true);
+  if (sink_->options.memory && !is_closed_) memory::read_usage(0, patience_of(sink_->options));
   const int64_t time = now_ns();
   const auto lock = Session::get().lock();
   if (is_closed_.exchange(true)) return;
@@ -101,7 +106,7 @@ TraceData Tracer::take(std::unique_lock<std::mutex>& lock) {
 
 void Tracer::snapshot_memory() {
   if (!sink_->options.memory) return;
-  memory::read_usage(kFreshUsageNs, true);
+  memory::read_usage(kFreshUsageNs, patience_of(sink_->options));
   const auto lock = Session::get().lock();
   if (!is_finished_) Session::get().collector().snapshot_memory(*sink_);
 }

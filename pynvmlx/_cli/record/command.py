@@ -86,7 +86,8 @@ def _record(
         added |= settings.variables(options, launcher.folder, run.id)
         words = forwarding.forward(program, words, environment, added)
         symbolizer = None
-        if arguments.native_stacks:
+        # A program without Python has the native stacks of its allocations by default.
+        if arguments.native_stacks or not arguments.no_stacks:
             symbolizer = symbols.Symbolizer(
                 launcher.folder, environment, keeps_source=not arguments.no_source
             )
