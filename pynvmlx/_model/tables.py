@@ -121,4 +121,8 @@ class Tables:
 
     @property
     def has_stacks(self) -> bool:
-        return len(self.rows["stacks"]) > 0 and len(self.host_frames) > 0
+        """Whether launches may have them. By default, only allocations have native stacks."""
+        kinds, flags = self.host_frames["kind"], self.job and self.job.flags
+        if flags is not None and "--native-stacks" not in flags:
+            kinds = kinds[kinds != "native"]
+        return len(self.rows["stacks"]) > 0 and len(kinds) > 0

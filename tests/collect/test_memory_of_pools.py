@@ -239,3 +239,4 @@ def test_a_program_without_python_has_its_lines_by_default(machine, spin, tmp_pa
     assert stack[stack["function"] == "main"]["source"][0].endswith("// The leak.")
     assert t.findings()[0].kind == "oom"
     assert (t.kernels["stack_id"] == -1).all()
+    assert "(no stack)" not in children.command("report", "run", cwd=tmp_path).stdout

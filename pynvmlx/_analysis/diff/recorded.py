@@ -30,7 +30,7 @@ def optional_content(batches: Batches, summary: JobSummary) -> dict[str, bool]:
         "API calls (--api)": len(tables["api"]) > 0 and not has_only_default_calls(metadata.job),
         "allocations (--allocations)": summary.has_allocations,
         "Python stacks (--no-stacks)": "python" in kinds,
-        "native stacks (--native-stacks)": "native" in kinds,
+        "native stacks (--native-stacks)": "native" in kinds and metadata.has_stacks,
         "PC samples (--pc-sampling)": len(tables["cuda_lines"]) > 0,
         "hardware counters (--metrics)": bool(counters_of(metadata.rows["samples"])),
         "graphs traced whole (--graphs)": any(
