@@ -122,7 +122,7 @@ class Tables:
     @property
     def has_stacks(self) -> bool:
         """Whether launches may have them. By default, only allocations have native stacks."""
-        kinds, flags = self.host_frames["kind"], self.job and self.job.flags
+        kinds, flags = self.host_frames["kind"], self.job.flags if self.job else None
         if flags is not None and "--native-stacks" not in flags:
             kinds = kinds[kinds != "native"]
         return len(self.rows["stacks"]) > 0 and len(kinds) > 0

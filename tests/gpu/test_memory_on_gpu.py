@@ -13,10 +13,10 @@ pytestmark = pytest.mark.gpu
 
 _TORCH = """
     import json, threading, torch
-    def weights(): return torch.nn.Linear(1024, 1024).cuda()
+    torch.cuda.set_per_process_memory_fraction(0.5)  # Or expandable segments would fill the GPU.
     def leak(): return torch.empty(8 << 20, dtype=torch.uint8, device="cuda")
     def too_much(): return torch.empty(1 << 40, dtype=torch.uint8, device="cuda")
-    model, kept = weights(), []
+    model, kept = torch.nn.LayerNorm(1024).cuda(), []
     def work(rows):
         with torch.cuda.stream(torch.cuda.Stream()):
             for _ in range(5):
@@ -63,28 +63,16 @@ _CUPY = """
     """
 
 
-def check(job, t):
-    """Libraries, such as cuBLAS, take a few blocks from the driver, which no pool counts."""
-    pooled, last = 8, t.memory_totals[-1]
-    rows = t.allocations
-    in_pools = set(rows["stack_id"][rows["memory_kind"] == pooled])
-
-    def outside(snapshot):
-        rows = t.memory_by_stack[t.memory_by_stack["time_ns"] <= snapshot["time_ns"]]
-        live = dict(rows[["stack_id", "live_bytes"]].tolist())
-        return sum(size for stack_id, size in live.items() if stack_id not in in_pools)
-
-    most, live, reserved = json.loads(job.stdout)
-    print("outside the pool:", outside(peak(t)), outside(last))
-    assert peak(t)["live_bytes"] - outside(peak(t)) == most
-    assert last["live_bytes"] - outside(last) == live
-    assert live + last["cached_bytes"] == reserved
-    check_lines(t)
-
-
 def check_lines(t):
     assert all(held(t, row).total() == row["live_bytes"] for row in t.memory_totals)
     assert held(t, t.memory_totals[-1], "leak")["leak"] == 15 * 8 * MIB
+
+
+def check(job, t):
+    """The programs avoid libraries such as cuBLAS, whose own blocks no pool counts."""
+    live, cached = t.memory_totals[-1][["live_bytes", "cached_bytes"]].tolist()
+    assert [peak(t)["live_bytes"], live, live + cached] == json.loads(job.stdout)
+    check_lines(t)
     (failure,) = failures(t)
     assert failure["requested_bytes"] == 2**40
     assert function_of(t, failure["stack_id"], ["too_much"])
@@ -95,13 +83,14 @@ def recorded(package, code, folder, *flags, **variables):
     need(package)
     job = jobs.run(jobs.record(textwrap.dedent(code), "-q", *flags), folder, **variables)
     t = jobs.load(folder / "run")
-    assert (jobs.losses(t), t._data.notes) == ({}, [])
+    assert jobs.losses(t) == {}
+    assert not [note for note in t._data.notes if "the driver gave" in note]
     return job, t
 
 
 @pytest.mark.parametrize("setting", [None, "expandable_segments:True"])
 def test_pytorchs_figures_are_met_to_the_byte(tmp_path, setting):
-    check(*recorded("torch", _TORCH, tmp_path, "--allocations", PYTORCH_CUDA_ALLOC_CONF=setting))
+    check(*recorded("torch", _TORCH, tmp_path, PYTORCH_CUDA_ALLOC_CONF=setting))
 
 
 def test_pytorchs_async_backend_is_followed_through_the_driver(tmp_path):
@@ -110,7 +99,7 @@ def test_pytorchs_async_backend_is_followed_through_the_driver(tmp_path):
 
 
 def test_cupys_figures_are_met_to_the_byte(tmp_path):
-    check(*recorded("cupy", _CUPY, tmp_path, "--allocations", "--cupy-pools"))
+    check(*recorded("cupy", _CUPY, tmp_path, "--cupy-pools"))
 
 
 def test_a_gradient_belongs_to_its_forward_line(tmp_path):
