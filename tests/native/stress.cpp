@@ -191,6 +191,8 @@ void follow_memory_repeatedly(uint64_t pool) {
       cuMemFreeAsync(block, nullptr);
       if (step % 20 == 0) tracer.snapshot_memory();
     }
+    tracer.close();
+    require(tracer.wait(60 * kSecond), "other threads' work ends");
     tracer.finish(false);
     cuMemFreeAsync(kept, nullptr);
     const TraceData data = tracer.read();
