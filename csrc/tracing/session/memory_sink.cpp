@@ -96,13 +96,14 @@ int32_t MemorySink::add(const memory::Event& event, const HostEvent& host) {
 }
 
 void MemorySink::advance_memory(int64_t time_ns) {
-  ledger_.advance(std::min(time_ns, stop_ns_ - kLastSnapshotsNs), [this](const memory::Snapshot& snapshot) {
-    for (auto [stack, row] : snapshot.changes) {
-      row.time_ns = snapshot.totals.time_ns;
-      append(data_.rows.memory_by_stack, row);
-    }
-    append(data_.rows.memory_totals, snapshot.totals);
-  });
+  ledger_.advance(std::min(time_ns, stop_ns_ - kLastSnapshotsNs),
+                  [this](const memory::Snapshot& snapshot) {
+                    for (auto [stack, row] : snapshot.changes) {
+                      row.time_ns = snapshot.totals.time_ns;
+                      append(data_.rows.memory_by_stack, row);
+                    }
+                    append(data_.rows.memory_totals, snapshot.totals);
+                  });
 }
 
 void MemorySink::snapshot_memory(bool is_last) {
