@@ -135,6 +135,14 @@ def gpu(_gpu):
     _gpu.synchronize()
 
 
+@pytest.fixture
+def second_gpu(gpu):
+    """Its context is destroyed afterwards, since later tests would find it and count it."""
+    yield Gpu(1)
+    gpu.call("cuDevicePrimaryCtxReset_v2", 1)
+    gpu.make_current()
+
+
 @pytest.fixture(scope="session")
 def monitors(_gpu):
     """Skips where the user may not read the performance counters."""

@@ -9,7 +9,7 @@ from ctypes import c_size_t, c_ulonglong
 
 import numpy as np
 import pytest
-from support.gpu import Gpu, names, on_thread
+from support.gpu import names, on_thread
 from support.pools import FAILURE, LATEST, MIB, PEAK, failures, function_of, held, peak
 
 import pynvmlx
@@ -125,14 +125,13 @@ def test_created_memory_lives_until_it_is_both_released_and_unmapped(gpu):
 
 
 @pytest.mark.simulated
-def test_each_gpu_has_its_own_snapshots_and_figures_from_nvml(gpu, sim):
+def test_each_gpu_has_its_own_snapshots_and_figures_from_nvml(gpu, second_gpu, sim):
     listed = "1.nvmlDeviceGetComputeRunningProcesses"
     sim.set({f"{listed}.length": 2, "1.nvmlDeviceGetMemoryInfo_v2.used": 9 * MIB})
     for n, (pid, size) in enumerate([(1, 2 * MIB), (os.getpid(), 7 * MIB)]):
         sim.set({f"{listed}.{n}.pid": pid, f"{listed}.{n}.usedGpuMemory": size})
-    other = Gpu(1)
     with pynvmlx.trace(memory=True) as t:
-        on_thread(other, lambda: second(other, 3 * MIB))
+        on_thread(second_gpu, lambda: second(second_gpu, 3 * MIB))
         on_thread(gpu, lambda: first(gpu, MIB))
     last = {row["device"]: row for row in t.memory_totals}
     assert [held(t, last[n], "first", "second") for n in (0, 1)] == [

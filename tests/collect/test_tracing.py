@@ -7,7 +7,7 @@ import time
 
 import numpy as np
 import pytest
-from support.gpu import MILLISECOND, SPIN, Gpu, durations, names
+from support.gpu import MILLISECOND, SPIN, durations, names
 from support.stalls import LONG_NS
 from support.waiting import wait_until
 
@@ -105,10 +105,9 @@ def test_trace_says_where_it_was_taken(gpu, monkeypatch):
 
 
 @pytest.mark.simulated
-def test_device_column_is_cudas_number(gpu):
-    second = Gpu(1)
+def test_device_column_is_cudas_number(second_gpu):
     with pynvmlx.trace() as t:
-        second.spin()
+        second_gpu.spin()
     assert t.devices["nvml_index"][t.kernels["device"]].tolist() == [1]
 
 
