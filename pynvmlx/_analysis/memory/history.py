@@ -43,7 +43,8 @@ class History:
         #: In order of time. In a long run, each is the highest of an equal stretch of time.
         self.snapshots: list[Snapshot] = []
         self._stretch_ns = 1
-        self._last: Snapshot | None = None
+        #: The latest, which thinning may have taken out of `snapshots`. `add` sets it.
+        self.end: Snapshot
         #: The last request that failed, how many were recorded, and the launches after it.
         self.failure: Snapshot | None = None
         self.failures = self.later_launches = 0
@@ -51,10 +52,6 @@ class History:
     @property
     def peak(self) -> Snapshot:
         return max(self.snapshots, key=lambda snapshot: snapshot.live_bytes)
-
-    @property
-    def end(self) -> Snapshot:
-        return self._last or self.snapshots[-1]
 
     def held(self, snapshot: Snapshot) -> Integers:
         return np.pad(snapshot.held, (0, len(self.stack_ids) - len(snapshot.held)))
@@ -74,10 +71,10 @@ class History:
         ends = np.searchsorted(changes["time_ns"], totals["time_ns"], "right").tolist()
         for row, end in zip(totals[list(Snapshot._fields[:-1])].tolist(), ends, strict=True):
             self._held[places[done:end]] = live[done:end]
-            self._last, done = Snapshot._make((*row, self._held.copy())), end
-            if self._last.moment == OUT_OF_MEMORY and not is_ignored(self._last.stack_id):
-                self.failure, self.failures, self.later_launches = self._last, self.failures + 1, 0
-            self._keep(self._last)
+            self.end, done = Snapshot._make((*row, self._held.copy())), end
+            if self.end.moment == OUT_OF_MEMORY and not is_ignored(self.end.stack_id):
+                self.failure, self.failures, self.later_launches = self.end, self.failures + 1, 0
+            self._keep(self.end)
             while len(self.snapshots) > _MAX_SNAPSHOTS:
                 self._thin_out()
         self._held[places[done:]] = live[done:]

@@ -24,10 +24,8 @@ class Leak(MemoryCheck):
         # Allocations are made on the host, which may be well ahead of the GPU.
         start, end = judged.edges[judged.is_judged.argmax()], judged.edges[-1]
         grown = growth.fastest(history, self.lines, (int(start), min(int(end), judged.span[1])))
-        if (
-            not grown
-            or not 0 < _MIN_STEP_BYTES * (steps := grown.steps(judged)) <= grown.gained_bytes
-        ):
+        steps = grown.steps(judged) if grown else 0
+        if not (grown and steps) or grown.gained_bytes < _MIN_STEP_BYTES * steps:
             return None
         frame, parts = self.lines.frames[grown.line], holders.uses(grown.last)
         evidence = (
