@@ -38,3 +38,10 @@ class Fragmentation(MemoryCheck):
         title = f"Fragmentation: the pool keeps {size(cached)} that is not in use"
         finding = Finding(self.kind, title, evidence, self.framework.choose(_ADVICE))
         return (finding, snapshot) if is_found else None
+
+    def why_unchecked(self) -> str | None:
+        flags = self.metadata.job and self.metadata.job.flags
+        is_missed = isinstance(flags, list) and not {"--cupy-pools", "--no-memory"} & set(flags)
+        if is_missed and self.framework.name in ("CuPy", "Chainer"):
+            return "CuPy's pools were not followed. Record with `--cupy-pools`."
+        return super().why_unchecked()
