@@ -1,8 +1,9 @@
-"""What following memory costs, beside the frameworks' own recorders."""
+"""What following memory costs, beside the frameworks' own recorders, and the default calls."""
 
 import collections
 import functools
 import multiprocessing
+import os
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
@@ -13,7 +14,9 @@ from harness.job_profilers import profile_bytes
 from harness.profilers import TOOLS
 from harness.timing import estimate, pinned, resident_bytes, show
 
-_BUDGET_S, _PEER_BUDGET_S = 30, 8
+import pynvmlx
+
+_BUDGET_S, _PEER_BUDGET_S = 15, 3
 
 
 @contextmanager
@@ -33,32 +36,39 @@ def _line_profile_hook() -> AbstractContextManager[object]:
 
 
 # Each workload, the steps of a turn, and its framework's recorder.
-_PLAN = {
+_PLAN: dict[str, tuple[int, str | None, Callable[[], AbstractContextManager[object]]]] = {
     "torch_training": (2, "_record_memory_history", _memory_history),
     "cupy_temporaries": (12, "LineProfileHook", _line_profile_hook),
+    "jax_loop": (4, None, nullcontext),
 }
 
 
 def _run_time(name: str) -> None:
     """`record --no-memory` has stacks too, so every turn does. It has a process of its own."""
     steps, peer_label, peer = _PLAN[name]
+    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+    pynvmlx.enable_nvtx()
     workload: workloads.Workload = getattr(workloads, name)()
     workload.run(5 * workload.steps)
     core = rounds.pin_threads()
 
     def take_turn(
-        beside: Callable[[], AbstractContextManager[object]] = nullcontext, *, memory: bool = False
+        beside: Callable[[], AbstractContextManager[object]] = nullcontext, **options: bool
     ) -> float:
-        with TOOLS["pynvmlx with stacks"](memory=memory, detach=False), beside(), pinned(core):
+        chosen = {"memory": False, "default_calls": False, "detach": False} | options
+        with TOOLS["pynvmlx as record"](**chosen), beside(), pinned(core):
             workload.run(max(steps // 3, 2))  # Each trace meets its stacks and names anew.
             start = time.perf_counter()
             workload.run(steps)
             return time.perf_counter() - start
 
-    for label, turn, budget_s in (
-        ("memory (target 1.02)", functools.partial(take_turn, memory=True), _BUDGET_S),
-        (peer_label, functools.partial(take_turn, peer), _PEER_BUDGET_S),
-    ):
+    turns = [("memory (target 1.02)", functools.partial(take_turn, memory=True), _BUDGET_S)]
+    if peer_label:
+        turns.append((peer_label, functools.partial(take_turn, peer), _PEER_BUDGET_S))
+    if name == "cupy_temporaries":
+        with_calls = functools.partial(take_turn, default_calls=True)
+        turns.append(("the default calls (target 1.01)", with_calls, _BUDGET_S))
+    for label, turn, budget_s in turns:
         ratio, control = map(estimate, rounds.ratios_to_floor(take_turn, turn, budget_s))
         show(f"{name}: {label} / without", f"{ratio.formatted()}, control {control.formatted()}")
 

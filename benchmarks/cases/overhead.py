@@ -18,7 +18,7 @@ from harness.workers import Worker
 import pynvmlx
 from cases import recording
 
-_DEFAULTS = "pynvmlx with stacks"
+_DEFAULTS = "pynvmlx as record"
 
 # Each workload, the steps of a turn, the target, and the seconds from the start by which it ends.
 # What a workload does not need of its time goes to the next, so the noisiest come last.

@@ -7,10 +7,12 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
+from unittest import mock
 
 import pynvmlx
 from harness import floors
 from pynvmlx._collect import tracer
+from pynvmlx._native import tracing
 
 # Traces stop finalizing CUPTI after a while, to bound its leak of GPU memory. Here that would slow
 # the runs that follow, so the leak is accepted. A trace still finalizes only when that is safe.
@@ -26,6 +28,17 @@ def _ours(**options: Any) -> Iterator[None]:
         raise RuntimeError(f"the trace is incomplete: {trace}")
     if options.keys() & {"stacks", "native_stacks"} and (trace.kernels["stack_id"] < 0).any():
         raise RuntimeError("some kernels have no stack")
+
+
+@contextmanager
+def _as_record(default_calls: bool = True, **options: Any) -> Iterator[None]:
+    """What `record` collects with no flags. `trace` has no option for the default calls."""
+    core = functools.partial(tracing.Tracer, default_calls=default_calls)
+    with (
+        mock.patch.object(tracing, "Tracer", core),
+        _ours(**{"stacks": True, "memory": True} | options),
+    ):
+        yield
 
 
 @contextmanager
@@ -63,7 +76,8 @@ TOOLS: dict[str, Callable[..., AbstractContextManager[None]]] = {
     "pynvmlx": _ours,
     'pynvmlx, graphs="whole"': lambda: _ours(graphs="whole"),
     "pynvmlx with stacks": functools.partial(_ours, stacks=True),
-    "pynvmlx with operators": lambda: _ours(stacks=True, operators=True),
+    "pynvmlx as record": _as_record,
+    "pynvmlx with operators": lambda: _as_record(operators=True),
     "pynvmlx with native stacks": lambda: _ours(native_stacks=True),
     "torch.profiler": _torch_profiler,
     "torch.profiler with stacks": lambda: _torch_profiler(with_stack=True),

@@ -2,6 +2,7 @@
 
 #include <sys/types.h>
 
+#include <algorithm>
 #include <atomic>
 #include <utility>
 
@@ -77,7 +78,36 @@ thread_local Object newest_block = nullptr;
 
 bool is_on() { return wanted.load(std::memory_order_relaxed) && tracing::memory::is_wanted(); }
 
-void note(Event::Kind kind, Object block) {
+// Asking a pool for its totals takes several times as long as all the rest, and between two answers
+// they follow from the blocks.
+constexpr int kEventsWithoutTotals = 256;
+std::atomic<int> events_until_totals{0};
+uintptr_t last_pool = 0;
+
+// The words of a block that hold its address, which its size and device follow, and its pool.
+struct Fields {
+  size_t address = 0, pool = 0;
+} fields;
+size_t block_words = 0;
+
+Event read_fields(Event::Kind kind, Object block) {
+  const auto* words = static_cast<const uintptr_t*>(block);
+  const uintptr_t* own = words + fields.address;
+  return {kind, int32_t(own[2]), own[0], int64_t(own[1]), words[fields.pool]};
+}
+
+// They are found by their values, in a block that has been read through its attributes.
+void find_fields(Object block, const Event& event) {
+  const auto* words = static_cast<const uintptr_t*>(block);
+  const size_t address = std::find(words, words + block_words, event.address) - words;
+  const size_t pool = std::find(words, words + block_words, event.pool) - words;
+  if (address + 2 < block_words && pool < block_words &&
+      int64_t(words[address + 1]) == event.bytes && int32_t(words[address + 2]) == event.device) {
+    fields = {address, pool};
+  }
+}
+
+Event read_with_totals(Event::Kind kind, Object block) {
   const Python& py = *python;
   Object error[3];
   py.PyErr_Fetch(&error[0], &error[1], &error[2]);
@@ -87,16 +117,29 @@ void note(Event::Kind kind, Object block) {
               py.number(py.PyObject_GetAttr(block, py.size))};
   // The weak reference names the pool even after that is gone.
   const Object reference = py.PyObject_GetAttr(block, py.pool);
-  event.pool = reinterpret_cast<uintptr_t>(reference);
+  last_pool = event.pool = reinterpret_cast<uintptr_t>(reference);
+  events_until_totals = kEventsWithoutTotals;
   if (const Object pool = py.call(reference)) {
     event.pool_allocated = py.number(py.call(py.PyObject_GetAttr(pool, py.used_bytes)));
     event.pool_reserved = py.number(py.call(py.PyObject_GetAttr(pool, py.total_bytes)));
     py.Py_DecRef(pool);
+    if (address > 0 && !fields.address) find_fields(block, event);
   }
   if (kind == Event::kFreed && event.pool_allocated >= 0) event.pool_allocated -= event.bytes;
   if (was_collecting) py.PyGC_Enable();
   py.PyErr_Restore(error[0], error[1], error[2]);
-  if (address > 0 && event.bytes > 0 && event.device >= 0) tracing::memory::note(event);
+  return event;
+}
+
+void note(Event::Kind kind, Object block) {
+  const int left = events_until_totals.load(std::memory_order_relaxed);
+  events_until_totals.store(left - 1, std::memory_order_relaxed);
+  Event event = read_fields(kind, block);
+  if (!fields.address || event.pool != last_pool || left <= 0)
+    event = read_with_totals(kind, block);
+  if (int64_t(event.address) > 0 && event.bytes > 0 && event.device >= 0) {
+    tracing::memory::note(event);
+  }
 }
 
 Object on_new_block(Object type, ssize_t items) { return newest_block = alloc_block(type, items); }
@@ -147,12 +190,13 @@ void replace(void** slot, Function*& original, Function* replacement) {
       reinterpret_cast<Function*>(std::exchange(*slot, reinterpret_cast<void*>(replacement)));
 }
 
-// The argument is the tuple that kFindTypes makes, or 0 if CuPy is not as expected.
-void follow_types(long found, long) {
+// The first argument is the tuple that kFindTypes makes, or 0 if CuPy is not as expected.
+void follow_types(long found, long block_bytes) {
   if (state != State::kAwaited) return;
   state = State::kFailed;
   if (found == 0) return;
   python = new Python;
+  block_words = block_bytes / sizeof(uintptr_t);
   const auto item = [&](ssize_t index) { return python->PyTuple_GetItem(Object(found), index); };
   void **block = slot_in(item(0), kAlloc), **dead = slot_in(item(0), kDealloc);
   void **pointer = slot_in(item(1), kAlloc), **error = slot_in(item(2), kInit);
@@ -178,13 +222,21 @@ if hasattr(memory, "MemoryPool"):
         is_known = all(isinstance(each, type) for each in found[:3]) and not block.__flags__ & HAS_GC
     except AttributeError:
         is_known = False
-    callback(id(found) if is_known and sys.version_info >= (3, 10) and not sys.abiflags else 0)
+    if is_known and sys.version_info >= (3, 10) and not sys.abiflags:
+        callback(id(found), block.__basicsize__)
+    else:
+        callback(0)
 )",
                                        follow_types};
 
 }  // namespace
 
-void set_wanted(bool is_wanted) { wanted = is_wanted; }
+void set_wanted(bool is_wanted) {
+  wanted = is_wanted;
+  expect_new_totals();
+}
+
+void expect_new_totals() { events_until_totals = 0; }
 
 bool is_awaited() { return wanted && state == State::kAwaited; }
 

@@ -6,6 +6,9 @@ namespace pynvmlx::hooks::cupy_pools {
 
 void set_wanted(bool is_wanted);
 
+// A pool may have grown.
+void expect_new_totals();
+
 // Whether the pools are wanted, and no attempt to follow them has been made.
 bool is_awaited();
 

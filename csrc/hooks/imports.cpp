@@ -35,17 +35,17 @@ bool is_read_only(uintptr_t page) {
       &page);
 }
 
-bool overwrite(uintptr_t slot, void* value) {
-  const uintptr_t page = slot & -uintptr_t(getpagesize());
+}  // namespace
+
+bool overwrite(void* slot, void* value) {
+  const uintptr_t page = reinterpret_cast<uintptr_t>(slot) & -uintptr_t(getpagesize());
   auto* start = reinterpret_cast<void*>(page);
   const bool is_protected = is_read_only(page);
   if (is_protected && mprotect(start, getpagesize(), PROT_READ | PROT_WRITE) != 0) return false;
-  __atomic_store_n(reinterpret_cast<void**>(slot), value, __ATOMIC_RELEASE);
+  __atomic_store_n(static_cast<void**>(slot), value, __ATOMIC_RELEASE);
   if (is_protected) mprotect(start, getpagesize(), PROT_READ);
   return true;
 }
-
-}  // namespace
 
 bool redirect_import(void* library, const char* name, void* replacement) {
   link_map* map = nullptr;
@@ -69,7 +69,8 @@ bool redirect_import(void* library, const char* name, void* replacement) {
       const uint32_t type = ELF64_R_TYPE(entries[i].r_info);
       if ((type == kCallSlot || type == kAddressSlot) &&
           std::strcmp(names + symbols[ELF64_R_SYM(entries[i].r_info)].st_name, name) == 0) {
-        is_found |= overwrite(map->l_addr + entries[i].r_offset, replacement);
+        is_found |=
+            overwrite(reinterpret_cast<void*>(map->l_addr + entries[i].r_offset), replacement);
       }
     }
   };

@@ -9,6 +9,7 @@
 
 #include "hooks/cupy_pools.h"
 #include "hooks/pytorch_pool.h"
+#include "hooks/xla_pool.h"
 #include "stacks/modules.h"
 #include "tracing/memory/events.h"
 
@@ -54,7 +55,7 @@ class Extent {
   std::atomic<uintptr_t> start_{0}, end_{0};
 };
 
-Extent pytorch_code, cupy_code;
+Extent pytorch_code, xla_code, cupy_code;
 
 // Null unless its path has that part. Opening waits until another thread has finished loading it.
 void* open_if(const std::string& path, const char* part) {
@@ -66,6 +67,7 @@ void* open_if(const std::string& path, const char* part) {
 void choose(bool wants_memory, bool wants_cupy) noexcept {
   tracing::memory::set_wanted(wants_memory);
   cupy_pools::set_wanted(wants_cupy);
+  xla_pool::start_anew(wants_memory);
   notice_new_libraries();
   if (wants_cupy && cupy_code.is_known()) cupy_pools::follow_soon();
 }
@@ -84,6 +86,10 @@ void notice_new_libraries() noexcept try {
       pytorch_pool::follow(library);
       pytorch_code.set(library);
     }
+    if (void* library = xla_code.is_known() ? nullptr : open_if(path, "/xla_cuda_plugin.so")) {
+      xla_pool::follow(library);
+      xla_code.set(library);
+    }
     if (void* library = cupy_code.is_known() ? nullptr : open_if(path, "/cupy/cuda/memory.")) {
       cupy_code.set(library);
       cupy_pools::follow_soon();
@@ -95,11 +101,17 @@ void notice_new_libraries() noexcept try {
 
 bool is_cupy_calling() noexcept { return cupy_code.is_calling(); }
 
-bool is_pytorch_reserving(bool is_whole_segment) noexcept {
+std::array<const char*, 2> problems() { return {pytorch_pool::problem(), xla_pool::problem()}; }
+
+uint64_t reserving_pool(Way way, bool is_done) noexcept {
+  using namespace tracing::memory;
+  cupy_pools::expect_new_totals();
+  if (xla_pool::is_followed() && xla_code.is_calling()) return kXlaPool;
+  if (way == Way::kOnStream) return kNoPool;
   if (cupy_pools::is_awaited() && cupy_code.is_calling()) cupy_pools::follow_now();
-  if (!pytorch_pool::is_followed() || !pytorch_code.is_calling()) return false;
-  if (is_whole_segment) pytorch_pool::expect_report();
-  return pytorch_pool::is_followed();
+  if (!pytorch_pool::is_followed() || !pytorch_code.is_calling()) return kNoPool;
+  if (is_done && way == Way::kWhole) pytorch_pool::expect_report();
+  return pytorch_pool::is_followed() ? kPyTorchPool : kNoPool;
 }
 
 }  // namespace pynvmlx::hooks::pools

@@ -1,16 +1,24 @@
 #pragma once
 
-// The memory pools of PyTorch and CuPy tell of each block that they give out and take back.
+#include <array>
+#include <cstdint>
+
+// The memory pools of PyTorch, XLA and CuPy tell of each block that they give out and take back.
 namespace pynvmlx::hooks::pools {
 
 void choose(bool wants_memory, bool wants_cupy) noexcept;
 
+// A sentence for each pool that cannot be followed, and otherwise null.
+std::array<const char*, 2> problems();
+
 // A framework may be imported after tracing has begun.
 void notice_new_libraries() noexcept;
 
-// For the callback of a driver call that allocates, and not on a stream. True if PyTorch's pool
-// makes the call. If CuPy makes it, its pools are followed from now on.
-bool is_pytorch_reserving(bool is_whole_segment) noexcept;
+enum class Way { kWhole, kPage, kOnStream };
+
+// For the callback of a driver call that allocates: the pool of PyTorch or XLA, if that makes the
+// call, or else kNoPool. If CuPy makes it, its pools are followed from now on.
+uint64_t reserving_pool(Way way, bool is_done) noexcept;
 
 // Whether cupy.cuda.memory is on the native stack.
 bool is_cupy_calling() noexcept;

@@ -193,18 +193,33 @@ Work transfer(Work::Kind kind, size_t bytes) {
   return work;
 }
 
-// Cloning and instantiating make a graph with an id of its own.
+// Cloning and instantiating make a graph with an id of its own, and so for each child graph.
 template <class Copy>
 Copy* copy_graph(Tool* tool, const Graph& graph, std::deque<Copy>& copies) {
   std::unique_lock lock(state.mutex);
-  Copy& copy = copies.emplace_back(Copy{{++state.last_graph, graph.nodes}});
+  Copy& copy = copies.emplace_back(Copy{{++state.last_graph, graph.nodes, {}}});
   lock.unlock();
   for (Work& work : copy.nodes) {
+    if (work.kind == Work::kChildGraph) {
+      copy.children.push_back(
+          copy_graph(tool, *graph.children[copy.children.size()], state.graphs));
+    }
     const uint64_t original =
         std::exchange(work.node, uint64_t{copy.id} << 32 | uint32_t(work.node));
     if (tool) tool->on_node(work.node, original);
   }
   return &copy;
+}
+
+// The nodes of child graphs are numbered on from those of the executable graph.
+void append_children(const Graph& graph, Graph& executable) {
+  for (const Graph* child : graph.children) {
+    for (Work work : child->nodes) {
+      work.node = uint64_t{executable.id} << 32 | executable.nodes.size();
+      executable.nodes.push_back(work);
+    }
+    append_children(*child, executable);
+  }
 }
 
 thread_local bool is_injecting = false;
@@ -503,12 +518,30 @@ CUresult cuStreamEndCapture(CUstream stream, CUgraph* graph) {
 CUresult cuGraphInstantiateWithFlags(CUgraphExec* executable, CUgraph graph, unsigned long long) {
   TRACED(cuGraphInstantiateWithFlags);
   *executable = copy_graph(traced.tool, *graph, state.executables);
+  append_children(**executable, **executable);
   if (traced.tool) traced.tool->on_graph_instantiated((*executable)->id);
   return CUDA_SUCCESS;
 }
 
 CUresult cuGraphClone(CUgraph* clone, CUgraph graph) {
   *clone = copy_graph(state.tool, *graph, state.graphs);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuGraphAddChildGraphNode(CUgraphNode* node, CUgraph graph, const CUgraphNode*, size_t,
+                                  CUgraph child) {
+  graph->children.push_back(copy_graph(state.tool, *child, state.graphs));
+  Work work{};
+  work.kind = Work::kChildGraph;
+  work.node = uint64_t{graph->id} << 32 | graph->nodes.size();
+  graph->nodes.push_back(work);
+  *node = reinterpret_cast<CUgraphNode>(work.node);
+  if (Tool* tool = state.tool) tool->on_node(work.node, 0);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuGraphAddDependencies_v2(CUgraph, const CUgraphNode*, const CUgraphNode*,
+                                   const CUgraphEdgeData*, size_t) {
   return CUDA_SUCCESS;
 }
 
@@ -524,7 +557,9 @@ CUresult cuGraphExecUpdate_v2(CUgraphExec executable, CUgraph graph, CUgraphExec
 
 CUresult cuGraphLaunch(CUgraphExec executable, CUstream stream) {
   TRACED(cuGraphLaunch);
-  std::vector<Work> nodes = executable->nodes;
+  std::vector<Work> nodes;
+  std::copy_if(executable->nodes.begin(), executable->nodes.end(), std::back_inserter(nodes),
+               [](const Work& node) { return node.kind != Work::kChildGraph; });
   std::unique_lock lock(state.mutex);
   for (Work& node : nodes) {
     plan(node, or_default(stream));

@@ -11,7 +11,7 @@ namespace pynvmlx::simulated {
 
 // One piece of GPU work. It is planned when launched, and is done when its end has passed.
 struct Work {
-  enum Kind { kKernel, kUpload, kDownload, kMemset } kind;
+  enum Kind { kKernel, kUpload, kDownload, kMemset, kChildGraph } kind;
   const char* name;
   unsigned grid[3], block[3], shared_bytes;
   size_t bytes;
@@ -25,6 +25,7 @@ struct Work {
 struct Graph {
   uint32_t id;
   std::vector<Work> nodes;
+  std::vector<const Graph*> children;
 };
 
 class Tool {

@@ -29,6 +29,7 @@ class Tracer:
         operators: bool,
         pc_sampling: bool,
         max_bytes: int,
+        default_calls: bool = False,
     ) -> Self: ...
     @property
     def is_inherited(self) -> bool: ...

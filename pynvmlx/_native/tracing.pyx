@@ -14,6 +14,7 @@ from pynvmlx._native.memory cimport adopt
 cdef extern from "tracing/session/tracer.h" namespace "pynvmlx::tracing" nogil:
     cdef cppclass TraceOptions:
         bool api
+        bool default_calls
         bool allocations
         bool memory
         bool cupy_pools
@@ -111,10 +112,11 @@ cdef class Tracer:
 
     def __cinit__(
         self, *, api, allocations, memory, whole_graphs, stacks, native_stacks, operators,
-        pc_sampling, max_bytes
+        pc_sampling, max_bytes, default_calls=False
     ):
         cdef TraceOptions options
         options.api = api
+        options.default_calls = default_calls
         options.allocations = allocations
         options.memory = options.cupy_pools = memory
         options.whole_graphs = whole_graphs

@@ -1,6 +1,8 @@
 """A graph's nodes have the stacks and the ranges of their capture."""
 
 import ctypes
+import itertools
+import random
 import warnings
 
 import numpy as np
@@ -74,6 +76,34 @@ def test_nodes_get_the_lines_and_ranges_inside_their_capture(gpu, is_cloned):
     ranges = {row["name"]: row[["count", "launches"]].tolist() for row in t.summary("range")}
     assert ranges == {"replays": (1, 10), "heavy": (3, 6), "inner": (3, 6), "warm-up": (1, 0)}
     assert (owners(plain), len(plain.ranges)) == (["replays"] * 8, 4)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_nodes_of_child_graphs_keep_their_own_ranges_whatever_their_dependencies(gpu, seed):
+    stream, choose, grids = gpu.stream(), random.Random(seed), itertools.count(1)
+
+    def launch(gpu, stream):
+        with pynvmlx.annotate(str(grid := next(grids))):
+            gpu.spin(grid=(grid, 1, 1), stream=stream)
+
+    def build(depth):
+        graph = capture(gpu, stream, *[launch] * choose.randrange(depth == 0, 3))
+        nodes = [
+            gpu.create(
+                "cuGraphAddChildGraphNode", graph, None, ctypes.c_size_t(0), build(depth - 1)
+            )
+            for _ in range(choose.randint(2, 4) if depth else 0)
+        ]
+        choose.shuffle(nodes)
+        for pair in itertools.combinations(map(ctypes.byref, nodes), 2):
+            if choose.random() < 0.5:
+                gpu.call("cuGraphAddDependencies_v2", graph, *pair, None, ctypes.c_size_t(1))
+        return graph
+
+    with pynvmlx.trace(stacks=True) as t:
+        gpu.replay(instantiate(gpu, build(1 + seed % 2)), stream)
+    assert sorted(t.kernels["grid_x"]) == list(range(1, next(grids)))
+    assert owners(t) == list(map(str, t.kernels["grid_x"]))
 
 
 def test_update_changes_the_lines_of_later_replays_only(gpu):

@@ -5,6 +5,7 @@ Throttling has no twin, because planting it would change the GPU's settings.
 
 import collections
 import json
+import math
 import shlex
 import sys
 from pathlib import Path
@@ -30,8 +31,9 @@ TWINS = {
     "ranks": ["lag"],
 }
 #: The least and the most that an estimate may be, over the real gain. That of `layout` is a lower
-#: bound, but it may also count the one step that is not timed.
-RATIOS = collections.defaultdict(lambda: (1 / 1.5, 1.5), layout=(0, 1.05))
+#: bound, but it may also count the one step that is not timed. That of `promotion` is an
+#: upper bound.
+RATIOS = collections.defaultdict(lambda: (1 / 1.5, 1.5), layout=(0, 1.05), promotion=(1, math.inf))
 
 
 def cases(programs):

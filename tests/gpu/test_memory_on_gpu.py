@@ -62,6 +62,31 @@ _CUPY = """
     print(json.dumps([most, pool.used_bytes(), pool.total_bytes()]))
     """
 
+_JAX = """
+    import json, os
+    os.environ["XLA_PYTHON_CLIENT_MEM_FRACTION"] = "0.02"
+    import jax, jax.numpy as jnp, numpy as np
+    @jax.jit
+    def step(w):
+        return jnp.sort(jnp.sin(w), 0)[:1024] + 1
+    update = jax.jit(lambda w: w * 2, donate_argnums=0)
+    def upload(): return jax.device_put(np.ones((8192, 2048), "f"))
+    def leak(): return step(w)
+    def donate(w): return update(w)
+    def too_much(): return jnp.ones(1 << 36, "B").block_until_ready()
+    w, kept = upload(), []
+    for _ in range(15):
+        kept.append(leak())
+        w = donate(w)
+    try:
+        too_much()
+    except jax.errors.JaxRuntimeError:
+        pass
+    needs, stats = step.lower(w).compile().memory_analysis(), jax.devices()[0].memory_stats()
+    figures = [stats[name] for name in ("peak_bytes_in_use", "bytes_in_use", "pool_bytes")]
+    print(json.dumps([figures, needs.temp_size_in_bytes]))
+    """
+
 
 def check_lines(t):
     assert all(held(t, row).total() == row["live_bytes"] for row in t.memory_totals)
@@ -100,6 +125,21 @@ def test_pytorchs_async_backend_is_followed_through_the_driver(tmp_path):
 
 def test_cupys_figures_are_met_to_the_byte(tmp_path):
     check(*recorded("cupy", _CUPY, tmp_path, "--cupy-pools"))
+
+
+def test_jaxs_arrays_and_temporaries_add_up_to_its_figures(tmp_path):
+    job, t = recorded("jax", _JAX, tmp_path)
+    figures, temporaries = json.loads(job.stdout)
+    live, cached = t.memory_totals[-1][["live_bytes", "cached_bytes"]].tolist()
+    print(f"FIGURES jax: {peak(t)['live_bytes'], live, live + cached} against {figures}")
+    assert [peak(t)["live_bytes"], live, live + cached] == pytest.approx(figures, rel=0.01)
+    by_function = held(t, t.memory_totals[-1], "upload", "leak", "donate")
+    assert (by_function["leak"], by_function["donate"]) == (15 * 8 * MIB, 64 * MIB)
+    assert "upload" not in by_function
+    assert held(t, peak(t), "leak")["leak"] == 15 * 8 * MIB + temporaries > 15 * 8 * MIB
+    (failure,) = failures(t)
+    assert failure["requested_bytes"] == 2**36
+    assert function_of(t, failure["stack_id"], ["too_much"])
 
 
 def test_a_gradient_belongs_to_its_forward_line(tmp_path):

@@ -184,7 +184,7 @@ _WAYS = {
     "checkpointed": "def call(module, x): return checkpoint(module, x, use_reentrant=True)",
     "distributed": """
         store = torch.distributed.HashStore()
-        torch.distributed.init_process_group("gloo", store=store, rank=0, world_size=1)
+        torch.distributed.init_process_group("nccl", store=store, rank=0, world_size=1)
         model = nn.parallel.DistributedDataParallel(model)
         """,
     "captured": """
@@ -205,7 +205,7 @@ _WAYS = {
 @pytest.mark.parametrize("way", _WAYS)
 def test_backward_time_goes_to_the_forward_module(way, tmp_path):
     steps = "\nfor _ in range(10): step()\ntorch.cuda.synchronize()"
-    _, t = record("torch", [_MODEL, _WAYS[way], steps], tmp_path, GLOO_SOCKET_IFNAME="lo")
+    _, t = record("torch", [_MODEL, _WAYS[way], steps], tmp_path, NCCL_SOCKET_IFNAME="lo")
     rows = {name.removeprefix("module."): row for name, row in by_module(t).items()}
     ratio = rows["large"]["total_ns"] / rows["small"]["total_ns"]
     backward = rows["large"]["backward_ns"] / rows["large"]["total_ns"]

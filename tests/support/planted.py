@@ -42,6 +42,10 @@ def part(trace, windows):
     starts, ends = np.array(windows).T
     order = np.argsort(rows["processes"]["start_ns"])
     rows["processes"]["start_ns"][order], rows["processes"]["end_ns"][order] = starts, ends
+    # One row of stack samples may begin before a window, and last far into it.
+    rows["stack_samples"] = samples = rows["stack_samples"].copy()
+    for start in starts:
+        samples["start_ns"][(samples["start_ns"] < start) & (start < samples["end_ns"])] = start
     for name, declared in schema.RECORDED.items():
         times = rows[name][declared.time_column][:, None]
         rows[name] = rows[name][((starts <= times) & (times < ends)).any(axis=1)]

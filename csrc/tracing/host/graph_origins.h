@@ -19,7 +19,7 @@ struct NodeOrigin {
 };
 
 // Where the nodes of CUDA graphs were captured. The upper half of a node's id is its graph's id,
-// and the lower half is its index, which cloning and instantiating keep.
+// and the lower half is its index, which cloning keeps.
 class GraphOrigins {
  public:
   // `range` is the innermost that owns what the event's thread does.

@@ -10,7 +10,7 @@
 namespace pynvmlx::tracing::memory {
 
 // Any other pool is one of CuPy's, which is known by an address.
-constexpr uint64_t kNoPool = 0, kPyTorchPool = 1;
+constexpr uint64_t kNoPool = 0, kPyTorchPool = 1, kXlaPool = 2;
 
 struct Event {
   enum Kind : int32_t {

@@ -23,7 +23,7 @@ void Ledger::transact(Device& device, int64_t time_ns, Change change) {
     device.live_bytes += pool.live();
     device.cached_bytes += pool.cached();
     // A program may make any number of CuPy's pools.
-    const bool is_gone = entry->first > kPyTorchPool && pool.live() + pool.cached() == 0;
+    const bool is_gone = entry->first > kXlaPool && pool.live() + pool.cached() == 0;
     entry = is_gone ? device.pools.erase(entry) : std::next(entry);
   }
   device.end(time_ns);
@@ -89,6 +89,7 @@ void Ledger::allocate(const Event& event, int64_t time_ns, int32_t stack) {
     }
     Pool& pool = own.pools[event.pool];
     pool.seen += event.bytes;
+    if (event.pool != kNoPool) pool.allocated += event.bytes;
     pool.take_totals(event, 0);
   });
 }

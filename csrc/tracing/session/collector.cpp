@@ -5,7 +5,6 @@
 #include "hooks/cupy_pools.h"
 #include "hooks/pools.h"
 #include "hooks/pytorch.h"
-#include "hooks/pytorch_pool.h"
 #include "hooks/xla.h"
 #include "tracing/activity/device_launches.h"
 
@@ -86,8 +85,9 @@ void Collector::pump() {
     for (const char* problem : {hooks::pytorch::problem(), hooks::xla::take_problem()}) {
       if (problem) router_.note_on_origins(problem);
     }
-    if (const char* problem = hooks::pytorch_pool::problem())
-      router_.note(problem, &TraceOptions::memory);
+    for (const char* problem : hooks::pools::problems()) {
+      if (problem) router_.note(problem, &TraceOptions::memory);
+    }
     if (const char* problem = hooks::cupy_pools::problem())
       router_.note(problem, &TraceOptions::cupy_pools);
   } catch (const std::bad_alloc&) {

@@ -1,6 +1,8 @@
 #include "tracing/session/graph_calls.h"
 
+#include <algorithm>
 #include <atomic>
+#include <vector>
 
 #include "tracing/host/host_events.h"
 
@@ -12,10 +14,25 @@ std::atomic<bool> has_loose_nodes{false};
 
 // The nodes of an executable graph are reported as created, and then as cloned.
 thread_local bool is_instantiating = false;
+thread_local std::vector<std::pair<uint64_t, uint64_t>> clones;  // Each with its original.
 
 uint64_t id_of(CUgraphNode node) {
   uint64_t id = 0;
   return node && cupti::api.GetGraphNodeId(node, &id) == CUPTI_SUCCESS ? id : 0;
+}
+
+// Instantiating clones a graph and then, depth first, each of its child graphs. All their nodes
+// become those of the first, in that order, and CUPTI tells of their new ids only in the records.
+void note_executable() {
+  std::sort(clones.begin(), clones.end());
+  uint64_t graph = 0, first = 0, node = 0;
+  for (const auto& [clone, original] : clones) {
+    if (clone >> 32 != graph) first = graph == 0 ? clone >> 32 << 32 : node + 1;
+    graph = clone >> 32;
+    node = first + uint32_t(clone);
+    host_events::note_graph(HostEvent::kNodeCloned, node, original);
+  }
+  clones = {};
 }
 
 // Both versions of the call begin with the same arguments.
@@ -44,20 +61,24 @@ void on_call(Call kind, const CUpti_CallbackData& call) noexcept {
     }
   }
   if (kind != Call::kCaptureStart && kind != Call::kCreation) has_loose_nodes = false;
+  if (kind == Call::kInstantiation) note_executable();
   if (kind == Call::kUpdate && !has_failed) {
     note_update(*static_cast<const cuGraphExecUpdate_v2_params*>(call.functionParams));
   }
 }
 
-void on_node(CUpti_CallbackId event, const CUpti_ResourceData& data) noexcept {
+void on_node(CUpti_CallbackId event, const CUpti_ResourceData& data) noexcept try {
   const auto& graph = *static_cast<const CUpti_GraphData*>(data.resourceDescriptor);
   const uint64_t node = id_of(graph.node);
   if (event == CUPTI_CBID_RESOURCE_GRAPHNODE_CLONED) {
-    if (node != 0) host_events::note_graph(HostEvent::kNodeCloned, node, id_of(graph.originalNode));
-    return;
+    if (node == 0) return;
+    if (is_instantiating) return clones.push_back({node, id_of(graph.originalNode)});
+    return host_events::note_graph(HostEvent::kNodeCloned, node, id_of(graph.originalNode));
   }
   has_loose_nodes = true;
   if (node != 0 && !is_instantiating) host_events::note_graph(HostEvent::kNodeCreated, node);
+} catch (const std::bad_alloc&) {
+  // The node has no origin.
 }
 
 void reset() {

@@ -10,6 +10,7 @@
 namespace pynvmlx::tracing::memory_calls {
 namespace {
 
+using hooks::pools::Way;
 using memory::Event;
 
 void note_free(uint64_t address) {
@@ -80,8 +81,6 @@ void on_start(CUpti_CallbackId id, const CUpti_CallbackData& call) {
   }
 }
 
-enum class Way { kWhole, kPage, kOnStream };
-
 // `address` is null if the call failed, and `device` -1 for that of the current context.
 template <class Address>
 void note_allocation(const CUpti_CallbackData& call, const Address* address, size_t bytes, Way way,
@@ -94,10 +93,10 @@ void note_allocation(const CUpti_CallbackData& call, const Address* address, siz
   if (bytes == 0 || (address && *address == 0)) return;
   Event event{address ? Event::kAllocated : Event::kFailed, device, address ? *address : 0,
               int64_t(std::min<size_t>(bytes, INT64_MAX))};
-  if (way != Way::kOnStream && hooks::pools::is_pytorch_reserving(address && way == Way::kWhole)) {
+  event.pool = hooks::pools::reserving_pool(way, address);
+  if (event.pool != memory::kNoPool) {
     if (!address) return;  // The pool frees its cache and asks again, and reports if that fails.
     event.kind = Event::kReserved;
-    event.pool = memory::kPyTorchPool;
   }
   memory::note(event);
 }

@@ -145,7 +145,8 @@ class Precision(SlowKernelCheck):
             self.kind,
             "Precision: float32 arrays are promoted to float64",
             f"{promotions.top_kernel()} mixes the two, and {doubles.total.count:,} kernels ran in "
-            f"float64. In float32 they would take about half as long, and save {doubles.share()}.",
+            f"float64. In float32 they would move half as many bytes, which alone would save up to "
+            f"{doubles.share()}.",
             self.framework.choose(_STAY_IN_FLOAT32),
             doubles.total.ns,
         )
