@@ -67,14 +67,17 @@ def _run_time(name: str) -> None:
         turns.append((peer_label, functools.partial(take_turn, peer), _PEER_BUDGET_S))
     if name == "cupy_temporaries":
         with_calls = functools.partial(take_turn, default_calls=True)
-        turns.append(("the default calls (target 1.01)", with_calls, _BUDGET_S))
+        turns.append(("default calls (target 1.01)", with_calls, _BUDGET_S))
+        # It comes last, since it stays on for the rest of the process.
+        with_small = functools.partial(take_turn, memory=True, small_arrays=True)
+        turns.append(("--cupy-pools", with_small, _PEER_BUDGET_S))
     for label, turn, budget_s in turns:
         ratio, control = map(estimate, rounds.ratios_to_floor(take_turn, turn, budget_s))
         show(f"{name}: {label} / without", f"{ratio.formatted()}, control {control.formatted()}")
 
 
-def _disk_and_host_memory(name: str, *flags: str) -> None:
-    wrappers = [job_profilers.record(*flags), job_profilers.record("--no-memory")]
+def _disk_and_host_memory(name: str) -> None:
+    wrappers = [job_profilers.record(), job_profilers.record("--no-memory")]
     with jobs.started(name, wrappers) as group:
         resident = collections.defaultdict(list)
         for job in group:
@@ -93,4 +96,4 @@ def cost() -> None:
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
             process.submit(_run_time, name).result()
     _disk_and_host_memory("torch_training")
-    _disk_and_host_memory("cupy_temporaries", "--cupy-pools")
+    _disk_and_host_memory("cupy_temporaries")

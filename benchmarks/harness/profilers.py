@@ -31,9 +31,11 @@ def _ours(**options: Any) -> Iterator[None]:
 
 
 @contextmanager
-def _as_record(default_calls: bool = True, **options: Any) -> Iterator[None]:
-    """What `record` collects with no flags. `trace` has no option for the default calls."""
-    core = functools.partial(tracing.Tracer, default_calls=default_calls)
+def _as_record(
+    default_calls: bool = True, small_arrays: bool = False, **options: Any
+) -> Iterator[None]:
+    """What `record` collects with no flags. `trace` has neither of these two options."""
+    core = functools.partial(tracing.Tracer, default_calls=default_calls, small_arrays=small_arrays)
     with (
         mock.patch.object(tracing, "Tracer", core),
         _ours(**{"stacks": True, "memory": True} | options),

@@ -65,7 +65,6 @@ struct Python {
 
 enum class State { kAwaited, kFollowed, kFailed };
 std::atomic<State> state{State::kAwaited};
-std::atomic<bool> wanted{false};
 
 const Python* python;
 Object (*alloc_block)(Object, ssize_t), (*alloc_pointer)(Object, ssize_t);
@@ -75,14 +74,22 @@ Object get_device_id;
 
 // A block is still empty when it is allocated. The pool fills it in, and then makes its pointer.
 thread_local Object newest_block = nullptr;
+thread_local bool has_reserved = false;  // Since its last block.
 
-bool is_on() { return wanted.load(std::memory_order_relaxed) && tracing::memory::is_wanted(); }
+bool is_on() { return tracing::memory::is_wanted(); }
 
 // Asking a pool for its totals takes several times as long as all the rest, and between two answers
 // they follow from the blocks.
 constexpr int kEventsWithoutTotals = 256;
 std::atomic<int> events_until_totals{0};
 uintptr_t last_pool = 0;
+int64_t last_pool_bytes = -1;
+
+// An event costs a launch-bound loop 4%. So small arrays count only in their pool's totals, until
+// they hold enough to matter or a trace asks for them. From then on they must all be followed.
+constexpr int64_t kLargeBytes = 4 << 20, kMostSmallBytes = 64 << 20;
+std::atomic<bool> follows_small{false};
+int64_t small_bytes = 0;
 
 // The words of a block that hold its address, which its size and device follow, and its pool.
 struct Fields {
@@ -126,6 +133,7 @@ Event read_with_totals(Event::Kind kind, Object block) {
     if (address > 0 && !fields.address) find_fields(block, event);
   }
   if (kind == Event::kFreed && event.pool_allocated >= 0) event.pool_allocated -= event.bytes;
+  last_pool_bytes = event.pool_allocated;
   if (was_collecting) py.PyGC_Enable();
   py.PyErr_Restore(error[0], error[1], error[2]);
   return event;
@@ -135,18 +143,28 @@ void note(Event::Kind kind, Object block) {
   const int left = events_until_totals.load(std::memory_order_relaxed);
   events_until_totals.store(left - 1, std::memory_order_relaxed);
   Event event = read_fields(kind, block);
-  if (!fields.address || event.pool != last_pool || left <= 0)
-    event = read_with_totals(kind, block);
-  if (int64_t(event.address) > 0 && event.bytes > 0 && event.device >= 0) {
-    tracing::memory::note(event);
+  const bool has_totals = !fields.address || event.pool != last_pool || left <= 0;
+  if (has_totals) event = read_with_totals(kind, block);
+  if (int64_t(event.address) <= 0 || event.bytes <= 0 || event.device < 0) return;
+  const int64_t change = kind == Event::kFreed ? -event.bytes : event.bytes;
+  if (!has_totals && last_pool_bytes >= 0) event.pool_allocated = last_pool_bytes += change;
+  if (event.bytes < kLargeBytes && !follows_small.load(std::memory_order_relaxed)) {
+    small_bytes = std::max<int64_t>(small_bytes + change, 0);
+    if (small_bytes > kMostSmallBytes) follows_small = true;
+    if (!has_totals) return;
+    event.kind = Event::kTotals;
   }
+  tracing::memory::note(event);
 }
 
 Object on_new_block(Object type, ssize_t items) { return newest_block = alloc_block(type, items); }
 
 Object on_new_pointer(Object type, ssize_t items) {
   const Object block = std::exchange(newest_block, nullptr);
-  if (block && is_on()) note(Event::kAllocated, block);
+  if (block && is_on()) {
+    if (std::exchange(has_reserved, false)) events_until_totals = 0;
+    note(Event::kAllocated, block);
+  }
   return alloc_pointer(type, items);
 }
 
@@ -231,14 +249,14 @@ if hasattr(memory, "MemoryPool"):
 
 }  // namespace
 
-void set_wanted(bool is_wanted) {
-  wanted = is_wanted;
-  expect_new_totals();
+void start_anew(bool wants_small) {
+  if (wants_small) follows_small = true;
+  events_until_totals = 0;
 }
 
-void expect_new_totals() { events_until_totals = 0; }
+void expect_new_totals() { has_reserved = true; }
 
-bool is_awaited() { return wanted && state == State::kAwaited; }
+bool is_awaited() { return is_on() && state == State::kAwaited; }
 
 void follow_now() noexcept {
   if (is_awaited()) python_host::run(kFindTypes);

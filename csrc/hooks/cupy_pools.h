@@ -4,9 +4,10 @@
 // CuPy's own MemoryHook serves only the thread that enters it.
 namespace pynvmlx::hooks::cupy_pools {
 
-void set_wanted(bool is_wanted);
+// A trace has begun or ended.
+void start_anew(bool wants_small);
 
-// A pool may have grown.
+// The calling thread may have made a pool grow.
 void expect_new_totals();
 
 // Whether the pools are wanted, and no attempt to follow them has been made.

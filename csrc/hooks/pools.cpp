@@ -64,12 +64,12 @@ void* open_if(const std::string& path, const char* part) {
 
 }  // namespace
 
-void choose(bool wants_memory, bool wants_cupy) noexcept {
+void choose(bool wants_memory, bool wants_small_arrays) noexcept {
   tracing::memory::set_wanted(wants_memory);
-  cupy_pools::set_wanted(wants_cupy);
+  cupy_pools::start_anew(wants_small_arrays);
   xla_pool::start_anew(wants_memory);
   notice_new_libraries();
-  if (wants_cupy && cupy_code.is_known()) cupy_pools::follow_soon();
+  if (cupy_code.is_known()) cupy_pools::follow_soon();
 }
 
 void notice_new_libraries() noexcept try {
@@ -101,7 +101,9 @@ void notice_new_libraries() noexcept try {
 
 bool is_cupy_calling() noexcept { return cupy_code.is_calling(); }
 
-std::array<const char*, 2> problems() { return {pytorch_pool::problem(), xla_pool::problem()}; }
+std::array<const char*, 3> problems() {
+  return {pytorch_pool::problem(), xla_pool::problem(), cupy_pools::problem()};
+}
 
 uint64_t reserving_pool(Way way, bool is_done) noexcept {
   using namespace tracing::memory;

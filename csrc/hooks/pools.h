@@ -6,10 +6,10 @@
 // The memory pools of PyTorch, XLA and CuPy tell of each block that they give out and take back.
 namespace pynvmlx::hooks::pools {
 
-void choose(bool wants_memory, bool wants_cupy) noexcept;
+void choose(bool wants_memory, bool wants_small_arrays) noexcept;
 
 // A sentence for each pool that cannot be followed, and otherwise null.
-std::array<const char*, 2> problems();
+std::array<const char*, 3> problems();
 
 // A framework may be imported after tracing has begun.
 void notice_new_libraries() noexcept;

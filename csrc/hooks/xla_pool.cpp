@@ -187,11 +187,14 @@ Word on_execute(Word* arguments) {
   if_wanted([&] {
     const auto& call = *reinterpret_cast<const Execution*>(arguments);
     if (error || call.devices == 0) return;
+    // The outputs of a call that failed have no size.
+    if (call.events && std::any_of(call.events, call.events + call.devices, has_failed)) {
+      needs_of(call);  // For its mark.
+      return;
+    }
     auto known = functions.find(call.executable);
     if (known == functions.end()) known = functions.emplace(call.executable, needs_of(call)).first;
-    if (known->second.outputs.empty()) return;
-    for (size_t list = 0; list < call.devices; ++list) {
-      if (call.events && has_failed(call.events[list])) return;
+    for (size_t list = 0; list < call.devices && !known->second.outputs.empty(); ++list) {
       note_execution(call, list, known->second);
     }
     has_just_failed = false;

@@ -60,6 +60,7 @@ std::optional<Settings> Settings::from_environment() {
   read("origin_ns", settings.origin_ns);
   read("delay_ns", settings.delay_ns);
   read("duration_ns", settings.duration_ns);
+  settings.trace.cupy_pools |= settings.trace.memory && settings.trace.allocations;
   settings.trace.default_calls = !settings.trace.api;
   settings.trace.native_call_stacks =
       settings.trace.stacks && !python_host::function<int()>("Py_IsInitialized");

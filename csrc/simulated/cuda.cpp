@@ -556,7 +556,7 @@ CUresult cuGraphExecUpdate_v2(CUgraphExec executable, CUgraph graph, CUgraphExec
 }
 
 CUresult cuGraphLaunch(CUgraphExec executable, CUstream stream) {
-  TRACED(cuGraphLaunch);
+  TRACED_WITH(cuGraphLaunch, executable, stream);
   std::vector<Work> nodes;
   std::copy_if(executable->nodes.begin(), executable->nodes.end(), std::back_inserter(nodes),
                [](const Work& node) { return node.kind != Work::kChildGraph; });

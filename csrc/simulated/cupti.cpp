@@ -247,6 +247,12 @@ struct Cupti final : Tool {
   bool on_graph_launch(const Work* nodes, size_t count, uint32_t graph) override {
     std::lock_guard lock(graphs_mutex);
     if (broken_graphs.count(graph)) return false;
+    if (kinds >> CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL & 1) {
+      traced_graphs.insert(graph);
+      fragile_graphs.erase(graph);
+    } else if (traced_graphs.count(graph)) {
+      fragile_graphs.insert(graph);
+    }
     if (!is_on(CUPTI_ACTIVITY_KIND_GRAPH_TRACE)) {
       for (size_t i = 0; i < count && !stays_whole(); ++i) on_work(nodes[i]);
     } else if (!whole_graphs.count(graph) && !stays_whole()) {
@@ -269,6 +275,8 @@ struct Cupti final : Tool {
     buffers.forget_everything();
     std::lock_guard lock(graphs_mutex);
     broken_graphs.merge(whole_graphs);
+    broken_graphs.merge(fragile_graphs);
+    traced_graphs.clear();
     attachment = 0;
   }
 
@@ -287,7 +295,7 @@ struct Cupti final : Tool {
   std::atomic<CUpti_ActivityThreadIdType> thread_ids{CUPTI_ACTIVITY_THREAD_ID_TYPE_DEFAULT};
   std::atomic<bool> chose_whole{false};
   std::mutex graphs_mutex;
-  std::set<uint32_t> whole_graphs, broken_graphs;
+  std::set<uint32_t> whole_graphs, traced_graphs, fragile_graphs, broken_graphs;
 };
 
 Cupti& cupti = *new Cupti;

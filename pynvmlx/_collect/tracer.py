@@ -31,6 +31,10 @@ _WHY_ATTACHED = {
     "other_threads": f"another thread was launching work. {_LATER}",
     "capturing": f"ending PC sampling would spoil a graph that is being captured. {_LATER}",
     "whole_graphs": "graphs instantiated in it depend on CUPTI. No other profiler can run now.",
+    "untraced_replays": (
+        "finalizing would break a CUDA graph that an earlier trace saw, and this one did not. "
+        "A trace that replays it can finalize."
+    ),
     "old_cupti": "finalizing a CUPTI before 12.6 can break CUDA graphs. Install a newer one.",
     "counters": "hardware counters are being sampled. Call pynvmlx.cupti.finalize() after that.",
     "leaked_enough": (

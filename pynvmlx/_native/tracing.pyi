@@ -30,6 +30,7 @@ class Tracer:
         pc_sampling: bool,
         max_bytes: int,
         default_calls: bool = False,
+        small_arrays: bool = True,
     ) -> Self: ...
     @property
     def is_inherited(self) -> bool: ...

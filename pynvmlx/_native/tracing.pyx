@@ -31,6 +31,7 @@ cdef extern from "tracing/session/tracer.h" namespace "pynvmlx::tracing" nogil:
         kWorkInFlight
         kOtherThreads
         kWholeGraphs
+        kUntracedReplays
         kOldCupti
         kCounters
         kCapturing
@@ -112,13 +113,14 @@ cdef class Tracer:
 
     def __cinit__(
         self, *, api, allocations, memory, whole_graphs, stacks, native_stacks, operators,
-        pc_sampling, max_bytes, default_calls=False
+        pc_sampling, max_bytes, default_calls=False, small_arrays=True
     ):
         cdef TraceOptions options
         options.api = api
         options.default_calls = default_calls
         options.allocations = allocations
-        options.memory = options.cupy_pools = memory
+        options.memory = memory
+        options.cupy_pools = memory and small_arrays
         options.whole_graphs = whole_graphs
         options.stacks = stacks
         options.native_stacks = native_stacks
@@ -163,6 +165,8 @@ cdef class Tracer:
             return "other_threads"
         if outcome == DetachOutcome.kWholeGraphs:
             return "whole_graphs"
+        if outcome == DetachOutcome.kUntracedReplays:
+            return "untraced_replays"
         if outcome == DetachOutcome.kOldCupti:
             return "old_cupti"
         if outcome == DetachOutcome.kCounters:

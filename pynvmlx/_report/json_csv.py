@@ -48,6 +48,7 @@ def _job(summary: JobSummary) -> dict[str, Any]:
             {"process": own.process, "device": own.device} | uses(own.peak)
             for own in summary.memory
         ],
+        "compiled_memory": [needs._asdict() for needs in summary.compiled_needs],
         "energy_j": known(summary.energy_j()),
         "energy_is_estimate": summary.energy_is_estimate(),
     }

@@ -1,6 +1,7 @@
 """Activity records."""
 
 import threading
+import warnings
 
 from libc.stdint cimport uint64_t
 from libcpp cimport bool
@@ -24,7 +25,7 @@ cdef extern from "tracing/session/low_level.h" namespace "pynvmlx::tracing::low_
     uint64_t timestamp() except +raise_python_error
     uint64_t get_attribute(int attribute) except +raise_python_error
     void set_attribute(int attribute, uint64_t value) except +raise_python_error
-    void c_finalize "pynvmlx::tracing::low_level::finalize"() except +raise_python_error
+    bool c_finalize "pynvmlx::tracing::low_level::finalize"() except +raise_python_error
 
 
 cdef extern from "recording/injection.h" namespace "pynvmlx::recording" nogil:
@@ -173,5 +174,12 @@ def finalize() -> None:
     were not drained can still be.
     """
     share_import_path()
+    cdef bint is_finalized
     with nogil:
-        c_finalize()
+        is_finalized = c_finalize()
+    if not is_finalized:
+        warnings.warn(
+            "CUPTI stays attached, because finalizing would break a CUDA graph that was traced, "
+            "and may have been replayed untraced since. A trace that replays it can finalize.",
+            RuntimeWarning,
+        )

@@ -124,21 +124,6 @@ def test_run_with_too_few_snapshots_is_not_said_to_have_no_leak():
     assert "6 steady steps" in Trace(job(Allocating().train(20))).findings().unchecked["leak"]
 
 
-@pytest.mark.parametrize(
-    ("kernel", "flags", "unchecked"),
-    [
-        ("loop_add_fusion", [], ["oom", "leak", "fragmentation"]),
-        ("cupy_add", [], ["fragmentation"]),
-        ("cupy_add", ["--cupy-pools"], []),
-    ],
-)
-def test_pool_that_is_not_followed_is_not_said_to_be_fine(kernel, flags, unchecked):
-    tables = job(Allocating().train(40), names=[kernel, "b"])
-    tables.job = Job(flags=flags)
-    reasons = Trace(tables).findings().unchecked
-    assert [kind for kind, why in reasons.items() if "pool" in why] == unchecked
-
-
 def test_results_that_replace_their_inputs_are_no_leak():
     program = Allocating()
 

@@ -37,6 +37,32 @@ def test_graph_made_while_tracing_still_runs_afterwards(gpu):
     assert len(t.kernels) == 3
 
 
+def test_graph_replayed_between_traces_is_never_broken_by_finalizing():
+    child = children.run("""
+        from support.gpu import Gpu
+        gpu = Gpu()
+        stream = gpu.stream()
+        graph = gpu.graph(stream)
+        def replay():
+            gpu.replay(graph, stream)
+            gpu.synchronize()
+        with pynvmlx.trace(detach=False):
+            replay()
+        replay()
+        with pynvmlx.trace():
+            gpu.spin()
+        replay()
+        pynvmlx.cupti.finalize()
+        replay()
+        with pynvmlx.trace() as t:
+            replay()
+        replay()
+        pynvmlx.cupti.finalize()
+        assert len(t.kernels) == 3
+        """)
+    assert child.stderr.count("finalizing would break a CUDA graph") == 2
+
+
 @pytest.mark.parametrize("edge", ["starts", "stops", "both"])
 def test_capture_stays_valid_when_a_trace_starts_or_stops_during_it(gpu, edge):
     stream, tracer = gpu.stream(), pynvmlx.Tracer()

@@ -1,5 +1,6 @@
 """The blocks inside the pools of PyTorch and CuPy, and memory under `record`."""
 
+import collections
 import signal
 import textwrap
 
@@ -106,8 +107,8 @@ _CUPY = """
     """
 
 
-def test_cupys_pools_are_followed_on_any_thread_if_asked(recorded):
-    t = recorded(_CUPY, "--cupy-pools")
+def test_cupys_pools_are_followed_on_any_thread(recorded):
+    t = recorded(_CUPY)
     assert held(t, peak(t), *FUNCTIONS) == {"weights": 10 * MIB, "activations": 60 * MIB}
     assert peak(t)["live_bytes"] == 70 * MIB
     assert held(t, t.memory_totals[-1], *FUNCTIONS) == {"weights": 60 * MIB}
@@ -115,12 +116,25 @@ def test_cupys_pools_are_followed_on_any_thread_if_asked(recorded):
     assert t.memory_by_stack["count"].sum() == 5
 
 
-def test_otherwise_a_line_holds_what_it_made_cupys_pool_take(recorded):
-    t = recorded(_CUPY)
-    assert held(t, t.memory_totals[-1], *FUNCTIONS) == {
-        "weights": 10 * MIB,
-        "activations": 55 * MIB,
-    }
+@pytest.mark.parametrize(
+    ("count", "flags", "at_their_line"), [(40, [], 0), (40, ["--cupy-pools"], 40), (80, [], 15)]
+)
+def test_small_arrays_of_cupy_get_their_line_only_if_asked_or_once_they_hold_much(
+    recorded, count, flags, at_their_line
+):
+    code = f"""
+        pool = cupy.MemoryPool()
+        for _ in range(300):
+            activations(pool.malloc, MIB)
+        kept = [weights(pool.malloc, MIB) for _ in range({count})]
+        activations(pool.malloc, 8 * MIB)
+        """
+    t = recorded(code, *flags)
+    assert peak(t)["live_bytes"] == (count + 8) * MIB
+    assert held(t, peak(t), *FUNCTIONS) == +collections.Counter(
+        weights=at_their_line * MIB, activations=8 * MIB
+    )
+    assert t.memory_totals[-1][["live_bytes", "cached_bytes"]].tolist() == (count * MIB, 8 * MIB)
 
 
 @pytest.mark.parametrize("limit", ["", "50 * MIB"])
@@ -134,7 +148,7 @@ def test_cupy_runs_out_once_whether_at_its_limit_or_the_gpus(recorded, limit):
             assert str(error).startswith(f"{{70 * MIB}} more than {{40 * MIB}}")
         cupy.OutOfMemoryError(1, 2)  # As in unpickling.
         """
-    t = recorded(code, "--cupy-pools")
+    t = recorded(code)
     failure = failures(t)[-1]
     assert (failure["requested_bytes"], held(t, failure, "weights")) == (
         70 * MIB,

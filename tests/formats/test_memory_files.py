@@ -117,7 +117,7 @@ def test_pprof_sums_the_ranks_at_their_own_peaks(tmp_path):
         found = top(path, f"-sample_index={index}", "-lines", *flags)
         return {name.rpartition(":")[2]: figure for name, (figure, _) in found.items()}
 
-    earlier = {"(allocated before tracing)": 5}
+    earlier = {"(earlier or not followed)": 5}
     assert own("inuse_space", "-unit=B") == {"5": 4 * GIB, "11": 2 * GIB} | earlier
     assert own("alloc_space", "-unit=B") == {"5": 4 * GIB, "11": 5 * GIB}
     assert own("alloc_objects") == {"5": 2, "11": 5}

@@ -38,7 +38,7 @@ def test_blocks_have_their_functions_and_modules_and_a_failure_is_found(tmp_path
     ]
     gpus = [{"id": 0, "totalGlobalMem": 2**34}]
     trace = pynvmlx.load(kineto(tmp_path / "a.json", events, deviceProperties=gpus))
-    earlier = "(allocated before tracing)", 1000, 700, -1
+    earlier = "(earlier or not followed)", 1000, 700, -1
     assert figures(trace, "memory-function") == [
         earlier,
         ("forward", 500, 0, 500),
@@ -53,7 +53,7 @@ def test_blocks_have_their_functions_and_modules_and_a_failure_is_found(tmp_path
 
 def test_peak_may_be_before_the_first_event(tmp_path):
     trace = pynvmlx.load(kineto(tmp_path / "a.json", [block(10, 1, -100, 900)]))
-    assert figures(trace, "memory") == [("(allocated before tracing)", 1000, 900, -1)]
+    assert figures(trace, "memory") == [("(earlier or not followed)", 1000, 900, -1)]
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -60,6 +60,7 @@ def import_cupy(folder):
         def __init__(self, limit=2**60):
             self._free, self._used, self._total = collections.defaultdict(list), 0, 0
             self._limit, self._driver = limit, ctypes.CDLL(discovery.report("cuda")[0])
+            self._weakref = weakref.ref(self)
 
         def malloc(self, size):
             if self._total + size > self._limit:
@@ -67,7 +68,7 @@ def import_cupy(folder):
             address = self._free[size].pop() if self._free[size] else self._reserve(size)
             self._used += size
             block = memory.PooledMemory()
-            block.ptr, block.size, block.pool = address, size, weakref.ref(self)
+            block.ptr, block.size, block.pool = address, size, self._weakref
             return block, memory.MemoryPointer()
 
         def _reserve(self, size):

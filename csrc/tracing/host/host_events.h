@@ -22,7 +22,7 @@ struct HostEvent {
     kEnd,
     kMark,          // A range of no length.
     kSample,        // Its thread was in `stack` since the time `id`.
-    kMemory,        // Its text holds a memory::Event, or the start of one.
+    kMemory,        // Its text holds a memory::Event.
     kGraphBegun,    // A capture begins, or an empty graph is made.
     kNodeCreated,   // `id` is CUPTI's id of the node.
     kNodeCloned,    // The same, and `stack` holds the id of the original node.

@@ -6,7 +6,6 @@
 
 #include <atomic>
 #include <cerrno>
-#include <cstddef>
 
 #include "base/threads.h"
 #include "drivers/gpus.h"
@@ -27,9 +26,7 @@ std::atomic<int64_t> asked_ns{0};
 std::atomic<int32_t> listing_thread{-1};
 
 void append(const Event& event, stacks::Id stack) {
-  const bool is_short = event.kind != Event::kUsage && event.pool_allocated < 0;
-  const size_t size = is_short ? offsetof(Event, pool_allocated) : sizeof event;
-  host_events::note_memory({reinterpret_cast<const char*>(&event), size}, stack);
+  host_events::note_memory({reinterpret_cast<const char*>(&event), sizeof event}, stack);
 }
 
 Event usage_of(int32_t device, const Gpu& gpu) {

@@ -17,6 +17,7 @@ struct Event {
     kAllocated,
     kFreed,
     kReserved,  // The driver gave a block to `pool`.
+    kTotals,    // Of a pool, with a block of it that is not followed.
     kFailed,
     kUsage,        // A reading of NVML.
     kPythonExits,  // It is about to free everything.

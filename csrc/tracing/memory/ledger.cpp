@@ -44,6 +44,16 @@ int32_t Ledger::apply(const Event& event, int64_t time_ns, int32_t thread, int32
   if (event.kind == Event::kAllocated) {
     allocate(event, time_ns, stack);
     if (own.snapshots.is_retry(thread, event.bytes)) own.withdraw_failure(tick(time_ns));
+  } else if (event.kind == Event::kTotals) {
+    transact(own, time_ns, [&] {
+      const auto known = blocks_.find(event.address);
+      if (known != blocks_.end() && known->second.pool == kNoPool) {  // It is a new segment.
+        segments_[event.address] = {known->second.bytes, event.pool, event.device, -1};
+        forget(known->second);
+        blocks_.erase(known);
+      }
+      own.pools[event.pool].take_totals(event, 0);
+    });
   } else if (event.kind == Event::kReserved) {
     release(event.address, time_ns);
     segments_[event.address] = {event.bytes, event.pool, event.device, -1};

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "hooks/cupy_pools.h"
 #include "hooks/pools.h"
 #include "hooks/pytorch.h"
 #include "hooks/xla.h"
@@ -88,8 +87,7 @@ void Collector::pump() {
     for (const char* problem : hooks::pools::problems()) {
       if (problem) router_.note(problem, &TraceOptions::memory);
     }
-    if (const char* problem = hooks::cupy_pools::problem())
-      router_.note(problem, &TraceOptions::cupy_pools);
+
   } catch (const std::bad_alloc&) {
     router_.count(&Losses::dropped, 1);  // At least one: the rest of the buffer went unread.
   }

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "tracing/host/host_events.h"
+#include "tracing/session/traced_graphs.h"
 
 namespace pynvmlx::tracing::graph_calls {
 namespace {
@@ -46,6 +47,11 @@ void note_update(const cuGraphExecUpdate_v2_params& call) {
 }  // namespace
 
 void on_call(Call kind, const CUpti_CallbackData& call) noexcept {
+  if (kind == Call::kReplay) {
+    if (call.callbackSite != CUPTI_API_ENTER || !call.functionParams) return;
+    return traced_graphs::note_replay(
+        static_cast<const cuGraphLaunch_params*>(call.functionParams)->hGraph);
+  }
   is_instantiating = kind == Call::kInstantiation && call.callbackSite == CUPTI_API_ENTER;
   if (call.callbackSite == CUPTI_API_ENTER) {
     const bool is_outermost = kind == Call::kCaptureStart ? captures++ == 0 : captures == 0;

@@ -153,9 +153,9 @@ void set_attribute(int attribute, uint64_t value) {
                "cuptiActivitySetAttribute");
 }
 
-void finalize() {
+bool finalize() {
   const auto lock = Session::get().lock();
-  Session::get().finalize_by_request();
+  return Session::get().finalize_by_request();
 }
 
 }  // namespace pynvmlx::tracing::low_level

@@ -20,6 +20,6 @@ void collect_pc_samples(bool disables);
 uint64_t timestamp();
 uint64_t get_attribute(int attribute);
 void set_attribute(int attribute, uint64_t value);
-void finalize();
+bool finalize();  // False if CUPTI had to stay attached.
 
 }  // namespace pynvmlx::tracing::low_level

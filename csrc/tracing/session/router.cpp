@@ -195,14 +195,13 @@ void Router::route(const DriverCall& call) {
 
 void Router::route_memory(const HostEvent& host, std::string_view content) {
   memory::Event event;
-  std::memcpy(&event, content.data(), content.size());
+  std::memcpy(&event, content.data(), sizeof event);
   const bool is_pooled =
       event.pool != memory::kNoPool &&
       (event.kind == memory::Event::kAllocated || event.kind == memory::Event::kFreed);
   for (const auto& sink : sinks_) {
     const TraceOptions& options = sink->options;
-    const bool is_wanted = event.pool > memory::kXlaPool ? options.cupy_pools : options.memory;
-    if (!is_wanted || !sink->covers(host.time_ns)) continue;
+    if (!options.memory || !sink->covers(host.time_ns)) continue;
     const int32_t stack = sink->add(event, host);
     if (!is_pooled || !options.allocations) continue;
     const RangePointer range = ranges_.owner_of(host);

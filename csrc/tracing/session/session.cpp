@@ -10,6 +10,7 @@
 #include "hooks/pools.h"
 #include "hooks/pytorch.h"
 #include "stacks/capture.h"
+#include "tracing/session/traced_graphs.h"
 
 namespace pynvmlx::tracing {
 namespace {
@@ -229,6 +230,7 @@ DetachOutcome Session::end_last_trace(bool detach) {
   if (cupti::version() < cupti::kVersion12_6) outcome = DetachOutcome::kOldCupti;
   if (!is_idle) outcome = DetachOutcome::kWorkInFlight;
   if (is_crowded) outcome = DetachOutcome::kOtherThreads;
+  if (traced_graphs::would_break()) outcome = DetachOutcome::kUntracedReplays;
   if (Subscription::has_whole_graphs()) outcome = DetachOutcome::kWholeGraphs;
   if (!detach) outcome = DetachOutcome::kDeclined;
   // Then everything stays on, and the records are thrown away, until a later trace ends while the
@@ -240,7 +242,8 @@ DetachOutcome Session::end_last_trace(bool detach) {
 
 // False if CUPTI does not answer, and so has to stay.
 bool Session::release_cupti(bool finalize) {
-  subscription_->disable_all();
+  // Another thread may yet replay a graph, which must then be traced. See traced_graphs.h.
+  subscription_->disable_all(finalize && !Subscription::has_whole_graphs());
   // No buffer of ours may stay behind, or the next profiler would be handed it.
   if (collector_->flush_by_force() == Flusher::kStuck) return false;
   collector_.reset();
@@ -270,7 +273,7 @@ void Session::add_low_level(std::shared_ptr<MemorySink> sink) {
   low_level_ = std::move(sink);
 }
 
-void Session::finalize_by_request() {
+bool Session::finalize_by_request() {
   refuse_if_tracing();
   if (profiler_users_ > 0) {
     throw Error(ErrorKind::kProfilerBusy,
@@ -278,8 +281,10 @@ void Session::finalize_by_request() {
   }
   attach();  // Also makes sure that the CUPTI we are about to finalize is no other profiler's.
   stop_pc_sampling();
-  while (!release_cupti(true)) sleep_for(kMillisecond);
+  const bool is_safe = !traced_graphs::would_break();
+  while (!release_cupti(is_safe)) sleep_for(kMillisecond);
   low_level_.reset();
+  return is_safe;
 }
 
 }  // namespace pynvmlx::tracing

@@ -51,8 +51,9 @@ class Session {
   void add_profiler_user();
   void remove_profiler_user();
 
-  // Finalizes CUPTI on the caller's word that no other thread is in CUDA.
-  void finalize_by_request();
+  // Finalizes CUPTI on the caller's word that no other thread is in CUDA. If that would break a
+  // graph, it only lets go of CUPTI, and returns false.
+  bool finalize_by_request();
 
   // Only while there is a consumer.
   Collector& collector() { return *collector_; }

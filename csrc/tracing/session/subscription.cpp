@@ -9,6 +9,7 @@
 #include "tracing/host/host_events.h"
 #include "tracing/session/memory_calls.h"
 #include "tracing/session/pc_sampler.h"
+#include "tracing/session/traced_graphs.h"
 
 namespace pynvmlx::tracing {
 namespace {
@@ -110,6 +111,10 @@ CUptiResult set_flag(CUpti_ActivityAttribute attribute, uint8_t value) {
   return api.ActivitySetAttribute(attribute, &size, &value);
 }
 
+bool is_of_kernels(CUpti_ActivityKind kind) {
+  return kind == CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL || kind == CUPTI_ACTIVITY_KIND_KERNEL;
+}
+
 bool starts_with(const char* text, const char* prefix) {
   return std::strncmp(text, prefix, std::strlen(prefix)) == 0;
 }
@@ -145,6 +150,7 @@ Subscription::Subscription() {
 Subscription::~Subscription() {
   traces_whole_graphs = false;
   if (!subscriber_) return;
+  traced_graphs::note_unsubscribing();
   for (const CUpti_ActivityKind kind : kinds_) api.ActivityDisable(kind);
   restore_settings();
   api.Unsubscribe(subscriber_);
@@ -238,20 +244,24 @@ void Subscription::enable(CUpti_ActivityKind kind) {
   if (kind == CUPTI_ACTIVITY_KIND_GRAPH_TRACE) traces_whole_graphs = true;
   check(api.ActivityEnable(kind), "cuptiActivityEnable");
   kinds_.insert(kind);
+  if (is_of_kernels(kind)) traced_graphs::set_tracing(true);
   if (kind == CUPTI_ACTIVITY_KIND_GRAPH_TRACE) has_traced_whole_graphs = true;
 }
 
 void Subscription::disable(CUpti_ActivityKind kind) {
   if (!kinds_.erase(kind)) return;
+  if (is_of_kernels(kind)) traced_graphs::set_tracing(false);
   api.ActivityDisable(kind);
   if (kind == CUPTI_ACTIVITY_KIND_MEMORY2) watch_allocations(false);
   if (kind == CUPTI_ACTIVITY_KIND_GRAPH_TRACE) traces_whole_graphs = false;
 }
 
-void Subscription::disable_all() {
+void Subscription::disable_all(bool keeps_kernels) {
   watch_default_calls(false);
   watch_memory(false);
-  while (!kinds_.empty()) disable(*kinds_.begin());
+  for (const CUpti_ActivityKind kind : std::set(kinds_)) {
+    if (!(keeps_kernels && is_of_kernels(kind))) disable(kind);
+  }
 }
 
 // CUPTI holds other threads back only if it is finalized from the exit of an API call, so we
@@ -263,13 +273,18 @@ void Subscription::finalize() {
                      CUPTI_DRIVER_TRACE_CBID_cuCtxGetCurrent);
   CUcontext context;
   cuda::api.CtxGetCurrent(&context);
-  if (finalizing != Finalizing::kDone) {
+  if (finalizing == Finalizing::kDone) {
+    traced_graphs::note_finalizing();
+  } else {
+    disable_all();
+    traced_graphs::note_unsubscribing();
     api.Unsubscribe(subscriber_);
     if (!cuda::is_initialised()) api.Finalize();  // No callbacks yet, and no thread in CUDA.
   }
   finalizing = Finalizing::kNo;
   has_traced_whole_graphs = false;
   subscriber_ = nullptr;
+  pool().clear();  // The records of work that was launched meanwhile point to names that are gone.
 }
 
 }  // namespace pynvmlx::tracing

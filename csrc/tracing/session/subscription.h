@@ -20,7 +20,7 @@ class Subscription {
 
   void enable(CUpti_ActivityKind kind);
   void disable(CUpti_ActivityKind kind);
-  void disable_all();
+  void disable_all(bool keeps_kernels = false);
   const std::set<CUpti_ActivityKind>& kinds() const { return kinds_; }
 
   // Times the driver calls that synchronize, allocate, free, or start or stop the profiler. CUPTI's

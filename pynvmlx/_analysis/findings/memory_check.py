@@ -30,8 +30,6 @@ class MemoryCheck(Check):
             self.found.append(replace(finding, start_ns=start, end_ns=end))
 
     def why_unchecked(self) -> str | None:
-        if self.rows["memory_totals"] and self.framework.name == "JAX":
-            return "The blocks and failures inside JAX's pool are not recorded."
         flags = self.metadata.job and self.metadata.job.flags
         if self.rows["memory_totals"] or (isinstance(flags, list) and "--no-memory" not in flags):
             return None

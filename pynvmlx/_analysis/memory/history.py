@@ -30,7 +30,7 @@ class Snapshot(NamedTuple):
 
     @property
     def earlier_bytes(self) -> int:
-        """What was allocated before the recording began."""
+        """What was allocated before the recording began, or is known only from a pool's totals."""
         return max(self.live_bytes - int(self.held.sum()), 0)
 
 

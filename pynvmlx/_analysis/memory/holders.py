@@ -7,7 +7,7 @@ from pynvmlx._analysis.memory.history import History, Snapshot
 from pynvmlx._base.formatting import size
 from pynvmlx._model.arrays import Integers
 
-EARLIER = "(allocated before tracing)"
+EARLIER = "(earlier or not followed)"
 
 _USES = {
     "live_bytes": "live",

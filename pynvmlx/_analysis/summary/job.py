@@ -8,6 +8,7 @@ import numpy as np
 from pynvmlx._analysis.calltree.tree import CallTree, rank_by_rank
 from pynvmlx._analysis.findings import Findings
 from pynvmlx._analysis.findings.runner import CheckRunner
+from pynvmlx._analysis.memory.compiled import Needs, needs_in
 from pynvmlx._analysis.memory.history import History, MemoryReplay
 from pynvmlx._analysis.steps.finder import StepFinder, Steps, find_steps
 from pynvmlx._analysis.steps.steady import Steady
@@ -52,6 +53,7 @@ class JobSummary:
     steps: Steps | None
     #: Those of the process with the highest peak, if the findings or a view needed them.
     memory: list[History]
+    compiled_needs: list[Needs]
     #: The short report's tables, which cover only what is judged.
     judged_tables: dict[str, Table] = field(default_factory=dict)
 
@@ -109,6 +111,7 @@ def summarize_views(scan: Scan, views: Iterable[View], *, findings: bool = False
         findings=checks.findings(scan.losses) if checks else None,
         steps=finder.steps if (finder := scan.accumulators.get(StepFinder)) else scan.steps,
         memory=replay.fullest if (replay := scan.accumulators.get(MemoryReplay)) else [],
+        compiled_needs=needs_in(batches.metadata.names) if replay else [],
     )
 
 

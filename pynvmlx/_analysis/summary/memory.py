@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from pynvmlx._analysis.summary.job import JobSummary
 
 FIGURES = [(name, "i8") for name in ("count", "peak_bytes", "live_bytes", "allocated_bytes")]
+_MAX_COMPILED = 3
 _DTYPE = np.dtype(
     [
         ("name", "O"),
@@ -46,7 +47,7 @@ class MemoryTotals(Accumulator):
         return np.concatenate(stack_ids), np.concatenate(figures)
 
     def earlier(self) -> Integers:
-        """The `FIGURES` of what was allocated before tracing."""
+        """The `FIGURES` of what no line explains."""
         held = [(own.peak.earlier_bytes, own.end.earlier_bytes) for own in self._replay.fullest]
         return np.array([-1, *np.sum([(0, 0), *held], axis=0), -1], np.int64)
 
@@ -75,6 +76,7 @@ def _remarks(rows: Table, shown: Table, summary: "JobSummary") -> Iterator[str]:
             else "At"
         )
         yield f"{whose} its peak on GPU {history.device}: {uses_text(history.peak)}."
+    yield from (needs.text() for needs in summary.compiled_needs[:_MAX_COMPILED])
 
 
 def declare_view(

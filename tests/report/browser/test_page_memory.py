@@ -21,7 +21,7 @@ def test_peak_by_line_and_by_module_with_the_tables(opener):
         **{f"forward (app.py:2{n})": "512 MiB" for n in range(5)},
         "main (app.py:12)": "59.2 GiB",
         "main (app.py:5)": "8.00 GiB",
-        "(allocated before tracing)": "2.00 GiB",
+        "(earlier or not followed)": "2.00 GiB",
     }
     boxes = page.evaluate(_BOXES)
     assert (boxes["All"], boxes["main (app.py:11)"], len(boxes)) == ("73.2 GiB", "4.00 GiB", 13)
@@ -84,7 +84,7 @@ def test_text_stays_text_and_totals_need_no_stacks(opener):
     program = memory.Allocating(earlier=GIB)
     program.snapshot()
     opened = opener(loops.job(program), address="#memory")
-    assert opened.page.evaluate(_BANDS) == {"(allocated before tracing)": "1.00 GiB"}
+    assert opened.page.evaluate(_BANDS) == {"(earlier or not followed)": "1.00 GiB"}
 
 
 def test_tab_is_absent_without_memory(opener):

@@ -15,6 +15,7 @@ _FULL = 0.9
 _ADVICE: Advice = {
     "PyTorch": "Set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True, and pad inputs to a "
     "few shapes.",
+    "JAX": "Set XLA_PYTHON_CLIENT_ALLOCATOR=cuda_async, and pad inputs to a few shapes.",
     "CuPy": "Keep arrays to a few sizes, allocate those that last before the temporaries, or use "
     "cupy.cuda.MemoryAsyncPool.",
     "CUDA": "Keep blocks to a few sizes, and allocate those that last before the temporaries.",
@@ -33,15 +34,9 @@ class Fragmentation(MemoryCheck):
             evidence = f"A request for {size(requested)} failed, as no piece of it was that large."
         else:
             is_full = snapshot.used_bytes >= _FULL * snapshot.capacity_bytes > 0
-            is_found = is_full and share >= _MIN_AT_PEAK
+            # XLA takes most of the GPU at once, whatever the job needs.
+            is_found = is_full and self.framework.name != "JAX" and share >= _MIN_AT_PEAK
             evidence = f"Even at its peak, GPU {history.device} had {uses_text(snapshot)}."
         title = f"Fragmentation: the pool keeps {size(cached)} that is not in use"
         finding = Finding(self.kind, title, evidence, self.framework.choose(_ADVICE))
         return (finding, snapshot) if is_found else None
-
-    def why_unchecked(self) -> str | None:
-        flags = self.metadata.job and self.metadata.job.flags
-        is_missed = isinstance(flags, list) and not {"--cupy-pools", "--no-memory"} & set(flags)
-        if is_missed and self.framework.name in ("CuPy", "Chainer"):
-            return "CuPy's pools were not followed. Record with `--cupy-pools`."
-        return super().why_unchecked()

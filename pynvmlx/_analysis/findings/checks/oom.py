@@ -26,6 +26,7 @@ _FOR_SIZE: Advice = {
 FOR_GROWTH: Advice = {
     "PyTorch": "Find what keeps these tensors. Store loss.item() or x.detach().cpu(), since a "
     "tensor keeps its autograd graph.",
+    "JAX": "Find what keeps these arrays, and store jax.device_get(x) instead.",
     "CuPy": "Find what keeps these arrays, and store x.get() instead. A view keeps its base.",
     "CUDA": "Free this memory in each step, or allocate it once before the loop.",
 }

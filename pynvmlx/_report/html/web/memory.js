@@ -11,7 +11,7 @@ import { Job, rowsOf } from "./job.js";
 import { MEMORY_TABLES } from "./shapes.js";
 import { State } from "./state.js";
 
-const EARLIER = { label: "(allocated before tracing)", colour: "#c7bbe2" };
+const EARLIER = { label: "(earlier or not followed)", colour: "#c7bbe2" };
 
 /** @param {Job} job @param {Memory} memory @param {Holders} holders */
 function unpacked(job, { times }, { frames, held }) {
