@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 
 import pynvmlx
-from pynvmlx._cli.demo import recording
 from pynvmlx._formats.pnx import chunks
 from pynvmlx._model.tables import Table
 
@@ -16,6 +15,8 @@ _IDS = ("correlation", "range_id", "id", "parent")
 # Less than the gaps between the demo's kernels, so that they keep their order.
 _JITTER_NS = 256
 _RANKS_ON_A_HOST = 8
+
+_SIMULATION = Path(__file__).resolve().parents[2] / "tests/data/format-1/demo-h100.pnx"
 
 
 def _repeat(rows: Table, times: int, period_ns: int, id_step: int) -> Table:
@@ -32,8 +33,8 @@ def _repeat(rows: Table, times: int, period_ns: int, id_step: int) -> Table:
 
 
 def repeated(kernels: int, *, only_kernels: bool = False) -> pynvmlx.Trace:
-    """Repeat the demo, with its copies, a range for every two kernels, and samples at 10 Hz."""
-    demo = recording.load()._data
+    """Repeat a simulation, with its copies, a range for every two kernels, and samples at 10 Hz."""
+    demo = pynvmlx.load(_SIMULATION)._data
     demo.rows["samples"] = demo.rows["samples"][::100]
     times, period_ns = -(-kernels // len(demo.rows["kernels"])), demo.end_ns - demo.start_ns
     id_step = int(max(demo.rows["kernels"]["correlation"].max(), demo.rows["ranges"]["id"].max()))

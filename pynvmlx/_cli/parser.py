@@ -184,7 +184,7 @@ def build() -> argparse.ArgumentParser:
         # A flag that may be abbreviated today would be ambiguous once another is added.
         return commands.add_parser(name, help=purpose, allow_abbrev=name == "doctor")
 
-    demo = add("demo", "sample and trace a small built-in workload")
+    demo = add("demo", "record a small built-in program, and show its report")
     demo.add_argument("--html", type=Path, metavar="FILE", help="default: pynvmlx-demo.html")
     doctor = add("doctor", "check the driver, the libraries and what works here")
     doctor.add_argument("--json", action="store_true", help="print the results as JSON")

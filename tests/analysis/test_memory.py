@@ -41,7 +41,7 @@ def test_lines_hold_what_they_did_at_the_peak_of_the_whole():
     assert trace.summary("memory")[FIGURES].tolist() == [
         ("app.py:2", 120, 40, 120, 2),
         ("app.py:1", 10, 10, 100, 1),
-        ("(allocated before tracing)", 7, 3, -1, -1),
+        ("(earlier or not followed)", 7, 3, -1, -1),
         ("(no user frame)", 5, 5, 5, 1),
     ]
     assert trace.summary("memory-function")[FIGURES][0].tolist() == ("main", 130, 50, 220, 3)

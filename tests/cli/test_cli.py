@@ -39,11 +39,12 @@ def test_doctor_shows_versions_both_numberings_and_the_cure(scripted):
 
 
 @pytest.mark.simulated
-def test_demo_traces_its_workload(tmp_path):
+def test_demo_records_its_simulation_where_there_is_no_pytorch(tmp_path):
+    (tmp_path / "torch.py").touch()
     child = children.command("demo", cwd=tmp_path)
     assert pages.data_of((tmp_path / "pynvmlx-demo.html").read_bytes())["notes"] == []
-    assert "recording" not in child.stderr
-    for expected in "react(long long", "host to device", "checkpoint", "GPU utilization":
+    assert "not measured now" not in child.stderr
+    for expected in "steady steps", "react(long long", "simulate.py:":
         assert expected in child.stdout
 
 
@@ -87,14 +88,6 @@ def test_full_disk_is_one_message_without_a_traceback(words, unbuffered):
 
 def test_unknown_command_lists_the_known_ones():
     assert "doctor" in children.command("docter", status=2).stderr
-
-
-def test_recording_in_the_package_is_a_whole_run_on_an_h100():
-    t = recording.load()
-    ranges = t.summary("range")
-    assert "H100" in t.devices["name"][0]
-    assert len(t.kernels) == 2 * ranges["count"][ranges["name"] == "step"][0] > 100
-    assert t.samples["utilization_gpu"].max() > 50
 
 
 def test_names_stay_text_and_fit_the_terminal():

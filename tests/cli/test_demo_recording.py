@@ -1,4 +1,4 @@
-"""The recording that ships with the demo says nothing about the machine that made it."""
+"""The stored recording shows the product, and says nothing about the machine that made it."""
 
 import os
 
@@ -8,23 +8,30 @@ from support import children, jobs
 from pynvmlx._cli.demo import recording
 
 
-def assert_is_anonymous(trace):
+def assert_is_anonymous(trace, program):
     assert len(trace.kernels) > 0
-    assert trace.processes[["host", "pid", "command"]].tolist() == [("", -1, "pynvmlx demo")]
+    assert trace.processes[["host", "pid", "command"]].tolist() == [("", -1, f"python {program}")]
     assert set(trace.devices[["host", "uuid"]].tolist()) == {("", "")}
-    assert len(trace.frames) == 0
+    assert program in trace.frames["file"]
+    assert [path for path in trace.frames["file"] if path and path.startswith("/")] == []
 
 
-def test_shipped_recording_is_anonymous():
-    assert_is_anonymous(recording.load())
+def test_stored_recording_has_steps_lines_modules_and_a_finding():
+    t = recording.load()
+    assert_is_anonymous(t, "train.py")
+    assert t.summary("step")["is_steady"].sum() > 10
+    assert "blocks.*.attention" in t.summary("module")["name"]
+    (finding,) = t.findings()
+    assert (finding.kind, finding.file) == ("precision", "train.py")
 
 
 @pytest.mark.simulated
 def test_new_recording_is_anonymous(tmp_path):
     code = """
-        from pynvmlx._cli.demo import driver, recording, workload
-        recording.anonymized(workload.record(driver.Driver(), 0.05)).save("demo.pnx")
+        from pynvmlx._cli.demo import recording
+        recording.record("simulate.py").save("demo.pnx")
         """
     children.run(code, cwd=tmp_path)
-    assert_is_anonymous(jobs.load(tmp_path / "demo.pnx"))
-    assert f'"{os.uname().nodename}"'.encode() not in jobs.bodies(tmp_path)
+    assert_is_anonymous(jobs.load(tmp_path / "demo.pnx"), "simulate.py")
+    for private in f'"{os.uname().nodename}"', str(children.TESTS.parent), "/tmp/":
+        assert private.encode() not in jobs.bodies(tmp_path)

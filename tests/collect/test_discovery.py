@@ -222,5 +222,5 @@ def test_demo_without_a_driver_says_so_and_shows_the_recording(machine, tmp_path
     child = machine.run(f"from pynvmlx._cli import main; assert main({words!r}) == 0")
     assert "no usable GPU" in child.stderr
     assert "recording" in child.stderr
-    assert "H100" in child.stdout
-    assert "smooth(long long" in child.stdout
+    assert "H100" in child.stderr
+    assert "blocks.*.attention" in child.stdout

@@ -63,7 +63,7 @@ def test_peak_has_the_temporaries_and_a_donated_array_counts_once(recorded, tmp_
         "A call of jit(step) needs 30.0 MiB of temporaries and 20.0 MiB of outputs, beside "
         "20.0 MiB of arguments, of which 20.0 MiB is donated."
     ) in " ".join(children.command(*words, cwd=tmp_path).stdout.split())
-    job = json.loads(children.command(*words, "--json", cwd=tmp_path).stdout)["job"]
+    job = json.loads(children.command(*words[:2], "--json", cwd=tmp_path).stdout)["job"]
     assert [each["temporary_bytes"] for each in job["compiled_memory"]] == [30 * MIB]
 
 

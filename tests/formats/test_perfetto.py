@@ -8,12 +8,11 @@ import socket
 
 import numpy as np
 import pytest
-from support import children, jobs, perfetto_judge
+from support import children, exports, jobs, perfetto_judge
 from support.gpu import SPIN
 from support.perfetto_jobs import EPOCH, NAMES, expected_slices, job, random_job
 
 import pynvmlx
-from pynvmlx._cli.demo import recording
 from pynvmlx._formats.writers import perfetto
 from pynvmlx._formats.writers.perfetto import gpus, packets
 from pynvmlx._model import tables as _tables
@@ -198,7 +197,7 @@ def test_units_are_those_of_the_sampler():
 
 
 def test_recording_of_an_h100_is_whole(tmp_path):
-    trace = recording.load()
+    trace = exports.load(exports.DATA / "format-1/demo-h100.pnx")
     trace.export(tmp_path / "demo.perfetto-trace")
     found = perfetto_judge.read((tmp_path / "demo.perfetto-trace").read_bytes())
     assert_has_every_slice(found, trace._data, ["Process"])

@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from support import children
+from support.frameworks import need
 from support.gpu import MILLISECOND
 
 import pynvmlx
@@ -134,11 +135,17 @@ def test_fault_on_the_gpu_ends_the_trace_and_stays_the_programs_own_error():
     )
 
 
-def test_demo_computes_on_the_gpu(tmp_path):
+@pytest.mark.exclusive
+@pytest.mark.parametrize(("program", "finding"), [("train", "Precision"), ("simulate", "ageable")])
+def test_demo_finds_the_fault_of_its_program(program, finding, tmp_path):
+    if program == "train":
+        need("torch")
+    else:
+        (tmp_path / "torch.py").touch()
     child = children.command("demo", cwd=tmp_path)
     print(child.stdout)
-    assert "recording" not in child.stderr
-    assert "react(long long" in child.stdout
+    assert f"python {program}.py" in child.stderr
+    assert finding in child.stdout
 
 
 # The recordings cover starting inside cuInit and later, flushing as the job runs, and stopping.

@@ -181,7 +181,7 @@ def test_doctor_s_json_has_its_usual_keys(pure, scripted):
 
 def test_demo_shows_its_stored_recording(pure):
     child = children.command("demo", **pure)
-    assert "NVIDIA H100" in child.stdout
+    assert "blocks.*.attention" in child.stdout
     assert NEEDS in child.stderr
 
 
@@ -198,7 +198,7 @@ def test_every_module_that_reads_imports_without_what_only_unix_has(pure, site):
     folders = "_analysis", "_formats", "_report", "_symbols", "_cli"
     files = [file for folder in folders for file in (site / "pynvmlx" / folder).rglob("*.py")]
     modules = {".".join(file.relative_to(site).with_suffix("").parts) for file in files}
-    need_the_core = r"_cli.(record|query|doctor_checks|demo.(driver|workload))|readers.core"
+    need_the_core = r"_cli.(record|query|doctor_checks|demo.(driver|simulate|train))|readers.core"
     modules = {module for module in modules if not re.search(need_the_core, module)}
     children.run(
         f"""

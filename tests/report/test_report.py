@@ -9,14 +9,13 @@ import numpy as np
 import pytest
 from rich.cells import cell_len
 from rich.console import Console
-from support import children, made_up
+from support import children, exports, made_up
 from support.made_up import EPOCH, NCCL
 
 from pynvmlx import Trace
 from pynvmlx._analysis.views import BY, view_named
 from pynvmlx._base import formatting
 from pynvmlx._cli import main
-from pynvmlx._cli.demo import recording
 from pynvmlx._model.batches import InMemory
 from pynvmlx._model.tables import Job
 from pynvmlx._report.text.terminal import print_report
@@ -321,7 +320,7 @@ def test_ascii_stream_gets_escapes(tmp_path, flags):
 
 
 def test_closed_pipe_ends_it_quietly(tmp_path):
-    recording.load().save(tmp_path / "run.pnx")
+    exports.load(exports.DATA / "format-1/demo-h100.pnx").save(tmp_path / "run.pnx")
     code = """
         from pynvmlx._cli import main
         reader, writer = os.pipe()
@@ -334,7 +333,7 @@ def test_closed_pipe_ends_it_quietly(tmp_path):
 
 def test_damaged_file_reports_what_is_left_and_says_so(tmp_path, capsys):
     path = tmp_path / "run.pnx"
-    recording.load().save(path)
+    exports.load(exports.DATA / "format-1/demo-h100.pnx").save(path)
     path.write_bytes(path.read_bytes()[:-500])
     assert main(["report", str(path)]) == 0
     text = words(capsys.readouterr().out)

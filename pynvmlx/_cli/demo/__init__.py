@@ -1,1 +1,1 @@
-"""The workload of `pynvmlx demo`, and a recording of it."""
+"""`pynvmlx demo`, its two programs, and a recording of one."""

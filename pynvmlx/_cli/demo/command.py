@@ -1,4 +1,4 @@
-"""`pynvmlx demo`: trace a small workload, or show a recording of it if there is no GPU."""
+"""`pynvmlx demo`: record a small program, or show a recording of it if there is no GPU."""
 
 import argparse
 import dataclasses
@@ -6,12 +6,13 @@ import sys
 from pathlib import Path
 
 import pynvmlx
+from pynvmlx._analysis.summary.job import summarize_briefly
 from pynvmlx._api.exporting import export_page
 from pynvmlx._cli import writing
 from pynvmlx._cli.demo import recording
 from pynvmlx._model.batches import InMemory
 from pynvmlx._report.text.printing import new_console
-from pynvmlx._report.text.terminal import print_report
+from pynvmlx._report.text.short import print_short_report
 
 _DEFAULT_PAGE = Path("pynvmlx-demo.html")
 _STORED = "This report was not measured now. It comes from a recording of the demo on an H100."
@@ -19,10 +20,9 @@ _STORED = "This report was not measured now. It comes from a recording of the de
 
 def run(arguments: argparse.Namespace) -> int:
     try:
-        from pynvmlx._cli.demo import workload  # These need the compiled code.
-        from pynvmlx._cli.demo.driver import Driver
+        from pynvmlx._cli.demo.driver import Driver  # It needs the compiled code.
 
-        driver = Driver()
+        Driver()
     except pynvmlx.Error as error:
         cause = str(error).partition(". ")[0].rstrip(".")
         print(
@@ -31,9 +31,10 @@ def run(arguments: argparse.Namespace) -> int:
         )
         tables, notes = recording.load()._data, [_STORED]
     else:
-        print("Sampling at 1 kHz and tracing a small workload on GPU 0.\n", file=sys.stderr)
-        tables, notes = workload.record(driver)._data, []
-    print_report(InMemory(tables), new_console())
+        program = recording.choose_program()
+        print(f"Running `pynvmlx record -- python {program}` on GPU 0.\n", file=sys.stderr)
+        tables, notes = recording.record(program)._data, []
+    print_short_report(summarize_briefly(InMemory(tables)), new_console())
     print(file=sys.stderr)
     batches = InMemory(dataclasses.replace(tables, notes=tables.notes + notes))
     try:

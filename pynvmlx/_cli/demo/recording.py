@@ -1,31 +1,54 @@
-"""The demo as it ran on an H100. `python -m pynvmlx._cli.demo.recording FILE` records it again."""
+"""Record the demo. `python -m pynvmlx._cli.demo.recording FILE` makes the stored recording anew."""
 
 import dataclasses
+import importlib.util
+import re
+import shutil
+import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
-import numpy as np
-
 import pynvmlx
-from pynvmlx._model.tables import DTYPES, DeviceRow, device_table
+from pynvmlx._base.errors import Error
+
+_FOLDER = Path(__file__).parent
 
 
 def load() -> pynvmlx.Trace:
-    return pynvmlx.load(Path(__file__).with_name("h100.pnx"))
+    return pynvmlx.load(_FOLDER / "stored.pnx")
 
 
-def anonymized(trace: pynvmlx.Trace) -> pynvmlx.Trace:
-    """Remove the host name, command line and GPU UUIDs, so that the file can be published."""
-    data = trace._data
-    process = ("", -1, -1, "pynvmlx demo", None, True, -1, -1, data.start_ns, data.end_ns)
-    rows = {
-        "processes": np.array([process], DTYPES["processes"]),
-        "devices": device_table(DeviceRow(name=name) for name in trace.devices["name"]),
-    }
-    return pynvmlx.Trace(dataclasses.replace(data, rows=data.rows | rows, notes=[]))
+def choose_program() -> str:
+    torch = importlib.util.find_spec("torch")
+    has_cuda = torch and Path(torch.origin or "", "../lib/libtorch_cuda.so").resolve().exists()
+    return "train.py" if has_cuda else "simulate.py"
+
+
+def record(program: str) -> pynvmlx.Trace:
+    """A copy of the program runs, so that it counts as the user's code and not as a library."""
+    with tempfile.TemporaryDirectory() as folder:
+        script, run = shutil.copy(_FOLDER / program, folder), f"{folder}/run"
+        words = ["-m", "pynvmlx", "record", "-q", "-o", run, "--", sys.executable, script]
+        if status := subprocess.run([sys.executable, *words], check=False).returncode:
+            raise Error(f"Recording the demo's {program} failed with status {status}.")
+        return _without_paths(pynvmlx.load(run), program)
+
+
+def _without_paths(trace: pynvmlx.Trace, program: str) -> pynvmlx.Trace:
+    """Nothing that is left tells of the machine, so the stored recording can be published."""
+    data, command = trace._data, f"python {program}"
+    frames, processes, devices = trace.frames, trace.processes, trace.devices
+    frames["file"] = [
+        re.sub(r".*/(?=site-packages/)|.*/(?=lib/python3)|^/.*/", "", path) if path else path
+        for path in frames["file"]
+    ]
+    processes["host"], processes["pid"], processes["command"] = "", -1, command
+    processes["visible_devices"] = None
+    devices["host"] = devices["uuid"] = ""
+    job = data.job and dataclasses.replace(data.job, command=command)
+    return pynvmlx.Trace(dataclasses.replace(data, job=job))
 
 
 if __name__ == "__main__":
-    from pynvmlx._cli.demo import driver, workload
-
-    anonymized(workload.record(driver.Driver())).save(sys.argv[1])
+    record("train.py").save(sys.argv[1])

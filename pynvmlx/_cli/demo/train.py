@@ -57,3 +57,7 @@ def train() -> None:
         loss.backward()
         optimizer.step()
     torch.cuda.synchronize()
+
+
+if __name__ == "__main__":
+    train()
