@@ -177,8 +177,8 @@ uint64_t folded_product(uint64_t a, uint64_t b) {
   return uint64_t(product) ^ uint64_t(product >> 64);
 }
 
-std::optional<Fingerprint> fingerprint_of(Address thread, Address method,
-                                          uint64_t (*version_of)(Address)) {
+[[gnu::flatten]] std::optional<Fingerprint> fingerprint_of(Address thread, Address method,
+                                                           uint64_t (*version_of)(Address)) {
   if (PY_MINOR_VERSION < 12) return std::nullopt;
   Fingerprint digest{0, 0};
   const auto add = [&](uint64_t a, uint64_t b) {

@@ -58,19 +58,6 @@ ThisThread& identify_thread() {
   return self;
 }
 
-// The collector's core read the queue's memory last, and unlocking waits until a store has got it
-// back. So it is fetched a few events ahead.
-void claim_ahead(const void* end) {
-  for (const uintptr_t distance : {192, 256}) {
-    const uintptr_t address = reinterpret_cast<uintptr_t>(end) + distance;
-#if defined(__x86_64__)
-    asm volatile("prefetchw (%0)" : : "r"(address));
-#else
-    __builtin_prefetch(reinterpret_cast<const void*>(address), 1);
-#endif
-  }
-}
-
 void append(HostEvent event, std::string_view text) noexcept {
   text = text.substr(0, kLongestName);
   std::lock_guard lock(queue.mutex);
@@ -91,8 +78,6 @@ void append(HostEvent event, std::string_view text) noexcept {
     if (remembering.load(std::memory_order_relaxed)) return queue.early.apply(event, text);
     if (!text.empty()) batch.text += text;
     batch.events.push_back(event);
-    claim_ahead(&batch.events.back());
-    if (!text.empty()) claim_ahead(&batch.text.back());
   } catch (const std::bad_alloc&) {
     ++batch.dropped;
   }
