@@ -30,6 +30,7 @@ std::atomic<bool> has_problem{false};
 // The strings of the module that this thread ran last. Registered strings live for good.
 struct Module {
   const std::string *name = nullptr, *common_lines = nullptr;
+  std::string prefix;  // What XLA has cut from the start of its operations' names.
 };
 thread_local Module module;
 
@@ -99,7 +100,14 @@ std::string describe_fused(const Lines& main, const std::vector<Lines>& others) 
   return text.empty() ? "" : "(fused with " + text + ")";
 }
 
-Id make_origin(const tracing::nvtx::Strings& thunk) {
+// The text between two marks of a range's title, as in `Thunk:#name=jit(f)/add,hlo_op=add.1#`.
+std::string between(std::string_view title, std::string_view lead, std::string_view trail) {
+  const size_t start = title.find(lead), end = title.rfind(trail);
+  if (start == title.npos || end == title.npos || end < start + lead.size()) return "";
+  return std::string(title.substr(start + lead.size(), end - start - lead.size()));
+}
+
+Id make_origin(std::string_view title, const tracing::nvtx::Strings& thunk) {
   const Sources sources =
       sources_of({text_of_handle(thunk[0]), text_of_handle(thunk[1]), text_of_handle(thunk[2]),
                   text_of_handle(module.common_lines)});
@@ -120,6 +128,11 @@ Id make_origin(const tracing::nvtx::Strings& thunk) {
   if (!fused.empty()) add(Frame::named(Frame::kFused, fused));
   Frame marker = Frame::marker(Frame::kTraced);
   marker.module = sources.op_name;
+  // A call to a library such as cuBLAS has its name only in the title.
+  if (const std::string name = between(title, "#name=", ",hlo_op=");
+      marker.module.empty() && !name.empty()) {
+    marker.module = module.prefix.empty() ? name : module.prefix + "/" + name;
+  }
   return stacks::origin_of(marker, std::move(frames));
 }
 
@@ -130,7 +143,7 @@ Id origin_of(const void* domain, std::string_view name, tracing::nvtx::Payloads 
   if (!stacks::is_wanted()) return stacks::kNone;
   if (name.substr(0, 10) == "XlaModule:") {
     const auto strings = strings_of(domain, payloads, {"Name", "Common source locations"});
-    module = {strings[0], strings[1]};
+    module = {strings[0], strings[1], between(name, "#prefix=", ",hlo_module=")};
     if (!module.name) has_problem = true;
   }
   if (name.substr(0, 6) != "Thunk:") return stacks::kNone;
@@ -142,7 +155,7 @@ Id origin_of(const void* domain, std::string_view name, tracing::nvtx::Payloads 
                           StackTable::get().generation()},
                          [&] {
                            lock.unlock();  // A fork takes the locks of the stacks before this one.
-                           const Id origin = make_origin(thunk);
+                           const Id origin = make_origin(name, thunk);
                            lock.lock();
                            return origin;
                          });

@@ -218,6 +218,16 @@ class TestErrors:
         assert list(stakes(found(program.job()))) == ["errors", "precision"]
 
 
+def test_compiling_so_much_that_no_sample_falls_between_is_recompilation():
+    program = Named()
+    program.pause(12 * 41 * MS, f"main:19 > {twins.COMPILER}")
+    program.now -= 12 * 41 * MS
+    for _ in range(12):
+        program.pause(40 * MS)
+        program.kernel(MS)
+    assert [finding.kind for finding in found(program.job())] == ["recompilation"]
+
+
 def test_compiling_at_the_start_and_at_the_end_is_no_recompilation():
     program = Named()
     for step in range(100):

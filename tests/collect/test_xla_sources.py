@@ -61,6 +61,21 @@ def test_fusion_goes_to_its_main_operation_below_the_line_that_calls_it(run):
     )
 
 
+def test_operation_whose_text_has_no_name_gets_its_module_from_the_title(run):
+    run(
+        """
+        module = xla.Module(library, re.sub(r'op_name="[^"]*"', "", xla.HLO))
+        with pynvmlx.trace(stacks=True) as t:
+            module.begin(title="prefix=jit(f)/transpose(jvp(Net)),")
+            run(module, FUSIONS[:1], title="name=large/dot_general,")
+            module.end()
+        rows = t.summary("module")
+        assert rows["name"].tolist() == ["Net", "Net.large"], rows
+        assert rows["backward_ns"][1] == rows["total_ns"][1] > 0
+        """
+    )
+
+
 def test_reducer_that_functions_share_brings_no_line_of_another(run):
     run(
         """

@@ -160,7 +160,7 @@ int main() {
 }
 """
     (tmp_path / "hot.cu").write_text(HOT + main)
-    subprocess.run(["nvcc", "-lineinfo", "hot.cu", "-o", "hot"], cwd=tmp_path, check=True)
+    subprocess.run(["nvcc", "-g", "-lineinfo", "hot.cu", "-o", "hot"], cwd=tmp_path, check=True)
     hottest = assert_hottest(recorded(["./hot"], tmp_path, "--pc-sampling"), "planted", HOT_LINE)
     assert hottest["source"] == HOT.splitlines()[HOT_LINE - 1].strip()
     report = children.command("report", "run", "--by", "cuda-line", "--json", cwd=tmp_path)

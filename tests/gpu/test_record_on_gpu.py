@@ -33,7 +33,7 @@ def solver(tmp_path_factory):
         pytest.skip("needs nvcc")
     program = tmp_path_factory.mktemp("solver") / "solver"
     source = children.TESTS / "native/solver.cu"
-    subprocess.run(["nvcc", "-std=c++17", source, "-o", program], check=True)
+    subprocess.run(["nvcc", "-std=c++17", "-g", source, "-o", program], check=True)
     return program
 
 

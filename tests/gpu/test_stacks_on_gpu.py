@@ -139,7 +139,8 @@ def test_torch_compile_counts_toward_its_callers_with_compiling_apart(tmp_path):
     assert rows["first"]["compile_wall_ns"] > 0.5 * rows["first"]["wall_ns"]
     assert rows["later"][["compile_ns", "compile_wall_ns"]].tolist() == (0, 0)
     assert min(by_line[line]["count"] for line in ("loss = loss_of(x)", "loss.backward()")) > 50
-    assert by_line["loss = loss_of(x)"]["self_ns"] >= rows["compile(loss_of)"]["self_ns"] > 0
+    compiled = rows["compile(loss_of)"]
+    assert by_line["loss = loss_of(x)"]["self_ns"] >= compiled["total_ns"] > compiled["compile_ns"]
     assert by_line["loss.backward()"]["inferred_ns"] > 0
     assert rows["step"]["total_ns"] > 0.95 * gpu_ns(t)
 

@@ -110,17 +110,19 @@ class Module:
         names = (ctypes.c_char_p * 3)(*(name.encode() for name in fields))
         self._library.push(title.encode(), names, texts, missing_bytes)
 
-    def begin(self, missing_bytes=0):
+    def begin(self, missing_bytes=0, title=""):
         common = "".join(f"\n{self._row(frame)}" for frame in self._common) + "\n"
         fields = {"Other": None, "Name": self._name, "Common source locations": common}
-        self._push(f"XlaModule:#hlo_module={self._name},program_id=1#", fields, missing_bytes)
+        self._push(
+            f"XlaModule:#{title}hlo_module={self._name},program_id=1#", fields, missing_bytes
+        )
 
-    def begin_thunk(self, name, change=lambda locations: locations):
+    def begin_thunk(self, name, change=lambda locations: locations, title=""):
         rows = (row for rows in self._bodies.values() for row in rows)
         row = next((row.strip() for row in rows if f" {name} = " in row), None)
         texts = row and (row, change(self._locations(row)), "\n".join(["", *self._called(row)]))
         fields = zip(("HLO", "Source locations", "Called HLO"), texts or [None] * 3, strict=True)
-        self._push(f"Thunk:#hlo_op={name}#", dict(fields))
+        self._push(f"Thunk:#{title}hlo_op={name}#", dict(fields))
 
     def end(self):
         self._library.pop()

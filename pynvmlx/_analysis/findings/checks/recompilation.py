@@ -60,7 +60,12 @@ class Recompilation(Check):
         starts, ends = work.start_ns[work.kernels], work.end_ns[work.kernels]
         # Only the kernels up to the first after all compiling need a look, and those are often few.
         count = int(np.searchsorted(starts, host.compiling.rows["end_ns"].max(initial=0))) + 1
-        own = np.flatnonzero(host.compiling.covered_ns(starts[:count], starts[:count] + 1) == 0)
+        is_own = host.compiling.covered_ns(starts[:count], starts[:count] + 1) == 0
+        if self.framework.name != "JAX":
+            # If compiling takes nearly all the time, no sample falls between two compilations.
+            stack_ids = batch.tables.rows["kernels"]["stack_id"][:count]
+            is_own |= (stack_ids >= 0) & ~self.lines.is_compiling(stack_ids)
+        own = np.flatnonzero(is_own)
         busy_until = np.maximum.accumulate(np.append(state.busy_until_ns, ends[own]))
         since = busy_until[:-1]
         at = np.flatnonzero((starts[own] - since >= _MIN_PAUSE_NS) & (since >= 0))
