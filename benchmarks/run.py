@@ -21,6 +21,7 @@ from cases import (
     query,
     reading,
     recording,
+    running_jobs,
     sampling,
     stacks,
     steps,
@@ -64,6 +65,11 @@ BENCHMARKS: dict[str, Callable[[], None]] = {
     **{
         f"record_{name}": functools.partial(recording.overhead, name)
         for name in recording.WORKLOADS
+    },
+    **{
+        f"{measure.__name__}_{name}": functools.partial(measure, name)
+        for measure in (running_jobs.standby, running_jobs.continuous)
+        for name in running_jobs.WORKLOADS
     },
     "record_size": recording.size,
     "record_memory": recording.memory,

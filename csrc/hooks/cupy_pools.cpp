@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <unordered_map>
 #include <utility>
 
 #include "base/python_host.h"
@@ -78,16 +79,19 @@ thread_local bool has_reserved = false;  // Since its last block.
 
 bool is_on() { return tracing::memory::is_wanted(); }
 
-// Asking a pool for its totals takes several times as long as all the rest, and between two answers
-// they follow from the blocks.
-constexpr int kEventsWithoutTotals = 256;
-std::atomic<int> events_until_totals{0};
-uintptr_t last_pool = 0;
-int64_t last_pool_bytes = -1;
+// Asking a pool for its used bytes is slow, and in older releases takes time for each live block.
+// Between two answers they follow from the blocks.
+struct Account {
+  int64_t used = -1, reported = 0, events_until_asking = 0;
+};
+constexpr int64_t kLeastEventsBetweenAsking = 256, kAskingNsPerEvent = 8;
+constexpr size_t kMostAccounts = 256;
+auto& accounts = *new std::unordered_map<uint64_t, Account>;  // By pool.
+std::atomic<bool> are_accounts_stale{false};
 
 // An event costs a launch-bound loop 4%. So small arrays count only in their pool's totals, until
 // they hold enough to matter or a trace asks for them. From then on they must all be followed.
-constexpr int64_t kLargeBytes = 4 << 20, kMostSmallBytes = 64 << 20;
+constexpr int64_t kMostSmallBytes = 64 << 20;
 std::atomic<bool> follows_small{false};
 int64_t small_bytes = 0;
 
@@ -114,7 +118,7 @@ void find_fields(Object block, const Event& event) {
   }
 }
 
-Event read_with_totals(Event::Kind kind, Object block) {
+Event read_attributes(Event::Kind kind, Object block, bool wants_used) {
   const Python& py = *python;
   Object error[3];
   py.PyErr_Fetch(&error[0], &error[1], &error[2]);
@@ -124,47 +128,58 @@ Event read_with_totals(Event::Kind kind, Object block) {
               py.number(py.PyObject_GetAttr(block, py.size))};
   // The weak reference names the pool even after that is gone.
   const Object reference = py.PyObject_GetAttr(block, py.pool);
-  last_pool = event.pool = reinterpret_cast<uintptr_t>(reference);
-  events_until_totals = kEventsWithoutTotals;
+  event.pool = reinterpret_cast<uintptr_t>(reference);
   if (const Object pool = py.call(reference)) {
-    event.pool_allocated = py.number(py.call(py.PyObject_GetAttr(pool, py.used_bytes)));
+    if (wants_used)
+      event.pool_allocated = py.number(py.call(py.PyObject_GetAttr(pool, py.used_bytes)));
     event.pool_reserved = py.number(py.call(py.PyObject_GetAttr(pool, py.total_bytes)));
     py.Py_DecRef(pool);
     if (address > 0 && !fields.address) find_fields(block, event);
   }
   if (kind == Event::kFreed && event.pool_allocated >= 0) event.pool_allocated -= event.bytes;
-  last_pool_bytes = event.pool_allocated;
   if (was_collecting) py.PyGC_Enable();
   py.PyErr_Restore(error[0], error[1], error[2]);
   return event;
 }
 
-void note(Event::Kind kind, Object block) {
-  const int left = events_until_totals.load(std::memory_order_relaxed);
-  events_until_totals.store(left - 1, std::memory_order_relaxed);
-  Event event = read_fields(kind, block);
-  const bool has_totals = !fields.address || event.pool != last_pool || left <= 0;
-  if (has_totals) event = read_with_totals(kind, block);
+void note(Event::Kind kind, Object block, bool has_grown) noexcept try {
+  if (are_accounts_stale.load(std::memory_order_relaxed) || accounts.size() > kMostAccounts) {
+    are_accounts_stale = false;
+    accounts.clear();
+  }
+  Event event = fields.address ? read_fields(kind, block) : read_attributes(kind, block, false);
   if (int64_t(event.address) <= 0 || event.bytes <= 0 || event.device < 0) return;
   const int64_t change = kind == Event::kFreed ? -event.bytes : event.bytes;
-  if (!has_totals && last_pool_bytes >= 0) event.pool_allocated = last_pool_bytes += change;
+  const bool asks = --accounts[event.pool].events_until_asking < 0;
+  const int64_t asked_ns = asks ? monotonic_ns() : 0;
+  if (asks || has_grown)
+    event = read_attributes(kind, block, asks);  // It may let other threads run.
+  Account& account = accounts[event.pool];
+  if (asks) {
+    account.used = event.pool_allocated;
+    account.events_until_asking =
+        std::max(kLeastEventsBetweenAsking, (monotonic_ns() - asked_ns) / kAskingNsPerEvent);
+  } else if (account.used >= 0) {
+    event.pool_allocated = account.used += change;
+  }
+  constexpr int64_t kLargeBytes = tracing::memory::kLargeBytes;
   if (event.bytes < kLargeBytes && !follows_small.load(std::memory_order_relaxed)) {
     small_bytes = std::max<int64_t>(small_bytes + change, 0);
     if (small_bytes > kMostSmallBytes) follows_small = true;
-    if (!has_totals) return;
+    if (!asks && !has_grown && std::abs(account.used - account.reported) < kLargeBytes) return;
     event.kind = Event::kTotals;
   }
+  account.reported = account.used;
   tracing::memory::note(event);
+} catch (const std::bad_alloc&) {
+  // The block goes unseen.
 }
 
 Object on_new_block(Object type, ssize_t items) { return newest_block = alloc_block(type, items); }
 
 Object on_new_pointer(Object type, ssize_t items) {
   const Object block = std::exchange(newest_block, nullptr);
-  if (block && is_on()) {
-    if (std::exchange(has_reserved, false)) events_until_totals = 0;
-    note(Event::kAllocated, block);
-  }
+  if (block && is_on()) note(Event::kAllocated, block, std::exchange(has_reserved, false));
   return alloc_pointer(type, items);
 }
 
@@ -173,7 +188,7 @@ void on_dead_block(Object block) {
   if (is_on()) {
     auto& references = *static_cast<ssize_t*>(block);
     ++references;  // Reading an attribute must not free it a second time.
-    note(Event::kFreed, block);
+    note(Event::kFreed, block, false);
     --references;
   }
   dealloc_block(block);
@@ -251,7 +266,7 @@ if hasattr(memory, "MemoryPool"):
 
 void start_anew(bool wants_small) {
   if (wants_small) follows_small = true;
-  events_until_totals = 0;
+  are_accounts_stale = true;
 }
 
 void expect_new_totals() { has_reserved = true; }

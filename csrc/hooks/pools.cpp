@@ -74,10 +74,13 @@ void choose(bool wants_memory, bool wants_small_arrays) noexcept {
 
 void notice_new_libraries() noexcept try {
   static std::mutex mutex;
-  static uint64_t loads = 0;
+  constexpr uint64_t kSearchesForARetry = 40;
+  static uint64_t loads = 0, searches = 0;
   // In a forked child, which may have inherited the lock, nothing is wanted.
   if (!tracing::memory::is_wanted()) return;
   std::lock_guard searching(mutex);
+  // CuPy may have been half imported at the last attempt.
+  if (cupy_code.is_known() && ++searches % kSearchesForARetry == 0) cupy_pools::follow_soon();
   auto lock = stacks::modules::lock();
   const std::vector<std::string> paths = stacks::modules::paths_if_changed(loads);
   lock.unlock();

@@ -1,6 +1,7 @@
 #include "hooks/xla_pool.h"
 
 #include <dlfcn.h>
+#include <pthread.h>
 
 #include <algorithm>
 #include <atomic>
@@ -11,7 +12,6 @@
 #include <utility>
 #include <vector>
 
-#include "base/fork_lock.h"
 #include "hooks/imports.h"
 #include "hooks/pjrt.h"
 #include "tracing/host/host_events.h"
@@ -58,8 +58,14 @@ auto& blocks = *new std::unordered_map<Word, Block>;
 auto& functions = *new std::unordered_map<Word, Needs>;
 int64_t calls_until_totals = 0;
 Word last_device = 0;
-bool has_just_failed = false;  // An error is passed on to all that depends on the failed call.
-[[maybe_unused]] const bool fork_handler = lock_during_forks<mutex>();
+int64_t just_failed_bytes = 0;  // An error is passed on to all that depends on the failed call.
+
+// A fork cannot wait for the lock, since its holder needs other locks that the fork has taken.
+[[maybe_unused]] const int fork_handler = pthread_atfork(nullptr, nullptr, [] {
+  new (&mutex) std::mutex;
+  new (&blocks) std::unordered_map<Word, Block>;
+  new (&functions) std::unordered_map<Word, Needs>;
+});
 
 template <class Use>
 void if_wanted(Use use) noexcept try {
@@ -114,7 +120,7 @@ int64_t bytes_wanted_in(std::string_view message) {
 
 void note_error(std::string_view message) {
   const int64_t bytes = bytes_wanted_in(message);
-  if (bytes <= 0 || std::exchange(has_just_failed, true)) return;
+  if (bytes <= 0 || std::exchange(just_failed_bytes, bytes) == bytes) return;
   const Totals totals = last_device ? totals_of(last_device) : Totals{};
   note(Event::kFailed, 0, {bytes, number_of(last_device)}, totals.in_use, totals.reserved);
 }
@@ -197,7 +203,7 @@ Word on_execute(Word* arguments) {
     for (size_t list = 0; list < call.devices && !known->second.outputs.empty(); ++list) {
       note_execution(call, list, known->second);
     }
-    has_just_failed = false;
+    just_failed_bytes = 0;
   });
   return error;
 }
@@ -210,7 +216,7 @@ Word on_new_buffer(Word* arguments) {
     if (bytes == 0) return;
     last_device = api.get(kBufferDevice, arguments[result]);
     add(arguments[result], {bytes, number_of(last_device)}, totals_if_due(bytes >= kLargeBytes));
-    has_just_failed = false;
+    just_failed_bytes = 0;
   });
   return error;
 }
@@ -272,7 +278,7 @@ void start_anew(bool is_wanted) {
   if (!is_wanted) blocks.clear();
   functions.clear();
   calls_until_totals = last_device = 0;
-  has_just_failed = false;
+  just_failed_bytes = 0;
 }
 
 const char* problem() { return state == State::kFailed ? kNotFollowed : nullptr; }

@@ -47,6 +47,7 @@ void AppendFile::append(std::string bytes) {
     std::lock_guard lock(mutex_);
     queue_.push_back(std::move(bytes));
     backlog_ += queue_.back().size();
+    size_ += queue_.back().size();
   }
   has_data_.set();
 }
@@ -54,6 +55,11 @@ void AppendFile::append(std::string bytes) {
 size_t AppendFile::backlog() const {
   std::lock_guard lock(mutex_);
   return backlog_;
+}
+
+size_t AppendFile::size() const {
+  std::lock_guard lock(mutex_);
+  return size_;
 }
 
 void AppendFile::close(int64_t timeout_ns) {

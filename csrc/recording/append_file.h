@@ -22,6 +22,9 @@ class AppendFile {
   // How many bytes are waiting to be written.
   size_t backlog() const;
 
+  // How many have been appended.
+  size_t size() const;
+
   // Waits until all is written, or a last attempt has failed, or the time is up.
   void close(int64_t timeout_ns);
 
@@ -39,7 +42,7 @@ class AppendFile {
 
   mutable std::mutex mutex_;
   std::deque<std::string> queue_;
-  size_t backlog_ = 0;
+  size_t backlog_ = 0, size_ = 0;
 
   // Only the writer's thread uses these.
   Descriptor file_, folder_;

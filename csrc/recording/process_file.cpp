@@ -18,12 +18,12 @@ constexpr size_t kNameBytesInChunk = 1 << 20;
 // A queue that moves is not worth writing down; one whose head has stood this long is.
 constexpr int64_t kStalledNs = 3 * kSecond;
 
-std::string path_in(const std::string& folder, uint64_t source) {
+std::string stem_in(const std::string& folder, uint64_t source) {
   char nonce[17];
   std::snprintf(nonce, sizeof nonce, "%016" PRIx64, source);
   const std::string host = plain_host_name();
   const std::string start = host.empty() || host[0] == '.' ? "/host" : "/";  // Never hidden.
-  return folder + start + host + "-" + std::to_string(getpid()) + "-" + nonce + ".pnx";
+  return folder + start + host + "-" + std::to_string(getpid()) + "-" + nonce;
 }
 
 }  // namespace
@@ -31,13 +31,45 @@ std::string path_in(const std::string& folder, uint64_t source) {
 ProcessFile::ProcessFile(const std::string& folder, size_t most_backlog_bytes, bool keeps_source)
     : source_(random_number()),
       most_backlog_bytes_(most_backlog_bytes),
-      file_(AppendFile::create(path_in(folder, source_))),
+      stem_(stem_in(folder, source_)),
+      file_(AppendFile::create(stem_ + ".pnx")),
+      rows_(file_),
       stacks_(source_, keeps_source) {
   file_->append(file_header());
 }
 
 void ProcessFile::add_facts(const json::Object& facts) {
   file_->append(text_chunk("facts", source_, facts.text()));
+}
+
+void ProcessFile::add_interval(const Interval& interval) {
+  json::Object fields;
+  fields.set("index", interval.index).set("capture", interval.capture);
+  fields.set("start_ns", interval.start_ns).set("end_ns", interval.end_ns);
+  fields.set("cost_ns", interval.cost_ns).set("part", interval.part).set("offset", interval.offset);
+  fields.set("bytes", interval.bytes);
+  if (!interval.problem.empty()) fields.set("problem", interval.problem);
+  file_->append(text_chunk("interval", source_, fields.text()));
+}
+
+std::string ProcessFile::part_path() const {
+  return stem_ + ".part" + std::to_string(parts_) + ".pnx";
+}
+
+void ProcessFile::begin_part(int64_t kept_from_ns) {
+  if (parts_ > 0) {
+    write_progress();
+    rows_->close(0);
+    earlier_parts_.emplace_back(part_path(), end_ns_);
+  }
+  ++parts_;
+  rows_ = AppendFile::create(part_path());
+  const auto facts = json::Object().set("part", parts_).set("part_start_ns", end_ns_);
+  rows_->append(file_header() + text_chunk("facts", source_, facts.text()));
+  for (; !earlier_parts_.empty() && earlier_parts_[0].second < kept_from_ns;
+       earlier_parts_.pop_front()) {
+    unlink(earlier_parts_[0].first.c_str());
+  }
 }
 
 // They are never dropped, since later rows need them.
@@ -57,7 +89,7 @@ void ProcessFile::add_rows(const char* kind, const Layout& layout, std::string_v
   for (size_t at = 0; at < rows.size(); at += kRowsInChunk * layout.row_bytes) {
     const size_t count = std::min(kRowsInChunk, (rows.size() - at) / layout.row_bytes);
     if (has_room()) {
-      file_->append(rows_chunk(kind, source_, layout, &rows[at], count));
+      rows_->append(rows_chunk(kind, source_, layout, &rows[at], count));
     } else {
       losses_["unwritten"] += count;
     }
@@ -73,7 +105,7 @@ template <class Row>
 void ProcessFile::add_snapshot(const char* kind, std::string_view rows, std::string& last) {
   rows = rows.substr(0, kMostRowsInChunk * sizeof(Row));
   if (rows == last || (!rows.empty() && !has_room())) return;
-  file_->append(
+  rows_->append(
       rows_chunk(kind, source_, Layout::of<Row>(), rows.data(), rows.size() / sizeof(Row)));
   last = rows;
 }
@@ -107,6 +139,7 @@ void ProcessFile::add_trace(tracing::TraceData& data) {
   if (data.waiting) add_waiting(*data.waiting);
   if (data.held_back) losses_["held_back"] = *data.held_back;
   add_table("ranges", std::exchange(data.rows.ranges, {}));
+  add_table("other_ranges", data.cut_ranges);
   add_open_ranges(data.other_ranges);
   data.rows.for_each([&](const char* kind, const auto& rows) { add_table(kind, rows); });
   for (const std::string& note : data.notes) add_note(note);
@@ -143,21 +176,25 @@ void ProcessFile::write_progress() {
   if (notes_told_ < notes_.size()) {
     json::List notes;
     for (const std::string& note : notes_) notes.add(json::quote(note));
-    facts.set("notes", notes);
+    add_facts(json::Object().set("notes", notes));
     while (notes_told_ < notes_.size()) tell_user(notes_[notes_told_++]);
   }
-  add_facts(facts.set("end_ns", end_ns_).set("losses", losses));
+  rows_->append(
+      text_chunk("facts", source_, facts.set("end_ns", end_ns_).set("losses", losses).text()));
 }
 
 void ProcessFile::wait_until_written(int64_t timeout_ns) const {
   const int64_t deadline = monotonic_ns() + timeout_ns;
-  while (file_->backlog() > 0 && monotonic_ns() < deadline) sleep_for(kMillisecond);
+  while (file_->backlog() + rows_->backlog() > 0 && monotonic_ns() < deadline)
+    sleep_for(kMillisecond);
 }
 
 void ProcessFile::close(int64_t timeout_ns) {
   write_progress();
-  file_->append(text_chunk("end", source_, {}));
-  file_->close(timeout_ns);
+  const int64_t deadline = monotonic_ns() + timeout_ns;
+  if (rows_ != file_) file_->close(timeout_ns);
+  rows_->append(text_chunk("end", source_, {}));
+  rows_->close(deadline - monotonic_ns());
 }
 
 }  // namespace pynvmlx::recording

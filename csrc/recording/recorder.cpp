@@ -18,6 +18,12 @@ namespace {
 constexpr int kFlushesToReadHeld = 3;
 constexpr int64_t kFlushPeriodNs = 500 * kMillisecond;
 
+// Between windows a day must take little disk, and each chunk has a fixed cost.
+constexpr int64_t kPausedFlushPeriodNs = 3 * kSecond;
+
+// The folder holds up to one part more than --keep asks for.
+constexpr int64_t kPartsKept = 8;
+
 // Between flushes, rows are written as soon as there are enough for a chunk.
 constexpr int64_t kPollPeriodNs = 50 * kMillisecond;
 constexpr size_t kWorthAChunkBytes = 1 << 20;
@@ -107,13 +113,23 @@ void Recorder::extend_exit_deadline(int64_t duration_ns) {
 
 void Recorder::attach(bool is_inside_cuinit) {
   has_tried_ = true;
-  if (monotonic_ns() >= until_ns_) {
+  if (monotonic_ns() >= until_ns_ && !settings_.trace.has_windows) {
     return file_.add_note("A process started CUDA only after --delay and --duration had passed.");
   }
   try {
     tracing::TraceOptions options = settings_.trace;
     options.is_inside_cuinit = is_inside_cuinit;
+    if (settings_.mode == Settings::kProfilerRange)
+      options.on_profiler_call = Windows::on_profiler_call;
+    options.starts_paused |= options.has_windows && monotonic_ns() >= until_ns_;
     file_.add_facts(json::Object().set("start_ns", tracer_.emplace(options).start_ns()));
+    if (options.has_windows) {
+      file_.add_facts(json::Object().set("has_windows", 1));
+      file_.begin_part(0);
+      if (settings_.keep_ns != kNever)
+        part_due_ns_ = monotonic_ns() + settings_.keep_ns / kPartsKept;
+      windows_ = new Windows(settings_, *tracer_, *this, std::exchange(until_ns_, kNever));
+    }
     // Now, so that at the exit we stop sampling before the fork guard keeps our threads out of
     // NVML.
     install_nvml_guard();
@@ -135,6 +151,7 @@ void Recorder::run() {
     if (tracer_) record();
     requests_.collected = SaveRequests::kEnd;
     extend_exit_deadline(kLongestWriteNs);
+    std::lock_guard lock(mutex_);
     save_rank();
     file_.close(kLongestWriteNs);
   } catch (const std::exception& error) {
@@ -147,9 +164,11 @@ void Recorder::run() {
 // The job is not to pay for tracing that no one reads. The file is left without its end, so the
 // process counts as cut short.
 void Recorder::give_up(const std::exception& cause) noexcept try {
+  const bool can_release = stop_windows();
+  std::lock_guard lock(mutex_);
   sampling_.reset();
-  if (tracer_) release_cupti();
-  tracer_.reset();
+  if (tracer_ && can_release) release_cupti();
+  if (can_release) tracer_.reset();
   const bool is_memory = dynamic_cast<const std::bad_alloc*>(&cause);
   file_.add_note("The recording of a process on " + host_name() + " ended early, and the job " +
                  "went on. The cause: " + (is_memory ? "no memory was left." : cause.what()));
@@ -169,7 +188,7 @@ void Recorder::record() {
   flush_due_ns_ = monotonic_ns() + kPollPeriodNs;
   for (int64_t now; (now = monotonic_ns()) < until_ns_;) {
     const int64_t pause = !knows_gpus_ && now < eager_until ? kEagerPollPeriodNs : kPollPeriodNs;
-    sleep_until(std::min({now + pause, flush_due_ns_, until_ns_}));
+    sleep_until(std::min({now + pause, flush_due_ns_.load(), until_ns_}));
     if (is_exiting()) break;
     poll();
   }
@@ -187,6 +206,7 @@ void Recorder::list_gpus() {
 }
 
 void Recorder::poll() {
+  std::lock_guard lock(mutex_);
   extend_exit_deadline(kLongestStepNs);
   list_gpus();
   termination::watch(requests_, settings_.trace.memory);
@@ -197,6 +217,54 @@ void Recorder::poll() {
       file_.add_note(problem);
   }
   save_if_due();
+  begin_part_if_due();
+}
+
+void Recorder::begin_part_if_due() {
+  if (monotonic_ns() < part_due_ns_ || interval_) return;
+  part_due_ns_ = monotonic_ns() + settings_.keep_ns / kPartsKept;
+  save(tracer_->read_even_held());
+  save_samples();
+  file_.begin_part(now_ns() - settings_.keep_ns);
+  tracer_->restate_memory();
+}
+
+int64_t Recorder::rank() const {
+  const Rank launched = rank_from_environment(settings_);
+  return world_size_ > std::max<int64_t>(launched.world_size, 1) ? rank_.load() : launched.number;
+}
+
+void Recorder::add_note(const std::string& sentence) {
+  std::lock_guard lock(mutex_);
+  file_.add_note(sentence);
+}
+
+void Recorder::begin_interval(Interval& interval) {
+  std::lock_guard lock(mutex_);
+  if (!std::exchange(interval_, &interval)) {
+    interval.part = file_.part();
+    interval.offset = file_.part_bytes();
+    flush_due_ns_ = std::min(flush_due_ns_.load(), monotonic_ns() + kFlushPeriodNs);
+  }
+  if (interval.start_ns >= 0) on_library_started_();
+  if (interval.capture >= 0 || interval.start_ns >= 0) file_.add_interval(interval);
+}
+
+// The entry follows the rows, so that a reader who finds it finds them too.
+void Recorder::end_interval(Interval& interval) {
+  std::lock_guard lock(mutex_);
+  interval_ = nullptr;
+  save_samples();
+  file_.add_progress();
+  interval.bytes = file_.part_bytes() - interval.offset;
+  file_.wait_until_written(kSecond);
+  file_.add_interval(interval);
+}
+
+void Recorder::collect(const std::function<void()>& look) {
+  std::lock_guard lock(mutex_);
+  save(tracer_->read_even_held());
+  look();
 }
 
 // The process may go on, so nothing that is unfinished is given up.
@@ -227,9 +295,13 @@ void Recorder::save_if_due() {
     return;
   }
   // A short-lived worker that leaves by _exit would otherwise leave nothing.
-  flush_due_ns_ = monotonic_ns() + std::min(kFlushPeriodNs, (flushes_ / 4 + 1) * kPollPeriodNs);
+  const int64_t ramp_ns = (flushes_ / 4 + 1) * kPollPeriodNs;
+  const bool is_slow = windows_ && !interval_ && ramp_ns > 2 * kPollPeriodNs;
+  flush_due_ns_ =
+      monotonic_ns() + (is_slow ? kPausedFlushPeriodNs : std::min(kFlushPeriodNs, ramp_ns));
   save(tracer_->read_even_held());
-  if (flushes_++ % 2 != 0) return;  // These have few rows, so a chunk's own size would dominate.
+  // These have few rows, so a chunk's own size would dominate.
+  if (flushes_++ % 2 != 0 && !is_slow) return;
   save_samples();
   file_.add_progress();
 }
@@ -237,7 +309,9 @@ void Recorder::save_if_due() {
 void Recorder::save(tracing::TraceData data) {
   extend_exit_deadline(kLongestStepNs);
   remove_calls_of(thread_, data.rows.api);
+  if (interval_) interval_->add(data.rows);
   file_.add_trace(data);
+  if (interval_) interval_->bytes = file_.part_bytes() - interval_->offset;
   // Names cannot be dropped, so while the file is behind it is the tracer's budget that bounds
   // them.
   if (file_.has_room()) tracer_->forget_names_beyond(kMostNameBytes);
@@ -249,8 +323,23 @@ void Recorder::save_samples() {
   for (const std::string& note : sampling_->notes()) file_.add_note(note);
 }
 
+// False if their thread is stuck in CUPTI, and so holds the session's lock.
+bool Recorder::stop_windows() {
+  // A capture's work has had its time to finish, and attaching waits for no more than that.
+  const int64_t patience_ns =
+      requests_.is_asked_to_end() ? kSecond : settings_.timeout_ns + kSecond;
+  extend_exit_deadline(patience_ns + kLongestStepNs);
+  return !windows_ || windows_->stop(patience_ns);
+}
+
 void Recorder::finish() {
+  const bool can_finish = stop_windows();
+  std::lock_guard lock(mutex_);
   is_ending_ = true;
+  if (!can_finish) {
+    save(tracer_->read_even_held());
+    return save_samples();
+  }
   tracer_->close();
   list_gpus();
   const int64_t deadline = monotonic_ns() + settings_.timeout_ns;
@@ -269,6 +358,11 @@ void Recorder::finish() {
   save_samples();
   release_cupti();
   save(tracer_->read());
+  if (interval_) {
+    interval_->end_ns = now_ns();
+    interval_->fit_to_work();
+    file_.add_interval(*std::exchange(interval_, nullptr));
+  }
 }
 
 void Recorder::release_cupti() {

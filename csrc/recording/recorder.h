@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <mutex>
 #include <optional>
 
 #include "base/threads.h"
@@ -9,13 +10,14 @@
 #include "recording/save_requests.h"
 #include "recording/settings.h"
 #include "recording/shared_sampling.h"
+#include "recording/windows.h"
 #include "tracing/session/tracer.h"
 
 namespace pynvmlx::recording {
 
 // Records this process into a file, on a thread of its own, until the time is up or it exits.
 // It is one more consumer of the tracing session, and is never destroyed.
-class Recorder {
+class Recorder final : private Windows::Owner {
  public:
   // `on_library_started` is called after CUPTI, CUDA and NVML have started, from any thread.
   Recorder(Settings settings, void (*on_library_started)());
@@ -39,6 +41,12 @@ class Recorder {
   const Settings& settings() const { return settings_; }
 
  private:
+  int64_t rank() const override;
+  void add_note(const std::string& sentence) override;
+  void begin_interval(Interval& interval) override;
+  void end_interval(Interval& interval) override;
+  void collect(const std::function<void()>& look) override;
+
   void attach(bool is_inside_cuinit);
   void run();
   void record();
@@ -50,6 +58,8 @@ class Recorder {
   void save_if_due();
   void save(tracing::TraceData data);
   void save_samples();
+  void begin_part_if_due();
+  bool stop_windows();
   void list_gpus();
   void finish();
   void release_cupti();
@@ -66,13 +76,17 @@ class Recorder {
   SaveRequests requests_;
   Flag has_ended_;
 
-  // Only the recorder's thread uses these, once it runs.
+  // This guards the rest, for the recorder's thread and that of the windows.
+  std::recursive_mutex mutex_;
   ProcessFile file_;
   std::optional<tracing::Tracer> tracer_;
   std::optional<SharedSampling> sampling_;
+  Windows* windows_ = nullptr;
+  Interval* interval_ = nullptr;  // The one that is open.
   bool has_tried_ = false, knows_gpus_ = false, is_ending_ = false;
   int32_t thread_ = -1;
-  int64_t flush_due_ns_ = 0, flushes_ = 0, saved_world_size_ = 1;
+  std::atomic<int64_t> flush_due_ns_{0};
+  int64_t flushes_ = 0, saved_world_size_ = 1, part_due_ns_ = kNever;
 };
 
 }  // namespace pynvmlx::recording

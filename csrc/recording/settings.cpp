@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstdlib>
-#include <map>
 
 #include "base/python_host.h"
 
@@ -14,6 +13,8 @@ std::string variable(const char* name) {
   return value ? value : "";
 }
 
+}  // namespace
+
 std::vector<std::string> split(const std::string& text, char separator) {
   std::vector<std::string> parts;
   for (size_t start = 0; start < text.size();) {
@@ -24,7 +25,14 @@ std::vector<std::string> split(const std::string& text, char separator) {
   return parts;
 }
 
-}  // namespace
+std::map<std::string, std::string> parse_options(const std::string& text) {
+  std::map<std::string, std::string> options;
+  for (const std::string& option : split(text, ',')) {
+    const size_t colon = option.find(':');
+    if (colon != option.npos) options[option.substr(0, colon)] = option.substr(colon + 1);
+  }
+  return options;
+}
 
 std::optional<Settings> Settings::from_environment() {
   Settings settings;
@@ -32,11 +40,7 @@ std::optional<Settings> Settings::from_environment() {
   if (settings.folder.empty()) return std::nullopt;
   settings.package_folders = split(variable("PYNVMLX_RECORD_PACKAGES"), ':');
 
-  std::map<std::string, std::string> options;
-  for (const std::string& option : split(variable("PYNVMLX_RECORD_OPTIONS"), ',')) {
-    const size_t colon = option.find(':');
-    if (colon != option.npos) options[option.substr(0, colon)] = option.substr(colon + 1);
-  }
+  auto options = parse_options(variable("PYNVMLX_RECORD_OPTIONS"));
   // All numbers are whole, since the program's locale may spell fractions in any way.
   const auto read = [&](const char* key, auto& value) {
     if (options.count(key)) value = std::strtoll(options[key].c_str(), nullptr, 10);
@@ -60,6 +64,14 @@ std::optional<Settings> Settings::from_environment() {
   read("origin_ns", settings.origin_ns);
   read("delay_ns", settings.delay_ns);
   read("duration_ns", settings.duration_ns);
+  read("mode", settings.mode);
+  read("keep_ns", settings.keep_ns);
+  read("overhead_ppm", settings.overhead_ppm);
+  read("most_finalizations", settings.most_finalizations);
+  read("bytes_per_s", settings.bytes_per_s);
+  read("least_pause_ns", settings.least_pause_ns);
+  settings.trace.has_windows = settings.mode != kWhole;
+  settings.trace.starts_paused = settings.trace.has_windows && !options.count("duration_ns");
   settings.trace.cupy_pools |= settings.trace.memory && settings.trace.allocations;
   settings.trace.default_calls = !settings.trace.api;
   settings.trace.native_call_stacks =

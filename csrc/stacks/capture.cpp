@@ -122,7 +122,7 @@ Id with_walkers(Use use) noexcept {
 }  // namespace
 
 std::string choose(bool wants_python, bool native, bool native_of_calls,
-                   WallSampler::Receiver receiver) {
+                   WallSampler::Receiver receiver, int64_t period_ns) {
   static auto& sampler = *new std::optional<WallSampler>;
   std::string problem;
   const Interpreter* interpreter = wants_python ? Interpreter::find(problem) : nullptr;
@@ -137,8 +137,8 @@ std::string choose(bool wants_python, bool native, bool native_of_calls,
   }
   if (!interpreter || !can_copy) {
     sampler.reset();
-  } else if (!sampler) {
-    sampler.emplace(*interpreter, receiver);
+  } else if (!sampler || sampler->period_ns != period_ns) {
+    sampler.emplace(*interpreter, receiver, period_ns);
   }
   python = interpreter;
   wants_native = native;

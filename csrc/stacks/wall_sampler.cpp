@@ -10,8 +10,6 @@
 namespace pynvmlx::stacks {
 namespace {
 
-constexpr int64_t kPeriodNs = 10 * kMillisecond;
-
 // With many threads the period grows, so that sampling takes at most one part in this of a core.
 constexpr int64_t kPeriodOverWork = 20;
 
@@ -22,7 +20,7 @@ int64_t cpu_time_ns() {
 }
 
 void sample_until(const Flag& stop, const Interpreter& interpreter, WallSampler::Receiver receiver,
-                  int64_t last_ns) {
+                  int64_t period_ns, int64_t last_ns) {
   OtherStacks others(interpreter, Need::kSample);
   std::unordered_map<Address, Chain> chains, earlier;
   // At a steady pace it would keep step with a periodic program, and see only one part of that.
@@ -30,7 +28,7 @@ void sample_until(const Flag& stop, const Interpreter& interpreter, WallSampler:
   std::uniform_real_distribution<double> stretch(0.5, 1.5);
   double work_ns = 0;
   while (
-      !stop.wait_for(std::max<double>(kPeriodNs, kPeriodOverWork * work_ns) * stretch(generator))) {
+      !stop.wait_for(std::max<double>(period_ns, kPeriodOverWork * work_ns) * stretch(generator))) {
     const int64_t began_ns = cpu_time_ns(), time_ns = now_ns();
     earlier.swap(chains);
     chains.clear();
@@ -48,16 +46,18 @@ void sample_until(const Flag& stop, const Interpreter& interpreter, WallSampler:
 
 }  // namespace
 
-WallSampler::WallSampler(const Interpreter& interpreter, Receiver receiver) {
-  spawn("pynvmlx-stacks", [&interpreter, receiver, signals = signals_, start_ns = now_ns()] {
-    try {
-      sample_until(signals->stop, interpreter, receiver, start_ns);
-    } catch (const std::bad_alloc&) {
-      const int64_t time_ns = now_ns();
-      receiver(-1, kDropped, time_ns, time_ns + 1);
-    }
-    signals->stopped.set();
-  });
+WallSampler::WallSampler(const Interpreter& interpreter, Receiver receiver, int64_t period_ns)
+    : period_ns(period_ns) {
+  spawn("pynvmlx-stacks",
+        [&interpreter, receiver, period_ns, signals = signals_, start_ns = now_ns()] {
+          try {
+            sample_until(signals->stop, interpreter, receiver, period_ns, start_ns);
+          } catch (const std::bad_alloc&) {
+            const int64_t time_ns = now_ns();
+            receiver(-1, kDropped, time_ns, time_ns + 1);
+          }
+          signals->stopped.set();
+        });
 }
 
 WallSampler::~WallSampler() {

@@ -16,8 +16,10 @@ class WallSampler {
   // A sample stands for the time since the one before.
   using Receiver = void (*)(int32_t thread, Id stack, int64_t start_ns, int64_t end_ns) noexcept;
 
-  WallSampler(const Interpreter& interpreter, Receiver receiver);
+  WallSampler(const Interpreter& interpreter, Receiver receiver, int64_t period_ns);
   ~WallSampler();
+
+  const int64_t period_ns;
 
  private:
   struct Signals {

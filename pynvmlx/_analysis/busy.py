@@ -1,11 +1,13 @@
 """The share of time in which kernels ran."""
 
+import collections
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from pynvmlx._analysis.work import Communication
+from pynvmlx._model import intervals
 from pynvmlx._model.arrays import NEVER, Integers, columns, groups, union
 from pynvmlx._model.tables import WORK, Table, Tables
 
@@ -69,19 +71,26 @@ def host_spans(processes: Table) -> dict[str, Span]:
     return spans
 
 
-def unrecorded_ns(processes: Table) -> dict[str, int]:
-    """For each host, the unrecorded time between the profiling cycles of another tool."""
-    spans: dict[str, list[tuple[int, int, int]]] = {}
-    for host, pid, start, end in processes[["host", "pid", "start_ns", "end_ns"]].tolist():
-        if 0 <= start < end:
-            spans.setdefault(host, []).append((pid, start, end))
-    found = dict.fromkeys(spans, 0)
-    for host, own in spans.items():
-        pids, starts, ends = np.array(own, np.int64).T
-        if len(np.unique(pids)) < len(pids):
-            starts, ends = union(starts, ends)
-            found[host] = int((starts[1:] - ends[:-1]).sum())
+def unrecorded_ns(metadata: Tables, processes: Sequence[int]) -> int:
+    """The time between these processes' intervals, or between another tool's profiling cycles."""
+    rows = metadata.rows["processes"][list(processes)]
+    rows = rows[(rows["start_ns"] >= 0) & (rows["start_ns"] < rows["end_ns"])]
+    if len(np.unique(rows["pid"])) < len(rows) and not len(metadata.rows["intervals"]):
+        starts, ends = union(rows["start_ns"], rows["end_ns"])
+        return int((starts[1:] - ends[:-1]).sum())
+    return intervals.length_ns(intervals.unseen(metadata, processes))
+
+
+def processes_by_host(processes: Table) -> dict[str, list[int]]:
+    found = collections.defaultdict(list)
+    for process, host in enumerate(processes["host"].tolist()):
+        found[host].append(process)
     return found
+
+
+def overlap_ns(spans: intervals.Spans, starts: Integers, ends: Integers) -> Integers:
+    """How much of the time from each start to its end lies in the spans."""
+    return covered_until(*spans, ends) - covered_until(*spans, starts)
 
 
 def covered_until(starts: Integers, ends: Integers, moments: Integers) -> Integers:
@@ -149,6 +158,10 @@ def timeline(tables: Tables, hz: float) -> Table:
         for index, device in enumerate(devices):
             here, hung = members[device], unfinished[unfinished["device"] == device]
             is_known = edges[1:] <= (_known_until(kernels[here], hung) if len(hung) else NEVER)
+            if len(tables.rows["intervals"]):
+                users = np.unique(kernels["process"][here]).tolist()
+                seen = intervals.seen(tables, users or range(len(tables.rows["processes"])))
+                is_known &= overlap_ns(seen, edges[:-1], edges[1:]) == np.diff(edges)
             is_comm = communicates[here]
             for column, chosen in ("busy", ~is_comm), ("communication", is_comm):
                 covered = covered_until(starts[here][chosen], ends[here][chosen], edges)

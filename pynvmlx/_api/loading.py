@@ -48,7 +48,7 @@ def _ranks(ranks: Any) -> set[int] | None:
         raise TypeError(f"ranks must be a number or several numbers, not {ranks!r}") from None
 
 
-def _redact(metadata: Tables, *, keeps_commands: bool, keeps_source: bool) -> None:
+def redact(metadata: Tables, *, keeps_commands: bool, keeps_source: bool) -> None:
     """Mask or drop text in place, since every batch shares the metadata's job and tables."""
 
     def redacting(mask: Callable[[str], str], is_kept: bool) -> Callable[[str | None], str | None]:
@@ -71,6 +71,7 @@ def open_recording(
     start: Any = None,
     end: Any = None,
     *,
+    capture: Any = None,
     columns: Any = None,
     timezone: Any = None,
     day_first: Any = None,
@@ -82,9 +83,12 @@ def open_recording(
     end_ns = None if end is None else checks.nanoseconds("end", end)
     if start_ns is not None and end_ns is not None and end_ns <= start_ns:
         raise ValueError(f"end must be later than start, but is {end!r} against {start!r}")
+    if capture is not None and (start, end) != (None, None):
+        raise ValueError("A capture has its own start and end, so choose one or the other.")
+    capture = None if capture is None else operator.index(capture)
     log = log_options(columns, timezone, day_first)
-    opened = open_job(_paths(path), _ranks(ranks), start_ns or None, end_ns, log)
-    _redact(opened.metadata, keeps_commands=keeps_commands, keeps_source=keeps_source)
+    opened = open_job(_paths(path), _ranks(ranks), start_ns or None, end_ns, log, capture)
+    redact(opened.metadata, keeps_commands=keeps_commands, keeps_source=keeps_source)
     return opened
 
 
@@ -94,6 +98,7 @@ def load(
     start: float | None = None,
     end: float | None = None,
     *,
+    capture: SupportsIndex | None = None,
     columns: str | Iterable[str] | None = None,
     timezone: str | datetime.tzinfo | None = None,
     day_first: bool | None = None,
@@ -107,6 +112,7 @@ def load(
         ranks: Read only the processes of these ranks.
         start, end: Read only the rows that overlap this time, in seconds from the start of the
             recording. Those rows are kept whole.
+        capture: Read only the capture with this number.
         columns: The fields of a log that has no header, as they followed `--query-gpu=`.
         timezone: That of a log's timestamps, such as "UTC", "+09:00" or "Asia/Tokyo". By default
             it is this machine's.
@@ -116,7 +122,14 @@ def load(
     What is cut short or damaged gives a `LossWarning`, and is counted in `Trace.losses`.
     """
     opened = open_recording(
-        path, ranks, start, end, columns=columns, timezone=timezone, day_first=day_first
+        path,
+        ranks,
+        start,
+        end,
+        capture=capture,
+        columns=columns,
+        timezone=timezone,
+        day_first=day_first,
     )
     tables = opened.whole()
     # For another tool's file, a count of damaged parts says little without the reason.

@@ -120,6 +120,11 @@ class Trace:
         return self._data.rows["processes"]
 
     @property
+    def intervals(self) -> Table:
+        """When each process was traced, under `record --standby` and its like. Otherwise empty."""
+        return self._data.rows["intervals"]
+
+    @property
     def devices(self) -> Table:
         """What the `device` columns index; for one process, in CUDA's order."""
         return self._data.rows["devices"]

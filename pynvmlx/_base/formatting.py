@@ -27,6 +27,12 @@ def duration(nanoseconds: float) -> str:
     return _scaled(nanoseconds, ("ns", "us", "ms", "s"))
 
 
+def clock_time(nanoseconds: float) -> str:
+    """A time since the start of a long job, as in "26:03:07"."""
+    minutes, seconds = divmod(round(nanoseconds / 1e9), 60)
+    return f"{minutes // 60}:{minutes % 60:02}:{seconds:02}"
+
+
 def size(count: float) -> str:
     return _scaled(count, ("B", "KiB", "MiB", "GiB", "TiB", "PiB"), 1024)
 

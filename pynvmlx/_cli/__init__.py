@@ -16,7 +16,7 @@ from pynvmlx._cli import parser
 
 # Without compiled code, these commands exit with the same status as for a missing driver.
 _MEASURING = {"query": 12, "record": 125}
-_WITH_A_FOLDER = "demo", "query", "record"
+_WITH_A_FOLDER = "capture", "demo", "query", "record", "top"
 
 
 def _arguments(words: Sequence[str]) -> argparse.Namespace:

@@ -41,9 +41,10 @@ def run(arguments: argparse.Namespace) -> int:
     )
     with reading.progress() as follow:
         opened, steps = [], []
-        for label, path in zip(labels, paths, strict=True):
+        captures = _for_each_side("--capture", arguments.capture, None)
+        for label, path, capture in zip(labels, paths, captures, strict=True):
             with _naming(label):
-                opened.append(follow(reading.open_recording(arguments, [path])))
+                opened.append(follow(reading.open_recording(arguments, [path], capture=capture)))
         for label, batches, choice in zip(
             labels, opened, map(StepChoice, ranges, skips), strict=True
         ):

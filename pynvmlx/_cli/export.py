@@ -36,7 +36,7 @@ def write(arguments: argparse.Namespace, path: Path, export: Exporter) -> int:
     is_page = export is export_page
     if is_page:
         export = functools.partial(export_page, **reading.page_options(arguments))
-    is_whole = (arguments.ranks, arguments.start, arguments.end) == (None, None, None)
+    is_whole = (arguments.ranks, arguments.start, arguments.end, arguments.capture) == (None,) * 4
     is_unchanged = is_whole and not (arguments.no_source or arguments.no_command_line)
     is_copy = is_unchanged and not is_page and suffix_of(path) == ".pnx"
     remarks = []

@@ -33,12 +33,21 @@ def _whole(text: str) -> int:
     return int(text)
 
 
+def _seconds(text: str) -> float:
+    units = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
+    match = re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]*)?) ?(|s|m|min|h|d)", text)
+    if not match or float(match[1]) == 0:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a duration such as 90s, 30m, 12h or 7d")
+    return float(match[1]) * units[match[2]]
+
+
 def _add_selection(command: argparse.ArgumentParser) -> None:
     add = command.add_argument
     add("recording", nargs="+", help="a job's folder, a .pnx, or other tools' files")
     _add_reading(command)
     add("--range", metavar="NAME", help="only the steady steps, which are the calls of this range")
     add("--skip", type=_whole, metavar="N", help="only the steady steps after the first N")
+    add("--capture", type=_whole, metavar="N", help="only this capture")
     add("--no-command-line", action="store_true", help="leave out the command lines")
     add("--no-source", action="store_true", help="leave out the text of source lines")
 
@@ -73,6 +82,26 @@ def _add_record(command: argparse.ArgumentParser) -> None:
     add("--run-id", metavar="TEXT", help="commands with the same id share a recording")
     add("--delay", type=float, default=0, metavar="SECONDS", help="start recording after this time")
     add("--duration", type=float, metavar="SECONDS", help="record for this long; the job goes on")
+    mode = command.add_mutually_exclusive_group().add_argument
+    mode("--standby", action="store_true", help="trace only when `pynvmlx capture` asks")
+    mode("--continuous", action="store_true", help="trace in short windows, and when asked")
+    mode(
+        "--capture-range",
+        choices=["cudaProfilerApi"],
+        help="trace only between cudaProfilerStart and cudaProfilerStop",
+    )
+    add(
+        "--max-overhead",
+        type=_percent,
+        metavar="PERCENT",
+        help="the most that --continuous may cost (default: 1)",
+    )
+    add(
+        "--keep",
+        type=_seconds,
+        metavar="DURATION",
+        help="delete what is older than this, such as 12h",
+    )
     add("--api", action="store_true", help="record all CUDA runtime and driver calls")
     add("--allocations", action="store_true", help="also record allocations and frees")
     add("--no-memory", action="store_true", help="do not follow which lines hold the GPU's memory")
@@ -113,6 +142,34 @@ def _add_record(command: argparse.ArgumentParser) -> None:
     add("--no-source", action="store_true", help="keep the text of your lines out of the recording")
     add("-q", "--quiet", action="store_true", help="print no summary at the end")
     add("words", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
+
+
+def _add_capture(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    add("folder", type=Path, help="that of a job under `record --standby` or `--continuous`")
+    add(
+        "--duration",
+        type=_seconds,
+        default=5,
+        metavar="SECONDS",
+        help="how long to trace (default: 5)",
+    )
+    add("--ranks", type=_ranks, help="only these ranks, such as 0,2-3")
+    add(
+        "--timeout",
+        type=_seconds,
+        default=20,
+        metavar="SECONDS",
+        help="how much longer to wait for the ranks (default: 20)",
+    )
+    add("-q", "--quiet", action="store_true", help="print only the capture's number, and no report")
+
+
+def _add_top(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    add("folder", type=Path, help="the folder that `pynvmlx record` writes")
+    add("--ranks", type=_ranks, help="only these ranks, such as 0,2-3")
+    add("--once", action="store_true", help="print one screen, with each thread's stack")
 
 
 def _add_report(command: argparse.ArgumentParser) -> None:
@@ -158,6 +215,7 @@ def _add_diff(command: argparse.ArgumentParser) -> None:
     add(
         "--skip", action="append", type=_whole, metavar="N", help=f"ignore the first N steps{twice}"
     )
+    add("--capture", action="append", type=_whole, metavar="N", help=f"only this capture{twice}")
     command.set_defaults(no_command_line=False, no_source=False)
     add("--by", choices=views.BY, help="only this table")
     add("--libraries", action="store_true", help=_LIBRARIES)
@@ -190,6 +248,8 @@ def build() -> argparse.ArgumentParser:
     doctor.add_argument("--json", action="store_true", help="print the results as JSON")
     add("query", "print or log GPUs' state, as nvidia-smi --query-gpu does")
     _add_record(add("record", "run a command, and record what it does on the GPU"))
+    _add_capture(add("capture", "trace a running job for a few seconds, and report on that"))
+    _add_top(add("top", "watch a recording that is being written"))
     _add_report(add("report", "summarize a recording"))
     _add_view(add("view", "serve a recording's page on 127.0.0.1, for a browser or `ssh -L`"))
     _add_diff(add("diff", "show what got slower or faster between two recordings"))

@@ -15,14 +15,18 @@ from pynvmlx._model.batches import ALL_TIME, Batches, Window
 from pynvmlx._model.tables import Table, Tables
 
 
-def open_recording(arguments: argparse.Namespace, paths: object = None) -> loading.Opened:
-    """Open `paths`, or by default the command's `recording` argument."""
+def open_recording(
+    arguments: argparse.Namespace, paths: object = None, **own: Any
+) -> loading.Opened:
+    """Open `paths`, or by default the command's `recording` argument. `own` replaces flags."""
+    arguments = argparse.Namespace(**vars(arguments) | own)
     try:
         return loading.open_recording(
             paths or arguments.recording,
             arguments.ranks,
             arguments.start,
             arguments.end,
+            capture=arguments.capture,
             columns=arguments.columns,
             timezone=arguments.timezone,
             day_first=arguments.day_first,
@@ -45,10 +49,10 @@ def narrow_to_steps(arguments: argparse.Namespace, follow: Callable[[Batches], B
     windows = [each.span for each in find_steps(follow(recording), choice).judged.values()]
     if not windows:
         raise Error("The recording has no steady step to keep.")
-    if arguments.ranks or arguments.start:  # The times count from the start of the whole recording.
-        recording = open_recording(
-            argparse.Namespace(**vars(arguments) | {"ranks": None, "start": None})
-        )
+    # The times count from the start of the whole recording.
+    if arguments.ranks or arguments.start or arguments.capture is not None:
+        recording = open_recording(arguments, ranks=None, start=None, capture=None)
+    arguments.capture = None
     origin_ns = recording.metadata.start_ns
     arguments.start = (min(start for start, _ in windows) + 1 - origin_ns) / 1e9
     arguments.end = (max(end for _, end in windows) - origin_ns) / 1e9
@@ -61,7 +65,9 @@ def page_options(arguments: argparse.Namespace) -> dict[str, Any]:
         "title": names[0] + (f" and {len(names) - 1:,} more" if len(names) > 1 else ""),
         "libraries": arguments.libraries,
         # The chosen ranks may have started later than the recording.
-        "start_s": (arguments.start or 0) if arguments.ranks is None else None,
+        "start_s": (arguments.start or 0)
+        if (arguments.ranks, arguments.capture) == (None, None)
+        else None,
     }
 
 

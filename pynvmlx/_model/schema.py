@@ -97,6 +97,7 @@ DESCRIPTIVE: dict[str, Columns] = {
         ("ended_cleanly", "?"),
         *_columns("i8", "created_ns cuda_ns start_ns end_ns"),
     ),
+    "intervals": (*_columns("i4", "process capture"), *_columns("i8", "start_ns end_ns cost_ns")),
     "devices": (
         *_columns("O", "host uuid name"),
         *_columns("i4", "nvml_index sm_count compute_major compute_minor"),

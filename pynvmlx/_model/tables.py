@@ -87,12 +87,14 @@ class Job:
     #: None if `record` itself did not live to see it.
     status: int | None = None
     wall_ns: int = -1
-    #: Whether `--delay` or `--duration` left a part of the job out.
+    #: Whether a flag such as `--delay` or `--standby` left a part of the job out.
     is_partial: bool = False
     #: The rank that exited with `status`, if other ranks exited differently.
     failed_rank: int = -1
     #: The flags of `record` that change what is measured or its cost. None if they are not known.
     flags: list[str] | None = None
+    #: True only if it has just been seen to run.
+    is_running: bool = False
 
 
 @dataclass

@@ -106,7 +106,17 @@ def answer(summary: JobSummary) -> list[str]:
         return []
     if not len(steps.steady):
         return list(_without_steps(summary, steps))
-    return [_step_time(steps), _where_time_goes(step_parts(steps)), _bound(steps, findings)]
+    slowdown = (
+        filter(None, summary.tables["intervals"]["slowdown"])
+        if "intervals" in summary.tables
+        else ()
+    )
+    return [
+        _step_time(steps),
+        _where_time_goes(step_parts(steps)),
+        _bound(steps, findings),
+        *slowdown,
+    ]
 
 
 def basis(summary: JobSummary) -> Iterator[str]:

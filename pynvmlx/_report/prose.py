@@ -36,6 +36,8 @@ _CURES_UNDER_RECORD = {
 
 def _ending(job: Job, subject: str = "It") -> str:
     after = f" after {duration(job.wall_ns)}" if job.wall_ns >= 0 else ""
+    if job.is_running:
+        return "The job is still running."
     if job.status is None:
         return "The job's end was not recorded: it still runs, or the recorder was killed with it."
     name = f" (SIG{_SIGNALS[-job.status - 1]})" if 0 < -job.status <= len(_SIGNALS) else ""
@@ -61,7 +63,7 @@ def command(summary: JobSummary) -> Iterator[str]:
 
 
 def _extent(summary: JobSummary) -> Iterator[str]:
-    if summary.job and summary.job.is_partial:
+    if summary.job and summary.job.is_partial and not summary.has_intervals:
         yield "Only the part that --delay and --duration chose was recorded."
     if summary.processes:
         gpus = counted(summary.gpus, "GPU")
@@ -89,7 +91,7 @@ def head(summary: JobSummary) -> Iterator[str]:
 
 def alarms(summary: JobSummary) -> Iterator[str]:
     """What went wrong. The short report says it before anything else."""
-    if summary.job and summary.job.status != 0:
+    if summary.job and summary.job.status != 0 and not summary.job.is_running:
         yield _ending(summary.job, "The job")
     yield from _failed_launches(summary)
     if len(rows := summary.tables["unfinished"]):
@@ -100,7 +102,7 @@ def alarms(summary: JobSummary) -> Iterator[str]:
 
 def facts(summary: JobSummary) -> Iterator[str]:
     """The rest of the header, and the totals of the tables that the short report lacks."""
-    if summary.job and summary.job.status == 0:
+    if summary.job and (summary.job.status == 0 or summary.job.is_running):
         yield _ending(summary.job)
     yield from _extent(summary)
     gpus = summary.tables["devices"]
@@ -114,6 +116,14 @@ def why_no_work(summary: JobSummary) -> tuple[str, list[str]]:
     """Return a sentence that says there was no GPU work, and the likely causes."""
     if not (summary.processes or summary.job) and summary.has_metrics:
         return "There are only samples. `pynvmlx record` records kernels beside them.", []
+    if summary.has_intervals and not len(summary.tables.get("intervals", ())):
+        if any(
+            flag.startswith("--capture-range") for flag in (summary.job and summary.job.flags) or ()
+        ):
+            return "No GPU work was traced, since the job did not call cudaProfilerStart.", []
+        return "No GPU work was traced. While the job runs, `pynvmlx capture` traces some.", []
+    if summary.has_intervals:
+        return "The job launched nothing on a GPU while it was traced.", []
     is_partial = summary.job is not None and summary.job.is_partial
     causes = ["The part that --delay and --duration chose held no work."] * is_partial
     if any(summary.losses[kind] for kind in ("untraced", "cut_short", "unwritten", "damaged")):

@@ -176,3 +176,30 @@ def test_diff_shows_the_peak_and_fails_on_it_only_when_asked(tmp_path, monkeypat
     plain.kernel(MS)
     Trace(job(plain)).save("c.pnx")
     assert run("a.pnx", "c.pnx", "--by", "memory")[0] == 1
+
+
+def test_one_spike_does_not_hide_a_leak():
+    program = Allocating()
+    for step in range(600):
+        spike = 30 * GIB * (step == 150)
+        program.allocate("main:12", 64 * MIB)
+        program.allocate("main:11", spike)
+        program.kernel(10 * MS, line=11)
+        program.snapshot()
+        program.allocate("main:11", -spike)
+        program.kernel(10 * MS, line=12, name_id=1)
+    assert found(program)["leak"].title.endswith("app.py:12 grows 64.0 MiB a step")
+
+
+def test_failure_on_a_gpu_with_room_is_at_the_pools_limit_and_not_the_neighbours_fault():
+    finding = found(Allocating(others=10 * GIB).train().fail(GIB), 1)["oom"]
+    assert "other processes hold" not in finding.title
+    assert "the pool was at its own limit" in finding.evidence
+
+
+def test_small_cache_beside_a_large_neighbour_is_no_fragmentation():
+    program = Allocating(cached=MIB, others=73 * GIB)
+    program.allocate("main:5", MIB)
+    program.kernel(10 * MS, line=5)
+    program.snapshot()
+    assert found(program, 0) == {}

@@ -92,7 +92,7 @@ def test_unknown_command_lists_the_known_ones():
 
 def test_names_stay_text_and_fit_the_terminal():
     t = recording.load()
-    t.names[t.kernels["name_id"][0]] = "[bold]\x1b[2J\n:smile:" + "x" * 500
+    t.names[t.names == t.summary("kernel")["name"][0]] = "[bold]\x1b[2J\n:smile:" + "x" * 500
     output = io.StringIO()
     print_report(InMemory(t._data), Console(file=output, width=90))
     assert "[bold]\\x1b[2J\\n:smile:xxx" in output.getvalue()

@@ -28,7 +28,7 @@ def fetch(port, path, method="GET"):
 
 @pytest.fixture(scope="module")
 def server():
-    with serving.listen(PAGE, 0) as listening:
+    with serving.listen(lambda: (PAGE, None), 0) as listening:
         thread = threading.Thread(target=listening.serve_forever, args=(0.01,))
         thread.start()
         yield listening

@@ -4,6 +4,7 @@ import collections
 import signal
 import textwrap
 
+import numpy as np
 import pytest
 from support import children, jobs, pools, programs
 from support.pools import FAILURE, LATEST, MIB, failures, function_of, held, peak
@@ -254,3 +255,37 @@ def test_a_program_without_python_has_its_lines_by_default(machine, spin, tmp_pa
     assert t.findings()[0].kind == "oom"
     assert (t.kernels["stack_id"] == -1).all()
     assert "(no stack)" not in children.command("report", "run", cwd=tmp_path).stdout
+
+
+def test_small_arrays_that_have_gone_are_not_added_to_a_later_peak(recorded):
+    t = recorded("""
+        pool = cupy.MemoryPool()
+        [weights(pool.malloc, 3 * MIB) for _ in range(20)]
+        pool.free_all_blocks()
+        activations(pool.malloc, 70 * MIB)
+        """)
+    assert 70 * MIB <= peak(t)["live_bytes"] < 74 * MIB
+
+
+def test_resetting_the_device_frees_its_blocks(recorded):
+    t = recorded("""
+        gpu.allocate(60 * MIB)
+        gpu.call("cuDevicePrimaryCtxReset_v2", 0)
+        (gpu := Gpu()).free(gpu.allocate(30 * MIB))
+        """)
+    assert (peak(t)["live_bytes"], t.memory_totals[-1]["live_bytes"]) == (60 * MIB, 0)
+
+
+def test_the_gpus_used_bytes_keep_up_with_a_pool_that_grows_between_two_readings(recorded):
+    t = recorded("""
+        kept = [weights(torch.allocate, MIB)]
+        time.sleep(0.3)
+        kept += [weights(torch.allocate, 10 * MIB) for _ in range(5)]
+        """)
+    rows = t.memory_totals[
+        (t.memory_totals["moment"] == pools.PEAK) & (t.memory_totals["used_bytes"] >= 0)
+    ]
+    assert np.ptp(rows["live_bytes"]) >= 30 * MIB
+    # What the pool does not explain changes only with a new reading.
+    rest = rows["used_bytes"] - rows["live_bytes"] - rows["cached_bytes"]
+    assert len(set(rest)) < len(set(rows["live_bytes"]))

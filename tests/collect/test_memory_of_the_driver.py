@@ -139,7 +139,7 @@ def test_each_gpu_has_its_own_snapshots_and_figures_from_nvml(gpu, second_gpu, s
         {"second": 3 * MIB},
     ]
     assert last[1][["process_bytes", "used_bytes"]].tolist() == (7 * MIB, 9 * MIB)
-    assert last[0][["process_bytes", "capacity_bytes"]].tolist() == (-1, 85520809984)
+    assert last[0][["process_bytes", "capacity_bytes"]].tolist() == (-1, 85520809984 - 480 * MIB)
     assert len(set(t.memory_totals["time_ns"])) == len(t.memory_totals)
 
 

@@ -102,3 +102,26 @@ def test_another_major_version_gives_the_drivers_view_and_a_note(recorded):
     t = recorded("warnings.simplefilter('ignore')" + textwrap.dedent(code), PJRT_MAJOR_VERSION="1")
     assert peak(t)["live_bytes"] == 90 * MIB
     assert any("This release of XLA differs" in note for note in t._data.notes)
+
+
+def test_a_second_failure_of_another_size_counts_too(recorded):
+    t = recorded("start(), weights(60 * MIB), weights(500 * MIB), weights(40 * MIB)")
+    assert failures(t)["requested_bytes"].tolist() == [500 * MIB, 40 * MIB]
+
+
+def test_forking_beside_a_thread_that_runs_functions_does_not_hang(recorded):
+    t = recorded("""
+        import threading
+        start()
+        is_done, function, argument = threading.Event(), jit(MIB, 0), weights(MIB)
+        def work():
+            while not is_done.is_set():
+                xla.destroy(step(function, argument))
+        (thread := threading.Thread(target=work)).start()
+        for _ in range(100):
+            if (child := os.fork()) == 0:
+                os._exit(0)
+            os.waitpid(child, 0)
+        is_done.set(), thread.join()
+        """)
+    assert peak(t)["live_bytes"] == 2 * MIB

@@ -185,6 +185,7 @@ def test_no_text_is_a_formula_or_leaves_its_cell(tmp_path):
 @pytest.mark.parametrize("table", _tables.DTYPES)
 def test_csv_of_any_table_keeps_its_numbers(table, tmp_path):
     tables = recordings.random_trace(5)._data
+    tables.rows["intervals"] = made_up.table("intervals", [made_up.span(10, 500, capture=3)])
     exports.export(tables, tmp_path / "table.csv", table=table)
     found, rows = read_csv(tmp_path / "table.csv"), tables.rows[table]
     columns = [c for c in rows.dtype.names if rows.dtype[c].kind == "i"]

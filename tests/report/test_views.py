@@ -21,6 +21,12 @@ def job_with_steps(scale):
     return pages.lasting(made_up.job, kernels=kernels)
 
 
+def job_with_windows(scale):
+    windows = [made_up.span(n * 30 * MS, 10 * MS) for n in range(3)]
+    kernels = [made_up.kernel(n * 30 * MS, scale * MS, stack="main:1") for n in range(3)]
+    return pages.lasting(made_up.stacked_job, kernels=kernels, intervals=windows)
+
+
 def job_with_other_rows(scale):
     work = {"stream": 7, "range_id": 1, "launch_ns": made_up.EPOCH, "stack": "main:1 > [Net Net]"}
     held = {"time_ns": made_up.EPOCH, "process": 0, "device": 0, "live_bytes": scale * MS}
@@ -45,7 +51,8 @@ def test_view_is_everywhere(by, tmp_path, monkeypatch, capsys):
         assert main([*words, "--by", by]) == status
         return capsys.readouterr().out
 
-    job = job_with_steps if by == "step" else job_with_other_rows
+    jobs = {"step": job_with_steps, "interval": job_with_windows, "estimate": job_with_windows}
+    job = jobs.get(by, job_with_other_rows)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("COLUMNS", "200")
     Trace(job(1)).save("a.pnx")
@@ -67,7 +74,7 @@ def test_view_is_everywhere(by, tmp_path, monkeypatch, capsys):
         assert page["tables"][view.key]["name"] == names
 
     changes = json.loads(run("diff", "a.pnx", "b.pnx", "--json"))[view.diff[0].key]
-    assert [row["change_percent"] for row in changes] == [100]
+    assert [row["change_percent"] for row in changes] == [100] * (3 if by == "interval" else 1)
     assert "+100%" in run("diff", "a.pnx", "b.pnx", "--fail-above", "5", status=3)
 
 

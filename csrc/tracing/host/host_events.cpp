@@ -43,7 +43,7 @@ struct ThisThread {
 };
 
 Queue& queue = *new Queue;  // Never destroyed: other threads may launch while the program exits.
-std::atomic<bool> accepting{false}, remembering{false};
+std::atomic<bool> accepting{false}, remembering{false}, wants_work{true};
 std::atomic<int64_t> next_range_id{1};
 std::atomic<int64_t (*)()> task_lookup{nullptr};
 thread_local ThisThread this_thread;
@@ -94,6 +94,7 @@ void note(HostEvent::Kind kind, int64_t id, const void* domain, std::string_view
 }
 
 bool is_open() { return accepting.load(std::memory_order_relaxed); }
+bool is_open_for_work() { return is_open() && wants_work.load(std::memory_order_relaxed); }
 
 }  // namespace
 
@@ -101,11 +102,13 @@ void open() {
   std::lock_guard lock(queue.mutex);
   queue.batch = queue.early.take();
   queue.last_launch_ns = queue.last_launch_of_another_ns = 0;
-  accepting = true;
+  accepting = wants_work = true;
   remembering = false;
 }
 
 void close() { accepting = false; }
+
+void set_wants_work(bool is_wanted) { wants_work = is_wanted; }
 
 void remember_early_ranges() {
   remembering = true;
@@ -118,7 +121,7 @@ void remember_early_ranges() {
 }
 
 // In this order, since opening sets the one before it clears the other.
-bool wants_ranges() { return remembering || accepting; }
+bool wants_ranges() { return remembering || (accepting && wants_work); }
 
 void close_in_forked_child() {
   accepting = false;
@@ -126,7 +129,7 @@ void close_in_forked_child() {
 }
 
 void note_launch(uint32_t correlation) noexcept {
-  if (is_open())
+  if (is_open_for_work())
     note(HostEvent::kLaunch, correlation, nullptr, {}, stacks::capture(is_autograd_thread()));
 }
 

@@ -65,6 +65,9 @@ void open();
 void close();
 void close_in_forked_child();
 
+// While this is false, launches and ranges are not noted, though the queue is open.
+void set_wants_work(bool is_wanted);
+
 // Until the queue is first opened, keeps track of the open ranges, which it then begins with.
 // It may be called while the library's globals are still being initialised.
 void remember_early_ranges();

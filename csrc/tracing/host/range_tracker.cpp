@@ -142,6 +142,10 @@ void RangeTracker::for_each_open(const std::function<void(const Range&)>& visit)
 
 void RangeTracker::abandon_all() {
   for_each_open(on_close_);
+  forget_all();
+}
+
+void RangeTracker::forget_all() {
   threads_.clear();
   thread_of_started_.clear();
   of_tasks_.clear();

@@ -41,6 +41,7 @@ class RangeTracker {
 
   // After events were lost, pops can no longer be matched with their pushes.
   void abandon_all();
+  void forget_all();
 
  private:
   struct Thread {

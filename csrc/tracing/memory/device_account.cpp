@@ -21,7 +21,7 @@ constexpr int64_t kCountPeriodNs = 5 * kSecond;
 
 int64_t DeviceAccount::interval_ns() const {
   return std::clamp((interval_start_ns_ - start_ns_) / 100, kShortestIntervalNs,
-                    kLongestIntervalNs);
+                    pace_ * kLongestIntervalNs);
 }
 
 void DeviceAccount::begin(int64_t time_ns) {
@@ -104,12 +104,19 @@ Snapshot DeviceAccount::snapshot(Moment moment, int64_t time_ns) {
   totals.time_ns = time_ns;
   totals.live_bytes = is_peak ? peak_bytes_ : live_bytes;
   totals.cached_bytes = is_peak ? peak_cached_bytes_ : cached_bytes;
-  totals.process_bytes = usage_.process_bytes;
-  totals.used_bytes = usage_.used_bytes;
+  // The reading is up to a second old, and the pools may have grown or shrunk since.
+  const int64_t change = totals.live_bytes + totals.cached_bytes - usage_.bytes;
+  const auto updated = [&](int64_t bytes) {
+    return bytes < 0
+               ? bytes
+               : std::clamp<int64_t>(bytes + change, 0, std::max(bytes, usage_.capacity_bytes));
+  };
+  totals.process_bytes = updated(usage_.process_bytes);
+  totals.used_bytes = updated(usage_.used_bytes);
   totals.capacity_bytes = usage_.capacity_bytes;
   totals.device = device_;
   totals.moment = moment;
-  const bool counts_all = !is_peak || time_ns - counted_ns_ >= kCountPeriodNs;
+  const bool counts_all = !is_peak || time_ns - counted_ns_ >= pace_ * kCountPeriodNs;
   if (counts_all) counted_ns_ = time_ns;
   size_t kept = 0;
   for (const int32_t stack : listed_) {

@@ -11,8 +11,8 @@ namespace pynvmlx::tracing::memory {
 // a new peak only changes a number, and each stack saves its value at its first change after that.
 class DeviceAccount {
  public:
-  DeviceAccount(int32_t device, int64_t start_ns, const Event& usage)
-      : device_(device), start_ns_(start_ns), usage_(usage) {}
+  DeviceAccount(int32_t device, int64_t start_ns, int64_t pace, const Event& usage)
+      : device_(device), start_ns_(start_ns), pace_(pace), usage_(usage) {}
 
   // An event is one call of begin(), any changes, and one call of end().
   void begin(int64_t time_ns);
@@ -48,8 +48,8 @@ class DeviceAccount {
   Snapshot snapshot(Moment moment, int64_t time_ns);
 
   const int32_t device_;
-  const int64_t start_ns_;
-  const Event& usage_;             // NVML's latest reading.
+  const int64_t start_ns_, pace_;
+  const Event& usage_;  // NVML's latest reading. Its `bytes` are those that were known then.
   std::vector<Holding> holdings_;  // By stack + 1, since there may be none.
   std::vector<int32_t> listed_;    // The stacks that may need a row.
   uint64_t peak_number_ = 0;

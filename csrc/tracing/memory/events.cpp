@@ -18,9 +18,10 @@ namespace pynvmlx::tracing::memory {
 namespace {
 
 constexpr int32_t kMostDevices = 64;
+constexpr uint32_t kSmallEventsForTotals = 256;
 constexpr int64_t kWaitSliceNs = 50 * kMicrosecond;
 
-std::atomic<bool> wanted{false}, is_reading{false};
+std::atomic<bool> wanted{false}, is_reading{false}, follows_small{false};
 std::atomic<uint64_t> devices_seen{0};
 std::atomic<int64_t> asked_ns{0};
 std::atomic<int32_t> listing_thread{-1};
@@ -35,7 +36,7 @@ Event usage_of(int32_t device, const Gpu& gpu) {
   if (nvml::api.DeviceGetHandleByUUID(gpu.uuid.c_str(), &handle) != NVML_SUCCESS) return usage;
   if (nvmlMemory_v2_t memory{}; nvml::get_memory(handle, &memory) == NVML_SUCCESS) {
     usage.used_bytes = memory.used;
-    usage.capacity_bytes = memory.total;
+    usage.capacity_bytes = memory.total - memory.reserved;
   }
   std::vector<nvmlProcessInfo_v2_t> processes;
   nvml::get_processes(handle, NVML_PROCESS_MODE_COMPUTE, &processes);
@@ -72,8 +73,18 @@ void set_wanted(bool is_wanted) {
 
 bool is_wanted() { return wanted.load(std::memory_order_relaxed); }
 
+void follow_small_blocks() { follows_small = true; }
+
 void note(const Event& event) noexcept {
   if (!is_wanted()) return;
+  if (!follows_small.load(std::memory_order_relaxed) && event.bytes < kLargeBytes &&
+      event.kind <= Event::kFreed && event.pool != kNoPool) {
+    static thread_local uint32_t skipped = 0;
+    if (event.pool_allocated < 0 || skipped++ % kSmallEventsForTotals != 0) return;
+    Event totals = event;
+    totals.kind = Event::kTotals;
+    return note(totals);
+  }
   const int error = errno;
   if (0 <= event.device && event.device < kMostDevices) {
     const uint64_t bit = uint64_t{1} << event.device;

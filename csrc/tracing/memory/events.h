@@ -35,6 +35,11 @@ struct Event {
 void set_wanted(bool is_wanted);
 bool is_wanted();
 
+// A pool's small blocks count only in its totals, until this is called. That keeps them from
+// costing a launch-bound job anything.
+constexpr int64_t kLargeBytes = 4 << 20;
+void follow_small_blocks();
+
 // An allocation or a failure gets the calling thread's stack, and a failure a new reading of NVML.
 void note(const Event& event) noexcept;
 

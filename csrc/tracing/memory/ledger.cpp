@@ -8,7 +8,7 @@ namespace pynvmlx::tracing::memory {
 
 Ledger::Device& Ledger::device(int32_t number) {
   if (const auto known = devices_.find(number); known != devices_.end()) return known->second;
-  return devices_.try_emplace(number, number, start_ns_, usage_[number]).first->second;
+  return devices_.try_emplace(number, number, start_ns_, pace_, usage_[number]).first->second;
 }
 
 // Only the state after the whole change can be a peak.
@@ -37,7 +37,10 @@ int32_t Ledger::apply(const Event& event, int64_t time_ns, int32_t thread, int32
   }
   if (event.kind == Event::kFreed) return free(event, time_ns);
   if (event.kind == Event::kUsage) {
+    const auto own = devices_.find(event.device);
     usage_[event.device] = event;
+    usage_[event.device].bytes =
+        own == devices_.end() ? 0 : own->second.live_bytes + own->second.cached_bytes;
     return stack;
   }
   Device& own = device(event.device);

@@ -12,7 +12,8 @@ namespace pynvmlx::tracing::memory {
 // One trace's live blocks and pools, on all its GPUs. The collector's lock guards it.
 class Ledger {
  public:
-  explicit Ledger(int64_t start_ns) : start_ns_(start_ns), last_ns_(start_ns) {}
+  // Snapshots are `pace` times as far apart as usual.
+  Ledger(int64_t start_ns, int pace) : start_ns_(start_ns), pace_(pace), last_ns_(start_ns) {}
 
   // Returns the stack of the block, which for a free is the one that allocated it.
   int32_t apply(const Event& event, int64_t time_ns, int32_t thread, int32_t stack);
@@ -62,7 +63,7 @@ class Ledger {
   void release(uint64_t address, int64_t time_ns);
   void forget(const Block& block);
 
-  const int64_t start_ns_;
+  const int64_t start_ns_, pace_;
   int64_t last_ns_;
   bool is_closed_ = false, is_settled_ = false;
   std::map<int32_t, Device> devices_;

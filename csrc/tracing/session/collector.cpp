@@ -49,7 +49,7 @@ void Collector::run() {
   int64_t awaited_until = monotonic_ns() + kLongestLoanNs;
   while (!signals_->stop.is_set()) {
     try {
-      pool_.preallocate();
+      if (is_attached_) pool_.preallocate();
     } catch (const std::bad_alloc&) {
       // A launch will then map its own buffer.
     }
@@ -74,11 +74,12 @@ void Collector::pump() {
     const int64_t taken_ns = now_ns();
     host_events::take(batch_);
     routed_ = {{}, delivery.lent, delivery.awaited};
-    router_.route(batch_, delivery);
+    is_attached_ ? router_.route(batch_, delivery) : router_.route_host(batch_);
     router_.advance_memory(taken_ns);
     for (const PcBatch& samples : PcSampler::get().take()) router_.share(samples);
     size_t dropped = 0;
-    if (!delivery.buffers.empty()) cupti::api.ActivityGetNumDroppedRecords(nullptr, 0, &dropped);
+    if (is_attached_ && !delivery.buffers.empty())
+      cupti::api.ActivityGetNumDroppedRecords(nullptr, 0, &dropped);
     router_.count(&Losses::dropped, dropped);
     if (device_launches::take_found()) router_.note(device_launches::kNote);
     for (const char* problem : {hooks::pytorch::problem(), hooks::xla::take_problem()}) {
@@ -97,7 +98,7 @@ void Collector::pump() {
 
 CUptiResult Collector::flush() {
   std::lock_guard lock(flush_mutex_);
-  const CUptiResult status = flusher_->flush(false);
+  const CUptiResult status = is_attached_ ? flusher_->flush(false) : CUPTI_SUCCESS;
   pump();
   return status;
 }
@@ -106,6 +107,7 @@ CUptiResult Collector::flush_by_force() {
   // First, so that only the buffers that needed force count as forced.
   if (flush() == Flusher::kStuck) return Flusher::kStuck;
   std::lock_guard lock(flush_mutex_);
+  if (!is_attached_) return CUPTI_SUCCESS;
   const uint64_t lent = pool_.lent();
   const CUptiResult status = flusher_->flush(true);
   if (status == Flusher::kStuck) return status;
@@ -126,9 +128,30 @@ void Collector::add(std::shared_ptr<MemorySink> sink) {
   pool_.limit_filled_bytes(router_.room());
 }
 
-void Collector::stop_at(MemorySink& sink, int64_t time_ns) {
+void Collector::attach() {
+  std::scoped_lock locks(flush_mutex_, mutex_);
+  is_attached_ = true;
+}
+
+void Collector::detach() {
+  std::scoped_lock locks(flush_mutex_, mutex_);
+  is_attached_ = false;
+  router_.forget_cupti();
+}
+
+void Collector::set_wants_work(bool is_wanted) {
+  host_events::set_wants_work(is_wanted);
+  if (is_wanted) return;
+  pump();
   std::lock_guard lock(mutex_);
-  sink.stop_at(time_ns);
+  router_.forget_ranges();
+}
+
+void Collector::pause(MemorySink& sink) {
+  pump();
+  std::lock_guard lock(mutex_);
+  router_.cut_open_ranges(sink);
+  sink.is_paused = true;
 }
 
 void Collector::remove(const std::shared_ptr<MemorySink>& sink) {
@@ -139,7 +162,7 @@ void Collector::remove(const std::shared_ptr<MemorySink>& sink) {
 
 TraceData Collector::take(MemorySink& sink) {
   std::lock_guard lock(mutex_);
-  router_.share_open_ranges(sink);
+  if (!sink.is_paused) router_.share_open_ranges(sink);
   TraceData data = sink.take();
   data.has_work_in_flight = !routed_.awaited.empty();
   return data;
@@ -164,6 +187,7 @@ void Collector::forget_names_beyond(size_t bytes, MemorySink& sink) {
 // Buffers are only ever recycled under our lock, so these stay as they are even if they come back.
 Backlog Collector::look_into_held(uint64_t end, MemorySink& sink, bool is_flushed) {
   std::lock_guard lock(mutex_);
+  if (!is_attached_) return {};
   // Without a flush, work that has finished cannot be told from work that has not.
   const Backlog backlog = router_.look_into(pool_.held_before(end), is_flushed ? &sink : nullptr);
   sink.set_held_back(backlog.is_stalled || !is_flushed ? backlog.hidden : 0);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -16,12 +17,27 @@ namespace pynvmlx::tracing {
 // No CUPTI callback takes its lock, so a launch never waits for decoding or for a sink.
 class Collector {
  public:
-  // It must be destroyed before CUPTI is finalized, because records point to CUPTI's names.
   Collector(BufferPool& pool, StalledStreams& stalled);
   ~Collector();
 
+  // It calls CUPTI only between these two. Records point to CUPTI's names, so the second must come
+  // before finalizing.
+  void attach();
+  void detach();
+
+  // With false, the open ranges are forgotten, since their ends will not be seen.
+  void set_wants_work(bool is_wanted);
+
   void add(std::shared_ptr<MemorySink> sink);
-  void stop_at(MemorySink& sink, int64_t time_ns);
+  void pause(MemorySink& sink);
+
+  // Calls it under the lock that guards the sinks.
+  template <class Use>
+  void with_lock(Use use) {
+    std::lock_guard lock(mutex_);
+    use();
+  }
+
   void remove(const std::shared_ptr<MemorySink>& sink);
   TraceData take(MemorySink& sink);
   void snapshot_memory(MemorySink& sink);
@@ -59,6 +75,7 @@ class Collector {
 
   std::mutex flush_mutex_;  // Keeps a plain flush out of a forced one.
   std::optional<Flusher> flusher_;
+  std::atomic<bool> is_attached_{false};  // It changes under both locks.
   std::mutex mutex_;
   Router router_;
   HostBatch batch_;

@@ -51,6 +51,8 @@ class Handles {
 
 std::mutex handles_mutex;  // A forked child never takes it, since it wants no memory events.
 Handles& handles = *new Handles;
+auto& contexts =
+    *new std::unordered_map<uint64_t, CUcontext>;  // Of cuMemAlloc's blocks, by address.
 
 template <class Use>
 void with_handles(Use use) {
@@ -67,6 +69,7 @@ const Arguments& arguments_of(const CUpti_CallbackData& call) {
 void on_start(CUpti_CallbackId id, const CUpti_CallbackData& call) {
   switch (id) {
     case CUPTI_DRIVER_TRACE_CBID_cuMemFree_v2:
+      with_handles([&](Handles&) { contexts.erase(arguments_of<cuMemFree_v2_params>(call).dptr); });
       return note_free(arguments_of<cuMemFree_v2_params>(call).dptr);
     case CUPTI_DRIVER_TRACE_CBID_cuMemFreeAsync:
     case CUPTI_DRIVER_TRACE_CBID_cuMemFreeAsync_ptsz:
@@ -98,6 +101,8 @@ void note_allocation(const CUpti_CallbackData& call, const Address* address, siz
     if (!address) return;  // The pool frees its cache and asks again, and reports if that fails.
     event.kind = Event::kReserved;
   }
+  if (address && way == Way::kWhole)
+    with_handles([&](Handles&) { contexts[*address] = call.context; });
   memory::note(event);
 }
 
@@ -155,8 +160,20 @@ void on_call(CUpti_CallbackId id, const CUpti_CallbackData& call) noexcept try {
   // The block goes unseen.
 }
 
+void on_context_end(CUcontext context) noexcept {
+  if (!memory::is_wanted()) return;
+  std::lock_guard lock(handles_mutex);
+  for (auto block = contexts.begin(); block != contexts.end();) {
+    if (block->second == context) note_free(block->first);
+    block = block->second == context ? contexts.erase(block) : std::next(block);
+  }
+}
+
 void reset() {
-  with_handles([](Handles& all) { all = {}; });
+  with_handles([](Handles& all) {
+    all = {};
+    contexts.clear();
+  });
 }
 
 }  // namespace pynvmlx::tracing::memory_calls

@@ -7,6 +7,9 @@ namespace pynvmlx::tracing::memory_calls {
 
 void on_call(CUpti_CallbackId id, const CUpti_CallbackData& call) noexcept;
 
+// A context takes its blocks with it, as at cudaDeviceReset.
+void on_context_end(CUcontext context) noexcept;
+
 // For when the calls were not watched for a while.
 void reset();
 

@@ -11,14 +11,20 @@ constexpr int32_t kMostForgottenNames = 1 << 30;  // Their numbers must not over
 // Each GPU's last snapshot needs a time of its own inside the trace.
 constexpr int64_t kLastSnapshotsNs = 100;
 
+// A trace with windows may last for weeks, so its snapshots are so many times further apart.
+constexpr int kSlowPace = 8;
+
 }  // namespace
 
 MemorySink::MemorySink(const TraceOptions& options, int64_t start_ns)
-    : options(options),
+    : is_paused(options.starts_paused),
+      options(options),
       start_ns_(start_ns),
+      opened_ns_(options.starts_paused ? kNever : start_ns),
+      closed_ns_(options.starts_paused ? -1 : kNever),
       taken_ns_(start_ns),
       stacks_(options),
-      ledger_(start_ns) {}
+      ledger_(start_ns, options.has_windows ? kSlowPace : 1) {}
 
 size_t MemorySink::room() const {
   return options.max_bytes - std::min(row_bytes_ + names_.bytes(), options.max_bytes);
@@ -113,6 +119,12 @@ void MemorySink::snapshot_memory(bool is_last) {
   advance_memory(time_ns);
 }
 
+void MemorySink::restate_memory() {
+  const int64_t time_ns = std::min(now_ns(), stop_ns_ - kLastSnapshotsNs);
+  ledger_.settle(time_ns, true);
+  advance_memory(time_ns);
+}
+
 void MemorySink::add_note(std::string_view sentence) {
   std::vector<std::string>& notes = data_.notes;
   if (std::find(notes.begin(), notes.end(), sentence) == notes.end()) notes.emplace_back(sentence);
@@ -142,8 +154,13 @@ void MemorySink::add_other(const Range& range) {
   if (other_range_ids_.insert(range.id).second) add_range(data_.other_ranges, range);
 }
 
+void MemorySink::add_cut(Range range) {
+  range.end_ns = std::max(closed_ns_, range.start_ns);
+  add_range(data_.cut_ranges, range);
+}
+
 void MemorySink::add_range(RowVector<RangesRow>& table, const Range& range) {
-  if (range.start_ns > stop_ns_) return;
+  if (range.start_ns > closed_ns_) return;
   RangesRow row;
   // Taking rows frees no names, so ranges' names get only half: kernels must always find room.
   row.name_id = name_id(range.name, options.max_bytes / 2);

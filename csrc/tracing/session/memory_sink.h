@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+#include <atomic>
 #include <unordered_map>
 #include <unordered_set>
 
@@ -22,9 +24,17 @@ class MemorySink {
   MemorySink(const TraceOptions& options, int64_t start_ns);
 
   // Whether something that the program did at this time belongs to the trace.
-  bool covers(int64_t time_ns) const { return start_ns_ <= time_ns && time_ns <= stop_ns_; }
-  bool began_before(int64_t time_ns) const { return start_ns_ <= time_ns; }
-  void stop_at(int64_t time_ns) { stop_ns_ = time_ns; }
+  bool covers(int64_t time_ns) const { return opened_ns_ <= time_ns && time_ns <= closed_ns_; }
+  bool began_before(int64_t time_ns) const { return opened_ns_ <= time_ns; }
+  // The same, for what is followed between windows too.
+  bool spans(int64_t time_ns) const { return start_ns_ <= time_ns && time_ns <= stop_ns_; }
+
+  void stop_at(int64_t time_ns) { close_window(stop_ns_ = time_ns); }
+  void open_window(int64_t time_ns) { opened_ns_ = time_ns, closed_ns_ = stop_ns_; }
+  void close_window(int64_t time_ns) { closed_ns_ = std::min(closed_ns_, time_ns); }
+
+  // It is set once a window's work has all arrived.
+  std::atomic<bool> is_paused;
 
   // Each decoder numbers its labels afresh.
   void forget_labels() { name_of_label_.clear(); }
@@ -49,12 +59,14 @@ class MemorySink {
   int32_t add(const memory::Event& event, const HostEvent& host);
   void advance_memory(int64_t time_ns);
   void snapshot_memory(bool is_last);
+  void restate_memory();
 
   // This trace's number for a stack, or -1.
   int32_t stack_id(stacks::Id stack) { return stacks_.number(stack, data_); }
 
   // For a range that is still open when the rows are taken.
   void add_other(const Range& range);
+  void add_cut(Range range);
 
   // For kernels that have not finished yet; they still arrive in the usual way when they have.
   void list_waiting() { data_.waiting.emplace(); }
@@ -95,6 +107,7 @@ class MemorySink {
 
   const int64_t start_ns_;
   int64_t stop_ns_ = kNever;
+  int64_t opened_ns_, closed_ns_;  // Of the latest window.
   int64_t taken_ns_;
 
   TraceData data_;

@@ -13,6 +13,10 @@ constexpr char kCaptureNotSeen[] =
     "The capture of some nodes of a CUDA graph is not known, so their work goes to the line that "
     "replays them. If the graph was captured before tracing began, start tracing earlier.";
 
+constexpr char kCaptureBetweenWindows[] =
+    "Some CUDA graphs were captured while the job was not traced, so their work goes to the line "
+    "that replays them. To get their lines, add --duration SECONDS to trace the job's start too.";
+
 template <class Row>
 std::optional<uint64_t> if_in_graph(const Row& row, uint64_t node) {
   return row.graph >= 0 ? std::optional(node) : std::nullopt;
@@ -27,7 +31,7 @@ bool wants_origins(const MemorySink& sink) {
 template <class Row>
 bool belongs_to(const MemorySink& sink, const Row& row) {
   if (row.launch_ns >= 0) return sink.covers(row.launch_ns);
-  return row.start_ns < 0 || sink.began_before(row.start_ns);
+  return !sink.is_paused && (row.start_ns < 0 || sink.began_before(row.start_ns));
 }
 
 }  // namespace
@@ -48,6 +52,21 @@ void Router::remove(const std::shared_ptr<MemorySink>& sink) {
   sinks_.erase(std::remove(sinks_.begin(), sinks_.end(), sink), sinks_.end());
   for (const auto& [correlation, replay] : replays_) hand_over(replay, *sink);
   ranges_.for_each_open([&](const Range& range) { sink->add(range); });
+}
+
+void Router::cut_open_ranges(MemorySink& sink) const {
+  ranges_.for_each_open([&](const Range& range) { sink.add_cut(range); });
+}
+
+void Router::forget_cupti() {
+  decoder_ = {};
+  held_ = {};
+  stalls_ = {};
+  launches_ = {};
+  replayed_ = {};
+  replays_.clear();
+  launches_kept_ = 0;
+  for (const auto& sink : sinks_) sink->forget_labels();
 }
 
 void Router::share(const PcBatch& batch) {
@@ -93,7 +112,7 @@ void Router::share_open_ranges(MemorySink& sink) const {
 void Router::route(const HostBatch& batch, const BufferPool::Delivery& delivery) {
   buffers_lent_ = delivery.lent;
   clock_.observe();
-  apply(batch);
+  route_host(batch);
   for (const auto& buffer : delivery.buffers) {
     buffer_was_forced_ = buffer.was_forced;
     if (buffer.dropped > 0) {
@@ -155,7 +174,7 @@ void Router::list_as_waiting(const CUpti_Activity& record, MemorySink* sink, Bac
   sink->add_waiting(row, *name);
 }
 
-void Router::apply(const HostBatch& batch) {
+void Router::route_host(const HostBatch& batch) {
   for (const HostEvent& event : batch.events) {
     if (event.kind == HostEvent::kLaunch) {
       launches_.add({launches_.widen(event.id), event.time_ns, ranges_.owner_of(event), event.stack,
@@ -201,9 +220,12 @@ void Router::route_memory(const HostEvent& host, std::string_view content) {
       (event.kind == memory::Event::kAllocated || event.kind == memory::Event::kFreed);
   for (const auto& sink : sinks_) {
     const TraceOptions& options = sink->options;
-    if (!options.memory || !sink->covers(host.time_ns)) continue;
+    if (!options.memory || !sink->spans(host.time_ns)) continue;
+    // Between its windows, the driver's frees would go unseen.
+    if (options.has_windows && event.pool == memory::kNoPool && event.kind < memory::Event::kUsage)
+      continue;
     const int32_t stack = sink->add(event, host);
-    if (!is_pooled || !options.allocations) continue;
+    if (!is_pooled || !options.allocations || !sink->covers(host.time_ns)) continue;
     const RangePointer range = ranges_.owner_of(host);
     AllocationsRow row;
     row.time_ns = host.time_ns;
@@ -287,7 +309,9 @@ void Router::deliver(Row& row, std::optional<uint64_t> node, Add add) {
     if (!is_listed) continue;
     const bool wants_origin = node && wants_origins(*sink);
     if (wants_origin && !in_graph) in_graph = with_origin(arrival, *node);
-    if (wants_origin && arrival.launch && !in_graph->has_origin) sink->add_note(kCaptureNotSeen);
+    if (wants_origin && arrival.launch && !in_graph->has_origin) {
+      sink->add_note(sink->options.has_windows ? kCaptureBetweenWindows : kCaptureNotSeen);
+    }
     const Arrival& own = wants_origin ? *in_graph : arrival;
     row.range_id = own.range ? own.range->id : -1;
     row.stack_id = sink->stack_id(own.stack);

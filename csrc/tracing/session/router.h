@@ -36,6 +36,12 @@ class Router final : private RowReceiver {
   // The batch must have been taken after the buffers, so that it holds all of their launches.
   void route(const HostBatch& batch, const BufferPool::Delivery& delivery);
 
+  // For a batch from a time without CUPTI.
+  void route_host(const HostBatch& batch);
+
+  // Its names and correlation ids end as it is finalized. Graphs keep their ids.
+  void forget_cupti();
+
   // Routes the records that have finished in buffers that are still out; route() then skips them.
   // With no sink to list the unfinished ones for, they all count as hidden.
   Backlog look_into(const std::vector<BufferPool::Held>& buffers, MemorySink* wants_waiting);
@@ -53,6 +59,8 @@ class Router final : private RowReceiver {
   void note(const std::string& sentence, bool TraceOptions::* option = nullptr);
   void note_on_origins(const std::string& sentence);  // For the traces that want them.
   void share_open_ranges(MemorySink& sink) const;
+  void cut_open_ranges(MemorySink& sink) const;
+  void forget_ranges() { ranges_.forget_all(); }
 
  private:
   // One launch of a graph, put together from the records of its nodes.
@@ -80,7 +88,6 @@ class Router final : private RowReceiver {
   void on_allocation(AllocationsRow& row) override;
 
   void list_as_waiting(const CUpti_Activity& record, MemorySink* sink, Backlog& backlog);
-  void apply(const HostBatch& batch);
   void route(const DriverCall& call);
   void route_memory(const HostEvent& event, std::string_view content);
   template <class Row>

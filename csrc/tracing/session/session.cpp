@@ -18,6 +18,8 @@ namespace {
 // Another thread counts as launching unless it has been silent for this long.
 constexpr int64_t kQuietNs = 20 * kMillisecond;
 
+constexpr int64_t kSamplePeriodNs = 10 * kMillisecond, kPausedSamplePeriodNs = kSecond;
+
 constexpr char kOnlyWholeGraphs[] =
     "Each replay of a CUDA graph is one row, not a row for each node. This CUPTI cannot go back to "
     "nodes once it has traced graphs whole, as it has in this process.";
@@ -45,7 +47,8 @@ Session::Session() {
     host_events::close_in_forked_child();
     const bool was_free = session.mutex_.try_lock();
     if (was_free) session.mutex_.unlock();
-    if (was_free && !session.subscription_ && session.profiler_users_ == 0) return;
+    if (was_free && !session.subscription_ && !session.collector_ && session.profiler_users_ == 0)
+      return;
     session.is_inherited_ = true;
     Subscription::silence_in_forked_child();
   });
@@ -61,6 +64,21 @@ std::unique_lock<std::mutex> Session::lock() {
   return std::unique_lock(mutex_);
 }
 
+std::unique_lock<std::mutex> Session::try_lock() { return {mutex_, std::try_to_lock}; }
+
+void Session::halt_at_exit() {
+  Session& session = get();
+  const auto lock = session.try_lock();
+  if (!lock || session.is_inherited_ || !session.collector_) return;
+  // If a signal handler called exit(), its thread may hold a lock that the collector waits for.
+  session.collector_->halt(monotonic_ns() + kSecond);
+}
+
+void Session::start_collector() {
+  [[maybe_unused]] static const int exit_handler = std::atexit(halt_at_exit);
+  if (!collector_) collector_.emplace(Subscription::pool(), stalled_);
+}
+
 void Session::attach() {
   cupti::load();
   if (!subscription_) {
@@ -68,19 +86,14 @@ void Session::attach() {
     attached_ns_ = now_ns();
   }
   // Registered after CUPTI has started, so that it runs before CUPTI's own clean-up.
-  [[maybe_unused]] static const int exit_handler = std::atexit([] {
-    Session& session = get();
-    std::unique_lock lock(session.mutex_, std::try_to_lock);
-    if (!lock || session.is_inherited_ || !session.collector_) return;
-    // If a signal handler called exit(), its thread may hold a lock that the collector waits for.
-    session.collector_->halt(monotonic_ns() + kSecond);
-  });
+  [[maybe_unused]] static const int exit_handler = std::atexit(halt_at_exit);
   try {
-    if (!collector_) collector_.emplace(Subscription::pool(), stalled_);
+    start_collector();
   } catch (...) {
     if (!Subscription::has_whole_graphs()) subscription_.reset();
     throw;
   }
+  collector_->attach();
 }
 
 // Attaches, and returns whether CUPTI is to report each graph's replay whole.
@@ -103,12 +116,33 @@ bool Session::choose_graph_level(const TraceOptions& options) {
   return options.whole_graphs && is_before_cuda && cupti::version() >= cupti::kVersion13_0;
 }
 
+void Session::switch_on(MemorySink& sink) {
+  const TraceOptions& options = sink.options;
+  collector_->set_wants_work(true);
+  for (const auto kind : {CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, CUPTI_ACTIVITY_KIND_MEMCPY,
+                          CUPTI_ACTIVITY_KIND_MEMCPY2, CUPTI_ACTIVITY_KIND_MEMSET}) {
+    subscription_->enable(kind);
+  }
+  if (options.api) subscription_->enable(CUPTI_ACTIVITY_KIND_RUNTIME);
+  if (options.api) subscription_->enable(CUPTI_ACTIVITY_KIND_DRIVER);
+  if (options.default_calls) {
+    watch_calls(*subscription_, &Subscription::watch_default_calls, sink,
+                "Calls that synchronize, allocate or free");
+  }
+  if (options.memory && !options.has_windows) {
+    watch_calls(*subscription_, &Subscription::watch_memory, sink, "The driver's own allocations");
+  }
+  if (options.allocations) subscription_->enable(CUPTI_ACTIVITY_KIND_MEMORY2);
+  if (options.on_profiler_call) subscription_->watch_profiler_calls(options.on_profiler_call);
+}
+
 std::shared_ptr<MemorySink> Session::add_trace(const TraceOptions& options) {
   if (low_level_) {
     throw Error(
         ErrorKind::kProfilerBusy,
         "pynvmlx.cupti is collecting activity records. Call pynvmlx.cupti.finalize() first.");
   }
+  if (options.starts_paused) return add_paused_trace(options);
   const bool traces_whole = choose_graph_level(options);
   std::string stacks_problem;
   try {
@@ -124,21 +158,7 @@ std::shared_ptr<MemorySink> Session::add_trace(const TraceOptions& options) {
   try {
     collector_->add(sink);
     choose_pools();
-    for (const auto kind : {CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, CUPTI_ACTIVITY_KIND_MEMCPY,
-                            CUPTI_ACTIVITY_KIND_MEMCPY2, CUPTI_ACTIVITY_KIND_MEMSET}) {
-      subscription_->enable(kind);
-    }
-    if (options.api) subscription_->enable(CUPTI_ACTIVITY_KIND_RUNTIME);
-    if (options.api) subscription_->enable(CUPTI_ACTIVITY_KIND_DRIVER);
-    if (options.default_calls) {
-      watch_calls(*subscription_, &Subscription::watch_default_calls, *sink,
-                  "Calls that synchronize, allocate or free");
-    }
-    if (options.memory) {
-      watch_calls(*subscription_, &Subscription::watch_memory, *sink,
-                  "The driver's own allocations");
-    }
-    if (options.allocations) subscription_->enable(CUPTI_ACTIVITY_KIND_MEMORY2);
+    switch_on(*sink);
     if (traces_whole) subscription_->enable(CUPTI_ACTIVITY_KIND_GRAPH_TRACE);
     if (traces_whole && !options.whole_graphs) sink->add_note(kOnlyWholeGraphs);
     if (options.pc_sampling) start_pc_sampling(PcSampler::kUsualPeriod, options);
@@ -151,7 +171,7 @@ std::shared_ptr<MemorySink> Session::add_trace(const TraceOptions& options) {
 }
 
 uint64_t Session::start_new_buffers() {
-  if (!collector_ || !Subscription::has_buffer_per_thread()) return 0;
+  if (!subscription_ || !collector_ || !Subscription::has_buffer_per_thread()) return 0;
   const uint64_t lent = Subscription::pool().lent();
   return collector_->flush() == Flusher::kStuck ? 0 : lent;
 }
@@ -164,20 +184,41 @@ void Session::remove_trace(const std::shared_ptr<MemorySink>& sink) {
 }
 
 void Session::choose_pools() {
-  hooks::pools::choose(is_wanted(&TraceOptions::memory), is_wanted(&TraceOptions::cupy_pools));
+  bool wants_memory = false, wants_cupy_pools = false;
+  for (const auto& trace : traces_) {
+    const TraceOptions& options = trace->options;
+    wants_memory |= options.memory;
+    wants_cupy_pools |= options.cupy_pools;
+    if (options.cupy_pools || (options.memory && !options.has_windows))
+      memory::follow_small_blocks();
+  }
+  hooks::pools::choose(wants_memory, wants_cupy_pools);
+}
+
+bool Session::is_tracing() const {
+  return std::any_of(traces_.begin(), traces_.end(),
+                     [](const auto& trace) { return !trace->is_paused; });
 }
 
 bool Session::is_wanted(bool TraceOptions::* option) const {
-  return std::any_of(traces_.begin(), traces_.end(),
-                     [&](const auto& trace) { return trace->options.*option; });
+  return std::any_of(traces_.begin(), traces_.end(), [&](const auto& trace) {
+    return !trace->is_paused && trace->options.*option;
+  });
 }
 
 std::string Session::choose_stacks(const TraceOptions& also) {
-  const bool wants_python = also.stacks || is_wanted(&TraceOptions::stacks);
-  hooks::pytorch::choose(wants_python, also.operators || is_wanted(&TraceOptions::operators));
-  return stacks::choose(wants_python, also.native_stacks || is_wanted(&TraceOptions::native_stacks),
-                        also.native_call_stacks || is_wanted(&TraceOptions::native_call_stacks),
-                        host_events::note_sample);
+  const bool wants_origins = also.stacks || is_wanted(&TraceOptions::stacks);
+  hooks::pytorch::choose(wants_origins, also.operators || is_wanted(&TraceOptions::operators));
+  // A paused trace keeps its stacks, and takes none but slow samples and those of large blocks.
+  TraceOptions wanted = also;
+  for (const auto& trace : traces_) {
+    wanted.stacks |= trace->options.stacks;
+    wanted.native_stacks |= trace->options.native_stacks;
+    wanted.native_call_stacks |= trace->options.native_call_stacks;
+  }
+  return stacks::choose(wanted.stacks, wanted.native_stacks, wanted.native_call_stacks,
+                        host_events::note_sample,
+                        wants_origins ? kSamplePeriodNs : kPausedSamplePeriodNs);
 }
 
 DetachOutcome Session::release_unused(bool detach) {
@@ -187,6 +228,7 @@ DetachOutcome Session::release_unused(bool detach) {
     if (PcSampler::get().is_on()) return why_pc_sampling_stays();
   }
   if (traces_.empty()) return end_last_trace(detach);
+  if (!is_tracing()) return stand_by(detach);
   release_kinds();
   return DetachOutcome::kShared;
 }
@@ -219,20 +261,30 @@ bool Session::is_idle() {
          !collector_->has_stalled_streams();
 }
 
+// What keeps CUPTI from being finalized, however quiet the GPU is.
+DetachOutcome Session::lasting_obstacle(bool detach) const {
+  if (!detach) return DetachOutcome::kDeclined;
+  if (Subscription::has_whole_graphs()) return DetachOutcome::kWholeGraphs;
+  if (traced_graphs::would_break()) return DetachOutcome::kUntracedReplays;
+  if (cupti::version() < cupti::kVersion12_6) return DetachOutcome::kOldCupti;
+  return profiler_users_ > 0 ? DetachOutcome::kCounters : DetachOutcome::kFinalized;
+}
+
 DetachOutcome Session::end_last_trace(bool detach) {
+  if (!subscription_) {
+    collector_.reset();
+    return DetachOutcome::kDeclined;
+  }
   const bool is_crowded = (detach || disabling_is_risky()) && others_are_launching();
   // CUPTI would answer no other call either.
   if (collector_->flush() == Flusher::kStuck)
     return detach ? DetachOutcome::kWorkInFlight : DetachOutcome::kDeclined;
   const bool is_idle = this->is_idle();
-  DetachOutcome outcome = DetachOutcome::kFinalized;
-  if (profiler_users_ > 0) outcome = DetachOutcome::kCounters;
-  if (cupti::version() < cupti::kVersion12_6) outcome = DetachOutcome::kOldCupti;
-  if (!is_idle) outcome = DetachOutcome::kWorkInFlight;
-  if (is_crowded) outcome = DetachOutcome::kOtherThreads;
-  if (traced_graphs::would_break()) outcome = DetachOutcome::kUntracedReplays;
-  if (Subscription::has_whole_graphs()) outcome = DetachOutcome::kWholeGraphs;
-  if (!detach) outcome = DetachOutcome::kDeclined;
+  DetachOutcome outcome = lasting_obstacle(detach);
+  if (outcome == DetachOutcome::kFinalized && !is_idle) outcome = DetachOutcome::kWorkInFlight;
+  if (outcome <= DetachOutcome::kWorkInFlight && detach && is_crowded) {
+    outcome = DetachOutcome::kOtherThreads;
+  }
   // Then everything stays on, and the records are thrown away, until a later trace ends while the
   // GPU is quiet.
   if (disabling_is_risky() && (is_crowded || !is_idle)) return outcome;
@@ -246,7 +298,7 @@ bool Session::release_cupti(bool finalize) {
   subscription_->disable_all(finalize && !Subscription::has_whole_graphs());
   // No buffer of ours may stay behind, or the next profiler would be handed it.
   if (collector_->flush_by_force() == Flusher::kStuck) return false;
-  collector_.reset();
+  traces_.empty() ? collector_.reset() : collector_->detach();
   // Staying subscribed stops any other profiler from finalizing CUPTI under those graphs.
   if (Subscription::has_whole_graphs()) return true;
   if (finalize) {

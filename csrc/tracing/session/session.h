@@ -24,8 +24,14 @@ class Session {
 
   // Throws in a child that was forked while CUPTI was in use.
   std::unique_lock<std::mutex> lock();
+  std::unique_lock<std::mutex> try_lock();
 
   std::shared_ptr<MemorySink> add_trace(const TraceOptions& options);
+
+  // For a trace with windows. The first may wait for the work in flight, and returns when the
+  // window opened. The second follows the arrival of the window's work.
+  int64_t resume(MemorySink& sink);
+  DetachOutcome pause(MemorySink& sink, bool detach);
 
   // The number of the first buffer that can hold work which is launched after this call.
   uint64_t start_new_buffers();
@@ -62,8 +68,13 @@ class Session {
  private:
   Session();
 
+  static void halt_at_exit();
+  void start_collector();
   void attach();
-  bool is_wanted(bool TraceOptions::* option) const;
+  void switch_on(MemorySink& sink);
+  std::shared_ptr<MemorySink> add_paused_trace(const TraceOptions& options);
+  bool is_tracing() const;
+  bool is_wanted(bool TraceOptions::* option) const;  // By a trace that is not paused.
   std::string choose_stacks(const TraceOptions& also);
   void choose_pools();
   bool choose_graph_level(const TraceOptions& options);
@@ -73,7 +84,10 @@ class Session {
   DetachOutcome why_pc_sampling_stays();
   bool others_are_launching() const;
   bool is_idle();
+  DetachOutcome lasting_obstacle(bool detach) const;
   DetachOutcome end_last_trace(bool detach);
+  DetachOutcome stand_by(bool detach);
+  DetachOutcome finalize_beside_launches();
   bool release_cupti(bool finalize);
 
   std::mutex mutex_;

@@ -25,7 +25,13 @@ std::atomic<bool> traces_whole_graphs{false}, instantiated_whole_graph{false};
 std::atomic<bool> has_traced_whole_graphs{false};  // Since CUPTI was last finalized.
 
 // Why a driver call has a callback. There may be several reasons at once.
-enum Purpose : uint8_t { kAsLaunch = 1, kAsGraphCall = 2, kAsDefaultCall = 4, kAsMemoryCall = 8 };
+enum Purpose : uint8_t {
+  kAsLaunch = 1,
+  kAsGraphCall = 2,
+  kAsDefaultCall = 4,
+  kAsMemoryCall = 8,
+  kAsProfilerCall = 16
+};
 
 struct Watched {
   std::atomic<uint8_t> purposes;
@@ -48,6 +54,25 @@ void wait_out_pause() {
   }
 }
 
+enum class Hold { kNone, kWanted, kHeld, kFinalize, kFinalized };
+std::atomic<Hold> hold{Hold::kNone};
+constexpr int64_t kHoldSliceNs = 50 * kMicrosecond;
+
+// The thread that asked for the hold ends it within seconds.
+void submit_to_hold() {
+  Hold wanted = Hold::kWanted;
+  if (is_forked_child || graph_calls::may_be_capturing() ||
+      !hold.compare_exchange_strong(wanted, Hold::kHeld)) {
+    return;
+  }
+  while (hold == Hold::kHeld) sleep_for(kHoldSliceNs);
+  if (hold != Hold::kFinalize) return;
+  api.Finalize();
+  hold = Hold::kFinalized;
+}
+
+std::atomic<void (*)(bool)> profiler_listener{nullptr};
+
 void on_driver_call(CUpti_CallbackId id, const CUpti_CallbackData& call) {
   using graph_calls::Call;
   const uint8_t purposes = calls[id].purposes.load(std::memory_order_relaxed);
@@ -61,6 +86,12 @@ void on_driver_call(CUpti_CallbackId id, const CUpti_CallbackData& call) {
                                  status != CUDA_SUCCESS || calls[id].is_about_memory);
     }
     if (purposes & kAsMemoryCall) memory_calls::on_call(id, call);
+    if (purposes & kAsProfilerCall && !is_forked_child) {
+      profiler_listener.load()(id == CUPTI_DRIVER_TRACE_CBID_cuProfilerStart);
+    }
+    if (purposes & kAsLaunch && hold.load(std::memory_order_relaxed) == Hold::kWanted) {
+      submit_to_hold();
+    }
     return;
   }
   if (purposes & kAsMemoryCall) memory_calls::on_call(id, call);
@@ -80,7 +111,10 @@ void CUPTIAPI on_call(void*, CUpti_CallbackDomain domain, CUpti_CallbackId id, c
     } else if (id == CUPTI_CBID_RESOURCE_MODULE_LOADED) {
       device_launches::inspect(*static_cast<const CUpti_ResourceData*>(data));
     } else {
-      PcSampler::get().on_resource(id, *static_cast<const CUpti_ResourceData*>(data));
+      const auto& resource = *static_cast<const CUpti_ResourceData*>(data);
+      if (id == CUPTI_CBID_RESOURCE_CONTEXT_DESTROY_STARTING)
+        memory_calls::on_context_end(resource.context);
+      PcSampler::get().on_resource(id, resource);
     }
   }
   if (domain != CUPTI_CB_DOMAIN_DRIVER_API) return;
@@ -168,8 +202,9 @@ void Subscription::configure() {
   for (const auto& [prefix, kind] : graph_calls::kCalls) {
     watch_calls({prefix}, kAsGraphCall, true, kind);
   }
-  for (const auto event : {CUPTI_CBID_RESOURCE_MODULE_LOADED, CUPTI_CBID_RESOURCE_GRAPHNODE_CREATED,
-                           CUPTI_CBID_RESOURCE_GRAPHNODE_CLONED}) {
+  for (const auto event :
+       {CUPTI_CBID_RESOURCE_MODULE_LOADED, CUPTI_CBID_RESOURCE_GRAPHNODE_CREATED,
+        CUPTI_CBID_RESOURCE_GRAPHNODE_CLONED, CUPTI_CBID_RESOURCE_CONTEXT_DESTROY_STARTING}) {
     api.EnableCallback(1, subscriber_, CUPTI_CB_DOMAIN_RESOURCE, event);
   }
 }
@@ -225,10 +260,24 @@ void Subscription::watch_memory(bool is_on) {
               kAsMemoryCall, is_on);
 }
 
+void Subscription::watch_profiler_calls(void (*listener)(bool)) {
+  profiler_listener = listener;
+  watch_calls({"cuProfilerStart", "cuProfilerStop"}, kAsProfilerCall, true);
+}
+
+Subscription::LaunchHold::LaunchHold(int64_t patience_ns) {
+  hold = Hold::kWanted;
+  const int64_t deadline = monotonic_ns() + patience_ns;
+  while (hold == Hold::kWanted && monotonic_ns() < deadline) sleep_for(kHoldSliceNs);
+  Hold wanted = Hold::kWanted;
+  hold.compare_exchange_strong(wanted, Hold::kNone);
+}
+
+Subscription::LaunchHold::~LaunchHold() { hold = Hold::kNone; }
+
 void Subscription::watch_resources(bool is_on) {
   for (const auto event :
-       {CUPTI_CBID_RESOURCE_CONTEXT_CREATED, CUPTI_CBID_RESOURCE_CONTEXT_DESTROY_STARTING,
-        CUPTI_CBID_RESOURCE_MODULE_PROFILED}) {
+       {CUPTI_CBID_RESOURCE_CONTEXT_CREATED, CUPTI_CBID_RESOURCE_MODULE_PROFILED}) {
     const CUptiResult status =
         api.EnableCallback(is_on, subscriber_, CUPTI_CB_DOMAIN_RESOURCE, event);
     if (is_on) check(status, "cuptiEnableCallback");
@@ -264,15 +313,20 @@ void Subscription::disable_all(bool keeps_kernels) {
   }
 }
 
-// CUPTI holds other threads back only if it is finalized from the exit of an API call, so we
-// make a harmless one.
+// CUPTI holds other threads back only if it is finalized from the exit of an API call. Unless a
+// launch is being held there, we make a harmless one.
 void Subscription::finalize() {
   restore_settings();
-  finalizing = Finalizing::kAsked;
-  api.EnableCallback(1, subscriber_, CUPTI_CB_DOMAIN_DRIVER_API,
-                     CUPTI_DRIVER_TRACE_CBID_cuCtxGetCurrent);
-  CUcontext context;
-  cuda::api.CtxGetCurrent(&context);
+  if (Hold held = Hold::kHeld; hold.compare_exchange_strong(held, Hold::kFinalize)) {
+    while (hold != Hold::kFinalized) sleep_for(kHoldSliceNs);
+    finalizing = Finalizing::kDone;
+  } else {
+    finalizing = Finalizing::kAsked;
+    api.EnableCallback(1, subscriber_, CUPTI_CB_DOMAIN_DRIVER_API,
+                       CUPTI_DRIVER_TRACE_CBID_cuCtxGetCurrent);
+    CUcontext context;
+    cuda::api.CtxGetCurrent(&context);
+  }
   if (finalizing == Finalizing::kDone) {
     traced_graphs::note_finalizing();
   } else {

@@ -22,6 +22,11 @@ struct TraceOptions {
   bool native_call_stacks = false;  // Only for the calls that allocate, free or fail.
   bool operators = false;
   bool pc_sampling = false;
+  // It traces the GPU only from resume() to pause(). In between it has slow stack samples, and the
+  // pools' large blocks.
+  bool has_windows = false, starts_paused = false;
+  // If given, CUPTI stays attached, and this is called as cuProfilerStart or Stop returns.
+  void (*on_profiler_call)(bool is_start) = nullptr;
   std::string run;  // The id of a recording. A recording goes on without what is unavailable.
   size_t max_bytes = size_t{1} << 30;
   // If so, CUDA is not in use yet, and the driver must not be called.
@@ -57,6 +62,7 @@ struct TraceData {
   bool has_work_in_flight = false;  // If so, some work before `end_ns` has no row yet.
   RowTables rows;
   RowVector<RangesRow> other_ranges;  // These own work in this window, but did not end in it.
+  RowVector<RangesRow> cut_ranges;    // These were open when the trace paused.
   // The kernels that have not finished, and the number of records that they hide, if the held
   // buffers were inspected.
   std::optional<RowVector<KernelsRow>> waiting;

@@ -23,6 +23,7 @@ Tracer::Tracer(const TraceOptions& options) : owner_(getpid()) {
   const auto lock = Session::get().lock();
   first_buffer_ = Session::get().start_new_buffers();
   sink_ = Session::get().add_trace(options);
+  collector_ = &Session::get().collector();
 }
 
 Tracer::~Tracer() {
@@ -46,8 +47,36 @@ void Tracer::close() {
   const int64_t time = now_ns();
   const auto lock = Session::get().lock();
   if (is_closed_.exchange(true)) return;
-  Session::get().collector().stop_at(*sink_, time);
+  collector_->with_lock([&] { sink_->stop_at(time); });
+  end_buffer_ = sink_->is_paused ? first_buffer_ : Subscription::pool().lent();
+}
+
+int64_t Tracer::resume() {
+  const auto lock = Session::get().lock();
+  Session::get().start_new_buffers();
+  first_buffer_ = Subscription::pool().lent();
+  return Session::get().resume(*sink_);
+}
+
+int64_t Tracer::close_window() {
+  int64_t time_ns;
+  collector_->with_lock([&] { sink_->close_window(time_ns = now_ns()); });
+  sleep_for(kMillisecond);  // A launch that had just begun has no record yet.
+  const auto lock = Session::get().lock();
   end_buffer_ = Subscription::pool().lent();
+  return time_ns;
+}
+
+DetachOutcome Tracer::pause(bool detach) {
+  const auto lock = Session::get().lock();
+  return Session::get().pause(*sink_, detach);
+}
+
+bool Tracer::is_paused() const { return sink_->is_paused; }
+
+// On a GPU that hangs, resume() keeps the lock for ever, and the samples must still be read.
+std::unique_lock<std::mutex> Tracer::lock_to_read() const {
+  return sink_->options.has_windows ? Session::get().try_lock() : Session::get().lock();
 }
 
 bool Tracer::wait(int64_t timeout_ns) {
@@ -98,8 +127,8 @@ void Tracer::finish_leaving_cupti_on() {
 }
 
 TraceData Tracer::take(std::unique_lock<std::mutex>& lock) {
-  TraceData data = is_finished_ ? sink_->take() : Session::get().collector().take(*sink_);
-  lock.unlock();
+  TraceData data = is_finished_ ? sink_->take() : collector_->take(*sink_);
+  if (lock) lock.unlock();
   data.sort();
   return data;
 }
@@ -107,8 +136,13 @@ TraceData Tracer::take(std::unique_lock<std::mutex>& lock) {
 void Tracer::snapshot_memory() {
   if (!sink_->options.memory) return;
   memory::read_usage(kFreshUsageNs, patience_of(sink_->options));
-  const auto lock = Session::get().lock();
-  if (!is_finished_) Session::get().collector().snapshot_memory(*sink_);
+  const auto lock = lock_to_read();
+  if (!is_finished_) collector_->snapshot_memory(*sink_);
+}
+
+void Tracer::restate_memory() {
+  const auto lock = lock_to_read();
+  if (!is_finished_) collector_->with_lock([&] { sink_->restate_memory(); });
 }
 
 TraceData Tracer::read() {
@@ -120,8 +154,8 @@ TraceData Tracer::read() {
 }
 
 TraceData Tracer::read_even_held() {
-  auto lock = Session::get().lock();
-  if (is_finished_) return take(lock);
+  auto lock = lock_to_read();
+  if (is_finished_ || !lock || sink_->is_paused) return take(lock);
   const uint64_t end = std::exchange(lent_at_last_read_, Subscription::pool().lent());
   Collector& collector = Session::get().collector();
   const bool is_flushed = collector.flush() != Flusher::kStuck;
@@ -142,14 +176,14 @@ TraceData Tracer::read_even_held() {
 }
 
 std::optional<TraceData> Tracer::take_if_at_least(size_t bytes) {
-  auto lock = Session::get().lock();
-  if (!is_finished_ && Session::get().collector().row_bytes(*sink_) < bytes) return std::nullopt;
+  auto lock = lock_to_read();
+  if (!is_finished_ && collector_->row_bytes(*sink_) < bytes) return std::nullopt;
   return take(lock);
 }
 
 void Tracer::forget_names_beyond(size_t bytes) {
-  const auto lock = Session::get().lock();
-  if (!is_finished_) Session::get().collector().forget_names_beyond(bytes, *sink_);
+  const auto lock = lock_to_read();
+  if (!is_finished_) collector_->forget_names_beyond(bytes, *sink_);
 }
 
 int64_t Tracer::start_ns() const { return sink_->start_ns(); }

@@ -11,6 +11,7 @@
 
 namespace pynvmlx::tracing {
 
+class Collector;
 class MemorySink;
 
 // One trace, from construction until finish(). Stopping comes in steps, so that the caller can
@@ -22,6 +23,13 @@ class Tracer {
 
   // Work launched from now on is not part of the trace.
   void close();
+
+  // For a trace with windows, in turn. The first two return the window's start and end. Between the
+  // last two comes wait().
+  int64_t resume();
+  int64_t close_window();
+  DetachOutcome pause(bool detach);
+  bool is_paused() const;
 
   // After close(): true once all the trace's work has been delivered, false after the timeout.
   bool wait(int64_t timeout_ns);
@@ -35,6 +43,9 @@ class Tracer {
 
   // Adds the latest state of the memory to the rows. Stopping and read() do so too.
   void snapshot_memory();
+
+  // The same, with all that is held, so that the earlier rows are no longer needed.
+  void restate_memory();
 
   // What finished since the last call.
   TraceData read();
@@ -58,10 +69,12 @@ class Tracer {
   // False if it had left before.
   bool leave_session(bool wants_rows, bool may_stop_cupti);
   TraceData take(std::unique_lock<std::mutex>& lock);
+  std::unique_lock<std::mutex> lock_to_read() const;
 
   const pid_t owner_;
   // The session's lock guards the rest.
   std::shared_ptr<MemorySink> sink_;
+  Collector* collector_ = nullptr;              // It lasts until the trace is finished.
   uint64_t first_buffer_ = 0, end_buffer_ = 0;  // Those that may hold its records.
   uint64_t lent_at_last_read_ = 0;
   bool is_finished_ = false;

@@ -36,7 +36,7 @@ def optional_content(batches: Batches, summary: JobSummary) -> dict[str, bool]:
         "graphs traced whole (--graphs)": any(
             name.startswith("CUDA graph ") for name in tables["kernels"]["name"]
         ),
-        "a chosen part of its job (--delay, --duration)": bool(
+        "a chosen part of its job (--delay, --duration, --standby)": bool(
             metadata.job and metadata.job.is_partial
         ),
     }

@@ -5,8 +5,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from pynvmlx._analysis.busy import overlap_ns
 from pynvmlx._analysis.calltree.user_lines import UserLines
 from pynvmlx._model.arrays import NEVER, Integers, columns
+from pynvmlx._model.intervals import Spans
 from pynvmlx._model.tables import LABELS, WORK, Table, Tables, from_columns
 
 #: The launch latency on an idle GPU, with a margin for the error between CPU and GPU clocks.
@@ -95,8 +97,8 @@ class _FirstTimes:
 class GapFinder:
     """Finds the gaps of one process. Pass its batches in order of time."""
 
-    def __init__(self, lines: UserLines) -> None:
-        self._lines = lines
+    def __init__(self, lines: UserLines, unseen: Spans) -> None:
+        self._lines, self._unseen = lines, unseen
         self._last: list[Table] = []
         self._busy_until_ns = -1
         self._names, self._stacks = _FirstTimes(), _FirstTimes()
@@ -122,6 +124,7 @@ class GapFinder:
         is_queued &= ops.correlation[following[at]] == ops.correlation[order[at]]
         is_queued |= ~is_late[at]
         is_gap = ~is_queued | (lengths[at] >= LATENCY_NS)
+        is_gap &= overlap_ns(self._unseen, begins[at], begins[at] + lengths[at]) == 0
         at, is_queued = at[is_gap], is_queued[is_gap]
         after = ops.take(following[at])
         is_first = self._names.is_first(after.what, after.start_ns)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pynvmlx._analysis.busy import overlap_ns
 from pynvmlx._analysis.calltree.user_lines import UserLines
 from pynvmlx._analysis.findings.check import LostTimeCheck
 from pynvmlx._analysis.findings.classify import classify_gaps
@@ -18,6 +19,8 @@ from pynvmlx._analysis.summary.scan import Batch
 from pynvmlx._analysis.work import Work
 from pynvmlx._model.arrays import NEVER, groups, union
 from pynvmlx._model.batches import ALL_TIME, Window
+from pynvmlx._model.intervals import unseen
+from pynvmlx._model.tables import Tables
 
 
 class GpuTotal(NamedTuple):
@@ -46,8 +49,13 @@ class LostTimeTotals:
     """Add the batches of one host, in the order of `batch_order`."""
 
     def __init__(
-        self, checks: Mapping[str, LostTimeCheck], lines: UserLines, compile_ranges: str
+        self,
+        metadata: Tables,
+        checks: Mapping[str, LostTimeCheck],
+        lines: UserLines,
+        compile_ranges: str,
     ) -> None:
+        self._metadata = metadata
         self._checks, self._lines, self._compile_ranges = checks, lines, compile_ranges
         self._processes: dict[int, _Process] = {}
         #: The state that is needed only until a process ends.
@@ -66,7 +74,7 @@ class LostTimeTotals:
             self._flush(tables.start_ns)  # The earlier processes are done, so free their rows.
         if process not in self._running:
             host = HostActivity(self._lines, self._compile_ranges)
-            self._running[process] = host, GapFinder(self._lines)
+            self._running[process] = host, GapFinder(self._lines, unseen(tables, [process]))
         host, finder = self._running[process]
         if 0 <= tables.end_ns < window[1]:
             del self._running[process]
@@ -128,7 +136,11 @@ class LostTimeTotals:
             spans = [(state.first_ns, state.last_ns) for state in states]
             starts, ends = union(*np.array(spans, np.int64).T)
             known = np.clip(self._gpus[device].known_until_ns, starts, ends)
-            used_ns, known_ns = (int((until - starts).sum()) for until in (ends, known))
+            between = unseen(self._metadata, users[device])
+            used_ns, known_ns = (
+                int((until - starts - overlap_ns(between, starts, until)).sum())
+                for until in (ends, known)
+            )
             window = int(starts[0]), int(ends[-1])
             yield GpuTotal(device, users[device], window, used_ns, known_ns, self._lost[device])
 

@@ -6,7 +6,9 @@ from pynvmlx._analysis.findings.check import Check
 from pynvmlx._analysis.findings.finding import Finding
 from pynvmlx._analysis.memory.history import History, MemoryReplay, Snapshot
 from pynvmlx._analysis.steps.finder import StepFinder
+from pynvmlx._analysis.steps.judged import Judged
 from pynvmlx._analysis.summary.scan import Scan
+from pynvmlx._model.intervals import intervals_of
 
 
 class MemoryCheck(Check):
@@ -16,6 +18,11 @@ class MemoryCheck(Check):
         # The finder gets each batch first, so a process's steps are known when its history is.
         self.steps = scan.accumulator(StepFinder).steps
         scan.accumulator(MemoryReplay).listeners.append(self._add)
+
+    def counted_steps(self, process: int) -> Judged | None:
+        """Between a process's windows, nothing counts its steps."""
+        has_windows = len(intervals_of(self.metadata, process))
+        return None if has_windows else self.steps.judged.get(process)
 
     def judge(self, history: History) -> tuple[Finding, Snapshot] | None:
         """Return a finding, and the snapshot that shows it."""

@@ -3,7 +3,7 @@
 import collections
 from dataclasses import replace
 
-from pynvmlx._analysis.busy import host_spans, unrecorded_ns
+from pynvmlx._analysis.busy import host_spans, processes_by_host, unrecorded_ns
 from pynvmlx._analysis.calltree.user_lines import UserLines
 from pynvmlx._analysis.findings.check import LostTimeCheck
 from pynvmlx._analysis.findings.checks import CHECKS
@@ -88,7 +88,9 @@ class CheckRunner(Accumulator):
         if self._totals is None or host != self._host:
             self._end_host()
             self._host = host
-            self._totals = LostTimeTotals(self._lost_time_checks, self._lines, self._compile_ranges)
+            self._totals = LostTimeTotals(
+                self.metadata, self._lost_time_checks, self._lines, self._compile_ranges
+            )
         self._totals.add(batch)
         for check in self._checks:
             check.add(batch)
@@ -131,8 +133,14 @@ class CheckRunner(Accumulator):
     def _short_steady_state_caveat(self) -> str:
         """Without this, a GPU that is idle for nearly the whole job would seem to be fine."""
         processes = self.metadata.rows["processes"]
-        spans, gaps = host_spans(processes).items(), unrecorded_ns(processes)
-        recorded_ns = max((end - start - gaps[host] for host, (start, end) in spans), default=0)
+        spans, on_host = host_spans(processes).items(), processes_by_host(processes)
+        recorded_ns = max(
+            (
+                end - start - unrecorded_ns(self.metadata, on_host[host])
+                for host, (start, end) in spans
+            ),
+            default=0,
+        )
         if self._is_mostly_unfinished or 2 * self._steady_ns >= recorded_ns:
             return ""
         unfinished = ", work that never finished" if self._rows["unfinished"] else ""

@@ -1,5 +1,6 @@
 """Find the line whose live bytes keep growing, up to the end of a stretch of time."""
 
+import collections
 from typing import NamedTuple
 
 import numpy as np
@@ -47,15 +48,17 @@ class Growth(NamedTuple):
 
 
 def fastest(history: History, lines: UserLines, window: Window) -> Growth | None:
-    highest: dict[int, Snapshot] = {}
+    parts = collections.defaultdict(list)
     for snapshot in history.snapshots:
         if window[0] <= snapshot.time_ns <= window[1]:
             part = PARTS * (snapshot.time_ns - window[0]) // (window[1] + 1 - window[0])
-            highest[part] = max(highest.get(part, snapshot), snapshot, key=lambda s: s.live_bytes)
+            parts[part].append(snapshot)
     # There is no snapshot while nothing changes.
-    if not all(part in highest for part in range(1, PARTS)):
+    if not all(part in parts for part in range(1, PARTS)):
         return None
-    chosen = [highest[part] for part in range(1, PARTS)]
+    # The highest of an early part may be a spike, such as an evaluation.
+    ranked = [sorted(parts[part], key=lambda s: s.live_bytes) for part in range(1, PARTS)]
+    chosen = [*(own[len(own) // 2] for own in ranked[:-1]), ranked[-1][-1]]
     held = by_line(history, lines, chosen)
     gained = {line: int(own[-1] - own[0]) for line, own in held.items() if (np.diff(own) > 0).all()}
     if not gained:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
+from pynvmlx._analysis.busy import overlap_ns
 from pynvmlx._analysis.steps import choice, judged, kinds
 from pynvmlx._analysis.steps.judged import Judged
 from pynvmlx._analysis.steps.launches import Launches, LaunchReader, joined
@@ -16,12 +17,14 @@ from pynvmlx._analysis.summary.families import range_families
 from pynvmlx._analysis.summary.scan import AUTOMATIC, Accumulator, Batch, Scan, StepChoice
 from pynvmlx._base.errors import Error
 from pynvmlx._base.formatting import counted
+from pynvmlx._model import intervals
 from pynvmlx._model.arrays import NEVER, Integers, run_starts
 from pynvmlx._model.batches import Batches
 from pynvmlx._model.tables import Table, Tables
 
 #: A range or period is chosen from this many launches. If they have none, the next are tried.
 _LAUNCHES_TO_CHOOSE = 2**19
+_SINGLE_STEPS_IN_WINDOWS = 2**19
 _PROFILER_CALL = re.compile(r"cu(?:da)?Profiler(Start|Stop)")
 
 
@@ -65,10 +68,14 @@ class Steps:
 class _Process:
     """It follows the optimizer from the start, and beside it a range or period once it has one."""
 
-    def __init__(self, metadata: Tables, reader: LaunchReader, pid: int, name: str | None) -> None:
-        self._names, self._reader, self._threads = metadata.names, reader, {pid}
-        self.updates = StepTotals(OptimizerMarker(), reader)
-        self.other = None if name is None else StepTotals(RangeMarker(name, self._names), reader)
+    def __init__(
+        self, metadata: Tables, reader: LaunchReader, number: int, name: str | None
+    ) -> None:
+        self._names, self._reader = metadata.names, reader
+        self._threads = {int(metadata.rows["processes"]["pid"][number])}
+        self.unseen = intervals.unseen(metadata, [number])
+        self.updates = self._totals(OptimizerMarker())
+        self.other = None if name is None else self._totals(RangeMarker(name, self._names))
         self._coverage = Coverage()
         self._waiting: list[tuple[Launches, Table]] = []
         self._samples = metadata.rows["stack_samples"][:0]
@@ -76,6 +83,11 @@ class _Process:
         self.marks: list[tuple[int, bool]] = []
         #: When the work began and finished: all of it, and what was launched between the marks.
         self.spans = {False: (NEVER, 0), True: (NEVER, 0)}
+
+    def _totals(self, marker: Marker) -> StepTotals:
+        if len(self.unseen[0]):  # A row of several steps would nearly always span two windows.
+            marker.single_steps = _SINGLE_STEPS_IN_WINDOWS
+        return StepTotals(marker, self._reader)
 
     def add(self, launches: Launches, rows: dict[str, Table], *, is_last: bool) -> None:
         threads, samples = rows["kernels"]["thread"], rows["stack_samples"]
@@ -100,7 +112,7 @@ class _Process:
         launches = joined([own for own, _ in self._waiting])
         ranges, self._waiting = np.concatenate([own for _, own in self._waiting]), []
         if not self.other and (marker := choice.range_or_period(launches, ranges, self._names)):
-            self.other = StepTotals(marker, self._reader)
+            self.other = self._totals(marker)
         # The host may be batches ahead of the GPU, so a sample waits for the launches after it.
         is_due = self._samples["end_ns"] < (NEVER if is_last else launches.time_ns.max(initial=0))
         due, self._samples = self._samples[is_due], self._samples[~is_due]
@@ -126,6 +138,19 @@ def _are_marked(marker: Marker, steps: Table, marked: Integers) -> NDArray[np.bo
     return np.asarray((places % 2 == 1) | (len(marked) == 0))
 
 
+def _without_unseen(marker: Marker, parts: Table, unseen: intervals.Spans) -> NDArray[np.bool_]:
+    """Take the time between windows out of the parts, and return which steps those windows cut."""
+    unseen_ns = overlap_ns(unseen, parts["start_ns"], parts["start_ns"] + parts["wall_ns"])
+    parts["wall_ns"] -= unseen_ns
+    is_cut = unseen_ns > 0
+    if len(unseen[0]) and marker.count:
+        # A window may begin or end anywhere in a step, even among the optimizer's launches.
+        is_cut[1] |= marker.source == "optimizer"
+        is_cut[:-1] |= is_cut[1:] & (marker.source == "optimizer")
+        is_cut[-2] = True
+    return np.asarray(is_cut[1:-1])
+
+
 class StepFinder(Accumulator):
     """`steps` is ready after the first pass."""
 
@@ -145,10 +170,12 @@ class StepFinder(Accumulator):
             return
         rows = batch.tables.rows
         if batch.process not in self._processes:
-            pid, name = int(rows["processes"]["pid"][batch.process]), self._choice.range
-            self._processes[batch.process] = _Process(self.metadata, self._reader, pid, name)
+            self._processes[batch.process] = _Process(
+                self.metadata, self._reader, batch.process, self._choice.range
+            )
         process = self._processes[batch.process]
         marks = rows["api"][np.isin(rows["api"]["name_id"], list(self._marks))]
+        marks = marks[:0] if len(intervals.intervals_of(self.metadata, batch.process)) else marks
         process.marks += [
             (time, self._marks[at]) for time, at in marks[["end_ns", "name_id"]].tolist()
         ]
@@ -171,13 +198,18 @@ class StepFinder(Accumulator):
             launches = int(parts["launches"].sum())
             marker = choice.final(process.updates.marker, parts[1:-1], marker, launches)
         start, end = process.spans[len(marked) > 0]
-        self.steps.elapsed_ns = max(self.steps.elapsed_ns, end - start - compile_ns)
+        unseen_ns = overlap_ns(process.unseen, np.array([start]), np.array([max(start, end)]))
+        self.steps.elapsed_ns = max(
+            self.steps.elapsed_ns, end - start - compile_ns - int(unseen_ns[0])
+        )
         if process.other and marker is process.other.marker:
             parts = process.other.parts()
         is_marked = _are_marked(marker, parts[1:-1], marked) if marker else np.zeros(0, bool)
         if marker and is_marked.any():
             own = np.full(len(is_marked), kinds.SKIPPED, object)
-            if (is_chosen := is_marked & (marker.numbers >= self._choice.skip)).any():
+            is_cut = _without_unseen(marker, parts, process.unseen)
+            own[is_cut] = kinds.CUT
+            if (is_chosen := is_marked & ~is_cut & (marker.numbers >= self._choice.skip)).any():
                 chosen = parts[1:-1][is_chosen]
                 own[is_chosen] = kinds.kinds_of(chosen, is_period=marker.source == "period")
             if (own == kinds.STEADY).any():
@@ -199,7 +231,10 @@ class StepFinder(Accumulator):
             self.steps.steady = self.steps.rows[self.steps.rows["is_steady"]]
             self.steps.source, self.steps.range_name = marker.source, marker.name
             began_ns = self.metadata.rows["processes"]["start_ns"][process]
-            self.steps.start_up_ns = int((steady["start_ns"][:1] - began_ns).clip(0).sum())
+            is_whole = not len(intervals.intervals_of(self.metadata, process))
+            self.steps.start_up_ns = (
+                int((steady["start_ns"][:1] - began_ns).clip(0).sum()) * is_whole
+            )
             self.steps.compile_wall_ns = compile_ns
 
     def end_pass(self) -> bool:

@@ -16,7 +16,7 @@ from pynvmlx._model.tables import Table
 _MIN_PHASE_BEFORE, _MIN_PHASE_AFTER = 0.5, 0.15
 #: So many slow steps may be the machine's fault, and so many that compile a late part of warm-up.
 _LONE_PAUSES, _LATE_COMPILES = 2, 4
-_TIMED = np.dtype([("count", "i8"), ("wall_ns", "i8")])
+_TIMED = np.dtype([("count", "i8"), ("start_ns", "i8"), ("wall_ns", "i8")])
 
 
 class Judged(NamedTuple):
@@ -45,7 +45,9 @@ class Judged(NamedTuple):
 
 def _rest_ns(steps: Table, own: NDArray[np.object_], tail: Table) -> int:
     is_steady = own == kinds.STEADY
-    is_later = (np.arange(len(own)) >= is_steady.argmax()) & (own != kinds.SKIPPED)
+    is_later = (np.arange(len(own)) >= is_steady.argmax()) & ~np.isin(
+        own, [kinds.SKIPPED, kinds.CUT]
+    )
     each_ns = steps["wall_ns"] / steps["count"]
     excess = steps["wall_ns"] - steps["count"] * np.median(each_ns[is_steady])
     if np.count_nonzero(own[is_later] == kinds.COMPILING) <= _LATE_COMPILES:
@@ -75,7 +77,7 @@ def of_steps(marker: Marker, parts: Table, own: NDArray[np.object_], *, is_chose
         (start, end),
         (first, last),
         int(steps["count"][at].sum()),
-        timed[["count", "wall_ns"]].astype(_TIMED),
-        _rest_ns(steps, own, parts[:0] if is_chosen else parts[-1:]),
+        timed[["count", "start_ns", "wall_ns"]].astype(_TIMED),
+        _rest_ns(steps, own, parts[:0] if is_chosen or kinds.CUT in own else parts[-1:]),
         np.append(marker.numbers, marker.count),
     )

@@ -24,7 +24,7 @@ COLUMNS = np.dtype(
         ("process", "i8"),
     ]
 )
-STEADY, COMPILING, SKIPPED = "steady", "compiling", "skipped"
+STEADY, COMPILING, SKIPPED, CUT = "steady", "compiling", "skipped", "cut"
 #: A step is slow if it exceeds the median by this many median deviations, and by this share of it.
 _DEVIATIONS, _SLOW_SHARE, _WARM_SHARE = 5, 0.5, 0.1
 #: What happens in more than this share of the steps is a part of the steady state.
@@ -132,6 +132,6 @@ def described(steps: Table, kinds: NDArray[np.object_], process: int, frames: Ta
     figures = _per_step(from_columns(**parts, **{name: steps[name] for name in names}), counts)
     steady = figures[rows["is_steady"]] if rows["is_steady"].any() else figures
     usual = {name: float(np.median(steady[name])) for name in figures.dtype.names or ()}
-    for index in np.flatnonzero(are_slow(rows["wall_ns"] / counts)).tolist():
+    for index in np.flatnonzero(are_slow(rows["wall_ns"] / counts) & (kinds != CUT)).tolist():
         rows["difference"][index] = _what_differed(figures[index], usual, frames)
     return rows

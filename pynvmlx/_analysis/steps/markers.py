@@ -23,6 +23,7 @@ class Marker:
     name: str | None = None
 
     def __init__(self) -> None:
+        self.single_steps = SINGLE_STEPS
         #: Where a row begins, and where a step ended that was the last so far.
         self.edges = np.empty(0, np.int64)
         #: When each row begins, and how many steps precede it.
@@ -40,7 +41,7 @@ class Marker:
         if len(times) == 0:
             return
         numbers = self.count + np.arange(len(times))
-        has_row = numbers % (1 << np.frexp(numbers // SINGLE_STEPS)[1].astype(np.int64)) == 0
+        has_row = numbers % (1 << np.frexp(numbers // self.single_steps)[1].astype(np.int64)) == 0
         self.starts = np.append(self.starts, times[has_row])
         self.numbers = np.append(self.numbers, numbers[has_row])
         self.edges = np.minimum(self.edges, times[0])

@@ -24,13 +24,13 @@ def how_found(steps: Steps) -> str:
 
 def not_judged(steps: Steps) -> str:
     """Return a sentence on the time outside the steady steps."""
-    text = f"Not judged: {duration(steps.start_up_ns)} of start-up and warm-up"
+    parts = [f"{duration(steps.start_up_ns)} of start-up and warm-up"] * bool(steps.start_up_ns)
     counts: collections.Counter[str] = collections.Counter()
     for kind, count in steps.rows[["kind", "count"]][~steps.rows["is_steady"]].tolist():
         counts[kind] += count
     if counts:
         kinds = ", ".join(f"{count:,} {kind}" for kind, count in counts.items())
-        text += f"; {counted(counts.total(), 'step')} ({kinds})"
+        parts.append(f"{counted(counts.total(), 'step')} ({kinds})")
     if steps.compile_wall_ns:
-        text += f"; compiling took {duration(steps.compile_wall_ns)} in all"
-    return f"{text}."
+        parts.append(f"compiling took {duration(steps.compile_wall_ns)} in all")
+    return f"Not judged: {'; '.join(parts) or 'nothing'}."

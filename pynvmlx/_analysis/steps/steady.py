@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from pynvmlx._analysis.steps.finder import Steps
 from pynvmlx._analysis.steps.judged import Judged
 from pynvmlx._model import schema
-from pynvmlx._model.arrays import Integers
+from pynvmlx._model.arrays import NEVER, Integers
 from pynvmlx._model.batches import ALL_TIME, Batches, Window
 from pynvmlx._model.tables import Table, Tables
 
@@ -29,6 +29,18 @@ def _keeping(tables: Tables, is_kept: Callable[[Table, Integers], NDArray[np.boo
     return dataclasses.replace(tables, rows=rows, other_ranges=other_ranges)
 
 
+def _cut_at(samples: Table, changes: Integers) -> Table:
+    """A thread that stays at one place has one row for all that time, which may be many steps."""
+    firsts = np.searchsorted(changes, samples["start_ns"], "right")
+    counts = (np.searchsorted(changes, samples["end_ns"]) - firsts).clip(0) + 1
+    pieces = np.repeat(samples, counts)
+    after = np.arange(len(pieces)) + np.repeat(firsts - (np.cumsum(counts) - counts), counts)
+    edges = np.concatenate([[-NEVER], changes, [NEVER]])
+    pieces["start_ns"] = np.maximum(pieces["start_ns"], edges[after])
+    pieces["end_ns"] = np.minimum(pieces["end_ns"], edges[after + 1])
+    return pieces[np.argsort(pieces["start_ns"], kind="stable")]
+
+
 def launched_in(tables: Tables, judged: Judged) -> Tables:
     """Keep the work that was launched in the judged part, and the host's rows that begin in it."""
     is_judged = np.concatenate([[False], judged.is_judged, [False]])
@@ -39,7 +51,8 @@ def launched_in(tables: Tables, judged: Judged) -> Tables:
             times = np.where(rows["launch_ns"] < 0, times, rows["launch_ns"])
         return np.asarray(np.searchsorted(changes, times, "right") % 2 == 1)
 
-    return _keeping(tables, is_kept)
+    samples = {"stack_samples": _cut_at(tables.rows["stack_samples"], changes)}
+    return _keeping(dataclasses.replace(tables, rows=tables.rows | samples), is_kept)
 
 
 def overlapping(tables: Tables, window: Window) -> Tables:

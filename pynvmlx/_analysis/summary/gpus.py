@@ -4,11 +4,18 @@ import collections
 
 import numpy as np
 
-from pynvmlx._analysis.busy import Coverage, host_spans, unfinished_spans, unrecorded_ns
+from pynvmlx._analysis.busy import (
+    Coverage,
+    host_spans,
+    processes_by_host,
+    unfinished_spans,
+    unrecorded_ns,
+)
 from pynvmlx._analysis.summary.energy import Energy, energy
 from pynvmlx._analysis.summary.launches import LaunchCounts
 from pynvmlx._analysis.summary.scan import Accumulator, Batch, Scan
 from pynvmlx._model.arrays import NEVER, Integers, groups, longest_first
+from pynvmlx._model.intervals import length_ns, seen
 from pynvmlx._model.samples import metrics_of
 from pynvmlx._model.tables import Table, Tables, from_columns
 
@@ -47,7 +54,7 @@ class GpuTotals(Accumulator):
         metadata = self.metadata
         self._devices, processes = metadata.rows["devices"], metadata.rows["processes"]
         self._spans, self._window = host_spans(processes), metadata.window
-        self._unrecorded = unrecorded_ns(processes)
+        self._users: dict[int, set[int]] = collections.defaultdict(set)
         self._open: dict[tuple[int, bool], Coverage] = collections.defaultdict(Coverage)
         self._unfinished: dict[int, _Unfinished] = {}
         self._launches = scan.accumulator(LaunchCounts)
@@ -70,6 +77,7 @@ class GpuTotals(Accumulator):
         for device, members in groups(work.device[work.kernels]):
             if device < 0:
                 continue
+            self._users[device].add(batch.process)
             starts, ends = (
                 times[work.kernels][members].clip(*self._window)
                 for times in (work.start_ns, work.end_ns)
@@ -97,11 +105,24 @@ class GpuTotals(Accumulator):
         used = samples["memory_used"] if "memory_used" in metrics_of(samples) else np.empty(0)
         self._sampled[device] = int(used[np.isfinite(used)].max(initial=-1)), *energy(samples)
 
+    def _unrecorded_ns(self) -> list[int]:
+        metadata, found = self.metadata, []
+        on_host = processes_by_host(metadata.rows["processes"])
+        of_host = {host: unrecorded_ns(metadata, own) for host, own in on_host.items()}
+        for device, host in enumerate(self._devices["host"].tolist()):
+            # The ranks of a host take their windows at different times.
+            if len(metadata.rows["intervals"]) and (users := self._users.get(device)):
+                first, last = self._spans[host]
+                found.append(last - first - length_ns(seen(metadata, users)))
+            else:
+                found.append(of_host.get(host, 0))
+        return found
+
     def table(self) -> Table:
         devices = self._devices
         spans = [self._spans.get(host, (0, -1)) for host in devices["host"]]
         covered = np.array([last - first for first, last in spans], np.int64)
-        covered -= np.array([self._unrecorded.get(host, 0) for host in devices["host"]], np.int64)
+        covered -= np.array(self._unrecorded_ns(), np.int64)
         # If nothing was traced on its host, a GPU's times are unknown rather than 0.
         busy, communication, unfinished = np.where(covered < 0, -1, self._times.T)
         # After a long hang, a share of only the few seconds before it would mislead.

@@ -42,6 +42,8 @@ class JobSummary:
     has_stacks: bool
     has_allocations: bool
     has_ranks: bool
+    #: Whether the GPU was traced only in captures or windows.
+    has_intervals: bool
     #: False if GPU work has no link to its launch, as in an export without API calls.
     knows_launches: bool
     #: None unless a view needed it.
@@ -105,6 +107,7 @@ def summarize_views(scan: Scan, views: Iterable[View], *, findings: bool = False
         has_stacks=batches.metadata.has_stacks,
         has_allocations=launches.has_allocations,
         has_ranks=bool((processes["rank"] >= 0).any()),
+        has_intervals=len(batches.metadata.rows["intervals"]) > 0,
         knows_launches=launches.knows_launches,
         tree=calls.tree if calls else None,
         shows_libraries_instead=bool(calls and calls.tree.libraries and not scan.libraries),
@@ -157,8 +160,8 @@ def summarize_briefly(
     if with_tables:
         views = map(view_named, ("module", "line", "kernel", "copy"))
         judged.views = [v for v in views if batches.metadata.has_stacks or not v.needs_stacks]
-    of_whole_job = map(view_named, ("api", "device", "samples", "process", "unfinished"))
-    summary = summarize_views(scan, of_whole_job, findings=True)
+    of_whole_job = "interval", "estimate", "api", "device", "samples", "process", "unfinished"
+    summary = summarize_views(scan, map(view_named, of_whole_job), findings=True)
     summary.judged_tables = judged.tables()
     return summary
 

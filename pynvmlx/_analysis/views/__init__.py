@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 #: In the order of the report.
 ALL = (
     "step",
+    "interval",
+    "estimate",
     "function",
     "line",
     "file",

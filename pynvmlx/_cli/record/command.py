@@ -42,7 +42,9 @@ def _open_log(
         "created_ns": time.time_ns(),
         "command": None if arguments.no_command_line else mask_command(shlex.join(words)),
         "flags": settings.flags(arguments, parser.build().parse_args(["record"])),
-        "partial": arguments.delay > 0 or arguments.duration is not None,
+        "partial": arguments.delay > 0
+        or arguments.duration is not None
+        or settings.mode(arguments) > 0,
         "keeps_source": int(not arguments.no_source),
     }
     try:

@@ -22,9 +22,14 @@ Options = dict[str, int | str]
 
 # The flags that change what is measured, or what that costs.
 _MEASURING = (
-    "allocations api cupy_pools delay detach duration graphs hz metrics native_stacks no_memory "
-    "no_nvtx no_stacks operators pc_sampling"
+    "allocations api capture_range continuous cupy_pools delay detach duration graphs hz "
+    "max_overhead metrics native_stacks no_memory no_nvtx no_stacks operators pc_sampling standby"
 )
+
+#: CUPTI loses 0.6 MiB of GPU memory with each finalization. For each percent of --max-overhead the
+#: windows may write 26 MB a day.
+MOST_FINALIZATIONS, BYTES_PER_S, LEAST_PAUSE_S = 64, 300, 5.0
+_MAX_OVERHEAD_PERCENT = 50
 
 
 def plain_host_name() -> str:
@@ -48,6 +53,43 @@ def _known_metrics(wanted: str | None) -> list[str]:
     return list(dict.fromkeys(known))
 
 
+def mode(arguments: argparse.Namespace) -> int:
+    """As in csrc/recording/settings.h."""
+    chosen = arguments.standby, arguments.continuous, arguments.capture_range
+    return next((number for number, is_chosen in enumerate(chosen, 1) if is_chosen), 0)
+
+
+def _window_options(arguments: argparse.Namespace) -> Options:
+    if arguments.max_overhead is not None and not arguments.continuous:
+        raise ValueError("--max-overhead is the budget of --continuous, which is not given")
+    if not mode(arguments):
+        if arguments.keep:
+            raise ValueError("--keep needs --standby, --continuous or --capture-range")
+        return {}
+    refused = {
+        "--detach": arguments.detach,
+        "--pc-sampling": arguments.pc_sampling,
+        "--graphs whole": arguments.graphs == "whole",
+        "--duration": arguments.duration is not None and arguments.capture_range,
+    }
+    if flag := next(filter(refused.get, refused), None):
+        own = ("--standby", "--continuous", "--capture-range")[mode(arguments) - 1]
+        raise ValueError(f"{flag} cannot be used with {own}")
+    percent = 1 if arguments.max_overhead is None else arguments.max_overhead
+    if not 0.01 <= percent <= _MAX_OVERHEAD_PERCENT:
+        raise ValueError(f"--max-overhead must be from 0.01 to {_MAX_OVERHEAD_PERCENT} percent")
+    chosen: Options = {
+        "mode": mode(arguments),
+        "overhead_ppm": round(1e4 * percent),
+        "most_finalizations": MOST_FINALIZATIONS,
+        "bytes_per_s": round(BYTES_PER_S * percent),
+        "least_pause_ns": round(1e9 * LEAST_PAUSE_S / max(percent, 1)),
+    }
+    if arguments.keep:
+        chosen["keep_ns"] = checks.nanoseconds("--keep", arguments.keep)
+    return chosen
+
+
 def options(arguments: argparse.Namespace) -> Options:
     """Raises ValueError, with the flag's name, for a value that is out of range."""
     chosen: Options = {
@@ -69,6 +111,7 @@ def options(arguments: argparse.Namespace) -> Options:
         "rank_variables": "+".join(launchers.RANK_VARIABLES),
         "delay_ns": checks.nanoseconds("--delay", arguments.delay, allow_zero=True),
     }
+    chosen |= _window_options(arguments)
     if arguments.cupy_pools and arguments.no_memory:
         raise ValueError("--cupy-pools follows memory, but --no-memory turns that off")
     if arguments.duration is not None:

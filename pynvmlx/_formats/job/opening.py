@@ -169,11 +169,14 @@ def open_job(
     start_ns: int | None,
     end_ns: int | None,
     log: LogOptions,
+    capture: int | None = None,
 ) -> Recording | OneFile | Converted:
     folders = {path: files_in(path) for path in paths if path.is_dir()}
     files = [path for path in paths if path not in folders]
     if not any(folders.values()) and all(map(_is_ours, files)):
-        return Recording(paths, ranks, start_ns, end_ns)
+        return Recording(paths, ranks, start_ns, end_ns, capture=capture)
+    if capture is not None:
+        raise ValueError("Only a recording of `pynvmlx record` has captures to choose from.")
     rank_of = ranks_by_name(
         list(dict.fromkeys(each for path in paths for each in folders.get(path) or [path]))
     )

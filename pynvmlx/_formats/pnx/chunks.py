@@ -148,7 +148,7 @@ def body(file: BinaryIO, chunk: Chunk) -> bytes | None:
     return data
 
 
-def _search(file: BinaryIO, start: int, stop: int) -> Chunk | None:
+def search(file: BinaryIO, start: int, stop: int) -> Chunk | None:
     for base in range(start, stop, _SEARCH_BYTES):
         file.seek(base)
         block, at = file.read(_SEARCH_BYTES + len(_MARKER) - 1), -1
@@ -163,7 +163,7 @@ def is_recording(path: Path, file: BinaryIO) -> bool:
     file.seek(0)
     header = file.read(len(FILE_HEADER))
     if not header.startswith(_MAGIC):
-        return path.suffix == SUFFIX and _search(file, 0, _SEARCH_BYTES) is not None
+        return path.suffix == SUFFIX and search(file, 0, _SEARCH_BYTES) is not None
     if header != FILE_HEADER and _has_valid_crc(header):
         raise FormatError(
             f"it has format version {int.from_bytes(header[8:12], 'little')}, and this pynvmlx "
@@ -183,9 +183,9 @@ def scan(file: BinaryIO) -> Iterator[Chunk | None]:
         if chunk is None or chunk.end > size:
             yield None
             # If bytes are missing from the last chunk, the next one begins before that one's end.
-            chunk = _search(file, resume, size)
+            chunk = search(file, resume, size)
             while chunk and chunk.end > size:
-                chunk = _search(file, chunk.offset + 1, size)
+                chunk = search(file, chunk.offset + 1, size)
             if chunk is None:
                 return
         yield chunk

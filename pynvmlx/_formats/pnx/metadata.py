@@ -13,6 +13,7 @@ from pynvmlx._model.losses import KINDS
 GpuKeys = Mapping[tuple[Path, int], Hashable]
 
 _MAX_NOTES = 20
+_MOSTLY_SEEN = 0.9
 # With SIGTERM a launcher ends the other ranks when one has failed.
 _SIGTERM_STATUSES = -15, 128 + 15
 
@@ -53,6 +54,65 @@ def process_table(processes: Sequence[Source]) -> tables.Table:
         return *who, source.has_ended, f.created_ns, f.cuda_ns, *span_of(source)
 
     return np.array([row(each, each.facts) for each in processes], tables.DTYPES["processes"])
+
+
+def _traced(source: Source) -> list[tuple[int, int, int, int]]:
+    """An interval that is still open lasts as far as the process's rows reach."""
+    last_ns = span_of(source)[1]
+    return [
+        (own.capture, own.start_ns, last_ns if own.end_ns < 0 else own.end_ns, own.cost_ns)
+        for own in source.intervals.values()
+        if own.start_ns >= 0
+    ]
+
+
+def interval_table(sources: Sequence[Source], processes: tables.Table) -> tables.Table:
+    """The intervals within each process's span. One that has none there gets one of no length."""
+    rows = []
+    for number, source in enumerate(sources):
+        if source.facts.has_windows:
+            first, last = processes[["start_ns", "end_ns"]][number].tolist()
+            rows += [
+                (number, capture, max(start, first), min(end, last), cost_ns)
+                for capture, start, end, cost_ns in sorted(_traced(source), key=lambda own: own[1])
+                if max(start, first) < min(end, last)
+            ] or [(number, -1, first, first, -1)]
+    return np.array(rows, tables.DTYPES["intervals"])
+
+
+def of_capture(processes: Sequence[Source], number: int) -> tuple[list[Source], tuple[int, int]]:
+    """Return the processes that took that capture, and the time that it spans."""
+    spans = {
+        source: (start, end)
+        for source in processes
+        for capture, start, end, _ in _traced(source)
+        if capture == number and end > source.facts.start_ns
+    }
+    if not spans:
+        present = {
+            capture
+            for source in processes
+            for capture, _, end, _ in _traced(source)
+            if capture >= 0 and end > source.facts.start_ns
+        }
+        has = f"Its captures are {as_runs(present)}" if present else "It has no captures"
+        raise ValueError(f"The recording has no capture {number}. {has}.")
+    starts, ends = zip(*spans.values(), strict=True)
+    return list(spans), (min(starts), max(ends))
+
+
+def unseen_notes(metadata: tables.Tables) -> list[str]:
+    """A capture's ranks begin a little apart, which is not worth a note."""
+    rows, processes = metadata.rows["intervals"], metadata.rows["processes"]
+    own = processes[np.unique(rows["process"])]
+    whole_ns = float(np.sum(own["end_ns"] - own["start_ns"], dtype=float))
+    seen_ns = float(np.sum(rows["end_ns"] - rows["start_ns"], dtype=float))
+    if not 0 < seen_ns < _MOSTLY_SEEN * whole_ns:
+        return []
+    return [
+        f"The GPU's work was traced for only {100 * seen_ns / whole_ns:.2g}% of the time. What ran "
+        "between those intervals was not seen, and is not idle time."
+    ]
 
 
 def device_table(

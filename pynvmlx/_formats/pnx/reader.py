@@ -70,19 +70,23 @@ class Recording:
 
     def __init__(
         self,
-        paths: Iterable[Path],
+        paths: Iterable[Path] | Index,
         ranks: Collection[int] | None = None,
         start_ns: int | None = None,
         end_ns: int | None = None,
         gpu_keys: metadata.GpuKeys | None = None,
+        capture: int | None = None,
     ) -> None:
-        self.index = index = Index(paths)
+        self.index = index = paths if isinstance(paths, Index) else Index(paths)
         files, everyone, launchers = (
             metadata.in_order(index.sources.values(), role)
             for role in ("file", "process", "launcher")
         )
         self._processes = everyone if ranks is None else _choose(everyone, ranks)
         self._window = _window(metadata.whole_span(files + everyone), start_ns, end_ns)
+        if capture is not None:
+            self._processes, span = metadata.of_capture(self._processes, capture)
+            self._window = RowFilter(*span)
         limits = self._window.ends_from, self._window.starts_before
         devices, devices_of = metadata.device_table(files + everyone, gpu_keys or {})
         processes = metadata.process_table(self._processes)
@@ -100,12 +104,20 @@ class Recording:
         self._memory = memory.MemoryReader(self._rows, self._window)
         self._metadata = Tables(first, last, names=name_array(list(names)))
         self._metadata.rows.update(stacks.tree.tables(), processes=processes, devices=devices)
+        self._metadata.rows["intervals"] = metadata.interval_table(self._processes, processes)
         self._metadata.job = metadata.job(launchers)
         self._metadata.window = metadata.window(self._processes or files, limits)
         self._metadata.world_size = max((s.facts.world_size for s in files + everyone), default=-1)
         chosen = metadata.files_of(files, everyone, self._processes) + self._processes
         self._metadata.losses = metadata.losses(chosen)
+        if capture is not None:  # What became of a process after it is no loss of the capture's.
+            self._metadata.losses["cut_short"] = sum(
+                not source.has_ended and own.capture == capture and own.end_ns < 0
+                for source in self._processes
+                for own in source.intervals.values()
+            )
         self._notes = metadata.selection_notes(ranks, self._processes, start_ns, end_ns)
+        self._notes += metadata.unseen_notes(self._metadata)
         self._notes += [note for source in chosen for note in source.facts.notes]
         self._notes += metadata.missing_ranks(everyone) + index.stacks.notes + self.symbols.notes
 
@@ -117,7 +129,7 @@ class Recording:
             if "samples" in source.offsets:
                 metrics |= dict.fromkeys(self._rows.metrics(source))
                 for device in dict.fromkeys(devices_of[source.id]):
-                    if ranks is None or devices["host"][device] in hosts:
+                    if (ranks is None and capture is None) or devices["host"][device] in hosts:
                         self._samplers[device].append(source)
         wanted = [name for name in metrics if name not in ("", "time_ns", "device")]
         self._metadata.rows["samples"] = np.empty(0, sample_dtype(wanted))
@@ -157,6 +169,13 @@ class Recording:
         if window == ALL_TIME:
             self._rows.forget()
         return with_rows(self.metadata, process, rows, other_ranges)
+
+    def table_of(self, process: int, name: str) -> Table:
+        """One table of one process, as it is stored."""
+        rows = self._rows.read(
+            [(process, self._processes[process])], name, DTYPES[name], self._window
+        )
+        return sort(rows, schema.RECORDED[name].time_column)
 
     def samples_of(self, device: int) -> Table:
         runs = [self._samples(source) for source in self._samplers.get(device, ())]

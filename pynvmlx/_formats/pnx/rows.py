@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pynvmlx._base.errors import FormatError
-from pynvmlx._formats.pnx import chunks, columns
+from pynvmlx._formats.pnx import columns
 from pynvmlx._formats.pnx.chunks import FOREVER, Chunk
-from pynvmlx._formats.pnx.sources import Index, Source, opened
+from pynvmlx._formats.pnx.sources import PART_SHIFT, Index, Source, naming, part_number
 from pynvmlx._model.tables import DEVICE_COLUMNS, Table
 
 Numbering = NDArray[np.int32]
@@ -73,13 +73,15 @@ class RowReader:
     def extents(self, source: Source, kind: str) -> Table:
         """Return the offset, time span and row count of each chunk. Cached until `forget`."""
         if (source, kind) not in self._extents:
-            found: list[Chunk | None] = []
+            rows = []
             if kind in source.snapshots and not source.has_ended:
-                found = [source.snapshots[kind]]
+                last = source.snapshots[kind]
+                rows = [(last.offset, last.first_ns, last.last_ns, last.rows)]
             elif kind in source.offsets:
-                with opened(source.path) as file:
-                    found = [chunks.header_at(file, offset) for offset in source.offsets[kind]]
-            rows = [(c.offset, c.first_ns, c.last_ns, c.rows) for c in found if c]
+                rows = [
+                    (c.offset + (part_number(path) << PART_SHIFT), c.first_ns, c.last_ns, c.rows)
+                    for path, _, c in source.chunks_at(source.offsets[kind])
+                ]
             self._extents[source, kind] = np.array(rows, _EXTENT)
         return self._extents[source, kind]
 
@@ -87,10 +89,9 @@ class RowReader:
         self._extents.clear()
 
     def metrics(self, source: Source) -> list[str]:
-        with opened(source.path) as file:
-            for offset in source.offsets["samples"]:
-                chunk = chunks.header_at(file, offset)
-                if chunk and (body := self._index.body(source.path, file, chunk)) is not None:
+        for path, file, chunk in source.chunks_at(source.offsets["samples"]):
+            with naming(path):
+                if (body := self._index.body(path, file, chunk)) is not None:
                     return columns.float_columns(body)
         return []
 
@@ -112,18 +113,17 @@ class RowReader:
             if len(plan) == 0:
                 continue
             numberings = self._numberings(source, dtype) if renumbers else {}
-            with opened(source.path) as file:
-                for offset in plan["offset"].tolist():
-                    chunk = chunks.header_at(file, offset)
-                    if not chunk or (body := self._index.body(source.path, file, chunk)) is None:
+            for path, file, chunk in source.chunks_at(plan["offset"].tolist()):
+                rows = table[count : count + chunk.rows]
+                with naming(path):
+                    if (body := self._index.body(path, file, chunk)) is None:
                         continue
-                    rows = table[count : count + chunk.rows]
                     columns.decode(body, rows)
                     self._renumber_for_job(rows, process, numberings)
-                    if not window.covers(chunk):
-                        rows = rows[window.holds(rows)]
-                        table[count : count + len(rows)] = rows
-                    count += len(rows)
+                if not window.covers(chunk):
+                    rows = rows[window.holds(rows)]
+                    table[count : count + len(rows)] = rows
+                count += len(rows)
         return table[:count]
 
     def renumber(self, rows: Table, process: int, source: Source) -> None:

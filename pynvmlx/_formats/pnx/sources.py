@@ -1,11 +1,14 @@
 """Index a recording's files by source (writer): read the metadata, and locate the rows."""
 
 import contextlib
+import functools
+import itertools
+import re
 from array import array
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 from pynvmlx._base import launchers
 from pynvmlx._base.errors import FormatError
@@ -17,18 +20,38 @@ from pynvmlx._model import losses, tables
 
 #: Of these kinds only a source's last chunk counts, and only if the source has no end.
 SNAPSHOTS = ("open_ranges", "waiting")
-_METADATA_KINDS = ("facts", "names", "frames", "stacks", "symbols")
+_METADATA_KINDS = ("facts", "names", "frames", "stacks", "symbols", "interval")
+#: A chunk's place is its offset, with the number of its part above these bits.
+PART_SHIFT = 40
+_PART = re.compile(r".*\.part([1-9][0-9]{0,5})\.pnx")
 _DEVICE_NUMBERS = "nvml_index", "sm_count", "compute_major", "compute_minor"
 
 
 @contextlib.contextmanager
+def naming(path: Path) -> Iterator[None]:
+    """Add the path to any FormatError that is raised in the block."""
+    try:
+        yield
+    except FormatError as error:
+        raise FormatError(f"{path} cannot be read: {error}.") from None
+
+
+@contextlib.contextmanager
 def opened(path: Path) -> Iterator[BinaryIO]:
-    """Open the file, and add its path to any FormatError that is raised in the block."""
-    with path.open("rb") as file:
-        try:
-            yield file
-        except FormatError as error:
-            raise FormatError(f"{path} cannot be read: {error}.") from None
+    with path.open("rb") as file, naming(path):
+        yield file
+
+
+@functools.lru_cache(maxsize=16)
+def part_number(path: Path) -> int:
+    """A long recording has its rows in files beside the process's own, which counts as part 0."""
+    return int(match[1]) if (match := _PART.fullmatch(path.name)) else 0
+
+
+def recording_files(folder: Path) -> list[Path]:
+    """Each part comes after its process's own file. Copying programs leave hidden files."""
+    paths = (p for p in folder.iterdir() if p.suffix == chunks.SUFFIX and p.name[0] != ".")
+    return sorted(filter(Path.is_file, paths), key=lambda path: (part_number(path), path))
 
 
 def _was_saved(path: Path) -> bool:
@@ -58,12 +81,15 @@ class Facts:
         self.created_ns, self.cuda_ns, self.start_ns, self.end_ns, self.wall_ns = (
             int(field(values, key, int, -1)) for key in times
         )
+        if self.start_ns >= 0:
+            self.start_ns = max(self.start_ns, field(values, "kept_from_ns", int, -1))
         self.window: tuple[int, int] = (
             field(values, "window_start_ns", int, -chunks.FOREVER),
             field(values, "window_end_ns", int, chunks.FOREVER),
         )
         self.status: int | None = field(values, "status", int, None, bits=32)
         self.is_partial: bool = field(values, "partial", bool, False)
+        self.has_windows = bool(field(values, "has_windows", int, 0))
         self.keeps_source = bool(field(values, "keeps_source", int, 1))
         self.borrows_from: str | None = field(values, "borrows_from", str, None)
         self.notes: list[str] = each(values, "notes", str)
@@ -80,6 +106,20 @@ class Facts:
         ]
 
 
+class Interval(NamedTuple):
+    """The latest entry for one window of tracing. A time that has not come yet is -1."""
+
+    capture: int
+    start_ns: int
+    end_ns: int
+    cost_ns: int
+    #: Where its rows are.
+    part: int
+    offset: int
+    bytes: int
+    problem: str
+
+
 class Source:
     """The chunks of one writer."""
 
@@ -91,9 +131,25 @@ class Source:
         self.has_ended = False
         #: These map the source's ids to the index's. An entry whose chunk was lost is -1.
         self.name_ids, self.frame_ids, self.stack_ids = array("i"), array("i"), array("i")
+        #: The places of the chunks of each kind.
         self.offsets: dict[str, array[int]] = defaultdict(lambda: array("q"))
         self.snapshots: dict[str, Chunk] = {}
         self.last_work_ns = -1
+        self.parts = {0: path}
+        self.values: dict[str, Any] = {}
+        #: By index.
+        self.intervals: dict[int, Interval] = {}
+
+    def chunks_at(self, places: Iterable[int]) -> Iterator[tuple[Path, BinaryIO, Chunk]]:
+        for part, own in itertools.groupby(places, lambda place: place >> PART_SHIFT):
+            # A running job deletes its oldest parts.
+            with (
+                contextlib.suppress(*[FileNotFoundError] * bool(part)),
+                opened(path := self.parts[part]) as file,
+            ):
+                for place in own:
+                    if chunk := chunks.header_at(file, place - (part << PART_SHIFT)):
+                        yield path, file, chunk
 
 
 class Index:
@@ -107,7 +163,7 @@ class Index:
         self.files: list[Path] = []
         # Limits how many ids the files may skip. Each byte of a file allows one more.
         self._room_for_lost = 2**20
-        for path in paths:
+        for path in sorted(paths, key=part_number):
             if path.is_dir():
                 self._add_folder(path)
             else:
@@ -131,18 +187,16 @@ class Index:
         return body
 
     def _add_folder(self, folder: Path) -> None:
-        # Hidden files are left by copying programs, such as the ._ files of macOS.
-        paths = [p for p in folder.iterdir() if p.suffix == chunks.SUFFIX and p.name[0] != "."]
-        paths = [path for path in paths if path.is_file()]
+        paths = recording_files(folder)
         if any(path.name.startswith(chunks.LAUNCHER_PREFIX) for path in paths):
             # What was exported or saved into a job's folder repeats the job's own rows.
-            paths = [path for path in paths if not _was_saved(path)]
+            paths = [path for path in paths if part_number(path) or not _was_saved(path)]
         if not paths:
             raise FormatError(
                 f"{folder} holds no recording: it has no {chunks.SUFFIX} files. Give the folder "
                 "that `pynvmlx record` wrote."
             )
-        for path in sorted(paths):
+        for path in paths:
             self._add_file(path, is_in_folder=True)
 
     def _add_file(self, path: Path, *, is_in_folder: bool) -> None:
@@ -161,7 +215,7 @@ class Index:
                 )
 
     def _scan(self, path: Path, file: BinaryIO) -> None:
-        facts_of: dict[int, dict[str, Any]] = {}
+        own: dict[int, Source | None] = {}
         offset = 0
         self._room_for_lost += path.stat().st_size
         for chunk in chunks.scan(file):
@@ -169,30 +223,50 @@ class Index:
                 self.damage[path].add(offset)
                 continue
             offset = chunk.offset
-            if chunk.source not in self.sources:
-                self.sources[chunk.source] = Source(path, chunk.source)
-                facts_of[chunk.source] = {}
-            if chunk.source in facts_of:  # Else an earlier file has it, and this one is a copy.
-                self._take(self.sources[chunk.source], facts_of[chunk.source], file, chunk)
-        for number, facts in facts_of.items():
-            source = self.sources[number]
-            source.facts = Facts(facts)
+            if chunk.source not in own:
+                own[chunk.source] = self.claim(path, chunk.source)
+            if source := own[chunk.source]:
+                self.take(source, path, file, chunk)
+        for source in filter(None, own.values()):
+            source.facts = Facts(source.values)
             if source.facts.role == "file" and not source.has_ended:
                 self.damage[path].add(offset)
 
-    def _take(self, source: Source, facts: dict[str, Any], file: BinaryIO, chunk: Chunk) -> None:
+    def claim(self, path: Path, number: int) -> Source | None:
+        """Return None if an earlier file has these chunks, and this one is a copy."""
+        source, part = self.sources.get(number), part_number(path)
+        if source is None and part:
+            raise FormatError("it holds only a part of a recording. Give the whole folder")
+        if source is None:
+            source = self.sources[number] = Source(path, number)
+        elif part in source.parts:
+            return None
+        source.parts[part] = path
+        return source
+
+    def take(self, source: Source, path: Path, file: BinaryIO, chunk: Chunk) -> None:
+        place = chunk.offset + (part_number(path) << PART_SHIFT)
         if chunk.kind == "end":
             source.has_ended = True
         elif chunk.kind in SNAPSHOTS:
-            source.snapshots[chunk.kind] = chunk
+            source.snapshots[chunk.kind] = chunk._replace(offset=place)
         elif chunk.kind not in _METADATA_KINDS:
-            source.offsets[chunk.kind].append(chunk.offset)
+            source.offsets[chunk.kind].append(place)
             if chunk.kind in tables.WORK and chunk.last_ns != chunks.FOREVER:
                 source.last_work_ns = max(source.last_work_ns, chunk.last_ns)
-        elif (body := self.body(source.path, file, chunk)) is None:
+        elif (body := self.body(path, file, chunk)) is None:
             pass
         elif chunk.kind == "facts":
-            facts.update(chunks.from_json(body))
+            values = chunks.from_json(body)
+            if "part_start_ns" in values:  # The earlier parts may have been deleted.
+                source.values.setdefault("kept_from_ns", values["part_start_ns"])
+            source.values.update(values)
+        elif chunk.kind == "interval":
+            values = chunks.from_json(body)
+            capture = field(values, "capture", int, -1, bits=32)
+            numbers = (field(values, key, int, -1) for key in Interval._fields[1:-1])
+            entry = Interval._make((capture, *numbers, field(values, "problem", str, "")))
+            source.intervals[field(values, "index", int, 0)] = entry
         elif chunk.kind == "symbols":
             self.stacks.take_symbols(body)
         else:

@@ -10,6 +10,7 @@ from pynvmlx._formats.pnx.sources import Index, opened
 from pynvmlx._formats.writers.shared.flat import split_rows, windows_of
 from pynvmlx._model.batches import OF_A_PROCESS, Batches
 from pynvmlx._model.frames import Frame
+from pynvmlx._model.intervals import intervals_of
 from pynvmlx._model.tables import Names, Table, Tables
 from pynvmlx._symbols import Symbols
 
@@ -78,7 +79,12 @@ class Writer:
         facts |= {"role": "process", "borrows_from": f"{self._owner:016x}"}
         if facts["start_ns"] == facts["end_ns"] == facts["cuda_ns"]:  # It was never traced.
             facts["start_ns"] = facts["end_ns"] = -1
+        intervals = _as_objects(intervals_of(self._batches.metadata, process))
+        facts |= {"has_windows": 1} if intervals else {}
         file.write(chunks.pack_object("facts", source, facts | self._window))
+        for index, entry in enumerate(intervals):
+            del entry["process"]
+            file.write(chunks.pack_object("interval", source, entry | {"index": index}))
         own_ids, others = [], []
         for batch in windows_of(self._batches, process):
             for kind in OF_A_PROCESS:
@@ -121,7 +127,7 @@ def copy(index: Index, symbols: Symbols, file: BinaryIO) -> None:
         with opened(path) as original:
             for chunk in filter(None, chunks.scan(original)):
                 source = index.sources.get(chunk.source)
-                if source and source.path != path:
+                if source and path not in source.parts.values():
                     continue
                 if data := chunks.whole(original, chunk):
                     file.write(data)

@@ -1,6 +1,7 @@
 """Gather the data of the page. web/types.d.ts describes its structure."""
 
 import dataclasses
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from pynvmlx._analysis.views.module import ModuleTotals
 from pynvmlx._analysis.work import Communication, Work
 from pynvmlx._base import shortening
 from pynvmlx._model.batches import Batches
+from pynvmlx._model.intervals import unseen
 from pynvmlx._model.tables import Table, Tables
 from pynvmlx._report import headline, prose
 from pynvmlx._report.clocks import HostClocks
@@ -161,6 +163,20 @@ def _notes(summary: JobSummary, clocks: HostClocks) -> list[str]:
     return notes
 
 
+def _unseen(
+    metadata: Tables, clocks: HostClocks, processes: Mapping[int, Collection[int]]
+) -> list[tuple[int, int, int]]:
+    """For each key, the times in which none of its processes was traced."""
+    hosts = metadata.rows["processes"]["host"]
+    return [
+        (key, start, end)
+        for key, own in processes.items()
+        for start, end in (
+            np.column_stack(unseen(metadata, own)) - clocks.origin_on(hosts[min(own)])
+        ).tolist()
+    ]
+
+
 def gather(batches: Batches, *, libraries: bool) -> dict[str, Any]:
     views = [view_named(name) for name in ALL if name != "tree"]  # The flame graph shows the tree.
     # The page's scripts compute the tables of code and of modules, for any selected time span.
@@ -180,7 +196,7 @@ def gather(batches: Batches, *, libraries: bool) -> dict[str, Any]:
         batch = batches.of_process(process, window)
         work = Work(batch, communication)
         timeline.add(process, batch, work, [builder.add(process, batch) for builder in builders])
-        gpu_time.add(batch, work, next_ns)
+        gpu_time.add(process, batch, work, next_ns)
         del batch, work  # Free this batch before the next one is read.
 
     sampled = np.unique(summary.tables["samples"]["device"]).tolist()
@@ -228,6 +244,10 @@ def gather(batches: Batches, *, libraries: bool) -> dict[str, Any]:
             (device, *(time - clocks.origin_on(devices["host"][device]) for time in span))
             for device, *span in gpu_time.unfinished
         ],
+        "unseen": _unseen(
+            metadata, clocks, {process: [process] for process in range(len(processes))}
+        ),
+        "unseen_on_gpus": _unseen(metadata, clocks, gpu_time.users),
         "stacks": {name: metadata.rows["stacks"][name] for name in ("parent", "frame")},
         "frames": frame_columns(frames),
         "tree": _tree_of_tables(trees[0]),

@@ -21,14 +21,17 @@ class GpuTime:
         self._times = np.zeros((2, devices), np.int64)
         #: The GPU, and from when to when a kernel that did not finish may have run on it.
         self.unfinished: list[tuple[int, int, int]] = []
+        #: The processes that ran work on each GPU.
+        self.users: dict[int, set[int]] = collections.defaultdict(set)
 
-    def add(self, batch: Tables, work: Work, next_ns: int) -> None:
+    def add(self, process: int, batch: Tables, work: Work, next_ns: int) -> None:
         for device, span in unfinished_spans(batch, self._window):
             self._open[_ANY_WORK, device].add(span[:1], span[1:], next_ns=-NEVER)
             self.unfinished.append((device, span[0], span[1]))
         for level, rows in (_KERNELS, work.kernels), (_ANY_WORK, slice(None)):
             for device, here in groups(work.device[rows]):
                 if device >= 0:
+                    self.users[device].add(process)
                     spans = work.start_ns[rows][here], work.end_ns[rows][here]
                     cut = (times.clip(*self._window) for times in spans)
                     self._open[level, device].add(*cut, next_ns=next_ns)

@@ -9,11 +9,15 @@ import os
 import secrets
 import socketserver
 import sys
+from collections.abc import Callable
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
 from typing import Any
 
 from pynvmlx._base.errors import Error
+
+#: Returns the page, and after how many seconds the browser is to load it again, if at all.
+PageSource = Callable[[], tuple[bytes, int | None]]
 
 DEFAULT_PORT = 9001
 _HOST = "127.0.0.1"
@@ -40,11 +44,13 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _begin(self) -> bytes:
         is_allowed = hmac.compare_digest(self.path.encode(), self.server.path.encode())
-        body = self.server.html if is_allowed else _REFUSAL
+        body, refresh_s = self.server.page() if is_allowed else (_REFUSAL, None)
         self.send_response(HTTPStatus.OK if is_allowed else HTTPStatus.FORBIDDEN)
         kind = f"text/{'html' if is_allowed else 'plain'}; charset=utf-8"
         for header in (_HEADERS | {"Content-Type": kind, "Content-Length": str(len(body))}).items():
             self.send_header(*header)
+        if refresh_s:
+            self.send_header("Refresh", str(refresh_s))
         self.end_headers()
         return body
 
@@ -60,9 +66,9 @@ class Server(socketserver.ThreadingTCPServer):
     # On Windows it would let another user listen on the same port.
     allow_reuse_address = os.name == "posix"
 
-    def __init__(self, html: bytes, port: int) -> None:
+    def __init__(self, page: PageSource, port: int) -> None:
         super().__init__((_HOST, port), _Handler)
-        self.html, self.path = html, f"/?token={secrets.token_urlsafe(24)}"
+        self.page, self.path = page, f"/?token={secrets.token_urlsafe(24)}"
         self.port: int = self.server_address[1]
         self.address = f"http://{_HOST}:{self.port}{self.path}"
 
@@ -71,13 +77,13 @@ class Server(socketserver.ThreadingTCPServer):
             super().handle_error(request, client_address)
 
 
-def listen(html: bytes, port: int | None) -> Server:
+def listen(page: PageSource, port: int | None) -> Server:
     """Start a server. Without a port, use the default one, or a free one if that is taken."""
     try:
-        return Server(html, DEFAULT_PORT if port is None else port)
+        return Server(page, DEFAULT_PORT if port is None else port)
     except OSError as error:
         if port is None and error.errno == errno.EADDRINUSE:
-            return listen(html, 0)
+            return listen(page, 0)
         raise Error(
             f"Cannot listen on port {DEFAULT_PORT if port is None else port}: {error.strerror}. "
             "Choose another with --port; 0 takes a free one."

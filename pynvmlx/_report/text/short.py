@@ -4,6 +4,7 @@ Both start with every detail, and drop the least useful ones until they fit.
 """
 
 import functools
+import itertools
 from collections.abc import Callable, Iterator
 
 from rich.console import Console
@@ -102,6 +103,15 @@ def _where_to_look(summary: JobSummary) -> Iterator[str]:
 
 
 def _tables(summary: JobSummary, rows: int) -> Iterator[Section]:
+    if len(summary.tables["intervals"]) > 1:
+        over_time = sections(summary, rows, only=("interval", "estimate"))
+        # The estimate takes the place of the lines.
+        leaders = (
+            []
+            if len(summary.tables["estimates"]) or not summary.launches
+            else Leaders(summary).sections(rows)
+        )
+        return itertools.chain(over_time, leaders)
     if summary.launches:
         return Leaders(summary).sections(rows)
     gpus = summary.tables["devices"]

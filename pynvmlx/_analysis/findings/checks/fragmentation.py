@@ -9,8 +9,8 @@ from pynvmlx._base.formatting import size
 
 #: The share of the pool that is cached: when a request fails, and at a peak where none does.
 _MIN_AT_FAILURE, _MIN_AT_PEAK = 0.05, 0.25
-#: A cache costs nothing until the GPU is this full.
-_FULL = 0.9
+#: A cache costs nothing until the GPU is this full, and it is this share of the GPU.
+_FULL, _MIN_OF_GPU = 0.9, 0.05
 
 _ADVICE: Advice = {
     "PyTorch": "Set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True, and pad inputs to a "
@@ -34,6 +34,7 @@ class Fragmentation(MemoryCheck):
             evidence = f"A request for {size(requested)} failed, as no piece of it was that large."
         else:
             is_full = snapshot.used_bytes >= _FULL * snapshot.capacity_bytes > 0
+            is_full &= cached >= _MIN_OF_GPU * snapshot.capacity_bytes
             # XLA takes most of the GPU at once, whatever the job needs.
             is_found = is_full and self.framework.name != "JAX" and share >= _MIN_AT_PEAK
             evidence = f"Even at its peak, GPU {history.device} had {uses_text(snapshot)}."

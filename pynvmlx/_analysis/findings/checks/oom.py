@@ -15,6 +15,8 @@ from pynvmlx._base.formatting import size
 #: A program that launches this many kernels after a failure has caught it. Fewer may be clean-up.
 _MIN_LATER_LAUNCHES = 20
 _MAX_HOLDERS = 3
+#: With less than this to spare, rounding and the reading's age may explain a failure.
+_MIN_ROOM_BYTES = 2**30
 
 _FOR_SIZE: Advice = {
     "PyTorch": "Use a smaller batch with gradient accumulation, torch.autocast, or "
@@ -30,6 +32,12 @@ FOR_GROWTH: Advice = {
     "CuPy": "Find what keeps these arrays, and store x.get() instead. A view keeps its base.",
     "CUDA": "Free this memory in each step, or allocate it once before the loop.",
 }
+_FOR_LIMIT: Advice = {
+    "PyTorch": "Raise the limit of torch.cuda.set_per_process_memory_fraction.",
+    "JAX": "Raise XLA_PYTHON_CLIENT_MEM_FRACTION, which is 0.75 by default.",
+    "CuPy": "Raise the limit of MemoryPool.set_limit or CUPY_GPU_MEMORY_LIMIT.",
+    "CUDA": "Raise the pool's limit.",
+}
 _FOR_OTHERS = "See with nvidia-smi who else uses this GPU, and give each rank a GPU of its own."
 
 
@@ -44,22 +52,25 @@ class OutOfMemory(MemoryCheck):
 
     def _cause(self, history: History, failure: Snapshot, asker: int) -> tuple[str, int, str, str]:
         """Return what follows the title's colon, its line, the advice, and the other holders."""
-        frames, judged = self.lines.frames, self.steps.judged.get(history.process)
+        frames, judged = self.lines.frames, self.counted_steps(history.process)
         by_line = holders.by_line(history, self.lines, [failure])
         held = {line: int(own[0]) for line, own in by_line.items() if own[0]}
         ranked = self.lines.longest_first(held)[:_MAX_HOLDERS]
         listed = ", ".join(f"{line_label(frames[line])} ({size(held[line])})" for line in ranked)
         listed = f" Most was held by {listed}." * bool(ranked)
         advice, others = self.framework.choose(_FOR_SIZE), holders.uses(failure)
-        if (theirs := others.get("other_processes_bytes", 0)) > max(
-            failure.live_bytes, failure.requested_bytes
-        ):
+        theirs = others.get("other_processes_bytes", 0)
+        if is_limited := others.get("free_bytes", 0) > failure.requested_bytes + _MIN_ROOM_BYTES:
+            listed += " The GPU had room, so the pool was at its own limit."
+            advice = f"{self.framework.choose(_FOR_LIMIT)} {advice}"
+        if not is_limited and theirs > max(failure.live_bytes, failure.requested_bytes):
             return f"other processes hold {size(theirs)}", asker, _FOR_OTHERS, listed
         if not ranked or failure.requested_bytes >= failure.live_bytes:
             who = "a request was" if asker == NO_LINE else f"{line_label(frames[asker])} asked"
             return f"{who} for {size(failure.requested_bytes)}", asker, advice, listed
-        start = judged.span[0] if judged else history.snapshots[0].time_ns
-        grown = growth.fastest(history, self.lines, (start, failure.time_ns))
+        # An allocator may wait for seconds before it gives up, as XLA's does.
+        start, end = judged.span if judged else (history.snapshots[0].time_ns, failure.time_ns)
+        grown = growth.fastest(history, self.lines, (start, min(end, failure.time_ns)))
         line, more = ranked[0], ""
         if grown and grown.line in ranked:
             line, more = grown.line, f", and grows {grown.rate_text(judged)}"

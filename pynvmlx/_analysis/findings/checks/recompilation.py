@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pynvmlx._analysis.busy import overlap_ns
 from pynvmlx._analysis.calltree.user_lines import NO_LINE
 from pynvmlx._analysis.findings.check import Check
 from pynvmlx._analysis.findings.evidence import with_line
@@ -15,6 +16,7 @@ from pynvmlx._analysis.findings.host_activity import HostActivity
 from pynvmlx._analysis.findings.lost_time import MIN_REPEATS
 from pynvmlx._analysis.summary.scan import Batch
 from pynvmlx._base.formatting import duration
+from pynvmlx._model.intervals import unseen
 
 #: A line must compile in `MIN_REPEATS` of this many equal parts of its process's kernels. Time is
 #: no measure of progress here, since compiling at the start may take most of it.
@@ -74,6 +76,7 @@ class Recompilation(Check):
         lines = host.sampled_lines(since, until, after["thread"])
         lines = np.where(lines == NO_LINE, self.lines.of_stacks(after["stack_id"]), lines)
         compiling_ns = host.compiling.covered_ns(since, until)
+        compiling_ns *= overlap_ns(unseen(batch.tables, [batch.process]), since, until) == 0
         pauses = lines, state.kernels + at, compiling_ns, since, until, after["device"]
         for line, *pause in np.column_stack(pauses)[compiling_ns > 0].tolist():
             state.by_line[line].append(_Pause(*pause))

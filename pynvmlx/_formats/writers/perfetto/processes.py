@@ -12,6 +12,7 @@ from pynvmlx._formats.writers.perfetto.packets import PacketWriter
 from pynvmlx._formats.writers.perfetto.slices import Slices, write_track
 from pynvmlx._formats.writers.perfetto.stacks import FlameChart, StackTexts
 from pynvmlx._model.arrays import Integers, groups
+from pynvmlx._model.intervals import unseen
 from pynvmlx._model.memory import OUT_OF_MEMORY
 from pynvmlx._model.tables import LABELS, WORK, Table, Tables, from_columns
 
@@ -139,6 +140,13 @@ def write(
     _add_flows(writer, tables["api"], launched)
     for slices in launched:
         slices.texts = {"stack": ("stack_id", stacks)}
+
+    starts, ends = unseen(metadata, [process])
+    if len(starts):
+        rows, name_ids = from_columns(start_ns=starts, end_ns=ends), np.zeros(len(starts), np.int64)
+        write_track(
+            writer, group, "Not traced", _whole([Slices("unseen", rows, ["Not traced"], name_ids)])
+        )
 
     # Calls are written before work, so that an arrow leaves the call if both start together.
     calls = _split(_whole([tables["ranges"], tables["api"]]), "thread")

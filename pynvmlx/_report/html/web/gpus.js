@@ -63,7 +63,13 @@ export function byPlace(job, span) {
       communication_ns: communication,
       unfinished_ns: unfinished,
     });
-    row.busy_percent = busyPercent(busy, unfinished, span[1] - span[0]);
+    const unseen = job.data.unseen_on_gpus
+      .filter(([device]) => device === row.device)
+      .reduce(
+        (sum, [, from, to]) => sum + Math.max(Math.min(to, span[1]) - Math.max(from, span[0]), 0),
+        0,
+      );
+    row.busy_percent = busyPercent(busy, unfinished, span[1] - span[0] - unseen);
     row.peak_memory_bytes = row.energy_j = undefined;
   }
   return { processes: processes.sort((a, b) => b.computing_ns - a.computing_ns), devices };

@@ -75,6 +75,7 @@ export class Painter {
     for (const [x] of ticks) context.fillRect(x, 0, 1, height);
     for (const strip of strips) this.#label(strip, scene.view);
     context.font = `11.5px ${this.style.fontFamily}`;
+    this.#unseen(strips, scene.view);
     this.#events(strips, scene);
     this.#use("curve");
     for (const { samples, curve, y, height: room } of strips) {
@@ -160,6 +161,21 @@ export class Painter {
     context.textAlign = "right";
     this.#write(small, left - 8, middle, left - used - 8);
     context.textAlign = "left";
+  }
+
+  /** An empty stream must not look like an idle one. @param {Strip[]} strips @param {Viewport} view */
+  #unseen(strips, view) {
+    for (const { track, y, height } of strips) {
+      if (!track || track.role === "python") continue;
+      for (const [process, ...span] of this.job.data.unseen) {
+        if (process !== track.process || span[1] < view.from || span[0] > view.to) continue;
+        const [from, to] = span.map((time) => this.#x(view, time));
+        this.#use("band");
+        this.context.fillRect(from, y, to - from, height - 1);
+        this.#use("minor");
+        if (to - from > 80) this.context.fillText("not traced", from + 6, y + 13);
+      }
+    }
   }
 
   /** @param {Strip[]} strips @param {Scene} scene */

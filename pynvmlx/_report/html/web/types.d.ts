@@ -187,6 +187,9 @@ interface Data {
   devices: { host: string[]; name: string[]; kernels_ns: Numbers; work_ns: Numbers };
   /** A GPU, and from when to when a kernel that did not finish may have run on it. */
   unfinished: [number, number, number][];
+  /** A process, or a GPU, and from when to when it was not traced. */
+  unseen: [number, number, number][];
+  unseen_on_gpus: [number, number, number][];
   stacks: Record<"parent" | "frame", Numbers>;
   frames: Columns;
   tree: StoredTree & {

@@ -1,0 +1,86 @@
+"""What `--standby` and `--continuous` cost, and how soon a capture begins."""
+
+import subprocess
+import sys
+import time
+
+import numpy as np
+from harness import job_profilers, jobs
+from harness.job_profilers import PROFILE, UNTRACED, profile_bytes
+from harness.jobs import Job
+from harness.timing import alternate, interval, show
+
+import pynvmlx
+
+WORKLOADS = "cupy_kernels", "torch_training", "jax_loop", "waiting_loop"
+
+#: The delay has room for the frameworks to start, and for the first half of the turns.
+_DELAY_S, _HALF_S, _TURN_S = 30, 15, 0.02
+_CONTINUOUS_S, _DAY_S = 100, 86_400
+
+
+def _ratios(group: list[Job], until: float) -> list[np.ndarray]:
+    """Each other job's time for a step over the first job's, in each round."""
+    seconds: dict[Job, list[float]] = {job: [] for job in group}
+    for _, job in alternate(group, 10**5):
+        seconds[job].append(job.run(seconds=_TURN_S))
+        if time.monotonic() > until and len({len(own) for own in seconds.values()}) == 1:
+            break
+    return [np.divide(seconds[job], seconds[group[0]]) for job in group[1:]]
+
+
+def _show_day(job: Job, bytes_before: int, seconds: float) -> None:
+    rate = (profile_bytes(job.folder) - bytes_before) / seconds
+    show("    MB in a day at this rate (target 100)", f"{rate * _DAY_S / 1e6:.0f}")
+
+
+def _capture_delay_s(job: Job) -> float:
+    words = [sys.executable, "-m", "pynvmlx", "capture", PROFILE, "--duration", "0.2", "-q"]
+    request = job.folder / PROFILE / "capture-request"
+    with subprocess.Popen(words, cwd=job.folder, stdout=subprocess.DEVNULL) as capture:
+        while not request.exists() and capture.poll() is None:
+            job.run(seconds=_TURN_S)
+        asked_ns = request.stat().st_mtime_ns
+        while capture.poll() is None:
+            job.run(seconds=_TURN_S)
+    jobs.end([job])
+    return float(pynvmlx.load(job.folder / PROFILE).intervals["start_ns"][0] - asked_ns) / 1e9
+
+
+def standby(name: str) -> None:
+    """Processes differ by more than the target, so each is compared with itself before the delay.
+
+    No job is stopped between its turns, so the recorder's threads do all their work.
+    """
+    ours, start = job_profilers.record("--standby", "--delay", str(_DELAY_S)), time.monotonic()
+    with jobs.started(name, [UNTRACED, ours, UNTRACED]) as group:
+        before = _ratios(group, start + _DELAY_S - 1)
+        time.sleep(3)
+        bytes_before, start = profile_bytes(group[1].folder), time.monotonic()
+        after = _ratios(group, start + _HALF_S)
+        for label, late, early in zip(("standby", "control"), after, before, strict=True):
+            show(f"{name}: {label} / unrecorded", interval(late, over=early))
+        _show_day(group[1], bytes_before, time.monotonic() - start)
+        show("    seconds until a capture begins (target 1)", f"{_capture_delay_s(group[1]):.2f}")
+
+
+def continuous(name: str) -> None:
+    with jobs.started(name, [job_profilers.record("--continuous")]) as (job,):
+        turns, until = [], time.monotonic() + _CONTINUOUS_S
+        while time.monotonic() < until:
+            start_ns, steps = time.time_ns(), job.steps
+            each_s = job.run(seconds=_TURN_S)
+            turns.append((start_ns, time.time_ns(), job.steps - steps, each_s))
+        jobs.end([job])
+        windows = pynvmlx.load(job.folder / PROFILE).intervals
+        starts, ends, steps, each = np.array(turns).T
+        # Attaching and finalizing come just outside a window.
+        is_touched = np.zeros(len(turns), bool)
+        for first, last in windows[["start_ns", "end_ns"]].tolist():
+            is_touched |= (starts < last + 2e8) & (ends > first - 5e8)
+        usual = np.average(each[~is_touched], weights=steps[~is_touched])
+        ratio = np.average(each, weights=steps) / usual
+        claimed = 1 + windows["cost_ns"].clip(0).sum() / (ends[-1] - starts[0])
+        show(f"{name}: all turns / those between windows", f"{ratio:.4f}, {len(windows)} windows")
+        show("    as the recorder estimates it", f"{claimed:.4f}")
+        _show_day(job, 0, _CONTINUOUS_S)

@@ -1,0 +1,64 @@
+#pragma once
+
+#include <algorithm>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "base/clock.h"
+#include "tracing/session/trace_data.h"
+
+namespace pynvmlx::recording {
+
+// One window of tracing, and what its rows have shown so far. docs/format.md has the first fields.
+struct Interval {
+  int64_t index = 0, capture = -1;
+  int64_t start_ns = -1, end_ns = -1, cost_ns = -1;
+  int64_t part = 0, offset = 0, bytes = 0;
+  std::string problem;
+
+  int64_t launches = 0, graph_nodes = 0;
+  int64_t first_start_ns = kNever, first_launch_ns = -1, last_end_ns = -1;
+  std::unordered_map<uint64_t, int64_t> counts;  // Of each kernel from each stack.
+
+  void add(const RowTables& rows) {
+    constexpr size_t kMostCounts = 1 << 16;
+    for (const KernelsRow& row : rows.kernels) {
+      if (counts.size() < kMostCounts)
+        ++counts[uint64_t(row.name_id) << 32 | uint32_t(row.stack_id)];
+    }
+    add_work(rows.kernels);
+    add_work(rows.memcpys);
+    add_work(rows.memsets);
+  }
+
+  // Most of a step's rarest kernels come once in it. A few, as for logging, come less often.
+  int64_t steps() const {
+    std::vector<int64_t> sorted;
+    for (const auto& [token, count] : counts) sorted.push_back(count);
+    std::sort(sorted.begin(), sorted.end());
+    return sorted.empty() ? 0 : sorted[sorted.size() / 10];
+  }
+
+  // If the first work was queued, what ran before it was launched too early to be seen.
+  void fit_to_work() {
+    if (last_end_ns < 0) return;
+    if (first_start_ns - first_launch_ns > kMillisecond)
+      start_ns = std::max(start_ns, first_start_ns);
+    end_ns = std::max(end_ns, last_end_ns);
+  }
+
+ private:
+  template <class Row>
+  void add_work(const RowVector<Row>& rows) {
+    for (const Row& row : rows) {
+      ++(row.graph >= 0 ? graph_nodes : launches);
+      last_end_ns = std::max(last_end_ns, +row.end_ns);
+      if (row.start_ns >= first_start_ns) continue;
+      first_start_ns = row.start_ns;
+      first_launch_ns = row.launch_ns;
+    }
+  }
+};
+
+}  // namespace pynvmlx::recording

@@ -1,0 +1,217 @@
+#include "recording/windows.h"
+
+#include "recording/identity.h"
+#include "tracing/session/session.h"
+
+namespace pynvmlx::recording {
+namespace {
+
+using tracing::DetachOutcome;
+
+constexpr int64_t kRequestPollNs = 200 * kMillisecond, kLongestSwitchNs = 10 * kSecond;
+
+// The first and the last step of a window are cut.
+constexpr int64_t kStepsInAWindow = 6;
+constexpr int64_t kShortestWindowNs = 20 * kMillisecond, kLongestWindowNs = 30 * kSecond;
+constexpr int64_t kLongestEmptyWindowNs = kSecond, kMostLaunchesInAWindow = 500'000;
+
+std::atomic<Windows*> only_windows{nullptr};
+
+const char* why_attached(DetachOutcome outcome) {
+  switch (outcome) {
+    case DetachOutcome::kWorkInFlight:
+      return "the GPU's work did not come to an end";
+    case DetachOutcome::kCapturing:
+      return "a CUDA graph was being captured";
+    case DetachOutcome::kUntracedReplays:
+    case DetachOutcome::kWholeGraphs:
+      return "finalizing it would break a CUDA graph";
+    case DetachOutcome::kCounters:
+      return "hardware counters are being sampled";
+    case DetachOutcome::kOtherThreads:
+    case DetachOutcome::kOldCupti:
+      return "this release of it cannot be switched off in a running job. Install CUPTI 13";
+    default:
+      return nullptr;
+  }
+}
+
+}  // namespace
+
+Windows::Windows(const Settings& settings, tracing::Tracer& tracer, Owner& owner,
+                 int64_t first_until_ns)
+    : settings_(settings), tracer_(tracer), owner_(owner), pacing_(settings) {
+  if (!tracer_.is_paused()) {  // Before any of its rows can be saved.
+    interval_.capture = 0;
+    interval_.start_ns = tracer_.start_ns();
+    owner_.begin_interval(interval_);
+  }
+  spawn("pynvmlx-windows", [this, first_until_ns] {
+    run(first_until_ns);
+    switches_done_ = INT64_MAX;
+    has_stopped_.set();
+  });
+  only_windows = this;
+}
+
+bool Windows::stop(int64_t timeout_ns) {
+  is_stopping_.set();
+  wants_attention_.set();
+  return has_stopped_.wait_for(timeout_ns);
+}
+
+void Windows::run(int64_t first_until_ns) try {
+  if (!tracer_.is_paused()) trace(0, [&] { is_stopping_.wait_until(first_until_ns); });
+  settings_.mode == Settings::kProfilerRange ? follow_profiler_calls() : follow_requests();
+} catch (const std::exception& error) {
+  owner_.add_note("A process on " + host_name() + " takes no more captures: " + error.what());
+}
+
+// The program waits until its next launch will be traced, or will not be.
+void Windows::on_profiler_call(bool is_start) {
+  Windows* self = only_windows;
+  int64_t count = self ? self->switches_.load() : 0;
+  if (!self || (count % 2 == 0) != is_start ||
+      !self->switches_.compare_exchange_strong(count, count + 1)) {
+    return;
+  }
+  self->wants_attention_.set();
+  const int64_t deadline = monotonic_ns() + kLongestSwitchNs;
+  while (self->switches_done_ <= count && monotonic_ns() < deadline) sleep_for(50 * kMicrosecond);
+}
+
+// False if the time was up before `is_over`.
+bool Windows::sleep_until(int64_t deadline_ns, const std::function<bool()>& is_over) {
+  for (int64_t now; (now = monotonic_ns()) < deadline_ns;) {
+    if (is_stopping_.is_set() || is_over()) return true;
+    wants_attention_.wait_until(std::min(deadline_ns, now + kRequestPollNs));
+    wants_attention_.clear();
+  }
+  return is_stopping_.is_set();
+}
+
+void Windows::follow_profiler_calls() {
+  const auto await_switch = [&] {
+    sleep_until(kNever, [&] { return switches_ > switches_done_; });
+  };
+  for (int64_t capture = 1; await_switch(), !is_stopping_.is_set(); ++capture) {
+    trace(capture, [&] {
+      ++switches_done_;
+      await_switch();
+    });
+    if (switches_done_ >= 2 * capture || is_stopping_.is_set()) continue;
+    ++switches_done_;  // The window could not be opened.
+    await_switch();
+    ++switches_done_;
+  }
+}
+
+std::optional<CaptureRequest> Windows::new_request() {
+  const auto request = read_capture_request(settings_.folder);
+  if (request && !request->problem.empty()) owner_.add_note(request->problem);
+  const bool is_new = request && request->number > last_capture_ && request->is_for(owner_.rank());
+  return is_new ? request : std::nullopt;
+}
+
+void Windows::follow_requests() {
+  bool is_continuous = settings_.mode == Settings::kContinuous;
+  if (is_continuous && tracing::disabling_is_risky()) {
+    is_continuous = false;
+    owner_.add_note(
+        "--continuous takes no windows, and acts as --standby, because this release of "
+        "CUPTI cannot be switched off in a running job. Install CUPTI 13.");
+  }
+  for (;;) {
+    std::optional<CaptureRequest> request;
+    sleep_until(is_continuous ? pacing_.due_ns() : kNever,
+                [&] { return bool(request = new_request()); });
+    if (is_stopping_.is_set()) return;
+    if (!request) {
+      trace(-1, [&] { last_for_whole_steps(); });
+      if (pacing_.due_ns() != kNever) continue;
+      owner_.add_note(
+          "--continuous takes no more windows, because CUPTI loses GPU memory with each.");
+      continue;
+    }
+    trace(last_capture_ = request->number, [&] {
+      // The request is withdrawn if `capture` is interrupted.
+      sleep_until(monotonic_ns() + request->duration_ns, [&] {
+        const auto current = read_capture_request(settings_.folder);
+        return !current || current->number != request->number;
+      });
+    });
+  }
+}
+
+void Windows::last_for_whole_steps() {
+  const int64_t opened_ns = monotonic_ns();
+  int64_t length_ns = std::max(usual_length_ns_, kShortestWindowNs), steps = 0, launches = 0;
+  while (!sleep_until(opened_ns + length_ns, [&] { return bool(new_request()); })) {
+    owner_.collect([&] {
+      steps = interval_.steps();
+      launches = interval_.launches + interval_.graph_nodes;
+    });
+    if (steps >= kStepsInAWindow || launches >= kMostLaunchesInAWindow ||
+        length_ns >= (launches > 0 ? kLongestWindowNs : kLongestEmptyWindowNs)) {
+      break;
+    }
+    length_ns = std::min(length_ns * 3 / 2, kLongestWindowNs);
+  }
+  usual_length_ns_ = steps < kStepsInAWindow ? 0 : length_ns * kStepsInAWindow / steps;
+}
+
+// `last` returns when the window is to close. If the process ends first, the window stays open.
+void Windows::trace(int64_t capture, const std::function<void()>& last) {
+  const int64_t began_ns = monotonic_ns();
+  if (tracer_.is_paused()) {
+    interval_ = {};
+    interval_.index = intervals_;
+    interval_.capture = capture;
+    owner_.begin_interval(interval_);
+    try {
+      const int64_t start_ns = tracer_.resume();
+      owner_.collect([&] { interval_.start_ns = start_ns; });
+      owner_.begin_interval(interval_);
+    } catch (const std::exception& error) {
+      owner_.collect([&] { interval_.problem = error.what(); });
+    }
+  }
+  ++intervals_;
+  const int64_t opened_ns = monotonic_ns();
+  int64_t end_ns = -1, length_ns = 0, stall_ns = opened_ns - began_ns;
+  bool is_finalized = true;
+  if (interval_.problem.empty()) {
+    last();
+    if (is_stopping_.is_set()) return;
+    end_ns = tracer_.close_window();
+    if (switches_done_ % 2 == 1) ++switches_done_;
+    while (!tracer_.wait(kRequestPollNs)) {
+      if (is_stopping_.is_set()) return;
+    }
+    bool wants_finalizing = false;
+    owner_.collect([&] {
+      interval_.end_ns = end_ns;
+      interval_.fit_to_work();
+      length_ns = interval_.end_ns - interval_.start_ns;
+      wants_finalizing = pacing_.should_finalize(interval_, length_ns);
+    });
+    const int64_t pausing_ns = monotonic_ns();
+    const DetachOutcome outcome = tracer_.pause(wants_finalizing);
+    stall_ns += monotonic_ns() - pausing_ns;
+    is_finalized = outcome == DetachOutcome::kFinalized;
+    const char* why = why_attached(outcome);
+    if (!why && !is_finalized && !pacing_.can_finalize()) why = "it loses GPU memory each time";
+    if (why && settings_.mode != Settings::kProfilerRange) {
+      owner_.add_note(
+          std::string("CUPTI stayed attached after a window, which slows launches, because ") +
+          why + ".");
+    }
+  }
+  owner_.collect([&] {
+    interval_.cost_ns =
+        pacing_.account(interval_, length_ns, stall_ns, is_finalized && end_ns >= 0);
+  });
+  owner_.end_interval(interval_);
+}
+
+}  // namespace pynvmlx::recording

@@ -1,0 +1,85 @@
+// The part of the session that pauses and resumes a trace while the program goes on launching.
+
+#include <algorithm>
+
+#include "tracing/session/session.h"
+
+namespace pynvmlx::tracing {
+namespace {
+
+// A program that launches nothing for the first time is idle, or is waiting for the GPU.
+constexpr int64_t kLaunchPatienceNs = 20 * kMillisecond, kLongestHoldNs = 5 * kSecond;
+
+}  // namespace
+
+std::shared_ptr<MemorySink> Session::add_paused_trace(const TraceOptions& options) {
+  cupti::load();
+  if (options.on_profiler_call) {
+    attach();
+    subscription_->watch_profiler_calls(options.on_profiler_call);
+  }
+  start_collector();
+  auto sink = traces_.emplace_back(std::make_shared<MemorySink>(options, now_ns()));
+  const std::string stacks_problem = choose_stacks({});
+  if (options.stacks && !stacks_problem.empty()) sink->add_note(stacks_problem);
+  collector_->add(sink);
+  collector_->set_wants_work(is_tracing());
+  choose_pools();
+  return sink;
+}
+
+int64_t Session::resume(MemorySink& sink) {
+  attach();
+  sink.is_paused = false;
+  try {
+    choose_stacks({});
+    switch_on(sink);
+  } catch (...) {
+    pause(sink, false);
+    throw;
+  }
+  int64_t time_ns;
+  collector_->with_lock([&] { sink.open_window(time_ns = now_ns()); });
+  return time_ns;
+}
+
+DetachOutcome Session::pause(MemorySink& sink, bool detach) {
+  collector_->pause(sink);
+  choose_stacks({});
+  return release_unused(detach);
+}
+
+// Finalizing waits for the GPU and holds every thread back meanwhile, though the work in flight may
+// depend on a launch that is still to come. So a launching thread is held first, which can be
+// undone.
+DetachOutcome Session::finalize_beside_launches() {
+  const int64_t deadline = monotonic_ns() + kLongestHoldNs;
+  while (graph_calls::may_be_capturing() && monotonic_ns() < deadline) sleep_for(kMillisecond);
+  const Subscription::LaunchHold hold(kLaunchPatienceNs);
+  const uint64_t lent = Subscription::pool().lent();
+  while (collector_->flush() == Flusher::kStuck || !collector_->has_routed(0, lent)) {
+    if (monotonic_ns() > deadline) return DetachOutcome::kWorkInFlight;
+    sleep_for(kMillisecond / 4);
+  }
+  if (graph_calls::may_be_capturing()) return DetachOutcome::kCapturing;
+  return release_cupti(true) ? DetachOutcome::kFinalized : DetachOutcome::kWorkInFlight;
+}
+
+// Every trace that is left is paused.
+DetachOutcome Session::stand_by(bool detach) {
+  const bool must_stay = std::any_of(traces_.begin(), traces_.end(), [](const auto& trace) {
+    return trace->options.on_profiler_call;
+  });
+  const bool is_stuck_on = disabling_is_risky() && (others_are_launching() || !is_idle());
+  collector_->set_wants_work(false);
+  if (is_stuck_on) return DetachOutcome::kOtherThreads;
+  DetachOutcome outcome = lasting_obstacle(detach && !must_stay);
+  if (outcome == DetachOutcome::kFinalized) outcome = finalize_beside_launches();
+  if (outcome != DetachOutcome::kFinalized) {
+    subscription_->disable_all();
+    collector_->flush_by_force();
+  }
+  return outcome;
+}
+
+}  // namespace pynvmlx::tracing

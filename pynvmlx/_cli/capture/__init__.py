@@ -1,0 +1,1 @@
+"""`pynvmlx capture`: ask a running job to trace itself for a while."""

@@ -1,0 +1,1 @@
+"""`pynvmlx top`: a live view of a recording that is being written."""
