@@ -18,6 +18,9 @@ constexpr size_t kNameBytesInChunk = 1 << 20;
 // A queue that moves is not worth writing down; one whose head has stood this long is.
 constexpr int64_t kStalledNs = 3 * kSecond;
 
+// The first file is read whole and never deleted, so it lists only one window in this time.
+constexpr int64_t kListingPeriodNs = 600 * kSecond;
+
 std::string stem_in(const std::string& folder, uint64_t source) {
   char nonce[17];
   std::snprintf(nonce, sizeof nonce, "%016" PRIx64, source);
@@ -49,7 +52,12 @@ void ProcessFile::add_interval(const Interval& interval) {
   fields.set("cost_ns", interval.cost_ns).set("part", interval.part).set("offset", interval.offset);
   fields.set("bytes", interval.bytes);
   if (!interval.problem.empty()) fields.set("problem", interval.problem);
-  file_->append(text_chunk("interval", source_, fields.text()));
+  if (interval.capture >= 0 || monotonic_ns() >= listing_due_ns_) {
+    listed_interval_ = interval.index;
+    listing_due_ns_ = monotonic_ns() + kListingPeriodNs;
+  }
+  (interval.index == listed_interval_ ? file_ : rows_)
+      ->append(text_chunk("interval", source_, fields.text()));
 }
 
 std::string ProcessFile::part_path() const {

@@ -65,6 +65,7 @@ class ProcessFile {
   const std::string stem_;  // The path without ".pnx".
   const std::shared_ptr<AppendFile> file_;
   std::shared_ptr<AppendFile> rows_;  // The latest part, or else the file itself.
+  int64_t listed_interval_ = -1, listing_due_ns_ = 0;
   int64_t parts_ = 0;
   std::deque<std::pair<std::string, int64_t>> earlier_parts_;  // Their paths, and when they ended.
 

@@ -1,6 +1,7 @@
 """What each process of a running job is doing, from the latest rows of its recording."""
 
 import collections
+import functools
 import time
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -91,6 +92,7 @@ class Watcher:
         self.metadata = self._recording.metadata
         redact(self.metadata, keeps_commands=True, keeps_source=True)
         self._lines = UserLines(self.metadata)
+        self._samples_of = functools.cache(self._recording.samples_of)
         self._finder: StepFinder | None = None
         found = {process: self._status(sources[process]) for process in chosen}
         # Those that have waited longest come first.
@@ -153,7 +155,7 @@ class Watcher:
             or list(latest)
             or on_host[: len(on_host) == 1]
         )
-        sampled = [self._recording.samples_of(device) for device in devices if device >= 0]
+        sampled = [self._samples_of(device) for device in devices if device >= 0]
         if busy := [
             values.mean() for own in sampled if len(values := _latest(own, "utilization_gpu"))
         ]:
