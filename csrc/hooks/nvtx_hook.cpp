@@ -5,6 +5,7 @@
 #include <nvtx3/nvToolsExt.h>
 #include <nvtx3/nvToolsExtPayload.h>
 
+#include "hooks/nccl.h"
 #include "hooks/nvtx_schemas.h"
 #include "hooks/nvtx_strings.h"
 #include "hooks/xla.h"
@@ -66,6 +67,13 @@ int domain_pop(nvtxDomainHandle_t domain) {
 template <class Message>
 int domain_push(nvtxDomainHandle_t domain, Message message) {
   note(HostEvent::kPush, domain, message);
+  if constexpr (std::is_same_v<Message, Attributes>) {
+    if (hooks::nccl::is_domain(domain) && message &&
+        message->messageType == NVTX_MESSAGE_TYPE_REGISTERED) {
+      hooks::nccl::on_push(nvtx::text_of_handle(message->message.registered),
+                           Payloads::of(message));
+    }
+  }
   return NVTX_NO_PUSH_POP_TRACKING;
 }
 
@@ -170,7 +178,10 @@ void attach(const nvtxExtModuleSegment_t& slots, bool reads_schemas) {
   HOOK(nvtxRangePushPayload, [](Domain domain, Data data, size_t count) {
     return domain_push(domain, Payloads{data, count});
   });
-  HOOK(nvtxRangePopPayload, [](Domain domain, Data, size_t) { return domain_pop(domain); });
+  HOOK(nvtxRangePopPayload, [](Domain domain, Data data, size_t count) {
+    if (hooks::nccl::is_domain(domain)) hooks::nccl::on_pop({data, count});
+    return domain_pop(domain);
+  });
   HOOK(nvtxRangeStartPayload, [](Domain domain, Data data, size_t count) {
     return domain_start(domain, Payloads{data, count});
   });

@@ -19,9 +19,13 @@ struct Interval {
 
   int64_t launches = 0, graph_nodes = 0;
   int64_t first_start_ns = kNever, first_launch_ns = -1, last_end_ns = -1;
-  std::unordered_map<uint64_t, int64_t> counts;  // Of each kernel from each stack.
+  int64_t last_start_ns = -1, first_untraced_ns = kNever;
+  using Counts = std::unordered_map<uint64_t, int64_t>;  // Of each kernel from each stack.
+  Counts counts;
 
-  void add(const RowTables& rows) {
+  void add(const tracing::TraceData& data) {
+    const RowTables& rows = data.rows;
+    first_untraced_ns = std::min(first_untraced_ns, data.first_untraced_ns);
     constexpr size_t kMostCounts = 1 << 16;
     for (const KernelsRow& row : rows.kernels) {
       if (counts.size() < kMostCounts)
@@ -40,12 +44,18 @@ struct Interval {
     return sorted.empty() ? 0 : sorted[sorted.size() / 10];
   }
 
-  // If the first work was queued, what ran before it was launched too early to be seen.
+  bool has_most_of(const Counts& others) const {
+    const auto is_missing = [&](const auto& other) { return counts.count(other.first) == 0; };
+    return 10 * size_t(std::count_if(others.begin(), others.end(), is_missing)) <= others.size();
+  }
+
+  // If the first work was queued, what ran before it was launched too early to be seen. Likewise a
+  // long last kernel may run beside work that was launched too late.
   void fit_to_work() {
     if (last_end_ns < 0) return;
     if (first_start_ns - first_launch_ns > kMillisecond)
       start_ns = std::max(start_ns, first_start_ns);
-    end_ns = std::max(end_ns, last_end_ns);
+    end_ns = std::max({end_ns, last_start_ns + 1, std::min(last_end_ns, first_untraced_ns)});
   }
 
  private:
@@ -54,6 +64,7 @@ struct Interval {
     for (const Row& row : rows) {
       ++(row.graph >= 0 ? graph_nodes : launches);
       last_end_ns = std::max(last_end_ns, +row.end_ns);
+      last_start_ns = std::max(last_start_ns, +row.start_ns);
       if (row.start_ns >= first_start_ns) continue;
       first_start_ns = row.start_ns;
       first_launch_ns = row.launch_ns;

@@ -223,6 +223,7 @@ void Recorder::poll() {
 void Recorder::begin_part_if_due() {
   if (monotonic_ns() < part_due_ns_ || interval_) return;
   part_due_ns_ = monotonic_ns() + settings_.keep_ns / kPartsKept;
+  tracer_->snapshot_memory();
   save(tracer_->read_even_held());
   save_samples();
   file_.begin_part(now_ns() - settings_.keep_ns);
@@ -309,7 +310,7 @@ void Recorder::save_if_due() {
 void Recorder::save(tracing::TraceData data) {
   extend_exit_deadline(kLongestStepNs);
   remove_calls_of(thread_, data.rows.api);
-  if (interval_) interval_->add(data.rows);
+  if (interval_) interval_->add(data);
   file_.add_trace(data);
   if (interval_) interval_->bytes = file_.part_bytes() - interval_->offset;
   // Names cannot be dropped, so while the file is behind it is the tracer's budget that bounds
@@ -359,7 +360,7 @@ void Recorder::finish() {
   release_cupti();
   save(tracer_->read());
   if (interval_) {
-    interval_->end_ns = now_ns();
+    if (interval_->end_ns < 0) interval_->end_ns = now_ns();
     interval_->fit_to_work();
     file_.add_interval(*std::exchange(interval_, nullptr));
   }

@@ -16,7 +16,7 @@ constexpr double kStandbyShare = 0.003;
 
 // Each finalization must come this much later in the job than the one before, so that 64 of them
 // last for three months.
-constexpr double kFinalizingGrowth = 1.25;
+constexpr double kFinalizingGrowth = 1.25, kFirstFinalizingNs = 5e9;
 
 // The first windows may write this much ahead of the daily allowance.
 constexpr int64_t kFreeBytes = 4 << 20;
@@ -67,7 +67,7 @@ int64_t WindowPacing::account(const Interval& window, int64_t length_ns, int64_t
     const double age_ns = now - began_ns_;
     const double for_disk_ns = 1e9 * (bytes_ - kFreeBytes) / settings_.bytes_per_s - age_ns;
     const double for_leak_ns =
-        settings_.least_pause_ns * std::pow(kFinalizingGrowth, finalizations_) - age_ns;
+        kFirstFinalizingNs * std::pow(kFinalizingGrowth, finalizations_) - age_ns;
     due_ns_ = now + unevenly(std::max({(cost_ns + debt_ns) / spare, for_disk_ns,
                                        is_finalized && settings_.least_pause_ns ? for_leak_ns : 0,
                                        double(settings_.least_pause_ns)}));

@@ -11,7 +11,7 @@ using tracing::DetachOutcome;
 constexpr int64_t kRequestPollNs = 200 * kMillisecond, kLongestSwitchNs = 10 * kSecond;
 
 // The first and the last step of a window are cut.
-constexpr int64_t kStepsInAWindow = 6;
+constexpr int64_t kStepsInAWindow = 6, kMostGrowthForMissing = 16;
 constexpr int64_t kShortestWindowNs = 20 * kMillisecond, kLongestWindowNs = 30 * kSecond;
 constexpr int64_t kLongestEmptyWindowNs = kSecond, kMostLaunchesInAWindow = 500'000;
 
@@ -76,6 +76,7 @@ void Windows::on_profiler_call(bool is_start) {
     return;
   }
   self->wants_attention_.set();
+  if (self->switches_done_ < count) return;  // An earlier call has waited in vain.
   const int64_t deadline = monotonic_ns() + kLongestSwitchNs;
   while (self->switches_done_ <= count && monotonic_ns() < deadline) sleep_for(50 * kMicrosecond);
 }
@@ -95,6 +96,13 @@ void Windows::follow_profiler_calls() {
     sleep_until(kNever, [&] { return switches_ > switches_done_; });
   };
   for (int64_t capture = 1; await_switch(), !is_stopping_.is_set(); ++capture) {
+    if (switches_ >= switches_done_ + 2) {
+      switches_done_ += 2;
+      owner_.add_note(
+          "Some ranges of cudaProfilerStart were not traced, because earlier work on the GPU took "
+          "over 10 s to finish.");
+      continue;
+    }
     trace(capture, [&] {
       ++switches_done_;
       await_switch();
@@ -143,12 +151,18 @@ void Windows::follow_requests() {
   }
 }
 
+// The layers of a model repeat too. So the first window is long, and one that lacks kernels of the
+// window before has seen only a part of a step.
 void Windows::last_for_whole_steps() {
   const int64_t opened_ns = monotonic_ns();
-  int64_t length_ns = std::max(usual_length_ns_, kShortestWindowNs), steps = 0, launches = 0;
+  const int64_t first_length_ns = std::max(
+      usual_length_ns_ ? usual_length_ns_ : settings_.least_pause_ns / 5, kShortestWindowNs);
+  int64_t length_ns = first_length_ns, steps = 0, launches = 0;
   while (!sleep_until(opened_ns + length_ns, [&] { return bool(new_request()); })) {
     owner_.collect([&] {
-      steps = interval_.steps();
+      const bool is_whole = interval_.has_most_of(last_counts_) ||
+                            length_ns >= kMostGrowthForMissing * first_length_ns;
+      steps = is_whole ? interval_.steps() : 0;
       launches = interval_.launches + interval_.graph_nodes;
     });
     if (steps >= kStepsInAWindow || launches >= kMostLaunchesInAWindow ||
@@ -157,6 +171,7 @@ void Windows::last_for_whole_steps() {
     }
     length_ns = std::min(length_ns * 3 / 2, kLongestWindowNs);
   }
+  owner_.collect([&] { last_counts_ = interval_.counts; });
   usual_length_ns_ = steps < kStepsInAWindow ? 0 : length_ns * kStepsInAWindow / steps;
 }
 
@@ -174,6 +189,7 @@ void Windows::trace(int64_t capture, const std::function<void()>& last) {
       owner_.begin_interval(interval_);
     } catch (const std::exception& error) {
       owner_.collect([&] { interval_.problem = error.what(); });
+      owner_.add_note("A process on " + host_name() + " could not be traced. " + error.what());
     }
   }
   ++intervals_;
@@ -184,13 +200,13 @@ void Windows::trace(int64_t capture, const std::function<void()>& last) {
     last();
     if (is_stopping_.is_set()) return;
     end_ns = tracer_.close_window();
+    owner_.collect([&] { interval_.end_ns = end_ns; });
     if (switches_done_ % 2 == 1) ++switches_done_;
     while (!tracer_.wait(kRequestPollNs)) {
       if (is_stopping_.is_set()) return;
     }
     bool wants_finalizing = false;
     owner_.collect([&] {
-      interval_.end_ns = end_ns;
       interval_.fit_to_work();
       length_ns = interval_.end_ns - interval_.start_ns;
       wants_finalizing = pacing_.should_finalize(interval_, length_ns);

@@ -52,6 +52,7 @@ class Windows {
   Owner& owner_;
   WindowPacing pacing_;
   Interval interval_;
+  Interval::Counts last_counts_;
   int64_t intervals_ = 0, last_capture_ = 0, usual_length_ns_ = 0;
   Flag is_stopping_, has_stopped_, wants_attention_;
 

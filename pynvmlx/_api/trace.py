@@ -100,6 +100,11 @@ class Trace:
         return self._data.rows["stack_samples"]
 
     @property
+    def collectives(self) -> Table:
+        """NCCL's calls. The kernels that carry one have the same `range_id`."""
+        return self._data.rows["collectives"]
+
+    @property
     def pc_samples(self) -> Table:
         """How often warps were found at each instruction, and why, with `pc_sampling=True`."""
         return self._data.rows["pc_samples"]

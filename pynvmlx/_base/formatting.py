@@ -1,6 +1,6 @@
 """Format numbers and untrusted text for people. A missing value is -1 or NaN."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 MISSING = "n/a"
 
@@ -57,3 +57,14 @@ def number(value: float) -> str:
 
 def counted(count: int, noun: str, plural: str | None = None) -> str:
     return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def as_runs(numbers: Collection[int]) -> str:
+    """Format numbers like "0-3, 7"."""
+    runs: list[list[int]] = []
+    for number in sorted(numbers):
+        if runs and runs[-1][1] == number - 1:
+            runs[-1][1] = number
+        else:
+            runs.append([number, number])
+    return ", ".join(str(low) if low == high else f"{low}-{high}" for low, high in runs)

@@ -56,6 +56,12 @@ RECORDED = {
         "start_ns",
         ("start_ns", "id"),
     ),
+    "collectives": Recorded(
+        _columns("i8", "time_ns range_id communicator sequence bytes")
+        + _columns("i4", "process thread name_id comm_size comm_rank peer replayed"),
+        "time_ns",
+        ("time_ns", "range_id"),
+    ),
     "allocations": Recorded(
         _columns("i8", "time_ns correlation range_id address bytes")
         + _columns("i4", "process thread device stream memory_kind freed stack_id"),
@@ -114,7 +120,7 @@ DESCRIPTIVE: dict[str, Columns] = {
 }
 
 #: A file stores these columns as differences from the row before, which compress well.
-STORED_AS_STEPS = ("start_ns", "launch_ns", "time_ns", "correlation", "id", "range_id")
+STORED_AS_STEPS = ("start_ns", "launch_ns", "time_ns", "correlation", "id", "range_id", "sequence")
 #: It stores these as differences from an earlier column.
 STORED_AFTER = {"end_ns": "start_ns"}
 

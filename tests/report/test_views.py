@@ -21,6 +21,10 @@ def job_with_steps(scale):
     return pages.lasting(made_up.job, kernels=kernels)
 
 
+def job_with_communication(scale):
+    return pages.lasting(made_up.job, kernels=[made_up.kernel(0, scale * MS, name_id=made_up.NCCL)])
+
+
 def job_with_windows(scale):
     windows = [made_up.span(n * 30 * MS, 10 * MS) for n in range(3)]
     kernels = [made_up.kernel(n * 30 * MS, scale * MS, stack="main:1") for n in range(3)]
@@ -52,6 +56,7 @@ def test_view_is_everywhere(by, tmp_path, monkeypatch, capsys):
         return capsys.readouterr().out
 
     jobs = {"step": job_with_steps, "interval": job_with_windows, "estimate": job_with_windows}
+    jobs["collective"] = job_with_communication
     job = jobs.get(by, job_with_other_rows)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("COLUMNS", "200")

@@ -17,7 +17,7 @@ gpu, ONE = Gpu(), (1, 1, 1)
 spin, f = (functools.partial(gpu.launch, gpu._kernels[name], ONE, ONE) for name in ("spin", "f"))
 forward_ns, backward_ns, times = 300_000, 100_000, []
 def forward():
-    spin([ctypes.c_longlong(forward_ns)], len(times) % 40_000)
+    spin([ctypes.c_longlong(forward_ns)], len(times) % 40_000 + 1)
 def backward():
     f([ctypes.c_longlong(backward_ns)])
 print(os.getpid(), flush=True)
@@ -30,7 +30,7 @@ while True:
     forward()
     times.append((before, time.time_ns()))
     backward()
-    gpu.call("cuCtxSynchronize")
+    gpu.call("cuStreamSynchronize", None)
     time.sleep(0.001)
 np.save(f"launches-{os.getpid()}", times)
 """
@@ -87,7 +87,7 @@ def check_that_intervals_are_whole(t, folder):
             # The last work may end after the interval has closed to launches, and then extends it.
             closed = inside["launch_ns"].max(initial=start)
             (due,) = np.nonzero((start <= times[:, 0]) & (times[:, 1] <= end))
-            missing = due[~np.isin(due % 40_000, inside["dynamic_shared"])]
+            missing = due[~np.isin(due % 40_000 + 1, inside["dynamic_shared"])]
             assert (times[missing, 0] > closed).all()
             assert len(missing) <= 1
             assert len(set(inside["dynamic_shared"])) == len(inside)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from support import made_up
+from support import collectives, made_up
 from support.loops import MIB, MS, MULTIPROCESSORS, NAMES, PAGEABLE, PINNED, US, Program, job
 from support.made_up import EPOCH, HOUR, NCCL
 from support.memory import GIB, Allocating
@@ -196,6 +196,14 @@ def lag(*, mended=False, **options):
     return job(*ranks(computing, waiting), **options)
 
 
+def hang(*, mended=False, **options):
+    first, second = ranks = collectives.training()
+    if not mended:
+        first.waits(13_000 * MS)
+        second.pause(13_000 * MS, seen_in="main:30")
+    return collectives.job(ranks, **options)
+
+
 def oom(*, mended=False, **options):
     program = Allocating().train()
     return job(program if mended else program.fail(90 * GIB), **options)
@@ -228,5 +236,6 @@ TWINS = {
     "oom": (oom, -1, 13),
     "leak": (leak, -1, 12),
     "fragmentation": (fragmentation, -1, -1),
+    "hang": (hang, -1, 30),
     "lag": (lag, 20 * 4 * MS, 15),
 }

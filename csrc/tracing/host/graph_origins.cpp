@@ -29,6 +29,7 @@ void GraphOrigins::apply(const HostEvent& event, RangePointer range) {
   } else {
     // The code around a capture, such as a warm-up, is not responsible for the replays. Nor is the
     // line that happened to call XLA first.
+    if (range) range->use = Range::kCaptured;
     const bool is_traced = range && range->origin >= 0;
     const stacks::Id stack =
         stacks_.find_or({is_traced ? stacks::kNone : event.stack, begun_stack_}, [&] {
@@ -141,7 +142,8 @@ RangePointer ReplayedRanges::owner_of(const NodeOrigin& node, const Launch& repl
     const stacks::Id origin = range.has_own_origin || !owner ? range.origin : owner->origin;
     owner = copies[range.id] = std::make_shared<Range>(
         Range{host_events::new_range_id(), owner ? owner->id : -1, replay.time_ns, replay.time_ns,
-              replay.thread, range.name, owner, range.domain, false, origin, range.has_own_origin});
+              replay.thread, range.name, owner, range.domain, false, origin, range.has_own_origin,
+              range.collectives, Range::kReplayed});
     on_new(*owner);
   }
   return owner;

@@ -161,6 +161,11 @@ void note_memory(std::string_view event, stacks::Id stack) noexcept {
   if (is_open()) note(HostEvent::kMemory, 0, nullptr, event, stack);
 }
 
+void note_collective(const CollectiveCall& call) noexcept {
+  const std::string_view bytes(reinterpret_cast<const char*>(&call), sizeof call);
+  if (is_open_for_work()) note(HostEvent::kCollective, 0, nullptr, bytes);
+}
+
 void note_graph(HostEvent::Kind kind, int64_t id) noexcept {
   if (is_open()) note(kind, id, nullptr, {}, stacks::capture(is_autograd_thread()));
 }

@@ -23,6 +23,7 @@ struct HostEvent {
     kMark,          // A range of no length.
     kSample,        // Its thread was in `stack` since the time `id`.
     kMemory,        // Its text holds a memory::Event.
+    kCollective,    // Its text holds a CollectiveCall, which the innermost range launches.
     kGraphBegun,    // A capture begins, or an empty graph is made.
     kNodeCreated,   // `id` is CUPTI's id of the node.
     kNodeCloned,    // The same, and `stack` holds the id of the original node.
@@ -45,6 +46,13 @@ struct DriverCall {
   uint32_t correlation, callback_id;
   int32_t thread, status;
   stacks::Id stack;
+};
+
+// docs/tables.md has the fields.
+struct CollectiveCall {
+  std::string_view name;  // It lasts for good.
+  int64_t communicator = -1, sequence = -1, bytes = -1;
+  int32_t size = -1, rank = -1, peer = -1;
 };
 
 struct HostBatch {
@@ -80,6 +88,8 @@ void note_call_end(uint32_t correlation, uint32_t callback_id, int32_t status,
                    bool has_stack) noexcept;
 
 void note_memory(std::string_view event, stacks::Id stack) noexcept;
+
+void note_collective(const CollectiveCall& call) noexcept;
 
 void note_sample(int32_t thread, stacks::Id stack, int64_t start_ns, int64_t end_ns) noexcept;
 

@@ -22,6 +22,8 @@ struct Range {
   bool is_pushed;
   stacks::Id origin;  // Of the work in it, which an inner range inherits.
   bool has_own_origin;
+  std::vector<CollectiveCall> collectives = {};  // Those that it launches.
+  enum Use : uint8_t { kRun, kCaptured, kReplayed } use = kRun;
 };
 using RangePointer = std::shared_ptr<Range>;
 

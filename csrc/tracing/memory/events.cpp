@@ -80,7 +80,12 @@ void note(const Event& event) noexcept {
   if (!follows_small.load(std::memory_order_relaxed) && event.bytes < kLargeBytes &&
       event.kind <= Event::kFreed && event.pool != kNoPool) {
     static thread_local uint32_t skipped = 0;
-    if (event.pool_allocated < 0 || skipped++ % kSmallEventsForTotals != 0) return;
+    static thread_local int64_t unsaid_bytes = 0;
+    unsaid_bytes += event.kind == Event::kFreed ? -event.bytes : event.bytes;
+    const bool is_due =
+        skipped++ % kSmallEventsForTotals == 0 || std::abs(unsaid_bytes) >= kLargeBytes;
+    if (event.pool_allocated < 0 || !is_due) return;
+    unsaid_bytes = 0;
     Event totals = event;
     totals.kind = Event::kTotals;
     return note(totals);

@@ -75,7 +75,10 @@ void MemorySink::add(ApiRow row, const Label& name) {
   if (row.name_id >= 0) append(data_.rows.api, row);
 }
 
-void MemorySink::add(const Range& range) { add_range(data_.rows.ranges, range); }
+void MemorySink::add(const Range& range) {
+  add_range(data_.rows.ranges, range);
+  add_collectives(range);
+}
 
 void MemorySink::add(const PcBatch& batch) {
   if (!options.pc_sampling) return;
@@ -171,6 +174,26 @@ void MemorySink::add_range(RowVector<RangesRow>& table, const Range& range) {
   row.parent = range.parent_id;
   row.thread = range.thread;
   append(table, row);
+}
+
+// A call that a graph captures runs only when that is replayed.
+void MemorySink::add_collectives(const Range& range) {
+  if (range.use == Range::kCaptured || !covers(range.start_ns)) return;
+  for (const CollectiveCall& call : range.collectives) {
+    CollectivesRow row;
+    row.time_ns = range.start_ns;
+    row.range_id = range.id;
+    row.communicator = call.communicator;
+    row.sequence = call.sequence;
+    row.bytes = call.bytes;
+    row.thread = range.thread;
+    row.name_id = name_id(call.name, options.max_bytes);
+    row.comm_size = call.size;
+    row.comm_rank = call.rank;
+    row.peer = call.peer;
+    row.replayed = range.use == Range::kReplayed;
+    if (row.name_id >= 0) append(data_.rows.collectives, row);
+  }
 }
 
 // Work may finish long after its range was handed over, and a summary still has to name the range.

@@ -33,6 +33,11 @@ class MemorySink {
   void open_window(int64_t time_ns) { opened_ns_ = time_ns, closed_ns_ = stop_ns_; }
   void close_window(int64_t time_ns) { closed_ns_ = std::min(closed_ns_, time_ns); }
 
+  void note_untraced(int64_t launch_ns, int64_t start_ns) {
+    if (!is_paused && launch_ns > closed_ns_ && start_ns >= 0)
+      data_.first_untraced_ns = std::min(data_.first_untraced_ns, start_ns);
+  }
+
   // It is set once a window's work has all arrived.
   std::atomic<bool> is_paused;
 
@@ -93,6 +98,7 @@ class MemorySink {
   void collect_new_names();
   void add_named(const KernelsRow& row, const Range* range);
   void add_range(RowVector<RangesRow>& table, const Range& range);
+  void add_collectives(const Range& range);
   void add_earlier_owners(const Range* range);
   template <class Row>
   bool append(RowVector<Row>& table, Row row) {

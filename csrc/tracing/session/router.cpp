@@ -185,6 +185,11 @@ void Router::route_host(const HostBatch& batch) {
       }
     } else if (event.kind == HostEvent::kMemory) {
       route_memory(event, batch.text_of(event));
+    } else if (event.kind == HostEvent::kCollective) {
+      if (const RangePointer range = ranges_.owner_of(event)) {
+        std::memcpy(&range->collectives.emplace_back(), batch.text_of(event).data(),
+                    event.text_size);
+      }
     } else if (event.kind >= HostEvent::kGraphBegun) {
       graphs_.apply(event, ranges_.owner_of(event));
     } else {
@@ -301,6 +306,7 @@ void Router::deliver(Row& row, std::optional<uint64_t> node, Add add) {
       !arrival.loss || (arrival.loss == &Losses::unfinished && std::is_same_v<Row, KernelsRow>);
   bool is_folded = false;
   for (const auto& sink : sinks_) {
+    sink->note_untraced(row.launch_ns, row.start_ns);
     if (!belongs_to(*sink, row)) continue;
     const bool wants_replay = node && sink->options.whole_graphs;
     is_folded |= wants_replay;

@@ -228,7 +228,11 @@ DetachOutcome Session::release_unused(bool detach) {
     if (PcSampler::get().is_on()) return why_pc_sampling_stays();
   }
   if (traces_.empty()) return end_last_trace(detach);
-  if (!is_tracing()) return stand_by(detach);
+  if (!is_tracing()) {  // A program's own trace ends as it would if the job were not recorded.
+    if (watches_profiler_calls()) return stand_by(detach);
+    collector_->set_wants_work(false);
+    return end_last_trace(detach);
+  }
   release_kinds();
   return DetachOutcome::kShared;
 }
@@ -272,7 +276,7 @@ DetachOutcome Session::lasting_obstacle(bool detach) const {
 
 DetachOutcome Session::end_last_trace(bool detach) {
   if (!subscription_) {
-    collector_.reset();
+    if (traces_.empty()) collector_.reset();
     return DetachOutcome::kDeclined;
   }
   const bool is_crowded = (detach || disabling_is_risky()) && others_are_launching();

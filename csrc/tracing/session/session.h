@@ -86,6 +86,7 @@ class Session {
   bool is_idle();
   DetachOutcome lasting_obstacle(bool detach) const;
   DetachOutcome end_last_trace(bool detach);
+  bool watches_profiler_calls() const;
   DetachOutcome stand_by(bool detach);
   DetachOutcome finalize_beside_launches();
   bool release_cupti(bool finalize);

@@ -58,7 +58,7 @@ enum class Hold { kNone, kWanted, kHeld, kFinalize, kFinalized };
 std::atomic<Hold> hold{Hold::kNone};
 constexpr int64_t kHoldSliceNs = 50 * kMicrosecond;
 
-// The thread that asked for the hold ends it within seconds.
+// The thread that asked for the hold ends it within a second.
 void submit_to_hold() {
   Hold wanted = Hold::kWanted;
   if (is_forked_child || graph_calls::may_be_capturing() ||

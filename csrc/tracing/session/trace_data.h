@@ -59,7 +59,8 @@ struct TraceData {
   std::vector<NamedTable> release_tables();
 
   int64_t start_ns = 0, end_ns = 0;
-  bool has_work_in_flight = false;  // If so, some work before `end_ns` has no row yet.
+  bool has_work_in_flight = false;        // If so, some work before `end_ns` has no row yet.
+  int64_t first_untraced_ns = INT64_MAX;  // When work began that was launched after the window.
   RowTables rows;
   RowVector<RangesRow> other_ranges;  // These own work in this window, but did not end in it.
   RowVector<RangesRow> cut_ranges;    // These were open when the trace paused.

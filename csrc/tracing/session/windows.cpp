@@ -8,7 +8,10 @@ namespace pynvmlx::tracing {
 namespace {
 
 // A program that launches nothing for the first time is idle, or is waiting for the GPU.
-constexpr int64_t kLaunchPatienceNs = 20 * kMillisecond, kLongestHoldNs = 5 * kSecond;
+constexpr int64_t kLaunchPatienceNs = 20 * kMillisecond;
+
+// A job whose work takes longer than this to drain is GPU-bound, and gains little by finalizing.
+constexpr int64_t kLongestHoldNs = 250 * kMillisecond, kCapturePatienceNs = 2 * kSecond;
 
 }  // namespace
 
@@ -46,15 +49,16 @@ int64_t Session::resume(MemorySink& sink) {
 DetachOutcome Session::pause(MemorySink& sink, bool detach) {
   collector_->pause(sink);
   choose_stacks({});
-  return release_unused(detach);
+  return is_tracing() ? release_unused(detach) : stand_by(detach);
 }
 
 // Finalizing waits for the GPU and holds every thread back meanwhile, though the work in flight may
 // depend on a launch that is still to come. So a launching thread is held first, which can be
 // undone.
 DetachOutcome Session::finalize_beside_launches() {
-  const int64_t deadline = monotonic_ns() + kLongestHoldNs;
+  int64_t deadline = monotonic_ns() + kCapturePatienceNs;
   while (graph_calls::may_be_capturing() && monotonic_ns() < deadline) sleep_for(kMillisecond);
+  deadline = monotonic_ns() + kLongestHoldNs;
   const Subscription::LaunchHold hold(kLaunchPatienceNs);
   const uint64_t lent = Subscription::pool().lent();
   while (collector_->flush() == Flusher::kStuck || !collector_->has_routed(0, lent)) {
@@ -65,15 +69,17 @@ DetachOutcome Session::finalize_beside_launches() {
   return release_cupti(true) ? DetachOutcome::kFinalized : DetachOutcome::kWorkInFlight;
 }
 
+bool Session::watches_profiler_calls() const {
+  return std::any_of(traces_.begin(), traces_.end(),
+                     [](const auto& trace) { return trace->options.on_profiler_call; });
+}
+
 // Every trace that is left is paused.
 DetachOutcome Session::stand_by(bool detach) {
-  const bool must_stay = std::any_of(traces_.begin(), traces_.end(), [](const auto& trace) {
-    return trace->options.on_profiler_call;
-  });
   const bool is_stuck_on = disabling_is_risky() && (others_are_launching() || !is_idle());
   collector_->set_wants_work(false);
   if (is_stuck_on) return DetachOutcome::kOtherThreads;
-  DetachOutcome outcome = lasting_obstacle(detach && !must_stay);
+  DetachOutcome outcome = lasting_obstacle(detach && !watches_profiler_calls());
   if (outcome == DetachOutcome::kFinalized) outcome = finalize_beside_launches();
   if (outcome != DetachOutcome::kFinalized) {
     subscription_->disable_all();

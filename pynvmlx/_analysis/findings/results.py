@@ -11,7 +11,7 @@ from pynvmlx._base.formatting import counted, duration, printable
 #: The label of each kind of finding.
 KINDS = {check.kind: check.label for check in CHECKS}
 #: These keep a job from doing its work, which matters more than any time.
-_FIRST = {"oom": -4, "errors": -3, "leak": -2, "fragmentation": -1}
+_FIRST = {"hang": -5, "oom": -4, "errors": -3, "leak": -2, "fragmentation": -1}
 
 
 def headline(finding: Finding) -> str:

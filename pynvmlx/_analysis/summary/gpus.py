@@ -15,7 +15,7 @@ from pynvmlx._analysis.summary.energy import Energy, energy
 from pynvmlx._analysis.summary.launches import LaunchCounts
 from pynvmlx._analysis.summary.scan import Accumulator, Batch, Scan
 from pynvmlx._model.arrays import NEVER, Integers, groups, longest_first
-from pynvmlx._model.intervals import length_ns, seen
+from pynvmlx._model.intervals import intervals_of, length_ns, seen
 from pynvmlx._model.samples import metrics_of
 from pynvmlx._model.tables import Table, Tables, from_columns
 
@@ -82,6 +82,10 @@ class GpuTotals(Accumulator):
                 times[work.kernels][members].clip(*self._window)
                 for times in (work.start_ns, work.end_ns)
             )
+            if len(own := intervals_of(self.metadata, batch.process)):
+                # A long kernel may outlast its interval.
+                at = np.searchsorted(own["start_ns"], starts, "right") - 1
+                ends = ends.clip(starts, np.maximum(starts, own["end_ns"][at]))
             host = self._devices["host"][device]
             first, last = self._spans.get(host, (NEVER, 0))
             self._spans[host] = min(first, int(starts.min())), max(last, int(ends.max()))

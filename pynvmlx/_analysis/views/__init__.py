@@ -25,6 +25,7 @@ ALL = (
     "category",
     "cuda-line",
     "copy",
+    "collective",
     "api",
     "range",
     "operator",

@@ -13,11 +13,10 @@ from pynvmlx._analysis.summary.job import summarize_briefly
 from pynvmlx._api.loading import redact
 from pynvmlx._base import checks
 from pynvmlx._base.errors import Error
-from pynvmlx._base.formatting import printable
+from pynvmlx._base.formatting import as_runs, printable
 from pynvmlx._cli import writing
 from pynvmlx._cli.capture import request
 from pynvmlx._formats.pnx.following import Follower
-from pynvmlx._formats.pnx.metadata import as_runs
 from pynvmlx._formats.pnx.reader import Recording
 from pynvmlx._formats.pnx.sources import Source
 from pynvmlx._report.text.printing import new_console
@@ -69,6 +68,8 @@ def _asked(job: Follower, ranks: Collection[int] | None) -> list[Source]:
         raise Error(" ".join(["No process of the job is using CUDA at the moment.", *notes[:1]]))
     if os.geteuid() not in {process.path.stat().st_uid for process in running}:
         raise Error("The job is another user's, and it answers only to that user.")
+    if any(own.capture == 0 and own.end_ns < 0 for p in running for own in p.intervals.values()):
+        raise Error("The job is still tracing its start, as `record --duration` asked. Try later.")
     if ranks is None:
         return running
     present = {process.facts.rank for process in running} - {-1}

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from pynvmlx._base.errors import Error
-from pynvmlx._formats.pnx.metadata import as_runs
+from pynvmlx._base.formatting import as_runs
 
 NAME = "capture-request"
 #: A request that cannot be read may be one that is being written.

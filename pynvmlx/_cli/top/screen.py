@@ -6,9 +6,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from pynvmlx._analysis.summary.code import call_forms
-from pynvmlx._base.formatting import MISSING, clock_time, counted, duration, percent, size
+from pynvmlx._base.formatting import MISSING, as_runs, clock_time, counted, duration, percent, size
 from pynvmlx._cli.top.status import Status
-from pynvmlx._formats.pnx.metadata import as_runs
 from pynvmlx._model.frames import Frame
 from pynvmlx._model.tables import Tables
 from pynvmlx._report.text.layout import Layout, Line, Section

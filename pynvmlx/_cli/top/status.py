@@ -165,9 +165,8 @@ class Watcher:
         samples = samples[samples["end_ns"] > samples["end_ns"].max(initial=0) - _RECENT_NS]
         stack_ids = dict(samples[["thread", "stack_id"]].tolist())
         stacks, frames = self.metadata.rows["stacks"], self.metadata.rows["frames"]
-        parents = stacks["parent"].tolist()
         for thread in sorted(stack_ids, key=lambda thread: (thread != status.pid, thread)):
-            own = stacks["frame"][list(upward(parents, stack_ids[thread]))[::-1]]
+            own = stacks["frame"][list(upward(stacks["parent"].data, stack_ids[thread]))[::-1]]
             status.stacks[thread] = tuple(Frame(*row) for row in frames[own].tolist())
             (line,) = self._lines.of_stacks(np.array([stack_ids[thread]]))
             if line != NO_LINE and not status.line:

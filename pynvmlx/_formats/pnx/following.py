@@ -82,6 +82,9 @@ class Follower(Index):
         for path in parts:
             with contextlib.suppress(FileNotFoundError), opened(path) as file:
                 size = path.stat().st_size
+                # A part's first chunk says when it begins.
+                if path == parts[0] and (head := chunks.header_at(file, len(chunks.FILE_HEADER))):
+                    self._read(path, file, head.offset, min(head.end, size))
                 tail = max(size - _TAIL_BYTES, 0) if path in parts[-2:] else size
                 if last and last.part == part_number(path):
                     end = size if last.end_ns < 0 else last.offset + last.bytes

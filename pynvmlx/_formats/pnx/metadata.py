@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from pynvmlx._base.formatting import as_runs
 from pynvmlx._formats.pnx.sources import Facts, Source
 from pynvmlx._model import tables
 from pynvmlx._model.losses import KINDS
@@ -80,8 +81,8 @@ def interval_table(sources: Sequence[Source], processes: tables.Table) -> tables
     return np.array(rows, tables.DTYPES["intervals"])
 
 
-def of_capture(processes: Sequence[Source], number: int) -> tuple[list[Source], tuple[int, int]]:
-    """Return the processes that took that capture, and the time that it spans."""
+def of_capture(processes: Sequence[Source], number: int) -> dict[Source, tuple[int, int]]:
+    """Return the processes that took that capture, each with its own start and end."""
     spans = {
         source: (start, end)
         for source in processes
@@ -97,8 +98,7 @@ def of_capture(processes: Sequence[Source], number: int) -> tuple[list[Source], 
         }
         has = f"Its captures are {as_runs(present)}" if present else "It has no captures"
         raise ValueError(f"The recording has no capture {number}. {has}.")
-    starts, ends = zip(*spans.values(), strict=True)
-    return list(spans), (min(starts), max(ends))
+    return spans
 
 
 def unseen_notes(metadata: tables.Tables) -> list[str]:
@@ -179,17 +179,6 @@ def losses(sources: Iterable[Source]) -> dict[str, int]:
             if waiting := source.snapshots.get("waiting"):
                 total["unfinished"] += waiting.rows
     return total
-
-
-def as_runs(numbers: Collection[int]) -> str:
-    """Format numbers like "0-3, 7"."""
-    runs: list[list[int]] = []
-    for number in sorted(numbers):
-        if runs and runs[-1][1] == number - 1:
-            runs[-1][1] = number
-        else:
-            runs.append([number, number])
-    return ", ".join(str(low) if low == high else f"{low}-{high}" for low, high in runs)
 
 
 def missing_ranks(processes: Sequence[Source]) -> list[str]:

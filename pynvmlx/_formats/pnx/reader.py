@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from pynvmlx._base.formatting import as_runs
 from pynvmlx._formats.pnx import memory, metadata
 from pynvmlx._formats.pnx.chunks import FOREVER
 from pynvmlx._formats.pnx.rows import RowFilter, RowReader, sort
@@ -28,7 +29,7 @@ def _choose(processes: Sequence[Source], ranks: Collection[int]) -> list[Source]
     chosen = [process for process in processes if process.facts.rank in ranks]
     if not chosen:
         present = {process.facts.rank for process in processes} - {-1}
-        has = f"Its ranks are {metadata.as_runs(present)}" if present else "It has no ranks"
+        has = f"Its ranks are {as_runs(present)}" if present else "It has no ranks"
         raise ValueError(f"None of those ranks is in the recording. {has}.")
     return chosen
 
@@ -84,17 +85,26 @@ class Recording:
         )
         self._processes = everyone if ranks is None else _choose(everyone, ranks)
         self._window = _window(metadata.whole_span(files + everyone), start_ns, end_ns)
-        if capture is not None:
-            self._processes, span = metadata.of_capture(self._processes, capture)
-            self._window = RowFilter(*span)
+        #: The ranks of a capture begin and end it at different times.
+        self._spans = {} if capture is None else metadata.of_capture(self._processes, capture)
+        if self._spans:
+            self._processes, (starts, ends) = (
+                list(self._spans),
+                zip(*self._spans.values(), strict=True),
+            )
+            self._window = RowFilter(min(starts), max(ends))
         limits = self._window.ends_from, self._window.starts_before
         devices, devices_of = metadata.device_table(files + everyone, gpu_keys or {})
         processes = metadata.process_table(self._processes)
         for column in "start_ns", "end_ns":
             processes[column] = np.clip(processes[column], *limits)
+            if self._spans:
+                processes[column] = np.clip(processes[column], starts, ends)
         first, last = np.clip(metadata.whole_span(self._processes or files), *limits).tolist()
         names, lost_name = dict(index.names), -1
-        if index.damage or any(file.facts.losses["damaged"] for file in files):
+        # Names and parts are written apart, so a row may be ahead of its name.
+        is_open = any(len(source.parts) > 1 and not source.has_ended for source in everyone)
+        if index.damage or is_open or any(file.facts.losses["damaged"] for file in files):
             lost_name = names.setdefault(_LOST_NAME, len(names))
         keeps_source = all(source.facts.keeps_source for source in index.sources.values())
         self.symbols = Symbols(index.stacks.symbols, keeps_source=keeps_source)
@@ -193,7 +203,15 @@ class Recording:
         return _overlapping(samples, self._window) if counters_of(samples) else samples
 
     def whole(self) -> Tables:
-        rows, other_ranges = self._rows_of(range(len(self._processes)), ALL_TIME)
+        everyone = range(len(self._processes))
+        if self._spans:
+            parts = [self._rows_of([process], ALL_TIME) for process in everyone]
+            other_ranges = np.concatenate([others for _, others in parts])
+            rows = {name: np.concatenate([own[name] for own, _ in parts]) for name in OF_A_PROCESS}
+            for name in rows.keys() - {"unfinished"}:
+                sort(rows[name], schema.RECORDED[name].time_column)
+        else:
+            rows, other_ranges = self._rows_of(everyone, ALL_TIME)
         samples = [self._metadata.rows["samples"], *map(self.samples_of, sorted(self._samplers))]
         rows["samples"] = sort(np.concatenate(samples), "time_ns")
         tables = self.metadata
@@ -215,7 +233,7 @@ class Recording:
 
     def _rows_of(self, processes: Iterable[int], part: Window) -> tuple[dict[str, Table], Table]:
         sources = [(process, self._processes[process]) for process in processes]
-        ends_from, starts_before, _ = self._window
+        ends_from, starts_before = self._spans[sources[0][1]] if self._spans else self._window[:2]
         own = RowFilter(ends_from, min(starts_before, part[1]), starts_from=part[0])
 
         def read(kind: str, like: str, window: RowFilter = own) -> Table:
@@ -237,7 +255,7 @@ class Recording:
         for column in "start_ns", "end_ns":
             samples[column] = np.clip(samples[column], ends_from, starts_before)
         kinds = ("unfinished", "waiting") if part[0] == -FOREVER else ()
-        unfinished = [read(kind, "kernels", self._window) for kind in kinds]
+        unfinished = [read(kind, "kernels", RowFilter(ends_from, starts_before)) for kind in kinds]
         unfinished.append(empty("unfinished"))
         rows["unfinished"] = sort(np.concatenate(unfinished), "process", "correlation")
 

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import itertools
+import os
 import re
 from array import array
 from collections import defaultdict
@@ -196,16 +197,28 @@ class Index:
                 f"{folder} holds no recording: it has no {chunks.SUFFIX} files. Give the folder "
                 "that `pynvmlx record` wrote."
             )
-        for path in paths:
+        # A running job deletes its oldest parts, and adds rows whose names we have not read.
+        sizes = {}
+        for path in filter(part_number, paths):
+            with contextlib.suppress(FileNotFoundError):
+                sizes[path] = path.stat().st_size
+        for path in itertools.filterfalse(part_number, paths):
             self._add_file(path, is_in_folder=True)
+        first_files = {source.path for source in self.sources.values()}
+        for path, size in sizes.items():
+            if (first := path.with_suffix("").with_suffix(chunks.SUFFIX)) not in first_files:
+                self.damage[first].add(0)
+                continue
+            with contextlib.suppress(FileNotFoundError):
+                self._add_file(path, is_in_folder=True, size=size)
 
-    def _add_file(self, path: Path, *, is_in_folder: bool) -> None:
+    def _add_file(self, path: Path, *, is_in_folder: bool, size: int = chunks.FOREVER) -> None:
         if path.exists() and not path.is_file():
             raise FormatError(f"{path} is not a regular file. Save the recording to one first.")
         with opened(path) as file:
             if chunks.is_recording(path, file):
                 self.files.append(path)
-                self._scan(path, file)
+                self._scan(path, file, size)
             elif is_in_folder:  # One lost file must not keep a job's others from opening.
                 self.damage[path].add(0)
             else:
@@ -214,15 +227,16 @@ class Index:
                     "Give a .pnx file, or the folder that `pynvmlx record` wrote"
                 )
 
-    def _scan(self, path: Path, file: BinaryIO) -> None:
+    def _scan(self, path: Path, file: BinaryIO, size: int) -> None:
         own: dict[int, Source | None] = {}
         offset = 0
-        self._room_for_lost += path.stat().st_size
+        self._room_for_lost += os.fstat(file.fileno()).st_size
         for chunk in chunks.scan(file):
             if chunk is None:
                 self.damage[path].add(offset)
                 continue
-            offset = chunk.offset
+            if (offset := chunk.offset) >= size:
+                break
             if chunk.source not in own:
                 own[chunk.source] = self.claim(path, chunk.source)
             if source := own[chunk.source]:

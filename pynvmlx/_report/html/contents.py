@@ -9,6 +9,7 @@ import numpy as np
 from pynvmlx._analysis.calltree import code
 from pynvmlx._analysis.calltree.contexts import LIBRARY_THREADS
 from pynvmlx._analysis.calltree.tree import CallTree, TreeBuilder
+from pynvmlx._analysis.collectives.matching import Collectives
 from pynvmlx._analysis.findings.results import KINDS, caveat
 from pynvmlx._analysis.summary.code import CallTreeTotals, short_paths
 from pynvmlx._analysis.summary.job import JobSummary, summarize_views
@@ -156,6 +157,9 @@ def _notes(summary: JobSummary, clocks: HostClocks) -> list[str]:
             f"By their clocks, {len(shifted):,} of the hosts began after the first had ended. The "
             "timeline starts them together with it."
         )
+    elif clocks.aligned:
+        which = "" if len(clocks.aligned) == summary.hosts else f"{len(clocks.aligned):,} of "
+        notes.append(f"The timeline aligns {which}the hosts' clocks by the ends of collectives.")
     elif summary.hosts > 1:
         notes.append("The timeline shows each host by its own clock, and those may differ.")
     if summary.shows_libraries_instead:
@@ -188,7 +192,8 @@ def gather(batches: Batches, *, libraries: bool) -> dict[str, Any]:
     summary = summarize_views(scan, computed, findings=True)
     metadata = batches.metadata
     processes, devices = metadata.rows["processes"], metadata.rows["devices"]
-    builders, clocks = _tree_builders(metadata, summary, libraries=libraries), HostClocks(metadata)
+    builders = _tree_builders(metadata, summary, libraries=libraries)
+    clocks = HostClocks(metadata, scan.accumulator(Collectives).clock_offsets())
     timeline = Timeline(metadata, clocks, MAX_EVENTS)
     gpu_time = GpuTime(len(devices), metadata.window)
     communication = Communication(metadata.names)
@@ -229,7 +234,7 @@ def gather(batches: Batches, *, libraries: bool) -> dict[str, Any]:
         "losses": prose.losses(summary),
         "notes": _notes(summary, clocks),
         "window": [float(time - metadata.start_ns) for time in metadata.window],
-        "is_shifted": bool(clocks.shifts),
+        "is_shifted": bool(clocks.shifts or clocks.aligned),
         "findings": _findings(summary, metadata, clocks),
         "tables": {name: _columns(rows[:MAX_ROWS]) for name, rows in tables.items()},
         "sizes": {name: len(rows) for name, rows in tables.items()},

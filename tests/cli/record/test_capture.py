@@ -144,7 +144,7 @@ def test_capture_of_a_hung_gpu_says_so_and_the_job_still_ends_promptly(tmp_path)
     jobs.wait_for(tmp_path / "run", lambda t: len(t.kernels) > 0)
     live.tell(job, "backward_ns = 100_000 * MILLISECOND")
     assert "did not finish: work on the GPU may hang" in children.finish(long).stderr
-    assert 'gpu.call("cuCtxSynchronize")' in live.command(tmp_path, "top", "run").stdout
+    assert 'gpu.call("cuStreamSynchronize"' in live.command(tmp_path, "top", "run").stdout
     os.kill(job.own_pid, signal.SIGTERM)
     job.wait(50)
     t = load(tmp_path / "run")
@@ -223,3 +223,41 @@ def test_programs_own_trace_works_in_standby_and_is_not_recorded(tmp_path):
 )
 def test_flags_that_do_not_fit_are_refused(flags, message, tmp_path):
     assert message in jobs.run(record(["true"], *flags), tmp_path, status=125).stderr
+
+
+def test_long_kernel_beside_the_loop_does_not_stretch_a_capture(tmp_path):
+    job = live.start(tmp_path, "--standby")
+    capture = jobs.start([*jobs.PYNVMLX, "capture", "run", "--duration", 3, "-q"], tmp_path)
+    live.tell(job, "side = gpu.stream()")
+    jobs.wait_for(tmp_path / "run", lambda t: len(t.kernels) > 0)
+    live.tell(job, "gpu.spin(4000 * MILLISECOND, name='nccl', stream=side)")
+    children.finish(capture)
+    t = live.finish(job, tmp_path)
+    assert t.intervals["end_ns"][0] < t.kernels["end_ns"].max()
+    assert t.summary("device")["communication_percent"][0] <= 100
+
+
+def test_capture_of_ranks_that_are_far_apart_has_only_their_own_part(tmp_path):
+    code = """
+        gpu = Gpu()
+        for number in range(3):
+            time.sleep(0.5 * int(os.environ["RANK"]) * (number == 0))
+            gpu.call("cuProfilerStart")
+            gpu.spin(shared=number)
+            gpu.call("cuProfilerStop")
+        """
+    words = record(code, "--capture-range", "cudaProfilerApi", "--run-id", "one", "-q")
+    for rank in range(2):
+        jobs.run(words, tmp_path, RANK=rank, WORLD_SIZE=2)
+    t = load(tmp_path / "run", capture=2)
+    assert t.kernels[["process", "dynamic_shared"]].tolist() == [(0, 1), (1, 1)]
+    assert t.intervals["capture"].tolist() == [2, 2]
+
+
+def test_rank_whose_first_file_is_lost_does_not_keep_the_others_from_opening(tmp_path):
+    for rank in range(2):
+        words = record("Gpu()", "--standby", "--run-id", "one", "-q")
+        jobs.run(words, tmp_path, RANK=rank, WORLD_SIZE=2)
+    next(tmp_path.glob("run/*-????????????????.pnx")).write_bytes(b"")
+    t = load(tmp_path / "run")
+    assert (len(t.processes), losses(t)) == (1, {"damaged": 1})

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import children, jobs, live
+from support import children, jobs, live, pools
 from support.jobs import load, losses
 
 _EAGER = {"LEAST_PAUSE_S": 0.0, "BYTES_PER_S": 10**9}
@@ -84,3 +84,44 @@ def test_keep_deletes_old_rows_and_what_is_left_opens_whole(tmp_path):
     assert t.processes["end_ns"][0] - t.processes["start_ns"][0] >= 1e9
     assert t.summary("estimate")["name"][0] == live.FORWARD
     live.check_that_intervals_are_whole(t, tmp_path)
+
+
+def test_layers_are_not_taken_for_steps(tmp_path):
+    code = """
+        import select
+        gpu = Gpu()
+        while not select.select([0], [], [], 0)[0]:
+            for name in "spin", "f":
+                for layer in range(32):
+                    gpu.spin(name=name)
+                    time.sleep(0.001)
+            gpu.spin()
+        """
+    job = jobs.start(jobs.record(code, "--continuous", "--max-overhead", 10, "-q"), tmp_path)
+    windows_taken(tmp_path, 4)
+    assert (live.finish(job, tmp_path).summary("interval")["count"][1:4] >= 3 * 65).all()
+
+
+def test_capture_works_while_keep_replaces_the_parts(tmp_path):
+    job = live.start(tmp_path, "--standby", "--keep", 1)
+    for number in 1, 2:
+        assert f"This was capture {number}." in live.capture(tmp_path).stderr
+    children.finish(job)
+
+
+@pytest.mark.parametrize("flags", [[], ["--keep", 0.4]])
+def test_standby_has_the_whole_peak_and_the_lines_of_large_blocks(flags, tmp_path):
+    code = """
+        from support import pools
+        torch, gpu = pools.TorchPool("."), Gpu()
+        def weights(): return torch.allocate(40 * pools.MIB)
+        weights()
+        small = [torch.allocate(3 * pools.MIB) for _ in range(100)]
+        for _ in range(150):
+            torch.free(torch.allocate(10 * pools.MIB))
+            time.sleep(0.01)
+        """
+    jobs.run(jobs.record(code, "--standby", "-q", *flags), pools.build(tmp_path))
+    rows = load(tmp_path / "run").summary("memory-function")
+    assert rows["peak_bytes"].sum() == pytest.approx(350 * pools.MIB, abs=4 * pools.MIB)
+    assert 40 * pools.MIB in rows["peak_bytes"][rows["function"] == "weights"]

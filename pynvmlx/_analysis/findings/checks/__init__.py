@@ -6,6 +6,7 @@ from pynvmlx._analysis.findings.checks import (
     errors,
     fragmentation,
     fusion,
+    hang,
     idle,
     lag,
     launch,
@@ -42,4 +43,5 @@ CHECKS: tuple[type[Check], ...] = (
     leak.Leak,
     fragmentation.Fragmentation,
     lag.Straggler,
+    hang.Hang,
 )

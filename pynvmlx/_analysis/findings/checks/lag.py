@@ -10,13 +10,18 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from pynvmlx._analysis.busy import Coverage
+from pynvmlx._analysis.collectives.launches import SYNCHRONIZING
+from pynvmlx._analysis.collectives.matching import Collectives
 from pynvmlx._analysis.findings.check import Check
 from pynvmlx._analysis.findings.evidence import line_label, with_line
 from pynvmlx._analysis.findings.finding import Finding
 from pynvmlx._analysis.findings.lost_time import MIN_REPEATS
-from pynvmlx._analysis.summary.scan import Batch
+from pynvmlx._analysis.summary.scan import Batch, Scan
 from pynvmlx._base.formatting import duration
-from pynvmlx._model.arrays import NEVER
+from pynvmlx._model.arrays import NEVER, Integers, groups
+from pynvmlx._model.tables import Table
+
+_ByLine = collections.Counter[int]
 
 _MIN_COLLECTIVES = 10
 #: Ranks that differ by less than this fraction count as equal.
@@ -43,7 +48,8 @@ class _Rank:
     waiting: Coverage = field(default_factory=Coverage)
     collectives: int = 0
     longest_waits: list[int] = field(default_factory=list)
-    by_line: collections.Counter[int] = field(default_factory=collections.Counter)
+    by_line: _ByLine = field(default_factory=collections.Counter)
+    wall_by_line: _ByLine = field(default_factory=collections.Counter)
     first_ns: int = NEVER
     last_ns: int = -1
     #: The longest compute kernel, as its negated duration, its start and its GPU.
@@ -69,6 +75,15 @@ class Straggler(Check):
         self._has_ranks = len(set(self._processes["rank"].tolist()) - {-1}) > 1
         self._ranks: dict[int, _Rank] = {}
 
+    def connect(self, scan: Scan) -> None:
+        self._collectives = scan.accumulator(Collectives)
+
+    def _by_line(self, stack_ids: Integers, times: Integers) -> dict[int, int]:
+        lines = self.lines.of_stacks(stack_ids)
+        sums = np.zeros(len(self.lines.frames) + 1, np.int64)
+        np.add.at(sums, lines, times)
+        return {at: int(sums[at]) for at in np.flatnonzero(sums[:-1]).tolist()}
+
     def add(self, batch: Batch) -> None:
         process, work = batch.process, batch.work
         if not (self._has_ranks and self._processes["rank"][process] >= 0 and len(work.name_id)):
@@ -87,10 +102,11 @@ class Straggler(Check):
             at = own[np.argmax(durations[own])]
             example = -int(durations[at]), int(starts[at]), int(work.device[at])
             rank.example = min(rank.example, example)
-            lines = self.lines.of_stacks(batch.tables.rows["kernels"]["stack_id"][own])
-            sums = np.zeros(len(self.lines.frames) + 1, np.int64)
-            np.add.at(sums, lines, durations[own])
-            rank.by_line.update({at: int(sums[at]) for at in np.flatnonzero(sums[:-1]).tolist()})
+            stack_ids = batch.tables.rows["kernels"]["stack_id"][own]
+            rank.by_line.update(self._by_line(stack_ids, durations[own]))
+        samples = batch.tables.rows["stack_samples"]
+        lengths = samples["end_ns"] - samples["start_ns"].clip(rank.first_ns)
+        rank.wall_by_line.update(self._by_line(samples["stack_id"], lengths.clip(0)))
 
     def _compared(self) -> list[_Rank]:
         """Return the busiest process of each rank."""
@@ -109,6 +125,8 @@ class Straggler(Check):
         counts = [rank.collectives for rank in ranks]
         if len(ranks) < 2:
             self._why_unchecked = _ONE_RANK if self._has_ranks else None
+        elif len(matches := self._matches_of(ranks)) >= _MIN_COLLECTIVES:
+            self.found.append(self._by_arrival(ranks, matches))
         elif is_cut and _differ([rank.last_ns - rank.first_ns for rank in ranks]):
             self._why_unchecked = _DIFFERENT_LENGTHS
         elif max(counts) < _MIN_COLLECTIVES:
@@ -121,6 +139,39 @@ class Straggler(Check):
 
     def why_unchecked(self) -> str | None:
         return self._why_unchecked
+
+    def _matches_of(self, ranks: list[_Rank]) -> Table:
+        """The collectives of the steady state that no rank can leave before all have entered."""
+        found, spans = self._collectives, np.zeros((len(self._processes), 2), np.int64)
+        for rank in ranks:
+            spans[rank.process] = rank.first_ns, rank.last_ns
+        rows = found.matches[found.kinds.among(found.matches["kind"], *SYNCHRONIZING)]
+        first, last = spans[rows["process"]].T
+        steady: Table = rows[(first <= rows["start_ns"]) & (rows["end_ns"] <= last)]
+        return steady
+
+    def _by_arrival(self, ranks: list[_Rank], matches: Table) -> Finding | None:
+        waits = (matches["sum_ns"] - matches["ranks"] * matches["total_ns"]) // (
+            matches["ranks"] - 1
+        )
+        caused = collections.Counter[int]()
+        for process, own in groups(matches["process"]):
+            caused[process] = int(waits[own].clip(max=np.sort(waits[own])[-MIN_REPEATS:][0]).sum())
+        slow = max(ranks, key=lambda rank: caused[rank.process])
+        others = [rank for rank in ranks if rank is not slow]
+        stake_ns = caused[slow.process] - _median([caused[rank.process] for rank in others])
+        is_last = matches["process"] == slow.process
+        if 2 * stake_ns <= caused[slow.process] or is_last.sum() < MIN_REPEATS:
+            return None
+        members = self._collectives.members
+        joined = np.isin(
+            matches["communicator"], [c for c in members if slow.process in members[c]]
+        )
+        said = (
+            f"It arrived last at {is_last.sum():,} of its {joined.sum():,} collectives, and the "
+            f"others waited {duration(caused[slow.process])} for it. "
+        )
+        return self._finding(slow, others, stake_ns, said)
 
     def _by_computing(self, ranks: list[_Rank]) -> Finding | None:
         slow = max(ranks, key=lambda rank: rank.computing.settled_ns)
@@ -155,12 +206,15 @@ class Straggler(Check):
         negative_ns, start, device = slow.example
         finding = replace(finding, process=slow.process, device=device)
         if 2 * (own - usual) < stake_ns:
-            return replace(
+            finding = replace(
                 finding,
                 evidence=f"{evidence} So the delay is not in its kernels.",
                 advice="Look for CPU work that only this rank does, such as logging or saving, and "
                 "check that it has CPU cores of its own.",
             )
+            said = "Its host spent {1} longer at {0} than those of the other ranks."
+            theirs = [rank.wall_by_line for rank in others]
+            return self._locate(finding, slow.wall_by_line, theirs, said, stake_ns // 4)
         finding = replace(
             finding,
             advice="Balance the work across the ranks, or check whether this rank's GPU is "
@@ -168,17 +222,23 @@ class Straggler(Check):
             start_ns=start,
             end_ns=start - negative_ns,
         )
+        said = "Its kernels from {0} took {1} longer than on the other ranks."
+        return self._locate(finding, slow.by_line, [rank.by_line for rank in others], said, 0)
+
+    def _locate(
+        self, finding: Finding, own: _ByLine, others: list[_ByLine], said: str, least_ns: int
+    ) -> Finding:
+        """Add the line at which the straggler exceeds the others most."""
         excess = {
             line: extra_ns
-            for line, ns in slow.by_line.items()
-            if (extra_ns := ns - _median([rank.by_line[line] for rank in others])) > 0
+            for line, ns in own.items()
+            if (extra_ns := ns - _median([theirs[line] for theirs in others])) > least_ns
         }
         if not excess:
             return finding
         line = self.lines.longest_first(excess)[0]
-        frame, extra = self.lines.frames[line], duration(excess[line])
-        more = f"Its kernels from {line_label(frame)} took {extra} longer than on the other ranks."
-        return with_line(finding, frame, more)
+        frame = self.lines.frames[line]
+        return with_line(finding, frame, said.format(line_label(frame), duration(excess[line])))
 
 
 def _median(figures: list[int]) -> int:

@@ -1,0 +1,1 @@
+"""Communication between ranks: its launches, and their matches on the other ranks."""

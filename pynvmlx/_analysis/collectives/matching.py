@@ -1,0 +1,160 @@
+"""Match each launch with those of the other ranks, by communicator and sequence.
+
+The rank that arrives last waits for nobody, so the shortest of the matched kernels is the transfer.
+"""
+
+import collections
+import functools
+
+import numpy as np
+
+from pynvmlx._analysis.collectives.launches import (
+    COLLECTIVE,
+    KEY,
+    LAUNCH,
+    SYNCHRONIZING,
+    Kinds,
+    LaunchJoiner,
+    varies_in_runs,
+)
+from pynvmlx._analysis.summary.scan import Accumulator, Batch, Scan
+from pynvmlx._model.arrays import NEVER, Integers, run_starts
+from pynvmlx._model.tables import Table
+
+#: The launches with one key: how many, the sum of their times, and the shortest one.
+_OF_SHORTEST = "kind", "bytes", "start_ns", "end_ns", "total_ns"
+MATCH = np.dtype(
+    [(name, "i8") for name in (*KEY, "ranks", "sum_ns", "disagrees", "process", *_OF_SHORTEST)]
+)
+_SUMMED = "calls", "bytes", "total_ns", "exposed_ns"
+_LATEST = 128
+#: A process whose recording begins this long after CUDA's start may lack its first replays.
+_LATE_START_NS = 10**8
+
+
+def _merged(rows: Table) -> Table:
+    if not len(rows):
+        return rows
+    rows = rows[np.lexsort([rows[name] for name in ("process", "total_ns", *KEY[::-1])])]
+    firsts = run_starts(*(rows[name] for name in KEY))
+    merged = rows[firsts]
+    for name in "ranks", "sum_ns", "disagrees":
+        merged[name] = np.add.reduceat(rows[name], firsts)
+    for name in "kind", "bytes":
+        merged["disagrees"] += varies_in_runs(rows[name], firsts) & (merged["lane"] == COLLECTIVE)
+    return merged
+
+
+class Collectives(Accumulator):
+    def __init__(self, scan: Scan) -> None:
+        super().__init__(scan)
+        self.kinds = Kinds(self.metadata.names)
+        self._joiners: dict[int, LaunchJoiner] = {}
+        self._parts, self._held, self._allowed = [np.empty(0, MATCH)], 0, 2**14
+        #: For each kind and communicator, the sums of `_SUMMED`.
+        self.sums: dict[tuple[int, int], Integers] = collections.defaultdict(
+            lambda: np.zeros(len(_SUMMED), np.int64)
+        )
+        #: Each communicator's stated size, and the GPUs with which each process takes part.
+        self._sizes: dict[int, int] = {}
+        self.members: dict[int, dict[int, set[int]]] = collections.defaultdict(dict)
+        #: Each process's latest launches in order. Those that did not finish have no times.
+        self.latest: dict[int, Table] = {}
+
+    def _has_every_replay(self, process: int) -> bool:
+        row, metadata = self.metadata.rows["processes"][process], self.metadata
+        is_late = 0 <= row["cuda_ns"] < row["start_ns"] - _LATE_START_NS
+        return not (is_late or len(metadata.rows["intervals"]) or metadata.window[0] > 0)
+
+    def add(self, batch: Batch) -> None:
+        process, calls = batch.process, batch.tables.rows["collectives"]
+        if process not in self._joiners:
+            if not (len(calls) or batch.work.communicates.any() or batch.window[1] < NEVER):
+                return
+            rank = int(self.metadata.rows["processes"]["rank"][process])
+            self._joiners[process] = LaunchJoiner(self.kinds, rank)
+        launches = self._joiners[process].add(batch)
+        self._add_sums(launches)
+        latest = [self.latest.get(process, np.empty(0, LAUNCH)), launches]
+        if batch.window[1] == NEVER:
+            latest.append(self._joiners.pop(process).pending[:_LATEST])
+        every = np.concatenate(latest)
+        every = every[every["sequence"] >= 0]
+        kept = _LATEST + int((every["end_ns"] < 0).sum())
+        self.latest[process] = every[np.argsort(every["time_ns"], kind="stable")[-kept:]]
+        for communicator, size, device in set(
+            every[["communicator", "comm_size", "device"]].tolist()
+        ):
+            self._sizes[communicator] = max(self._sizes.get(communicator, -1), size)
+            self.members[communicator].setdefault(process, set()).update({device} - {-1})
+        has_key = (launches["sequence"] >= 0) & (launches["device"] >= 0)
+        self._add_to_matches(
+            process,
+            launches[has_key & ((launches["replay"] == 0) | self._has_every_replay(process))],
+        )
+
+    def _add_sums(self, launches: Table) -> None:
+        if not len(launches):
+            return
+        launches = launches[np.lexsort((launches["communicator"], launches["kind"]))]
+        firsts = run_starts(launches["kind"], launches["communicator"])
+        sums = np.add.reduceat([launches[name].clip(0) for name in _SUMMED], firsts, axis=1)
+        for key, own in zip(
+            launches[["kind", "communicator"]][firsts].tolist(), sums.T, strict=True
+        ):
+            self.sums[key] += own
+
+    def _add_to_matches(self, process: int, launches: Table) -> None:
+        rows = np.zeros(len(launches), MATCH)
+        for name in (*KEY, *_OF_SHORTEST):
+            rows[name] = launches[name]
+        rows["ranks"], rows["sum_ns"], rows["process"] = 1, launches["total_ns"], process
+        self._parts.append(rows)
+        self._held += len(rows)
+        if self._held > self._allowed:
+            self._parts = [_merged(np.concatenate(self._parts))]
+            self._held = len(self._parts[0])
+            self._allowed = max(self._allowed, 2 * self._held)
+
+    def size(self, communicator: int) -> int:
+        """Where NCCL does not state it, the number of processes that used it. -1 if unknown."""
+        stated = self._sizes.get(communicator, -1)
+        return stated if stated > 0 else len(self.members.get(communicator, ())) or -1
+
+    def is_matchable(self, communicator: int) -> bool:
+        """NCCL does not say which of a process's GPUs a call is for."""
+        return all(len(devices) <= 1 for devices in self.members[communicator].values())
+
+    @functools.cached_property
+    def matches(self) -> Table:
+        """The launches that every recorded rank finished, and agreed on."""
+        rows, self._parts = _merged(np.concatenate(self._parts)), []
+        rows = rows[np.isin(rows["communicator"], list(filter(self.is_matchable, self.members)))]
+        communicators, which = np.unique(rows["communicator"], return_inverse=True)
+        recorded = np.array([len(self.members[each]) for each in communicators.tolist()], int)[
+            which
+        ]
+        is_whole = rows["ranks"] == np.where(rows["lane"] >= 0, 2, np.maximum(recorded, 2))
+        whole: Table = rows[is_whole & (rows["disagrees"] == 0)]
+        return whole
+
+    def clock_offsets(self) -> dict[str, int]:
+        """What to add to each host's times, so that the latest collectives end together."""
+        hosts = self.metadata.rows["processes"]["host"]
+        ends: dict[str, dict[tuple[int, ...], int]] = collections.defaultdict(dict)
+        for process, rows in sorted(self.latest.items()):
+            rows = rows[self.kinds.among(rows["kind"], *SYNCHRONIZING) & (rows["end_ns"] >= 0)]
+            rows = rows[(rows["replay"] == 0) | self._has_every_replay(process)]
+            ends[hosts[process]] |= zip(rows[KEY].tolist(), rows["end_ns"].tolist(), strict=True)
+        offsets: dict[str, int] = {}
+        aligned: dict[tuple[int, ...], int] = {}
+        while ends:
+            # The next host is one that shares a collective with those that are aligned already.
+            shares = (host for host in ends if not aligned or ends[host].keys() & aligned.keys())
+            if (host := next(shares, None)) is None:
+                break
+            own = ends.pop(host)
+            differences = sorted(aligned[key] - own[key] for key in own.keys() & aligned.keys())
+            offsets[host] = differences[len(differences) // 2] if differences else 0
+            aligned = {key: end + offsets[host] for key, end in own.items()} | aligned
+        return offsets if len(offsets) > 1 else {}

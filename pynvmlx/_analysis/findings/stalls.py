@@ -1,0 +1,126 @@
+"""For how long a process had made no progress when its recording ended, and where it stood."""
+
+import collections
+import re
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from pynvmlx._analysis.calltree.user_lines import NO_LINE, UserLines
+from pynvmlx._analysis.summary.scan import Batch
+from pynvmlx._model.arrays import NEVER, groups
+from pynvmlx._model.batches import Batches
+from pynvmlx._model.frames import upward
+from pynvmlx._model.intervals import intervals_of
+from pynvmlx._model.tables import Table, Tables, empty
+
+SECOND = 10**9
+MIN_STALL_NS = 10 * SECOND
+#: Pauses among so many of the first launches belong to start-up.
+_START_UP_SHARE = 0.25
+#: When a watchdog aborts a collective, the work behind it still runs before the process ends.
+_DRAINING_NS = 2 * SECOND
+#: A thread is stuck if its two most common stacks have this share of its time.
+_STUCK_SHARE = 0.9
+_SAVING = re.compile(r"(\b|_)(save|checkpoint|dump)")
+
+
+@dataclass
+class Progress:
+    launches: int = 0
+    last_ns: int = -1
+    #: The long times in which no work finished: the launches before each, its start and its end.
+    pauses: list[tuple[int, int, int]] = field(default_factory=list)
+    #: The kernels that never finished, and the last long one that communicates.
+    unfinished: Table = field(default_factory=lambda: empty("kernels"))
+    long_wait: Table = field(default_factory=lambda: empty("kernels"))
+
+    def add(self, batch: Batch) -> None:
+        work, rows = batch.work, batch.tables.rows
+        if len(rows["unfinished"]):
+            self.unfinished = rows["unfinished"][:1].copy()
+        if not len(work.end_ns):
+            return
+        ends = np.maximum.accumulate(
+            np.append(self.last_ns, work.end_ns[np.argsort(work.start_ns)])
+        )
+        for at in np.flatnonzero((np.diff(ends) >= MIN_STALL_NS // 2) & (ends[:-1] >= 0)).tolist():
+            self.pauses.append((self.launches + at, int(ends[at]), int(ends[at + 1])))
+        self.launches, self.last_ns = self.launches + len(work.end_ns), int(ends[-1])
+        is_long = work.communicates & (work.duration_ns[work.kernels] >= MIN_STALL_NS)
+        if is_long.any():
+            self.long_wait = rows["kernels"][is_long][-1:].copy()
+
+
+@dataclass
+class Stall:
+    process: int
+    start_ns: int
+    end_ns: int
+    #: The longest pause after which its work went on.
+    usual_ns: int
+    #: The kernel that it waits for, if there is one.
+    kernel: Table
+    #: These are filled in by `look_at_host`.
+    line: int = NO_LINE
+    function: str = ""
+    nccl_call: str = ""
+    #: None if there are no stack samples.
+    is_host_busy: bool | None = None
+
+    @property
+    def ns(self) -> int:
+        return self.end_ns - self.start_ns
+
+
+def stall_of(metadata: Tables, process: int, progress: Progress, *, has_failed: bool) -> Stall:
+    start, end = metadata.rows["processes"][["start_ns", "end_ns"]][process].tolist()
+    pauses, kernel = progress.pauses, progress.unfinished
+    if len(own := intervals_of(metadata, process)):  # Only an interval that is still open tells.
+        start, end = (
+            own[["start_ns", "end_ns"]][-1].tolist() if own["cost_ns"][-1] < 0 else (end, end)
+        )
+        pauses = [pause for pause in pauses if pause[1] >= start]
+    start = max(start, progress.last_ns)
+    waited = progress.long_wait
+    was_aborted = has_failed and len(waited) and not len(kernel)
+    if was_aborted and progress.last_ns < waited["end_ns"][0] + _DRAINING_NS:
+        kernel, (start, end) = waited, waited[["start_ns", "end_ns"]][0].tolist()
+    usual = (
+        last - first
+        for before, first, last in pauses
+        if before > _START_UP_SHARE * progress.launches and last <= start
+    )
+    return Stall(process, start, max(start, end), max(usual, default=0), kernel)
+
+
+def look_at_host(stall: Stall, batches: Batches, lines: UserLines) -> None:
+    """A stack that keeps changing, saves or compiles belongs to a host that is merely busy."""
+    tables = batches.of_process(stall.process, (stall.start_ns - MIN_STALL_NS, NEVER))
+    samples, pid = tables.rows["stack_samples"], tables.rows["processes"]["pid"][stall.process]
+    for ranges in tables.other_ranges, tables.rows["ranges"]:
+        names = tables.names[ranges["name_id"][ranges["end_ns"] < 0]]
+        stall.nccl_call = next((name for name in names if name.startswith("nccl")), stall.nccl_call)
+    samples = samples[
+        (lines.of_stacks(samples["stack_id"]) != NO_LINE) & (samples["start_ns"] < stall.end_ns)
+    ]
+    if (samples["thread"] == pid).any():
+        samples = samples[samples["thread"] == pid]
+    if not len(samples):
+        return
+    # Of a process that ended at once, the last sample counts.
+    lengths = samples["end_ns"].clip(max=stall.end_ns) - samples["start_ns"].clip(stall.start_ns)
+    lengths = np.append(lengths[:-1].clip(0), max(lengths[-1], 1))
+    times = collections.Counter(
+        {n: int(lengths[own].sum()) for n, own in groups(samples["stack_id"])}
+    )
+    top = np.array([stack for stack, _ in times.most_common(2)])
+    stacks = tables.rows["stacks"]
+    frames = tables.rows["frames"][stacks["frame"][list(upward(stacks["parent"].data, top[0]))]]
+    stall.line, stall.function = int(lines.of_stacks(top)[0]), frames["function"][0]
+    texts = [*frames["function"], lines.frames[stall.line].source or ""]
+    stall.is_host_busy = bool(
+        sum(times[stack] for stack in top.tolist()) < _STUCK_SHARE * times.total()
+        or lines.is_compiling(top)[0]
+        or any(map(_SAVING.search, texts))
+    )

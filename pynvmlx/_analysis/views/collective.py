@@ -1,0 +1,134 @@
+"""Communication by kind: waiting and transfer, bandwidth, and what computing does not hide."""
+
+import collections
+from collections.abc import Iterator
+
+import numpy as np
+
+from pynvmlx._analysis.collectives.matching import Collectives
+from pynvmlx._analysis.summary.job import JobSummary
+from pynvmlx._analysis.summary.scan import Accumulator, Scan
+from pynvmlx._analysis.summary.view import Column, DiffTable, View
+from pynvmlx._base import shortening
+from pynvmlx._base.formatting import counted
+from pynvmlx._model.arrays import groups, longest_first
+from pynvmlx._model.tables import Table
+
+_DTYPE = np.dtype(
+    [
+        ("name", "O"),
+        *((name, "i8") for name in ("count", "total_ns", "bytes", "wait_ns", "transfer_ns")),
+        *((name, "f8") for name in ("bus_bytes_per_s", "algorithm_bytes_per_s")),
+        *((name, "i8") for name in ("exposed_ns", "comm_size", "ranks_recorded", "unmatched_ns")),
+    ]
+)
+#: For these NCCL states one rank's part, and its bandwidths count all the parts.
+_IN_PARTS = "AllGather", "ReduceScatter", "AlltoAll", "Gather", "Scatter"
+
+
+def _factors(kind: str, size: int) -> tuple[float, float]:
+    """From the stated bytes to the algorithm's, and from those to the bus's, as in nccl-tests."""
+    if kind in _IN_PARTS:
+        return size, (size - 1) / size
+    return {"AllReduce": (1, 2 * (size - 1) / size), "Group": (np.nan, np.nan)}.get(kind, (1, 1))
+
+
+class CollectiveTotals(Accumulator):
+    def __init__(self, scan: Scan) -> None:
+        super().__init__(scan)
+        self._found = scan.accumulator(Collectives)
+
+    def _matched(self) -> dict[tuple[int, int], np.ndarray]:
+        """By kind and communicator: the kernels' time, their transfer, and one rank's figures."""
+        sums: dict[tuple[int, int], np.ndarray] = collections.defaultdict(lambda: np.zeros(4))
+        for communicator, own in groups(self._found.matches["communicator"]):
+            rows = self._found.matches[own]
+            for kind, same in groups(rows["kind"]):
+                each = rows[same]
+                transfer_ns = each["ranks"] * each["total_ns"]
+                columns = each["sum_ns"], transfer_ns, each["total_ns"], each["bytes"]
+                sums[kind, communicator] += np.sum(columns, axis=1)
+        return sums
+
+    def table(self) -> Table:
+        found, matched = self._found, self._matched()
+        names = list(found.kinds.numbers)
+        sums: dict[tuple[str, int], np.ndarray] = collections.defaultdict(lambda: np.zeros(8))
+        recorded: dict[tuple[str, int], int] = {}
+        for kind, communicator in sorted(found.sums.keys() | matched.keys()):
+            # A pair's send and receive are matched together, and so share a row.
+            name = "SendRecv" if names[kind] in ("Send", "Recv") else names[kind]
+            key = name, found.size(communicator)
+            sums[key] += *found.sums[kind, communicator], *matched[kind, communicator]
+            members = len(found.members.get(communicator, ())) or -1
+            recorded[key] = min(recorded.get(key, members), members)
+        rows, sizes = [], collections.Counter(name for name, _ in sums)
+        for (name, size), figures in sums.items():
+            calls, total_bytes, total_ns, exposed_ns, sum_ns, transfer_ns, own_ns, own_bytes = (
+                figures
+            )
+            parts, on_bus = _factors(name, size)
+            rate = 1e9 * parts * own_bytes / own_ns if own_ns else np.nan
+            rows.append(
+                (
+                    f"{name}, {counted(size, 'rank')}" if sizes[name] > 1 and size > 0 else name,
+                    *(calls, total_ns, total_bytes or -1),
+                    *((sum_ns - transfer_ns, transfer_ns) if sum_ns else (-1, -1)),
+                    *(
+                        rate * on_bus,
+                        rate,
+                        exposed_ns,
+                        size,
+                        recorded[name, size],
+                        total_ns - sum_ns,
+                    ),
+                )
+            )
+        return longest_first(np.array(sorted(rows), _DTYPE))
+
+
+def _remarks(rows: Table, shown: Table, summary: JobSummary) -> Iterator[str]:
+    if (rows["comm_size"] < 0).any():
+        yield (
+            "A row without a number of ranks is known only from its kernels. Its calls take NCCL "
+            "2.26 or later with NVTX, and for a CUDA graph a traced capture."
+        )
+    known = rows[rows["comm_size"] > 0]
+    if (known["ranks_recorded"] < known["comm_size"]).any():
+        yield (
+            "Some ranks are not in the recording, or share a process. Waiting for them counts as "
+            "transfer, so the bandwidth may be higher."
+        )
+    if 20 * known["unmatched_ns"].sum() > known["total_ns"].sum():
+        yield "Wait, Transfer and the bandwidths cover only calls that all recorded ranks match."
+
+
+VIEW = View(
+    name="collective",
+    key="collectives",
+    title="Collectives",
+    about="summed over the ranks",
+    accumulator=CollectiveTotals,
+    columns=[
+        Column("total_ns", "GPU", "ns", is_summed=True),
+        Column("wait_ns", "Wait", "ns", "time until the last rank arrived", is_summed=True),
+        Column(
+            "transfer_ns", "Transfer", "ns", "the time of the last rank's kernel", is_summed=True
+        ),
+        Column("exposed_ns", "Exposed", "ns", "time with no computing beside it", is_summed=True),
+        Column("count", "Calls", "count", is_summed=True),
+        Column("bytes", "Bytes", "bytes", is_summed=True),
+        Column(
+            "algorithm_bytes_per_s", "Algorithm", "bytes/s", "size over transfer", is_detail=True
+        ),
+        Column("bus_bytes_per_s", "Bus", "bytes/s", "bus bandwidth, as in nccl-tests"),
+        Column("comm_size", "Ranks", "count"),
+    ],
+    diff=[
+        DiffTable("collectives", "Collectives", "The GPU time of {}", launches=None, calls="count")
+    ],
+    if_empty="No communication kernel was recorded.",
+    in_report="if it has rows",
+    label_forms=shortening.cpp_forms,
+    remarks=_remarks,
+)

@@ -1,0 +1,165 @@
+"""Matching collectives across ranks, and what follows from that."""
+
+import random
+
+import numpy as np
+import pytest
+from support import collectives, pages
+from support.collectives import Rank, job, meet, training
+from support.loops import MIB, MS, CutAt
+from support.made_up import EPOCH, HOUR, NCCL
+
+from pynvmlx import Trace
+from pynvmlx._analysis.summary.job import summarize_views
+from pynvmlx._analysis.summary.scan import Scan
+from pynvmlx._analysis.views import view_named
+from pynvmlx._cli import main
+from pynvmlx._model.batches import InMemory
+from pynvmlx._report.html import render
+
+
+def table(ranks):
+    return {row["name"]: row for row in Trace(job(ranks, 0)).summary("collective")}
+
+
+def late(number, ns=4 * MS, **more):
+    return lambda rank, step: rank.pause(ns, **more) if rank.process == number else None
+
+
+def test_waiting_is_told_from_transfer_although_the_clocks_are_hours_apart():
+    row = table(training(4, extra=late(2)))["AllReduce"]
+    assert (row["count"], row["bytes"], row["comm_size"]) == (80, 80 * MIB, 4)
+    assert (row["wait_ns"], row["transfer_ns"], row["unmatched_ns"]) == (20 * 12 * MS, 80 * MS, 0)
+
+
+@pytest.mark.parametrize(
+    ("kind", "algorithm", "bus"), [("AllReduce", 1, 1.5), ("AllGather", 4, 3), ("Broadcast", 1, 1)]
+)
+def test_bandwidths_are_those_of_nccl_tests(kind, algorithm, bus):
+    ranks = [Rank(number, 4) for number in range(4)]
+    meet(ranks, kind, 10**6, transfer=MS)
+    row = table(ranks)[kind]
+    assert (row["algorithm_bytes_per_s"], row["bus_bytes_per_s"]) == (algorithm * 1e9, bus * 1e9)
+
+
+def test_recordings_that_begin_at_different_collectives_match_the_common_ones():
+    ranks = training(extra=lambda rank, step: rank.pause(step * MS * rank.process))
+    for name, count in ("collectives", 5), ("kernels", 15):
+        del ranks[1].rows[name][:count]
+    row = table(ranks)["AllReduce"]
+    assert (row["wait_ns"], row["transfer_ns"]) == (sum(range(5, 20)) * MS, 30 * MS)
+    assert row["unmatched_ns"] == sum(range(1, 6)) * MS
+
+
+def test_communicators_are_matched_apart_and_a_split_one_has_the_size_of_its_users():
+    ranks = [Rank(number, 4) for number in range(4)]
+    ranks[0].pause(3 * MS)
+    for number, pair in enumerate([ranks[:2], ranks[2:]]):
+        meet(pair, communicator=number, comm_size=-1, comm_rank=-1)
+    meet(ranks)
+    waits = {name: row["wait_ns"] for name, row in table(ranks).items()}
+    assert waits == {"AllReduce, 2 ranks": 3 * MS, "AllReduce, 4 ranks": 6 * MS}
+
+
+def test_send_is_matched_with_its_receive_and_a_group_is_one_launch():
+    ranks = [Rank(number, 3) for number in range(3)]
+    for sender, receiver in (0, 1), (1, 2):
+        ranks[sender].calls("Send", peer=receiver)
+        ranks[sender].communicates(MS)
+        ranks[receiver].calls("Recv", peer=sender)
+        ranks[receiver].communicates(5 * MS)
+    row = table(ranks)["SendRecv"]
+    assert (row["count"], row["wait_ns"], row["bus_bytes_per_s"]) == (4, 8 * MS, 1000 * MIB)
+
+    ring = [Rank(number, 3) for number in range(3)]
+    for number, rank in enumerate(ring):
+        rank.calls("Send", peer=(number + 1) % 3)
+        rank.calls("Recv", peer=(number - 1) % 3)
+        rank.communicates((1 + number) * MS)
+    row = table(ring)["SendRecv"]
+    assert (row["count"], row["wait_ns"], row["bus_bytes_per_s"]) == (6, 3 * MS, 1000 * MIB)
+
+
+def test_replays_of_a_graph_are_matched_in_turn():
+    ranks = [Rank(number, 2) for number in range(2)]
+    for step in range(6):
+        ranks[step % 2].pause(2 * MS)
+        meet(ranks, sequence=3, replayed=1)
+    assert table(ranks)["AllReduce"][["count", "wait_ns"]].tolist() == (12, 12 * MS)
+
+
+def test_what_cannot_be_known_is_said(tmp_path, capsys):
+    def remarks(ranks):
+        Trace(job(ranks, 0)).save(tmp_path / "run.pnx")
+        main(["report", str(tmp_path / "run.pnx"), "--by", "collective"])
+        return " ".join(capsys.readouterr().out.split())
+
+    ranks = training(3)
+    assert "Some ranks" not in remarks(ranks)
+    assert "Some ranks are not in the recording" in remarks(ranks[:2])
+    for rank in ranks:
+        del rank.rows["collectives"]
+    assert "known only from its kernels" in remarks(ranks)
+    row = table(ranks)["AllReduce"]
+    assert row[["count", "total_ns", "bytes", "wait_ns"]].tolist() == (60, 60 * MS, -1, -1)
+    assert np.isnan(row["bus_bytes_per_s"])
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_exposed_time_is_exact_however_the_batches_are_cut(seed):
+    chance, rank, is_hidden, is_comm = random.Random(seed), Rank(0, 2), set(), []
+    origin = rank.now
+    for _ in range(40):
+        start, length = chance.randrange(1000), chance.randrange(1, 60)
+        rank.now = origin + start * MS + len(is_comm)
+        if chance.random() < 0.5:
+            rank.now -= len(is_comm)
+            rank.kernel(length * MS)
+            is_hidden.update(range(start, start + length))
+        else:
+            rank.calls()
+            rank.rows["collectives"][-1]["range_id"] = len(is_comm)
+            rank.now -= len(is_comm)
+            rank.kernel(length * MS, name_id=NCCL, range_id=len(is_comm))
+            is_comm.append(range(start, start + length))
+    rank.now = origin + 1100 * MS
+    rank.rows["collectives"].sort(key=lambda row: row["time_ns"])
+    tables, view = job([rank], 0), view_named("collective")
+    cuts = [EPOCH + origin + chance.randrange(1000) * MS + MS // 2 for _ in range(20)]
+    for batches in InMemory(tables), CutAt(tables, cuts):
+        (row,) = summarize_views(Scan(batches), [view]).tables["collectives"]
+        assert row["exposed_ns"] == sum(len(set(own) - is_hidden) for own in is_comm) * MS
+        assert row["bytes"] == len(is_comm) * MIB
+
+
+def test_page_aligns_the_clocks_by_the_ends_of_collectives():
+    ranks = training(3)
+    ranks[1]._start -= 7 * MS
+    page = pages.data_of(render(InMemory(job(ranks, 0)), "job").html)
+    assert page["timeline"]["span_ns"] == ranks[0].now - ranks[0]._start + 8 * MS < HOUR
+    assert any("by the ends of collectives" in note for note in page["notes"])
+
+
+def straggler(ranks):
+    return [finding for finding in Trace(job(ranks, 0)).findings() if finding.kind == "lag"]
+
+
+def test_late_host_is_named_with_its_line_and_how_often_it_is_last():
+    (finding,) = straggler(training(4, extra=late(2, seen_in="main:30")))
+    assert (finding.process, finding.line, finding.at_stake_ns) == (2, 30, 20 * 4 * MS)
+    assert "It arrived last at 20 of its 20 collectives" in finding.evidence
+    assert "Its host spent" in finding.evidence
+
+
+def test_slow_kernel_is_named_with_its_line():
+    def extra(rank, step):
+        rank.kernel(MS + 4 * MS * (rank.process == 1), line=33, name_id=1)
+
+    (finding,) = straggler(training(3, extra=extra))
+    assert (finding.process, finding.line) == (1, 33)
+
+
+def test_ranks_that_are_late_in_turn_or_once_are_no_stragglers():
+    assert not straggler(training(extra=lambda r, step: r.pause(4 * MS * (step % 2 == r.process))))
+    once = collectives.training(extra=lambda r, step: r.pause(90 * MS * (step == 9) * r.process))
+    assert not straggler(once)

@@ -1,0 +1,155 @@
+"""The finding `hang`."""
+
+import pytest
+from support.collectives import NAMES, job, meet, training
+from support.loops import MIB, MS, S
+from support.made_up import span
+
+from pynvmlx import Trace
+
+
+def hang(ranks, status=-15):
+    findings = Trace(job(ranks, status)).findings()
+    assert "hang" not in [finding.kind for finding in findings[1:]]
+    return next((finding for finding in findings if finding.kind == "hang"), None)
+
+
+def absent(size=2, ns=13 * S, stack="main:30", **options):
+    ranks = training(size, **options)
+    for rank in ranks:
+        rank.pause(ns, seen_in=stack) if rank.process == 1 else rank.waits(ns)
+    return ranks
+
+
+@pytest.mark.parametrize("status", [None, -15, 1])
+def test_rank_that_never_entered_is_named_and_the_waiting_ones_are_one_group(status):
+    finding = hang(absent(5), status)
+    assert finding.title == "Hang: rank 1 never entered the collective that the others wait in"
+    assert finding.evidence == (
+        "Rank 1 was on the host at app.py:30 for the last 13.0 s. Ranks 0, 2-4 were in AllReduce "
+        "number 21 of 1.00 MiB at app.py:16 for the last 13.0 s."
+    )
+    assert (finding.process, finding.line) == (1, 30)
+
+
+def test_recording_without_collectives_still_has_the_ranks_and_the_lines():
+    ranks = absent()
+    for rank in ranks:
+        del rank.rows["collectives"]
+    finding = hang(ranks)
+    assert (finding.process, finding.line) == (1, 30)
+    assert 'Rank 0 was in "ncclDevKernel' in finding.evidence
+
+
+def test_short_wait_is_no_hang_and_neither_is_one_that_the_job_has_had_before():
+    def pause(rank, step):
+        rank.pause(20 * S * (step == 12) * rank.process)
+
+    assert not hang(absent(ns=3 * S))
+    assert not hang(absent(ns=30 * S, extra=pause))
+    assert hang(absent(ns=50 * S, extra=pause))
+
+
+def test_long_checkpoint_is_no_hang_until_the_watchdog_would_give_up():
+    saving = "main:30 > /lib/torch/serialization.py:_save:5"
+    assert not hang(absent(ns=200 * S, stack=saving), None)
+    assert hang(absent(ns=700 * S, stack=saving), None).line == 30
+
+
+def test_rank_that_is_still_at_work_is_no_hang():
+    for works in (
+        lambda rank, n: rank.kernel(S, line=40),
+        lambda rank, n: rank.pause(S, seen_in=f"main:{40 + n % 5}"),
+    ):
+        first, second = training()
+        first.waits(30 * S)
+        for number in range(30):
+            works(second, number)
+        assert not hang([first, second], None)
+
+
+def test_job_that_went_on_after_a_long_wait_is_no_hang():
+    for status in 0, None, 1:
+        ranks = training()
+        ranks[1].pause(100 * S, seen_in="main:30")
+        for _ in range(4):
+            meet(ranks, transfer=S)
+        assert not hang(ranks, status)
+
+
+def test_collective_that_the_watchdog_aborted_is_a_hang():
+    first, second = training()
+    first.calls()
+    first.communicates(600 * S)
+    first.kernel(MS)
+    second.pause(601 * S, seen_in="main:30")
+    assert hang([first, second], 1).line == 30
+
+
+@pytest.mark.parametrize(
+    ("call", "said"),
+    [(("AllReduce", 2 * MIB), "AllReduce of 2.00 MiB"), (("AllGather",), "AllGather of 1.00 MiB")],
+)
+def test_ranks_that_disagree(call, said):
+    ranks = training(4)
+    for rank in ranks:
+        rank.waits(13 * S, *call, line=44) if rank.process == 2 else rank.waits(13 * S)
+    finding = hang(ranks)
+    assert (finding.process, finding.line) == (2, 44)
+    assert finding.evidence.startswith(
+        f"As collective number 21 of one communicator, rank 2 called {said} at app.py:44; ranks "
+        "0-1, 3 called AllReduce of 1.00 MiB at app.py:16."
+    )
+
+
+def test_ranks_that_use_two_communicators_in_opposite_orders():
+    ranks = training()
+    for rank in ranks:
+        rank.waits(13 * S, communicator=rank.process, line=50 + rank.process)
+    finding = hang(ranks)
+    assert finding.title == "Hang: every rank waits in a collective"
+    assert "app.py:50" in finding.evidence
+    assert "app.py:51" in finding.evidence
+
+
+def test_missing_rank_is_not_taken_for_one_that_waits():
+    assert "every recorded rank" in hang(absent()[:1]).title
+
+
+@pytest.mark.parametrize(("waited_ns", "status"), [(13 * S, None), (100 * MS, 1)])
+def test_killed_rank(waited_ns, status):
+    first, second = training()
+    first.waits(waited_ns)
+    second.pause(10 * MS, seen_in="main:31")
+    second.about["ended_cleanly"] = False
+    finding = hang([first, second], status)
+    assert (finding.title, finding.line) == ("Hang: rank 1 ended while the others wait", 31)
+
+
+def test_healthy_job_that_is_cancelled_in_a_collective_is_no_hang():
+    first, second = training()
+    first.waits(5 * MS)
+    second.pause(3 * MS, seen_in="main:31")
+    assert not hang([first, second])
+
+
+def test_rank_that_waits_on_the_host_inside_nccl():
+    first, second = training()
+    call = span(first.now, 0, id=1, name_id=NAMES.index("ncclAllReduce")) | {"end_ns": -1}
+    first.rows["ranges"].append(call)
+    first.pause(13 * S, seen_in="main:16")
+    second.pause(13 * S, seen_in="main:30")
+    finding = hang([first, second])
+    assert finding.line == 30
+    assert "Rank 0 was on the host at app.py:16, in ncclAllReduce" in finding.evidence
+
+
+def test_single_process_that_is_stuck_on_a_kernel_or_on_the_host():
+    (rank,) = training(1)
+    rank.stuck_in_kernel(20 * S, 35, name_id=1)
+    assert (hang([rank]).title, hang([rank]).line) == ("Hang: a kernel does not end", 35)
+    (rank,) = training(1)
+    rank.pause(20 * S, seen_in="main:36 > /lib/queue.py:Queue.get:7")
+    assert "at app.py:36, in Queue.get for the last 20.0 s" in hang([rank], None).evidence
+    assert not hang([rank], 0)
+    assert not hang([rank], 1)
