@@ -35,7 +35,7 @@ struct Module {
 thread_local Module module;
 
 std::mutex origins_mutex;
-auto& origins = *new stacks::Memo<5>;
+auto& origins = *new stacks::Memo<6>;
 [[maybe_unused]] const bool origins_fork_handler = lock_during_forks<origins_mutex>();
 
 // XLA names the module of `jit(Model.<lambda>)` "jit__lambda".
@@ -151,14 +151,16 @@ Id origin_of(const void* domain, std::string_view name, tracing::nvtx::Payloads 
   if (!thunk[0] || !thunk[1] || !module.name) return stacks::kNone;
   const auto key = [](const std::string* text) { return reinterpret_cast<Id>(text); };
   std::unique_lock lock(origins_mutex);
-  return origins.find_or({key(thunk[0]), key(thunk[1]), key(module.name), key(module.common_lines),
-                          StackTable::get().generation()},
-                         [&] {
-                           lock.unlock();  // A fork takes the locks of the stacks before this one.
-                           const Id origin = make_origin(name, thunk);
-                           lock.lock();
-                           return origin;
-                         });
+  // Library calls of one shape have the same text, and differ only in their titles.
+  return origins.find_or(
+      {reinterpret_cast<Id>(name.data()), key(thunk[0]), key(thunk[1]), key(module.name),
+       key(module.common_lines), StackTable::get().generation()},
+      [&] {
+        lock.unlock();  // A fork takes the locks of the stacks before this one.
+        const Id origin = make_origin(name, thunk);
+        lock.lock();
+        return origin;
+      });
 } catch (const std::bad_alloc&) {
   return stacks::kNone;
 }

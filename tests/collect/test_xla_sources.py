@@ -67,10 +67,12 @@ def test_operation_whose_text_has_no_name_gets_its_module_from_the_title(run):
         module = xla.Module(library, re.sub(r'op_name="[^"]*"', "", xla.HLO))
         with pynvmlx.trace(stacks=True) as t:
             module.begin(title="prefix=jit(f)/transpose(jvp(Net)),")
-            run(module, FUSIONS[:1], title="name=large/dot_general,")
+            run(module, FUSIONS[:1] * 50, title="name=large/dot_general,")
+            run(module, FUSIONS[:1], title="name=small/dot_general,")
             module.end()
         rows = t.summary("module")
-        assert rows["name"].tolist() == ["Net", "Net.large"], rows
+        counts = dict(rows[["name", "count"]].tolist())
+        assert counts == {"Net": 51, "Net.large": 50, "Net.small": 1}, rows
         assert rows["backward_ns"][1] == rows["total_ns"][1] > 0
         """
     )
