@@ -223,11 +223,11 @@ void Recorder::poll() {
 void Recorder::begin_part_if_due() {
   if (monotonic_ns() < part_due_ns_ || interval_) return;
   part_due_ns_ = monotonic_ns() + settings_.keep_ns / kPartsKept;
-  tracer_->snapshot_memory();
+  tracer_->restate_memory();
   save(tracer_->read_even_held());
   save_samples();
   file_.begin_part(now_ns() - settings_.keep_ns);
-  tracer_->restate_memory();
+  tracer_->snapshot_memory();
 }
 
 int64_t Recorder::rank() const {

@@ -85,6 +85,8 @@ struct CurrentCall {
   uint64_t start;
   int64_t shift_ns;
   CUcontext context;
+  bool is_nested = false;
+  bool was_announced = false;  // Its entry has had a callback, and its exit has not.
 
   uint64_t now() const { return clock_ns(CLOCK_MONOTONIC) + shift_ns; }
 };
@@ -152,12 +154,17 @@ struct Cupti final : Tool {
 
   void on_enter(CUpti_CallbackId id, const void* arguments, CUcontext context) override {
     const int64_t shift = clock_shift_ns();
-    current = {attachment, next_correlation++, 0, shift, context};
+    // A wait whose exit was not seen swallows all later ones.
+    const bool is_nested = sees_call() && current.was_announced;
+    current = {attachment, is_nested ? current.correlation : next_correlation++, 0, shift, context};
+    current.is_nested = is_nested;
     if (const int64_t delay_us = number("call.delay_us")) {
       add("calls.delayed", 1);
       sleep_ns(1000 * delay_us);
     }
     current.start = current.now();
+    current.was_announced =
+        is_nested || (callback && watched[id] && id == CUPTI_DRIVER_TRACE_CBID_cuStreamSynchronize);
     call_back(id, CUPTI_API_ENTER, arguments);
   }
 
@@ -174,6 +181,7 @@ struct Cupti final : Tool {
                                      uint32_t(status)};
       buffers.write(&record, sizeof record);
     }
+    if (callback && watched[id] && !current.is_nested) current.was_announced = false;
     call_back(id, CUPTI_API_EXIT, arguments, &status);
   }
 

@@ -91,5 +91,6 @@ def check_that_intervals_are_whole(t, folder):
             assert (times[missing, 0] > closed).all()
             assert len(missing) <= 1
             assert len(set(inside["dynamic_shared"])) == len(inside)
+        assert len(set(kernels["correlation"])) == len(kernels)
         after = np.searchsorted(own["end_ns"], kernels["start_ns"])
         assert (own["start_ns"][after] <= kernels["start_ns"]).all()

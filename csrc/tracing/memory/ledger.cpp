@@ -157,8 +157,8 @@ void Ledger::settle(int64_t time_ns, bool restates) {
   if (is_closed_) return;
   is_settled_ = true;
   for (auto& [number, own] : devices_) {
-    if (restates) own.restate();
     own.write_latest(tick(time_ns));
+    if (restates) own.restate();
   }
 }
 

@@ -22,7 +22,7 @@ class Ledger {
   void advance(int64_t time_ns, const std::function<void(const Snapshot&)>& receive);
 
   // Writes the latest state, which the next advance() gives with everything before it. If
-  // `restates`, the snapshots from then on are complete without the earlier ones.
+  // `restates`, the snapshots after that are complete without the earlier ones.
   void settle(int64_t time_ns, bool restates);
 
   // The same for the last time.

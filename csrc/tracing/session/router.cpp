@@ -101,7 +101,8 @@ size_t Router::room() const {
 
 void Router::write_off_launches(uint64_t buffers_lent) {
   for (const int64_t time_ns : launches_.take_unmatched(buffers_lent)) {
-    for (const auto& sink : sinks_) sink->losses().dropped += sink->covers(time_ns);
+    for (const auto& sink : sinks_)
+      sink->losses().dropped += !sink->is_paused && sink->covers(time_ns);
   }
 }
 

@@ -305,6 +305,7 @@ bool Session::release_cupti(bool finalize) {
   traces_.empty() ? collector_.reset() : collector_->detach();
   // Staying subscribed stops any other profiler from finalizing CUPTI under those graphs.
   if (Subscription::has_whole_graphs()) return true;
+  if (!finalize && Subscription::has_calls_in_progress()) return true;
   if (finalize) {
     subscription_->finalize();
     stalled_.clear();

@@ -73,12 +73,18 @@ void submit_to_hold() {
 
 std::atomic<void (*)(bool)> profiler_listener{nullptr};
 
+// Of those that are no launches. After a finalization their exits may never be seen.
+std::atomic<int64_t> calls_in_progress{0};
+std::atomic<int64_t> finalizations{1};
+thread_local int64_t entered_after = 0;
+
 void on_driver_call(CUpti_CallbackId id, const CUpti_CallbackData& call) {
   using graph_calls::Call;
   const uint8_t purposes = calls[id].purposes.load(std::memory_order_relaxed);
   const Call kind = calls[id].graph_call.load(std::memory_order_relaxed);
   if (kind != Call::kNone) graph_calls::on_call(kind, call);
   if (call.callbackSite != CUPTI_API_ENTER) {
+    if (std::exchange(entered_after, 0) == finalizations) --calls_in_progress;
     const auto* result = static_cast<const CUresult*>(call.functionReturnValue);
     const CUresult status = result ? *result : CUDA_SUCCESS;
     if (status != CUDA_SUCCESS || purposes & kAsDefaultCall) {
@@ -99,6 +105,7 @@ void on_driver_call(CUpti_CallbackId id, const CUpti_CallbackData& call) {
   if (purposes & kAsLaunch) {
     host_events::note_launch(call.correlationId);
   } else {
+    if (std::exchange(entered_after, finalizations) != finalizations) ++calls_in_progress;
     host_events::note_call_start(call.correlationId);
   }
   if (launches_wait && purposes & (kAsLaunch | kAsGraphCall)) wait_out_pause();
@@ -232,9 +239,11 @@ void Subscription::watch_calls(std::initializer_list<const char*> prefixes, uint
     call.graph_call = kind;
     if (purpose == kAsDefaultCall) call.is_about_memory = starts_with(name, "cuMem");
     call.purposes = is_on ? call.purposes | purpose : call.purposes & ~purpose;
-    const CUptiResult status =
-        api.EnableCallback(call.purposes != 0, subscriber_, CUPTI_CB_DOMAIN_DRIVER_API, id);
-    if (is_on) check(status, "cuptiEnableCallback");
+    // It is never disabled again, since a thread may be inside the call. See has_calls_in_progress.
+    if (is_on) {
+      check(api.EnableCallback(1, subscriber_, CUPTI_CB_DOMAIN_DRIVER_API, id),
+            "cuptiEnableCallback");
+    }
   }
 }
 
@@ -284,6 +293,8 @@ void Subscription::watch_resources(bool is_on) {
   }
 }
 
+bool Subscription::has_calls_in_progress() { return calls_in_progress > 0; }
+
 Subscription::LaunchPause::LaunchPause() { launches_wait = is_pausing = true; }
 Subscription::LaunchPause::~LaunchPause() { launches_wait = is_pausing = false; }
 
@@ -328,6 +339,8 @@ void Subscription::finalize() {
     cuda::api.CtxGetCurrent(&context);
   }
   if (finalizing == Finalizing::kDone) {
+    ++finalizations;
+    calls_in_progress = 0;
     traced_graphs::note_finalizing();
   } else {
     disable_all();

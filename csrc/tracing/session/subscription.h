@@ -33,6 +33,10 @@ class Subscription {
   // Tells the PC sampler of contexts, and of the modules whose kernels are launched.
   void watch_resources(bool is_on);
 
+  // If a call's callback is switched off between its entry and its exit, CUPTI takes all the later
+  // calls of that thread for parts of it, and may crash. Only finalizing mends that.
+  static bool has_calls_in_progress();
+
   // While one exists, other threads' launches wait, for a limited time.
   struct LaunchPause {
     LaunchPause();

@@ -12,6 +12,7 @@ constexpr int64_t kLaunchPatienceNs = 20 * kMillisecond;
 
 // A job whose work takes longer than this to drain is GPU-bound, and gains little by finalizing.
 constexpr int64_t kLongestHoldNs = 250 * kMillisecond, kCapturePatienceNs = 2 * kSecond;
+constexpr int kMostHolds = 3;
 
 }  // namespace
 
@@ -80,7 +81,14 @@ DetachOutcome Session::stand_by(bool detach) {
   collector_->set_wants_work(false);
   if (is_stuck_on) return DetachOutcome::kOtherThreads;
   DetachOutcome outcome = lasting_obstacle(detach && !watches_profiler_calls());
-  if (outcome == DetachOutcome::kFinalized) outcome = finalize_beside_launches();
+  if (outcome == DetachOutcome::kFinalized) {
+    // A held launch may be the one that another rank's work waits for, and ours for that.
+    int attempts = 0;
+    while ((outcome = finalize_beside_launches()) == DetachOutcome::kWorkInFlight &&
+           ++attempts < kMostHolds) {
+      sleep_for(kLongestHoldNs);
+    }
+  }
   if (outcome != DetachOutcome::kFinalized) {
     subscription_->disable_all();
     collector_->flush_by_force();

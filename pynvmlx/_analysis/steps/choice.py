@@ -28,7 +28,7 @@ _MIN_REGULAR, _TOLERANCE = 0.7, 0.1
 _MIN_OWN_LAUNCHES = 0.005
 _MAX_TRIALS = 64
 _STEP_NAME = re.compile(r"step|iter", re.IGNORECASE)
-_FRAMEWORK_RANGE = re.compile(r"Thunk:|XlaCompile|XlaAutotuner|.*::")
+_FRAMEWORK_RANGE = re.compile(r"Thunk:|XlaCompile|XlaAutotuner|nccl[A-Z]|.*::")
 
 
 def _are_usual(sizes: NDArray[Any]) -> NDArray[np.bool_]:

@@ -261,3 +261,13 @@ def test_rank_whose_first_file_is_lost_does_not_keep_the_others_from_opening(tmp
     next(tmp_path.glob("run/*-????????????????.pnx")).write_bytes(b"")
     t = load(tmp_path / "run")
     assert (len(t.processes), losses(t)) == (1, {"damaged": 1})
+
+
+def test_capture_that_ends_while_a_thread_waits_leaves_later_ones_their_launches(tmp_path):
+    job = live.start(tmp_path, "--standby", limits={"MOST_FINALIZATIONS": 0})
+    live.tell(job, "backward_ns = 30 * MILLISECOND")
+    for _ in range(3):
+        live.capture(tmp_path, "-q")
+    t = live.finish(job, tmp_path)
+    assert losses(t) == {}
+    live.check_that_intervals_are_whole(t, tmp_path)
