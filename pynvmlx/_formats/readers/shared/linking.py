@@ -8,11 +8,14 @@ from pynvmlx._model.arrays import Integers, columns, positions
 from pynvmlx._model.schema import RECORDED
 from pynvmlx._model.tables import WORK, Table
 
-#: For each table whose rows come from a CUDA call, the column with the time of that call.
+#: For each table whose rows come from a call, the column with the time of that call.
 _CALL_TIME = {
     name: "launch_ns" if "launch_ns" in dict(table.columns) else table.time_column
     for name, table in RECORDED.items()
     if "range_id" in dict(table.columns)
+}
+_CORRELATED = {
+    name: when for name, when in _CALL_TIME.items() if "correlation" in dict(RECORDED[name].columns)
 }
 
 
@@ -23,7 +26,7 @@ def find_launches(rows: dict[str, Table], calls: Table) -> None:
         ids, from_last = np.unique(correlations[::-1], return_index=True)
         indices = len(calls) - 1 - from_last[ids >= 0]
         correlations, starts, threads = correlations[indices], starts[indices], threads[indices]
-    for name, when in _CALL_TIME.items() if len(correlations) else ():
+    for name, when in _CORRELATED.items() if len(correlations) else ():
         for block in blocks(rows[name]):
             found = positions(correlations, np.ascontiguousarray(block["correlation"]))
             block["thread"] = np.where(found < 0, -1, threads[found])
