@@ -63,6 +63,18 @@ def random_memory(chance, processes, devices, stack_count):
     }
 
 
+def random_collectives(chance, ranges):
+    """A call at the start of each range."""
+    calls = [
+        {"time_ns": start_ns, "range_id": range_id, "process": process, "thread": 5}
+        | {"communicator": chance.choice([-1, 2**63 - 1]), "bytes": chance.randrange(-1, 2**40)}
+        | {"sequence": range_id, "name_id": chance.randrange(3), "replayed": chance.randrange(2)}
+        | {"comm_size": 12, "comm_rank": process, "peer": chance.randrange(-1, 12)}
+        for start_ns, range_id, process in ranges[["start_ns", "id", "process"]].tolist()
+    ]
+    return np.sort(made_up.table("collectives", calls), order=["time_ns", "range_id"])
+
+
 def random_trace(seed):
     """A job of several ranks, whose free columns hold numbers of every size."""
     chance, numbers = random.Random(seed), np.random.default_rng(seed)
@@ -95,6 +107,7 @@ def random_trace(seed):
     )
     for name in *_tables.WORK, "unfinished", "api", "allocations", "stack_samples", "pc_samples":
         rows[name]["stack_id"] = numbers.integers(-1, len(rows["stacks"]), len(rows[name]))
+    rows["collectives"] = random_collectives(chance, rows["ranges"])
     rows |= random_memory(chance, rows["processes"], rows["devices"], len(rows["stacks"]))
     values = [np.nan, np.inf, -0.0, 1e-300, 0.1, 2.0**60]
     rows["samples"] = made_up.samples(np.arange(9) * 1e-7, power_draw=numbers.choice(values, 9))
