@@ -8,7 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from pynvmlx._formats.readers.chrome import events, kineto_autograd, kineto_frames, kineto_memory
+from pynvmlx._formats.readers.chrome import (
+    events,
+    kineto_autograd,
+    kineto_collectives,
+    kineto_frames,
+    kineto_memory,
+)
 from pynvmlx._formats.readers.chrome.events import (
     Event,
     as_int,
@@ -76,7 +82,8 @@ class Kineto(events.Collector):
     api_name = staticmethod(call_name)
 
     def __init__(self, request: Request) -> None:
-        super().__init__(request, kineto_autograd.COLUMNS | {"memory": memory.COLUMNS})
+        private = {"memory": memory.COLUMNS, "nccl": kineto_collectives.COLUMNS}
+        super().__init__(request, kineto_autograd.COLUMNS | private)
         self.is_recognized = False
         self._span: tuple[int, int] | None = None
         self._commands: dict[int, str] = {}
@@ -187,6 +194,10 @@ class Kineto(events.Collector):
         elif (sequence := get("Sequence number")) is not None and not as_int(get("Fwd thread id")):
             is_custom = not name.startswith("aten::")
             self.values["operators"] += start, length, *who, -1, sequence, -1, is_custom
+        if name.startswith(kineto_collectives.PREFIXES) and (
+            call := kineto_collectives.values_of(name, get)
+        ):
+            self.values["nccl"] += start, length, *who, *call
 
     def _function(self, event: Event, start: int, length: int) -> None:
         who = identifier(event["pid"]), identifier(event["tid"])
@@ -259,6 +270,8 @@ class Kineto(events.Collector):
         self._link_backward(origin_ns)
         blocks = events.with_epoch_times(joined(self.batches.pop("memory")), origin_ns)
         self.malformed += kineto_memory.add_to(self.profile, blocks, header.get("deviceProperties"))
+        calls = events.with_epoch_times(joined(self.batches.pop("nccl")), origin_ns)
+        kineto_collectives.add_to(self.profile, calls)
         if self._span:
             self.profile.span = origin_ns + self._span[0], origin_ns + self._span[1]
         return origin_ns
