@@ -13,7 +13,7 @@ from pynvmlx._formats.readers.shared.request import Request, UnrelatedFileError
 from pynvmlx._formats.readers.sqlite import cupti_columns
 from pynvmlx._formats.readers.sqlite.cupti_columns import PREFIX
 from pynvmlx._formats.readers.sqlite.database import Database
-from pynvmlx._formats.readers.sqlite.nsys import target
+from pynvmlx._formats.readers.sqlite.nsys import collectives, target
 from pynvmlx._formats.readers.sqlite.nsys.target import THREAD_BITS
 from pynvmlx._model.tables import Table, Tables
 
@@ -168,6 +168,8 @@ class _Reader:
         rows = rows[is_kept]
         rows["name_id"] = np.fromiter(name_ids, np.int32, len(rows))
         self._profile.add("ranges", rows)
+        if not self.is_ours:
+            collectives.add_to(self._profile, self._database, rows, np.flatnonzero(is_kept))
 
 
 def read(database: Database, request: Request) -> Tables:
