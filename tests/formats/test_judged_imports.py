@@ -1,4 +1,4 @@
-"""What we read from the files of nsys and nvprof equals what those programs read."""
+"""What we read from other profilers' files equals what nsys, nvprof and HTA read."""
 
 import collections
 import csv
@@ -141,3 +141,18 @@ def test_every_call_has_the_name_that_nvprof_gives_it(table, schema, tmp_path):
     path = other_tools.nvprof(tmp_path / "run.nvvp", schema, **{"RUNTIME": None, table: rows})
     theirs = nvprof_tables(path, "--print-api-summary")["API calls"]
     assert statistics(pynvmlx.load(path), "api") == theirs
+
+
+def test_overlap_of_communication_equals_that_of_hta():
+    paths = [other_tools.public(f"kineto_nccl_rank{rank}.json.gz") for rank in (0, 1)]
+    # By default HTA leaves out the last step, and these traces have only two.
+    code = """
+        whole = TraceAnalysis(trace_dir="input", include_last_profiler_step=True)
+        result = whole.get_comm_comp_overlap(visualize=False).values
+    """
+    theirs = dict(judges.hta(code, *paths))
+    assert len(theirs) == 2
+    for rank, percent in theirs.items():
+        rows = pynvmlx.load(paths, ranks=int(rank)).summary("collective")
+        ours = 100 * (1 - rows["exposed_ns"].sum() / rows["total_ns"].sum())
+        assert ours == pytest.approx(percent, abs=0.005)
