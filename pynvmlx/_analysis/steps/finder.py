@@ -2,6 +2,7 @@
 
 import difflib
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -164,6 +165,8 @@ class StepFinder(Accumulator):
         self._processes: dict[int, _Process] = {}
         self._range_calls = np.zeros(len(self.metadata.names), np.int64)
         self._most_computing_ns, self._has_unlinked_work = -1, False
+        #: It gets the steps of every process, as rows of `StepTotals.parts`.
+        self.on_steps: Callable[[int, Table], None] | None = None
 
     def add(self, batch: Batch) -> None:
         if self._is_given:
@@ -217,6 +220,8 @@ class StepFinder(Accumulator):
                 self.steps.judged[number] = judged.of_steps(marker, parts, own, is_chosen=by_hand)
                 self.steps.of_rank[int(self.metadata.rows["processes"]["rank"][number])] = number
             self._show_if_busiest(number, marker, parts[1:-1], own, compile_ns)
+            if self.on_steps:
+                self.on_steps(number, parts[1:-1])
         elif len(marked):
             span = int(marked[0]), max(int(marked[-1]), end)
             self.steps.judged[number] = Judged.between(marked, span)
