@@ -26,9 +26,11 @@ from pynvmlx._model.tables import Table, Tables
 from pynvmlx._report import headline, prose
 from pynvmlx._report.clocks import HostClocks
 from pynvmlx._report.html import memory, metrics
+from pynvmlx._report.html.collectives import CollectiveCalls
 from pynvmlx._report.html.frames import frame_columns
 from pynvmlx._report.html.gpu_time import GpuTime
 from pynvmlx._report.html.modules import ModuleTree
+from pynvmlx._report.html.ranks import RankSteps
 from pynvmlx._report.html.timeline import Timeline
 from pynvmlx._report.text.columns import COUNTERS
 
@@ -187,6 +189,7 @@ def gather(batches: Batches, *, libraries: bool) -> dict[str, Any]:
     computed = [view for view in views if view.name not in (*code.BY, "module")]
     scan = Scan(batches, libraries=libraries)
     module_totals = scan.accumulator(ModuleTotals)
+    rank_steps, calls = scan.accumulator(RankSteps), scan.accumulator(CollectiveCalls)
     if batches.metadata.has_stacks:
         scan.accumulator(CallTreeTotals)  # It finds out whether library frames must be shown.
     summary = summarize_views(scan, computed, findings=True)
@@ -259,6 +262,8 @@ def gather(batches: Batches, *, libraries: bool) -> dict[str, Any]:
         "other_tree": _tree(trees[1]) if len(trees) > 1 else None,
         "modules": modules.columns(),
         "memory": _memory(batches, summary, clocks, libraries=trees[0].libraries),
+        "ranks": rank_steps.columns(clocks),
+        "collectives": calls.columns(clocks),
         "timeline": stored,
         "samples": curves,
     }

@@ -24,7 +24,14 @@ from pynvmlx._report.html.kinds import (
     families,
 )
 from pynvmlx._report.html.stack_runs import StackRuns
-from pynvmlx._report.html.tracks import Events, Track, Tracks, end_to_end, three_digits
+from pynvmlx._report.html.tracks import (
+    Events,
+    Track,
+    Tracks,
+    end_to_end,
+    three_digits,
+    unfinished_times,
+)
 
 Columns = Mapping[str, NDArray[Any] | int]
 
@@ -105,11 +112,7 @@ class Timeline:
         self._add_to_tracks(process, role, events, runs["thread"])
 
     def _unfinished(self, rows: Table, end_ns: int) -> Events:
-        """Each is drawn at its start, or else at its launch, or else at its process's end."""
-        last = np.full(len(rows), max(end_ns, self._metadata.start_ns))
-        choices = np.stack([rows["start_ns"], rows["launch_ns"], last])
-        drawn_at = (choices >= 0).argmax(axis=0)
-        times = np.choose(drawn_at, choices)
+        times, drawn_at = unfinished_times(rows, max(end_ns, self._metadata.start_ns))
         about: Columns = {"category": _CODE["unfinished"], "drawn_at": drawn_at}
         events = self._events(rows, times, times, about)
         return events._replace(queued=_waits(rows["start_ns"], rows["launch_ns"]))

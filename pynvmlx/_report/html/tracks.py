@@ -8,6 +8,7 @@ import numpy as np
 
 from pynvmlx._model import lanes
 from pynvmlx._model.arrays import Integers, groups, run_starts
+from pynvmlx._model.tables import Table
 
 _LONG_AGO = -(2**62)
 
@@ -40,6 +41,13 @@ def three_digits(times_ns: Integers) -> Integers:
     powers = np.searchsorted(9995 * 10 ** np.arange(15, dtype=np.int64), 10 * times_ns, "right")
     digits = np.rint(times_ns / 10.0**powers).astype(np.int64)
     return np.asarray(1000 * powers + digits, np.int64)
+
+
+def unfinished_times(rows: Table, end_ns: int) -> tuple[Integers, Integers]:
+    """When unfinished kernels are drawn: at 0 their start, 1 their launch, or 2 `end_ns`."""
+    choices = np.stack([rows["start_ns"], rows["launch_ns"], np.full(len(rows), end_ns)])
+    drawn_at = (choices >= 0).argmax(axis=0)
+    return np.choose(drawn_at, choices), drawn_at
 
 
 def end_to_end(parts: list[Events]) -> Events:

@@ -12,7 +12,7 @@ from importlib import resources
 
 _IMPORT = re.compile(r'^import (\{[^}]*\}) from "\./(\w+)\.js";$', re.MULTILINE)
 _EXPORT = re.compile(r"^export ((?:async )?(?:function\*?|class|const) (\w+))", re.MULTILINE)
-_STYLES = ("theme", "layout", "summary", "tables", "timeline", "code", "memory")
+_STYLES = ("theme", "layout", "summary", "tables", "timeline", "code", "memory", "ranks")
 
 
 def _read(name: str) -> str:

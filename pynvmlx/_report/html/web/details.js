@@ -1,10 +1,12 @@
 // An event's tooltip, and the details that a click opens.
 
+import { callFacts, callOf, peerButtons } from "./collectives.js";
 import { copyButton, make } from "./dom.js";
 import { counted, duration, moment, number, percent, rate, size } from "./formatting.js";
 import { Job } from "./job.js";
 import { moduleOf } from "./modules.js";
 import { stackParts } from "./stacks.js";
+import { State } from "./state.js";
 import { trackNames } from "./strips.js";
 
 /** @type {Record<string, string>} */
@@ -112,12 +114,14 @@ function facts(job, { track, lane, index }) {
   ];
 }
 
-/** @param {Job} job @param {Picked} picked */
-export function details(job, picked) {
+/** @param {State} state @param {Picked} picked */
+export function details(state, picked) {
+  const { job } = state;
   const kind = picked.lane.kind[picked.index];
   if ((picked.lane.joined?.[picked.index] ?? 1) > 1)
     return [make("div", "glance", ...glance(job, picked))];
-  const pairs = facts(job, picked).flatMap(([term, text]) =>
+  const call = callOf(job, picked);
+  const pairs = [...callFacts(job, picked, call), ...facts(job, picked)].flatMap(([term, text]) =>
     text ? [make("dt", "", term), make("dd", "", text)] : [],
   );
   const parts = stackParts(job, kind);
@@ -128,6 +132,7 @@ export function details(job, picked) {
       "",
       make("p", "minor lead", CATEGORIES[job.category(kind)], whole && copyButton(job.name(kind))),
       make("h3", "", job.label(kind)),
+      peerButtons(state, call),
       make("dl", "", ...pairs),
       whole &&
         make("details", "", make("summary", "", "Full name"), make("code", "", job.name(kind))),

@@ -5,6 +5,7 @@ import { flameView } from "./flame.js";
 import { duration, moment } from "./formatting.js";
 import { Job } from "./job.js";
 import { memoryView } from "./memory.js";
+import { ranksView } from "./ranks.js";
 import { sourceView } from "./source.js";
 import { State } from "./state.js";
 import { summaryView } from "./summary.js";
@@ -17,6 +18,7 @@ import { unpack } from "./unpack.js";
 const VIEWS = [
   ["summary", "Summary", summaryView],
   ["timeline", "Timeline", timelineView],
+  ["ranks", "Ranks", ranksView],
   ["tables", "Tables", tablesView],
   ["flame", "Flame graph", flameView],
   ["memory", "Memory", memoryView],
@@ -38,7 +40,8 @@ function start(data) {
   const state = new State(new Job(data));
   const main = make("main", "");
   const chosen = make("div", "chosen");
-  const offered = VIEWS.filter(([key]) => key !== "memory" || data.memory.length);
+  const absent = [!data.memory.length && "memory", !data.ranks && "ranks"];
+  const offered = VIEWS.filter(([key]) => !absent.includes(key));
   const tabs = offered.map(([key, label]) => {
     const tab = Object.assign(make("a", "", label), { href: `#${key}` });
     tab.onclick = (event) => {

@@ -16,7 +16,7 @@ export class State {
     this.measures = this.whole;
     /** @type {Span | null} */
     this.span = null;
-    /** The target that the timeline jumps to at its next refresh. @type {"match" | Finding | null} */
+    /** The target that the timeline jumps to at its next refresh. @type {"match" | Target | null} */
     this.request = null;
     /** @type {() => void} */
     this.onChange = () => {};
@@ -47,6 +47,11 @@ export class State {
     this.request = request;
     this.address.push(view, changes);
     this.update();
+  }
+
+  /** Shows a time of one process in the timeline. @param {Target} target */
+  goToTimeline(target) {
+    this.go("timeline", { search: "", among: [], event: "" }, target);
   }
 
   /** Converts times to the ruler's seconds, which the address uses. @param {number[] | null} times */

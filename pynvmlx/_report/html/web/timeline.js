@@ -1,6 +1,7 @@
 // The timeline's view: its tools, the chart, and below it the tables and the picked event.
 
 import { Chart } from "./chart.js";
+import { kernelAt } from "./collectives.js";
 import { details } from "./details.js";
 import { button, empty, fill, make } from "./dom.js";
 import { Finder } from "./finder.js";
@@ -81,7 +82,7 @@ export function timelineView(state) {
       button("", "Zoom to it", act.focus),
       button("", "Close", () => chart.pick(null)),
     ];
-    fill(side, [make("div", "bar", ...tools), make("div", "details", ...details(job, picked))]);
+    fill(side, [make("div", "bar", ...tools), make("div", "details", ...details(state, picked))]);
   });
   if (!chart.strips.all.length) {
     return { element: empty("The recording has no events and no samples to draw."), refresh() {} };
@@ -122,8 +123,11 @@ export function timelineView(state) {
     } else if (request?.example) {
       const own = chart.strips.tracks.filter(({ process }) => process === request.process);
       const track = own.find(({ role }) => role === "stream") ?? own[0];
-      if (track) chart.scrollTo(track);
+      const kernel = request.isKernel ? kernelAt(job, own, request.example[0]) : null;
       chart.frame(request.example, 1);
+      if (kernel) chart.pick(kernel);
+      if (track) chart.scrollTo(kernel?.track ?? track, kernel?.lane);
+      chart.canvas.focus();
     }
     tables.refresh();
   };

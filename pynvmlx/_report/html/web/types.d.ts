@@ -137,6 +137,57 @@ interface Memory {
   module: MemoryGrouping | null;
 }
 
+/** A row for each rank, and a column for each `width` steps. */
+interface Ranks {
+  processes: Numbers;
+  width: number;
+  columns: number;
+  /** Row by row. The times are sums over the cell's `count` steps, which is 0 after a rank's last. */
+  cells: Record<
+    "count" | "start_ns" | "wall_ns" | "computing_ns" | "kernels_ns" | "busy_ns",
+    Numbers
+  >;
+  /** When each rank's recording ends, and its earliest unfinished kernel. */
+  ends: {
+    end_ns: number;
+    kernel: { name: string; time_ns: number; communicates: boolean } | null;
+  }[];
+}
+
+interface RankEnd {
+  level: number;
+  text: string;
+}
+
+interface Collectives {
+  kinds: string[];
+  /** Ordered by process. A kernel that did not finish has the time at which it is drawn, and no total. */
+  calls: Record<
+    | "process"
+    | "start_ns"
+    | "total_ns"
+    | "kind"
+    | "calls"
+    | "sequence"
+    | "bytes"
+    | "comm_size"
+    | "match",
+    Numbers
+  >;
+  /** The kernel of the rank that arrived last. `process` is -1 unless every rank finished and agreed. */
+  matches: Record<"process" | "start_ns" | "total_ns", Numbers>;
+  /** The processes whose earlier calls were left out, each with the start of the last of those. */
+  cut: [number, number][];
+}
+
+/** A time of one process, for the timeline to show. */
+interface Target {
+  process: number;
+  example: Span | null;
+  /** Whether to pick the communication kernel, or unfinished kernel, that starts there. */
+  isKernel?: boolean;
+}
+
 interface Data {
   title: string;
   version: string;
@@ -212,6 +263,8 @@ interface Data {
   };
   /** The first is of the process with the highest peak. */
   memory: Memory[];
+  ranks: Ranks | null;
+  collectives: Collectives;
   timeline: StoredTimeline;
   samples: StoredSamples[];
 }
