@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "base/fork_lock.h"
+#include "stacks/stack_table.h"
 
 namespace pynvmlx::stacks::modules {
 namespace {
@@ -64,6 +65,8 @@ int take_if_it_holds(dl_phdr_info* info, size_t, void* data) try {
 }  // namespace
 
 std::unique_lock<std::mutex> lock() {
+  // Frames are added to the table under this lock, so a fork must take this one first.
+  StackTable::get();
   lock_during_forks<mutex>();
   return std::unique_lock(mutex);
 }
