@@ -13,16 +13,22 @@ constexpr size_t kMostWindows = 64;
 
 static_assert(sizeof(Span) == sizeof(iovec));
 
+bool copy_spans(const Span* spans, size_t count, void* target) {
+  iovec local{target, 0};
+  for (size_t i = 0; i < count; ++i) local.iov_len += spans[i].bytes;
+  // Any thread names the process, and the first may have ended.
+  const long self = syscall(SYS_gettid);
+  return syscall(SYS_process_vm_readv, self, &local, 1L, spans, count, 0L) ==
+         static_cast<long>(local.iov_len);
+}
+
 }  // namespace
 
 bool copy_safely(const std::vector<Span>& spans, void* target) {
-  iovec local{target, 0};
-  for (const Span& span : spans) local.iov_len += span.bytes;
-  // Any thread names the process, and the first may have ended.
-  const long self = syscall(SYS_gettid);
-  return syscall(SYS_process_vm_readv, self, &local, 1L, spans.data(), spans.size(), 0L) ==
-         static_cast<long>(local.iov_len);
+  return copy_spans(spans.data(), spans.size(), target);
 }
+
+bool copy_span_safely(Span span, void* target) { return copy_spans(&span, 1, target); }
 
 int copying_refusal() {
   char source = 0, target;

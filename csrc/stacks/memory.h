@@ -48,6 +48,7 @@ struct Span {
 
 // Has the kernel copy the spans end to end, so that a bad address is an error and not a fault.
 bool copy_safely(const std::vector<Span>& spans, void* target);
+bool copy_span_safely(Span span, void* target);  // This one does not allocate.
 
 // Why the system refuses such copies, as an errno; 0 if it does not.
 int copying_refusal();

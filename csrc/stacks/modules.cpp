@@ -62,6 +62,21 @@ int take_if_it_holds(dl_phdr_info* info, size_t, void* data) try {
   return 1;
 }
 
+int list_code(dl_phdr_info* info, size_t, void* data) try {
+  auto& index = *static_cast<UnwindIndex*>(data);
+  const ElfW(Phdr)* const end = info->dlpi_phdr + info->dlpi_phnum;
+  const auto* table = std::find_if(info->dlpi_phdr, end,
+                                   [](const auto& part) { return part.p_type == PT_GNU_EH_FRAME; });
+  for (const auto* part = info->dlpi_phdr; part != end && table != end; ++part) {
+    if (part->p_type != PT_LOAD || !(part->p_flags & PF_X)) continue;
+    const Address start = info->dlpi_addr + part->p_vaddr;
+    index.segments.push_back({start, start + part->p_memsz, info->dlpi_addr + table->p_vaddr});
+  }
+  return 0;
+} catch (const std::bad_alloc&) {
+  return 1;
+}
+
 }  // namespace
 
 std::unique_lock<std::mutex> lock() {
@@ -115,6 +130,28 @@ std::vector<std::string> paths_if_changed(uint64_t& loads) {
       &listing);
   loads = listing.loads;
   return std::move(listing.paths);
+}
+
+Address UnwindIndex::table_of(Address pc) const {
+  const auto code = std::partition_point(segments.begin(), segments.end(),
+                                         [&](const Code& each) { return each.end <= pc; });
+  return code != segments.end() && code->start <= pc ? code->table : 0;
+}
+
+bool update(std::shared_ptr<const UnwindIndex>& index) {
+  UnwindIndex fresh;
+  dl_iterate_phdr(
+      [](dl_phdr_info* info, size_t, void* data) {
+        *static_cast<uint64_t*>(data) = info->dlpi_adds + info->dlpi_subs;
+        return 1;
+      },
+      &fresh.changes);
+  if (index && index->changes == fresh.changes) return false;
+  dl_iterate_phdr(list_code, &fresh);
+  std::sort(fresh.segments.begin(), fresh.segments.end(),
+            [](const auto& a, const auto& b) { return a.start < b.start; });
+  index = std::make_shared<const UnwindIndex>(std::move(fresh));
+  return true;
 }
 
 uint64_t unloaded() {
