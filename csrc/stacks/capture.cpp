@@ -1,6 +1,8 @@
 #include "stacks/capture.h"
 
 #include <pthread.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include <atomic>
 #include <cerrno>
@@ -11,6 +13,7 @@
 #include "stacks/backward_nodes.h"
 #include "stacks/calling_thread.h"
 #include "stacks/known_stacks.h"
+#include "stacks/native_sampler.h"
 #include "stacks/native_walker.h"
 #include "stacks/user_code.h"
 
@@ -18,7 +21,7 @@ namespace pynvmlx::stacks {
 namespace {
 
 std::atomic<bool> wants_any{false}, wants_native{false}, wants_native_of_calls{false},
-    can_copy{false};
+    can_copy{false}, samples_native{false};
 std::atomic<const Interpreter*> python{nullptr};  // Null unless its stacks are wanted.
 
 // What one thread remembers from launch to launch.
@@ -30,6 +33,7 @@ class Walkers {
   Id stack(bool serves_python, bool with_native) {
     const Id caller = python_stack(serves_python);
     if (!with_native) return caller;
+    if (samples_native.load(std::memory_order_relaxed)) sampled_threads::add_this_thread();
     if (!native_) native_.emplace(interpreter ? interpreter->inside : 0);
     native_->walk(has_python_frames_, frames_);
     return native_path_.intern(caller, frames_);
@@ -126,8 +130,10 @@ std::string choose(bool wants_python, bool native, bool native_of_calls,
   static auto& sampler = *new std::optional<WallSampler>;
   std::string problem;
   const Interpreter* interpreter = wants_python ? Interpreter::find(problem) : nullptr;
-  if (interpreter) {
-    prepare_users_files();
+  if (interpreter) prepare_users_files();
+  // Where Python's stacks are missing for a reason, that reason is the one to give.
+  const bool is_native_program = wants_python && native && !interpreter && problem.empty();
+  if (interpreter || is_native_program) {
     const int refusal = copying_refusal();
     can_copy = refusal == 0;
     if (refusal) {
@@ -135,10 +141,12 @@ std::string choose(bool wants_python, bool native, bool native_of_calls,
                 std::strerror(refusal) + "). In a container, allow it in the seccomp profile.";
     }
   }
-  if (!interpreter || !can_copy) {
+  samples_native = is_native_program && can_copy && NativeSampler::prepare(problem);
+  if (samples_native && syscall(SYS_gettid) == getpid()) sampled_threads::add_this_thread();
+  if (!samples_native && !(interpreter && can_copy)) {
     sampler.reset();
-  } else if (!sampler || sampler->period_ns != period_ns) {
-    sampler.emplace(*interpreter, receiver, period_ns);
+  } else if (!sampler || sampler->interpreter != interpreter || sampler->period_ns != period_ns) {
+    sampler.emplace(interpreter, receiver, period_ns);
   }
   python = interpreter;
   wants_native = native;

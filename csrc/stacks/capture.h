@@ -9,8 +9,9 @@
 
 namespace pynvmlx::stacks {
 
-// Takes these kinds from now on, and with Python's also samples the wall clock at that period. With
-// neither, all stacks so far are forgotten. One thread at a time may call it.
+// Takes these kinds from now on, and with Python's also samples the wall clock at that period. A
+// process that has no Python is sampled if both kinds are wanted. With neither, all stacks so far
+// are forgotten. One thread at a time may call it.
 //
 // Returns a sentence on what cannot be had and why, or nothing.
 std::string choose(bool python, bool native, bool native_of_calls, WallSampler::Receiver receiver,

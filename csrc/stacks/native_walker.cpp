@@ -33,6 +33,16 @@ Address frame_pointer_of([[maybe_unused]] _Unwind_Context* context) {
 
 }  // namespace
 
+Id add_native_frame(const modules::Module& module, Address instruction, Need need) {
+  if (is_between_program_and_us(module.path)) return kNone;
+  Frame frame;
+  frame.kind = Frame::kNative;
+  frame.module = module.path;
+  frame.build_id = module.build_id;
+  frame.address = instruction - module.bias;
+  return StackTable::get().add(frame, need);
+}
+
 NativeWalker::NativeWalker(Address interpreter) : interpreter_(interpreter) {
   pthread_attr_t attributes;
   if (pthread_getattr_np(pthread_self(), &attributes) != 0) return;
@@ -54,13 +64,7 @@ NativeWalker::Site NativeWalker::site_of(Address return_address) {
   if (const auto known = sites_.find(return_address); known != sites_.end()) return known->second;
   const Address call = return_address - 1;
   const modules::Module module = modules::at(call);
-  Frame frame;
-  frame.kind = Frame::kNative;
-  frame.module = module.path;
-  frame.build_id = module.build_id;
-  frame.address = call - module.bias;
-  const bool is_shown = !is_between_program_and_us(module.path);
-  const Id id = is_shown ? StackTable::get().add(frame, Need::kLaunch) : kNone;
+  const Id id = add_native_frame(module, call, Need::kLaunch);
   return sites_[return_address] = {id, module.holds(interpreter_)};
 }
 

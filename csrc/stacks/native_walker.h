@@ -5,9 +5,13 @@
 #include <vector>
 
 #include "stacks/cpython/layout.h"
+#include "stacks/modules.h"
 #include "stacks/stack_table.h"
 
 namespace pynvmlx::stacks {
+
+// The frame of an instruction, or kNone if it is the driver's, CUPTI's or ours.
+Id add_native_frame(const modules::Module& module, Address instruction, Need need);
 
 // The calling thread's C stack, without the frames of the driver, of CUPTI and of ours.
 //

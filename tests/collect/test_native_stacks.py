@@ -56,7 +56,7 @@ def test_executable_gets_its_own_functions_and_lines(flags, spin, tmp_path):
     main, *_ = stack[stack["is_user"]]
     assert SOURCE.read_text().splitlines()[main["line"] - 1].strip() == main["source"] == "solve();"
     assert not re.search("libcuda|libcupti|libpynvmlx", str(set(t.frames["module"])))
-    assert (jobs.losses(t), len(t.stack_samples)) == ({}, 0)
+    assert jobs.losses(t) == {}
 
 
 @pytest.mark.filterwarnings("ignore:.*Some frames in")  # Python and libffi may be stripped.

@@ -33,7 +33,7 @@ def write_wall_time(batches: Batches, file: BinaryIO) -> None:
     tree = call_tree(batches, libraries=True)
     if not tree.has_wall_time:
         raise Error(
-            "There is no wall time to export, as no Python stacks were sampled. Record with "
+            "There is no wall time to export, as no stacks were sampled. Record with "
             "stacks, or end the name with just .folded for GPU time."
         )
     _write(tree, "wall_ns", file)
