@@ -16,6 +16,7 @@ from cases import (
     bindings,
     importing,
     memory,
+    native_sampling,
     overhead,
     perfmon,
     query,
@@ -34,6 +35,7 @@ from harness import floors
 import pynvmlx
 
 _WITHOUT_GPU = {
+    "stacks_native_sampling": native_sampling.cost,
     "reading": reading.summing,
     "ranks": reading.ranks,
     "steps": steps.cost,
