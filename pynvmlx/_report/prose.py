@@ -91,6 +91,7 @@ def head(summary: JobSummary) -> Iterator[str]:
 
 def alarms(summary: JobSummary) -> Iterator[str]:
     """What went wrong. The short report says it before anything else."""
+    yield from (f"{each.title}." for each in summary.findings or () if each.kind == "hang")
     if summary.job and summary.job.status != 0 and not summary.job.is_running:
         yield _ending(summary.job, "The job")
     yield from _failed_launches(summary)

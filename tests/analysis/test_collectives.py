@@ -7,7 +7,7 @@ import pytest
 from support import collectives, pages
 from support.collectives import Rank, job, meet, training
 from support.loops import MIB, MS, CutAt
-from support.made_up import EPOCH, HOUR, NCCL
+from support.made_up import EPOCH, HOUR, NCCL, span
 
 from pynvmlx import Trace
 from pynvmlx._analysis.summary.job import summarize_views
@@ -163,3 +163,23 @@ def test_ranks_that_are_late_in_turn_or_once_are_no_stragglers():
     assert not straggler(training(extra=lambda r, step: r.pause(4 * MS * (step % 2 == r.process))))
     once = collectives.training(extra=lambda r, step: r.pause(90 * MS * (step == 9) * r.process))
     assert not straggler(once)
+
+
+def test_calls_of_unknown_size_have_no_bandwidth_and_those_with_no_number_keep_their_ranks():
+    ranks = [Rank(number, 2) for number in range(2)]
+    meet(ranks, "AllGather", -1)
+    meet(ranks, communicator=8, sequence=-1)
+    rows = table(ranks)
+    assert np.isnan(rows["AllGather"]["bus_bytes_per_s"])
+    assert rows["AllReduce"][["comm_size", "wait_ns"]].tolist() == (2, -1)
+
+
+def test_calls_of_nccl_are_not_taken_for_steps():
+    ranks = [Rank(0, 2)]
+    for number in range(40):
+        name_id = collectives.NAMES.index("ncclAllReduce")
+        ranks[0].rows["ranges"].append(
+            span(ranks[0].now - MS // 2, MS // 2, id=number, name_id=name_id)
+        )
+        ranks[0].kernel(MS, name_id=number % 2)
+    assert len(Trace(job(ranks, 0)).summary("step")) <= 20

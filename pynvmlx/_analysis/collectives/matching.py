@@ -79,14 +79,15 @@ class Collectives(Accumulator):
         if batch.window[1] == NEVER:
             latest.append(self._joiners.pop(process).pending[:_LATEST])
         every = np.concatenate(latest)
-        every = every[every["sequence"] >= 0]
-        kept = _LATEST + int((every["end_ns"] < 0).sum())
-        self.latest[process] = every[np.argsort(every["time_ns"], kind="stable")[-kept:]]
+        every = every[every["communicator"] >= 0]
         for communicator, size, device in set(
             every[["communicator", "comm_size", "device"]].tolist()
         ):
             self._sizes[communicator] = max(self._sizes.get(communicator, -1), size)
             self.members[communicator].setdefault(process, set()).update({device} - {-1})
+        every = every[every["sequence"] >= 0]
+        kept = _LATEST + int((every["end_ns"] < 0).sum())
+        self.latest[process] = every[np.argsort(every["time_ns"], kind="stable")[-kept:]]
         has_key = (launches["sequence"] >= 0) & (launches["device"] >= 0)
         self._add_to_matches(
             process,
@@ -117,9 +118,15 @@ class Collectives(Accumulator):
             self._allowed = max(self._allowed, 2 * self._held)
 
     def size(self, communicator: int) -> int:
-        """Where NCCL does not state it, the number of processes that used it. -1 if unknown."""
+        """Where NCCL does not state it, the number of ranks that used it. -1 if unknown."""
         stated = self._sizes.get(communicator, -1)
-        return stated if stated > 0 else len(self.members.get(communicator, ())) or -1
+        return stated if stated > 0 else self.recorded(communicator)
+
+    def recorded(self, communicator: int) -> int:
+        """How many of its ranks the recording has, or -1. A rank may have several files."""
+        processes = list(self.members.get(communicator, ()))
+        ranks = self.metadata.rows["processes"]["rank"][processes]
+        return len(set(ranks[ranks >= 0])) + int((ranks < 0).sum()) or -1
 
     def is_matchable(self, communicator: int) -> bool:
         """NCCL does not say which of a process's GPUs a call is for."""
@@ -131,9 +138,7 @@ class Collectives(Accumulator):
         rows, self._parts = _merged(np.concatenate(self._parts)), []
         rows = rows[np.isin(rows["communicator"], list(filter(self.is_matchable, self.members)))]
         communicators, which = np.unique(rows["communicator"], return_inverse=True)
-        recorded = np.array([len(self.members[each]) for each in communicators.tolist()], int)[
-            which
-        ]
+        recorded = np.array([self.recorded(each) for each in communicators.tolist()], int)[which]
         is_whole = rows["ranks"] == np.where(rows["lane"] >= 0, 2, np.maximum(recorded, 2))
         whole: Table = rows[is_whole & (rows["disagrees"] == 0)]
         return whole
@@ -145,7 +150,10 @@ class Collectives(Accumulator):
         for process, rows in sorted(self.latest.items()):
             rows = rows[self.kinds.among(rows["kind"], *SYNCHRONIZING) & (rows["end_ns"] >= 0)]
             rows = rows[(rows["replay"] == 0) | self._has_every_replay(process)]
-            ends[hosts[process]] |= zip(rows[KEY].tolist(), rows["end_ns"].tolist(), strict=True)
+            if len(rows):
+                ends[hosts[process]] |= zip(
+                    rows[KEY].tolist(), rows["end_ns"].tolist(), strict=True
+                )
         offsets: dict[str, int] = {}
         aligned: dict[tuple[int, ...], int] = {}
         while ends:

@@ -31,6 +31,8 @@ class Check:
     label: ClassVar[str]
     #: If true, the check counts as unchecked when kernels are missing from the recording.
     needs_kernels: ClassVar[bool] = True
+    #: If true, what it finds holds even then.
+    is_certain: ClassVar[bool] = False
 
     def __init__(
         self,

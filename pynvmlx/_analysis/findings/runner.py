@@ -156,7 +156,7 @@ class CheckRunner(Accumulator):
         raised, unchecked = [], {}
         for check in self._checks:
             check.finish()
-            if missing and check.needs_kernels:
+            if missing and check.needs_kernels and not (check.is_certain and any(check.found)):
                 unchecked[check.kind] = missing
             elif found := [f for f in check.found if f and not 0 <= f.at_stake_ns < min_ns]:
                 raised.append(_worst(found))

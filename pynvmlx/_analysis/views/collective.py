@@ -46,7 +46,12 @@ class CollectiveTotals(Accumulator):
             for kind, same in groups(rows["kind"]):
                 each = rows[same]
                 transfer_ns = each["ranks"] * each["total_ns"]
-                columns = each["sum_ns"], transfer_ns, each["total_ns"], each["bytes"]
+                columns = (
+                    each["sum_ns"],
+                    transfer_ns,
+                    each["total_ns"] * (each["bytes"] >= 0),
+                    each["bytes"].clip(0),
+                )
                 sums[kind, communicator] += np.sum(columns, axis=1)
         return sums
 
@@ -60,7 +65,7 @@ class CollectiveTotals(Accumulator):
             name = "SendRecv" if names[kind] in ("Send", "Recv") else names[kind]
             key = name, found.size(communicator)
             sums[key] += *found.sums[kind, communicator], *matched[kind, communicator]
-            members = len(found.members.get(communicator, ())) or -1
+            members = found.recorded(communicator)
             recorded[key] = min(recorded.get(key, members), members)
         rows, sizes = [], collections.Counter(name for name, _ in sums)
         for (name, size), figures in sums.items():

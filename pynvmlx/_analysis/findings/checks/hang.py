@@ -46,7 +46,7 @@ _FOR_HOST = (
 
 class Hang(Check):
     kind, label = "hang", "Hangs"
-    needs_kernels = False
+    is_certain = True
 
     def start(self) -> None:
         self._processes, job = self.metadata.rows["processes"], self.metadata.job
