@@ -221,7 +221,14 @@ class InStretches(InMemory):
 
     def of_process(self, process, window=ALL_TIME):
         batch = super().of_process(process)
-        untimed = "allocations", "unfinished", "pc_samples", "memory_totals", "memory_by_stack"
+        untimed = [
+            "allocations",
+            "collectives",
+            "unfinished",
+            "pc_samples",
+            "memory_totals",
+            "memory_by_stack",
+        ]
         timed = {name: batch.rows[name] for name in OF_A_PROCESS if name not in untimed}
         own = {
             name: rows[(window[0] <= rows["start_ns"]) & (rows["start_ns"] < window[1])]

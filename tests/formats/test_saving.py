@@ -297,3 +297,11 @@ def test_chosen_time_has_the_counters_readings_that_overlap_it(start, end, expec
         ((time - made_up.EPOCH) // 10**9, *(None if np.isnan(value) else value for value in values))
         for time, _, *values in rows
     ] == expected
+
+
+def test_recording_in_parts_of_format_1_opens_whole():
+    t = pynvmlx.load(FORMAT_1 / "captures")
+    assert (t.intervals["capture"].tolist(), any(t.losses.values())) == ([1, 2], False)
+    assert t.collectives["sequence"].tolist() == [1, 2, 4, 5, 6]
+    assert t.collectives["range_id"].tolist() == t.kernels["range_id"].tolist()
+    assert len(pynvmlx.load(FORMAT_1 / "captures", capture=2).kernels) == 3

@@ -66,10 +66,13 @@ class Hang(Check):
             for process, own in sorted(self._progress.items())
             if own.launches or len(own.unfinished) or self._processes["rank"][process] >= 0
         ]
-        if not any(each.ns >= MIN_STALL_NS or len(each.kernel) for each in found):
+        # A trace that a program took of itself ended when that was still running.
+        has_job = self.metadata.job is not None
+        if not any((has_job and each.ns >= MIN_STALL_NS) or len(each.kernel) for each in found):
             return
         for each in found:
-            stalls.look_at_host(each, self.batches, self.lines)
+            if self._line(each) == NO_LINE:
+                stalls.look_at_host(each, self.batches, self.lines)
         waiting = [each for each in found if self._waits_for_ranks(each)]
         others = [each for each in found if not self._waits_for_ranks(each)]
         self.found.append(self._between_ranks(waiting, others) if waiting else self._alone(found))
