@@ -83,4 +83,3 @@ def continuous(name: str) -> None:
         claimed = 1 + windows["cost_ns"].clip(0).sum() / (ends[-1] - starts[0])
         show(f"{name}: all turns / those between windows", f"{ratio:.4f}, {len(windows)} windows")
         show("    as the recorder estimates it", f"{claimed:.4f}")
-        _show_day(job, 0, _CONTINUOUS_S)
