@@ -68,3 +68,8 @@ def as_runs(numbers: Collection[int]) -> str:
         else:
             runs.append([number, number])
     return ", ".join(str(low) if low == high else f"{low}-{high}" for low, high in runs)
+
+
+def numbered(noun: str, numbers: Collection[int]) -> str:
+    """Such as "rank 3" or "ranks 0-3, 7"."""
+    return f"{noun}{'s' * (len(numbers) > 1)} {as_runs(numbers)}"

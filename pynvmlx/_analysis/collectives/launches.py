@@ -8,7 +8,7 @@ import numpy as np
 
 from pynvmlx._analysis.busy import overlap_ns
 from pynvmlx._analysis.summary.scan import Batch
-from pynvmlx._model.arrays import NEVER, Integers, groups, positions, run_starts, union
+from pynvmlx._model.arrays import Integers, groups, positions, run_starts, union
 from pynvmlx._model.intervals import NO_SPANS, Spans
 from pynvmlx._model.tables import Names, Table, empty
 
@@ -117,14 +117,14 @@ class LaunchJoiner:
         is_running = kernels["end_ns"] > until_ns
         kernels, self._running = kernels[~is_running], kernels[is_running]
         kept_from = self._running["start_ns"].min(initial=until_ns)
+        needed_from = kernels["start_ns"].min(initial=kept_from)
+        is_needed = ~work.communicates & (work.end_ns[work.kernels] > needed_from)
         starts, ends, devices = (
-            column[work.kernels][~work.communicates]
-            for column in (work.start_ns, work.end_ns, work.device)
+            column[work.kernels][is_needed] for column in (work.start_ns, work.end_ns, work.device)
         )
-        if len(kernels) or until_ns < NEVER:
-            for device, own in groups(devices):
-                both = np.concatenate([self._computing[device], [starts[own], ends[own]]], axis=1)
-                self._computing[device] = union(*both)
+        for device, own in groups(devices):
+            both = np.concatenate([self._computing[device], [starts[own], ends[own]]], axis=1)
+            self._computing[device] = union(*both)
         exposed_ns = kernels["end_ns"] - kernels["start_ns"]
         for device, (starts, ends) in self._computing.items():
             own = kernels["device"] == device

@@ -32,6 +32,11 @@ _LATEST = 128
 _LATE_START_NS = 10**8
 
 
+def count_ranks(ranks: Integers) -> int:
+    """Processes that have one rank count once, and each that has none counts by itself."""
+    return len(set(ranks[ranks >= 0])) + int((ranks < 0).sum())
+
+
 def _merged(rows: Table) -> Table:
     if not len(rows):
         return rows
@@ -60,6 +65,9 @@ class Collectives(Accumulator):
         self.members: dict[int, dict[int, set[int]]] = collections.defaultdict(dict)
         #: Each process's latest launches in order. Those that did not finish have no times.
         self.latest: dict[int, Table] = {}
+        #: For accumulators that come later: the launches that finished in the batch just added,
+        #: and after a process's last batch those that never did.
+        self.finished = self.pending = np.empty(0, LAUNCH)
 
     def _has_every_replay(self, process: int) -> bool:
         row, metadata = self.metadata.rows["processes"][process], self.metadata
@@ -68,17 +76,18 @@ class Collectives(Accumulator):
 
     def add(self, batch: Batch) -> None:
         process, calls = batch.process, batch.tables.rows["collectives"]
+        self.finished = self.pending = np.empty(0, LAUNCH)
         if process not in self._joiners:
             if not (len(calls) or batch.work.communicates.any() or batch.window[1] < NEVER):
                 return
             rank = int(self.metadata.rows["processes"]["rank"][process])
             self._joiners[process] = LaunchJoiner(self.kinds, rank)
-        launches = self._joiners[process].add(batch)
+        self.finished = launches = self._joiners[process].add(batch)
         self._add_sums(launches)
-        latest = [self.latest.get(process, np.empty(0, LAUNCH)), launches]
         if batch.window[1] == NEVER:
-            latest.append(self._joiners.pop(process).pending[:_LATEST])
-        every = np.concatenate(latest)
+            self.pending = self._joiners.pop(process).pending
+        earlier = self.latest.get(process, np.empty(0, LAUNCH))
+        every = np.concatenate([earlier, launches, self.pending[:_LATEST]])
         every = every[every["communicator"] >= 0]
         for communicator, size, device in set(
             every[["communicator", "comm_size", "device"]].tolist()
@@ -126,7 +135,7 @@ class Collectives(Accumulator):
         """How many of its ranks the recording has, or -1. A rank may have several files."""
         processes = list(self.members.get(communicator, ()))
         ranks = self.metadata.rows["processes"]["rank"][processes]
-        return len(set(ranks[ranks >= 0])) + int((ranks < 0).sum()) or -1
+        return count_ranks(ranks) or -1
 
     def is_matchable(self, communicator: int) -> bool:
         """NCCL does not say which of a process's GPUs a call is for."""

@@ -25,6 +25,10 @@ def line_label(frame: Frame) -> str:
     return f"{frame.function} inside {where}" if frame.kind == "inside" else where
 
 
+def short_name(name: str) -> str:
+    return shortening.shorten([name], _MAX_NAME_LENGTH, shortening.cpp_forms)[0]
+
+
 def with_line(finding: Finding, frame: Frame, *sentences: str) -> Finding:
     evidence = " ".join(filter(None, [finding.evidence, *sentences]))
     return replace(
@@ -61,7 +65,7 @@ class Evidence:
         return min(totals, key=lambda detail: (-totals[detail].ns, detail))
 
     def name(self, name_id: int) -> str:
-        return shortening.shorten([self.names[name_id]], _MAX_NAME_LENGTH, shortening.cpp_forms)[0]
+        return short_name(self.names[name_id])
 
     def top_kernel(self) -> str:
         """For a check whose `detail` is a `name_id`."""

@@ -13,7 +13,7 @@ from pynvmlx._analysis.summary.job import summarize_briefly
 from pynvmlx._api.loading import redact
 from pynvmlx._base import checks
 from pynvmlx._base.errors import Error
-from pynvmlx._base.formatting import as_runs, printable
+from pynvmlx._base.formatting import as_runs, numbered, printable
 from pynvmlx._cli import writing
 from pynvmlx._cli.capture import request
 from pynvmlx._formats.pnx.following import Follower
@@ -45,7 +45,7 @@ def _state(source: Source, number: int) -> str:
 
 def _named(sources: Sequence[Source]) -> str:
     ranks = {source.facts.rank for source in sources} - {-1}
-    names = [f"Rank{'s' * (len(ranks) > 1)} {as_runs(ranks)}"] * bool(ranks)
+    names = [numbered("Rank", ranks)] * bool(ranks)
     others = (source.facts for source in sources if source.facts.rank < 0)
     return " and ".join(names + [f"Process {facts.pid} on {facts.host}" for facts in others])
 

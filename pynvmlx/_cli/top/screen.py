@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from pynvmlx._analysis.summary.code import call_forms
-from pynvmlx._base.formatting import MISSING, as_runs, clock_time, counted, duration, percent, size
+from pynvmlx._base.formatting import MISSING, clock_time, counted, duration, numbered, percent, size
 from pynvmlx._cli.top.status import Status
 from pynvmlx._model.frames import Frame
 from pynvmlx._model.tables import Tables
@@ -133,11 +133,7 @@ def stacks(statuses: Sequence[Status], layout: Layout) -> Iterator[list[Line]]:
     ):
         ranks = {status.rank for status, _ in members} - {-1}
         pids = {status.pid for status, _ in members if status.rank < 0}
-        whose = [
-            f"{word}{'s' * (len(own) > 1)} {as_runs(own)}"
-            for word, own in (("rank", ranks), ("pid", pids))
-            if own
-        ]
+        whose = [numbered(word, own) for word, own in (("rank", ranks), ("pid", pids)) if own]
         which = f"Thread {members[0][1]}" if len(members) == 1 else counted(len(members), "thread")
         block = layout.paragraph(f"{which} of {' and '.join(whose)}", "bold")
         yield block + [line for text in frames for line in layout.paragraph(text, bullet="  ")]

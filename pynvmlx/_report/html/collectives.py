@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from pynvmlx._analysis.collectives.launches import KEY, LAUNCH, LaunchJoiner
+from pynvmlx._analysis.collectives.launches import KEY, LAUNCH
 from pynvmlx._analysis.collectives.matching import Collectives
 from pynvmlx._analysis.summary.scan import Accumulator, Batch, Scan
 from pynvmlx._model.arrays import NEVER, Integers, positions, run_starts
@@ -39,7 +39,6 @@ class CollectiveCalls(Accumulator):
         super().__init__(scan)
         self._found = scan.accumulator(Collectives)
         self._share = max(MAX_CALLS // max(len(self.metadata.rows["processes"]), 1), 1)
-        self._joiners: dict[int, LaunchJoiner] = {}
         self._unfinished: dict[int, Table] = {}
         self._calls: dict[int, Table] = {}
         #: For each process, the start of the latest call that was left out.
@@ -49,12 +48,9 @@ class CollectiveCalls(Accumulator):
         process, rows = batch.process, batch.tables.rows
         earlier = self._unfinished.get(process, empty("unfinished"))
         self._unfinished[process] = np.concatenate([earlier, rows["unfinished"]])
-        if process not in self._joiners:
-            if not len(rows["collectives"]):
-                return
-            rank = int(self.metadata.rows["processes"]["rank"][process])
-            self._joiners[process] = LaunchJoiner(self._found.kinds, rank)
-        launches = self._joiners[process].add(batch)
+        if process not in self._calls and not len(rows["collectives"]):
+            return
+        launches = self._found.finished
         # A kernel with no call has no size of a communicator, and no bytes.
         launches = launches[(launches["comm_size"] >= 0) | (launches["bytes"] >= 0)]
         calls = np.concatenate([self._calls.get(process, np.empty(0, LAUNCH)), launches])
@@ -67,7 +63,7 @@ class CollectiveCalls(Accumulator):
         self._calls[process] = np.concatenate(kept)
 
     def _without_end(self, process: int, end_ns: int) -> Table:
-        pending, kernels = self._joiners.pop(process).pending, self._unfinished.pop(process)
+        pending, kernels = self._found.pending, self._unfinished.pop(process)
         times, _ = unfinished_times(kernels, end_ns)
         at = positions(pending["range_id"], kernels["range_id"])
         has_call = (at >= 0) & _are_unique(times)

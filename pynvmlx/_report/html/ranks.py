@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from pynvmlx._analysis.collectives.matching import count_ranks
 from pynvmlx._analysis.steps.finder import StepFinder
 from pynvmlx._analysis.summary.scan import Accumulator, Batch, Scan
 from pynvmlx._model.arrays import run_starts
@@ -83,8 +84,7 @@ class RankSteps(Accumulator):
         """None unless there are several ranks, with steps or an unfinished kernel."""
         shown, processes = self._shown(), self.metadata.rows["processes"]
         counts = [int(self._cells[p]["count"].sum()) for p in shown if p in self._cells]
-        ranks = processes["rank"][shown]
-        rank_count = len(set(ranks[ranks >= 0])) + np.count_nonzero(ranks < 0)
+        rank_count = count_ranks(processes["rank"][shown])
         if rank_count < 2 or not (counts or self._unfinished.keys() & shown):
             return None
         steps = max(counts, default=0)

@@ -12,19 +12,18 @@ from pynvmlx._analysis.collectives.matching import Collectives
 from pynvmlx._analysis.communication import is_communication
 from pynvmlx._analysis.findings import stalls
 from pynvmlx._analysis.findings.check import Check
-from pynvmlx._analysis.findings.evidence import line_label, with_line
+from pynvmlx._analysis.findings.evidence import line_label, short_name, with_line
 from pynvmlx._analysis.findings.finding import Finding
 from pynvmlx._analysis.findings.host_activity import HostActivity
 from pynvmlx._analysis.findings.stalls import MIN_STALL_NS, SECOND, Progress, Stall
 from pynvmlx._analysis.summary.scan import Batch, Scan
-from pynvmlx._base import shortening
-from pynvmlx._base.formatting import as_runs, counted, duration, size
+from pynvmlx._base.formatting import counted, duration, numbered, size
 
 #: After this long NCCL's watchdog in PyTorch gives up, whatever the late rank is doing.
 _WATCHDOG_NS = 600 * SECOND
 #: A rank whose recording ends this long before those that wait for it is gone.
 _GONE_NS = 2 * SECOND
-_MAX_GROUPS, _MAX_NAME_LENGTH = 4, 48
+_MAX_GROUPS = 4
 
 _FOR_ABSENT = (
     "Every rank must call each collective. Look at what that line waits for, and for a branch or a "
@@ -189,7 +188,7 @@ class Hang(Check):
 
     def _named(self, processes: Sequence[int]) -> str:
         if ranks := set(self._processes["rank"][list(processes)].tolist()) - {-1}:
-            return f"rank{'s' * (len(ranks) > 1)} {as_runs(ranks)}"
+            return numbered("rank", ranks)
         return (
             "the process"
             if len(self._progress) == 1
@@ -217,8 +216,8 @@ class Hang(Check):
             kind, sequence, size_bytes = own[["kind", "sequence", "bytes"]][0].tolist()
             name = list(self._collectives.kinds.numbers)[kind]
             return f"in {name} number {sequence + 1:,} of {size(size_bytes)}{where}"
-        names = [self.metadata.names[kernel["name_id"]]]
-        return f'in "{shortening.shorten(names, _MAX_NAME_LENGTH, shortening.cpp_forms)[0]}"{where}'
+        name = short_name(self.metadata.names[kernel["name_id"]])
+        return f'in "{name}"{where}'
 
     def _groups(
         self, found: Sequence[Stall], gone: Sequence[Stall] = ()
