@@ -29,6 +29,7 @@ const char* why_attached(DetachOutcome outcome) {
     case DetachOutcome::kCounters:
       return "hardware counters are being sampled";
     case DetachOutcome::kOtherThreads:
+      return "several threads kept launching";
     case DetachOutcome::kOldCupti:
       return "this release of it cannot be switched off in a running job. Install CUPTI 13";
     default:
@@ -202,6 +203,7 @@ void Windows::trace(int64_t capture, const std::function<void()>& last) {
     end_ns = tracer_.close_window();
     owner_.collect([&] { interval_.end_ns = end_ns; });
     if (switches_done_ % 2 == 1) ++switches_done_;
+    tracer_.await_launches();
     while (!tracer_.wait(kRequestPollNs)) {
       if (is_stopping_.is_set()) return;
     }

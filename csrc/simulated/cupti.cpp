@@ -12,6 +12,7 @@
 #include <cstddef>
 #include <cstring>
 #include <set>
+#include <utility>
 
 #include "simulated/activity_buffers.h"
 #include "simulated/perfmon.h"
@@ -77,6 +78,11 @@ const char* name_of(CUpti_CallbackId id) {
   return nullptr;
 }
 
+bool is_launch(CUpti_CallbackId id) {
+  const char* name = name_of(id);
+  return name && (std::strstr(name, "Launch") || std::strstr(name, "Memcpy"));
+}
+
 bool waits_when_disabling() { return number("cuptiGetVersion") <= 130000; }
 
 struct CurrentCall {
@@ -85,7 +91,7 @@ struct CurrentCall {
   uint64_t start;
   int64_t shift_ns;
   CUcontext context;
-  bool is_nested = false;
+  bool is_nested = false, is_launch = false;
   bool was_announced = false;  // Its entry has had a callback, and its exit has not.
 
   uint64_t now() const { return clock_ns(CLOCK_MONOTONIC) + shift_ns; }
@@ -166,9 +172,17 @@ struct Cupti final : Tool {
     current.was_announced =
         is_nested || (callback && watched[id] && id == CUPTI_DRIVER_TRACE_CBID_cuStreamSynchronize);
     call_back(id, CUPTI_API_ENTER, arguments);
+    current.is_launch = watched[id] && sees_call() && is_launch(id);
+    launches_in_progress += current.is_launch;
+  }
+
+  // The real one does so only now and then.
+  void crash_beside_launches(const char* what) const {
+    if (launches_in_progress > 0 && number("crashes_beside_launches")) crash(what);
   }
 
   void on_exit(CUpti_CallbackId id, const void* arguments, CUresult status) override {
+    launches_in_progress -= std::exchange(current.is_launch, false);
     if (is_on(CUPTI_ACTIVITY_KIND_DRIVER)) {
       const bool is_system = thread_ids == CUPTI_ACTIVITY_THREAD_ID_TYPE_SYSTEM;
       const CUpti_ActivityAPI record{CUPTI_ACTIVITY_KIND_DRIVER,
@@ -275,6 +289,7 @@ struct Cupti final : Tool {
 
   void finalize() {
     if (samples_pcs()) crash("CUPTI was finalized under PC sampling");
+    crash_beside_launches("CUPTI was finalized beside a launch");
     note_finalizing();
     driver().wait_until_idle();
     kinds = 0;
@@ -302,6 +317,7 @@ struct Cupti final : Tool {
   std::atomic<bool> watched[CUPTI_DRIVER_TRACE_CBID_SIZE] = {};
   std::atomic<CUpti_ActivityThreadIdType> thread_ids{CUPTI_ACTIVITY_THREAD_ID_TYPE_DEFAULT};
   std::atomic<bool> chose_whole{false};
+  std::atomic<int> launches_in_progress{0};
   std::mutex graphs_mutex;
   std::set<uint32_t> whole_graphs, traced_graphs, fragile_graphs, broken_graphs;
 };
@@ -417,6 +433,7 @@ CUptiResult cuptiActivityEnable(CUpti_ActivityKind kind) {
 
 CUptiResult cuptiActivityDisable(CUpti_ActivityKind kind) {
   enter(__func__);
+  cupti.crash_beside_launches("records were switched off beside a launch");
   if (waits_when_disabling()) driver().wait_until_idle();
   cupti.kinds &= ~(uint64_t{1} << kind);
   return CUPTI_SUCCESS;
@@ -425,6 +442,8 @@ CUptiResult cuptiActivityDisable(CUpti_ActivityKind kind) {
 CUptiResult cuptiActivityFlushAll(uint32_t flags) {
   if (const int status = enter(__func__)) return CUptiResult(status);
   driver().wait_while_freeing();
+  if (flags & CUPTI_ACTIVITY_FLAG_FLUSH_FORCED)
+    cupti.crash_beside_launches("a flush was forced beside a launch");
   return cupti.buffers.flush(flags & CUPTI_ACTIVITY_FLAG_FLUSH_FORCED);
 }
 

@@ -6,6 +6,7 @@
 #include "hooks/pytorch.h"
 #include "hooks/xla.h"
 #include "tracing/activity/device_launches.h"
+#include "tracing/session/launch_gate.h"
 
 namespace pynvmlx::tracing {
 namespace {
@@ -80,7 +81,7 @@ void Collector::pump() {
     size_t dropped = 0;
     if (is_attached_ && !delivery.buffers.empty())
       cupti::api.ActivityGetNumDroppedRecords(nullptr, 0, &dropped);
-    router_.count(&Losses::dropped, dropped);
+    router_.count_dropped(dropped);
     if (device_launches::take_found()) router_.note(device_launches::kNote);
     for (const char* problem : {hooks::pytorch::problem(), hooks::xla::take_problem()}) {
       if (problem) router_.note_on_origins(problem);
@@ -108,8 +109,10 @@ CUptiResult Collector::flush_by_force() {
   if (flush() == Flusher::kStuck) return Flusher::kStuck;
   std::lock_guard lock(flush_mutex_);
   if (!is_attached_) return CUPTI_SUCCESS;
+  std::optional<LaunchGate> gate(std::in_place);
   const uint64_t lent = pool_.lent();
   const CUptiResult status = flusher_->flush(true);
+  gate.reset();
   if (status == Flusher::kStuck) return status;
   // After a fault on the GPU, or another tool's cuptiFinalize, buffers never come back.
   const bool has_lost_buffers = pool_.write_off(lent);

@@ -6,6 +6,7 @@
 #include "drivers/cuda_api.h"
 #include "perfmon/counter_use.h"
 #include "tracing/session/graph_calls.h"
+#include "tracing/session/launch_gate.h"
 #include "tracing/session/session.h"
 
 namespace pynvmlx::tracing {
@@ -40,7 +41,7 @@ void Session::start_pc_sampling(uint32_t period, const TraceOptions& options) tr
   if (!sampler.is_on() && options.run.empty() && existing().empty()) check_pc_sampling();
   sampler.start(period, options.run);
   subscription_->watch_resources(true);
-  const Subscription::LaunchPause pause;
+  const LaunchGate gate;
   for (const CUcontext context : existing()) sampler.add_existing(context, options.run.empty());
 } catch (const Error& error) {
   if (options.run.empty()) throw;
@@ -80,7 +81,7 @@ void Session::stop_pc_sampling_if_safe() {
   const int64_t last_launch_ns = host_events::last_launch_by_others_ns();
   if (others_are_launching()) return;
   // A launch is noted before it waits, so one that slipped in ahead of the pause is seen.
-  const Subscription::LaunchPause pause;
+  const LaunchGate gate;
   if (is_idle() && host_events::last_launch_by_others_ns() == last_launch_ns &&
       !graph_calls::may_be_capturing()) {
     stop_pc_sampling();

@@ -77,6 +77,10 @@ void Router::count(int64_t Losses::* kind, int64_t amount) {
   for (const auto& sink : sinks_) sink->losses().*kind += amount;
 }
 
+void Router::count_dropped(int64_t records) {
+  for (const auto& sink : sinks_) sink->losses().dropped += sink->is_paused ? 0 : records;
+}
+
 void Router::advance_memory(int64_t time_ns) {
   for (const auto& sink : sinks_) sink->advance_memory(time_ns);
 }

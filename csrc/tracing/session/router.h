@@ -54,6 +54,7 @@ class Router final : private RowReceiver {
 
   void share(const PcBatch& batch);
   void count(int64_t Losses::* kind, int64_t amount);
+  void count_dropped(int64_t records);  // By CUPTI, which between windows is no loss.
   void advance_memory(int64_t time_ns);
   // For all traces, or for those with that option.
   void note(const std::string& sentence, bool TraceOptions::* option = nullptr);

@@ -10,13 +10,11 @@
 #include "hooks/pools.h"
 #include "hooks/pytorch.h"
 #include "stacks/capture.h"
+#include "tracing/session/launch_gate.h"
 #include "tracing/session/traced_graphs.h"
 
 namespace pynvmlx::tracing {
 namespace {
-
-// Another thread counts as launching unless it has been silent for this long.
-constexpr int64_t kQuietNs = 20 * kMillisecond;
 
 constexpr int64_t kSamplePeriodNs = 10 * kMillisecond, kPausedSamplePeriodNs = kSecond;
 
@@ -298,14 +296,22 @@ DetachOutcome Session::end_last_trace(bool detach) {
 
 // False if CUPTI does not answer, and so has to stay.
 bool Session::release_cupti(bool finalize) {
-  // Another thread may yet replay a graph, which must then be traced. See traced_graphs.h.
-  subscription_->disable_all(finalize && !Subscription::has_whole_graphs());
-  // No buffer of ours may stay behind, or the next profiler would be handed it.
-  if (collector_->flush_by_force() == Flusher::kStuck) return false;
+  const uint64_t arrivals = LaunchGate::arrivals();
+  {
+    const LaunchGate gate;
+    // Another thread may yet replay a graph, which must then be traced. See traced_graphs.h.
+    subscription_->disable_all(finalize && !Subscription::has_whole_graphs());
+    // No buffer of ours may stay behind, or the next profiler would be handed it.
+    if (collector_->flush_by_force() == Flusher::kStuck) return false;
+  }
   traces_.empty() ? collector_.reset() : collector_->detach();
   // Staying subscribed stops any other profiler from finalizing CUPTI under those graphs.
   if (Subscription::has_whole_graphs()) return true;
-  if (!finalize && Subscription::has_calls_in_progress()) return true;
+  // Unsubscribing frees what a thread in a callback is still using.
+  const bool is_in_use = LaunchGate::arrivals() != arrivals ||
+                         LaunchGate::has_calls_in_progress() ||
+                         Subscription::has_calls_in_progress();
+  if (!finalize && is_in_use) return true;
   if (finalize) {
     subscription_->finalize();
     stalled_.clear();

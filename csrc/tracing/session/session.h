@@ -14,6 +14,9 @@ namespace pynvmlx::tracing {
 // launches meanwhile. The first release of 13.0 can deadlock in it.
 bool disabling_is_risky();
 
+// Another thread counts as launching unless it has been silent for this long.
+constexpr int64_t kQuietNs = 20 * kMillisecond;
+
 // The process's one use of CUPTI, shared by counted consumers: any number of traces, or else the
 // low-level bindings. It decides when attaching, switching kinds off and finalizing are safe.
 //

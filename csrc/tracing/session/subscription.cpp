@@ -7,6 +7,7 @@
 #include "drivers/cuda_api.h"
 #include "tracing/activity/device_launches.h"
 #include "tracing/host/host_events.h"
+#include "tracing/session/launch_gate.h"
 #include "tracing/session/memory_calls.h"
 #include "tracing/session/pc_sampler.h"
 #include "tracing/session/traced_graphs.h"
@@ -43,17 +44,6 @@ Watched calls[kCallIdsToScan];
 enum class Finalizing { kNo, kAsked, kDone };
 thread_local Finalizing finalizing = Finalizing::kNo;
 
-constexpr int64_t kLongestPauseNs = 2 * kSecond;
-std::atomic<bool> launches_wait{false};
-thread_local bool is_pausing = false;
-
-void wait_out_pause() {
-  const int64_t deadline = monotonic_ns() + kLongestPauseNs;
-  while (launches_wait && !is_pausing && !is_forked_child && monotonic_ns() < deadline) {
-    sleep_for(kMillisecond);
-  }
-}
-
 enum class Hold { kNone, kWanted, kHeld, kFinalize, kFinalized };
 std::atomic<Hold> hold{Hold::kNone};
 constexpr int64_t kHoldSliceNs = 50 * kMicrosecond;
@@ -82,8 +72,11 @@ void on_driver_call(CUpti_CallbackId id, const CUpti_CallbackData& call) {
   using graph_calls::Call;
   const uint8_t purposes = calls[id].purposes.load(std::memory_order_relaxed);
   const Call kind = calls[id].graph_call.load(std::memory_order_relaxed);
+  const bool is_entry = call.callbackSite == CUPTI_API_ENTER;
+  if (is_entry && purposes & (kAsLaunch | kAsGraphCall) && !is_forked_child) LaunchGate::enter();
   if (kind != Call::kNone) graph_calls::on_call(kind, call);
-  if (call.callbackSite != CUPTI_API_ENTER) {
+  if (!is_entry) {
+    LaunchGate::leave();
     if (std::exchange(entered_after, 0) == finalizations) --calls_in_progress;
     const auto* result = static_cast<const CUresult*>(call.functionReturnValue);
     const CUresult status = result ? *result : CUDA_SUCCESS;
@@ -108,7 +101,6 @@ void on_driver_call(CUpti_CallbackId id, const CUpti_CallbackData& call) {
     if (std::exchange(entered_after, finalizations) != finalizations) ++calls_in_progress;
     host_events::note_call_start(call.correlationId);
   }
-  if (launches_wait && purposes & (kAsLaunch | kAsGraphCall)) wait_out_pause();
 }
 
 void CUPTIAPI on_call(void*, CUpti_CallbackDomain domain, CUpti_CallbackId id, const void* data) {
@@ -177,6 +169,7 @@ bool Subscription::can_trace_nodes() {
 
 Subscription::Subscription() {
   graph_calls::reset();
+  LaunchGate::forget_calls();
   for (Watched& call : calls) call.purposes = 0;
   check(api.Subscribe(&subscriber_, on_call, nullptr), "cuptiSubscribe");
   try {
@@ -295,9 +288,6 @@ void Subscription::watch_resources(bool is_on) {
 
 bool Subscription::has_calls_in_progress() { return calls_in_progress > 0; }
 
-Subscription::LaunchPause::LaunchPause() { launches_wait = is_pausing = true; }
-Subscription::LaunchPause::~LaunchPause() { launches_wait = is_pausing = false; }
-
 void Subscription::enable(CUpti_ActivityKind kind) {
   if (kinds_.count(kind)) return;
   if (kind == CUPTI_ACTIVITY_KIND_MEMORY2) watch_allocations(true);
@@ -310,6 +300,7 @@ void Subscription::enable(CUpti_ActivityKind kind) {
 
 void Subscription::disable(CUpti_ActivityKind kind) {
   if (!kinds_.erase(kind)) return;
+  const LaunchGate gate;
   if (is_of_kernels(kind)) traced_graphs::set_tracing(false);
   api.ActivityDisable(kind);
   if (kind == CUPTI_ACTIVITY_KIND_MEMORY2) watch_allocations(false);
@@ -324,8 +315,8 @@ void Subscription::disable_all(bool keeps_kernels) {
   }
 }
 
-// CUPTI holds other threads back only if it is finalized from the exit of an API call. Unless a
-// launch is being held there, we make a harmless one.
+// CUPTI is to be finalized from the exit of an API call. Unless a launch is being held there, we
+// make a harmless one.
 void Subscription::finalize() {
   restore_settings();
   if (Hold held = Hold::kHeld; hold.compare_exchange_strong(held, Hold::kFinalize)) {

@@ -37,12 +37,6 @@ class Subscription {
   // calls of that thread for parts of it, and may crash. Only finalizing mends that.
   static bool has_calls_in_progress();
 
-  // While one exists, other threads' launches wait, for a limited time.
-  struct LaunchPause {
-    LaunchPause();
-    ~LaunchPause();
-  };
-
   // The listener is called on the program's thread, which waits for it.
   void watch_profiler_calls(void (*listener)(bool is_start));
 

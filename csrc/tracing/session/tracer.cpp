@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "tracing/session/launch_gate.h"
 #include "tracing/session/session.h"
 
 namespace pynvmlx::tracing {
@@ -61,10 +62,13 @@ int64_t Tracer::resume() {
 int64_t Tracer::close_window() {
   int64_t time_ns;
   collector_->with_lock([&] { sink_->close_window(time_ns = now_ns()); });
-  sleep_for(kMillisecond);  // A launch that had just begun has no record yet.
+  return time_ns;
+}
+
+void Tracer::await_launches() {
+  LaunchGate{LaunchGate::kLongPatienceNs};  // A launch that has just begun has no record yet.
   const auto lock = Session::get().lock();
   end_buffer_ = Subscription::pool().lent();
-  return time_ns;
 }
 
 DetachOutcome Tracer::pause(bool detach) {

@@ -28,6 +28,7 @@ class Tracer {
   // last two comes wait().
   int64_t resume();
   int64_t close_window();
+  void await_launches();
   DetachOutcome pause(bool detach);
   bool is_paused() const;
 

@@ -1,7 +1,9 @@
 // The part of the session that pauses and resumes a trace while the program goes on launching.
 
 #include <algorithm>
+#include <utility>
 
+#include "tracing/session/launch_gate.h"
 #include "tracing/session/session.h"
 
 namespace pynvmlx::tracing {
@@ -34,6 +36,7 @@ std::shared_ptr<MemorySink> Session::add_paused_trace(const TraceOptions& option
 
 int64_t Session::resume(MemorySink& sink) {
   attach();
+  const LaunchGate gate(kLaunchPatienceNs);
   sink.is_paused = false;
   try {
     choose_stacks({});
@@ -53,18 +56,26 @@ DetachOutcome Session::pause(MemorySink& sink, bool detach) {
   return is_tracing() ? release_unused(detach) : stand_by(detach);
 }
 
-// Finalizing waits for the GPU and holds every thread back meanwhile, though the work in flight may
-// depend on a launch that is still to come. So a launching thread is held first, which can be
-// undone.
+// Finalizing waits for the GPU, though the work in flight may depend on a launch that is still to
+// come. So a launching thread is held first, which can be undone. All others must fall silent,
+// since CUPTI does not wait for their callbacks before it frees what they use.
 DetachOutcome Session::finalize_beside_launches() {
-  int64_t deadline = monotonic_ns() + kCapturePatienceNs;
+  const int64_t deadline = monotonic_ns() + kCapturePatienceNs;
   while (graph_calls::may_be_capturing() && monotonic_ns() < deadline) sleep_for(kMillisecond);
-  deadline = monotonic_ns() + kLongestHoldNs;
   const Subscription::LaunchHold hold(kLaunchPatienceNs);
-  const uint64_t lent = Subscription::pool().lent();
-  while (collector_->flush() == Flusher::kStuck || !collector_->has_routed(0, lent)) {
-    if (monotonic_ns() > deadline) return DetachOutcome::kWorkInFlight;
-    sleep_for(kMillisecond / 4);
+  const int64_t held_ns = monotonic_ns();
+  int64_t busy_ns = held_ns;
+  for (uint64_t arrivals = LaunchGate::arrivals();; sleep_for(kMillisecond)) {
+    const uint64_t lent = Subscription::pool().lent();
+    const bool is_drained =
+        collector_->flush() != Flusher::kStuck && collector_->has_routed(0, lent);
+    const int64_t now = monotonic_ns();
+    if (const uint64_t latest = LaunchGate::arrivals(); std::exchange(arrivals, latest) != latest) {
+      if (busy_ns > held_ns + kQuietNs) return DetachOutcome::kOtherThreads;
+      busy_ns = now;
+    }
+    if (is_drained && !LaunchGate::has_calls_in_progress() && now >= busy_ns + kQuietNs) break;
+    if (now > held_ns + kLongestHoldNs) return DetachOutcome::kWorkInFlight;
   }
   if (graph_calls::may_be_capturing()) return DetachOutcome::kCapturing;
   return release_cupti(true) ? DetachOutcome::kFinalized : DetachOutcome::kWorkInFlight;
@@ -79,20 +90,21 @@ bool Session::watches_profiler_calls() const {
 DetachOutcome Session::stand_by(bool detach) {
   const bool is_stuck_on = disabling_is_risky() && (others_are_launching() || !is_idle());
   collector_->set_wants_work(false);
-  if (is_stuck_on) return DetachOutcome::kOtherThreads;
+  if (is_stuck_on) return DetachOutcome::kOldCupti;
   DetachOutcome outcome = lasting_obstacle(detach && !watches_profiler_calls());
   if (outcome == DetachOutcome::kFinalized) {
     // A held launch may be the one that another rank's work waits for, and ours for that.
     int attempts = 0;
-    while ((outcome = finalize_beside_launches()) == DetachOutcome::kWorkInFlight &&
-           ++attempts < kMostHolds) {
+    while ((outcome = finalize_beside_launches()) != DetachOutcome::kFinalized &&
+           outcome != DetachOutcome::kCapturing && ++attempts < kMostHolds) {
       sleep_for(kLongestHoldNs);
     }
   }
-  if (outcome != DetachOutcome::kFinalized) {
-    subscription_->disable_all();
-    collector_->flush_by_force();
-  }
+  if (outcome == DetachOutcome::kFinalized) return outcome;
+  const LaunchGate gate(LaunchGate::kLongPatienceNs);
+  if (!gate.is_clear()) return DetachOutcome::kWorkInFlight;
+  subscription_->disable_all();
+  collector_->flush_by_force();
   return outcome;
 }
 

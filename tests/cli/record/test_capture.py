@@ -271,3 +271,40 @@ def test_capture_that_ends_while_a_thread_waits_leaves_later_ones_their_launches
     t = live.finish(job, tmp_path)
     assert losses(t) == {}
     live.check_that_intervals_are_whole(t, tmp_path)
+
+
+_COPYING = """
+    import ctypes, select, numpy as np
+    gpu, host = Gpu(), np.zeros(8)
+    address = ctypes.c_uint64()
+    gpu.call("cuMemAlloc_v2", ctypes.byref(address), 64)
+    def step():
+        gpu.spin(2_000_000)
+        gpu.call("cuMemcpyDtoH_v2", ctypes.c_void_p(host.ctypes.data), address, 64)
+    with {beside}:
+        step()
+        print(flush=True)
+        while not select.select([0], [], [], 0)[0]:
+            step()
+    """
+
+
+@pytest.mark.simulated
+@pytest.mark.parametrize(
+    ("beside", "finalizations", "reason"),
+    [
+        ("memoryview(b'')", 0, "loses GPU memory"),
+        ("gpu.another_thread_launching()", 9, "several threads kept launching"),
+    ],
+)
+def test_cupti_is_never_switched_beside_a_launch(beside, finalizations, reason, scripted, tmp_path):
+    code = _COPYING.format(beside=beside)
+    words = live.record(code, "--standby", "-q", MOST_FINALIZATIONS=finalizations)
+    job = jobs.start(words, tmp_path, **scripted({"crashes_beside_launches": 1}))
+    job.stdout.readline()
+    jobs.wait_for(tmp_path / "run", lambda t: len(t.stack_samples) > 0)
+    for _ in range(2):
+        live.capture(tmp_path, "-q")
+    t = live.finish(job, tmp_path)
+    assert (len(t.intervals), losses(t)) == (2, {})
+    assert any(reason in note for note in t._data.notes)
