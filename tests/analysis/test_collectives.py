@@ -5,8 +5,8 @@ import random
 import numpy as np
 import pytest
 from support import collectives, pages
-from support.collectives import Rank, job, meet, training
-from support.loops import MIB, MS, CutAt
+from support.collectives import LARGE, Rank, job, meet, training
+from support.loops import MIB, MS, CutAt, S
 from support.made_up import EPOCH, HOUR, NCCL, span
 
 from pynvmlx import Trace
@@ -20,6 +20,12 @@ from pynvmlx._report.html import render
 
 def table(ranks):
     return {row["name"]: row for row in Trace(job(ranks, 0)).summary("collective")}
+
+
+def remarks(ranks, folder, capsys):
+    Trace(job(ranks, 0)).save(folder / "run.pnx")
+    main(["report", str(folder / "run.pnx"), "--by", "collective"])
+    return " ".join(capsys.readouterr().out.split())
 
 
 def late(number, ns=4 * MS, **more):
@@ -37,7 +43,7 @@ def test_waiting_is_told_from_transfer_although_the_clocks_are_hours_apart():
 )
 def test_bandwidths_are_those_of_nccl_tests(kind, algorithm, bus):
     ranks = [Rank(number, 4) for number in range(4)]
-    meet(ranks, kind, 10**6, transfer=MS)
+    meet(ranks, kind, 10**9, transfer=S)
     row = table(ranks)[kind]
     assert (row["algorithm_bytes_per_s"], row["bus_bytes_per_s"]) == (algorithm * 1e9, bus * 1e9)
 
@@ -64,20 +70,90 @@ def test_communicators_are_matched_apart_and_a_split_one_has_the_size_of_its_use
 def test_send_is_matched_with_its_receive_and_a_group_is_one_launch():
     ranks = [Rank(number, 3) for number in range(3)]
     for sender, receiver in (0, 1), (1, 2):
-        ranks[sender].calls("Send", peer=receiver)
+        ranks[sender].calls("Send", LARGE, peer=receiver)
         ranks[sender].communicates(MS)
-        ranks[receiver].calls("Recv", peer=sender)
+        ranks[receiver].calls("Recv", LARGE, peer=sender)
         ranks[receiver].communicates(5 * MS)
     row = table(ranks)["SendRecv"]
-    assert (row["count"], row["wait_ns"], row["bus_bytes_per_s"]) == (4, 8 * MS, 1000 * MIB)
+    assert (row["count"], row["wait_ns"], row["bus_bytes_per_s"]) == (4, 8 * MS, 1000 * LARGE)
 
     ring = [Rank(number, 3) for number in range(3)]
     for number, rank in enumerate(ring):
-        rank.calls("Send", peer=(number + 1) % 3)
-        rank.calls("Recv", peer=(number - 1) % 3)
+        rank.calls("Send", LARGE, peer=(number + 1) % 3)
+        rank.calls("Recv", LARGE, peer=(number - 1) % 3)
         rank.communicates((1 + number) * MS)
     row = table(ring)["SendRecv"]
-    assert (row["count"], row["wait_ns"], row["bus_bytes_per_s"]) == (6, 3 * MS, 1000 * MIB)
+    assert (row["count"], row["wait_ns"], row["bus_bytes_per_s"]) == (6, 3 * MS, 1000 * LARGE)
+
+
+def rooted(kind, size):
+    return lambda rank: rank.calls(kind, size, peer=0)
+
+
+def transfers(size, sends_to, receives_from):
+    def calls(rank):
+        for kind, steps in ("Send", sends_to), ("Recv", receives_from):
+            for step in steps:
+                rank.calls(kind, size, peer=(rank.process + step) % rank.size)
+
+    return calls
+
+
+def one_way(size):
+    return lambda rank: rank.calls(("Send", "Recv")[rank.process], size, peer=1 - rank.process)
+
+
+def first_is_quick(size, calls, ranks=None):
+    """Each other rank's kernel takes 2 ms longer than that of rank 0."""
+    ranks = ranks or [Rank(number, size) for number in range(size)]
+    for rank in ranks:
+        calls(rank)
+        rank.communicates(3 * MS if rank.process else MS)
+    return ranks
+
+
+@pytest.mark.parametrize(
+    ("size", "calls"),
+    [
+        (2, one_way(LARGE - 1)),
+        (3, transfers(MIB, [1], [-1])),
+        (3, transfers(MIB, [0, 1, 1], [0, -1, -1])),
+        (2, rooted("Broadcast", MIB)),
+        (4, rooted("Broadcast", 3 * LARGE - 1)),
+        (2, rooted("Reduce", MIB)),
+        (3, rooted("Gather", 100 * LARGE)),
+        (3, rooted("Scatter", 100 * LARGE)),
+        (2, lambda rank: (rank.calls("Broadcast"), rank.calls("Reduce"))),
+    ],
+)
+def test_call_that_can_end_before_its_peer_begins_has_no_wait_and_no_bandwidth(size, calls):
+    (row,) = table(first_is_quick(size, calls)).values()
+    assert row[["wait_ns", "transfer_ns", "unmatched_ns"]].tolist() == (-1, -1, 0)
+    assert row["buffered_ns"] == row["total_ns"] == (3 * size - 2) * MS
+    assert np.isnan(row[["bus_bytes_per_s", "algorithm_bytes_per_s"]].tolist()).all()
+
+
+@pytest.mark.parametrize(
+    ("size", "calls"),
+    [
+        (2, one_way(LARGE)),
+        (2, transfers(8, [1], [1])),
+        (3, transfers(8, [0, 1, 2], [0, 1, 2])),
+        (4, rooted("Reduce", 3 * LARGE)),
+        (2, rooted("Gather", LARGE)),
+        (2, lambda rank: (rank.calls("Broadcast"), rank.calls("AllReduce"))),
+    ],
+)
+def test_call_that_needs_all_its_ranks_at_once_has_its_wait(size, calls):
+    (row,) = table(first_is_quick(size, calls)).values()
+    assert row[["wait_ns", "buffered_ns"]].tolist() == ((size - 1) * 2 * MS, 0)
+
+
+def test_buffered_calls_do_not_change_the_figures_of_large_ones(tmp_path, capsys):
+    ranks = first_is_quick(2, one_way(MIB), first_is_quick(2, one_way(LARGE)))
+    row = table(ranks)["SendRecv"]
+    assert row[["wait_ns", "bus_bytes_per_s"]].tolist() == (2 * MS, 1000 * LARGE)
+    assert "leave out 4.00 ms of SendRecv" in remarks(ranks, tmp_path, capsys)
 
 
 def test_replays_of_a_graph_are_matched_in_turn():
@@ -89,17 +165,12 @@ def test_replays_of_a_graph_are_matched_in_turn():
 
 
 def test_what_cannot_be_known_is_said(tmp_path, capsys):
-    def remarks(ranks):
-        Trace(job(ranks, 0)).save(tmp_path / "run.pnx")
-        main(["report", str(tmp_path / "run.pnx"), "--by", "collective"])
-        return " ".join(capsys.readouterr().out.split())
-
     ranks = training(3)
-    assert "Some ranks" not in remarks(ranks)
-    assert "Some ranks are not in the recording" in remarks(ranks[:2])
+    assert "Some ranks" not in remarks(ranks, tmp_path, capsys)
+    assert "Some ranks are not in the recording" in remarks(ranks[:2], tmp_path, capsys)
     for rank in ranks:
         del rank.rows["collectives"]
-    assert "known only from its kernels" in remarks(ranks)
+    assert "known only from its kernels" in remarks(ranks, tmp_path, capsys)
     row = table(ranks)["AllReduce"]
     assert row[["count", "total_ns", "bytes", "wait_ns"]].tolist() == (60, 60 * MS, -1, -1)
     assert np.isnan(row["bus_bytes_per_s"])

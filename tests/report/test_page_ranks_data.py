@@ -45,6 +45,16 @@ def test_only_the_latest_calls_are_kept_with_their_true_matches(monkeypatch):
     assert [process for process, _ in data["cut"]] == [0, 1]
 
 
+def test_buffered_call_has_its_peers_but_no_rank_that_arrived_last():
+    both = [collectives.Rank(number, 2) for number in range(2)]
+    both[0].pause(MS)
+    for replayed in 0, 1:
+        collectives.meet(both, "Broadcast", replayed=replayed)
+    data = _gathered(InMemory(collectives.job(both)))["collectives"]
+    assert data["calls"]["match"].tolist() == [0, 1] * 2
+    assert data["matches"]["process"].tolist() == data["matches"]["total_ns"].tolist() == [-1, -1]
+
+
 def test_batches_give_what_the_whole_job_gives():
     both = collectives.training(extra=_second_is_late)
     both[0].waits(S)

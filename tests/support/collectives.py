@@ -7,7 +7,9 @@ from support import loops
 from support.loops import LATENCY, MIB, MS, Program, S
 from support.made_up import EPOCH, HOUR, NCCL
 
-KINDS = ["AllReduce", "AllGather", "Broadcast", "Send", "Recv"]
+KINDS = ["AllReduce", "AllGather", "Broadcast", "Send", "Recv", "Reduce", "Gather", "Scatter"]
+#: The least send that NCCL's buffers cannot hide, with the two blocks of a made-up kernel.
+LARGE = 32 * MIB
 NAMES = [*loops.NAMES, *KINDS, "ncclAllReduce"]
 
 
@@ -30,7 +32,7 @@ class Rank(Program):
         self.counts[lane] += 1
 
     def communicates(self, ns, line=16):
-        self.kernel(ns, line, name_id=NCCL, range_id=self.now, stream=9)
+        self.kernel(ns, line, blocks=2, name_id=NCCL, range_id=self.now, stream=9)
 
     def waits(self, ns, *call, line=16, **more):
         """Its collective never ends."""

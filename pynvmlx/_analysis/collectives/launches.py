@@ -8,7 +8,7 @@ import numpy as np
 
 from pynvmlx._analysis.busy import overlap_ns
 from pynvmlx._analysis.summary.scan import Batch
-from pynvmlx._model.arrays import Integers, groups, positions, run_starts, union
+from pynvmlx._model.arrays import NEVER, Integers, groups, positions, run_starts, union
 from pynvmlx._model.intervals import NO_SPANS, Spans
 from pynvmlx._model.tables import Names, Table, empty
 
@@ -18,8 +18,9 @@ KEY = ["communicator", "lane", "sequence", "replay"]
 COLLECTIVE, MANY_PEERS = -1, -2
 #: A lane of two ranks has the lower one above these bits.
 _LANE_SHIFT = 24
-_OF_KERNELS = "start_ns", "end_ns", "total_ns", "exposed_ns", "stack_id", "device"
-_OF_CALLS = *KEY, "time_ns", "kind", "calls", "bytes", "comm_size"
+_OF_KERNELS = "start_ns", "end_ns", "total_ns", "exposed_ns", "stack_id", "device", "blocks"
+#: `sources` counts the other ranks whose data a launch needs, and `least_bytes` is its least call.
+_OF_CALLS = *KEY, "time_ns", "kind", "calls", "bytes", "comm_size", "sources", "least_bytes"
 LAUNCH = np.dtype([(name, "i8") for name in ("range_id", *_OF_CALLS, *_OF_KERNELS)])
 
 #: No rank can finish one of these before all have begun it.
@@ -54,6 +55,15 @@ def varies_in_runs(values: Integers, firsts: Integers) -> np.ndarray:
     return np.asarray(np.minimum.reduceat(values, firsts) != np.maximum.reduceat(values, firsts))
 
 
+def _sources(calls: Table, own: Integers, kinds: Kinds, firsts: Integers) -> Integers:
+    is_source = kinds.among(own, "Recv") & (calls["peer"] != calls["comm_rank"])
+    sources = calls[is_source & (calls["bytes"] != 0)]
+    sources = sources[np.lexsort((sources["peer"], sources["range_id"]))]
+    distinct = sources["range_id"][run_starts(sources["range_id"], sources["peer"])]
+    counts = np.bincount(positions(calls["range_id"][firsts], distinct), minlength=len(firsts))
+    return np.where(np.logical_or.reduceat(kinds.among(own, *SYNCHRONIZING), firsts), NEVER, counts)
+
+
 def _of_calls(calls: Table, kinds: Kinds, job_rank: int) -> Table:
     calls = calls[np.lexsort((calls["sequence"], calls["communicator"], calls["range_id"]))]
     firsts, own = run_starts(calls["range_id"]), kinds.of(calls["name_id"])
@@ -68,8 +78,9 @@ def _of_calls(calls: Table, kinds: Kinds, job_rank: int) -> Table:
     mixed = np.where(only_transfers, kinds.number("SendRecv"), kinds.number("Group"))
     rows["kind"] = np.where(varies(own), mixed, own[firsts])
     sides = (np.add.reduceat(calls["bytes"] * side, firsts) for side in (is_received, ~is_received))
-    is_known = np.minimum.reduceat(calls["bytes"], firsts) >= 0
-    rows["bytes"] = np.where(is_known, np.maximum(*sides), -1)
+    rows["least_bytes"] = np.minimum.reduceat(calls["bytes"], firsts)
+    rows["bytes"] = np.where(rows["least_bytes"] >= 0, np.maximum(*sides), -1)
+    rows["sources"] = _sources(calls, own, kinds, firsts)
     # A communicator that was split off does not state its ranks. Those of two are plain even so.
     rank, peer = first["comm_rank"].astype(np.int64), first["peer"].astype(np.int64)
     rank = np.where(rank >= 0, rank, np.where(peer < 2, 1 - peer, job_rank))
@@ -90,6 +101,7 @@ def _of_kernels(kernels: Table, exposed_ns: Integers, kinds: Kinds) -> Table:
         1,
     )
     rows["total_ns"], rows["exposed_ns"] = kernels["end_ns"] - kernels["start_ns"], exposed_ns
+    rows["blocks"] = kernels["grid_x"]
     return rows
 
 

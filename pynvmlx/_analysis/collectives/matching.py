@@ -1,6 +1,7 @@
 """Match each launch with those of the other ranks, by communicator and sequence.
 
 The rank that arrives last waits for nobody, so the shortest of the matched kernels is the transfer.
+That fails where NCCL buffers what a rank sends, so that its kernel can end before a peer's begins.
 """
 
 import collections
@@ -23,10 +24,15 @@ from pynvmlx._model.tables import Table
 
 #: The launches with one key: how many, the sum of their times, and the shortest one.
 _OF_SHORTEST = "kind", "bytes", "start_ns", "end_ns", "total_ns"
-MATCH = np.dtype(
-    [(name, "i8") for name in (*KEY, "ranks", "sum_ns", "disagrees", "process", *_OF_SHORTEST)]
-)
-_SUMMED = "calls", "bytes", "total_ns", "exposed_ns"
+#: The least of these among the launches. `hops` is how many buffers in a row a call far exceeds.
+_LEAST = "sources", "hops"
+_ADDED = "ranks", "sum_ns", "disagrees"
+MATCH = np.dtype([(name, "i8") for name in (*KEY, *_ADDED, *_LEAST, "process", *_OF_SHORTEST)])
+#: Each block of a kernel drives one channel, whose buffer holds 4 MiB unless NCCL_BUFFSIZE is set.
+#: Of a call that is four times as large, a sender is ahead by a quarter at most.
+_LARGE_BYTES_PER_BLOCK = 4 * 4 * 2**20
+_MOST_BLOCKS = 64
+SUMMED = "calls", "bytes", "total_ns", "exposed_ns"
 _LATEST = 128
 #: A process whose recording begins this long after CUDA's start may lack its first replays.
 _LATE_START_NS = 10**8
@@ -43,8 +49,10 @@ def _merged(rows: Table) -> Table:
     rows = rows[np.lexsort([rows[name] for name in ("process", "total_ns", *KEY[::-1])])]
     firsts = run_starts(*(rows[name] for name in KEY))
     merged = rows[firsts]
-    for name in "ranks", "sum_ns", "disagrees":
+    for name in _ADDED:
         merged[name] = np.add.reduceat(rows[name], firsts)
+    for name in _LEAST:
+        merged[name] = np.minimum.reduceat(rows[name], firsts)
     for name in "kind", "bytes":
         merged["disagrees"] += varies_in_runs(rows[name], firsts) & (merged["lane"] == COLLECTIVE)
     return merged
@@ -56,9 +64,9 @@ class Collectives(Accumulator):
         self.kinds = Kinds(self.metadata.names)
         self._joiners: dict[int, LaunchJoiner] = {}
         self._parts, self._held, self._allowed = [np.empty(0, MATCH)], 0, 2**14
-        #: For each kind and communicator, the sums of `_SUMMED`.
+        #: For each kind and communicator, the sums of `SUMMED`.
         self.sums: dict[tuple[int, int], Integers] = collections.defaultdict(
-            lambda: np.zeros(len(_SUMMED), np.int64)
+            lambda: np.zeros(len(SUMMED), np.int64)
         )
         #: Each communicator's stated size, and the GPUs with which each process takes part.
         self._sizes: dict[int, int] = {}
@@ -108,7 +116,7 @@ class Collectives(Accumulator):
             return
         launches = launches[np.lexsort((launches["communicator"], launches["kind"]))]
         firsts = run_starts(launches["kind"], launches["communicator"])
-        sums = np.add.reduceat([launches[name].clip(0) for name in _SUMMED], firsts, axis=1)
+        sums = np.add.reduceat([launches[name].clip(0) for name in SUMMED], firsts, axis=1)
         for key, own in zip(
             launches[["kind", "communicator"]][firsts].tolist(), sums.T, strict=True
         ):
@@ -116,8 +124,10 @@ class Collectives(Accumulator):
 
     def _add_to_matches(self, process: int, launches: Table) -> None:
         rows = np.zeros(len(launches), MATCH)
-        for name in (*KEY, *_OF_SHORTEST):
+        for name in (*KEY, *_OF_SHORTEST, "sources"):
             rows[name] = launches[name]
+        blocks = np.where(launches["blocks"] > 0, launches["blocks"], _MOST_BLOCKS)
+        rows["hops"] = launches["least_bytes"] // (blocks * _LARGE_BYTES_PER_BLOCK)
         rows["ranks"], rows["sum_ns"], rows["process"] = 1, launches["total_ns"], process
         self._parts.append(rows)
         self._held += len(rows)
@@ -151,6 +161,17 @@ class Collectives(Accumulator):
         is_whole = rows["ranks"] == np.where(rows["lane"] >= 0, 2, np.maximum(recorded, 2))
         whole: Table = rows[is_whole & (rows["disagrees"] == 0)]
         return whole
+
+    def are_buffered(self, matches: Table) -> np.ndarray:
+        """Where a kernel may have ended early, so that its time tells neither wait nor transfer."""
+        communicators, which = np.unique(matches["communicator"], return_inverse=True)
+        sizes = np.array([self.size(each) for each in communicators.tolist()], int)[which]
+        peers = np.where(matches["lane"] >= 0, 1, sizes - 1)
+        # A broadcast or a reduction passes through the buffer of every rank of a ring.
+        is_large = matches["hops"] >= np.where(matches["lane"] == COLLECTIVE, peers, 1)
+        # A rank leaves these when its own part is done, however large that is.
+        is_large &= ~self.kinds.among(matches["kind"], "Gather", "Scatter") | (peers == 1)
+        return np.asarray((matches["sources"] < peers) & ~is_large)
 
     def clock_offsets(self) -> dict[str, int]:
         """What to add to each host's times, so that the latest collectives end together."""

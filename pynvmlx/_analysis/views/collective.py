@@ -5,12 +5,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from pynvmlx._analysis.collectives.matching import Collectives
+from pynvmlx._analysis.collectives.matching import SUMMED, Collectives
 from pynvmlx._analysis.summary.job import JobSummary
 from pynvmlx._analysis.summary.scan import Accumulator, Scan
 from pynvmlx._analysis.summary.view import Column, DiffTable, View
 from pynvmlx._base import shortening
-from pynvmlx._base.formatting import counted
+from pynvmlx._base.formatting import counted, duration
 from pynvmlx._model.arrays import groups, longest_first
 from pynvmlx._model.tables import Table
 
@@ -20,8 +20,10 @@ _DTYPE = np.dtype(
         *((name, "i8") for name in ("count", "total_ns", "bytes", "wait_ns", "transfer_ns")),
         *((name, "f8") for name in ("bus_bytes_per_s", "algorithm_bytes_per_s")),
         *((name, "i8") for name in ("exposed_ns", "comm_size", "ranks_recorded", "unmatched_ns")),
+        ("buffered_ns", "i8"),
     ]
 )
+_Sums = collections.Counter[str]
 #: For these NCCL states one rank's part, and its bandwidths count all the parts.
 _IN_PARTS = "AllGather", "ReduceScatter", "AlltoAll", "Gather", "Scatter"
 
@@ -38,55 +40,50 @@ class CollectiveTotals(Accumulator):
         super().__init__(scan)
         self._found = scan.accumulator(Collectives)
 
-    def _matched(self) -> dict[tuple[int, int], np.ndarray]:
-        """By kind and communicator: the kernels' time, their transfer, and one rank's figures."""
-        sums: dict[tuple[int, int], np.ndarray] = collections.defaultdict(lambda: np.zeros(4))
-        for communicator, own in groups(self._found.matches["communicator"]):
-            rows = self._found.matches[own]
-            for kind, same in groups(rows["kind"]):
-                each = rows[same]
-                transfer_ns = each["ranks"] * each["total_ns"]
-                columns = (
-                    each["sum_ns"],
-                    transfer_ns,
-                    each["total_ns"] * (each["bytes"] >= 0),
-                    each["bytes"].clip(0),
+    def _by_kind_and_communicator(self) -> dict[tuple[int, int], _Sums]:
+        found = self._found
+        sums = collections.defaultdict[tuple[int, int], _Sums](collections.Counter)
+        for key, own in found.sums.items():
+            sums[key].update(dict(zip(SUMMED, own.tolist(), strict=True)))
+        rows, is_buffered = found.matches, found.are_buffered(found.matches)
+        columns = {
+            "buffered_ns": rows["sum_ns"] * is_buffered,
+            "split_ns": rows["sum_ns"] * ~is_buffered,
+            "transfer_ns": rows["ranks"] * rows["total_ns"] * ~is_buffered,
+            # The bandwidth comes from one rank's figures.
+            "own_ns": rows["total_ns"] * (~is_buffered & (rows["bytes"] >= 0)),
+            "own_bytes": rows["bytes"].clip(0) * ~is_buffered,
+        }
+        for communicator, own in groups(rows["communicator"]):
+            for kind, same in groups(rows["kind"][own]):
+                sums[kind, communicator].update(
+                    {name: int(column[own][same].sum()) for name, column in columns.items()}
                 )
-                sums[kind, communicator] += np.sum(columns, axis=1)
         return sums
 
     def table(self) -> Table:
-        found, matched = self._found, self._matched()
-        names = list(found.kinds.numbers)
-        sums: dict[tuple[str, int], np.ndarray] = collections.defaultdict(lambda: np.zeros(8))
+        found, names = self._found, list(self._found.kinds.numbers)
+        sums = collections.defaultdict[tuple[str, int], _Sums](collections.Counter)
         recorded: dict[tuple[str, int], int] = {}
-        for kind, communicator in sorted(found.sums.keys() | matched.keys()):
+        for (kind, communicator), own in self._by_kind_and_communicator().items():
             # A pair's send and receive are matched together, and so share a row.
             name = "SendRecv" if names[kind] in ("Send", "Recv") else names[kind]
             key = name, found.size(communicator)
-            sums[key] += *found.sums[kind, communicator], *matched[kind, communicator]
+            sums[key].update(own)
             members = found.recorded(communicator)
             recorded[key] = min(recorded.get(key, members), members)
         rows, sizes = [], collections.Counter(name for name, _ in sums)
-        for (name, size), figures in sums.items():
-            calls, total_bytes, total_ns, exposed_ns, sum_ns, transfer_ns, own_ns, own_bytes = (
-                figures
-            )
+        for (name, size), own in sums.items():
             parts, on_bus = _factors(name, size)
-            rate = 1e9 * parts * own_bytes / own_ns if own_ns else np.nan
+            rate = 1e9 * parts * own["own_bytes"] / own["own_ns"] if own["own_ns"] else np.nan
+            split_ns, transfer_ns = own["split_ns"], own["transfer_ns"]
             rows.append(
                 (
                     f"{name}, {counted(size, 'rank')}" if sizes[name] > 1 and size > 0 else name,
-                    *(calls, total_ns, total_bytes or -1),
-                    *((sum_ns - transfer_ns, transfer_ns) if sum_ns else (-1, -1)),
-                    *(
-                        rate * on_bus,
-                        rate,
-                        exposed_ns,
-                        size,
-                        recorded[name, size],
-                        total_ns - sum_ns,
-                    ),
+                    *(own["calls"], own["total_ns"], own["bytes"] or -1),
+                    *((split_ns - transfer_ns, transfer_ns) if split_ns else (-1, -1)),
+                    *(rate * on_bus, rate, own["exposed_ns"], size, recorded[name, size]),
+                    *(own["total_ns"] - split_ns - own["buffered_ns"], own["buffered_ns"]),
                 )
             )
         return longest_first(np.array(sorted(rows), _DTYPE))
@@ -106,6 +103,13 @@ def _remarks(rows: Table, shown: Table, summary: JobSummary) -> Iterator[str]:
         )
     if 20 * known["unmatched_ns"].sum() > known["total_ns"].sum():
         yield "Wait, Transfer and the bandwidths cover only calls that all recorded ranks match."
+    if len(buffered := rows[20 * rows["buffered_ns"] > rows["total_ns"]]):
+        kinds = ", ".join(dict.fromkeys(name.partition(",")[0] for name in buffered["name"]))
+        how_long = duration(int(buffered["buffered_ns"].sum()))
+        yield (
+            f"Wait, Transfer and the bandwidths leave out {how_long} of {kinds}. NCCL buffers "
+            "those calls, so one rank can finish before another begins."
+        )
 
 
 VIEW = View(

@@ -81,15 +81,15 @@ class CollectiveCalls(Accumulator):
         of_calls, of_matches = _key_numbers(calls, found.matches)
         keys, match = np.unique(of_calls, return_inverse=True)
         at = positions(keys, of_matches)
-        whole, at = found.matches[at >= 0], at[at >= 0]
+        is_matched = np.isin(keys, of_matches)
+        has_last = (at >= 0) & ~found.are_buffered(found.matches)
+        whole, at = found.matches[has_last], at[has_last]
         last = {name: np.full(len(keys), -1) for name in ("process", "start_ns", "total_ns")}
         for name, column in last.items():
             column[at] = whole[name]
         last["start_ns"][at] -= origins[whole["process"]]
         # A replay's number is trusted only where the matching has accepted it.
-        has_peers = (calls["sequence"] >= 0) & (
-            (calls["replay"] == 0) | (last["process"][match] >= 0)
-        )
+        has_peers = (calls["sequence"] >= 0) & ((calls["replay"] == 0) | is_matched[match])
         has_peers &= np.isin(calls["communicator"], list(filter(found.is_matchable, found.members)))
         return {
             "kinds": list(found.kinds.numbers),
