@@ -50,10 +50,73 @@ def test_short_wait_is_no_hang_and_neither_is_one_that_the_job_has_had_before():
     assert hang(absent(ns=50 * S, extra=pause))
 
 
-def test_long_checkpoint_is_no_hang_until_the_watchdog_would_give_up():
-    saving = "main:30 > /lib/torch/serialization.py:_save:5"
+SAVING = "main:30 > /lib/torch/serialization.py:_save:5"
+TORCH = "/lib/torch/utils/checkpoint.py"
+MEGATRON = "/lib/megatron/core/tensor_parallel/random.py"
+DEEPSPEED = "/lib/deepspeed/runtime/activation_checkpointing/checkpointing.py"
+
+
+@pytest.mark.parametrize(
+    "saving",
+    [
+        SAVING,
+        "main:20 > checkpoint:30",
+        "main:20 > upload_checkpoint:30 > /lib/subprocess.py:Popen.wait:5",
+        "main:30 > /lib/deepspeed/runtime/engine.py:DeepSpeedEngine.save_checkpoint:5",
+        "main:30 > /lib/orbax/checkpoint/checkpointer.py:Checkpointer.save:5",
+        f"main:20 > {TORCH}:checkpoint:5 > Block.forward:40 > {SAVING}",
+    ],
+)
+def test_long_checkpoint_is_no_hang_until_the_watchdog_would_give_up(saving):
     assert not hang(absent(ns=200 * S, stack=saving), None)
     assert hang(absent(ns=700 * S, stack=saving), None).line == 30
+
+
+@pytest.mark.parametrize(
+    "around",
+    [
+        f"{TORCH}:checkpoint:5",
+        f"{TORCH}:checkpoint_sequential:5 > {TORCH}:_checkpoint_hook.__init__.<locals>.pack_hook:9",
+        f"/lib/transformers/utils.py:Model._gradient_checkpointing_func:5 > {TORCH}:checkpoint:5",
+        "/lib/jax/_src/ad_checkpoint.py:checkpoint.<locals>.fun_remat:5",
+        f"{DEEPSPEED}:non_reentrant_checkpoint:5",
+        f"{MEGATRON}:checkpoint:5 > {MEGATRON}:CheckpointFunction.forward:9",
+        "/lib/megatron/block.py:TransformerBlock._checkpointed_forward:5",
+        "run_checkpointed:25 > Recompute.backward:45",
+        "/lib/torch/autograd/graph.py:saved_tensors_hooks.__enter__:5",
+    ],
+)
+def test_activation_checkpointing_is_not_taken_for_saving(around):
+    assert hang(absent(stack=f"main:20 > {around} > block:30"), None).line == 30
+
+
+@pytest.mark.parametrize(
+    ("stack", "source", "is_hang"),
+    [
+        (f"main:30 > {TORCH}:checkpoint:5 > /lib/layers.py:gelu:7", "x = checkpoint(f, x)", True),
+        ("Model.forward:30", "pickle.dump(x, file)", False),
+        ("main:30 > /lib/shutil.py:copy:7", "shutil.copy(checkpoint, bucket)", False),
+    ],
+)
+def test_line_that_speaks_of_saving_counts_unless_it_runs_the_model(stack, source, is_hang):
+    tables = job(absent(stack=stack), None)
+    frames = tables.rows["frames"]
+    frames["source"][frames["line"] == 30] = source
+    assert ("hang" in [finding.kind for finding in Trace(tables).findings()]) == is_hang
+
+
+def test_single_process_that_saves_is_a_hang_after_ten_minutes_unless_that_is_usual():
+    def saves(*lengths, usual_ns=0):
+        (rank,) = training(1, extra=lambda rank, step: rank.pause(usual_ns * (step == 12)))
+        for number, ns in enumerate(lengths):
+            rank.pause(ns, seen_in=f"{SAVING}{number}")
+        return hang([rank], None)
+
+    finding = saves(700 * S)
+    assert (finding.title, finding.line) == ("Hang: the host gives the GPU no work", 30)
+    assert not saves(500 * S)
+    assert not saves(700 * S, usual_ns=650 * S)
+    assert not saves(*[100 * S] * 7)
 
 
 def test_rank_that_is_still_at_work_is_no_hang():

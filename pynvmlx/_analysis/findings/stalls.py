@@ -1,6 +1,7 @@
 """For how long a process had made no progress when its recording ended, and where it stood."""
 
 import collections
+import enum
 import re
 from dataclasses import dataclass, field
 
@@ -22,7 +23,14 @@ _START_UP_SHARE = 0.25
 _DRAINING_NS = 2 * SECOND
 #: A thread is stuck if its two most common stacks have this share of its time.
 _STUCK_SHARE = 0.9
-_SAVING = re.compile(r"(\b|_)(save|checkpoint|dump)")
+_SAVING = re.compile(r"(\b|_)(save(?!d)|checkpoint|dump)")
+#: Activation checkpointing has the same words but runs the model. It does so through an autograd
+#: function, as in Megatron, or from one of these files of PyTorch, JAX, DeepSpeed and others.
+_RUNS_MODEL = re.compile(r"(forward|backward)$")
+_RECOMPUTING_FILE = re.compile(
+    r"torch/utils/checkpoint\.py|ad_checkpoint\.py|activation_checkpoint|/_checkpoint/"
+    r"|transformer_engine/pytorch/distributed\.py"
+)
 
 
 @dataclass
@@ -52,6 +60,16 @@ class Progress:
             self.long_wait = rows["kernels"][is_long][-1:].copy()
 
 
+class Host(enum.Enum):
+    """What the stack samples of a stalled process show."""
+
+    UNSEEN = enum.auto()
+    MOVING = enum.auto()
+    #: It stands still in saving or compiling, which may rightly take minutes.
+    SLOW = enum.auto()
+    STILL = enum.auto()
+
+
 @dataclass
 class Stall:
     process: int
@@ -65,8 +83,7 @@ class Stall:
     line: int = NO_LINE
     function: str = ""
     nccl_call: str = ""
-    #: None if there are no stack samples.
-    is_host_busy: bool | None = None
+    host: Host = Host.UNSEEN
 
     @property
     def ns(self) -> int:
@@ -94,8 +111,22 @@ def stall_of(metadata: Tables, process: int, progress: Progress, *, has_failed: 
     return Stall(process, start, max(start, end), max(usual, default=0), kernel)
 
 
+def _is_saving(frames: Table) -> bool:
+    """The frames go from the innermost outward. Those around a model's own code say nothing."""
+    user_depth = frames["is_user"].argmax()
+    for depth, (function, file, source) in enumerate(frames[["function", "file", "source"]]):
+        if _RECOMPUTING_FILE.search(file or ""):
+            return False
+        if depth == user_depth and _SAVING.search(source or ""):
+            return True
+        if _RUNS_MODEL.search(function):
+            return False
+        if _SAVING.search(function):
+            return True
+    return False
+
+
 def look_at_host(stall: Stall, batches: Batches, lines: UserLines) -> None:
-    """A stack that keeps changing, saves or compiles belongs to a host that is merely busy."""
     tables = batches.of_process(stall.process, (stall.start_ns - MIN_STALL_NS, NEVER))
     samples, pid = tables.rows["stack_samples"], tables.rows["processes"]["pid"][stall.process]
     for ranges in tables.other_ranges, tables.rows["ranges"]:
@@ -118,9 +149,7 @@ def look_at_host(stall: Stall, batches: Batches, lines: UserLines) -> None:
     stacks = tables.rows["stacks"]
     frames = tables.rows["frames"][stacks["frame"][list(upward(stacks["parent"].data, top[0]))]]
     stall.line, stall.function = int(lines.of_stacks(top)[0]), frames["function"][0]
-    texts = [*frames["function"], lines.frames[stall.line].source or ""]
-    stall.is_host_busy = bool(
-        sum(times[stack] for stack in top.tolist()) < _STUCK_SHARE * times.total()
-        or lines.is_compiling(top)[0]
-        or any(map(_SAVING.search, texts))
-    )
+    if sum(times[stack] for stack in top.tolist()) < _STUCK_SHARE * times.total():
+        stall.host = Host.MOVING
+    else:
+        stall.host = Host.SLOW if lines.is_compiling(top)[0] or _is_saving(frames) else Host.STILL

@@ -15,7 +15,7 @@ from pynvmlx._analysis.findings.check import Check
 from pynvmlx._analysis.findings.evidence import line_label, short_name, with_line
 from pynvmlx._analysis.findings.finding import Finding
 from pynvmlx._analysis.findings.host_activity import HostActivity
-from pynvmlx._analysis.findings.stalls import MIN_STALL_NS, SECOND, Progress, Stall
+from pynvmlx._analysis.findings.stalls import MIN_STALL_NS, SECOND, Host, Progress, Stall
 from pynvmlx._analysis.summary.scan import Batch, Scan
 from pynvmlx._base.formatting import counted, duration, numbered, size
 
@@ -88,20 +88,20 @@ class Hang(Check):
     def _is_long(self, stall: Stall) -> bool:
         return stall.ns >= min(max(MIN_STALL_NS, 2 * stall.usual_ns), _WATCHDOG_NS)
 
+    def _is_stuck_on_host(self, stall: Stall) -> bool:
+        if stall.host is Host.STILL:
+            return self._is_long(stall)
+        return stall.host is not Host.MOVING and stall.ns >= max(_WATCHDOG_NS, 2 * stall.usual_ns)
+
     def _alone(self, found: list[Stall]) -> Finding | None:
         if stuck := [each for each in found if len(each.kernel) and self._is_long(each)]:
             return self._finding("a kernel does not end", stuck, stuck[0], _FOR_KERNEL)
         # A job that exited by itself was not stuck on the host.
         was_stopped = self.metadata.job and not 0 <= (self._status or -1) < 128
-        if was_stopped and all(self._is_long(each) for each in found) and self.rows["kernels"]:
-            is_over = max(each.ns for each in found) >= _WATCHDOG_NS
-            if all(
-                each.is_host_busy is False or (is_over and each.is_host_busy is None)
-                for each in found
-            ):
-                rarest = min(self._groups(found).values(), key=len)[0]
-                return self._finding("the host gives the GPU no work", found, rarest, _FOR_HOST)
-        return None
+        if not (was_stopped and self.rows["kernels"] and all(map(self._is_stuck_on_host, found))):
+            return None
+        rarest = min(self._groups(found).values(), key=len)[0]
+        return self._finding("the host gives the GPU no work", found, rarest, _FOR_HOST)
 
     def _gone(self, waiting: list[Stall], others: list[Stall]) -> list[Stall]:
         offsets, rows = self._collectives.clock_offsets(), self._processes
@@ -141,7 +141,10 @@ class Hang(Check):
             title = f"every {'recorded ' * missing}rank waits in a collective"
             return self._finding(title, waiting, longest, _FOR_ALL_WAITING)
         absent = [
-            e for e in others if e.ns >= MIN_STALL_NS // 2 and (len(e.kernel) or not e.is_host_busy)
+            each
+            for each in others
+            if each.ns >= MIN_STALL_NS // 2
+            and (len(each.kernel) or each.host in (Host.STILL, Host.UNSEEN))
         ]
         if not (absent := absent or others * (longest.ns >= _WATCHDOG_NS)):
             return None
