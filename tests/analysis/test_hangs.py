@@ -151,7 +151,10 @@ def test_collective_that_the_watchdog_aborted_is_a_hang():
 
 @pytest.mark.parametrize(
     ("call", "said"),
-    [(("AllReduce", 2 * MIB), "AllReduce of 2.00 MiB"), (("AllGather",), "AllGather of 1.00 MiB")],
+    [
+        (("AllReduce", MIB + 4), "AllReduce of 1,048,580 bytes"),
+        (("AllGather",), "AllGather of 1,048,576 bytes"),
+    ],
 )
 def test_ranks_that_disagree(call, said):
     ranks = training(4)
@@ -161,7 +164,7 @@ def test_ranks_that_disagree(call, said):
     assert (finding.process, finding.line) == (2, 44)
     assert finding.evidence.startswith(
         f"As collective number 21 of one communicator, rank 2 called {said} at app.py:44; ranks "
-        "0-1, 3 called AllReduce of 1.00 MiB at app.py:16."
+        "0-1, 3 called AllReduce of 1,048,576 bytes at app.py:16."
     )
 
 
@@ -176,7 +179,80 @@ def test_ranks_that_use_two_communicators_in_opposite_orders():
 
 
 def test_missing_rank_is_not_taken_for_one_that_waits():
-    assert "every recorded rank" in hang(absent()[:1]).title
+    finding = hang(absent()[:1])
+    assert "every recorded rank" in finding.title
+    assert "the ranks that are not in this report" in finding.advice
+
+
+def test_only_one_collective_that_all_have_entered_points_to_the_network():
+    def all_wait(call):
+        ranks = training()
+        for rank in ranks:
+            call(rank)
+        return hang(ranks)
+
+    same = all_wait(lambda rank: rank.waits(13 * S))
+    assert same.title == "Hang: every rank waits in the same collective"
+    apart = all_wait(lambda rank: rank.waits(13 * S, communicator=rank.process))
+    assert apart.evidence.endswith("for the last 13.0 s, in 2 different communicators.")
+    receiving = all_wait(lambda rank: rank.waits(13 * S, "Recv", peer=1 - rank.process))
+    assert apart.title == receiving.title == "Hang: every rank waits in a collective"
+
+
+def blamed(ranks, waiting):
+    """The other ranks stand on the host, each at a line of its own."""
+    for rank in ranks:
+        if rank is not waiting:
+            rank.pause(13 * S, seen_in=f"main:{30 + rank.process}")
+    finding = hang(ranks)
+    return finding.title.partition(" never entered")[0], finding.line
+
+
+def test_only_the_peer_of_a_receive_is_blamed():
+    ranks = training(4)
+    ranks[0].waits(13 * S, "Recv", peer=2)
+    assert blamed(ranks, ranks[0]) == ("Hang: rank 2", 32)
+
+
+def test_root_that_has_finished_its_broadcast_is_not_blamed():
+    root, _, last = ranks = training(3)
+    meet([root], "Broadcast", peer=0)
+    last.waits(13 * S, "Broadcast", peer=0)
+    assert blamed(ranks, last) == ("Hang: rank 1", 31)
+
+
+def test_rank_outside_the_communicator_is_not_blamed():
+    ranks = training(3)
+    meet(ranks[1:], communicator=8, comm_size=2)
+    ranks[2].waits(13 * S, communicator=8, comm_size=2)
+    assert blamed(ranks, ranks[2]) == ("Hang: rank 1", 31)
+
+
+def test_waiting_ranks_are_named_however_many_places_the_others_have():
+    ranks = training(8)
+    for rank in ranks[:5]:
+        rank.pause(13 * S, seen_in=f"main:{30 + rank.process}")
+    for rank in ranks[5:]:
+        rank.waits(13 * S)
+    assert hang(ranks).evidence.endswith(
+        "Ranks 5-7 were in AllReduce number 21 of 1.00 MiB at app.py:16 for the last 13.0 s. The "
+        "others are in 2 more places."
+    )
+
+
+def test_rank_that_works_on_past_the_watchdog_is_not_said_to_stand():
+    first, second = training()
+    first.waits(700 * S)
+    for _ in range(700):
+        second.kernel(S, line=40)
+    assert hang([first, second], None).evidence.startswith("Rank 1 was still running GPU work. ")
+
+
+def test_rank_that_saves_is_blamed_when_the_others_wait_on_the_host():
+    first, second = training()
+    first.pause(700 * S, seen_in="main:33 > /lib/distributed.py:barrier:4")
+    second.pause(700 * S, seen_in=SAVING)
+    assert hang([first, second], None).line == 30
 
 
 @pytest.mark.parametrize(("waited_ns", "status"), [(13 * S, None), (100 * MS, 1)])

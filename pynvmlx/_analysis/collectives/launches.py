@@ -19,9 +19,10 @@ COLLECTIVE, MANY_PEERS = -1, -2
 #: A lane of two ranks has the lower one above these bits.
 _LANE_SHIFT = 24
 _OF_KERNELS = "start_ns", "end_ns", "total_ns", "exposed_ns", "stack_id", "device", "blocks"
+_OF_CALLS = *KEY, "time_ns", "kind", "calls", "bytes", "comm_size", "comm_rank"
 #: `sources` counts the other ranks whose data a launch needs, and `least_bytes` is its least call.
-_OF_CALLS = *KEY, "time_ns", "kind", "calls", "bytes", "comm_size", "sources", "least_bytes"
-LAUNCH = np.dtype([(name, "i8") for name in ("range_id", *_OF_CALLS, *_OF_KERNELS)])
+_OF_GROUP = "sources", "least_bytes"
+LAUNCH = np.dtype([(name, "i8") for name in ("range_id", *_OF_CALLS, *_OF_GROUP, *_OF_KERNELS)])
 
 #: No rank can finish one of these before all have begun it.
 SYNCHRONIZING = "AllReduce", "AllGather", "ReduceScatter", "AlltoAll"
@@ -51,6 +52,10 @@ class Kinds:
         return np.isin(kinds, [self.numbers.get(name, -1) for name in names])
 
 
+def ranks_of(lane: int) -> tuple[int, int]:
+    return divmod(lane, 1 << _LANE_SHIFT)
+
+
 def varies_in_runs(values: Integers, firsts: Integers) -> np.ndarray:
     return np.asarray(np.minimum.reduceat(values, firsts) != np.maximum.reduceat(values, firsts))
 
@@ -70,7 +75,7 @@ def _of_calls(calls: Table, kinds: Kinds, job_rank: int) -> Table:
 
     varies = functools.partial(varies_in_runs, firsts=firsts)
     rows, first = np.full(len(firsts), -1, LAUNCH), calls[firsts]
-    for name in "range_id", "time_ns", "communicator", "sequence", "comm_size":
+    for name in "range_id", "time_ns", "communicator", "sequence", "comm_size", "comm_rank":
         rows[name] = first[name]
     rows["calls"], rows["replay"] = np.diff(firsts, append=len(calls)), first["replayed"] > 0
     is_received, is_transfer = kinds.among(own, "Recv"), kinds.among(own, "Send", "Recv")

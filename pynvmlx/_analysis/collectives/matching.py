@@ -16,6 +16,7 @@ from pynvmlx._analysis.collectives.launches import (
     SYNCHRONIZING,
     Kinds,
     LaunchJoiner,
+    ranks_of,
     varies_in_runs,
 )
 from pynvmlx._analysis.summary.scan import Accumulator, Batch, Scan
@@ -71,6 +72,8 @@ class Collectives(Accumulator):
         #: Each communicator's stated size, and the GPUs with which each process takes part.
         self._sizes: dict[int, int] = {}
         self.members: dict[int, dict[int, set[int]]] = collections.defaultdict(dict)
+        #: By communicator and process, the rank that NCCL states, or -1.
+        self._comm_ranks: dict[tuple[int, int], int] = {}
         #: Each process's latest launches in order. Those that did not finish have no times.
         self.latest: dict[int, Table] = {}
         #: For accumulators that come later: the launches that finished in the batch just added,
@@ -97,9 +100,11 @@ class Collectives(Accumulator):
         earlier = self.latest.get(process, np.empty(0, LAUNCH))
         every = np.concatenate([earlier, launches, self.pending[:_LATEST]])
         every = every[every["communicator"] >= 0]
-        for communicator, size, device in set(
-            every[["communicator", "comm_size", "device"]].tolist()
+        for communicator, size, rank, device in set(
+            every[["communicator", "comm_size", "comm_rank", "device"]].tolist()
         ):
+            key = communicator, process
+            self._comm_ranks[key] = max(self._comm_ranks.get(key, -1), rank)
             self._sizes[communicator] = max(self._sizes.get(communicator, -1), size)
             self.members[communicator].setdefault(process, set()).update({device} - {-1})
         every = every[every["sequence"] >= 0]
@@ -146,6 +151,17 @@ class Collectives(Accumulator):
         processes = list(self.members.get(communicator, ()))
         ranks = self.metadata.rows["processes"]["rank"][processes]
         return count_ranks(ranks) or -1
+
+    def awaits(self, key: tuple[int, ...], process: int) -> bool:
+        """Whether the launch with this key may need that process, which has not finished it."""
+        communicator, lane, *_ = key
+        if process not in self.members[communicator]:
+            return not 0 < self._sizes[communicator] <= len(self.members[communicator])
+        rank = self._comm_ranks[communicator, process]
+        if lane >= 0 and rank >= 0 and rank not in ranks_of(lane):
+            return False
+        latest = self.latest[process]
+        return key not in latest[KEY][latest["end_ns"] >= 0].tolist()
 
     def is_matchable(self, communicator: int) -> bool:
         """NCCL does not say which of a process's GPUs a call is for."""

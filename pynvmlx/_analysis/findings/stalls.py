@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from pynvmlx._analysis.calltree.user_lines import NO_LINE, UserLines
+from pynvmlx._analysis.collectives.launches import LAUNCH
 from pynvmlx._analysis.summary.scan import Batch
 from pynvmlx._model.arrays import NEVER, groups
 from pynvmlx._model.batches import Batches
@@ -79,8 +80,11 @@ class Stall:
     usual_ns: int
     #: The kernel that it waits for, if there is one.
     kernel: Table
-    #: These are filled in by `look_at_host`.
+    #: That kernel's row among the launches of NCCL, if it has a number there.
+    launch: Table = field(default_factory=lambda: np.empty(0, LAUNCH))
+    #: The line that launched the kernel, or else the one at which the host stands.
     line: int = NO_LINE
+    #: These are filled in by `look_at_host`.
     function: str = ""
     nccl_call: str = ""
     host: Host = Host.UNSEEN
@@ -88,6 +92,10 @@ class Stall:
     @property
     def ns(self) -> int:
         return self.end_ns - self.start_ns
+
+    @property
+    def is_working(self) -> bool:
+        return self.ns < MIN_STALL_NS // 2 and not (len(self.kernel) or self.nccl_call)
 
 
 def stall_of(metadata: Tables, process: int, progress: Progress, *, has_failed: bool) -> Stall:

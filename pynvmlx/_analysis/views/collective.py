@@ -99,7 +99,7 @@ def _remarks(rows: Table, shown: Table, summary: JobSummary) -> Iterator[str]:
     if (known["ranks_recorded"] < known["comm_size"]).any():
         yield (
             "Some ranks are not in the recording, or share a process. Waiting for them counts as "
-            "transfer, so the bandwidth may be higher."
+            "transfer, so the true bandwidth may be higher."
         )
     if 20 * known["unmatched_ns"].sum() > known["total_ns"].sum():
         yield "Wait, Transfer and the bandwidths cover only calls that all recorded ranks match."

@@ -12,18 +12,18 @@ from pynvmlx._analysis.collectives.matching import Collectives
 from pynvmlx._analysis.communication import is_communication
 from pynvmlx._analysis.findings import stalls
 from pynvmlx._analysis.findings.check import Check
-from pynvmlx._analysis.findings.evidence import line_label, short_name, with_line
+from pynvmlx._analysis.findings.evidence import with_line
 from pynvmlx._analysis.findings.finding import Finding
 from pynvmlx._analysis.findings.host_activity import HostActivity
+from pynvmlx._analysis.findings.stall_text import MAX_GROUPS, StallText
 from pynvmlx._analysis.findings.stalls import MIN_STALL_NS, SECOND, Host, Progress, Stall
 from pynvmlx._analysis.summary.scan import Batch, Scan
-from pynvmlx._base.formatting import counted, duration, numbered, size
+from pynvmlx._base.formatting import counted
 
 #: After this long NCCL's watchdog in PyTorch gives up, whatever the late rank is doing.
 _WATCHDOG_NS = 600 * SECOND
 #: A rank whose recording ends this long before those that wait for it is gone.
 _GONE_NS = 2 * SECOND
-_MAX_GROUPS = 4
 
 _FOR_ABSENT = (
     "Every rank must call each collective. Look at what that line waits for, and for a branch or a "
@@ -36,6 +36,12 @@ _FOR_DISAGREEING = (
 _FOR_ALL_WAITING = (
     "If the ranks wait in different collectives, call those in one order on all. Otherwise check "
     "the network, with NCCL_DEBUG=INFO."
+)
+_FOR_NETWORK = (
+    "The calls agree, so check the network and the GPUs, with NCCL_DEBUG=INFO and `dmesg`."
+)
+_FOR_MISSING = (
+    "Look first at the ranks that are not in this report, since these may wait for one of them."
 )
 _FOR_KERNEL = "Check the kernel's loop bounds, and any flag or barrier that it waits for."
 _FOR_HOST = (
@@ -69,9 +75,10 @@ class Hang(Check):
         has_job = self.metadata.job is not None
         if not any((has_job and each.ns >= MIN_STALL_NS) or len(each.kernel) for each in found):
             return
+        is_alone = len(self._progress) == 1
+        self._text = StallText(self.metadata, self.lines, self._collectives, is_alone=is_alone)
         for each in found:
-            if self._line(each) == NO_LINE:
-                stalls.look_at_host(each, self.batches, self.lines)
+            self._locate(each)
         waiting = [each for each in found if self._waits_for_ranks(each)]
         others = [each for each in found if not self._waits_for_ranks(each)]
         self.found.append(self._between_ranks(waiting, others) if waiting else self._alone(found))
@@ -80,6 +87,14 @@ class Hang(Check):
         if self._status != 0 and len(self.metadata.rows["intervals"]):
             return "Between captures no progress is seen. `pynvmlx top --once` shows the stacks."
         return None
+
+    def _locate(self, stall: Stall) -> None:
+        latest = self._collectives.latest.get(stall.process, stall.launch)
+        if len(stall.kernel):
+            stall.launch = latest[latest["range_id"] == stall.kernel["range_id"][0]][:1]
+            stall.line = int(self.lines.of_stacks(stall.kernel["stack_id"])[0])
+        if stall.line == NO_LINE:
+            stalls.look_at_host(stall, self.batches, self.lines)
 
     def _waits_for_ranks(self, stall: Stall) -> bool:
         names = self.metadata.names[stall.kernel["name_id"]]
@@ -100,8 +115,10 @@ class Hang(Check):
         was_stopped = self.metadata.job and not 0 <= (self._status or -1) < 128
         if not (was_stopped and self.rows["kernels"] and all(map(self._is_stuck_on_host, found))):
             return None
-        rarest = min(self._groups(found).values(), key=len)[0]
-        return self._finding("the host gives the GPU no work", found, rarest, _FOR_HOST)
+        # The others most likely wait for one that saves, or else for the fewest.
+        groups = self._text.groups(found).values()
+        first = min(groups, key=lambda own: (own[0].host is not Host.SLOW, len(own)))[0]
+        return self._finding("the host gives the GPU no work", found, first, _FOR_HOST)
 
     def _gone(self, waiting: list[Stall], others: list[Stall]) -> list[Stall]:
         offsets, rows = self._collectives.clock_offsets(), self._processes
@@ -134,12 +151,11 @@ class Hang(Check):
         if disagreeing := self._disagreement(waiting):
             return disagreeing
         if gone:
-            title = f"{self._who(gone)} ended while the others wait"
+            title = f"{self._text.who(gone)} ended while the others wait"
             return self._finding(title, gone + waiting, gone[0], _FOR_GONE, gone)
         if not others:
-            missing = self.metadata.world_size > len(waiting)
-            title = f"every {'recorded ' * missing}rank waits in a collective"
-            return self._finding(title, waiting, longest, _FOR_ALL_WAITING)
+            return self._all_waiting(waiting, longest)
+        others = self._awaited(waiting, others) or others
         absent = [
             each
             for each in others
@@ -149,8 +165,26 @@ class Hang(Check):
         if not (absent := absent or others * (longest.ns >= _WATCHDOG_NS)):
             return None
         advice = _FOR_KERNEL if len(absent[0].kernel) else _FOR_ABSENT
-        title = f"{self._who(absent)} never entered the collective that the others wait in"
+        title = f"{self._text.who(absent)} never entered the collective that the others wait in"
         return self._finding(title, absent + waiting, absent[0], advice)
+
+    def _awaited(self, waiting: list[Stall], others: list[Stall]) -> list[Stall]:
+        """Leave out those that take no part in the calls of the waiting ones, or finished them."""
+        if not all(len(each.launch) for each in waiting):
+            return others
+        keys = {each.launch[KEY][0].tolist() for each in waiting}
+        found = self._collectives
+        return [each for each in others if any(found.awaits(key, each.process) for key in keys)]
+
+    def _all_waiting(self, waiting: list[Stall], longest: Stall) -> Finding:
+        if self.metadata.world_size > len(waiting):
+            title = "every recorded rank waits in a collective"
+            return self._finding(title, waiting, longest, _FOR_MISSING)
+        keys = {tuple(each.launch[KEY].tolist()) for each in waiting}
+        if len(keys) == 1 and longest.launch["lane"].tolist() == [COLLECTIVE]:
+            title = "every rank waits in the same collective"
+            return self._finding(title, waiting, longest, _FOR_NETWORK)
+        return self._finding("every rank waits in a collective", waiting, longest, _FOR_ALL_WAITING)
 
     def _disagreement(self, waiting: list[Stall]) -> Finding | None:
         """Find the first of the latest collectives whose kind or size differs between ranks."""
@@ -175,10 +209,10 @@ class Hang(Check):
             if (own := by_process.get(processes[0])) and row["range_id"] in own.kernel["range_id"]:
                 stacks = own.kernel["stack_id"]
             (line,) = self.lines.of_stacks(stacks).tolist()
-            call = f"{names[kind]} of {size(size_bytes)}{self._at(line)}"
-            text = f"{self._named(processes)} called {call}"
+            call = f"{names[kind]} of {counted(size_bytes, 'byte')}{self._text.at(line)}"
+            text = f"{self._text.named(processes)} called {call}"
             parts.append((text, line, processes[0]))
-        said = "; ".join(text for text, _, _ in parts[:_MAX_GROUPS])
+        said = "; ".join(text for text, _, _ in parts[:MAX_GROUPS])
         _, line, process = parts[0]
         finding = self._finding(
             "the ranks disagree on a collective", waiting, waiting[0], _FOR_DISAGREEING
@@ -189,47 +223,6 @@ class Hang(Check):
         finding = replace(finding, evidence=evidence, process=process)
         return finding if line == NO_LINE else with_line(finding, self.lines.frames[line])
 
-    def _named(self, processes: Sequence[int]) -> str:
-        if ranks := set(self._processes["rank"][list(processes)].tolist()) - {-1}:
-            return numbered("rank", ranks)
-        return (
-            "the process"
-            if len(self._progress) == 1
-            else counted(len(processes), "process", "processes")
-        )
-
-    def _who(self, found: Sequence[Stall]) -> str:
-        return self._named([each.process for each in found])
-
-    def _at(self, line: int) -> str:
-        return "" if line == NO_LINE else f" at {line_label(self.lines.frames[line])}"
-
-    def _line(self, stall: Stall) -> int:
-        launched = self.lines.of_stacks(stall.kernel["stack_id"]).tolist()
-        return next((line for line in launched if line != NO_LINE), stall.line)
-
-    def _place(self, stall: Stall) -> str:
-        where = self._at(self._line(stall))
-        if not len(stall.kernel):
-            inside = stall.nccl_call or stall.function
-            is_own = stall.line == NO_LINE or inside == self.lines.frames[stall.line].function
-            return f"on the host{where}" + f", in {inside}" * bool(stall.nccl_call or not is_own)
-        latest, (kernel,) = self._collectives.latest.get(stall.process), stall.kernel
-        if latest is not None and len(own := latest[latest["range_id"] == kernel["range_id"]]):
-            kind, sequence, size_bytes = own[["kind", "sequence", "bytes"]][0].tolist()
-            name = list(self._collectives.kinds.numbers)[kind]
-            return f"in {name} number {sequence + 1:,} of {size(size_bytes)}{where}"
-        name = short_name(self.metadata.names[kernel["name_id"]])
-        return f'in "{name}"{where}'
-
-    def _groups(
-        self, found: Sequence[Stall], gone: Sequence[Stall] = ()
-    ) -> dict[tuple[bool, str], list[Stall]]:
-        ended, groups = {each.process for each in gone}, collections.defaultdict(list)
-        for each in found:
-            groups[each.process in ended, self._place(each)].append(each)
-        return groups
-
     def _finding(
         self,
         title: str,
@@ -238,21 +231,9 @@ class Hang(Check):
         advice: str,
         gone: Sequence[Stall] = (),
     ) -> Finding:
-        groups, sentences = self._groups(found, gone), []
-        for (is_gone, place), own in list(groups.items())[:_MAX_GROUPS]:
-            who, are = self._who(own), "were" if len(own) > 1 else "was"
-            how_long = duration(max(each.ns for each in own))
-            said = (
-                f"{are} last seen {place}" if is_gone else f"{are} {place} for the last {how_long}"
-            )
-            sentences.append(f"{who[0].upper()}{who[1:]} {said}.")
-        if len(groups) > _MAX_GROUPS:
-            sentences.append(
-                f"The others are in {counted(len(groups) - _MAX_GROUPS, 'more place')}."
-            )
-        finding = Finding(self.kind, f"Hang: {title}", " ".join(sentences), advice)
+        finding = Finding(self.kind, f"Hang: {title}", self._text.evidence(found, gone), advice)
         finding = replace(
             finding, process=culprit.process, start_ns=culprit.start_ns, end_ns=culprit.end_ns
         )
-        line = self._line(culprit)
+        line = culprit.line
         return finding if line == NO_LINE else with_line(finding, self.lines.frames[line])
