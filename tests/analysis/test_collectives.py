@@ -230,6 +230,29 @@ def test_slow_kernel_is_named_with_its_line():
     assert (finding.process, finding.line) == (1, 33)
 
 
+def test_ranks_of_a_slow_host_are_named_together_although_each_is_seldom_last():
+    def extra(rank, step):
+        if rank.process < 4:
+            rank.pause(2 * MS + 1000 * (step % 4 == rank.process), seen_in="main:30")
+
+    (finding,) = straggler(training(16, 24, extra))
+    assert finding.title == "Straggler: ranks 0-3 are slower than the other ranks"
+    assert "One of them arrived last at 24 of their 24 collectives" in finding.evidence
+    assert finding.line == 30
+    assert finding.at_stake_ns == pytest.approx(24 * 2 * MS * 12 / 15, rel=0.01)
+
+
+def test_ranks_that_are_late_by_chance_are_no_stragglers():
+    chance = random.Random(0)
+    assert not straggler(training(16, 60, lambda rank, _: rank.pause(chance.randrange(2 * MS))))
+
+
+def test_straggler_that_may_be_among_the_missing_ranks_is_unchecked():
+    ranks = training(4, extra=late(3))
+    assert "among the others" in Trace(job(ranks[:3], 0)).findings().unchecked["lag"]
+    assert "lag" not in Trace(job(training(4), 0)).findings().unchecked
+
+
 def test_ranks_that_are_late_in_turn_or_once_are_no_stragglers():
     assert not straggler(training(extra=lambda r, step: r.pause(4 * MS * (step % 2 == r.process))))
     once = collectives.training(extra=lambda r, step: r.pause(90 * MS * (step == 9) * r.process))

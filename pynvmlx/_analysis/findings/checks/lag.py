@@ -17,7 +17,7 @@ from pynvmlx._analysis.findings.evidence import line_label, with_line
 from pynvmlx._analysis.findings.finding import Finding
 from pynvmlx._analysis.findings.lost_time import MIN_REPEATS
 from pynvmlx._analysis.summary.scan import Batch, Scan
-from pynvmlx._base.formatting import duration
+from pynvmlx._base.formatting import duration, numbered
 from pynvmlx._model.arrays import NEVER, Integers, groups
 from pynvmlx._model.tables import Table
 
@@ -28,6 +28,7 @@ _MIN_COLLECTIVES = 10
 _TOLERANCE = 0.1
 
 _ONE_RANK = "Fewer than two ranks ran kernels."
+_MISSING_RANKS = "Only some of the job's ranks were compared. A straggler may be among the others."
 _DIFFERENT_LENGTHS = (
     "The ranks were recorded for different lengths of time. Record the job until it ends."
 )
@@ -138,7 +139,9 @@ class Straggler(Check):
             self.found.append(self._by_waiting(ranks))
 
     def why_unchecked(self) -> str | None:
-        return self._why_unchecked
+        recorded = len(set(self._processes["rank"].tolist()) - {-1})
+        is_partial = self._has_ranks and recorded < self.metadata.world_size
+        return self._why_unchecked or (_MISSING_RANKS if is_partial else None)
 
     def _matches_of(self, ranks: list[_Rank]) -> Table:
         """The collectives of the steady state that no rank can leave before all have entered."""
@@ -158,20 +161,28 @@ class Straggler(Check):
         for process, own in groups(matches["process"]):
             caused[process] = int(waits[own].clip(max=np.sort(waits[own])[-MIN_REPEATS:][0]).sum())
         slow = max(ranks, key=lambda rank: caused[rank.process])
-        others = [rank for rank in ranks if rank is not slow]
-        stake_ns = caused[slow.process] - _median([caused[rank.process] for rank in others])
-        is_last = matches["process"] == slow.process
-        if 2 * stake_ns <= caused[slow.process] or is_last.sum() < MIN_REPEATS:
+        usual_ns = _median([caused[rank.process] for rank in ranks if rank is not slow])
+        times_last = np.bincount(matches["process"], minlength=len(self._processes))
+        # The ranks of one slow host take turns at being last, and so share the delay.
+        late = {
+            rank.process
+            for rank in ranks
+            if caused[rank.process] > max(2 * usual_ns, caused[slow.process] // 4)
+            and times_last[rank.process] >= MIN_REPEATS
+        }
+        if slow.process not in late:
             return None
         members = self._collectives.members
-        joined = np.isin(
-            matches["communicator"], [c for c in members if slow.process in members[c]]
-        )
+        joined = np.isin(matches["communicator"], [c for c in members if late & members[c].keys()])
+        waited_ns = sum(caused[process] for process in late)
+        who, its, it = ("One of them", "their", "them") if len(late) > 1 else ("It", "its", "it")
         said = (
-            f"It arrived last at {is_last.sum():,} of its {joined.sum():,} collectives, and the "
-            f"others waited {duration(caused[slow.process])} for it. "
+            f"{who} arrived last at {times_last[list(late)].sum():,} of {its} {joined.sum():,} "
+            f"collectives, and the other ranks waited {duration(waited_ns)} each for {it}. "
         )
-        return self._finding(slow, others, stake_ns, said)
+        others = [rank for rank in ranks if rank.process not in late]
+        finding = self._finding(slow, others, waited_ns - len(late) * usual_ns, said)
+        return replace(finding, title=_title(self._processes["rank"][list(late)].tolist()))
 
     def _by_computing(self, ranks: list[_Rank]) -> Finding | None:
         slow = max(ranks, key=lambda rank: rank.computing.settled_ns)
@@ -201,8 +212,7 @@ class Straggler(Check):
             f"{waits}Rank {number}{f' on {host}' if host else ''} computed for {duration(own)}, "
             f"and the others for a median of {duration(usual)}."
         )
-        title = f"Straggler: rank {number} is slower than the other ranks"
-        finding = Finding(self.kind, title, evidence, "", stake_ns)
+        finding = Finding(self.kind, _title([number]), evidence, "", stake_ns)
         negative_ns, start, device = slow.example
         finding = replace(finding, process=slow.process, device=device)
         if 2 * (own - usual) < stake_ns:
@@ -239,6 +249,11 @@ class Straggler(Check):
         line = self.lines.longest_first(excess)[0]
         frame = self.lines.frames[line]
         return with_line(finding, frame, said.format(line_label(frame), duration(excess[line])))
+
+
+def _title(numbers: list[int]) -> str:
+    are = "are" if len(numbers) > 1 else "is"
+    return f"Straggler: {numbered('rank', numbers)} {are} slower than the other ranks"
 
 
 def _median(figures: list[int]) -> int:
