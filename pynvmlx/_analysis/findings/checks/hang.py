@@ -38,7 +38,8 @@ _FOR_ALL_WAITING = (
     "the network, with NCCL_DEBUG=INFO."
 )
 _FOR_NETWORK = (
-    "The calls agree, so check the network and the GPUs, with NCCL_DEBUG=INFO and `dmesg`."
+    "The kind and the size agree. If the root and the data type do too, check the network and the "
+    "GPUs, with NCCL_DEBUG=INFO and `dmesg`."
 )
 _FOR_MISSING = (
     "Look first at the ranks that are not in this report, since these may wait for one of them."
