@@ -102,7 +102,11 @@ def _remarks(rows: Table, shown: Table, summary: JobSummary) -> Iterator[str]:
             "transfer, so the true bandwidth may be higher."
         )
     if 20 * known["unmatched_ns"].sum() > known["total_ns"].sum():
-        yield "Wait, Transfer and the bandwidths cover only calls that all recorded ranks match."
+        yield (
+            "Wait, Transfer and the bandwidths cover only calls that all recorded ranks match. A "
+            "call has no match if a rank's recording lacks it, if the ranks disagree on it, or if "
+            "it has no sequence number, as in the files of older versions of torch.profiler."
+        )
     if len(buffered := rows[20 * rows["buffered_ns"] > rows["total_ns"]]):
         kinds = ", ".join(dict.fromkeys(name.partition(",")[0] for name in buffered["name"]))
         how_long = duration(int(buffered["buffered_ns"].sum()))
