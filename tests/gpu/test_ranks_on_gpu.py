@@ -6,15 +6,20 @@ import signal
 import sys
 import textwrap
 
+import numpy as np
 import pytest
 from support import children, jobs, live
 from support.frameworks import need
 from support.gpu import names
+from support.keeping import keep
+
+from pynvmlx._analysis.findings.stalls import MIN_STALL_NS, SECOND
 
 pytestmark = pytest.mark.gpu
 
 _START = """
     import os, signal, time
+    signal.alarm(120)  # A rank that outlives its launcher must not spin on the GPU for good.
     rank = int(os.environ.get("RANK") or os.environ["OMPI_COMM_WORLD_RANK"])
     os.environ |= {f"NCCL_{name}_DISABLE": "1" for name in ("IB", "P2P", "SHM")}
     os.environ |= {"NCCL_HOSTID": f"host{rank}", "NCCL_SOCKET_IFNAME": "lo"}
@@ -30,6 +35,10 @@ _START = """
     train(3)
     """
 _END = "dist.destroy_process_group()"
+
+
+def write_job(folder, code):
+    (folder / "job.py").write_text("".join(map(textwrap.dedent, [_START, code, _END])))
 
 
 @pytest.fixture(params=["torchrun", "mpirun"])
@@ -48,18 +57,18 @@ def start(request, tmp_path):
         launcher = [*request.getfixturevalue("mpirun"), "-n", 2, sys.executable]
 
     def run(code):
-        (tmp_path / "job.py").write_text("".join(map(textwrap.dedent, [_START, code, _END])))
+        write_job(tmp_path, code)
         return jobs.start(jobs.record([*launcher, "job.py"], "-q"), tmp_path)
 
     return run
 
 
 def finding(folder, kind):
+    print(live.command(folder, "report", "run").stdout)
     return next((f for f in jobs.load(folder / "run").findings() if f.kind == kind), None)
 
 
 def rank_and_source(folder, found):
-    print(live.command(folder, "report", "run").stdout)
     return jobs.load(folder / "run").processes["rank"][found.process], found.source.strip()
 
 
@@ -97,6 +106,53 @@ def test_counts_and_bytes_are_what_the_program_sent(start, tmp_path):
     rows = t.summary("collective")
     assert rows["count"].sum() == len(t.collectives)
     assert set(rows[["comm_size", "unmatched_ns"]].tolist()) == {(2, 0)}
+    assert set(rows["name"][rows["buffered_ns"] > 0]) == {"Broadcast", "SendRecv"}
+
+
+def test_files_of_torch_profiler_have_the_counts_and_bytes_that_were_sent(tmp_path):
+    need("torch")
+    code = """
+        received = torch.ones(250, device="cuda")
+        def step():
+            dist.all_reduce(x)
+            dist.broadcast(x[:500], 1)
+            pairs = (dist.isend, x[:250]), (dist.irecv, received)
+            calls = [dist.P2POp(call, part, 1 - rank) for call, part in pairs]
+            for request in dist.batch_isend_irecv(calls):
+                request.wait()
+            torch.cuda.synchronize()
+        step()
+        with torch.profiler.profile() as profile:
+            for _ in range(3):
+                step()
+        profile.export_chrome_trace(f"nccl_rank{rank}.json")
+        """
+    write_job(tmp_path, code)
+    for job in [jobs.start([sys.executable, "job.py"], tmp_path, RANK=rank) for rank in (0, 1)]:
+        children.finish(job, timeout=60)
+    paths = [tmp_path / f"nccl_rank{rank}.json" for rank in (0, 1)]
+    keep(*paths)
+    t = jobs.load(paths)
+    print(
+        t.collectives.dtype.names,
+        *zip(names(t, "collectives"), t.collectives, strict=True),
+        sep="\n",
+    )
+    print(live.command(tmp_path, "report", *paths, "--by", "collective").stdout)
+    ranks = t.processes["rank"][t.collectives["process"]]
+    sizes = {"AllReduce": 4000, "Broadcast": 2000, "Send": 1000, "Recv": 1000}
+    assert collections.Counter(
+        zip(ranks, names(t, "collectives"), t.collectives["bytes"], strict=True)
+    ) == {(rank, *call): 3 for rank in (0, 1) for call in sizes.items()}
+    rows = np.sort(t.summary("collective"), order="name")
+    assert rows[["name", "count", "bytes", "comm_size"]].tolist() == [
+        ("AllReduce", 6, 24_000, 2),
+        ("Broadcast", 6, 12_000, 2),
+        ("SendRecv", 12, 6000, 2),
+    ]
+    # Only some releases of PyTorch number their calls. A small broadcast never has a wait.
+    is_numbered = '"Seq"' in paths[0].read_text()
+    assert (rows["wait_ns"] >= 0).tolist() == [is_numbered, False, is_numbered]
 
 
 @pytest.mark.exclusive
@@ -138,16 +194,21 @@ def test_killed_rank_is_named(start, tmp_path):
 
 
 def test_long_checkpoint_is_no_hang(start, tmp_path):
+    def has_waited_long(t):
+        ends = t.processes["end_ns"][t.unfinished["process"]]
+        return (ends - t.unfinished["launch_ns"] > MIN_STALL_NS + SECOND).any()
+
     code = """
         def save_checkpoint():
-            time.sleep(14)
-            print("saved", flush=True)
+            while not os.path.exists("saved"):
+                time.sleep(0.1)
         if rank == 0:
             save_checkpoint()
-            time.sleep(1)
         train(1)
         """
     job = start(code)
-    assert "saved\n" in iter(job.stdout.readline, "")
-    assert not finding(tmp_path, "hang")
+    jobs.wait_for(tmp_path / "run", has_waited_long)
+    found = finding(tmp_path, "hang")
+    (tmp_path / "saved").touch()
     children.finish(job)
+    assert not found

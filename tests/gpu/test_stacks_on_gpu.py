@@ -212,3 +212,34 @@ def test_cuda_program_under_mpirun_gets_its_own_functions_and_lines(mpirun, tmp_
     assert launching["count"] == 201
     assert launching["total_ns"] == durations(t.kernels).sum()
     assert [row["count"] for text, row in rows.items() if "cudaMemcpy(" in text] == [2, 2]
+
+
+_SLOW_HOST = """\
+__global__ void advance(float* field) { field[blockIdx.x * blockDim.x + threadIdx.x] += 1; }
+volatile double sink;
+__attribute__((noinline)) void boundary() {
+  for (int i = 1; i < 5000000; i++) sink = sink + 1.0 / i;
+}
+int main() {
+  float* field;
+  if (cudaMalloc(&field, 4 << 24)) return 1;
+  for (int step = 0; step < 100; step++) {
+    advance<<<1 << 16, 256>>>(field);
+    if (cudaDeviceSynchronize()) return 1;
+    boundary();
+  }
+}
+"""
+
+
+@pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
+def test_slow_host_function_of_a_cuda_program_gets_the_finding(tmp_path):
+    source, program = tmp_path / "slow_host.cu", tmp_path / "slow_host"
+    source.write_text(_SLOW_HOST)
+    subprocess.run(["nvcc", "-g", "-O2", source, "-o", program], check=True)
+    print(jobs.run(jobs.record([program], "--native-stacks"), tmp_path).stderr)
+    print(children.command("report", "run", "--all", cwd=tmp_path).stdout)
+    t = jobs.load(tmp_path / "run")
+    assert len(t.kernels) == 100
+    (idle,) = (finding for finding in t.findings() if finding.kind == "idle")
+    assert (idle.file, idle.line) == (str(source), 4)
