@@ -29,7 +29,7 @@ _SAVING = re.compile(r"(\b|_)(save(?!d)|checkpoint|dump)")
 #: function, as in Megatron, or from one of these files of PyTorch, JAX, DeepSpeed and others.
 _RUNS_MODEL = re.compile(r"(forward|backward)$")
 _RECOMPUTING_FILE = re.compile(
-    r"torch/utils/checkpoint\.py|ad_checkpoint\.py|activation_checkpoint|/_checkpoint/"
+    r"torch/utils/checkpoint\.py|ad_checkpoint\.py|activation_checkpoint"
     r"|transformer_engine/pytorch/distributed\.py"
 )
 

@@ -43,8 +43,8 @@ class CollectiveTotals(Accumulator):
     def _by_kind_and_communicator(self) -> dict[tuple[int, int], _Sums]:
         found = self._found
         sums = collections.defaultdict[tuple[int, int], _Sums](collections.Counter)
-        for key, own in found.sums.items():
-            sums[key].update(dict(zip(SUMMED, own.tolist(), strict=True)))
+        for key, totals in found.sums.items():
+            sums[key].update(dict(zip(SUMMED, totals.tolist(), strict=True)))
         rows, is_buffered = found.matches, found.are_buffered(found.matches)
         columns = {
             "buffered_ns": rows["sum_ns"] * is_buffered,
