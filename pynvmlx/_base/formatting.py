@@ -70,6 +70,16 @@ def as_runs(numbers: Collection[int]) -> str:
     return ", ".join(str(low) if low == high else f"{low}-{high}" for low, high in runs)
 
 
+def briefly_numbered(noun: str, numbers: Collection[int]) -> str:
+    """As `numbered`, but a long list ends like "33, 41 and 119 more"."""
+    ordered, most_runs = sorted(numbers), 6
+    starts = [at for at in range(1, len(ordered)) if ordered[at] != ordered[at - 1] + 1]
+    if len(starts) < most_runs:
+        return numbered(noun, ordered)
+    shown = starts[most_runs - 1]
+    return f"{numbered(noun, ordered[:shown])} and {len(ordered) - shown:,} more"
+
+
 def numbered(noun: str, numbers: Collection[int]) -> str:
     """Such as "rank 3" or "ranks 0-3, 7"."""
     return f"{noun}{'s' * (len(numbers) > 1)} {as_runs(numbers)}"

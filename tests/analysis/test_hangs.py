@@ -240,6 +240,13 @@ def test_waiting_ranks_are_named_however_many_places_the_others_have():
     )
 
 
+def test_long_list_of_ranks_is_cut_short():
+    ranks = training(16, 2)
+    for rank in ranks:
+        rank.pause(13 * S, seen_in="main:30") if rank.process % 2 else rank.waits(13 * S)
+    assert hang(ranks).title.startswith("Hang: ranks 1, 3, 5, 7, 9, 11 and 2 more never entered")
+
+
 def test_rank_that_works_on_past_the_watchdog_is_not_said_to_stand():
     first, second = training()
     first.waits(700 * S)

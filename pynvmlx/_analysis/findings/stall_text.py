@@ -7,7 +7,7 @@ from pynvmlx._analysis.calltree.user_lines import NO_LINE, UserLines
 from pynvmlx._analysis.collectives.matching import Collectives
 from pynvmlx._analysis.findings.evidence import line_label, short_name
 from pynvmlx._analysis.findings.stalls import Stall
-from pynvmlx._base.formatting import counted, duration, numbered, size
+from pynvmlx._base.formatting import briefly_numbered, counted, duration, size
 from pynvmlx._model.tables import Tables
 
 MAX_GROUPS = 4
@@ -24,7 +24,7 @@ class StallText:
 
     def named(self, processes: Sequence[int]) -> str:
         if ranks := set(self._metadata.rows["processes"]["rank"][list(processes)].tolist()) - {-1}:
-            return numbered("rank", ranks)
+            return briefly_numbered("rank", ranks)
         return "the process" if self._is_alone else counted(len(processes), "process", "processes")
 
     def who(self, found: Sequence[Stall]) -> str:

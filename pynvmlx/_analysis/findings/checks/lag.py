@@ -17,7 +17,7 @@ from pynvmlx._analysis.findings.evidence import line_label, with_line
 from pynvmlx._analysis.findings.finding import Finding
 from pynvmlx._analysis.findings.lost_time import MIN_REPEATS
 from pynvmlx._analysis.summary.scan import Batch, Scan
-from pynvmlx._base.formatting import duration, numbered
+from pynvmlx._base.formatting import briefly_numbered, duration
 from pynvmlx._model.arrays import NEVER, Integers, groups
 from pynvmlx._model.tables import Table
 
@@ -253,7 +253,7 @@ class Straggler(Check):
 
 def _title(numbers: list[int]) -> str:
     are = "are" if len(numbers) > 1 else "is"
-    return f"Straggler: {numbered('rank', numbers)} {are} slower than the other ranks"
+    return f"Straggler: {briefly_numbered('rank', numbers)} {are} slower than the other ranks"
 
 
 def _median(figures: list[int]) -> int:
