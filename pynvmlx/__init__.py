@@ -21,7 +21,9 @@ if TYPE_CHECKING:
     from pynvmlx._api.loading import load
     from pynvmlx._api.trace import Trace
     from pynvmlx._collect.devices import Device, devices
+    from pynvmlx._collect.measuring import Measurement, measure
     from pynvmlx._collect.metrics import Metric, metrics
+    from pynvmlx._collect.processes import processes
     from pynvmlx._collect.ranges import annotate, enable_nvtx
     from pynvmlx._collect.sampler import Sampler, SamplerStats, sample
     from pynvmlx._collect.tracer import Tracer, trace
@@ -38,6 +40,7 @@ __all__ = [
     "FormatError",
     "LibraryNotFoundError",
     "LossWarning",
+    "Measurement",
     "Metric",
     "NVMLError",
     "ProfilerBusyError",
@@ -49,8 +52,10 @@ __all__ = [
     "devices",
     "enable_nvtx",
     "load",
+    "measure",
     "metrics",
     "plot",
+    "processes",
     "sample",
     "trace",
 ]
@@ -63,6 +68,9 @@ _HOMES = {
     "Findings": "_analysis.findings",
     "plot": "_report.plots",
     "load": "_api.loading",
+    "Measurement": "_collect.measuring",
+    "measure": "_collect.measuring",
+    "processes": "_collect.processes",
     "Metric": "_collect.metrics",
     "metrics": "_collect.metrics",
     "annotate": "_collect.ranges",

@@ -123,6 +123,22 @@ std::vector<int> devices_in_use() {
   return found;
 }
 
+void synchronize(int index) {
+  const std::vector<int> in_use = devices_in_use();
+  CUdevice device = index;
+  CUcontext context;
+  if (std::find(in_use.begin(), in_use.end(), index) == in_use.end() ||
+      api.DeviceGet(&device, index) != CUDA_SUCCESS ||
+      api.DevicePrimaryCtxRetain(&context, device) != CUDA_SUCCESS) {
+    return;
+  }
+  if (api.CtxPushCurrent_v2(context) == CUDA_SUCCESS) {
+    api.CtxSynchronize();
+    api.CtxPopCurrent_v2(&context);
+  }
+  api.DevicePrimaryCtxRelease_v2(device);
+}
+
 std::vector<CUcontext> known_contexts() {
   std::vector<CUcontext> found;
   CUcontext context = nullptr;

@@ -13,6 +13,7 @@
   X(CtxGetCurrent) \
   X(CtxPopCurrent_v2) \
   X(CtxPushCurrent_v2) \
+  X(CtxSynchronize) \
   X(DeviceGet) \
   X(DeviceGetAttribute) \
   X(DeviceGetCount) \
@@ -59,6 +60,9 @@ void initialise();
 
 // The numbers of the GPUs whose primary context exists.
 std::vector<int> devices_in_use();
+
+// Waits for the work in that GPU's primary context, if it exists. A fault is left for the program.
+void synchronize(int index);
 
 // The calling thread's context, and the primary ones that are in use.
 std::vector<CUcontext> known_contexts();

@@ -18,6 +18,8 @@ constexpr int64_t kExitPatienceNs = 15 * kSecond;
 constexpr int kMostExitHandlers = 16;
 
 constexpr char kWithoutThem[] =
+    " From Hopper on, NVML has SM, tensor and DRAM activity without them, at up to 10 Hz: ask for "
+    "gpm_sm_active, gpm_tensor_active or gpm_dram_active."
     " Tracing and Trace.busy() need neither them nor any permission, and give busy time at any "
     "rate.";
 

@@ -24,11 +24,12 @@ DeviceSampler::DeviceSampler(int index, nvmlDevice_t device,
     size_t reading = 0;
     while (reading < readings_.size() && &readings_[reading].query != metric->query) ++reading;
     if (reading == readings_.size()) readings_.emplace_back(*metric->query, device);
-    columns_.push_back({reading, metric->slot, metric->name});
+    columns_.push_back({reading, *metric});
   }
   row_[1].integer = index;
   costs_ns_.resize(readings_.size());
   values_.resize(readings_.size());
+  statistics_.resize(columns_.size());
 }
 
 void DeviceSampler::start() {
@@ -53,23 +54,30 @@ int64_t DeviceSampler::missed() const {
 
 // One for each cause, with the metrics that it has cost. What a GPU does not support is no problem.
 std::vector<std::string> DeviceSampler::problems() const {
-  std::map<nvmlReturn_t, std::string> metrics_by_cause;
+  std::map<std::string, std::string> metrics_by_cause;
   for (const Column& column : columns_) {
     const Reading& reading = readings_[column.reading];
     const nvmlReturn_t cause = reading.last_failure();
     if (cause == NVML_SUCCESS || (reading.is_refused() && cause != NVML_ERROR_NO_PERMISSION)) {
       continue;
     }
-    std::string& metrics = metrics_by_cause[cause];
-    metrics += (metrics.empty() ? "" : ", ") + std::string(column.name);
+    const char* own_words = cause == NVML_ERROR_NOT_FOUND ? reading.query.if_not_found : nullptr;
+    std::string& metrics =
+        metrics_by_cause[own_words ? own_words : "NVML answered: " + nvml::explain(cause)];
+    metrics += (metrics.empty() ? "" : ", ") + std::string(column.metric.name);
+    // A lost GPU's queries fail one after another, and that is to stay one message.
+    if (cause == NVML_ERROR_GPU_IS_LOST) metrics = "its samples";
   }
   std::vector<std::string> problems;
   for (const auto& [cause, metrics] : metrics_by_cause) {
-    // A lost GPU's queries fail one after another, and that is to stay one message.
-    const std::string what = cause == NVML_ERROR_GPU_IS_LOST ? "its samples" : metrics;
-    problems.push_back("has NaN for " + what + ". NVML answered: " + nvml::explain(cause));
+    problems.push_back("has NaN for " + metrics + ". " + cause);
   }
   return problems;
+}
+
+std::vector<Statistics> DeviceSampler::statistics() const {
+  std::lock_guard lock(statistics_mutex_);
+  return statistics_;
 }
 
 int64_t DeviceSampler::due_ns(int64_t tick) const {
@@ -160,9 +168,14 @@ void DeviceSampler::tick() {
     }
   }
   row_[0].integer = to_recording_time(start);
+  std::unique_lock lock(statistics_mutex_);
   for (size_t i = 0; i < columns_.size(); ++i) {
-    row_[kLeadingCells + i].real = values_[columns_[i].reading][columns_[i].slot];
+    const Metric& metric = columns_[i].metric;
+    const double value = row_[kLeadingCells + i].real = values_[columns_[i].reading][metric.slot];
+    // A mean that the driver takes over one period, and shows for the next, begins before we did.
+    statistics_[i].add(value, !(start - origin_ns_ < 2 * metric.refresh_s * kSecond));
   }
+  lock.unlock();
   ++(rows.append(row_.data()) ? ticks : skipped_);
   if (time - start > budget_ns_) {
     const auto slowest = std::max_element(costs_ns_.begin(), costs_ns_.end());

@@ -19,12 +19,12 @@ class DeviceSampler final : public RowSource, public std::enable_shared_from_thi
   void request_stop() override;
   int64_t missed() const override;
   std::vector<std::string> problems() const override;
+  std::vector<Statistics> statistics() const override;
 
  private:
   struct Column {
     size_t reading;
-    int slot;
-    const char* name;
+    const Metric& metric;
   };
 
   void run_ticks();
@@ -46,6 +46,9 @@ class DeviceSampler final : public RowSource, public std::enable_shared_from_thi
   Flag stop_;
   std::atomic<int64_t> stopped_ns_{kNever}, skipped_{0};
   int64_t origin_ns_ = 0;  // Set before any thread but the tick's exists.
+
+  mutable std::mutex statistics_mutex_;
+  std::vector<Statistics> statistics_;
 
   // Only the tick's thread uses these.
   std::vector<Cell> row_;

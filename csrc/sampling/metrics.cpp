@@ -6,11 +6,14 @@
 
 #include "base/clock.h"
 #include "drivers/nvml_versions.h"
+#include "sampling/gpm.h"
+#include "sampling/own_process.h"
 
 namespace pynvmlx::sampling {
 namespace {
 
 using nvml::api;
+using nvml::Api;
 
 nvmlReturn_t read_utilization(nvmlDevice_t device, Values& values) {
   nvmlUtilization_t rates{};
@@ -26,20 +29,25 @@ nvmlReturn_t read_memory(nvmlDevice_t device, Values& values) {
   return status;
 }
 
-nvmlReturn_t read_power(nvmlDevice_t device, Values& values) {
-  unsigned milliwatts = 0;
-  const nvmlReturn_t status = api.DeviceGetPowerUsage(device, &milliwatts);
-  values[0] = milliwatts / 1e3;
+template <auto Api::* kFunction, int kPerUnit = 1>
+nvmlReturn_t read_number(nvmlDevice_t device, Values& values) {
+  unsigned number = 0;
+  const nvmlReturn_t status = (api.*kFunction)(device, &number);
+  values[0] = double(number) / kPerUnit;
   return status;
 }
 
-nvmlReturn_t read_instant_power(nvmlDevice_t device, Values& values) {
+template <unsigned kField, int kPerUnit = 1>
+nvmlReturn_t read_field(nvmlDevice_t device, Values& values) {
   nvmlFieldValue_t field{};
-  field.fieldId = NVML_FI_DEV_POWER_INSTANT;
+  field.fieldId = kField;
   const nvmlReturn_t status = api.DeviceGetFieldValues(device, 1, &field);
-  values[0] = nvml::value_as_double(field.valueType, field.value) / 1e3;
+  values[0] = nvml::value_as_double(field.valueType, field.value) / kPerUnit;
   return status != NVML_SUCCESS ? status : field.nvmlReturn;
 }
+
+constexpr auto read_power = read_number<&Api::DeviceGetPowerUsage, 1000>;
+constexpr auto read_instant_power = read_field<NVML_FI_DEV_POWER_INSTANT, 1000>;
 
 nvmlReturn_t read_energy(nvmlDevice_t device, Values& values) {
   unsigned long long millijoules = 0;
@@ -88,6 +96,22 @@ nvmlReturn_t read_pcie(nvmlDevice_t device, Values& values) {
   return status;
 }
 
+template <auto Api::* kFunction>
+nvmlReturn_t read_video_engine(nvmlDevice_t device, Values& values) {
+  unsigned percent = 0, period_us = 0;
+  const nvmlReturn_t status = (api.*kFunction)(device, &percent, &period_us);
+  values[0] = percent;
+  return status;
+}
+
+template <nvmlMemoryErrorType_t kType>
+nvmlReturn_t read_ecc_errors(nvmlDevice_t device, Values& values) {
+  unsigned long long count = 0;
+  const nvmlReturn_t status = api.DeviceGetTotalEccErrors(device, kType, NVML_VOLATILE_ECC, &count);
+  values[0] = double(count);
+  return status;
+}
+
 const Query kUtilization{read_utilization, Cost::kCached, 20 * kMillisecond};
 const Query kMemory{read_memory, Cost::kDriverCall, kMillisecond};
 const Query kPower{read_power, Cost::kCached, 20 * kMillisecond};
@@ -100,6 +124,23 @@ const Query kPstate{read_pstate, Cost::kCached, 20 * kMillisecond};
 const Query kEventReasons{read_event_reasons, Cost::kCached, 20 * kMillisecond};
 const Query kPcieRx{read_pcie<NVML_PCIE_UTIL_RX_BYTES>, Cost::kSlow, 100 * kMillisecond};
 const Query kPcieTx{read_pcie<NVML_PCIE_UTIL_TX_BYTES>, Cost::kSlow, 100 * kMillisecond};
+const Query kProcessMemory{
+    own_process::read_memory, Cost::kDriverCall, 10 * kMillisecond, false, nullptr,
+    own_process::kWhyUnknown};
+const Query kPowerLimit{read_number<&Api::DeviceGetEnforcedPowerLimit, 1000>, Cost::kCached,
+                        100 * kMillisecond};
+const Query kMemoryTemperature{read_field<NVML_FI_DEV_MEMORY_TEMP>, Cost::kDriverCall,
+                               100 * kMillisecond};
+const Query kFan{read_number<&Api::DeviceGetFanSpeed>, Cost::kDriverCall, 100 * kMillisecond};
+const Query kEncoder{read_video_engine<&Api::DeviceGetEncoderUtilization>, Cost::kSlow,
+                     200 * kMillisecond};
+const Query kDecoder{read_video_engine<&Api::DeviceGetDecoderUtilization>, Cost::kSlow,
+                     200 * kMillisecond};
+const Query kCorrected{read_ecc_errors<NVML_MEMORY_ERROR_TYPE_CORRECTED>, Cost::kDriverCall,
+                       500 * kMillisecond};
+const Query kUncorrected{read_ecc_errors<NVML_MEMORY_ERROR_TYPE_UNCORRECTED>, Cost::kDriverCall,
+                         500 * kMillisecond};
+const Query kGpm{gpm::check_support, Cost::kSlow, 100 * kMillisecond, false, gpm::make_reader};
 
 }  // namespace
 
@@ -127,6 +168,23 @@ const std::vector<Metric>& all_metrics() {
        "Bit mask of the reasons that hold the clocks down"},
       {"pcie_rx", "B/s", 0.1, false, &kPcieRx, 0, "PCIe traffic into the GPU, over 20 ms"},
       {"pcie_tx", "B/s", 0.1, false, &kPcieTx, 0, "PCIe traffic out of the GPU, over 20 ms"},
+      {"process_memory", "B", 0.01, false, &kProcessMemory, 0,
+       "Device memory held by this process, with its context and its pools"},
+      {"power_limit", "W", NAN, false, &kPowerLimit, 0, "The power limit that is enforced"},
+      {"temperature_memory", "°C", NAN, false, &kMemoryTemperature, 0,
+       "Temperature of the device memory"},
+      {"fan_speed", "%", NAN, false, &kFan, 0, "Intended speed of the fan"},
+      {"utilization_encoder", "%", 0.2, false, &kEncoder, 0, "Use of the video encoder"},
+      {"utilization_decoder", "%", 0.2, false, &kDecoder, 0, "Use of the video decoder"},
+      {"ecc_errors_corrected", "", NAN, false, &kCorrected, 0,
+       "Corrected ECC errors since the driver was loaded"},
+      {"ecc_errors_uncorrected", "", NAN, false, &kUncorrected, 0,
+       "Uncorrected ECC errors since the driver was loaded"},
+      {"gpm_sm_active", "%", 0.1, false, &kGpm, 0, "Share of the SMs that had a warp"},
+      {"gpm_sm_occupancy", "%", 0.1, false, &kGpm, 1, "Resident warps, of the most that fit"},
+      {"gpm_tensor_active", "%", 0.1, false, &kGpm, 2,
+       "Share of time in which tensor cores worked"},
+      {"gpm_dram_active", "%", 0.1, false, &kGpm, 3, "Device memory bandwidth, of its peak"},
   };
   return *metrics;
 }

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstdint>
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -9,7 +10,8 @@
 
 namespace pynvmlx::sampling {
 
-using Values = std::array<double, 3>;
+using Values = std::array<double, 4>;
+using Reader = std::function<nvmlReturn_t(nvmlDevice_t device, Values& values)>;
 
 enum class Cost {
   kCached,      // Recent drivers answer from a shared page.
@@ -25,6 +27,9 @@ struct Query {
   // Its first value is a total that the GPU renews at that pace, and its second is the rate a
   // second.
   bool is_cumulative = false;
+  // For a query that compares each answer with earlier ones. `read` then only tells of support.
+  Reader (*make_reader)() = nullptr;
+  const char* if_not_found = nullptr;  // What NVML_ERROR_NOT_FOUND means.
 };
 
 struct Metric {

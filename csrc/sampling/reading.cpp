@@ -6,7 +6,7 @@ namespace pynvmlx::sampling {
 
 bool Reading::refresh(int64_t monotonic_time_ns) {
   Values values{};
-  const nvmlReturn_t status = query.read(device_, values);
+  const nvmlReturn_t status = read_(device_, values);
   if (status != NVML_SUCCESS) values.fill(NAN);
   // A query that has answered before is not refused for good: a stale handle looks the same.
   std::lock_guard lock(mutex_);

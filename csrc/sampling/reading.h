@@ -13,7 +13,10 @@ namespace pynvmlx::sampling {
 // slow and has a thread of its own.
 class Reading {
  public:
-  Reading(const Query& query, nvmlDevice_t device) : query(query), device_(device) {}
+  Reading(const Query& query, nvmlDevice_t device)
+      : query(query),
+        device_(device),
+        read_(query.make_reader ? query.make_reader() : query.read) {}
 
   // Asks the driver; false for an error. A refusal is no error, and is never asked again.
   bool refresh(int64_t monotonic_time_ns);
@@ -37,11 +40,12 @@ class Reading {
 
  private:
   const nvmlDevice_t device_;
+  const Reader read_;
   std::atomic<bool> refused_{false};
   std::atomic<nvmlReturn_t> failure_{NVML_SUCCESS};
 
   mutable std::mutex mutex_;
-  Values values_{NAN, NAN, NAN};
+  Values values_{NAN, NAN, NAN, NAN};
   int64_t asked_ns_ = 0, changed_ns_ = 0;
   double first_total_ = NAN, since_first_ = 0;
 };

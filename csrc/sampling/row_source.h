@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/threads.h"
+#include "sampling/statistics.h"
 #include "storage/sample_ring.h"
 
 namespace pynvmlx::sampling {
@@ -39,6 +40,9 @@ class RowSource {
 
   // Why values or rows are missing. Each is the rest of a sentence that begins with the GPU's name.
   virtual std::vector<std::string> problems() const = 0;
+
+  // For each metric, if it keeps them.
+  virtual std::vector<Statistics> statistics() const { return {}; }
 
   SampleRing rows;
   Flag has_row, has_ended;

@@ -134,6 +134,12 @@ Block Sampler::latest() const {
   return table;
 }
 
+std::vector<std::vector<Statistics>> Sampler::statistics() const {
+  std::vector<std::vector<Statistics>> all;
+  for (const auto& device : devices_) all.push_back(device->statistics());
+  return all;
+}
+
 std::vector<std::string> Sampler::notes() const {
   std::vector<std::string> notes;
   for (size_t i = 0; i < devices_.size(); ++i) {

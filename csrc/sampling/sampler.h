@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "base/clock.h"
+#include "sampling/statistics.h"
 #include "storage/block.h"
 
 namespace pynvmlx::sampling {
@@ -49,7 +50,8 @@ class Sampler {
   Block window(int64_t duration_ns) const;
   Block latest() const;
   SamplerStats stats() const;
-  std::vector<std::string> notes() const;  // On why values or rows are missing.
+  std::vector<std::vector<Statistics>> statistics() const;  // By GPU and by metric.
+  std::vector<std::string> notes() const;                   // On why values or rows are missing.
   bool has_counters() const { return has_counters_; }
 
   // In a forked child the threads are gone, and only stop() and the destructor may be called.

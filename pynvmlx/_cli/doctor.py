@@ -16,7 +16,7 @@ from pynvmlx._base.formatting import printable
 Diagnosis = dict[str, Any]
 
 _TITLES = {"nvml": "NVML", "cuda": "CUDA driver", "cupti": "CUPTI"}
-_CHECKS = "sampling", "tracing", "nvtx", "counters", "pc_sampling"
+_CHECKS = "sampling", "tracing", "nvtx", "counters", "gpm", "pc_sampling"
 
 
 def _why_no_measuring() -> str:

@@ -92,6 +92,18 @@ def _try_counters() -> str:
     return f"all counters but {', '.join(lacking)}" if lacking else "all counters"
 
 
+def _try_gpm() -> str:
+    metrics = pynvmlx.metrics("all", source="gpm")
+    if not all(metric.supported for metric in metrics):
+        raise pynvmlx.Error("NVML offers GPM only on whole GPUs from Hopper on.")
+    names = [metric.name for metric in metrics]
+    sampler = pynvmlx.Sampler("all", hz=1, metrics=names).start()
+    sampler._halt()
+    if notes := sampler._started().notes():
+        raise pynvmlx.Error(" ".join(notes))
+    return f"{', '.join(names)} at up to 10 Hz, even where the counters are refused"
+
+
 def _try_pc_sampling() -> str:
     with pynvmlx.trace(pc_sampling=True):
         return "it is permitted, and CUPTI is new enough"
@@ -128,6 +140,7 @@ def diagnose() -> Diagnosis:
             "tracing": _check(_try_tracing),
             "nvtx": _check(_try_nvtx),
             "counters": _check(_try_counters),
+            "gpm": _check(_try_gpm),
             "pc_sampling": _check(_try_pc_sampling),
         },
     }

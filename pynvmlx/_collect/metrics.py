@@ -27,7 +27,14 @@ class Metric:
 def _nvml_metrics(gpus: Sequence[Device]) -> list[Metric]:
     support = [sampling.metric_support(gpu.uuid) for gpu in gpus]
     return [
-        Metric(name, unit, "nvml", refresh_s, all(answers), description)
+        Metric(
+            name,
+            unit,
+            "gpm" if name.startswith("gpm_") else "nvml",
+            refresh_s,
+            all(answers),
+            description,
+        )
         for (name, unit, refresh_s, _, description), *answers in zip(
             metric_names.NVML, *support, strict=True
         )
@@ -50,14 +57,15 @@ def _counter_metrics(gpus: Sequence[Device]) -> list[Metric]:
 
 
 def metrics(
-    device: Any = 0, *, source: Literal["nvml", "counters", "all"] = "nvml"
+    device: Any = 0, *, source: Literal["nvml", "gpm", "counters", "all"] = "nvml"
 ) -> list[Metric]:
     """The metrics of a source, and whether `device` supports each (all of them, if several).
 
     Asking about the hardware counters initialises CUDA. Where they are not permitted, none is
     supported, and while another process holds them it raises `ProfilerBusyError`.
     """
-    checks.one_of("source", source, ("nvml", "counters", "all"))
+    checks.one_of("source", source, ("nvml", "gpm", "counters", "all"))
     gpus = device_selection.resolve(device)
     listed = [] if source == "counters" else _nvml_metrics(gpus)
-    return listed if source == "nvml" else listed + _counter_metrics(gpus)
+    listed += _counter_metrics(gpus) if source in ("counters", "all") else []
+    return [metric for metric in listed if source in (metric.source, "all")]

@@ -14,14 +14,22 @@ COUNTER_UNITS = {
 #: The unit of every metric that has one.
 UNITS = {
     **dict.fromkeys(["utilization_gpu", "utilization_memory"], "%"),
-    **dict.fromkeys(["memory_used", "memory_free", "memory_total"], "B"),
-    **dict.fromkeys(["power_draw", "power_draw_average", "power_draw_instant"], "W"),
+    **dict.fromkeys(["utilization_encoder", "utilization_decoder", "fan_speed"], "%"),
+    **dict.fromkeys(["gpm_sm_active", "gpm_sm_occupancy"], "%"),
+    **dict.fromkeys(["gpm_tensor_active", "gpm_dram_active"], "%"),
+    **dict.fromkeys(["memory_used", "memory_free", "memory_total", "process_memory"], "B"),
+    **dict.fromkeys(["power_draw", "power_draw_average", "power_draw_instant", "power_limit"], "W"),
     **dict.fromkeys(["clocks_sm", "clocks_mem"], "MHz"),
     **dict.fromkeys(["pcie_rx", "pcie_tx"], "B/s"),
     "energy": "J",
-    "temperature_gpu": "°C",
+    **dict.fromkeys(["temperature_gpu", "temperature_memory"], "°C"),
     **COUNTER_UNITS,
 }
+
+
+def unit_of(metric: str) -> str:
+    """A log of processes has a column such as `process_memory_1234` for each."""
+    return UNITS.get(metric.rstrip("0123456789").removesuffix("_"), "")
 
 
 def metrics_of(samples: Table) -> tuple[str, ...]:

@@ -39,6 +39,7 @@ cdef extern from "drivers/cuda_api.h" nogil:
     int cuda_version "pynvmlx::cuda::driver_version"() except +raise_python_error
     bint c_cuda_is_initialised "pynvmlx::cuda::is_initialised"() except +raise_python_error
     vector[int] devices_in_use "pynvmlx::cuda::devices_in_use"() except +raise_python_error
+    void synchronize "pynvmlx::cuda::synchronize"(int index) except +raise_python_error
     Report cuda_report "pynvmlx::cuda::report"() except +raise_python_error
     vector[CudaDevice] c_cuda_devices "pynvmlx::cuda::devices"() except +raise_python_error
 
@@ -114,6 +115,12 @@ def cuda_devices_in_use():
     with nogil:
         found = devices_in_use()
     return found
+
+
+def cuda_synchronize(int index):
+    """Wait for this process's work on that GPU. This does not initialise CUDA."""
+    with nogil:
+        synchronize(index)
 
 
 def cuda_devices():

@@ -22,6 +22,9 @@ _ALIASES = {
     "clocks_current_sm": "clocks_sm",
     "clocks_current_memory": "clocks_mem",
     "clocks_throttle_reasons_active": "clocks_event_reasons_active",
+    "enforced_power_limit": "power_limit",
+    "ecc_errors_corrected_volatile_total": "ecc_errors_corrected",
+    "ecc_errors_uncorrected_volatile_total": "ecc_errors_uncorrected",
 }
 
 

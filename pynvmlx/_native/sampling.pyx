@@ -25,6 +25,12 @@ cdef extern from "sampling/metrics.h" namespace "pynvmlx::sampling" nogil:
     vector[bool] supported_metrics(string uuid) except +raise_python_error
 
 
+cdef extern from "sampling/own_process.h" namespace "pynvmlx::sampling::own_process" nogil:
+    const int64_t kUnknown
+    const char* kWhyUnknown
+    int64_t listed_pid() except +raise_python_error
+
+
 cdef extern from "perfmon/counter_use.h" namespace "pynvmlx::perfmon" nogil:
     cdef cppclass Counter:
         const char* name
@@ -56,6 +62,10 @@ cdef extern from "sampling/sampler.h" namespace "pynvmlx::sampling" nogil:
         int64_t overwritten
         int64_t errors
 
+    cdef struct Statistics:
+        double peak
+        double mean
+
     cdef cppclass CoreSampler "pynvmlx::sampling::Sampler":
         CoreSampler(SamplerOptions options) except +raise_python_error
         bool wait_for_first_rows(int64_t timeout_ns) except +raise_python_error
@@ -66,6 +76,7 @@ cdef extern from "sampling/sampler.h" namespace "pynvmlx::sampling" nogil:
         Block window(int64_t duration_ns) except +raise_python_error
         Block latest() except +raise_python_error
         SamplerStats stats()
+        vector[vector[Statistics]] statistics() except +raise_python_error
         vector[string] notes() except +raise_python_error
         bool is_inherited()
 
@@ -89,6 +100,14 @@ def metric_support(str uuid):
     with nogil:
         supported = supported_metrics(wanted)
     return supported
+
+
+def own_pid():
+    """The pid by which NVML lists this process, 0 if it cannot be listed, or why it is unknown."""
+    cdef int64_t pid
+    with nogil:
+        pid = listed_pid()
+    return kWhyUnknown.decode() if pid == kUnknown else pid
 
 
 def counter_table():
@@ -186,6 +205,10 @@ cdef class Sampler:
     def stats(self):
         self.check_owner()
         return self.core.stats()
+
+    def statistics(self):
+        self.check_owner()
+        return self.core.statistics()
 
     def notes(self):
         self.check_owner()

@@ -9,6 +9,7 @@ from typing import IO, Any
 
 from pynvmlx._analysis.findings.results import caveat
 from pynvmlx._analysis.memory.holders import uses
+from pynvmlx._analysis.steps.finder import Steps
 from pynvmlx._analysis.summary.job import JobSummary
 from pynvmlx._base.formatting import printable
 from pynvmlx._model.tables import Table
@@ -30,6 +31,7 @@ def _rows(table: Table) -> Iterator[list[Any]]:
 def _job(summary: JobSummary) -> dict[str, Any]:
     job = summary.job
     status = job.status if job else None
+    step_energy = (summary.steps or Steps()).step_energy
     return {
         "command": job.command if job else None,
         "exit_status": status if status is not None and status >= 0 else None,
@@ -44,6 +46,8 @@ def _job(summary: JobSummary) -> dict[str, Any]:
         "launches": summary.launches,
         "steps": summary.steps.count if summary.steps else 0,
         "step_ns": known(summary.steps.step_ns) if summary.steps else None,
+        "step_energy_j": known(step_energy[0]),
+        "step_energy_error_j": known(step_energy[1]),
         "memory": [
             {"process": own.process, "device": own.device} | uses(own.peak)
             for own in summary.memory

@@ -1,5 +1,6 @@
 """Find the steps of each process in one pass over a job."""
 
+import collections
 import difflib
 import re
 from collections.abc import Callable
@@ -9,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pynvmlx._analysis.busy import overlap_ns
-from pynvmlx._analysis.steps import choice, judged, kinds
+from pynvmlx._analysis.steps import choice, energy, judged, kinds
 from pynvmlx._analysis.steps.judged import Judged
 from pynvmlx._analysis.steps.launches import Launches, LaunchReader, joined
 from pynvmlx._analysis.steps.markers import Marker, OptimizerMarker, RangeMarker, Source
@@ -21,7 +22,7 @@ from pynvmlx._base.formatting import counted
 from pynvmlx._model import intervals
 from pynvmlx._model.arrays import NEVER, Integers, run_starts
 from pynvmlx._model.batches import Batches
-from pynvmlx._model.tables import Table, Tables
+from pynvmlx._model.tables import Table, Tables, from_columns
 
 #: A range or period is chosen from this many launches. If they have none, the next are tried.
 _LAUNCHES_TO_CHOOSE = 2**19
@@ -47,6 +48,8 @@ class Steps:
     #: The longest time of a process from its first work to its last, without compiling.
     elapsed_ns: int = 0
     is_named_by_hand: bool = False
+    #: Joules and their error on that process's GPUs, for each row and then for a steady step.
+    energy: NDArray[np.float64] | None = None
 
     @property
     def count(self) -> int:
@@ -59,6 +62,12 @@ class Steps:
     def usual(self, column: str) -> float:
         """The median of the steady steps."""
         return float(np.median(self.steady[column] / self.steady["count"]))
+
+    @property
+    def step_energy(self) -> tuple[float, float]:
+        """The mean joules of a steady step and their error, or NaN."""
+        joules, error = (np.nan, np.nan) if self.energy is None else self.energy[:, -1].tolist()
+        return joules, error
 
     @property
     def step_ns(self) -> int:
@@ -164,6 +173,8 @@ class StepFinder(Accumulator):
         self._marks = {at: call[1] == "Start" for at, call in enumerate(calls) if call}
         self._processes: dict[int, _Process] = {}
         self._range_calls = np.zeros(len(self.metadata.names), np.int64)
+        self._devices: dict[int, set[int]] = collections.defaultdict(set)
+        self.needs_samples = not self._is_given
         self._most_computing_ns, self._has_unlinked_work = -1, False
         #: It gets the steps of every process, as rows of `StepTotals.parts`.
         self.on_steps: Callable[[int, Table], None] | None = None
@@ -176,7 +187,8 @@ class StepFinder(Accumulator):
             self._processes[batch.process] = _Process(
                 self.metadata, self._reader, batch.process, self._choice.range
             )
-        process = self._processes[batch.process]
+        process, devices = self._processes[batch.process], batch.work.device
+        self._devices[batch.process].update(np.unique(devices[run_starts(devices)]).tolist())
         marks = rows["api"][np.isin(rows["api"]["name_id"], list(self._marks))]
         marks = marks[:0] if len(intervals.intervals_of(self.metadata, batch.process)) else marks
         process.marks += [
@@ -242,6 +254,12 @@ class StepFinder(Accumulator):
             )
             self.steps.compile_wall_ns = compile_ns
 
+    def add_samples(self, device: int, samples: Table) -> None:
+        steps = self.steps
+        if len(steps.rows) and device in self._devices[steps.rows["process"][0]]:
+            own = energy.of_steps(steps.rows, samples)
+            steps.energy = own if steps.energy is None else steps.energy + own
+
     def end_pass(self) -> bool:
         name, skip = self._choice
         if self._is_given or len(self.steps.steady):
@@ -274,7 +292,10 @@ class StepFinder(Accumulator):
         return f"No range named {name!r} has ended in the recording. {others}"
 
     def table(self) -> Table:
-        return self.steps.rows
+        rows, figures = self.steps.rows, self.steps.energy
+        joules, error = np.full((2, len(rows)), np.nan) if figures is None else figures[:, :-1]
+        columns = {name: rows[name] for name in rows.dtype.names or ()}
+        return from_columns(**columns, energy_j=joules, energy_error_j=error)
 
 
 def find_steps(batches: Batches, choice: StepChoice) -> Steps:

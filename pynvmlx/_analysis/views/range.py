@@ -5,10 +5,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from pynvmlx._analysis.diff import matching
-from pynvmlx._analysis.summary import families, operators
+from pynvmlx._analysis.summary import families, metering, operators
 from pynvmlx._analysis.summary.counters import CounterTotals
 from pynvmlx._analysis.summary.job import JobSummary
 from pynvmlx._analysis.summary.range_calls import RangeCalls
+from pynvmlx._analysis.summary.range_energy import RangeEnergy
 from pynvmlx._analysis.summary.ranges import RangeTotals
 from pynvmlx._analysis.summary.scan import Batch, Scan
 from pynvmlx._analysis.summary.timed import Timed, TimedTotals, host_durations
@@ -25,6 +26,8 @@ class RangeStatistics(TimedTotals):
         super().__init__(scan)
         self._owned, self._counters = RangeTotals(len(self.names)), CounterTotals(scan.batches)
         self._calls, self._merges = RangeCalls(len(self.names)), scan.merges_ranges
+        self._energy = RangeEnergy(self.metadata)
+        self.needs_samples = self._energy.is_sampled
 
     def timed(self, batch: Batch) -> Timed:
         return host_durations(batch.tables.rows["ranges"])
@@ -33,6 +36,10 @@ class RangeStatistics(TimedTotals):
         super().add(batch)
         self._owned.add(batch.tables, batch.work)
         self._counters.add_ranges(batch.tables, batch.work)
+        self._energy.add(batch)
+
+    def add_samples(self, device: int, samples: Table) -> None:
+        self._energy.add_samples(device, samples)
 
     def add_again(self, batch: Batch) -> None:
         super().add_again(batch)
@@ -69,6 +76,7 @@ class RangeStatistics(TimedTotals):
             unended=owned.count - wall["count"],
             gpu_ns=owned.gpu_ns,
             gpu_self_ns=owned.self_ns,
+            **self._energy.columns(),
             **self._counters.columns(),
         )
         rows = longest_first(
@@ -120,6 +128,7 @@ VIEW = View(
         Column("wall_ns", "Wall", "ns", "time on the host"),
         Column("wall_median_ns", "Wall median", "ns"),
         Column("wall_max_ns", "Wall max", "ns", is_detail=True),
+        *metering.COLUMNS,
     ],
     diff=[
         DiffTable(

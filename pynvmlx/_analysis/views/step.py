@@ -7,8 +7,10 @@ import numpy as np
 from pynvmlx._analysis.steps.finder import StepFinder
 from pynvmlx._analysis.steps.kinds import STEADY
 from pynvmlx._analysis.steps.sentences import NO_STEPS, how_found
+from pynvmlx._analysis.summary import metering
 from pynvmlx._analysis.summary.job import JobSummary
 from pynvmlx._analysis.summary.view import Column, DiffTable, View
+from pynvmlx._base.formatting import energy
 from pynvmlx._model.tables import Table, from_columns
 
 _PARTS = [
@@ -57,6 +59,9 @@ def _remarks(rows: Table, shown: Table, summary: JobSummary) -> Iterator[str]:
     if summary.steps:
         whose = f" These are the steps of process {rows['process'][0]}." * (summary.processes > 1)
         yield f"Steps are {how_found(summary.steps)}.{whose}"
+        joules, error = summary.steps.step_energy
+        if joules > 0:
+            yield f"During a steady step the GPU uses {energy(joules)} ± {energy(error)}."
         if rows["count"].max(initial=1) > 1:
             yield f"Of the {summary.steps.count:,} steps, the later ones share rows."
 
@@ -80,6 +85,7 @@ VIEW = View(
         ),
         *_PARTS,
         Column("launches", "Launches", "count", is_summed=True),
+        *metering.COLUMNS,
     ],
     diff=[
         DiffTable(

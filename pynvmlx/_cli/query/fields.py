@@ -1,5 +1,7 @@
 """Look a field up by name, and list them all."""
 
+from collections.abc import Iterable, Iterator
+
 from pynvmlx._cli.query.field import Field
 from pynvmlx._cli.query.problems import BAD_ARGUMENT, QueryError
 from pynvmlx._cli.query.table import FAMILIES, LACKING
@@ -27,12 +29,15 @@ def find(name: str) -> Field:
     raise QueryError(f"{problem} `pynvmlx query --help-query-gpu` lists the fields.", BAD_ARGUMENT)
 
 
+def described(family: Iterable[Field]) -> Iterator[str]:
+    for field in family:
+        yield "  " + ", ".join([field.header, *field.aliases])
+        yield f"      {field.description}."
+
+
 def manual() -> str:
     lines = ["The fields of --query-gpu, each with its unit and its other names."]
     for title, family in FAMILIES.items():
-        lines += ["", title]
-        for field in family:
-            lines.append("  " + ", ".join([field.header, *field.aliases]))
-            lines.append(f"      {field.description}.")
+        lines += ["", title, *described(family)]
     lines += ["", "Only nvidia-smi has", *(f"  {pattern}" for pattern in LACKING)]
     return "\n".join(lines) + "\n"

@@ -2,10 +2,11 @@
 
 import contextlib
 import re
+from collections.abc import Iterator
 
 from pynvmlx import nvml
 from pynvmlx._base.errors import NVMLError
-from pynvmlx._cli.query.problems import NOT_FOUND, QueryError
+from pynvmlx._cli.query.problems import NOT_FOUND, QueryError, remark
 
 _BUS_ID = re.compile(r"(?:([0-9a-f]{1,8}):)?([0-9a-f]{1,2}):([0-9a-f]{1,2})\.([0-7])", re.I)
 
@@ -36,6 +37,30 @@ def _named(name: str, count: int) -> list[int]:
             return []
         raise
     return [nvml.deviceGetIndex(device)]
+
+
+def _instances(device: nvml.Device) -> Iterator[str]:
+    with contextlib.suppress(NVMLError):
+        for slot in range(nvml.deviceGetMaxMigDeviceCount(device)):
+            with contextlib.suppress(NVMLError):  # The slot is empty.
+                instance = nvml.deviceGetMigDeviceHandleByIndex(device, slot)
+                profile = nvml.deviceGetName(instance).rpartition("MIG ")[2]
+                yield f"  MIG {profile:<11} Device {slot:2}: (UUID: {nvml.deviceGetUUID(instance)})"
+
+
+def listing() -> str:
+    """What -L prints."""
+    nvml.init()
+    lines = []
+    for index in choose(None):
+        try:
+            device = nvml.deviceGetHandleByIndex(index)
+            name, uuid = nvml.deviceGetName(device), nvml.deviceGetUUID(device)
+        except NVMLError as error:
+            remark(f"GPU {index} is left out. {error}")
+        else:
+            lines += [f"GPU {index}: {name} (UUID: {uuid})", *_instances(device)]
+    return "".join(f"{line}\n" for line in lines)
 
 
 def choose(names: list[str] | None) -> list[int]:

@@ -49,7 +49,7 @@ class QueryJob:
         request, readers, errors = self._request, [], {}
         for index in gpus.choose(request.gpus):
             try:
-                readers.append(rows.RowReader(index, request.fields, request.has_units))
+                readers.append(request.reader(index, request.fields, request.has_units))
             except NVMLError as error:
                 errors[index] = error
         if not readers:
@@ -71,7 +71,8 @@ class QueryJob:
                 output.add(rows.header(self._request.fields))
             for _ in self._ticker:
                 for reader in readers:
-                    output.add(reader.read())
+                    for line in reader.read():
+                        output.add(line)
         finally:
             output.close()
         if any(nvml.ERROR_GPU_IS_LOST in reader.faults for reader in readers):

@@ -4,38 +4,57 @@ argparse would take a mistyped `-format=csv` for `-f ormat=csv`, and write a fil
 """
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from pynvmlx._cli.query import fields
+from pynvmlx._cli.query import compute_apps, fields, gpus
 from pynvmlx._cli.query.field import Field
 from pynvmlx._cli.query.problems import BAD_ARGUMENT, QueryError
+from pynvmlx._cli.query.rows import RowReader
 
 USAGE = """\
 usage: pynvmlx query --query-gpu=FIELDS [--format=WORDS] [-i GPUS] [-l [S] | -lms [MS]] [-f FILE]
+       pynvmlx query --query-compute-apps=FIELDS [the same flags]
+       pynvmlx query -L
 
-Print or log the state of GPUs as CSV, as `nvidia-smi --query-gpu` does.
+Print or log the state of GPUs as CSV, as nvidia-smi does.
 
   --query-gpu=FIELDS     the columns, separated by commas
+  --query-compute-apps=FIELDS
+                         the same for a row about each process on each GPU
+  -L, --list-gpus        list the GPUs and their MIG instances
   --format=WORDS         csv, and any of noheader and nounits
   -i, --id=GPUS          nvidia-smi's indices, UUIDs, PCI bus ids or serial numbers; default: all
   -l, --loop=S           repeat every S seconds (5 if left out), until SIGINT, SIGTERM or SIGHUP
   -lms, --loop-ms=MS     the same in milliseconds (100 if left out)
   -f, --filename=FILE    write to FILE, replacing it, and not to standard output
-  --help-query-gpu       list the fields
+  --help-query-gpu, --help-query-compute-apps
+                         list the fields
   -h, --help             show this text
 """
 
 _SHORT = {"-i": "--id", "-l": "--loop", "-lms": "--loop-ms", "-f": "--filename", "-h": "--help"}
-_HELP = ("--help", "--help-query-gpu")
+_SHORT |= {"-L": "--list-gpus"}
+#: The flags that take no value, and only print a text.
+_TEXTS: dict[str, Callable[[], str]] = {
+    "--help": lambda: USAGE,
+    "--help-query-gpu": fields.manual,
+    "--help-query-compute-apps": compute_apps.manual,
+    "--list-gpus": gpus.listing,
+}
+_QUERIES = {
+    "--query-gpu": (fields.find, RowReader),
+    "--query-compute-apps": (compute_apps.find, compute_apps.ProcessReader),
+}
 # For each loop flag: the nanoseconds in its unit, and its default value.
 _LOOPS = {"--loop": (10**9, "5"), "--loop-ms": (10**6, "100")}
-_FLAGS = {"--query-gpu", "--format", *_SHORT.values(), *_HELP}
+_FLAGS = {"--format", *_QUERIES, *_SHORT.values(), *_TEXTS}
 _FORMATS = ("csv", "noheader", "nounits")
 
 
 class QueryOptions(NamedTuple):
     fields: list[Field]
+    reader: Callable[[int, list[Field], bool], RowReader]
     has_header: bool
     has_units: bool
     gpus: list[str] | None
@@ -62,12 +81,12 @@ def _flags(words: Sequence[str]) -> Iterator[tuple[str, str]]:
             raise _bad(f"{word!r} belongs to no flag. Lists take commas and no spaces.")
         if flag not in _FLAGS:
             raise _bad(f"query has no flag {given!r}. `pynvmlx query --help` lists those it has.")
-        if not equals and flag not in _HELP:
+        if not equals and flag not in _TEXTS:
             if rest and not re.match("-[^0-9]", rest[0]):
                 value = rest.pop(0)
             elif flag in _LOOPS:
                 value = _LOOPS[flag][1]
-        if not _items(value) and flag not in _HELP:
+        if not _items(value) and flag not in _TEXTS:
             raise _bad(f"{given} needs a value. See `pynvmlx query --help`.")
         yield flag, value
 
@@ -81,22 +100,28 @@ def _period_ns(flag: str, value: str) -> int:
 
 
 def parse(words: Sequence[str]) -> QueryOptions | str:
-    """Return the request, or a help text to print. If a flag is repeated, the last one counts."""
+    """Return the request, or a text to print. If a flag is repeated, the last one counts."""
     values, period_ns = {}, None
     for flag, value in _flags(words):
-        if flag in _HELP:
-            return USAGE if flag == "--help" else fields.manual()
+        if flag == "--list-gpus" and len(words) > 1:
+            raise _bad("-L takes no other flag.")
+        if flag in _TEXTS:
+            return _TEXTS[flag]()
         if flag in _LOOPS:
             period_ns = _period_ns(flag, value)
         values[flag] = value
-    if "--query-gpu" not in values:
+    if len(queries := values.keys() & _QUERIES) > 1:
+        raise _bad("Only one of --query-gpu and --query-compute-apps can be used at a time.")
+    if not queries:
         raise _bad("query needs its fields, such as --query-gpu=timestamp,index,memory.used.")
     formats = _items(values.get("--format", ""))
     for word in formats:
         if word not in _FORMATS:
             raise _bad(f"--format takes {', '.join(_FORMATS)}, and not {word!r}.")
+    find, reader = _QUERIES[query := queries.pop()]
     return QueryOptions(
-        fields=[fields.find(name) for name in _items(values["--query-gpu"])],
+        fields=[find(name) for name in _items(values[query])],
+        reader=reader,
         has_header="noheader" not in formats,
         has_units="nounits" not in formats,
         gpus=_items(values["--id"]) if "--id" in values else None,

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from pynvmlx import nvml
 from pynvmlx._base.errors import NVMLError
-from pynvmlx._cli.query.field import Call, Field, FieldValue
+from pynvmlx._cli.query.field import Call, Field, FieldValue, Query
 from pynvmlx._cli.query.problems import remark
 
 SEPARATOR = ", "
@@ -23,7 +23,7 @@ _REFUSED = (*_ABSENT, nvml.ERROR_NO_PERMISSION, nvml.ERROR_DEPRECATED)
 _REFUSAL_LASTS_S = 5.0
 
 
-class _Failure(NamedTuple):
+class Failure(NamedTuple):
     status: int
 
 
@@ -32,10 +32,13 @@ def header(fields: Sequence[Field]) -> str:
 
 
 class RowReader:
-    def __init__(self, index: int, fields: Sequence[Field], has_units: bool) -> None:
+    def __init__(
+        self, index: int, fields: Sequence[Field], has_units: bool, first_query: Query | None = None
+    ) -> None:
         self.faults: set[int] = set()
         self._index, self._device = index, nvml.deviceGetHandleByIndex(index)
-        queries = list(dict.fromkeys(query for field in fields for query in field.queries))
+        wanted = [first_query, *(query for field in fields for query in field.queries)]
+        queries = list(dict.fromkeys(filter(None, wanted)))
         # Results are stored by their query's index, which is faster than a dict.
         self._calls = [(n, query) for n, query in enumerate(queries) if isinstance(query, Call)]
         self._values = [(n, one) for n, one in enumerate(queries) if isinstance(one, FieldValue)]
@@ -50,11 +53,14 @@ class RowReader:
         if self._values:
             importlib.import_module("numpy")
 
-    def read(self) -> str:
+    def read(self) -> list[str]:
         now = time.monotonic()
         self._make_calls(self._calls, now)
         self._read_values(now)
-        return SEPARATOR.join([self._cell(*column) for column in self._columns]) + "\n"
+        return self._lines()
+
+    def _lines(self) -> list[str]:
+        return [SEPARATOR.join([self._cell(*column) for column in self._columns]) + "\n"]
 
     def _make_calls(self, calls: list[tuple[int, Call]], now: float) -> None:
         for position, (function, arguments, is_fixed) in calls:
@@ -84,7 +90,7 @@ class RowReader:
                 self._fail(position, status, now)
 
     def _fail(self, position: int, status: int, now: float) -> None:
-        self._answers[position] = _Failure(status)
+        self._answers[position] = Failure(status)
         if status in _REFUSED:
             self._good_until[position] = now + _REFUSAL_LASTS_S
         elif status not in self.faults:
@@ -95,7 +101,7 @@ class RowReader:
     def _cell(self, field: Field, positions: list[int], suffix: str) -> str:
         answers = [self._answers[position] for position in positions]
         for answer in answers:
-            if type(answer) is _Failure:
+            if type(answer) is Failure:
                 is_absent = answer.status in _ABSENT
                 return field.absent if is_absent else f"[{nvml.errorString(answer.status)}]"
         shown = field.show(*answers)

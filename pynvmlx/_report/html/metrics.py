@@ -6,7 +6,7 @@ import numpy as np
 
 from pynvmlx._analysis.summary import energy
 from pynvmlx._model.arrays import run_starts
-from pynvmlx._model.samples import UNITS, counters_of, metrics_of
+from pynvmlx._model.samples import UNITS, counters_of, metrics_of, unit_of
 from pynvmlx._model.tables import Table
 
 #: These follow from `memory_used`.
@@ -45,7 +45,7 @@ def curves(samples: Table, origin_ns: int, max_rows: int) -> dict[str, Any]:
             sums = np.add.reduceat(np.nan_to_num(values), firsts)
             curve["mean"] = sums / np.where(counts, counts, np.nan)
             curve["low"], curve["high"] = (f.reduceat(values, firsts) for f in (np.fmin, np.fmax))
-        curve |= {"metric": metric, "unit": UNITS.get(metric, "")}
+        curve |= {"metric": metric, "unit": unit_of(metric)}
         # A hardware counter covers the period before its sample. Other values are drawn forward.
         curve["looks_back"] = metric in counters
         curve["is_implied"] = metric in _IMPLIED and "memory_used" in metrics_of(samples)

@@ -89,7 +89,7 @@ def choose(rows: Table, metrics: Any) -> tuple[list[str], list[str]]:
 
 def _panel_key(metric: str) -> tuple[str, str]:
     """Metrics with the same unit share a panel, unless their scales may be very different."""
-    unit = _UNITS.get(metric, "")
+    unit = _UNITS.get(metric) or samples.unit_of(metric)
     if unit == "B/s":
         return unit, metric.partition("_")[0]
     return unit, metric if unit in ("", "B") else ""
@@ -120,7 +120,7 @@ def _panel(title: str, metric: str, curves: list[Curve]) -> Panel:
     known = [curve.readings for curve in curves if len(curve.readings)]
     low = min((readings.least for readings in known), default=np.nan)
     high = max((readings.most for readings in known), default=np.nan)
-    unit = _UNITS.get(metric, "")
+    unit = _UNITS.get(metric) or samples.unit_of(metric)
     units, step = _MULTIPLES.get(unit, ((unit,), 1))
     power = 0
     while high >= step ** (power + 1) and power + 1 < len(units):

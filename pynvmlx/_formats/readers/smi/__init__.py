@@ -1,11 +1,11 @@
-"""Read the CSV logs of `nvidia-smi --query-gpu` and `pynvmlx query` as samples."""
+"""Read the CSV logs of nvidia-smi and `pynvmlx query` as samples."""
 
 import numpy as np
 
 from pynvmlx._formats.pnx.rows import sort
 from pynvmlx._formats.readers.shared import unpacking
 from pynvmlx._formats.readers.shared.request import Request
-from pynvmlx._formats.readers.smi import daylight_saving, gpus, numbers, times
+from pynvmlx._formats.readers.smi import daylight_saving, gpus, numbers, processes, times
 from pynvmlx._formats.readers.smi.sheet import Sheet
 from pynvmlx._model.tables import Tables, sample_dtype
 
@@ -31,7 +31,10 @@ def read(request: Request) -> Tables:
         sheet, is_kept, samples["time_ns"][is_kept], tables.notes
     )
     daylight_saving.check(sheet, request.log, samples["time_ns"], samples["device"])
-    tables.rows["samples"] = samples = sort(samples[is_kept], "time_ns")
+    samples = samples[is_kept]
+    if sheet.lists_processes:
+        samples = processes.by_tick(samples, processes.pids_of(sheet)[is_kept], tables.notes)
+    tables.rows["samples"] = samples = sort(samples, "time_ns")
     if len(samples) and samples["time_ns"][0] >= 0:
         tables.start_ns, tables.end_ns = samples["time_ns"][[0, -1]].tolist()
     tables.notes += sheet.notes()

@@ -7,17 +7,18 @@ Role = Literal["time", "identity", "metric", "other"]
 
 _IDENTITY = {
     **{name: name for name in ("index", "uuid", "name", "serial", "hostname", "compute_cap")},
+    "pid": "pid",
     **{f"gpu_{name}": name for name in ("uuid", "name", "serial")},
     **dict.fromkeys(["pci_bus_id", "gpu_bus_id"], "bus"),
 }
 _METRIC = re.compile(
-    r"pstate|fan_speed|(protected_)?memory_(total|reserved|used|free)|utilization_\w+"
+    r"used_(gpu_)?memory|pstate|fan_speed|(protected_)?memory_(total|reserved|used|free)|utilization_\w+"
     r"|temperature_\w+|(gpu_|module_)?(enforced_)?power_(draw\w*|\w*limit)|clocks_\w+"
     r"|ecc_errors_\w+|pcie_link_\w+|encoder_stats_\w+|retired_pages_\w+|remapped_rows_\w+"
 )
 # Settings and versions, which are no measurements.
 _OTHER = re.compile(
-    r"count|\w+_(version|mode)|gpu_recovery_action|power_management"
+    r"count|process_name|\w+_(version|mode)|gpu_recovery_action|power_management"
     r"|(pci|display|accounting|driver_model|inforom|gom|gpu_operation_mode|ecc_mode|mig|gsp|c2c"
     r"|dramencryption|fabric|platform|vgpu|power_smoothing|reset_status)_\w+"
 )
@@ -28,6 +29,7 @@ _RENAMED = (
     ("^(clocks_.*)memory$", r"\1mem"),
     ("^(clocks_.*)(?<=_)gr$", r"\1graphics"),
     ("^gpu_(?=power)", ""),
+    ("^used_(gpu_)?memory$", "process_memory"),
 )
 _HEADING = re.compile(r"#? ?([a-z][a-z0-9_. -]{1,80}?) ?(?:[\[(]([^])]{0,9})[])])?", re.IGNORECASE)
 
@@ -45,7 +47,7 @@ UNITS: dict[str, tuple[float, str]] = {
     "": (1, ""),
 }
 _USUAL_UNITS = (
-    ("(protected_)?memory_", "mib"),
+    ("(protected_)?memory_|process_memory", "mib"),
     (r"(module_)?(enforced_)?power_", "w"),
     ("clocks_event_reasons_counters", "us"),
     ("clocks_(?!event)", "mhz"),

@@ -15,7 +15,6 @@ from pynvmlx._model.arrays import Integers
 # The most reliable identifier comes first. GPUs of one model share their name.
 _IDENTITIES = "uuid", "bus", "index", "serial", "name"
 _MAX_ROWS_PER_TICK = 16
-_ADVICE = "To be sure, log the field `index` too."
 
 
 def _indices_in_ticks(times: Integers) -> Integers | None:
@@ -46,16 +45,18 @@ def of(
     texts = {kind: [" ".join(t.split()) for t in column.texts] for kind, column in columns.items()}
     has_identifier = bool(columns.keys() - {"name", "hostname", "compute_cap"})
     has_hosts = len(set(texts.get("hostname", ())) - {""}) > 1
-    indices = None if has_identifier or has_hosts else _indices_in_ticks(times)
+    is_plain = has_identifier or has_hosts or sheet.lists_processes
+    indices = None if is_plain else _indices_in_ticks(times)
+    advice = f"To be sure, log the field `{'gpu_uuid' if sheet.lists_processes else 'index'}` too."
     if indices is not None:
         notes.append(
             f"The log does not identify its GPUs. Its rows come {indices.max() + 1} at a time, "
-            f"and are taken as that many GPUs. {_ADVICE}"
+            f"and are taken as that many GPUs. {advice}"
         )
     elif not has_identifier:
         alike = " and ".join(["host"] * has_hosts + ["model"] * ("name" in columns))
         each = f"the rows of each {alike}" if alike else "all rows"
-        notes.append(f"The log does not identify its GPUs, so {each} count as one. {_ADVICE}")
+        notes.append(f"The log does not identify its GPUs, so {each} count as one. {advice}")
     keys = [column.numbers()[is_kept] for column in columns.values()]
     keys.append(np.zeros(len(times), np.int32) if indices is None else indices.astype(np.int32))
     different, firsts, inverse = np.unique(

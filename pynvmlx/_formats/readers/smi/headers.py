@@ -59,8 +59,8 @@ def missing(title: list[str], given: Sequence[str] | None) -> FormatError:
     rows = [t for t in title if _LOGGED.search(t) or _ONLY_NUMBERS.fullmatch(t)]
     if any(map(_OF_PROCESSES.match, title)):
         return UnrelatedFileError(
-            "it is nvidia-smi's list of processes, as from --query-compute-apps, and only logs "
-            f"of GPUs are read. {_HOW_TO_LOG}"
+            "it is nvidia-smi's list of processes without their used_gpu_memory. Log with "
+            "`nvidia-smi --query-compute-apps=timestamp,gpu_uuid,pid,used_gpu_memory --format=csv`"
         )
     above = title[: title.index(rows[0])] if rows and not given else []
     if above and (error := _unknown_header(above[-1], rows[0])):

@@ -60,10 +60,17 @@ class Sheet:
             raise self._no_rows()
         for column in self.columns.values():
             column.pad(self.rows)
+        metrics = {c.field.name for c in self.columns.values() if c.field.role == "metric"}
+        if self.lists_processes and len(metrics) > 1:
+            raise FormatError("it has rows of both GPUs and processes. Log each to its own file")
 
     @property
     def rows(self) -> int:
         return len(self.lines)
+
+    @property
+    def lists_processes(self) -> bool:
+        return any(column.field.name == "process_memory" for column in self.columns.values())
 
     @property
     def damaged(self) -> int:
@@ -89,7 +96,8 @@ class Sheet:
     def _lay_out(self, separator: str, headings: list[str]) -> None:
         self.separator, self._layout = separator, []
         for heading in headings:
-            field, column = fields.find(heading), None
+            is_of_process = heading == "name" and "pid" in headings
+            field, column = fields.find("process_name" if is_of_process else heading), None
             if field and field.role != "other":
                 key = f"{field.name} {field.unit}".strip()
                 column = self.columns.setdefault(key, Column(field))

@@ -1,7 +1,7 @@
 """Write a track group for each GPU, and its samples as counter tracks."""
 
 from pynvmlx._formats.writers.perfetto.packets import PacketWriter
-from pynvmlx._model.samples import UNITS, counters_of, interval_starts, metrics_of
+from pynvmlx._model.samples import counters_of, interval_starts, metrics_of, unit_of
 from pynvmlx._model.tables import DeviceRow, Table
 
 
@@ -26,4 +26,4 @@ def write_samples(writer: PacketWriter, gpu: int, samples: Table) -> None:
     starts = dict.fromkeys(counters_of(samples), interval_starts(samples))
     for metric in metrics_of(samples):
         times = starts.get(metric, samples["time_ns"])
-        writer.counter(gpu, metric, UNITS.get(metric, ""), times, samples[metric])
+        writer.counter(gpu, metric, unit_of(metric), times, samples[metric])
