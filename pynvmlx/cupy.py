@@ -1,7 +1,6 @@
 """NVML and kernel times for CuPy programs. Importing this module does not import CuPy."""
 
 import math
-import operator
 import sys
 import time
 from collections.abc import Callable, Mapping
@@ -18,6 +17,7 @@ from pynvmlx._collect.tracer import trace
 from pynvmlx._integrations import cupy_pool
 from pynvmlx._integrations.nvml_alias import NvmlAlias
 from pynvmlx._model import tables
+from pynvmlx._model.arrays import longest_first
 from pynvmlx._model.tables import Table
 from pynvmlx._native import discovery
 
@@ -49,14 +49,6 @@ def _gpus(device: Any) -> list[Device]:
     elif (cupy := sys.modules.get("cupy")) and isinstance(device, cupy.ndarray):
         device = device.device
     return device_selection.resolve(device)
-
-
-def _count(name: str, value: Any, least: int) -> int:
-    if isinstance(value, bool) or not hasattr(value, "__index__"):
-        raise TypeError(f"{name} must be a whole number, not {value!r}")
-    if value < least:
-        raise ValueError(f"{name} must be at least {least}, not {value!r}")
-    return operator.index(value)
 
 
 def install() -> None:
@@ -129,10 +121,11 @@ def benchmark(
     n_warmup: int = 10,
     max_duration: float = math.inf,
 ) -> Table:
-    """Return the GPU time of each kernel that `func(*args, **kwargs)` launches, longest first.
+    """Return the GPU time of the work that `func(*args, **kwargs)` launches, longest first.
 
-    The columns are those of `Trace.summary("kernel")`, over all the repeats, and then
-    `count_per_call` and `ns_per_call`. The current device is synchronised after each call.
+    There is a row for each kernel, for each direction of copy and for memsets. The columns are
+    those of `Trace.summary("kernel")`, over all the repeats, and then `count_per_call` and
+    `ns_per_call`. The current device is synchronised after each call.
 
     Args:
         n_repeat: Calls that are timed.
@@ -145,7 +138,8 @@ def benchmark(
         raise TypeError(f"args must be a tuple, such as (x,), not a {type(args).__name__}")
     if not isinstance(kwargs, Mapping | None):
         raise TypeError(f"kwargs must be a dict, not a {type(kwargs).__name__}")
-    n_repeat, n_warmup = _count("n_repeat", n_repeat, 1), _count("n_warmup", n_warmup, 0)
+    n_repeat = checks.count("n_repeat", n_repeat, 1)
+    n_warmup = checks.count("n_warmup", n_warmup, 0)
     limit_ns = checks.nanoseconds("max_duration", max_duration, allow_zero=True)
     synchronize = _import_cupy().cuda.runtime.deviceSynchronize
     kwargs = kwargs or {}
@@ -160,9 +154,12 @@ def benchmark(
             func(*args, **kwargs)
             synchronize()
             calls += 1
-    summary = timed.summary("kernel")
-    return tables.from_columns(
-        **{name: summary[name] for name in summary.dtype.names or ()},
-        count_per_call=summary["count"] / calls,
-        ns_per_call=summary["total_ns"] / calls,
-    )
+    kernels, copies = timed.summary("kernel"), timed.summary("copy")
+    columns = {name: np.append(kernels[name], copies[name]) for name in kernels.dtype.names or ()}
+    total_ns = columns["total_ns"]
+    columns |= {
+        "share": total_ns * (100 / max(total_ns.sum(), 1)),
+        "count_per_call": columns["count"] / calls,
+        "ns_per_call": total_ns / calls,
+    }
+    return longest_first(tables.from_columns(**columns))

@@ -37,6 +37,14 @@ def sampling_rate(hz: Any, name: str = "hz", *, in_bursts: bool = False) -> floa
     return rate
 
 
+def count(name: str, value: Any, least: int) -> int:
+    if isinstance(value, bool) or not hasattr(value, "__index__"):
+        raise TypeError(f"{name} must be a whole number, not {value!r}")
+    if value < least:
+        raise ValueError(f"{name} must be at least {least}, not {value!r}")
+    return operator.index(value)
+
+
 def byte_limit(max_bytes: Any, name: str = "max_bytes") -> int:
     least = 4096
     if isinstance(max_bytes, float) and max_bytes.is_integer():

@@ -119,6 +119,27 @@ def test_benchmark_gives_the_time_that_each_kernel_is_built_to_take():
     )
 
 
+@pytest.mark.exclusive
+def test_benchmark_counts_the_upload_that_takes_most_of_a_call():
+    trainers.need("cupy")
+    run(
+        """
+        import cupy, cupyx.profiler
+        h = np.ones(32 * MIB, "f")
+        work = lambda: cupy.asarray(h) + 1
+        rows = pynvmlx.cupy.benchmark(work, n_repeat=10, n_warmup=2)
+        by_events_ns = 1e9 * cupyx.profiler.benchmark(work, n_repeat=10).gpu_times.mean()
+        print(rows[["name", "count_per_call", "ns_per_call", "share"]], "events", by_events_ns)
+        copy, kernel = rows
+        assert (copy["name"], copy["count_per_call"]) == ("host_to_device", 1)
+        assert kernel["name"].startswith("cupy_add") and kernel["count_per_call"] == 1
+        assert copy["share"] > 50 and rows["share"].sum() == pytest.approx(100)
+        # The events also span the host's copy into pinned memory.
+        assert 0.05 * by_events_ns < rows["ns_per_call"].sum() < 1.2 * by_events_ns
+        """
+    )
+
+
 @pytest.mark.parametrize("package", trainers.BY_PACKAGE)
 @pytest.mark.exclusive
 def test_report_tells_a_busy_epoch_from_an_idle_one(package, tmp_path):

@@ -227,6 +227,25 @@ class TestBenchmark:
         assert rows["mean_ns"] == pytest.approx([MILLISECOND, 100_000], rel=0.02)
         assert rows["ns_per_call"] == pytest.approx([MILLISECOND, 300_000], rel=0.02)
 
+    def test_copies_and_memsets_are_rows_and_count_in_the_shares(self, gpu):
+        data = bytes(2**24)
+        address = gpu.allocate(len(data))
+
+        def work():
+            gpu.upload(address, data)
+            gpu.upload(address, data)
+            gpu.clear(address, 64)
+            gpu.spin(20_000)
+            gpu.download(address, 64)
+
+        rows = benchmark(work, n_repeat=4, n_warmup=1)
+        gpu.free(address)
+        counts = dict(rows[["name", "count_per_call"]].tolist())
+        assert counts == {"host_to_device": 2, SPIN: 1, "memset": 1, "device_to_host": 1}
+        assert rows["name"][:2].tolist() == ["host_to_device", SPIN]
+        call_ns = rows["ns_per_call"].sum()
+        assert rows["share"] == pytest.approx(100 * rows["ns_per_call"] / call_ns)
+
     def test_max_duration_cuts_the_repeats_short_and_the_figures_follow(self, gpu, monkeypatch):
         clock = SimpleNamespace(monotonic_ns=itertools.count(step=20 * MILLISECOND).__next__)
         monkeypatch.setattr("pynvmlx.cupy.time", clock)
