@@ -8,7 +8,7 @@ from pynvmlx._collect import device_selection
 from pynvmlx._collect.devices import Device
 from pynvmlx._integrations import trainers
 from pynvmlx._integrations.cupy_pool import PoolPeaks
-from pynvmlx._integrations.usage import Usage, UsageMeter
+from pynvmlx._integrations.usage import Usage, UsageMeter, has_numbered_keys
 from pynvmlx._model.losses import warn_at_caller
 
 __all__ = ["GPUReport"]
@@ -44,11 +44,7 @@ class GPUReport:
         self._prefix = prefix
         self._hz = checks.sampling_rate(hz)
         self._chosen = None if device is None else device_selection.resolve(device)
-        self._is_numbered = (
-            device == "all"
-            if isinstance(device, str)
-            else isinstance(device, list | tuple | range) or getattr(device, "ndim", 0) == 1
-        )
+        self._is_numbered = has_numbered_keys(device)
         self._gpus: list[Device] = []
         self._meters: tuple[UsageMeter, PoolPeaks] | None = None
         self._has_warned = False

@@ -1,1 +1,1 @@
-"""The implementation of `pynvmlx.cupy` and `pynvmlx.chainer`."""
+"""The implementation of the modules for CuPy, trainers and IPython."""

@@ -11,11 +11,13 @@ import numpy as np
 
 from pynvmlx import nvml
 from pynvmlx._base.errors import NVMLError
+from pynvmlx._collect import device_selection
 from pynvmlx._collect.devices import Device
 from pynvmlx._collect.sampler import Sampler
 from pynvmlx._model.tables import Table
 
 _MEANS = ("utilization_gpu", "power_draw")
+_LOG_HZ = 10
 _DRAIN_EVERY_S = 5.0
 _KEEP_S = 600.0  # Draining the sampler needs the GIL, which a long native call may hold.
 
@@ -26,6 +28,13 @@ class Usage(NamedTuple):
     utilization: float = math.nan
     power: float = math.nan
     memory_peak: float = math.nan
+
+
+def has_numbered_keys(device: object) -> bool:
+    """True if `device` can name several GPUs, so that a log's keys carry their numbers."""
+    if isinstance(device, str):
+        return device == "all"
+    return isinstance(device, list | tuple | range) or getattr(device, "ndim", 0) == 1
 
 
 class _Totals:
@@ -102,3 +111,20 @@ class UsageMeter:
         self._closed.set()
         self._sampler._halt()
         self._thread.join()
+
+
+class UsageLog(UsageMeter):
+    """A meter whose results are a row for a trainer's logger, with the keys of `GPUReport`."""
+
+    def __init__(self, device: object) -> None:
+        super().__init__(device_selection.resolve(device), _LOG_HZ)
+        self._is_numbered = has_numbered_keys(device)
+
+    def take_row(self) -> dict[str, float]:
+        """What is not available is left out, since some logs are JSON, which has no NaN."""
+        return {
+            f"gpu{gpu.index if self._is_numbered else ''}/{key}": value
+            for gpu, usage in zip(self._gpus, self.take(), strict=True)
+            for key, value in usage._asdict().items()
+            if not math.isnan(value)
+        }
