@@ -84,6 +84,14 @@ _HOMES = {
 }
 _SUBMODULES = ("chainer", "cupti", "cupy", "nvml", "pynvml", "testing")
 
+
+def load_ipython_extension(ipython: object) -> None:
+    """`%load_ext pynvmlx` calls this, which adds the `%%pynvmlx` cell magic."""
+    from pynvmlx._integrations import cell_magic
+
+    cell_magic.register(ipython)
+
+
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:

@@ -1,4 +1,4 @@
-"""A trace as a table in a notebook."""
+"""A trace in a notebook: as a table, or as the page in a frame."""
 
 import html
 
@@ -42,3 +42,11 @@ def as_html(heading: str, tables: Tables | None) -> str:
         parts += [_element("p", remark) for remark in (*prose.losses(summary), *summary.notes)]
     # Without these classes MathJax would typeset what lies between two dollar signs in a name.
     return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
+
+
+def as_frame(page: bytes) -> str:
+    """The page is stored in the notebook, and the sandbox keeps its script away from the rest."""
+    return (
+        '<iframe title="pynvmlx" sandbox="allow-scripts" width="100%" height="720" '
+        f'style="border: 0" srcdoc="{html.escape(page.decode())}"></iframe>'
+    )

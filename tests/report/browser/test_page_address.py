@@ -5,6 +5,7 @@ from support.made_up import kernel, sample, span, stacked_job
 from support.pages import FIRST, MS, lasting
 
 import pynvmlx
+from pynvmlx._report import notebook
 
 ODD = "a&b=c#d?e%20 +,é"
 
@@ -128,3 +129,17 @@ def test_theme_is_remembered(opener):
         opened.reload()
         assert opened.page.locator("html.dark").count() == is_dark
     assert opened.page.evaluate("localStorage.length") == 0  # It follows the system again.
+
+
+@pytest.mark.every_browser
+def test_page_works_in_the_frame_of_a_notebook_and_leaves_its_address_alone(opener, recording):
+    def framed(page):
+        return f'<!doctype html><meta charset="utf-8">{notebook.as_frame(page)}'.encode()
+
+    opened = opener(recording, edit=framed)
+    frame = opened.page.frame_locator("iframe")
+    for view in "timeline", "tables":
+        frame.locator(f"nav a[href='#{view}']").click()
+        frame.locator(f"#{view}-view").wait_for()
+    frame.locator("#tables-view th").first.click()  # Sorting rewrites the frame's address.
+    assert opened.address() == ""
