@@ -37,10 +37,10 @@ test: compile
 	@$(BIN)/python -m compileall -q pynvmlx tests/support
 	@$(BIN)/python -m pytest -q -n $(JOBS) --dist worksteal $(PYTEST_FLAGS)
 
-# Other tools check our readers and exports. They are large, so this is a target of its own.
+# Other tools check our readers, exports and pynvml. They are large, so this is a separate target.
 judges: compile
-	variables=$$(PYTHON=$(PYTHON) tools/install-judges build/judges) && eval "$$variables" && \
-		PYNVMLX_REQUIRE_JUDGES=1 $(BIN)/python -m pytest tests/formats/test_judged_*.py $(PYTEST_FLAGS)
+	variables=$$(PYTHON=$(BIN)/python tools/install-judges build/judges) && eval "$$variables" && \
+		PYNVMLX_REQUIRE_JUDGES=1 $(BIN)/python -m pytest tests/*/test_judged_*.py $(PYTEST_FLAGS)
 
 demo: compile $(VENV)/.cupti-12
 	@$(BIN)/python -m pynvmlx demo
@@ -52,9 +52,11 @@ $(VENV)/.ready: requirements-dev.txt requirements-clients.txt pyproject.toml
 	@$(BIN)/python -m pip install --quiet --no-deps -r requirements-clients.txt
 	@touch $@
 
-# With these `make test` also runs GPUReport in real trainers. PyTorch is large, so it is optional.
+# With these `make test` also runs GPUReport, the adapters and the cell magic in the real
+# frameworks. PyTorch is large, so they are optional.
 trainers: $(VENV)/.ready $(CHAINER_WHEEL)
-	$(BIN)/python -m pip install --quiet $(CHAINER_WHEEL) torch==2.13.0 $(PFN_EXTRAS)
+	$(BIN)/python -m pip install --quiet $(CHAINER_WHEEL) torch==2.13.0 $(PFN_EXTRAS) \
+		lightning==2.6.6 transformers==5.27.1 accelerate==1.16.0 ipython
 
 # Chainer's build needs a setuptools that still has pkg_resources.
 build/chainer/%.whl:
