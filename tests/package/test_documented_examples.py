@@ -10,7 +10,7 @@ from support.manual import FENCE, PAGES
 pytestmark = pytest.mark.simulated
 
 #: The tests of the integrations cover these.
-_FRAMEWORKS = re.compile(r"\b(import (cupy|torch)|trainer\.extend)\b")
+_FRAMEWORKS = re.compile(r"\b(import (cupy|torch)|trainer\.extend|Trainer)\b")
 _EXTRAS = {"plot(": "matplotlib", "to_pandas": "pandas", "duckdb": "duckdb", "parquet": "pyarrow"}
 
 # What the examples leave to the reader.
