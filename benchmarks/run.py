@@ -48,6 +48,7 @@ BENCHMARKS: dict[str, Callable[[], None]] = {
     "ticks": sampling.ticks_kept,
     "cpu": sampling.cpu_time,
     "slowdown": sampling.slowdown,
+    "measure": sampling.measuring,
     "freshness": sampling.freshness,
     **{
         name: functools.partial(tracing.overhead, name)

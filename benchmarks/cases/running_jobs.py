@@ -12,7 +12,7 @@ from harness.timing import alternate, interval, show
 
 import pynvmlx
 
-WORKLOADS = "cupy_kernels", "torch_training", "jax_loop", "waiting_loop"
+WORKLOADS = "cupy_kernels", "torch_training", "jax_loop", "gpu_bound_loop"
 
 #: The delay has room for the frameworks to start, and for the first half of the turns.
 _DELAY_S, _HALF_S, _TURN_S = 30, 15, 0.02

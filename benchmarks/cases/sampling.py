@@ -7,6 +7,7 @@ import signal
 import subprocess
 import threading
 import time
+import warnings
 from collections.abc import Callable
 from datetime import datetime
 
@@ -135,3 +136,29 @@ def freshness() -> None:
         gaps = np.diff(rows["time_ns"][1:][np.diff(rows[name]) != 0]) / 1e6
         figure = f"least {gaps.min():.0f}, median {np.median(gaps):.0f}" if len(gaps) else "steady"
         show(name, f"{figure} ({len(gaps)} changes)")
+
+
+def measuring() -> None:
+    """Milliseconds to enter and leave an empty block, beside a window of Zeus."""
+    import cupy
+    from zeus.monitor import ZeusMonitor
+
+    cupy.zeros(1)
+    zeus = ZeusMonitor([0], cpu_indices=[], sync_execution_with="cupy")
+    milliseconds = collections.defaultdict(list)
+    warnings.filterwarnings("ignore", "The energy consumption")
+    for _, name in alternate(["measure", "Zeus"], 200):
+        start = time.perf_counter()
+        if name == "Zeus":
+            zeus.begin_window("block")
+            zeus.end_window("block")
+        else:
+            with pynvmlx.measure():
+                pass
+        milliseconds[name].append(1000 * (time.perf_counter() - start))
+    for name, values in milliseconds.items():
+        show(name, interval(values, form="{:.2f}"))
+    show(
+        "measure / Zeus (target 1)",
+        interval(np.divide(milliseconds["measure"], milliseconds["Zeus"])),
+    )

@@ -105,6 +105,19 @@ def waiting_loop(gpu_loss: float = 0, host_loss: float = 0) -> Workload:
     return Workload(step, lambda: None, 200)
 
 
+def gpu_bound_loop() -> Workload:
+    """A step is 20 kernels of 0.5 ms, for which the host then waits."""
+    driver, one = Driver(), (1, 1, 1)
+    (kernel,) = driver.load(_TIMED_KERNEL, "linger")
+
+    def step() -> None:
+        for _ in range(20):
+            driver.launch(kernel, one, one, [ctypes.c_longlong(500_000)])
+        driver.call("cuCtxSynchronize")
+
+    return Workload(step, lambda: None, 10)
+
+
 def beside_a_hung_kernel() -> Workload:
     """The kernel outlasts the benchmark, but does end, in case killing its job fails."""
     return one_kernel(other_stream_s=30)

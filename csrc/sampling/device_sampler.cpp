@@ -11,6 +11,9 @@ namespace {
 // A query that has been silent this long past its turn reads NaN, not its last value.
 constexpr int64_t kReadingLifetimeNs = kSecond;
 
+// How long a slow query usually holds the driver's lock at most.
+constexpr int64_t kLongestStallNs = 5 * kMillisecond;
+
 }  // namespace
 
 DeviceSampler::DeviceSampler(int index, nvmlDevice_t device,
@@ -134,14 +137,16 @@ void DeviceSampler::find_slow_queries() {
     costs_ns_[i] = std::min(costs_ns_[i], timed_refresh(reading));  // The first call warms up.
   }
   origin_ns_ = monotonic_ns();
-  // A slow query holds the driver's lock, behind which a driver call on the tick would wait.
+  // A slow query holds the driver's lock, behind which a driver call on the tick would wait. Even a
+  // cached query makes such a call now and then.
   const bool has_slow_query = std::any_of(readings_.begin(), readings_.end(), [](const Reading& r) {
     return r.query.cost == Cost::kSlow && !r.is_refused();
   });
   for (size_t i = 0; i < readings_.size(); ++i) {
     const Query& query = readings_[i].query;
+    const bool is_fast = schedule_.period_ns < kLongestStallNs;
     const bool is_rate_limited =
-        query.cost == Cost::kSlow ||
+        query.cost == Cost::kSlow || (has_slow_query && is_fast) ||
         (query.cost == Cost::kDriverCall && (has_slow_query || stride_of(query) > 1));
     if (is_rate_limited) readings_[i].rejoin_after_ns = kNever;
     if (is_rate_limited || costs_ns_[i] > budget_ns_ / 4)

@@ -13,7 +13,6 @@ import numpy as np
 from pynvmlx import nvml
 from pynvmlx._base import formatting
 from pynvmlx._base.errors import NVMLError
-from pynvmlx._collect import device_selection
 from pynvmlx._collect.devices import Device
 from pynvmlx._collect.sampler import Sampler
 from pynvmlx._model.tables import Table
@@ -35,19 +34,12 @@ _UNSEEN_S = 0.2
 _PEAK_OVER_LIMIT = 1.5
 
 
-def _memory_used(gpu: Device) -> float:
-    try:
-        return nvml.deviceGetMemoryInfo(nvml.deviceGetHandleByUUID(gpu.uuid)).used
-    except NVMLError:
-        return np.nan
-
-
 class _Block:
     """One entry into a measurement."""
 
-    def __init__(self, gpus: list[Device], *, synchronizes: bool) -> None:
-        self._gpus, self._synchronizes = gpus, synchronizes
-        self._sampler = Sampler(gpus, hz=_HZ, metrics=_METRICS, keep=1)
+    def __init__(self, device: Any, *, synchronizes: bool) -> None:
+        self._sampler = Sampler(device, hz=_HZ, metrics=_METRICS, keep=1)
+        self._gpus, self._synchronizes = self._sampler._gpus, synchronizes
         self._synchronize()
         self._sampler.start()
         self._start = time.perf_counter()
@@ -71,13 +63,20 @@ class _Block:
         for gpu, row, latest, statistics in zip(
             self._gpus, rows, last, core.statistics(), strict=True
         ):
+            # The sampler's last readings may be older than the last allocation, or the GPU's loss.
+            try:
+                used: float = nvml.deviceGetMemoryInfo(nvml.deviceGetHandleByUUID(gpu.uuid)).used
+            except NVMLError as error:
+                if not np.isnan(latest["memory_used"]):
+                    notes.append(f"GPU {gpu.index} failed during the block. {error}")
+                    continue
+                used = np.nan
             own = dict(zip(_METRICS, statistics, strict=True))
             peak_w = _PEAK_OVER_LIMIT * own["power_limit"]["peak"]
             if latest["energy"] > 0:
                 row["energy_j"] = np.fmin(latest["energy"], peak_w * seconds)
                 row["energy_error_j"] = peak_w * min(seconds, _UNSEEN_S)
-            # The sampler's last reading may be older than the block's last allocation.
-            row["memory_peak"] = np.maximum(own["memory_used"]["peak"], _memory_used(gpu))
+            row["memory_peak"] = np.maximum(own["memory_used"]["peak"], used)
             if not np.isnan(latest["utilization_gpu"]):
                 row["utilization_gpu"] = own["utilization_gpu"]["mean"]
             if not any(gpu.uuid in note for note in notes):
@@ -115,8 +114,9 @@ class Measurement:
     notes: list[str]
     """Why figures are NaN."""
 
-    def __init__(self, gpus: Callable[[], list[Device]], *, synchronizes: bool) -> None:
-        self._gpus, self._synchronizes = gpus, synchronizes
+    def __init__(self, device: Any, *, synchronizes: bool) -> None:
+        # A decorator runs at import, where there may be no GPU, so it is looked up on entering.
+        self._device, self._synchronizes = device, synchronizes
         self._blocks: list[_Block] = []
         self.devices, self.notes = np.empty(0, _ROW), []
 
@@ -161,7 +161,7 @@ class Measurement:
         return f"<Measurement: {' '.join([figures + '.', *self.notes])}>"
 
     def _begin(self) -> _Block:
-        return _Block(self._gpus(), synchronizes=self._synchronizes)
+        return _Block(self._device, synchronizes=self._synchronizes)
 
     def _end(self, block: _Block, *, has_failed: bool) -> None:
         self.seconds, self.devices, self.notes = block.end(has_failed=has_failed)
@@ -180,6 +180,4 @@ def measure(device: Any = 0, *, synchronize: bool = True) -> Measurement:
     """
     if inspect.isfunction(device):
         raise TypeError("measure needs parentheses as a decorator: @pynvmlx.measure()")
-    # A decorator runs at import, where there may be no GPU, so they are looked up on entering.
-    gpus = functools.cache(lambda: device_selection.resolve(device))
-    return Measurement(gpus, synchronizes=synchronize)
+    return Measurement(device, synchronizes=synchronize)

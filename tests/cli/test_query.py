@@ -16,6 +16,7 @@ from support import children, simulation
 from support.simulation import GPU_IS_LOST, NO_PERMISSION, NOT_SUPPORTED
 from support.waiting import wait_until
 
+import pynvmlx
 from pynvmlx import nvml
 from pynvmlx._cli.query import fields, options, rows, table, ticks
 
@@ -324,7 +325,8 @@ def test_help_needs_no_driver_and_names_every_field():
         (["--query-gpu=index,", "name"], 2, "'name' belongs to no flag"),
         (["--query-gpu=pcie.link.gen.hostmax"], 2, "lacks nvidia-smi's field"),
         (["--query-gpu="], 2, "--query-gpu needs a value"),
-        (["--query-compute-apps=pid"], 2, "no flag '--query-compute-apps'"),
+        (["--query-compute-apps=pid", "--query-gpu=name"], 2, "Only one of"),
+        (["-L", "-i", "0"], 2, "-L takes no other flag"),
         (["-format=csv"], 2, "no flag '-format'"),
         (["--format=csv,bad"], 2, "not 'bad'"),
         (["-l", "0"], 2, "above 0"),
@@ -547,3 +549,33 @@ def test_signal_ends_it_even_while_the_driver_hangs(scripted):
     wait_until(lambda: "libnvidia-ml" in Path(f"/proc/{child.pid}/maps").read_text())
     child.terminate()
     assert "Gave up waiting for the driver" in children.finish(child, status=255).stderr
+
+
+def test_processes_are_listed_as_nvidia_smi_does_and_their_log_loads(scripted, tmp_path):
+    machine = of_gpu(0, {"ComputeRunningProcesses.length": 2})
+    machine |= of_gpu(1, {"ComputeRunningProcesses.length": 1})
+    machine |= of_gpu(1, {"ComputeRunningProcesses.0.usedGpuMemory": 2**64 - 1})
+    variables = scripted(machine | {"*.nvmlSystemGetProcessName": "python3"})
+    assert query("--query-compute-apps=pid,name,used_memory", **variables).stdout == (
+        "pid, process_name, used_gpu_memory [MiB]\n"
+        "100, python3, 1 MiB\n101, python3, 2 MiB\n100, python3, [N/A]\n"
+    )
+    words = "--query-compute-apps=gpu_name", "--format=csv,noheader", "-i", 0
+    assert query(*words, **variables).stdout == 2 * "NVIDIA H100 80GB HBM3\n"
+    log = tmp_path / "log.csv"
+    query("--query-compute-apps=gpu_uuid,pid,used_memory", "-i", 0, "-f", log, **variables)
+    assert pynvmlx.load(log).samples["memory_used"].tolist() == [3 * 2**20]
+    assert "valid field of a process" in query("--query-compute-apps=index", status=2).stderr
+
+
+def test_gpus_are_listed_with_their_mig_instances(scripted):
+    instance = {
+        "0/0.nvmlDeviceGetUUID": "MIG-1",
+        "0/0.nvmlDeviceGetName": "NVIDIA H100 MIG 1g.10gb",
+    }
+    instance |= {"0.instances": 1, "0.nvmlDeviceGetMaxMigDeviceCount": 7}
+    assert query("-L", **scripted(instance)).stdout == (
+        f"GPU 0: NVIDIA H100 80GB HBM3 (UUID: {simulation.uuid(0)})\n"
+        "  MIG 1g.10gb     Device  0: (UUID: MIG-1)\n"
+        f"GPU 1: NVIDIA H100 80GB HBM3 (UUID: {simulation.uuid(1)})\n"
+    )

@@ -60,13 +60,20 @@ def test_rows_outlive_their_sampler_and_can_be_changed():
 
 
 @pytest.mark.simulated
-def test_every_metric_has_the_drivers_value_in_its_unit(sim):
+def test_every_metric_has_the_drivers_value_in_its_unit(sim, gpu):
     sim.set(
         {
             "*.nvmlDeviceGetUtilizationRates.gpu": 87,
             "*.nvmlDeviceGetUtilizationRates.memory": 21,
             "*.nvmlDeviceGetMemoryInfo_v2.used": 2**35 + 1,
             "*.nvmlDeviceGetPerformanceState": 2,
+            "*.nvmlDeviceGetFanSpeed": 31,
+            "*.nvmlDeviceGetEncoderUtilization.0": 5,
+            "*.nvmlDeviceGetDecoderUtilization.0": 6,
+            "*.nvmlDeviceGetTotalEccErrors.0.0": 7,
+            "*.nvmlDeviceGetTotalEccErrors.1.0": 8,
+            "*.nvmlDeviceGetComputeRunningProcesses.length": 2,
+            "*.nvmlDeviceGetComputeRunningProcesses.1.pid": os.getpid(),
         }
     )
     expected = {
@@ -85,6 +92,14 @@ def test_every_metric_has_the_drivers_value_in_its_unit(sim):
         "clocks_event_reasons_active": 1,
         "pcie_rx": 500 * 1024,
         "pcie_tx": 300 * 1024,
+        "process_memory": 2 * 2**20,
+        "power_limit": 700,
+        "temperature_memory": 42,
+        "fan_speed": 31,
+        "utilization_encoder": 5,
+        "utilization_decoder": 6,
+        "ecc_errors_corrected": 7,
+        "ecc_errors_uncorrected": 8,
     }
     assert [metric.name for metric in pynvmlx.metrics()] == list(expected)
     with pynvmlx.Sampler(metrics=expected) as sampler:
@@ -212,6 +227,7 @@ class TestFaults:
 
     def test_unsupported_query_is_nan_and_is_not_asked_again(self, sim):
         sim.set({"0.nvmlDeviceGetMemoryInfo_v2.status": NOT_SUPPORTED})
+        sim.set({"*.nvmlDeviceGetFanSpeed": 30})
         with pynvmlx.Sampler() as sampler:
             more_ticks(sampler, 50)
         rows = sampler.read()

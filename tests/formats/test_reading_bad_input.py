@@ -83,7 +83,7 @@ NEAR_MISSES = [
     ("mostly.csv", b"Zeit;GPU;power.draw\n" + AT + b";0;70\n", "not know: 'Zeit', 'GPU'. If"),
     ("loss.csv", b"step,loss\n1,2.5\n2,2.1\n", "does not know: 'step', 'loss'. If it is a log"),
     ("gpus.csv", b"name, driver_version\nNVIDIA H100, 580.1\n", "nvidia-smi that has no metric"),
-    ("apps.csv", b"pid, process_name, used_gpu_memory [MiB]\n11, a, 5 MiB\n", "list of processes"),
+    ("apps.csv", b"pid, process_name\n11, a\n", "list of processes"),
     ("accounted.csv", b"pid, max_memory_usage [MiB]\n11, 5\n", "list of processes"),
     ("sum.csv", b"Time(%),Time,Calls,Avg,Min,Max,Name\n100%,3ms,3,1,1,1,f\n", "nvprof printed"),
     ("sum.txt", b"==7== Profiling result:\n   Type  Time(%)  Time  Calls\n", "nvprof printed"),

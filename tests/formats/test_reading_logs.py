@@ -397,3 +397,40 @@ def test_pause_and_rows_in_another_order_are_no_change_of_the_clock(load):
 def test_compute_capability(text, size, load):
     t = load(f"index;compute_cap;power.draw [W]\n0;{text};70\n")
     assert t.devices[["compute_major", "compute_minor"]].tolist() == [size]
+
+
+APPS = """\
+timestamp, gpu_uuid, pid, process_name, used_gpu_memory [MiB]
+2026/03/14 15:09:26.500, GPU-a, 11, python, 100 MiB
+2026/03/14 15:09:26.501, GPU-a, 12, /bin/a.out, 20 MiB
+2026/03/14 15:09:26.502, GPU-b, 11, python, 3 MiB
+2026/03/14 15:09:27.500, GPU-a, 13, python, 7 MiB
+"""
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        APPS,
+        APPS.replace(" MiB\n", "\n")
+        .replace(", ", ";")
+        .replace("-a;1", "-a;1 00")
+        .replace("-b;1", "-b;1 00"),
+    ],
+)
+def test_log_of_processes_has_each_gpus_sum_and_a_column_for_each_process(text, load):
+    samples = load(text).samples
+    assert [name.rpartition("_")[2][-1] for name in samples.dtype.names[3:]] == ["1", "2", "3"]
+    np.testing.assert_equal(
+        [(time - START, gpu, *np.divide(rest, MIB)) for time, gpu, *rest in samples.tolist()],
+        [
+            (0, 0, 120, 100, 20, np.nan),
+            (2 * MS, 1, 3, 3, np.nan, np.nan),
+            (1000 * MS, 0, 7, np.nan, np.nan, 7),
+        ],
+    )
+
+
+def test_log_of_processes_without_times_has_a_row_each_time_that_they_repeat(load):
+    t = load("11, a, 5\n12, b, 1\n11, a, 6\n12, b, 1\n", columns="pid,name,used_memory")
+    assert (len(t.devices), list(t.samples["memory_used"] / MIB)) == (1, [6, 7])

@@ -68,24 +68,22 @@ def test_energy_of_a_40_ms_block_is_its_share_of_a_steady_load(gpu):
 def test_ten_thousand_traces_lose_little_gpu_memory():
     child = children.run(
         """
-        import ctypes
         from support.gpu import Gpu
         gpu = Gpu()
-        def free_mib():
-            free, total = ctypes.c_size_t(), ctypes.c_size_t()
-            gpu.call("cuMemGetInfo_v2", ctypes.byref(free), ctypes.byref(total))
-            return free.value / 2**20
-        before = free_mib()
+        def held_mib():
+            rows = pynvmlx.processes(0)
+            return rows["memory_used"][rows["is_self"]].item() / 2**20
+        before = held_mib()
         for _ in range(10_000):
             with pynvmlx.trace() as t:
                 gpu.spin()
             assert len(t.kernels) == 1
-        print(before - free_mib())
+        print(held_mib() - before)
         """,
         timeout=280,
     )
     print("MiB lost:", child.stdout)
-    assert float(child.stdout) <= 64
+    assert 0 < float(child.stdout) <= 64
     assert child.stderr.count("CUPTI stays attached") == 1
 
 

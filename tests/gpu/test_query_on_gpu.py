@@ -153,3 +153,16 @@ def test_script_starts_it_in_the_background_and_stops_it_with_sigint(tmp_path):
     assert (header, ours[-1], len(rows) >= 2) == (their_header, "\n", True)
     assert [last[0], *last[2:4]] == [expected[0], *expected[2:4]]
     assert 0 <= moment(expected[1]) - moment(last[1]) < 60
+
+
+@pytest.mark.exclusive
+def test_lists_of_processes_and_gpus_are_the_same_bytes(gpu):
+    apps = "--query-compute-apps=gpu_name,gpu_bus_id,gpu_serial,gpu_uuid,pid,name,used_memory"
+    for words in ["-L"], *([apps, f"--format={form}"] for form in FORMATS):
+        ours, theirs = (run(program, *words).stdout for program in (OURS, THEIRS))
+        assert ours == theirs != b""
+    ours, theirs = (
+        run(["timeout", "-s", "INT", "1.5", *program], apps, "-lms", "200").stdout.splitlines()[:4]
+        for program in (OURS, THEIRS)
+    )
+    assert ours == theirs

@@ -56,8 +56,8 @@ class ProcessReader(RowReader):
     def __init__(self, index: int, chosen: Sequence[Field], has_units: bool) -> None:
         super().__init__(index, chosen, has_units, first_query=_PROCESSES)
 
-    def _lines(self) -> list[str]:
-        listed, lines = self._answers[0], []
+    def _lines(self) -> str:
+        listed, lines = self._answers[0], ""
         for process in [] if isinstance(listed, Failure) else listed.tolist():
             self._answers[0] = process
             lines += super()._lines()

@@ -71,7 +71,7 @@ class QueryJob:
                 output.add(rows.header(self._request.fields))
             for _ in self._ticker:
                 for reader in readers:
-                    for line in reader.read():
+                    for line in reader.read().splitlines(keepends=True):
                         output.add(line)
         finally:
             output.close()

@@ -53,14 +53,14 @@ class RowReader:
         if self._values:
             importlib.import_module("numpy")
 
-    def read(self) -> list[str]:
+    def read(self) -> str:
         now = time.monotonic()
         self._make_calls(self._calls, now)
         self._read_values(now)
         return self._lines()
 
-    def _lines(self) -> list[str]:
-        return [SEPARATOR.join([self._cell(*column) for column in self._columns]) + "\n"]
+    def _lines(self) -> str:
+        return SEPARATOR.join([self._cell(*column) for column in self._columns]) + "\n"
 
     def _make_calls(self, calls: list[tuple[int, Call]], now: float) -> None:
         for position, (function, arguments, is_fixed) in calls:

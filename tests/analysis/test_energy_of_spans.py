@@ -1,0 +1,85 @@
+"""Joules of ranges and steps, from a counter that moves ten times a second."""
+
+import json
+
+import numpy as np
+import pytest
+from support import children, loops, made_up
+from support.loops import MS, Program, S
+from support.made_up import EPOCH
+from support.stepped import NAMES, in_range, training
+
+from pynvmlx import Trace
+
+IDLE_W, BUSY_W = 100, 600
+
+
+def metered(*programs, lag_s=0.07):
+    """The first program's kernels draw the power."""
+    kernels = programs[0].rows["kernels"]
+    starts, ends = (
+        (np.array([k[edge] for k in kernels]) - EPOCH) / S for edge in ("start_ns", "end_ns")
+    )
+    times = np.arange(0.5, programs[0].now / S + 0.3, 0.1)
+    busy = (np.clip(times[:, None] - lag_s, starts, ends) - starts).sum(axis=1)
+    samples = made_up.samples(times, energy=IDLE_W * times + (BUSY_W - IDLE_W) * busy)
+    return Trace(loops.job(*programs, names=NAMES, samples=samples))
+
+
+def by_name(trace):
+    return {row["name"]: row for row in trace.summary("range")}
+
+
+@pytest.mark.parametrize("lag_s", [0, 0.05, 0.1])
+def test_long_ranges_have_their_own_joules_within_the_bound(lag_s):
+    program = Program()
+    in_range(program, "epoch", lambda own: own.kernel(3 * S))
+    in_range(program, "layer", lambda own: own.pause(2 * S))
+    in_range(program, "step", lambda own: own.kernel(300 * MS))
+    rows = by_name(metered(program, lag_s=lag_s))
+    for name, truth in ("epoch", 3 * BUSY_W), ("layer", 2 * IDLE_W):
+        assert rows[name]["energy_error_j"] == pytest.approx(0.2 * BUSY_W, rel=0.01)
+        assert rows[name]["energy_j"] == pytest.approx(truth, abs=0.15 * (BUSY_W - IDLE_W))
+    assert np.isnan(rows["step"]["energy_j"])
+
+
+def test_short_calls_have_joules_only_if_they_follow_each_other():
+    def step(program):
+        in_range(program, "layer", lambda own: own.kernel(10 * MS))
+        program.pause(10 * MS)
+
+    program = Program()
+    for _ in range(200):
+        in_range(program, "step", step)
+    rows = by_name(metered(program))
+    assert rows["step"]["energy_j"] == pytest.approx(2 * (BUSY_W + IDLE_W), rel=0.03)
+    assert np.isnan(rows["layer"]["energy_j"])
+
+
+def test_range_lasts_until_its_work_has_run():
+    program = Program()
+    in_range(program, "epoch", lambda own: own.kernel(2 * S))
+    (own,) = program.rows["ranges"]
+    own["end_ns"] = own["start_ns"] + MS
+    assert by_name(metered(program))["epoch"]["energy_j"] == pytest.approx(2 * BUSY_W, rel=0.05)
+
+
+def test_ranges_of_processes_that_share_a_gpu_have_none():
+    programs = Program(), Program(process=1)
+    for program in programs:
+        in_range(program, "epoch", lambda own: own.kernel(2 * S))
+    assert np.isnan(by_name(metered(*programs))["epoch"]["energy_j"])
+
+
+def test_short_steps_have_a_mean_and_long_ones_their_own(tmp_path):
+    t = metered(training(400, lambda program, number: number == 200 and program.kernel(2 * S)))
+    steps = t.summary("step")
+    assert np.flatnonzero(steps["energy_j"] > 0).tolist() == [199]
+    assert steps["energy_j"][199] == pytest.approx(2.008 * BUSY_W, rel=0.01)
+    t.save(path := str(tmp_path / "a.pnx"))
+    job = json.loads(children.command("report", path, "--json").stdout)["job"]
+    assert job["step_energy_j"] == pytest.approx((0.008 + 2 / 400) * BUSY_W, rel=0.03)
+    assert 0 < job["step_energy_error_j"] < 0.2 * job["step_energy_j"]
+    assert (
+        "a steady step the GPU uses 7." in children.command("report", path, "--by", "step").stdout
+    )
