@@ -37,6 +37,7 @@ import pynvmlx
 _WITHOUT_GPU = {
     "stacks_native_sampling": native_sampling.cost,
     "reading": reading.summing,
+    "long_job": reading.long_job,
     "ranks": reading.ranks,
     "steps": steps.cost,
     "exporting": reading.exporting,

@@ -1,6 +1,7 @@
 """How long large recordings take to summarise and to export, and in how much memory."""
 
 import collections
+import os
 import subprocess
 import sys
 import tempfile
@@ -47,6 +48,12 @@ def _command(*words: str | Path, prints: str = "") -> Cost:
 def _report(path: Path, kernels: int) -> Cost:
     """The demo has two kernels, which take turns."""
     return _command("report", "--all", path, prints=f" {kernels // 2:,} ")
+
+
+def _cpu_seconds(*words: str | Path) -> float:
+    before = sum(os.times()[2:4])
+    _command(*words)
+    return sum(os.times()[2:4]) - before
 
 
 def _show_costs(label: str, costs: list[Cost]) -> None:
@@ -99,6 +106,24 @@ def summing() -> None:
         if label != "SQLite":
             lead = interval(seconds["SQLite", many], over=seconds[label, many], form="{:.2f}")
             show("    SQLite over it, at ten million", lead)
+
+
+def long_job() -> None:
+    """`pynvmlx report` of 6.7 hours as `record` wrote them, as exported, and as saved."""
+    seconds = collections.defaultdict(list)
+    with tempfile.TemporaryDirectory() as folder:
+        paths = [Path(folder, f"{name}.pnx") for name in ("recorded", "exported", "saved")]
+        recorded, exported, saved = paths
+        large_recordings.save_as_long_job(2 * _MILLION, 6.7, recorded)
+        pynvmlx.load(recorded).save(saved)
+        show("export, CPU s", f"{_cpu_seconds('export', recorded, '-o', exported):.2f}")
+        for _, path in alternate(paths, 5):
+            seconds[path].append(_cpu_seconds("report", path))
+        for path in paths:
+            label = f"{path.stem}, {path.stat().st_size / 1e6:.0f} MB, CPU s"
+            show(label, interval(seconds[path], form="{:.2f}"))
+            if path != saved:
+                show("    over saved", interval(seconds[path], over=seconds[saved], form="{:.2f}"))
 
 
 def ranks() -> None:

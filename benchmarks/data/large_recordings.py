@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 import pynvmlx
-from pynvmlx._formats.pnx import chunks
+from pynvmlx._formats.pnx import chunks, columns
 from pynvmlx._model.tables import Table
 
 _TIMES = ("start_ns", "end_ns", "launch_ns", "time_ns")
@@ -15,6 +15,9 @@ _IDS = ("correlation", "range_id", "id", "parent")
 # Less than the gaps between the demo's kernels, so that they keep their order.
 _JITTER_NS = 256
 _RANKS_ON_A_HOST = 8
+# `record` writes what is new this often.
+_FLUSH_NS = 500_000_000
+_SAMPLE_PERIOD_NS = 100_000_000
 
 _SIMULATION = Path(__file__).resolve().parents[2] / "tests/data/format-1/demo-h100.pnx"
 
@@ -72,3 +75,35 @@ def save_as_ranks(trace: pynvmlx.Trace, folder: Path, ranks: int) -> None:
                 span = chunk.first_ns, chunk.last_ns
                 copy.write(chunks.pack(chunk.kind, source, body, chunk.rows, span))
             copy.write(chunks.pack_end(source))
+
+
+def save_as_long_job(kernels: int, hours: float, path: Path) -> None:
+    """A file as `record` leaves it after so many hours, with two chunks a second of each table."""
+    data = repeated(kernels)._data
+    start_ns, length_ns = data.start_ns, int(hours * 3600e9)
+    slowdown = length_ns // (data.end_ns - start_ns)
+    tables = {name: data.rows[name] for name in ("kernels", "memcpys", "memsets", "ranges")}
+    for rows in tables.values():
+        for column in set(_TIMES) & set(rows.dtype.names or ()):
+            rows[column] = start_ns + (rows[column] - start_ns) * slowdown
+    times = np.arange(start_ns, start_ns + length_ns, _SAMPLE_PERIOD_NS)
+    samples = tables["samples"] = np.resize(data.rows["samples"], len(times))
+    samples["time_ns"] = times + np.random.default_rng(0).integers(100_000, size=len(times))
+    flushes = np.arange(start_ns, start_ns + length_ns + 2 * _FLUSH_NS, _FLUSH_NS)
+    edges = {
+        name: np.searchsorted(np.maximum.accumulate(columns.extents(rows)[0]), flushes)
+        for name, rows in tables.items()
+    }
+    source, gpu = chunks.new_source(), {"name": data.rows["devices"]["name"][0]}
+    with path.open("wb") as file:
+        facts = {"start_ns": start_ns, "devices": [gpu]}
+        file.write(chunks.FILE_HEADER + chunks.pack_object("facts", source, facts))
+        file.write(chunks.pack_object("names", source, {"names": data.names.tolist()}))
+        for number, end_ns in enumerate(flushes[1:].tolist()):
+            for name, table in tables.items():
+                if len(rows := table[edges[name][number] : edges[name][number + 1]]):
+                    starts, ends = columns.extents(rows)
+                    span = int(starts.min()), int(ends.max())
+                    file.write(chunks.pack(name, source, columns.encode(rows), len(rows), span))
+            file.write(chunks.pack_object("facts", source, {"end_ns": end_ns, "losses": {}}))
+        file.write(chunks.pack_end(source))

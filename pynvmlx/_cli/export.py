@@ -9,7 +9,7 @@ from pynvmlx._api.exporting import Exporter, export_page, exporter_for, suffix_o
 from pynvmlx._base.errors import Error
 from pynvmlx._base.secrets import mask_command, mask_source
 from pynvmlx._cli import reading, writing
-from pynvmlx._formats.pnx import writer
+from pynvmlx._formats.pnx import compacting
 from pynvmlx._formats.pnx.reader import Recording
 from pynvmlx._formats.writers.shared.files import replacing
 from pynvmlx._model.losses import LossReporter
@@ -45,7 +45,7 @@ def write(arguments: argparse.Namespace, path: Path, export: Exporter) -> int:
         writing.refuse_own_input(path, recording.files)
         if is_copy and isinstance(recording, Recording) and not _holds_secret(recording):
             with replacing(path) as file:
-                writer.copy(recording.index, recording.symbols, file)
+                compacting.copy(recording.index, recording.symbols, file)
         else:
             remarks = export(follow(recording), path)
     LossReporter().report({}, [*prose.losses(recording.metadata), *remarks])

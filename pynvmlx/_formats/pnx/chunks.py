@@ -1,5 +1,6 @@
 """The container of a .pnx file: its header and its checksummed chunks. This needs no NumPy."""
 
+import functools
 import json
 import os
 import struct
@@ -21,17 +22,15 @@ FOREVER = 2**63 - 1
 _MAGIC = b"\x89PNX\r\n\x1a\n"
 _MARKER = b"\xf5pnc"
 _FIELDS = struct.Struct("<4s16sQqqIIIII")
-_HEADER_BYTES = _FIELDS.size + 4
+HEADER_BYTES = _FIELDS.size + 4
+#: The checksum of any bytes that end with their own checksum.
+CRC_RESIDUE = 0x2144DF1C
 _STORED, _ZLIB = 0, 1
 _SEARCH_BYTES = 2**20
 
 
 def _with_crc(data: bytes) -> bytes:
     return data + zlib.crc32(data).to_bytes(4, "little")
-
-
-def _has_valid_crc(data: bytes) -> bool:
-    return _with_crc(data[:-4]) == data
 
 
 FILE_HEADER = _with_crc(_MAGIC + VERSION.to_bytes(4, "little"))
@@ -53,7 +52,7 @@ class Chunk(NamedTuple):
 
     @property
     def end(self) -> int:
-        return self.offset + _HEADER_BYTES + self.stored_bytes
+        return self.offset + HEADER_BYTES + self.stored_bytes
 
 
 def new_source() -> int:
@@ -107,18 +106,26 @@ def from_json(text: bytes) -> dict[str, Any]:
     return value
 
 
+@functools.lru_cache(maxsize=64)
+def _kind(padded: bytes) -> str:
+    return padded.rstrip(b"\0").decode("ascii", "replace")
+
+
 def header_at(file: BinaryIO, offset: int) -> Chunk | None:
     """Return None if the header at `offset` is cut off or damaged."""
     file.seek(offset)
-    data = file.read(_HEADER_BYTES)
-    if len(data) < _HEADER_BYTES or not data.startswith(_MARKER) or not _has_valid_crc(data):
+    data = file.read(HEADER_BYTES)
+    if len(data) < HEADER_BYTES or zlib.crc32(data) != CRC_RESIDUE:
         return None
-    _, kind, *numbers = _FIELDS.unpack_from(data)
-    chunk = Chunk(offset, kind.rstrip(b"\0").decode("ascii", "replace"), *numbers)
-    size = max(chunk.raw_bytes, chunk.stored_bytes)
-    if size > MAX_BYTES or chunk.rows > min(MAX_ROWS, chunk.raw_bytes):
+    fields = _FIELDS.unpack_from(data)
+    if fields[0] != _MARKER:
+        return None
+    chunk = Chunk._make((offset, _kind(fields[1])) + fields[2:])  # noqa: RUF005
+    rows, _, raw_bytes, stored_bytes = fields[5:9]
+    if raw_bytes > MAX_BYTES or stored_bytes > MAX_BYTES or rows > MAX_ROWS or rows > raw_bytes:
+        size = max(raw_bytes, stored_bytes)
         raise FormatError(
-            f"the chunk at byte {offset:,} claims {chunk.rows:,} rows in {size:,} bytes, which "
+            f"the chunk at byte {offset:,} claims {rows:,} rows in {size:,} bytes, which "
             "the format does not allow"
         )
     return chunk
@@ -128,24 +135,29 @@ def whole(file: BinaryIO, chunk: Chunk) -> bytes | None:
     """Return the header and the still compressed body, or None if the checksum is wrong."""
     file.seek(chunk.offset)
     data = file.read(chunk.end - chunk.offset)
-    return data if zlib.crc32(memoryview(data)[_HEADER_BYTES:]) == chunk.checksum else None
+    return data if zlib.crc32(memoryview(data)[HEADER_BYTES:]) == chunk.checksum else None
+
+
+def unpacked(data: bytes, codec: int, raw_bytes: int, offset: int) -> bytes:
+    """Decompress the stored body of the chunk at `offset`."""
+    if codec == _ZLIB:
+        try:
+            data = zlib.decompressobj().decompress(data, raw_bytes + 1)
+        except zlib.error as error:
+            raise FormatError(f"the chunk at byte {offset:,} is no zlib data") from error
+    elif codec != _STORED:
+        raise FormatError(f"the chunk at byte {offset:,} has an unknown compression")
+    if len(data) != raw_bytes:
+        raise FormatError(f"the chunk at byte {offset:,} is not of the size that it claims")
+    return data
 
 
 def body(file: BinaryIO, chunk: Chunk) -> bytes | None:
     """Return the decompressed body, or None if the checksum is wrong."""
-    if (data := whole(file, chunk)) is None:
+    file.seek(chunk.offset + HEADER_BYTES)
+    if zlib.crc32(data := file.read(chunk.stored_bytes)) != chunk.checksum:
         return None
-    data = data[_HEADER_BYTES:]
-    if chunk.codec == _ZLIB:
-        try:
-            data = zlib.decompressobj().decompress(data, chunk.raw_bytes + 1)
-        except zlib.error as error:
-            raise FormatError(f"the chunk at byte {chunk.offset:,} is no zlib data") from error
-    elif chunk.codec != _STORED:
-        raise FormatError(f"the chunk at byte {chunk.offset:,} has an unknown compression")
-    if len(data) != chunk.raw_bytes:
-        raise FormatError(f"the chunk at byte {chunk.offset:,} is not of the size that it claims")
-    return data
+    return unpacked(data, chunk.codec, chunk.raw_bytes, chunk.offset)
 
 
 def search(file: BinaryIO, start: int, stop: int) -> Chunk | None:
@@ -164,7 +176,7 @@ def is_recording(path: Path, file: BinaryIO) -> bool:
     header = file.read(len(FILE_HEADER))
     if not header.startswith(_MAGIC):
         return path.suffix == SUFFIX and search(file, 0, _SEARCH_BYTES) is not None
-    if header != FILE_HEADER and _has_valid_crc(header):
+    if header != FILE_HEADER and zlib.crc32(header) == CRC_RESIDUE:
         raise FormatError(
             f"it has format version {int.from_bytes(header[8:12], 'little')}, and this pynvmlx "
             f"reads version {VERSION}. Install a newer pynvmlx"
@@ -194,5 +206,5 @@ def scan(file: BinaryIO) -> Iterator[Chunk | None]:
 
 def is_closed(file: BinaryIO) -> bool:
     """Return True if the file's last chunk marks a clean end."""
-    chunk = header_at(file, max(file.seek(0, os.SEEK_END) - _HEADER_BYTES, 0))
+    chunk = header_at(file, max(file.seek(0, os.SEEK_END) - HEADER_BYTES, 0))
     return chunk is not None and chunk.kind == "end"

@@ -1,5 +1,6 @@
 """The body of a chunk of rows: a description of its columns, and then their bytes."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -30,10 +31,25 @@ def _as_integers(values: NDArray[Any]) -> Integers:
     return values.view(np.int64) if values.dtype.kind == "f" else values.astype(np.int64)
 
 
-def encode(rows: Table) -> bytes:
-    """The `process` column is left out, since the chunk's source identifies the process."""
+def pack(listed: Iterable[tuple[dict[str, Any], Integers]]) -> bytes:
+    """Make a body from each column's description and its numbers. This sets `least` and `width`."""
     columns: list[dict[str, Any]] = []
     planes = []
+    for column, values in listed:
+        column["least"] = least = int(values.min())
+        bits = (int(values.max()) - least).bit_length()
+        # The first column always takes a byte a row, so that a tiny chunk cannot claim many rows.
+        column["width"] = width = max((bits + 7) // 8, int(not columns))
+        if width:
+            above_min = (values - least).astype("<u8")
+            planes.append(above_min.view(np.uint8).reshape(-1, 8).T[:width].tobytes())
+        columns.append(column)
+    return b"".join([chunks.to_json({"columns": columns}), b"\n", *planes])
+
+
+def encode(rows: Table) -> bytes:
+    """The `process` column is left out, since the chunk's source identifies the process."""
+    listed = []
     for name in rows.dtype.names or ():
         if name == "process" or len(rows) == 0:
             continue
@@ -45,13 +61,8 @@ def encode(rows: Table) -> bytes:
         elif name in schema.STORED_AS_STEPS:
             column["steps_from"] = int(values[0])
             values = np.diff(values, prepend=values[0])
-        column["least"] = int(values.min())
-        above_min = (values - values.min()).astype("<u8")
-        # The first column always takes a byte a row, so that a tiny chunk cannot claim many rows.
-        column["width"] = max((int(above_min.max()).bit_length() + 7) // 8, int(not columns))
-        planes.append(above_min.view(np.uint8).reshape(-1, 8).T[: column["width"]].tobytes())
-        columns.append(column)
-    return b"".join([chunks.to_json({"columns": columns}), b"\n", *planes])
+        listed.append((column, values))
+    return pack(listed)
 
 
 def _described(body: bytes) -> tuple[list[dict[str, Any]], int]:

@@ -177,7 +177,7 @@ def losses(sources: Iterable[Source]) -> dict[str, int]:
         if source.facts.role == "process" and not source.has_ended:
             total["cut_short"] += 1
             if waiting := source.snapshots.get("waiting"):
-                total["unfinished"] += waiting.rows
+                total["unfinished"] += waiting[1].rows
     return total
 
 

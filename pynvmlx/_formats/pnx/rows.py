@@ -1,5 +1,6 @@
 """Decode a recording's chunks into tables that index the whole job's names, stacks and GPUs."""
 
+import sys
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -7,15 +8,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pynvmlx._base.errors import FormatError
-from pynvmlx._formats.pnx import columns
-from pynvmlx._formats.pnx.chunks import FOREVER, Chunk
-from pynvmlx._formats.pnx.sources import PART_SHIFT, Index, Source, naming, part_number
+from pynvmlx._formats.pnx import bodies, columns
+from pynvmlx._formats.pnx.chunks import FOREVER
+from pynvmlx._formats.pnx.sources import Index, Source, naming
 from pynvmlx._model.tables import DEVICE_COLUMNS, Table
 
 Numbering = NDArray[np.int32]
 
 _NAME_COLUMNS = ("name_id", "reason_id")
-_EXTENT = np.dtype([(name, "i8") for name in ("offset", "first_ns", "last_ns", "rows")])
+_KEPT_EXTENT_BYTES = 2**24
 
 
 class RowFilter(NamedTuple):
@@ -34,9 +35,9 @@ class RowFilter(NamedTuple):
         earliest = max(self.ends_from, self.starts_from)
         return (extents["last_ns"] >= earliest) & (extents["first_ns"] < self.starts_before)
 
-    def covers(self, chunk: Chunk) -> bool:
-        is_over = chunk.last_ns < self.starts_before or self.starts_before == FOREVER
-        return is_over and chunk.first_ns >= max(self.ends_from, self.starts_from)
+    def covers(self, extents: Table) -> bool:
+        is_over = self.starts_before == FOREVER or extents["last_ns"].max() < self.starts_before
+        return bool(is_over and extents["first_ns"].min() >= max(self.ends_from, self.starts_from))
 
 
 def _renumber(column: NDArray[Any], numbers: Numbering) -> None:
@@ -68,31 +69,31 @@ class RowReader:
         self._stack_ids = stack_ids
         self._index, self._devices_of, self._lost_name = index, devices_of, lost_name
         self._by_id = {source.id: source for source in index.sources.values()}
+        self._bodies = bodies.BodyReader(index)
         self._extents: dict[tuple[Source, str], Table] = {}
+        self._extent_bytes = 0
 
     def extents(self, source: Source, kind: str) -> Table:
-        """Return the offset, time span and row count of each chunk. Cached until `forget`."""
+        """Return the place, time span and row count of each chunk. Cached until `forget`."""
         if (source, kind) not in self._extents:
-            rows = []
+            places: Sequence[int] = source.offsets.get(kind, ())
             if kind in source.snapshots and not source.has_ended:
-                last = source.snapshots[kind]
-                rows = [(last.offset, last.first_ns, last.last_ns, last.rows)]
-            elif kind in source.offsets:
-                rows = [
-                    (c.offset + (part_number(path) << PART_SHIFT), c.first_ns, c.last_ns, c.rows)
-                    for path, _, c in source.chunks_at(source.offsets[kind])
-                ]
-            self._extents[source, kind] = np.array(rows, _EXTENT)
+                places = [source.snapshots[kind][0]]
+            self._extents[source, kind] = found = bodies.extents(source, places)
+            self._extent_bytes += sys.getsizeof(found)
         return self._extents[source, kind]
 
     def forget(self) -> None:
-        self._extents.clear()
+        """Empty the cache if it is large."""
+        if self._extent_bytes > _KEPT_EXTENT_BYTES:
+            self._extents.clear()
+            self._extent_bytes = 0
 
     def metrics(self, source: Source) -> list[str]:
-        for path, file, chunk in source.chunks_at(source.offsets["samples"]):
-            with naming(path):
-                if (body := self._index.body(path, file, chunk)) is not None:
-                    return columns.float_columns(body)
+        for place in source.offsets["samples"]:
+            for path, body, _ in self._bodies.read(source, bodies.extents(source, [place])):
+                with naming(path):
+                    return columns.float_columns(body.data)
         return []
 
     def read(
@@ -113,14 +114,12 @@ class RowReader:
             if len(plan) == 0:
                 continue
             numberings = self._numberings(source, dtype) if renumbers else {}
-            for path, file, chunk in source.chunks_at(plan["offset"].tolist()):
-                rows = table[count : count + chunk.rows]
+            for path, body, run in self._bodies.read(source, plan):
+                rows = table[count : count + body.rows]
                 with naming(path):
-                    if (body := self._index.body(path, file, chunk)) is None:
-                        continue
-                    columns.decode(body, rows)
+                    columns.decode(body.data, rows)
                     self._renumber_for_job(rows, process, numberings)
-                if not window.covers(chunk):
+                if not window.covers(run):
                     rows = rows[window.holds(rows)]
                     table[count : count + len(rows)] = rows
                 count += len(rows)

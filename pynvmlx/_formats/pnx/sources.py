@@ -134,23 +134,21 @@ class Source:
         self.name_ids, self.frame_ids, self.stack_ids = array("i"), array("i"), array("i")
         #: The places of the chunks of each kind.
         self.offsets: dict[str, array[int]] = defaultdict(lambda: array("q"))
-        self.snapshots: dict[str, Chunk] = {}
+        #: The place and the header of the latest chunk of each kind.
+        self.snapshots: dict[str, tuple[int, Chunk]] = {}
         self.last_work_ns = -1
         self.parts = {0: path}
         self.values: dict[str, Any] = {}
         #: By index.
         self.intervals: dict[int, Interval] = {}
 
-    def chunks_at(self, places: Iterable[int]) -> Iterator[tuple[Path, BinaryIO, Chunk]]:
-        for part, own in itertools.groupby(places, lambda place: place >> PART_SHIFT):
-            # A running job deletes its oldest parts.
-            with (
-                contextlib.suppress(*[FileNotFoundError] * bool(part)),
-                opened(path := self.parts[part]) as file,
-            ):
-                for place in own:
-                    if chunk := chunks.header_at(file, place - (part << PART_SHIFT)):
-                        yield path, file, chunk
+    def open_part(self, part: int) -> Iterator[tuple[Path, BinaryIO]]:
+        """Yield the part's file, or nothing: a running job deletes its oldest parts."""
+        with (
+            contextlib.suppress(*[FileNotFoundError] * bool(part)),
+            opened(path := self.parts[part]) as file,
+        ):
+            yield path, file
 
 
 class Index:
@@ -263,7 +261,7 @@ class Index:
         if chunk.kind == "end":
             source.has_ended = True
         elif chunk.kind in SNAPSHOTS:
-            source.snapshots[chunk.kind] = chunk._replace(offset=place)
+            source.snapshots[chunk.kind] = place, chunk
         elif chunk.kind not in _METADATA_KINDS:
             source.offsets[chunk.kind].append(place)
             if chunk.kind in tables.WORK and chunk.last_ns != chunks.FOREVER:

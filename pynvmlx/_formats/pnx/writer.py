@@ -1,4 +1,4 @@
-"""Write one .pnx file: from tables, or by copying a recording's chunks."""
+"""Write tables as one .pnx file."""
 
 from collections.abc import Collection, Iterable, Iterator
 from typing import Any, BinaryIO
@@ -6,13 +6,11 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from pynvmlx._formats.pnx import chunks, columns, frames
-from pynvmlx._formats.pnx.sources import Index, opened
 from pynvmlx._formats.writers.shared.flat import split_rows, windows_of
 from pynvmlx._model.batches import OF_A_PROCESS, Batches
 from pynvmlx._model.frames import Frame
 from pynvmlx._model.intervals import intervals_of
 from pynvmlx._model.tables import Names, Table, Tables
-from pynvmlx._symbols import Symbols
 
 _ROWS_A_CHUNK = 2**14
 _CHARACTERS_A_CHUNK = 2**20
@@ -117,22 +115,3 @@ def write(batches: Batches, file: BinaryIO) -> None:
     for process in range(len(batches.metadata.rows["processes"])):
         writer.add(process)
     writer.finish()
-
-
-def copy(index: Index, symbols: Symbols, file: BinaryIO) -> None:
-    """Copy chunks without decoding them. This is fast, and keeps chunks of unknown kinds."""
-    owner = chunks.new_source()
-    file.write(chunks.FILE_HEADER + chunks.pack_object("facts", owner, {"role": "file"}))
-    for path in dict.fromkeys(index.files):  # A file may be named twice.
-        with opened(path) as original:
-            for chunk in filter(None, chunks.scan(original)):
-                source = index.sources.get(chunk.source)
-                if source and path not in source.parts.values():
-                    continue
-                if data := chunks.whole(original, chunk):
-                    file.write(data)
-                else:
-                    index.damage[path].add(chunk.offset)
-    file.writelines(frames.symbol_chunks(owner, symbols))
-    closing = {"losses": {"damaged": index.damaged}, "notes": index.notes}
-    file.write(chunks.pack_object("facts", owner, closing) + chunks.pack_end(owner))
