@@ -43,6 +43,7 @@ _WITHOUT_GPU = {
     "exporting": reading.exporting,
     "import_nsys": importing.from_nsys,
     "import_kineto": importing.from_kineto,
+    "import_json": importing.against_json,
     "page": viewing.page,
 }
 BENCHMARKS: dict[str, Callable[[], None]] = {

@@ -11,6 +11,7 @@ import os
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -133,6 +134,27 @@ def _compare(name: str, write: Callable[[pynvmlx.Trace, Path], None], peer: _Pee
 def from_nsys() -> None:
     """pynvmlx also matches each kernel to its launch. `nsys stats` reads only the kernels."""
     _compare("run.sqlite", other_formats.write_nsys, _Peer("nsys stats", "PYNVMLX_NSYS", _nsys))
+
+
+def against_json() -> None:
+    """CPU time of `pynvmlx.load` and of `json.load` in one process, on kernels and their calls."""
+    kernels, seconds = 200_000, collections.defaultdict(list)
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "run.json")
+        other_formats.write_kineto(large_recordings.repeated(kernels, only_kernels=True), path)
+        show(f"the file of {kernels:,} kernels, MB", f"{path.stat().st_size / 1e6:,.0f}")
+        ways: dict[str, Callable[[], object]] = {
+            "pynvmlx.load": lambda: pynvmlx.load(path),
+            "json.load": lambda: json.loads(path.read_text()),
+        }
+        for _, label in alternate(list(ways), 5):
+            start = time.process_time()
+            result = ways[label]()
+            seconds[label].append(time.process_time() - start)
+            del result
+    for label, each in seconds.items():
+        show(f"{label}, CPU s", interval(each, form="{:.2f}"))
+    show("    ratio", interval(seconds["pynvmlx.load"], over=seconds["json.load"], form="{:.2f}"))
 
 
 def from_kineto() -> None:

@@ -208,6 +208,19 @@ def test_malformed_event_is_counted_and_the_others_are_read(change, path):
     assert (kernels(t), t.losses["damaged"]) == (KERNELS, 1)
 
 
+@pytest.mark.parametrize("block", [3000, 2**18])
+def test_odd_events_among_thousands_cost_only_themselves(block, path, monkeypatch):
+    monkeypatch.setattr(stream, "_BLOCK", block)
+    events = [kineto_kernel("k", 1001 * n, 1001 * n + 123) for n in range(3000)]
+    events[1500]["args"]["grid"] = events[2900]["ts"] = None
+    events[2000]["args"]["blocks per SM"] = float("nan")
+    events[2500]["args"]["stream"] = "7"
+    with pytest.warns(pynvmlx.LossWarning):
+        t = pynvmlx.load(kineto(path, events))
+    expected = [(1001 * n, 7) for n in range(3000) if n not in (1500, 2900)]
+    assert (spelled(t, "kernels", "start_ns stream"), t.losses["damaged"]) == (expected, 2)
+
+
 @pytest.mark.parametrize("place", [0, 3, 6])
 @pytest.mark.parametrize("block", [50, 2**18])
 @pytest.mark.parametrize("bare", ['{"device": "cpu"}(12): run', r"C:\Users\me.py", "end\\"])

@@ -4,7 +4,7 @@ from typing import Any
 
 from pynvmlx._base.errors import FormatError
 from pynvmlx._formats.attachment import JSON_HEADER, JSON_MEMBER
-from pynvmlx._formats.readers.chrome import kineto, ours, xla
+from pynvmlx._formats.readers.chrome import events, kineto, ours, xla
 from pynvmlx._formats.readers.chrome.stream import CutOffError, Document
 from pynvmlx._formats.readers.shared import unpacking
 from pynvmlx._formats.readers.shared.request import Request, unrelated
@@ -45,7 +45,7 @@ class _Reading:
         return "distributedInfo" in self.header and rank >= 0 and not self._request.wants(rank)
 
     def take_events(self, document: Document) -> None:
-        for batch in document.batches():
+        for batch in document.batches(lambda: (self.collector or events.Collector).decoder):
             if self.collector is None:
                 is_xla = any(map(xla.recognizes, batch))
                 self.collector = xla.Xla(self._request) if is_xla else self.new_kineto()

@@ -3,19 +3,19 @@
 import contextlib
 import decimal
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+import msgspec
 import numpy as np
 
+from pynvmlx._formats.readers.chrome.decoding import UNTYPED
 from pynvmlx._formats.readers.shared.arrays import unknown
 from pynvmlx._formats.readers.shared.profile import Profile, dtype_of
 from pynvmlx._formats.readers.shared.request import Request
 from pynvmlx._model import tables
 from pynvmlx._model.frames import Frame
 from pynvmlx._model.tables import Table
-
-Event = dict[str, Any]
 
 #: The columns that are collected for each kind of row, after its start and duration.
 _COLUMNS = {
@@ -30,7 +30,15 @@ _COLUMNS = {
     "functions": "process thread name_id",
 }
 _BATCH_VALUES = 2**18
-_MALFORMED = KeyError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError
+MALFORMED = (
+    KeyError,
+    TypeError,
+    ValueError,
+    AttributeError,
+    ArithmeticError,
+    RecursionError,
+    msgspec.DecodeError,
+)
 _MEMORY_KINDS = {word: number for number, word in enumerate(tables.LABELS["memory_kind"], 1)}
 
 
@@ -57,6 +65,8 @@ def identifier(value: Any) -> int:
     """Return a pid or thread id, truncated to 31 bits in case it is an address or a hash."""
     if type(value) is int:
         return value if value == -1 else value & 0x7FFFFFFF
+    if value is msgspec.UNSET:
+        raise KeyError
     digits = re.search(r"(-?[0-9]{1,20})(\.0+)?$", str(value))
     return int(digits[1]) & 0x7FFFFFFF if digits else -1
 
@@ -75,6 +85,9 @@ def with_epoch_times(rows: Table, origin_ns: int) -> Table:
 class Collector:
     """Times stay relative until `finish`, because their origin may come last in the file."""
 
+    #: It decodes a list of events.
+    decoder = UNTYPED
+
     def __init__(self, request: Request, private: Mapping[str, str] | None = None) -> None:
         """`private` has the columns of more kinds of row, which `describe` must take away."""
         self.request, self.profile = request, Profile(request)
@@ -86,7 +99,7 @@ class Collector:
         self.malformed = 0
         self._frame_ids: dict[str, int] = {}
 
-    def take_event(self, event: Event) -> None:
+    def take_event(self, event: Any) -> None:
         raise NotImplementedError
 
     def describe(self, header: Mapping[str, Any]) -> int:
@@ -98,8 +111,11 @@ class Collector:
         for event in events:
             try:
                 take_event(event)
-            except _MALFORMED:
+            except MALFORMED:
                 self.malformed += 1
+        self.flush_full()
+
+    def flush_full(self) -> None:
         for kind, values in self.values.items():
             if len(values) > _BATCH_VALUES:
                 self._flush(kind)
@@ -116,9 +132,9 @@ class Collector:
         return self._frame_ids[name]
 
     def _numbers(self, values: list[Any], width: int) -> Any:
-        with contextlib.suppress(*_MALFORMED):
+        with contextlib.suppress(*MALFORMED):
             return np.array(values, np.int64).reshape(-1, width)
-        with contextlib.suppress(*_MALFORMED):
+        with contextlib.suppress(*MALFORMED):
             return np.array(list(map(as_int, values)), np.int64).reshape(-1, width)
         if len(values) == width:
             self.malformed += 1
@@ -127,13 +143,16 @@ class Collector:
         return np.concatenate([self._numbers(row, width) for row in rows])
 
     def _flush(self, kind: str) -> None:
-        names = self.columns[kind]
-        numbers = self._numbers(self.values[kind], len(names))
+        numbers = self._numbers(self.values[kind], len(self.columns[kind]))
         self.values[kind].clear()
+        self.add_columns(kind, len(numbers), numbers.T)
+
+    def add_columns(self, kind: str, count: int, columns: Iterable[Any]) -> None:
+        names = self.columns[kind]
         dtype = dtype_of(kind) if kind in _COLUMNS else np.dtype([(name, "i8") for name in names])
-        rows = unknown(dtype, len(numbers))
-        for index, name in enumerate(names):
-            rows[name] = numbers[:, index]
+        rows = unknown(dtype, count)
+        for name, values in zip(names, columns, strict=True):
+            rows[name] = values
         self.batches[kind].append(rows)
 
     def flush(self) -> None:

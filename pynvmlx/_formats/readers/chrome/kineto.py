@@ -1,40 +1,36 @@
 """The events of Kineto, which torch.profiler writes."""
 
 import collections
-import functools
-import re
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from pynvmlx._formats.readers.chrome import (
     events,
     kineto_autograd,
     kineto_collectives,
+    kineto_columns,
+    kineto_events,
     kineto_frames,
     kineto_memory,
 )
-from pynvmlx._formats.readers.chrome.events import (
-    Event,
-    as_int,
-    identifier,
-    memory_kind,
-    nanoseconds,
-)
+from pynvmlx._formats.readers.chrome.decoding import decode
+from pynvmlx._formats.readers.chrome.events import MALFORMED, as_int, identifier, nanoseconds
+from pynvmlx._formats.readers.chrome.kineto_columns import Columns
+from pynvmlx._formats.readers.chrome.kineto_events import Event
 from pynvmlx._formats.readers.shared import memory
 from pynvmlx._formats.readers.shared.arrays import distinct, joined, renumbered
 from pynvmlx._formats.readers.shared.profile import call_name, stated_gpu
 from pynvmlx._formats.readers.shared.request import Request
 from pynvmlx._model import tables
-from pynvmlx._model.arrays import columns, groups, positions
+from pynvmlx._model.arrays import Integers, columns, groups, positions
 from pynvmlx._model.tables import DeviceRow
 
-#: Called with an event, its start and its duration in nanoseconds.
-EventHandler = Callable[[Event, int, int], None]
-
 #: The table for each event category. PyTorch before 1.12 used the capitalized ones.
-TABLE_OF = {
+_TABLE_OF = {
     **dict.fromkeys(["kernel", "Kernel"], "kernels"),
     **dict.fromkeys(["gpu_memcpy", "Memcpy"], "memcpys"),
     **dict.fromkeys(["gpu_memset", "Memset"], "memsets"),
@@ -43,21 +39,26 @@ TABLE_OF = {
     "python_function": "functions",
 }
 
-_DIRECTIONS = "HtoD DtoH HtoA AtoH AtoA AtoD DtoA DtoD HtoH PtoP"
-_COPY = re.compile(r"Memcpy (\w+)(?: \((.*) -> (.*)\))?")
-_NO_SHAPE = -1, -1, -1
 # These categories repeat other events on the GPU's tracks, or are the profiler's overhead.
 _IGNORED_CATEGORIES = "gpu_user_annotation", "cuda_sync", "overhead", "pynvmlx"
-_NO_ARGS: dict[str, Any] = {}
+_EVENTS_AT_ONCE, _BATCHES_HELD = 1024, 32
+_NO_LINK = kineto_events.Operator()
 
 
-@functools.lru_cache(maxsize=256)
-def _copy_kinds(name: str) -> tuple[int, int, int]:
-    if not (match := _COPY.match(name)):
-        return -1, -1, -1
-    directions = _DIRECTIONS.split()
-    direction = directions.index(match[1]) + 1 if match[1] in directions else -1
-    return direction, memory_kind(match[2] or ""), memory_kind(match[3] or "")
+@dataclass(slots=True)
+class _Pending:
+    """The events of one table that are not converted yet."""
+
+    #: Gives the number that stands for a name in a row. It is asked in the order of the file.
+    number: Callable[[Any], int]
+    convert: Callable[[list[Event], Integers], Columns]
+    known: dict[str, int] = field(default_factory=dict)
+    events: list[Event] = field(default_factory=list)
+    numbers: list[int] = field(default_factory=list)
+
+
+def _who(event: Event) -> tuple[int, int]:
+    return identifier(event.pid), identifier(event.tid)
 
 
 def _distributed(header: Mapping[str, Any], key: str, default: int) -> int:
@@ -80,6 +81,7 @@ def _gpus(listed: Any) -> dict[int, DeviceRow]:
 
 class Kineto(events.Collector):
     api_name = staticmethod(call_name)
+    decoder = kineto_events.EVENTS
 
     def __init__(self, request: Request) -> None:
         private = {"memory": memory.COLUMNS, "nccl": kineto_collectives.COLUMNS}
@@ -88,125 +90,146 @@ class Kineto(events.Collector):
         self._span: tuple[int, int] | None = None
         self._commands: dict[int, str] = {}
         self._autograd: set[tuple[int, int]] = set()
-        self._call_ids: dict[str, int] = {}
+        self._batch_count = 0
+        self._node_frames: dict[str, int] = {}
         self._unread: collections.Counter[str] = collections.Counter()
         #: By process and thread, the events that have begun and not ended.
         self._begun: dict[tuple[Any, Any], list[Event]] = collections.defaultdict(list)
-        handlers: dict[str, EventHandler] = {
-            "kernels": self._kernel,
-            "memcpys": self._copy,
-            "memsets": self._memset,
-            "api": self._call,
-            "ranges": self._range,
-            "functions": self._function,
+        ways: dict[str, tuple[Any, Any]] = {
+            "kernels": (self.name_id, kineto_columns.kernels),
+            "memcpys": (lambda _: -1, kineto_columns.copies),
+            "memsets": (kineto_columns.memset_kind, kineto_columns.memsets),
+            "api": (lambda name: self.name_id(self.api_name(name)), kineto_columns.calls),
+            "ranges": (self._range_id, kineto_columns.on_host),
+            "functions": (self._function_id, kineto_columns.on_host),
         }
-        self.handlers = {category: handlers[table] for category, table in TABLE_OF.items()}
-        self.handlers["Trace"] = self._session
+        self._pending = {table: _Pending(*way) for table, way in ways.items()}
+        self._by_category = {name: self._pending[table] for name, table in _TABLE_OF.items()}
 
     def rank_in(self, header: Mapping[str, Any]) -> int:
         return _distributed(header, "rank", self.request.rank)
 
+    def take(self, events: list[Any]) -> None:
+        if events and type(events[0]) is not Event:
+            events = list(map(kineto_events.from_object, events))
+        self._sort_out(events)
+        # An event holds on to the text of its batch, so rare ones must not wait for long.
+        self._batch_count += 1
+        self._convert_pending(_EVENTS_AT_ONCE if self._batch_count % _BATCHES_HELD else 1)
+        self.flush_full()
+
+    def _sort_out(self, events: list[Event]) -> None:
+        pending_of = self._by_category.get
+        for event in events:
+            try:
+                if event.ph == "X" and (pending := pending_of(event.cat)):
+                    if (number := pending.known.get(event.name)) is None:
+                        self.is_recognized = True
+                        number = pending.known[event.name] = pending.number(event.name)
+                    pending.events.append(event)
+                    pending.numbers.append(number)
+                elif event.cat != "ac2g" or event.ph == "X":  # These arrows repeat `correlation`.
+                    self.take_event(event)
+            except MALFORMED:
+                self.malformed += 1
+
     def take_event(self, event: Event) -> None:
-        phase = event.get("ph")
-        if phase == "X":
-            if take := self.handlers.get(category := event.get("cat", "")):
-                self.is_recognized = True
-                take(event, nanoseconds(event["ts"]), nanoseconds(event["dur"]))
-            elif category not in _IGNORED_CATEGORIES:
-                self._unread[str(category)] += 1
-        elif phase in ("s", "f") and event.get("cat") == "fwdbwd":
-            who = identifier(event["pid"]), identifier(event["tid"])
-            self.values["flows"] += nanoseconds(event["ts"]), 0, *who, event["id"], phase == "s"
-        elif phase == "i" and event.get("name") in kineto_memory.NAMES:
+        """Take an event that is not a whole row of a table."""
+        phase = event.ph
+        if phase in ("s", "f") and event.cat == "fwdbwd":
+            self.values["flows"] += nanoseconds(event.ts), 0, *_who(event), event.id, phase == "s"
+        elif phase == "i" and event.name in kineto_memory.NAMES:
             self.values["memory"] += kineto_memory.values_of(event)
+        elif phase == "X" and event.cat == "Trace":
+            self.is_recognized = True
+            start, length = nanoseconds(event.ts), nanoseconds(event.dur)
+            if 0 <= start <= start + length < 2**61:
+                self._span = start, start + length
+        elif phase == "X" and event.cat not in _IGNORED_CATEGORIES:
+            self._unread[str(event.cat)] += 1
         elif phase == "B":
-            self._begun[event["pid"], event["tid"]].append(event)
-        elif phase == "E" and (begun := self._begun[event["pid"], event["tid"]]):
+            event.args = event.args.copy()  # Otherwise it holds on to the text around it.
+            self._begun_beside(event).append(event)
+        elif phase == "E" and (begun := self._begun_beside(event)):
             first = begun.pop()
-            length_ns = nanoseconds(event["ts"]) - nanoseconds(first["ts"])
-            self.take_event(first | {"ph": "X", "dur": f"{length_ns}e-3"})
-        elif phase == "M" and event["name"] == "process_name":
-            self._commands[identifier(event["pid"])] = str(event["args"]["name"])
-        elif phase == "M" and "pt_autograd" in str(event.get("args")):
-            self._autograd.add((identifier(event["pid"]), identifier(event["tid"])))
+            first.ph, first.dur = "X", f"{nanoseconds(event.ts) - nanoseconds(first.ts)}e-3"
+            self._sort_out([first])
+        elif phase == "M" and event.name == "process_name":
+            self._commands[identifier(event.pid)] = str(decode(event.args)["name"])
+        elif phase == "M" and event.name is msgspec.UNSET:
+            raise KeyError
+        elif phase == "M" and b"pt_autograd" in bytes(event.args):
+            self._autograd.add(_who(event))
+
+    def _begun_beside(self, event: Event) -> list[Event]:
+        if msgspec.UNSET in (key := (event.pid, event.tid)):
+            raise KeyError
+        return self._begun[key]
 
     def flush(self) -> None:
         """Add the events that never ended, with a duration of -1."""
         unended = [event for begun in self._begun.values() for event in begun]
         self._begun.clear()
-        self.take([event | {"ph": "X", "dur": -1} for event in unended])
+        self._sort_out([msgspec.structs.replace(event, ph="X", dur=-1) for event in unended])
+        self._convert_pending(1)
         super().flush()
 
-    def _work(self, event: Event, start: int, length: int) -> tuple[Any, ...]:
-        """Return the columns of all GPU work. Its `pid` is the GPU, so the process comes later."""
-        get = event.get("args", _NO_ARGS).get
-        device, stream = get("device"), get("stream")
-        return (
-            *(start, length, -1, get("correlation", -1)),
-            identifier(event["pid"]) if device is None else device,
-            identifier(event["tid"]) if stream is None else stream,
-            get("graph id") or -1,
-        )
-
-    def _kernel(self, event: Event, start: int, length: int) -> None:
-        get = event.get("args", _NO_ARGS).get
-        grid_x, grid_y, grid_z = get("grid", _NO_SHAPE)
-        block_x, block_y, block_z = get("block", _NO_SHAPE)
-        # Kineto gives only static plus dynamic shared memory, so the two are known only if 0.
-        shared = 0 if get("shared memory") == 0 else -1
-        self.values["kernels"] += (
-            *self._work(event, start, length),
-            self.name_id(event["name"]),
-            *(grid_x, grid_y, grid_z, block_x, block_y, block_z),
-            *(get("registers per thread", -1), shared, shared),
-        )
-
-    def _copy(self, event: Event, start: int, length: int) -> None:
-        get = event.get("args", _NO_ARGS).get
-        *work, device, stream, graph = self._work(event, start, length)
-        self.values["memcpys"] += (
-            *(*work, get("inDevice", device), stream, graph, get("bytes", -1)),
-            *(*_copy_kinds(event["name"]), get("fromDevice", -1), get("toDevice", -1)),
-        )
-
-    def _memset(self, event: Event, start: int, length: int) -> None:
-        size = event.get("args", _NO_ARGS).get("bytes", -1)
-        kind = memory_kind(event["name"].removeprefix("Memset (").removesuffix(")"))
-        self.values["memsets"] += (*self._work(event, start, length), size, kind)
-
-    def _call(self, event: Event, start: int, length: int) -> None:
-        if (name := event["name"]) not in self._call_ids:
-            self._call_ids[name] = self.name_id(self.api_name(name))
-        correlation = event.get("args", _NO_ARGS).get("correlation", -1)
-        pid, thread = identifier(event["pid"]), identifier(event["tid"])
-        self.values["api"] += start, length, pid, thread, correlation, self._call_ids[name]
-
-    def _range(self, event: Event, start: int, length: int) -> None:
-        who = identifier(event["pid"]), identifier(event["tid"])
-        name, get = event["name"], (event.get("args") or _NO_ARGS).get
-        self.values["ranges"] += start, length, *who, self.name_id(name)
+    def _range_id(self, name: str) -> int:
+        name_id = self.name_id(name)
         if name.startswith(kineto_frames.EVALUATE):
-            frame_id = self.frame_id(name, kineto_frames.parse_node)
-            link = get("Sequence number", -1), get("Fwd thread id", -1), "CppNode<" in name
-            self.values["operators"] += start, length, *who, frame_id, *link
-            if who[0] != who[1]:  # The caller's thread runs the nodes of tensors on the CPU.
-                self._autograd.add(who)
-        elif (sequence := get("Sequence number")) is not None and not as_int(get("Fwd thread id")):
-            is_custom = not name.startswith("aten::")
-            self.values["operators"] += start, length, *who, -1, sequence, -1, is_custom
-        if name.startswith(kineto_collectives.PREFIXES) and (
-            call := kineto_collectives.values_of(name, get)
-        ):
-            self.values["nccl"] += start, length, *who, *call
+            self._node_frames[name] = self.frame_id(name, kineto_frames.parse_node)
+        return name_id
 
-    def _function(self, event: Event, start: int, length: int) -> None:
-        who = identifier(event["pid"]), identifier(event["tid"])
-        frame_id = self.frame_id(event["name"], kineto_frames.parse)
-        self.values["functions"] += start, length, *who, frame_id
+    def _function_id(self, name: str) -> int:
+        return self.frame_id(name, kineto_frames.parse)
 
-    def _session(self, event: Event, start: int, length: int) -> None:
-        if 0 <= start <= start + length < 2**61:
-            self._span = start, start + length
+    def columns_of(self, table: str, events: list[Event], numbers: Integers) -> Columns:
+        return self._pending[table].convert(events, numbers)
+
+    def _convert_pending(self, least: int) -> None:
+        for table, pending in self._pending.items():
+            if len(pending.events) >= least:
+                self._convert(table, pending.events, kineto_columns.integers(pending.numbers))
+                pending.events, pending.numbers = [], []
+
+    def _convert(self, table: str, events: list[Event], numbers: Integers) -> None:
+        """If an event is malformed, find it by halving the list."""
+        try:
+            found = self.columns_of(table, events, numbers)
+            if table == "ranges":
+                self._add_operators(events, found)
+        except MALFORMED:
+            if half := len(events) // 2:
+                self._convert(table, events[:half], numbers[:half])
+                self._convert(table, events[half:], numbers[half:])
+            else:
+                self.malformed += 1
+        else:
+            self.add_columns(table, len(events), found)
+
+    def _add_operators(self, events: list[Event], found: Columns) -> None:
+        """Add what ranges say of autograd and of NCCL. If this raises, it has added nothing."""
+        links = kineto_events.arguments(events, kineto_events.OPERATORS)
+        places = np.column_stack(np.broadcast_arrays(*found[:4])).tolist()
+        operators: list[Any] = []
+        calls: list[Any] = []
+        nodes, autograd = self._node_frames, set()
+        for event, link, place in zip(events, links, places, strict=True):
+            name, link = event.name, link or _NO_LINK
+            if name in nodes:
+                numbers = (-1 if n is None else n for n in (link.sequence, link.forward_thread))
+                operators += *place, nodes[name], *numbers, "CppNode<" in name
+                if place[2] != place[3]:  # The caller's thread runs the nodes of CPU tensors.
+                    autograd.add((place[2], place[3]))
+            elif link.sequence is not None and not as_int(link.forward_thread):
+                operators += *place, -1, link.sequence, -1, not name.startswith("aten::")
+            if name.startswith(kineto_collectives.PREFIXES) and (
+                call := kineto_collectives.values_of(name, (decode(event.args) or {}).get)
+            ):
+                calls += *place, *call
+        self.values["operators"] += operators
+        self.values["nccl"] += calls
+        self._autograd |= autograd
 
     def _find_processes(self) -> None:
         """Assign GPU work to processes. Only traces that other tools merged have more than one."""
@@ -245,6 +268,8 @@ class Kineto(events.Collector):
     def describe(self, header: Mapping[str, Any]) -> int:
         self._find_processes()
         for batches in self.batches.values():
+            for pid in sorted({pid for rows in batches for pid in distinct(rows["process"])}):
+                self.profile.process_number(pid)
             for rows in batches:  # Replace the file's pids with rows of `processes`.
                 rows["process"] = renumbered(rows["process"], self.profile.process_number)
         if not self.profile.processes:

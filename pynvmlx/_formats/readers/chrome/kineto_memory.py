@@ -5,7 +5,9 @@ from typing import Any
 import numpy as np
 
 from pynvmlx._formats.pnx.rows import sort
-from pynvmlx._formats.readers.chrome.events import Event, as_int, identifier, nanoseconds
+from pynvmlx._formats.readers.chrome.decoding import decode
+from pynvmlx._formats.readers.chrome.events import as_int, identifier, nanoseconds
+from pynvmlx._formats.readers.chrome.kineto_events import Event
 from pynvmlx._formats.readers.shared.profile import LATEST_NS, MAX_GPUS, Profile
 from pynvmlx._model.arrays import groups
 from pynvmlx._model.tables import Table
@@ -16,12 +18,12 @@ _CUDA = 1  # Of c10::DeviceType.
 
 def values_of(event: Event) -> tuple[Any, ...]:
     """Return a row of `shared.memory.EVENT`, or nothing if the memory is not a CUDA device's."""
-    args = event["args"]
+    args = decode(event.args)
     if as_int(args["Device Type"]) != _CUDA:
         return ()
     return (
-        *(nanoseconds(event["ts"]), 0, identifier(event["pid"]), identifier(event["tid"])),
-        *(args["Device Id"], args["Addr"] if event["name"] == _BLOCK else -1, args["Bytes"]),
+        *(nanoseconds(event.ts), 0, identifier(event.pid), identifier(event.tid)),
+        *(args["Device Id"], args["Addr"] if event.name == _BLOCK else -1, args["Bytes"]),
         *(args.get("Total Allocated", -1), args.get("Total Reserved", -1)),
     )
 

@@ -4,15 +4,25 @@ import base64
 from collections.abc import Mapping
 from typing import Any
 
+import msgspec
+
 from pynvmlx._base.errors import FormatError
 from pynvmlx._formats import attachment
 from pynvmlx._formats.attachment import JSON_COLUMNS, JSON_MEMBER
 from pynvmlx._formats.pnx.fields import each, field
-from pynvmlx._formats.readers.chrome.events import Event
-from pynvmlx._formats.readers.chrome.kineto import TABLE_OF, EventHandler, Kineto
+from pynvmlx._formats.readers.chrome.decoding import decoder
+from pynvmlx._formats.readers.chrome.kineto import Kineto
+from pynvmlx._formats.readers.chrome.kineto_columns import Columns, integers
+from pynvmlx._formats.readers.chrome.kineto_events import Event, arguments
 from pynvmlx._formats.readers.shared.arrays import renumbered
 from pynvmlx._formats.readers.shared.request import Request
+from pynvmlx._model.arrays import Integers
 from pynvmlx._model.tables import DEVICE_COLUMNS, WORK, Tables
+
+_ADDED = {
+    table: decoder(list[msgspec.defstruct(table, [(name, Any, -1) for name in added], gc=False)])  # type: ignore[misc]
+    for table, added in JSON_COLUMNS.items()
+}
 
 
 class KinetoExport(Kineto):
@@ -27,24 +37,17 @@ class KinetoExport(Kineto):
         self._own_rank: int = field(about, "own rank", int, -1, bits=32)
         for table, added in JSON_COLUMNS.items():
             self.columns[table] += added
-        for category, table in TABLE_OF.items():
-            if table in JSON_COLUMNS:
-                self.handlers[category] = self._with_added_columns(self.handlers[category], table)
 
     def rank_in(self, header: Mapping[str, Any]) -> int:
         """In a folder, `distributedInfo` may have a rank that was made up for other tools."""
         return self._own_rank if self._folder_id else super().rank_in(header)
 
-    def _with_added_columns(self, take: EventHandler, table: str) -> EventHandler:
-        values, added = self.values[table], JSON_COLUMNS[table]
-        missing = [-1] * len(added)
-
-        def take_all(event: Event, start: int, length: int) -> None:
-            get = event.get("args", {}).get
-            take(event, start, length)
-            values.extend(map(get, added, missing))
-
-        return take_all
+    def columns_of(self, table: str, events: list[Event], numbers: Integers) -> Columns:
+        columns = super().columns_of(table, events, numbers)
+        if table in _ADDED:
+            added = map(msgspec.structs.astuple, arguments(events, _ADDED[table]))
+            columns += map(integers, zip(*added, strict=True))
+        return columns
 
     def finish(self, header: Mapping[str, Any]) -> Tables:
         self.fill_profile(header)

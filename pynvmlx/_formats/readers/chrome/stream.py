@@ -1,11 +1,15 @@
 """Parse one large JSON object incrementally, with its list of events read in batches."""
 
+import contextlib
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, TextIO
 
+import msgspec
+
 from pynvmlx._base.errors import FormatError
+from pynvmlx._formats.readers.chrome.decoding import LENIENT, UNTYPED
 
 #: The length limit, in characters, of one event or of any other member of the object.
 MAX_VALUE_LENGTH = 2**24
@@ -13,8 +17,6 @@ MAX_VALUE_LENGTH = 2**24
 _BLOCK = 2**18
 _SPACE = re.compile(r"\s*")
 _LAST_GAP = re.compile(r".*\}(?=\s*,\s*\{)", re.DOTALL)
-# Fractions stay text, as a float cannot hold an epoch time in ns. Kineto does not escape tabs.
-_DECODER = json.JSONDecoder(parse_float=str, strict=False)
 _FIRST_KEY = re.compile(r'\{\s*("\w{1,30}")\s*:')
 _LIST_END = re.compile(r"\}(?=\s*\]\s*(,\s*\"\w+\"\s*:|\}?\s*$))")
 _TEXT_END = re.compile(r'"(?=\s*(,\s*"\w+"\s*:|\}\s*$))')
@@ -73,7 +75,7 @@ class Document:
         self.peek()
         while True:
             try:
-                value, end = _DECODER.raw_decode(self._text, self._at)
+                value, end = LENIENT.raw_decode(self._text, self._at)
             except json.JSONDecodeError as error:
                 is_open = error.msg.startswith("Unterminated")
                 if not is_open and error.pos < len(self._text) - _LONGEST_TOKEN:
@@ -134,24 +136,34 @@ class Document:
             return
         raise FormatError("more follows the end of its JSON. Give each trace as a file of its own")
 
-    def _many(self) -> list[Any] | None:
+    def _many(self, decoder: msgspec.json.Decoder[Any]) -> list[Any] | None:
         """Parse all events up to the buffer's last "}, {" in one call. Return None on failure."""
         if not (events := _LAST_GAP.match(self._text, self._at)):
             return None
+        text = f"[{events[0]}]"
+        with contextlib.suppress(msgspec.DecodeError, RecursionError):
+            batch: list[Any] = decoder.decode(text.encode())
+            self._at = events.end()
+            return batch
         try:
-            batch, length = _DECODER.raw_decode(f"[{events[0]}]")
+            batch, length = LENIENT.raw_decode(text)
         except (ValueError, RecursionError):
             return None
         self._at += length - 2  # The file's own "]" may have ended the list sooner.
         return list(batch)
 
-    def batches(self) -> Iterator[list[Any]]:
+    def batches(
+        self, decoder: Callable[[], msgspec.json.Decoder[Any]] = lambda: UNTYPED
+    ) -> Iterator[list[Any]]:
+        """Yield a list's items. A batch is either of the type of `decoder()`, or untyped."""
         self._take("[")
         tried = None
         while self.peek() != "]":
-            batch = None if tried is self._text else self._many()
+            batch = None if tried is self._text else self._many(decoder())
             tried = self._text
             yield batch or [self._event()]
+            if batch and len(self._text) - self._at < _BLOCK:  # The next event is not whole yet.
+                self._read_more()
             if self.peek() != "]":
                 self._take(",")
         self._at += 1

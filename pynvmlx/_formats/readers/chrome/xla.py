@@ -6,9 +6,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from pynvmlx._formats.readers.chrome import events, xplane
-from pynvmlx._formats.readers.chrome.events import Event, identifier, memory_kind, nanoseconds
+from pynvmlx._formats.readers.chrome.events import identifier, memory_kind, nanoseconds
 from pynvmlx._formats.readers.shared.request import Request
 from pynvmlx._model.frames import Frame
+
+Event = dict[str, Any]
 
 _FUNCTION = re.compile(r"\$(?:(.*):([0-9]{1,9})|\S*) (.*)", re.DOTALL)
 _CALL = re.compile(r"cu(da)?[A-Z]\w+(?=$| \()")
