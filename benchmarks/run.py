@@ -41,6 +41,7 @@ _WITHOUT_GPU = {
     "ranks": reading.ranks,
     "steps": steps.cost,
     "exporting": reading.exporting,
+    "exporting_threads": reading.exporting_threads,
     "import_nsys": importing.from_nsys,
     "import_kineto": importing.from_kineto,
     "import_json": importing.against_json,

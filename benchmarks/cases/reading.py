@@ -150,3 +150,15 @@ def exporting() -> None:
         _show_costs(f"{len(trace.kernels):,} kernels and {len(trace.ranges):,} ranges", costs)
         for path in source, target:
             show(f"the {path.suffix}, MB", f"{path.stat().st_size / 1e6:.1f}")
+
+
+def exporting_threads() -> None:
+    """`pynvmlx export` of 30,000 threads to Perfetto, against the page."""
+    seconds = collections.defaultdict(list)
+    with tempfile.TemporaryDirectory() as folder:
+        large_recordings.on_threads(30_000).save(source := Path(folder, "run.pnx"))
+        for _, suffix in alternate([".pftrace", ".html"], 3):
+            seconds[suffix].append(_cpu_seconds("export", source, "-o", source.with_suffix(suffix)))
+    for suffix, each in seconds.items():
+        show(f"{suffix}, CPU s", interval(each, form="{:.2f}"))
+    show("    ratio", interval(seconds[".pftrace"], over=seconds[".html"], form="{:.2f}"))

@@ -55,6 +55,13 @@ def repeated(kernels: int, *, only_kernels: bool = False) -> pynvmlx.Trace:
     return pynvmlx.Trace(dataclasses.replace(demo, rows=rows, end_ns=end_ns))
 
 
+def on_threads(threads: int) -> pynvmlx.Trace:
+    """A job in which each thread has a few ranges, as when a server starts one for each request."""
+    trace = repeated(4 * threads)
+    trace.ranges["thread"] = np.arange(len(trace.ranges)) * threads // len(trace.ranges)
+    return trace
+
+
 def save_as_ranks(trace: pynvmlx.Trace, folder: Path, ranks: int) -> None:
     """A folder as `record` leaves it, in which each rank has that trace and a GPU of its own."""
     folder.mkdir()

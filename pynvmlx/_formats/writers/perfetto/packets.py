@@ -19,12 +19,13 @@ from pynvmlx._formats.writers.perfetto.fields import (
 )
 from pynvmlx._formats.writers.shared import wire
 from pynvmlx._formats.writers.shared.flat import split_rows
-from pynvmlx._formats.writers.shared.wire import Column
+from pynvmlx._formats.writers.shared.wire import Byte, Fields
 from pynvmlx._model.arrays import Integers
 from pynvmlx._model.tables import Names
 
 _SEQUENCE = wire.integer(Packet.SEQUENCE_ID, 1)
 _OF_AN_EVENT = _SEQUENCE + wire.integer(Packet.SEQUENCE_FLAGS, Packet.NEEDS_STATE)
+_MERGED_BY_NAME = wire.integer(Track.SIBLING_MERGE_BEHAVIOR, Track.MERGE_BY_NAME)
 
 # Few enough that a batch's arrays stay in the processor's cache.
 _BATCH_ROWS = 8192
@@ -119,21 +120,17 @@ class PacketWriter:
             wire.integer(Track.SIBLING_MERGE_BEHAVIOR, Track.MERGE_NEVER),
         )
 
-    def lanes(self, parent: int, name: str, count: int) -> Integers:
-        """Add `count` tracks that Perfetto draws as one, and return their uuids."""
-        merges = wire.integer(Track.SIBLING_MERGE_BEHAVIOR, Track.MERGE_BY_NAME)
-        return np.array([self._track(parent, name, merges) for _ in range(count)], np.int64)
+    def lanes(self, parent: int, name: str, count: int) -> int:
+        """Add `count` tracks that Perfetto draws as one. Return the first of their uuids."""
+        for _ in range(count):
+            self._track(parent, name, _MERGED_BY_NAME)
+        return self._tracks - count + 1
 
-    def events(self, times: Integers, *fields: Column) -> None:
+    def events(self, times: Integers, fields: Fields) -> None:
         """Write a packet for each time, with these fields in its TrackEvent."""
-        data, sizes = wire.join(
-            wire.messages(
-                Trace.PACKET,
-                wire.integers(Packet.TIMESTAMP, times),
-                wire.constant(_OF_AN_EVENT, len(times)),
-                *wire.messages(Packet.TRACK_EVENT, *fields),
-            )
-        )
+        packet = [*wire.integers(Packet.TIMESTAMP, times), Byte(_OF_AN_EVENT)]
+        packet += wire.messages(Packet.TRACK_EVENT, fields)
+        data, sizes = wire.join(wire.messages(Trace.PACKET, packet), len(times))
         ends = np.cumsum(sizes)
         is_last_of_block = np.diff(ends // _BLOCK_BYTES) > 0
         for packets in np.split(data, ends[:-1][is_last_of_block]):
@@ -151,5 +148,5 @@ class PacketWriter:
         shared = wire.integer(Event.TYPE, Event.COUNTER) + wire.integer(Event.TRACK_UUID, track)
         for batch in batches(known):
             value = wire.fixed(Event.DOUBLE_VALUE, values[batch])
-            self.events(times[batch], wire.constant(shared, len(batch)), value)
+            self.events(times[batch], [Byte(shared), value])
         self.count += len(known)

@@ -1,7 +1,7 @@
 """The tracks of one process: its threads, and the streams and memory of each of its GPUs."""
 
 import collections
-from collections.abc import Iterable
+import operator
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from pynvmlx._formats.writers.perfetto import flows, gpus
 from pynvmlx._formats.writers.perfetto.packets import PacketWriter
-from pynvmlx._formats.writers.perfetto.slices import Slices, write_track
+from pynvmlx._formats.writers.perfetto.slices import Slices, Tracks, write_track
 from pynvmlx._formats.writers.perfetto.stacks import FlameChart, StackTexts
 from pynvmlx._model.arrays import Integers, groups
 from pynvmlx._model.intervals import unseen
@@ -17,8 +17,7 @@ from pynvmlx._model.memory import OUT_OF_MEMORY
 from pynvmlx._model.tables import LABELS, WORK, Table, Tables, from_columns
 
 _COPIES = ["Copy", *(f"Copy {direction.replace('_', ' ')}" for direction in LABELS["direction"])]
-
-Contents = list[tuple[Slices, Integers]]
+_STREAM_BIAS = 2**31
 
 
 def _group(writer: PacketWriter, processes: Table, process: int) -> int:
@@ -72,28 +71,22 @@ def _add_flows(writer: PacketWriter, api: Slices, work: list[Slices]) -> None:
             slices.flows = own
 
 
-def _whole(tables: Iterable[Slices]) -> Contents:
-    return [(slices, np.arange(len(slices.rows))) for slices in tables]
-
-
-def _split(contents: Contents, column: str) -> dict[int, Contents]:
-    """Group the rows by the value of a column, in ascending order."""
-    parts = collections.defaultdict(list)
-    for slices, picked in contents:
-        for value, members in groups(slices.rows[column][picked]):
-            parts[value].append((slices, picked[members]))
-    return {value: parts[value] for value in sorted(parts)}
+def _stream_keys(rows: Table) -> Integers:
+    """These sort by GPU, and then by stream."""
+    keys: Integers = (rows["device"].astype(np.int64) << 32) + rows["stream"] + _STREAM_BIAS
+    return keys
 
 
 def _numbered(kind: str, number: int) -> str:
     return f"{kind} {number}" if number >= 0 else f"Unknown {kind.lower()}"
 
 
-def _write_net_allocations(writer: PacketWriter, gpu: int, allocations: Contents) -> None:
+def _write_net_allocations(writer: PacketWriter, gpu: int, allocations: Table) -> None:
     """Plot allocated minus freed bytes. Allocations before the recording began are unknown."""
     kinds = dict(enumerate(LABELS["memory_kind"], 1))
-    for kind, [(slices, picked)] in _split(allocations, "memory_kind").items():
-        rows = slices.rows[picked[np.argsort(slices.rows["time_ns"][picked], kind="stable")]]
+    for kind in np.unique(allocations["memory_kind"]).tolist():
+        rows = allocations[allocations["memory_kind"] == kind]
+        rows = rows[np.argsort(rows["time_ns"], kind="stable")]
         rows = rows[rows["bytes"] >= 0]
         net = np.cumsum(np.where(rows["freed"], -rows["bytes"], rows["bytes"]), dtype=np.float64)
         name = f"Net allocated, {kinds.get(kind, f'kind {kind}')}"
@@ -109,21 +102,26 @@ def _write_memory(writer: PacketWriter, gpu: int, totals: Table, stacks: StackTe
         times, first = failed["time_ns"], np.zeros(len(failed), np.int64)
         rows = _with_columns(failed, start_ns=times, end_ns=times, bytes=failed["requested_bytes"])
         slices = Slices("oom", rows, ["Out of memory"], first, {"stack": ("stack_id", stacks)})
-        write_track(writer, gpu, "Failed requests", _whole([slices]))
+        write_track(writer, gpu, "Failed requests", slices)
 
 
-def _write_threads(
-    writer: PacketWriter, group: int, calls: dict[int, Contents], samples: Table, chart: FlameChart
-) -> None:
-    sampled = dict(groups(samples["thread"]))
-    for thread in sorted({*calls, *sampled}):
-        name = _numbered("Thread", thread)
-        if thread in calls:
-            write_track(writer, group, name, calls[thread], nests=True)
-        if thread in sampled and len(rows := chart.slices(samples[sampled[thread]])):
-            texts = {"defined_at": ("function", chart.files)}
-            flames = Slices("stack", rows, chart.names, rows["function"], texts)
-            write_track(writer, group, f"{name}, sampled stack", _whole([flames]), nests=True)
+def _flames(samples: Table, chart: FlameChart) -> Slices:
+    rows = chart.slices(samples)
+    texts = {"defined_at": ("function", chart.files)}
+    return Slices("stack", rows, chart.names, rows["function"], texts)
+
+
+def _write_threads(writer: PacketWriter, group: int, calls: list[Slices], flames: Slices) -> None:
+    by_suffix = {
+        suffix: Tracks(writer, tables, operator.itemgetter("thread"), nests=True)
+        for suffix, tables in (("", calls), (", sampled stack", [flames]))
+    }
+    for thread in sorted({key for tracks in by_suffix.values() for key in tracks.keys}):
+        for suffix, tracks in by_suffix.items():
+            if thread in tracks.keys:
+                tracks.add(thread, group, _numbered("Thread", thread) + suffix)
+    for tracks in by_suffix.values():
+        tracks.write()
 
 
 def write(
@@ -144,27 +142,32 @@ def write(
     starts, ends = unseen(metadata, [process])
     if len(starts):
         rows, name_ids = from_columns(start_ns=starts, end_ns=ends), np.zeros(len(starts), np.int64)
-        write_track(
-            writer, group, "Not traced", _whole([Slices("unseen", rows, ["Not traced"], name_ids)])
-        )
+        write_track(writer, group, "Not traced", Slices("unseen", rows, ["Not traced"], name_ids))
 
     # Calls are written before work, so that an arrow leaves the call if both start together.
-    calls = _split(_whole([tables["ranges"], tables["api"]]), "thread")
-    _write_threads(writer, group, calls, batch.rows["stack_samples"], chart)
+    flames = _flames(batch.rows["stack_samples"], chart)
+    _write_threads(writer, group, [tables["ranges"], tables["api"]], flames)
 
-    work, unfinished, allocations = (
-        _split(_whole(tables[name] for name in names), "device")
-        for names in (WORK, ["unfinished"], ["allocations"])
-    )
-    totals = batch.rows["memory_totals"]
+    work = Tracks(writer, [tables[name] for name in WORK], _stream_keys)
+    unfinished = Tracks(writer, [tables["unfinished"]], _stream_keys)
+    streams = collections.defaultdict(list)
+    for tracks, suffix in (work, ""), (unfinished, ", unfinished"):
+        for key in tracks.keys:
+            device, stream = divmod(key, 2**32)
+            streams[device].append(
+                (tracks, key, _numbered("Stream", stream - _STREAM_BIAS) + suffix)
+            )
+    allocations = Tracks(writer, [tables["allocations"]], operator.itemgetter("device"))
+    totals, calls = batch.rows["memory_totals"], batch.rows["allocations"]
     snapshots = dict(groups(totals["device"]))
-    for device in sorted({*work, *unfinished, *allocations, *snapshots}):
+    for device in sorted({*streams, *allocations.keys, *snapshots}):
         gpu = gpus.group(writer, group, metadata.rows["devices"], device, with_host=False)
-        for by_device, suffix in (work, ""), (unfinished, ", unfinished"):
-            for stream, contents in _split(by_device.get(device, []), "stream").items():
-                write_track(writer, gpu, _numbered("Stream", stream) + suffix, contents)
+        for tracks, key, name in streams[device]:
+            tracks.add(key, gpu, name)
         if device in snapshots:
             _write_memory(writer, gpu, totals[snapshots[device]], stacks)
-        if device in allocations:
-            write_track(writer, gpu, "Allocations", allocations[device])
-            _write_net_allocations(writer, gpu, allocations[device])
+        if device in allocations.keys:
+            allocations.add(device, gpu, "Allocations")
+            _write_net_allocations(writer, gpu, calls[calls["device"] == device])
+    for tracks in work, unfinished, allocations:
+        tracks.write()

@@ -1,7 +1,9 @@
-"""Write table rows as the slices of one track."""
+"""Write table rows as the slices of tracks."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import itertools
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,9 +12,9 @@ from pynvmlx._formats.writers.perfetto.fields import Annotation, Event, Interned
 from pynvmlx._formats.writers.perfetto.flows import Flows
 from pynvmlx._formats.writers.perfetto.packets import PacketWriter, Words, batches
 from pynvmlx._formats.writers.shared import wire
-from pynvmlx._formats.writers.shared.wire import Column
+from pynvmlx._formats.writers.shared.wire import Byte, Fields
 from pynvmlx._model import lanes
-from pynvmlx._model.arrays import NEVER, Integers
+from pynvmlx._model.arrays import NEVER, Integers, columns, run_starts
 from pynvmlx._model.tables import LABELS, Table
 
 #: The columns that become a slice's arguments, where its table has them.
@@ -43,60 +45,52 @@ def _argument(
     values: Integers,
     is_known: NDArray[np.bool_],
     words: Words | None,
-) -> list[Column]:
-    if not len(values := values[is_known]):
+) -> Fields:
+    if not is_known.any():
         return []
+    if not is_known.all():
+        values = np.where(is_known, values, values[is_known.argmax()])
     kind = Annotation.POINTER if name == "address" else Annotation.INTEGER
     if words is not None:
         kind = Annotation.STRING_ID
         values = writer.intern_each(Interned.ANNOTATION_STRINGS, words, values)
     key = wire.integer(Annotation.NAME_ID, writer.intern(Interned.ANNOTATION_NAMES, name))
-    fields = wire.constant(key, len(values)), wire.integers(kind, values)
-    return wire.only_in(is_known, wire.messages(Event.ANNOTATION, *fields))
+    fields = [Byte(key), *wire.integers(kind, values)]
+    return wire.only_in(is_known, wire.messages(Event.ANNOTATION, fields))
 
 
-def _arguments(writer: PacketWriter, slices: Slices, rows: Table) -> Iterator[Column]:
+def _arguments(writer: PacketWriter, slices: Slices, rows: Table) -> Fields:
+    fields: Fields = []
     for column in _ARGUMENTS.split():
         if column not in (rows.dtype.names or ()):
             continue
-        values, words = rows[column], _LABELS.get(column)
+        values, words = np.ascontiguousarray(rows[column]), _LABELS.get(column)
         is_known = (values > 0) & (values <= len(words)) if words else values != -1
-        yield from _argument(writer, column, values - 1 if words else values, is_known, words)
+        fields += _argument(writer, column, values - 1 if words else values, is_known, words)
     for name, (column, texts) in slices.texts.items():
-        yield from _argument(writer, name, rows[column], rows[column] >= 0, texts)
-
-
-def _flow_ids(flows: Flows | None, picked: Integers) -> Iterator[Column]:
-    if flows:
-        counts = flows.counts[picked]
-        yield wire.fixed(Event.FLOW_IDS, wire.runs(flows.first_ids[picked], counts), counts)
-
-
-def _write_ends(writer: PacketWriter, slices: Slices, picked: Integers, tracks: Integers) -> None:
-    ends = slices.rows["end_ns"][picked]
-    for batch in batches(np.flatnonzero(ends > slices.rows["start_ns"][picked])):
-        writer.events(
-            ends[batch],
-            wire.constant(wire.integer(Event.TYPE, Event.END), len(batch)),
-            wire.integers(Event.TRACK_UUID, tracks[batch]),
-        )
+        fields += _argument(writer, name, rows[column], rows[column] >= 0, texts)
+    return fields
 
 
 def _write_begins(writer: PacketWriter, slices: Slices, picked: Integers, tracks: Integers) -> None:
-    category = wire.integer(Event.CATEGORY_ID, writer.intern(Interned.CATEGORIES, slices.category))
     for batch, own_tracks in zip(batches(picked), batches(tracks), strict=True):
-        rows = slices.rows[batch]
-        is_instant = _ends(rows["start_ns"], rows["end_ns"]) == rows["start_ns"]
+        rows = slices.rows.take(batch)
+        starts, ends = columns([rows], "start_ns end_ns")
+        types = np.where(_ends(starts, ends) == starts, Event.INSTANT, Event.BEGIN)
+        category = writer.intern(Interned.CATEGORIES, slices.category)
         names = writer.intern_each(Interned.EVENT_NAMES, slices.names, slices.name_ids[batch])
-        writer.events(
-            rows["start_ns"],
-            wire.integers(Event.TYPE, np.where(is_instant, Event.INSTANT, Event.BEGIN)),
-            wire.integers(Event.TRACK_UUID, own_tracks),
-            wire.constant(category, len(batch)),
-            wire.integers(Event.NAME_ID, names),
+        fields = [
+            *wire.integers(Event.TYPE, types),
+            *wire.integers(Event.TRACK_UUID, own_tracks),
+            Byte(wire.integer(Event.CATEGORY_ID, category)),
+            *wire.integers(Event.NAME_ID, names),
             *_arguments(writer, slices, rows),
-            *_flow_ids(slices.flows, batch),
-        )
+        ]
+        if slices.flows:
+            counts = slices.flows.counts[batch]
+            ids = wire.runs(slices.flows.first_ids[batch], counts)
+            fields.append(wire.fixed(Event.FLOW_IDS, ids, counts))
+        writer.events(starts, fields)
 
 
 def _ends(starts: Integers, ends: Integers) -> Integers:
@@ -104,26 +98,57 @@ def _ends(starts: Integers, ends: Integers) -> Integers:
     return np.where(ends < 0, NEVER, np.maximum(starts, ends))
 
 
-def write_track(
-    writer: PacketWriter,
-    parent: int,
-    name: str,
-    contents: Sequence[tuple[Slices, Integers]],
-    *,
-    nests: bool = False,
-) -> None:
-    """Write the picked rows. If rows start together, that of the earlier table is the outer one."""
-    starts = np.concatenate([slices.rows["start_ns"][picked] for slices, picked in contents])
-    ends = np.concatenate([slices.rows["end_ns"][picked] for slices, picked in contents])
-    ends = _ends(starts, ends)
-    picks = np.concatenate([picked for _, picked in contents])
-    tables = np.repeat(np.arange(len(contents)), [len(picked) for _, picked in contents])
-    order = np.lexsort((-ends, tables, starts))
-    lane = lanes.assign(starts[order], ends[order], nests=nests)
-    tracks = writer.lanes(parent, name, lane.max() + 1)[lane]
-    picks, tables = picks[order], tables[order]
-    # All ends go first, so that a slice has ended when another begins in the same nanosecond.
-    for write in _write_ends, _write_begins:
-        for table, (slices, _) in enumerate(contents):
-            write(writer, slices, picks[tables == table], tracks[tables == table])
-    writer.count += len(starts)
+class Tracks:
+    """Tracks that share tables. Their slices are encoded together, as there may be thousands.
+
+    `key` gives the track of each row of a table. Call `add` for each of `keys`, and then `write`.
+    If rows start together, that of the earlier table is the outer one.
+    """
+
+    def __init__(
+        self,
+        writer: PacketWriter,
+        tables: Sequence[Slices],
+        key: Callable[[Table], NDArray[Any]],
+        *,
+        nests: bool = False,
+    ) -> None:
+        self._writer, self._tables, self._nests = writer, tables, nests
+        starts, ends = columns([slices.rows for slices in tables], "start_ns end_ns")
+        keys = np.concatenate([key(slices.rows) for slices in tables])
+        ends = _ends(starts, ends)
+        numbers = np.arange(len(tables), dtype=np.int8).repeat([len(s.rows) for s in tables])
+        self._order = order = np.lexsort((-ends, numbers, starts, keys))
+        self._starts, self._ends, self._numbers = starts[order], ends[order], numbers[order]
+        self._uuids = np.zeros(len(order), np.int64)
+        firsts = run_starts(keys[order])
+        edges = itertools.pairwise([*firsts.tolist(), len(order)])
+        #: In ascending order.
+        self.keys: dict[int, tuple[int, int]] = dict(
+            zip(keys[order[firsts]].tolist(), edges, strict=True)
+        )
+
+    def add(self, key: int, parent: int, name: str) -> None:
+        own = slice(*self.keys[key])
+        lane = lanes.assign(self._starts[own], self._ends[own], nests=self._nests)
+        self._uuids[own] = lane + self._writer.lanes(parent, name, int(lane.max()) + 1)
+
+    def write(self) -> None:
+        writer, end = self._writer, Byte(wire.integer(Event.TYPE, Event.END))
+        # All ends go first, so that a slice has ended when another begins in the same nanosecond.
+        for batch in batches(np.flatnonzero((self._starts < self._ends) & (self._ends != NEVER))):
+            tracks = wire.integers(Event.TRACK_UUID, self._uuids[batch])
+            writer.events(self._ends[batch], [end, *tracks])
+        first = 0
+        for number, slices in enumerate(self._tables):
+            is_own = self._numbers == number
+            _write_begins(writer, slices, self._order[is_own] - first, self._uuids[is_own])
+            first += len(slices.rows)
+        writer.count += first
+
+
+def write_track(writer: PacketWriter, parent: int, name: str, slices: Slices) -> None:
+    """Write a table, which must not be empty, as one track."""
+    tracks = Tracks(writer, [slices], lambda rows: np.zeros(len(rows), np.int8))
+    tracks.add(0, parent, name)
+    tracks.write()

@@ -43,18 +43,20 @@ class FlameChart:
         self._functions = np.array([function for _, function in calls], np.int64)
 
     def slices(self, samples: Table) -> Table:
-        """Convert one thread's time-sorted samples. A caller comes before its callees."""
+        """Convert time-sorted samples, thread by thread. A caller comes before its callees."""
         samples = samples[(samples["stack_id"] >= 0) & (samples["end_ns"] > samples["start_ns"])]
-        calls, starts, ends = array("q"), array("q"), array("q")
+        samples = samples[np.argsort(samples["thread"], kind="stable")]
+        calls, starts, ends, threads = (array("q") for _ in range(4))
         open_rows: dict[int, int] = {}  # By call, outermost first.
-        last_end = 0
+        last_end = last_thread = 0
 
         def close_below(call: int) -> None:
             while open_rows and next(reversed(open_rows)) != call:
                 ends[open_rows.popitem()[1]] = last_end
 
-        for start, end, stack in samples[["start_ns", "end_ns", "stack_id"]].tolist():
-            if start != last_end:
+        rows = samples[["start_ns", "end_ns", "thread", "stack_id"]].tolist()
+        for start, end, thread, stack in rows:
+            if start != last_end or thread != last_thread:
                 close_below(-1)
             call, entered = self._call_of[stack], []
             while call >= 0 and call not in open_rows:
@@ -66,9 +68,13 @@ class FlameChart:
                 calls.append(call)
                 starts.append(start)
                 ends.append(end)
-            last_end = end
+                threads.append(thread)
+            last_end, last_thread = end, thread
         close_below(-1)
         functions = self._functions[np.array(calls, np.int64)]
         return tables.from_columns(
-            start_ns=np.array(starts, np.int64), end_ns=np.array(ends, np.int64), function=functions
+            start_ns=np.array(starts, np.int64),
+            end_ns=np.array(ends, np.int64),
+            thread=np.array(threads, np.int64),
+            function=functions,
         )

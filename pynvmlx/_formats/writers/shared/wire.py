@@ -1,7 +1,7 @@
 """Protobuf's wire format: for one message, and for a message in each row of a table."""
 
-from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +12,8 @@ _VARINT, _FIXED64, _SIZED = 0, 1, 2
 
 
 def _varint(value: int) -> bytes:
+    if value <= 0x7F:
+        return bytes((value,))
     encoded = bytearray()
     while value > 0x7F:
         encoded.append(value & 0x7F | 0x80)
@@ -43,11 +45,23 @@ def text(field: int, value: str) -> bytes:
     return message(field, value.replace("\0", r"\x00").encode(errors="backslashreplace"))
 
 
-class Column(NamedTuple):
-    """The encoded bytes of all rows, concatenated. A list of columns is one message per row."""
+class Byte(NamedTuple):
+    """One byte of each row's message, or several that are equal in all rows."""
+
+    values: NDArray[np.uint8] | bytes
+    #: The rows that have it, or None for all.
+    is_used: NDArray[np.bool_] | None = None
+
+
+class Tail(NamedTuple):
+    """Any number of bytes for each row, concatenated. Only a message's last field can be one."""
 
     data: NDArray[np.uint8]
     sizes: Integers
+
+
+#: A field, or several, of a message in each row.
+Fields = list[Byte | Tail]
 
 
 def runs(firsts: Integers, counts: Integers) -> Integers:
@@ -57,65 +71,87 @@ def runs(firsts: Integers, counts: Integers) -> Integers:
     return numbers
 
 
-def constant(fields: bytes, rows: int) -> Column:
-    return Column(np.frombuffer(fields * rows, np.uint8), np.full(rows, len(fields), np.int64))
-
-
-def _varints(key: bytes, values: NDArray[Any]) -> Column:
+def _varints(key: bytes, values: NDArray[Any]) -> Fields:
+    if (values == values[0]).all():
+        return [Byte(key + _varint(int(values[0]) % 2**64))]
     rest = values.astype(np.uint64)
-    width = len(key) + len(_varint(int(rest.max(initial=0))))
-    cells = np.empty((len(rest), width), np.uint8)
-    is_used = np.ones(cells.shape, bool)
-    sizes = np.full(len(rest), len(key) + 1, np.int64)
-    cells[:, : len(key)] = list(key)
-    for index in range(len(key), width - 1):
-        goes_on = rest > 0x7F
-        cells[:, index] = rest.astype(np.uint8) | goes_on.view(np.uint8) << 7
-        is_used[:, index + 1] = goes_on
-        sizes += goes_on
+    least, most = _varint(int(rest.min())), _varint(int(rest.max()))
+    found: Fields = [Byte(key)]
+    is_used = None
+    for count in range(1, len(most)):
+        if count < len(least):
+            found.append(Byte(rest.astype(np.uint8) | 0x80))
+        else:
+            goes_on = rest > 0x7F
+            flags = goes_on.view(np.uint8) * np.uint8(0x80)
+            found.append(Byte(rest.astype(np.uint8) | flags, is_used))
+            is_used = goes_on
         rest >>= np.uint64(7)
-    cells[:, -1] = rest
-    return Column(cells.ravel() if is_used.all() else cells[is_used], sizes)
+    return [*found, Byte(rest.astype(np.uint8), is_used)]
 
 
-def integers(field: int, values: NDArray[Any]) -> Column:
+def integers(field: int, values: NDArray[Any]) -> Fields:
     return _varints(_key(field, _VARINT), values)
 
 
-def fixed(field: int, values: NDArray[Any], counts: Integers | None = None) -> Column:
+def fixed(field: int, values: NDArray[Any], counts: Integers | None = None) -> Tail:
     """Encode doubles or 64-bit integers: one per row, or `counts[row]` of them."""
     key = _key(field, _FIXED64)
     cells = np.empty(len(values), [("key", f"S{len(key)}"), ("value", f"<{values.dtype.kind}8")])
     cells["key"], cells["value"] = key, values
     if counts is None:
         counts = np.ones(len(values), np.int64)
-    return Column(cells.view(np.uint8), counts * cells.itemsize)
+    return Tail(cells.view(np.uint8), counts * cells.itemsize)
 
 
-def _sizes(columns: Sequence[Column]) -> Integers:
-    return sum((column.sizes for column in columns[1:]), columns[0].sizes)
+def _width(byte: Byte) -> int:
+    return len(byte.values) if isinstance(byte.values, bytes) else 1
 
 
-def messages(field: int, *columns: Column) -> list[Column]:
-    return [_varints(_key(field, _SIZED), _sizes(columns)), *columns]
+def _sizes(fields: Fields) -> Integers:
+    """Return each row's size, or only one size if it cannot differ."""
+    shared, sizes = 0, np.zeros(1, np.int32)
+    for each in fields:
+        if isinstance(each, Tail):
+            sizes = sizes + each.sizes
+        elif each.is_used is None:
+            shared += _width(each)
+        else:
+            sizes = sizes + each.is_used * np.int16(_width(each))
+    return sizes.astype(np.int64) + shared
 
 
-def only_in(is_present: NDArray[np.bool_], columns: list[Column]) -> list[Column]:
-    """Spread columns that were made for the present rows over all the rows."""
+def messages(field: int, fields: Fields) -> Fields:
+    return _varints(_key(field, _SIZED), _sizes(fields)) + fields
+
+
+def only_in(is_present: NDArray[np.bool_], fields: Fields) -> Fields:
+    """Leave the fields, which have no tail, out of the other rows."""
     if is_present.all():
-        return columns
-    data, own_sizes = join(columns)
-    sizes = np.zeros(len(is_present), np.int64)
-    sizes[is_present] = own_sizes
-    return [Column(data, sizes)]
+        return fields
+    return [
+        Byte(values, is_present if is_used is None else is_present & is_used)
+        for values, is_used in cast(list[Byte], fields)
+    ]
 
 
-def join(columns: Sequence[Column]) -> Column:
-    """Interleave the columns, so that each row's bytes are contiguous."""
-    sizes = _sizes(columns)
-    data = np.empty(sizes.sum(), np.uint8)
-    offsets = np.cumsum(sizes) - sizes
-    for column in columns:
-        data[runs(offsets, column.sizes)] = column.data
-        offsets += column.sizes
-    return Column(data, sizes)
+def join(fields: Fields, rows: int) -> Tail:
+    """Return the rows' messages. They are laid out as a matrix, less the bytes that are unused."""
+    head = [each for each in fields if isinstance(each, Byte)]
+    template = b"".join(values if isinstance(values, bytes) else b"\0" for values, _ in head)
+    cells = np.tile(np.frombuffer(template, np.uint8), (rows, 1))
+    is_kept, at = np.ones(cells.shape, bool), 0
+    for byte in head:
+        if not isinstance(byte.values, bytes):
+            cells[:, at] = byte.values
+        if byte.is_used is not None:
+            is_kept[:, at : at + _width(byte)] = byte.is_used[:, None]
+        at += _width(byte)
+    data, sizes = cells.ravel()[is_kept.ravel()], np.broadcast_to(_sizes(fields), rows)
+    if isinstance(tail := fields[-1], Tail):
+        lengths = np.column_stack([sizes - tail.sizes, tail.sizes]).ravel()
+        is_tail = np.tile([False, True], rows).repeat(lengths)
+        whole = np.empty(len(is_tail), np.uint8)
+        whole[~is_tail], whole[is_tail] = data, tail.data
+        data = whole
+    return Tail(data, sizes)
