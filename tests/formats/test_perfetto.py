@@ -5,6 +5,7 @@ import io
 import math
 import os
 import socket
+import threading
 
 import numpy as np
 import pytest
@@ -51,6 +52,17 @@ def assert_has_every_slice(found, data, groups):
 
 def span(start, end, **columns):
     return {"start_ns": start, "end_ns": end, **columns}
+
+
+def test_export_is_the_same_where_no_thread_can_start(monkeypatch):
+    def refuse(thread):
+        raise RuntimeError("can't create new thread at interpreter shutdown")
+
+    monkeypatch.setattr(packets, "_BLOCK_BYTES", 2000)
+    data = random_job(0, list(PROCESSES.values()), ["a", "b"])
+    expected = export(data)
+    monkeypatch.setattr(threading.Thread, "start", refuse)
+    assert export(data) == expected
 
 
 @pytest.fixture(scope="module", params=range(2))

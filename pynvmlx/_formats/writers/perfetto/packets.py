@@ -1,5 +1,8 @@
 """Write the file as one sequence of packets, with its interned strings and its tracks."""
 
+import collections
+import contextlib
+import threading
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, BinaryIO
@@ -31,6 +34,7 @@ _MERGED_BY_NAME = wire.integer(Track.SIBLING_MERGE_BEHAVIOR, Track.MERGE_BY_NAME
 _BATCH_ROWS = 8192
 # Perfetto asks that a packet of compressed packets be under 512 KB.
 _BLOCK_BYTES = 400_000
+_WAITING_BLOCKS = 4
 
 Words = Sequence[str] | Names | Mapping[int, str]
 
@@ -39,11 +43,31 @@ def batches(rows: Integers) -> Iterator[Integers]:
     return split_rows(rows, _BATCH_ROWS)
 
 
+class _Compression(threading.Thread):
+    """Compressing takes as long as encoding, and needs no GIL."""
+
+    def __init__(self, block: bytearray) -> None:
+        super().__init__()
+        self._block = block
+        self._compressed: bytes | None = None
+        with contextlib.suppress(RuntimeError):  # No thread can start in an `atexit` function.
+            self.start()
+
+    def run(self) -> None:
+        self._compressed = zlib.compress(self._block, 1)
+
+    def result(self) -> bytes:
+        if self.is_alive():
+            self.join()
+        return self._compressed or zlib.compress(self._block, 1)
+
+
 class PacketWriter:
     """Perfetto sorts events by time as it loads them. Events with equal times keep their order."""
 
     def __init__(self, file: BinaryIO, start_ns: int) -> None:
         self._file = file
+        self._waiting: collections.deque[_Compression] = collections.deque()
         self._block = bytearray()
         self._interned: dict[int, dict[str, int]] = {}
         self._tracks = 0
@@ -67,14 +91,17 @@ class PacketWriter:
 
     def _append(self, packets: bytes) -> None:
         if len(self._block) + len(packets) > _BLOCK_BYTES:
-            self.flush()
+            self.flush(_WAITING_BLOCKS)
         self._block += packets
 
-    def flush(self) -> None:
+    def flush(self, may_wait: int = 0) -> None:
+        """End the block, and write all blocks but the latest `may_wait`."""
         if self._block:
-            compressed = wire.message(Packet.COMPRESSED_PACKETS, zlib.compress(self._block, 1))
+            self._waiting.append(_Compression(self._block))
+            self._block = bytearray()
+        while len(self._waiting) > may_wait:
+            compressed = wire.message(Packet.COMPRESSED_PACKETS, self._waiting.popleft().result())
             self._file.write(wire.message(Trace.PACKET, compressed))
-            self._block.clear()
 
     def intern(self, table: int, word: str) -> int:
         """Return the string's id in one of the `Interned` tables, adding it if it is new."""
