@@ -3,7 +3,6 @@
 import argparse
 import contextlib
 import os
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -11,6 +10,8 @@ from pynvmlx._analysis.steps.finder import find_steps
 from pynvmlx._analysis.summary.scan import AUTOMATIC, StepChoice
 from pynvmlx._api import loading
 from pynvmlx._base.errors import Error
+from pynvmlx._base.progress import report
+from pynvmlx._cli import progress_line
 from pynvmlx._model.batches import ALL_TIME, Batches, Window
 from pynvmlx._model.tables import Table, Tables
 
@@ -72,9 +73,13 @@ def page_options(arguments: argparse.Namespace) -> dict[str, Any]:
 
 
 class _WithProgress:
-    def __init__(self, batches: Batches, show: Callable[[str], None]) -> None:
-        self._batches, self._show = batches, show
-        self._begun: set[int] = set()
+    """Reports the share of the processes' time that has been read. A command may read it again."""
+
+    def __init__(self, batches: Batches) -> None:
+        self._batches = batches
+        self._spans = batches.metadata.rows["processes"][["start_ns", "end_ns"]].tolist()
+        self._read_until: dict[int, int] = {}
+        self._passes, self._done = 1, 0.0
 
     @property
     def metadata(self) -> Tables:
@@ -84,25 +89,24 @@ class _WithProgress:
         return self._batches.cuts(processes)
 
     def of_process(self, process: int, window: Window = ALL_TIME) -> Tables:
-        self._begun.add(process)
-        processes = self.metadata.rows["processes"]
-        start, end = processes[["start_ns", "end_ns"]][process].tolist()
-        done = f", {(window[0] - start) / (end - start):.0%}" if start < window[0] < end else ""
-        self._show(f"Reading process {len(self._begun):,} of {len(processes):,}{done}")
+        if window[0] < self._read_until.get(process, window[0]):
+            self._read_until.clear()
+            self._passes, self._done = self._passes + 1, 0.0
+        again = f" (pass {self._passes})" * (self._passes > 1)
+        report(f"Reading the rows{again}", self._done, len(self._spans))
+        start, end = self._spans[process]
+        own_ns = max(min(window[1], end + 1) - max(window[0], start), 0)
+        self._done += own_ns / max(end + 1 - start, 1)
+        self._read_until[process] = window[1]
         return self._batches.of_process(process, window)
 
     def samples_of(self, device: int) -> Table:
-        self._show(f"Reading the samples of GPU {device:,}")
+        report("Reading the samples", device, len(self.metadata.rows["devices"]))
         return self._batches.samples_of(device)
 
 
 @contextlib.contextmanager
 def progress() -> Iterator[Callable[[Batches], Batches]]:
-    """Yield a wrapper for batches that shows a progress line on a terminal."""
-    if not (sys.stderr and sys.stderr.isatty()):
-        yield lambda batches: batches
-        return
-    from rich.console import Console
-
-    with Console(stderr=True).status("Opening the recording", spinner="line") as status:
-        yield lambda batches: _WithProgress(batches, status.update)
+    """Show progress on a terminal. Yield a wrapper that reports how far batches are read."""
+    with progress_line.shown("Opening the recording"):
+        yield _WithProgress

@@ -2,19 +2,18 @@
 
 import argparse
 import collections
-import contextlib
 import os
 import shlex
 import sys
 import time
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 
 from pynvmlx._analysis.summary.job import summarize_briefly
 from pynvmlx._api.loading import redact
 from pynvmlx._base import checks
 from pynvmlx._base.errors import Error
 from pynvmlx._base.formatting import as_runs, numbered, printable
-from pynvmlx._cli import writing
+from pynvmlx._cli import progress_line, writing
 from pynvmlx._cli.capture import request
 from pynvmlx._formats.pnx.following import Follower
 from pynvmlx._formats.pnx.reader import Recording
@@ -79,20 +78,11 @@ def _asked(job: Follower, ranks: Collection[int] | None) -> list[Source]:
     return [process for process in running if process.facts.rank in ranks]
 
 
-@contextlib.contextmanager
-def _progress() -> Iterator[Callable[[str], None]]:
-    if not (sys.stderr and sys.stderr.isatty()):
-        yield lambda text: None
-        return
-    with new_console(stderr=True).status("Asking the job", spinner="line") as status:
-        yield status.update
-
-
 def _wait(
     job: Follower, asked: list[Source], number: int, duration_s: float, timeout_s: float
 ) -> None:
     start = time.monotonic()
-    with _progress() as show:
+    with progress_line.shown("Asking the job") as show:
         while (elapsed := time.monotonic() - start) < duration_s + timeout_s:
             job.update()
             states = collections.Counter(_state(source, number) for source in asked)

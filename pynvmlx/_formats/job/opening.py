@@ -11,6 +11,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
 from typing import BinaryIO
 
+from pynvmlx._base import progress
 from pynvmlx._base.errors import FormatError
 from pynvmlx._formats import detect, full_disk
 from pynvmlx._formats.job.folders import files_in, rank_in_name, ranks_by_name
@@ -117,9 +118,10 @@ class Converted:
     def add_all(self, folder: Path, ranks: dict[Path, int], *, is_alone: bool) -> None:
         """Add a folder's files. An unreadable one gives a note, and the others still open."""
         errors: list[FormatError] = []
-        for path, rank in ranks.items():
+        for number, (path, rank) in enumerate(ranks.items()):
             try:
-                self.add(path, rank, is_alone=is_alone and len(ranks) == 1, is_in_folder=True)
+                with progress.part(number, len(ranks)):
+                    self.add(path, rank, is_alone=is_alone and len(ranks) == 1, is_in_folder=True)
             except FormatError as error:
                 errors.append(error.with_traceback(None))
         damage = [str(error) for error in errors if not isinstance(error, UnrelatedFileError)]

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
+from pynvmlx._base import progress
 from pynvmlx._base.errors import FormatError
 
 SUFFIX = ".pnx"
@@ -184,13 +185,16 @@ def is_recording(path: Path, file: BinaryIO) -> bool:
     return True
 
 
-def scan(file: BinaryIO) -> Iterator[Chunk | None]:
+def scan(file: BinaryIO, task: str = "Opening the recording") -> Iterator[Chunk | None]:
     """Yield each complete chunk, and None for each damaged part. Bodies are not checked."""
     size = file.seek(0, os.SEEK_END)
     file.seek(0)
     offset = len(FILE_HEADER) if file.read(len(FILE_HEADER)) == FILE_HEADER else 0
-    resume = 0
+    resume = reported = 0
     while offset < size or resume == 0:  # A whole file has at least one chunk.
+        if offset >= reported:
+            progress.report(task, offset, size)
+            reported = offset + size // 100
         chunk = header_at(file, offset)
         if chunk is None or chunk.end > size:
             yield None

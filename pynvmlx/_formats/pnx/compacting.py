@@ -9,6 +9,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
+from pynvmlx._base import progress
 from pynvmlx._formats.pnx import chunks, frames, merging
 from pynvmlx._formats.pnx.chunks import Chunk
 from pynvmlx._formats.pnx.sources import SNAPSHOTS, Index, opened
@@ -82,9 +83,10 @@ def _body(chunk: Chunk, data: bytes) -> merging.Body:
 def copy(index: Index, symbols: Symbols, file: BinaryIO) -> None:
     owner = chunks.new_source()
     file.write(chunks.FILE_HEADER + chunks.pack_object("facts", owner, {"role": "file"}))
-    for path in dict.fromkeys(index.files):  # A file may be named twice.
-        with opened(path) as original:
-            found = filter(None, chunks.scan(original))
+    paths = dict.fromkeys(index.files)  # A file may be named twice.
+    for done, path in enumerate(paths):
+        with opened(path) as original, progress.part(done, len(paths)):
+            found = filter(None, chunks.scan(original, "Copying the recording"))
             for number, own in itertools.groupby(found, lambda chunk: chunk.source):
                 source = index.sources.get(number)
                 if source and path not in source.parts.values():

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
-from pynvmlx._base import launchers
+from pynvmlx._base import launchers, progress
 from pynvmlx._base.errors import FormatError
 from pynvmlx._formats.pnx import chunks
 from pynvmlx._formats.pnx.chunks import Chunk
@@ -200,14 +200,16 @@ class Index:
         for path in filter(part_number, paths):
             with contextlib.suppress(FileNotFoundError):
                 sizes[path] = path.stat().st_size
-        for path in itertools.filterfalse(part_number, paths):
-            self._add_file(path, is_in_folder=True)
+        own_files = list(itertools.filterfalse(part_number, paths))
+        for number, path in enumerate(own_files):
+            with progress.part(number, len(paths)):
+                self._add_file(path, is_in_folder=True)
         first_files = {source.path for source in self.sources.values()}
-        for path, size in sizes.items():
+        for number, (path, size) in enumerate(sizes.items(), len(own_files)):
             if (first := path.with_suffix("").with_suffix(chunks.SUFFIX)) not in first_files:
                 self.damage[first].add(0)
                 continue
-            with contextlib.suppress(FileNotFoundError):
+            with contextlib.suppress(FileNotFoundError), progress.part(number, len(paths)):
                 self._add_file(path, is_in_folder=True, size=size)
 
     def _add_file(self, path: Path, *, is_in_folder: bool, size: int = chunks.FOREVER) -> None:

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import gzip
 import io
+import os
 import shutil
 import tempfile
 import zlib
@@ -11,6 +12,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from pynvmlx._base import progress
 from pynvmlx._base.errors import FormatError
 from pynvmlx._formats import full_disk
 
@@ -21,6 +23,18 @@ ALWAYS_UNPACKED_BYTES = 2**24
 
 _BLOCK_BYTES = 2**16
 _BOMB_CHECK_BYTES = 4 * ALWAYS_UNPACKED_BYTES
+
+
+class _Reporting(io.FileIO):
+    """Reports how much of the file has been read."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(str(path))
+        self._task, self._size = f"Reading {path.name}", os.fstat(self.fileno()).st_size
+
+    def readinto(self, buffer: Any) -> int:
+        progress.report(self._task, self.tell(), self._size)
+        return super().readinto(buffer)
 
 
 class _Unpacked(io.RawIOBase):
@@ -55,8 +69,8 @@ def is_gzipped(path: Path) -> bool:
 
 
 @contextlib.contextmanager
-def stream(path: Path) -> Iterator[BinaryIO]:
-    with path.open("rb") as file:
+def stream(path: Path, *, reports_progress: bool = False) -> Iterator[BinaryIO]:
+    with io.BufferedReader(_Reporting(path)) if reports_progress else path.open("rb") as file:
         yield io.BufferedReader(_Unpacked(file), _BLOCK_BYTES) if is_gzipped(path) else file
 
 
@@ -77,7 +91,7 @@ def text(path: Path) -> Iterator[io.TextIOWrapper]:
         with stream(path) as file:
             for _ in range(_BOMB_CHECK_BYTES // _BLOCK_BYTES):
                 file.read(_BLOCK_BYTES)
-    with stream(path) as file, _decoded(file, "replace") as decoded:
+    with stream(path, reports_progress=True) as file, _decoded(file, "replace") as decoded:
         yield decoded
 
 
@@ -92,7 +106,7 @@ def temporary_file(fill: Callable[[BinaryIO], object]) -> Iterator[Path]:
 
 
 def unpack(path: Path, file: BinaryIO) -> None:
-    with stream(path) as packed:
+    with stream(path, reports_progress=True) as packed:
         shutil.copyfileobj(packed, file)
 
 

@@ -13,6 +13,7 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
+from pynvmlx._base import progress
 from pynvmlx._model.arrays import run_starts
 from pynvmlx._model.tables import Table
 
@@ -140,11 +141,14 @@ def _decode(pages: NDArray[np.uint8], longest: int, wanted: Mapping[str, int], r
     return len(at)
 
 
-def read(file: BinaryIO, root: int, wanted: Mapping[str, int], rows: Table) -> None:
+def read(
+    file: BinaryIO, root: int, wanted: Mapping[str, int], rows: Table, task: str = "Reading"
+) -> None:
     """Fill `rows`. `wanted` maps each of its columns to a column index in the table. NULL is -1."""
     source, done = _Pages(file), 0
     try:
         for pages in source.batches(source.leaves(root)):
+            progress.report(task, done, len(rows))
             done += _decode(pages, source.longest_row, wanted, rows[done:])
     except IndexError:
         raise UnsupportedLayoutError from None

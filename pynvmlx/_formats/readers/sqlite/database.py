@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from pynvmlx._base import progress
 from pynvmlx._base.errors import FormatError
 from pynvmlx._formats.readers.shared import arrays, unpacking
 from pynvmlx._formats.readers.sqlite import btree_pages
@@ -95,7 +96,7 @@ class Database:
             raise btree_pages.UnsupportedLayoutError
         wanted = {ours: indices[theirs] for ours, theirs in columns.items()}
         with self._path.open("rb") as file:
-            btree_pages.read(file, self._roots[table], wanted, rows)
+            btree_pages.read(file, self._roots[table], wanted, rows, f"Reading {table}")
 
     def _fill_by_query(self, table: str, columns: Mapping[str, str], rows: Table) -> None:
         selected = ", ".join(f"ifnull([{name}], -1)" for name in columns.values())
@@ -103,6 +104,7 @@ class Database:
         with contextlib.suppress(MemoryError):  # A damaged value can claim any length.
             cursor = self._connection.execute(f"SELECT {selected} FROM {table} NOT INDEXED")
             while batch := cursor.fetchmany(_BATCH_ROWS):
+                progress.report(f"Reading {table}", done, len(rows))
                 target = rows[done : done + len(batch)]
                 done += len(batch)
                 if done > len(rows):

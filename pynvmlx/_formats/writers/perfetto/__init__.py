@@ -2,6 +2,7 @@
 
 from typing import BinaryIO
 
+from pynvmlx._base import progress
 from pynvmlx._formats.writers.perfetto import gpus, processes
 from pynvmlx._formats.writers.perfetto.packets import PacketWriter
 from pynvmlx._formats.writers.perfetto.stacks import FlameChart, StackTexts
@@ -16,8 +17,12 @@ def write(batches: Batches, file: BinaryIO) -> None:
     metadata = batches.metadata
     writer = PacketWriter(file, metadata.start_ns)
     stacks, chart = StackTexts(metadata), FlameChart(metadata)
-    for process in range(len(metadata.rows["processes"])):
-        processes.write(writer, metadata, process, batches.of_process(process), stacks, chart)
+    count = len(metadata.rows["processes"])
+    for process in range(count):
+        batch = batches.of_process(process)
+        with progress.part(process, count):
+            processes.write(writer, metadata, process, batch, stacks, chart)
+        del batch
 
     devices = metadata.rows["devices"]
     several_hosts = len(set(devices["host"])) > 1

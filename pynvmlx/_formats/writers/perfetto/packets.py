@@ -10,6 +10,7 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
+from pynvmlx._base import progress
 from pynvmlx._formats.writers.perfetto.fields import (
     Clock,
     ClockSnapshot,
@@ -74,6 +75,7 @@ class PacketWriter:
         self._flow_ids = 0
         #: The number of slices and counter values written so far.
         self.count = 0
+        self._events = self._expected_events = 0
         # Times are on Perfetto's default clock. Equating it with the wall clock gives them dates.
         now = wire.integer(Clock.TIMESTAMP, max(start_ns, 0))
         clocks = (
@@ -153,8 +155,15 @@ class PacketWriter:
             self._track(parent, name, _MERGED_BY_NAME)
         return self._tracks - count + 1
 
+    def expect(self, events: int) -> None:
+        """Report progress toward this many more events."""
+        self._events, self._expected_events = 0, events
+
     def events(self, times: Integers, fields: Fields) -> None:
         """Write a packet for each time, with these fields in its TrackEvent."""
+        if self._events < self._expected_events:
+            progress.report("Writing the timeline", self._events, self._expected_events)
+        self._events += len(times)
         packet = [*wire.integers(Packet.TIMESTAMP, times), Byte(_OF_AN_EVENT)]
         packet += wire.messages(Packet.TRACK_EVENT, fields)
         data, sizes = wire.join(wire.messages(Trace.PACKET, packet), len(times))

@@ -134,6 +134,7 @@ def write(
 ) -> None:
     group = _group(writer, metadata.rows["processes"], process)
     tables = _slices(batch, batch.end_ns if batch.end_ns > 0 else metadata.end_ns)
+    writer.expect(2 * sum(len(slices.rows) for slices in tables.values()))  # Begins and ends.
     launched = [tables[name] for name in (*WORK, "unfinished")]
     _add_flows(writer, tables["api"], launched)
     for slices in launched:
