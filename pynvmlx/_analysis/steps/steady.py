@@ -23,7 +23,7 @@ def _keeping(tables: Tables, is_kept: Callable[[Table, Integers], NDArray[np.boo
         own = rows[name]
         if name in _KEPT_WHOLE or (kept := is_kept(own, own[declared.time_column])).all():
             continue
-        rows[name] = own[kept]
+        rows[name] = own.compress(kept)
         if name == "ranges":  # An epoch's range may still own the work.
             other_ranges = np.concatenate([other_ranges, own[~kept]])
     return dataclasses.replace(tables, rows=rows, other_ranges=other_ranges)

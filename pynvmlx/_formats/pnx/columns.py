@@ -80,8 +80,9 @@ def float_columns(body: bytes) -> list[str]:
 
 
 def _values(planes: NDArray[np.uint8], least: int) -> Integers:
+    """Return only one value if all rows have it."""
     if len(planes) == 0:
-        return np.full(planes.shape[1], least, np.int64)
+        return np.array([least], np.int64)
     values: Integers = planes[-1].astype(np.int64)
     for plane in planes[-2::-1]:
         values <<= 8
@@ -101,23 +102,32 @@ def decode(body: bytes, out: Table) -> None:
     planes = np.frombuffer(body, np.uint8, offset=at).reshape(-1, len(out))
     missing = set(out.dtype.names or ())
     earlier: dict[str, Integers] = {}
+    shared, varying = np.zeros(1, out.dtype), {}
     for column, width in zip(columns, widths, strict=True):
         name = field(column, "name", str, "")
         values = earlier[name] = _values(planes[:width], field(column, "least", int, 0))
         planes = planes[width:]
         if "steps_from" in column:
-            np.cumsum(values, out=values)
+            values = earlier[name] = np.cumsum(np.broadcast_to(values, len(out)))
             values += field(column, "steps_from", int, 0)
         elif "after" in column:
             if (base := earlier.get(field(column, "after", str, ""))) is None:
                 raise FormatError(f"the column {name!r} counts from one that is not before it")
-            values += base
+            values = earlier[name] = values + base
         if name in missing:
             missing.remove(name)
             is_float = out.dtype[name].kind == "f"
             types = ("f8",) if is_float else ("i4", "i8")
             if column.get("type") not in types or not column.keys() <= _KEYS:
                 raise FormatError(f"the column {name!r} is stored in a way that is not known")
-            out[name] = values.view(np.float64) if is_float else values
+            typed = values.view(np.float64) if is_float else values
+            if len(typed) == 1:
+                shared[name] = typed
+            else:
+                varying[name] = typed
     for name in missing:
-        out[name] = np.nan if out.dtype[name].kind == "f" else -1
+        shared[name] = np.nan if out.dtype[name].kind == "f" else -1
+    # Writing one column takes as long as writing whole rows.
+    out.view(f"V{out.itemsize}")[:] = shared.view(f"V{out.itemsize}")
+    for name, typed in varying.items():
+        out[name] = typed
