@@ -27,12 +27,23 @@ _METRICS = {
     "clocks_event_reasons_active": ("CurrentClocksEventReasons", "", 1),
     "pcie_tx": (f"PcieThroughput.{nvml.PCIE_UTIL_TX_BYTES}", "", 1 / 1024),
     "pcie_rx": (f"PcieThroughput.{nvml.PCIE_UTIL_RX_BYTES}", "", 1 / 1024),
+    "power_limit": ("EnforcedPowerLimit", "", 1000),
+    "fan_speed": ("FanSpeed", "", 1),
+    "utilization_encoder": ("EncoderUtilization", ".0", 1),
+    "utilization_decoder": ("DecoderUtilization", ".0", 1),
+    "ecc_errors_corrected": (f"TotalEccErrors.{nvml.MEMORY_ERROR_TYPE_CORRECTED}.0", "", 1),
+    "ecc_errors_uncorrected": (f"TotalEccErrors.{nvml.MEMORY_ERROR_TYPE_UNCORRECTED}.0", "", 1),
+}
+_FIELDS = {
+    "power_draw": (nvml.FI_DEV_POWER_AVERAGE, 1000),
+    "power_draw_instant": (nvml.FI_DEV_POWER_INSTANT, 1000),
+    "temperature_memory": (nvml.FI_DEV_MEMORY_TEMP, 1),
 }
 _OLD_NAMES = {
     "PerformanceState": "PowerState",
     "CurrentClocksEventReasons": "CurrentClocksThrottleReasons",
 }
-_SETTINGS = [*_METRICS, "power_draw_instant", "memory_used", "memory_total", "name", "processes"]
+_SETTINGS = [*(_METRICS | _FIELDS), "memory_used", "memory_total", "name", "processes"]
 
 
 def _amounts(name: str, value: Any) -> list[float]:
@@ -177,9 +188,9 @@ class SimulatedGPU:
 
     @staticmethod
     def _metric_lines(name: str, amounts: list[float] | None) -> Iterator[tuple[str, Any]]:
-        if name.startswith("power_draw"):
-            field = nvml.FI_DEV_POWER_INSTANT if "instant" in name else nvml.FI_DEV_POWER_AVERAGE
-            yield f"FieldValues.{field}", _in_turn(amounts or [], 1000)
+        if name in _FIELDS:
+            field, factor = _FIELDS[name]
+            yield f"FieldValues.{field}", _in_turn(amounts or [], factor)
         if name in _METRICS:
             function, output, scale = _METRICS[name]
             for alias in {function, _OLD_NAMES.get(function, function)}:

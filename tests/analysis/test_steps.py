@@ -177,7 +177,9 @@ def test_batches_make_no_difference(seed, monkeypatch):
     whole = Trace(tables).summary("step")
     cuts = [EPOCH + chance.randrange(loops.S, program.now) for _ in range(15)]
     assert len(whole) == 60
-    assert finder.find_steps(CutAt(tables, cuts), AUTOMATIC).rows.tolist() == whole.tolist()
+    assert finder.find_steps(CutAt(tables, cuts), AUTOMATIC).rows.tolist() == [
+        row[:-2] for row in whole.tolist()
+    ]
 
 
 @pytest.mark.parametrize("marker", ["range", "optimizer", "period"])

@@ -192,7 +192,9 @@ assert nvml.deviceGetTemperature(h, nvml.TEMPERATURE_GPU) == 53
 with pytest.raises(pynvmlx.NVMLError, match="too old") as raised:
     nvml.deviceGetPowerUsage(h)
 assert raised.value.status == nvml.ERROR_FUNCTION_NOT_FOUND
-assert [metric.name for metric in pynvmlx.metrics() if not metric.supported] == ["power_draw"]
+assert [metric.name for metric in pynvmlx.metrics() if not metric.supported] == [
+    "power_draw", "fan_speed"
+]
 """,
         **driver_without(tmp_path, *(f"DeviceGet{name}" for name in missing)),
     )

@@ -97,7 +97,8 @@ def test_idle_gpu_answers_as_the_real_h100_did(gpus):
 
 
 def test_each_metric_is_sampled_as_it_was_set(gpus):
-    names = [one.name for one in pynvmlx.metrics() if one.name not in ("memory_free", "energy")]
+    derived = "memory_free", "energy", "process_memory"
+    names = [one.name for one in pynvmlx.metrics() if one.name not in derived]
     values = {name: 3 + n for n, name in enumerate(names)} | {"pcie_rx": 2048, "pcie_tx": 4096}
     values |= {"memory_total": 2**34, "power_draw": 250.125}
     gpus[1].set(**values)
@@ -126,7 +127,7 @@ def test_none_makes_a_metric_unsupported_until_it_is_set_again(gpus, name):
     assert name in unsupported()
     assert "clocks_mem" not in unsupported()
     gpus[0].set(**{name: 0})
-    assert unsupported() == set()
+    assert unsupported() == {"fan_speed"}
 
 
 def test_processes_come_and_go(gpus):

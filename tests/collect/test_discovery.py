@@ -38,7 +38,7 @@ class Machine:
         unset = [f"PYNVMLX_{name}_LIBRARY" for name in LIBRARIES]
         unset += ["LD_LIBRARY_PATH", "CUDA_HOME", "CUDA_PATH", "CONDA_PREFIX"]
         return children.run(
-            "import json, numpy, rich.console, rich.table\n"
+            "import json, msgspec, numpy, rich.console, rich.table\n"
             "from pynvmlx._native import discovery\n"
             f"discovery.set_system_root({str(self.root)!r})\n"
             "sys.path[:] = [p for p in sys.path if not os.path.isdir(p + '/nvidia')]\n"

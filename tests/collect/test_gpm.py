@@ -15,13 +15,9 @@ VALUES = {
     "gpm_tensor_active": 86,
     "gpm_dram_active": 11,
 }
-SUPPORTED = {"*.nvmlGpmQueryDeviceSupport.isSupportedDevice": 1}
-SUPPORTED |= {f"*.nvmlGpm{call}.status": 0 for call in ("SampleGet", "SampleFree", "MetricsGet")}
-SUPPORTED |= {"*.nvmlGpmSampleAlloc": 1}
 
 
 def test_values_are_nan_until_two_samples_are_far_enough_apart(sim):
-    sim.set(SUPPORTED)
     sim.set({f"*.nvmlGpmMetricsGet.metrics.{n}.value": v for n, v in enumerate(VALUES.values())})
     assert [(m.name, m.supported) for m in pynvmlx.metrics(source="gpm")] == [
         (name, True) for name in VALUES
@@ -42,6 +38,6 @@ def test_gpu_without_it_has_nan_and_no_error(sim):
 
 
 def test_refusal_is_told(sim):
-    sim.set(SUPPORTED | {"*.nvmlGpmSampleGet.status": NO_PERMISSION})
+    sim.set({"*.nvmlGpmSampleGet.status": NO_PERMISSION})
     with pytest.warns(pynvmlx.LossWarning, match="gpm_sm_active.*Insufficient Permissions"):
         pynvmlx.sample(metrics="gpm_sm_active", duration=0.01)

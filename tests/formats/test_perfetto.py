@@ -15,10 +15,10 @@ from support.perfetto_jobs import EPOCH, NAMES, expected_slices, job, random_job
 
 import pynvmlx
 from pynvmlx._formats.writers import perfetto
-from pynvmlx._formats.writers.perfetto import gpus, packets
+from pynvmlx._formats.writers.perfetto import packets
 from pynvmlx._model import tables as _tables
 from pynvmlx._model.batches import InMemory
-from pynvmlx._model.samples import COUNTER_UNITS
+from pynvmlx._model.samples import COUNTER_UNITS, UNITS
 
 pytestmark = pytest.mark.simulated
 
@@ -204,8 +204,9 @@ def test_counters_have_their_values_and_units_and_leave_out_nan():
 
 
 def test_units_are_those_of_the_sampler():
-    units = {metric.name: metric.unit for metric in pynvmlx.metrics() if metric.unit}
-    assert units | COUNTER_UNITS | {"power_draw_average": "W"} == gpus.UNITS  # That of a log.
+    metrics = pynvmlx.metrics() + pynvmlx.metrics(source="gpm")
+    units = {metric.name: metric.unit for metric in metrics if metric.unit}
+    assert units | COUNTER_UNITS | {"power_draw_average": "W"} == UNITS  # That of a log.
 
 
 def test_recording_of_an_h100_is_whole(tmp_path):

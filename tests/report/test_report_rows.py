@@ -116,4 +116,4 @@ def test_range_has_the_gpu_time_of_each_call_also_if_that_is_in_later_batches(cu
     names = ["mean_ns", "median_ns", "min_ns", "max_ns"]
     assert row[["total_ns", *names]].tolist() == (180, 60, 40, 20, 120)
     assert row[["wall_ns", *(f"wall_{name}" for name in names)]].tolist() == (9, 3, 3, 2, 4)
-    assert row == Trace(tables).summary("range")[0]
+    np.testing.assert_equal(row.tolist(), Trace(tables).summary("range")[0].tolist())
