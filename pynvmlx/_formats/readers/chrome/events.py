@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 
 from pynvmlx._formats.readers.chrome.decoding import UNTYPED
-from pynvmlx._formats.readers.shared.arrays import unknown
+from pynvmlx._formats.readers.shared.arrays import joined, unknown
 from pynvmlx._formats.readers.shared.profile import Profile, dtype_of
 from pynvmlx._formats.readers.shared.request import Request
 from pynvmlx._model import tables
@@ -29,7 +29,7 @@ _COLUMNS = {
     "ranges": "process thread name_id",
     "functions": "process thread name_id",
 }
-_BATCH_VALUES = 2**18
+_BATCH_VALUES, _BATCH_BYTES = 2**18, 2**22
 MALFORMED = (
     KeyError,
     TypeError,
@@ -96,6 +96,7 @@ class Collector:
         #: For each kind, the values of the rows not yet converted, as one flat list.
         self.values: dict[str, list[Any]] = {kind: [] for kind in kinds}
         self.batches: dict[str, list[Table]] = {kind: [] for kind in kinds}
+        self._small: dict[str, list[Table]] = {kind: [] for kind in kinds}
         self.malformed = 0
         self._frame_ids: dict[str, int] = {}
 
@@ -153,11 +154,16 @@ class Collector:
         rows = unknown(dtype, count)
         for name, values in zip(names, columns, strict=True):
             rows[name] = values
-        self.batches[kind].append(rows)
+        # Only large arrays go back to the system when they are freed.
+        (small := self._small[kind]).append(rows)
+        if sum(each.nbytes for each in small) >= _BATCH_BYTES:
+            self.batches[kind].append(joined(small))
 
     def flush(self) -> None:
         for kind in self.columns:
             self._flush(kind)
+            if self._small[kind]:
+                self.batches[kind].append(joined(self._small[kind]))
 
     def finish(self, header: Mapping[str, Any]) -> tables.Tables:
         self.fill_profile(header)

@@ -41,7 +41,7 @@ _TABLE_OF = {
 
 # These categories repeat other events on the GPU's tracks, or are the profiler's overhead.
 _IGNORED_CATEGORIES = "gpu_user_annotation", "cuda_sync", "overhead", "pynvmlx"
-_EVENTS_AT_ONCE, _BATCHES_HELD = 1024, 32
+_EVENTS_AT_ONCE, _BATCHES_HELD = 1024, 16
 _NO_LINK = kineto_events.Operator()
 
 
