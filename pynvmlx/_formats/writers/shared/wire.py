@@ -80,7 +80,7 @@ def _varints(key: bytes, values: NDArray[Any]) -> Fields:
     is_used = None
     for count in range(1, len(most)):
         if count < len(least):
-            found.append(Byte(rest.astype(np.uint8) | 0x80))
+            found.append(Byte(rest.astype(np.uint8) | np.uint8(0x80)))
         else:
             goes_on = rest > 0x7F
             flags = goes_on.view(np.uint8) * np.uint8(0x80)
