@@ -136,6 +136,10 @@ void ActivityBuffers::deliver(std::unique_lock<std::mutex>&, bool forced) {
     for (const Pending& record : pending) kind_of(buffer.data + record.offset) &= ~kIncomplete;
     if (const int64_t shift = number("late_shift_ns"))
       shift_kernels(buffer.data, buffer.used, shift);
+    if (number("late_records") > 0 && buffer.used + sizeof kIncomplete <= buffer.size) {
+      add("late_records", -1);
+      kind_of(buffer.data + buffer.used) = CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL | kIncomplete;
+    }
     complete_(nullptr, 0, buffer.data, buffer.size, buffer.used);
     return true;
   });

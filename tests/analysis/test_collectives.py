@@ -15,6 +15,7 @@ from pynvmlx._analysis.summary.scan import Scan
 from pynvmlx._analysis.views import view_named
 from pynvmlx._cli import main
 from pynvmlx._model.batches import InMemory
+from pynvmlx._model.tables import Job
 from pynvmlx._report.html import render
 
 
@@ -162,6 +163,17 @@ def test_replays_of_a_graph_are_matched_in_turn():
         ranks[step % 2].pause(2 * MS)
         meet(ranks, sequence=3, replayed=1)
     assert table(ranks)["AllReduce"][["count", "wait_ns"]].tolist() == (12, 12 * MS)
+
+
+@pytest.mark.parametrize("is_partial", [False, True])
+def test_replays_go_unmatched_only_if_a_flag_delayed_the_recording(is_partial):
+    ranks = [Rank(number, 2) for number in range(2)]
+    for _ in range(6):
+        meet(ranks, sequence=3, replayed=1)
+    tables = job(ranks, 0)
+    tables.rows["processes"]["cuda_ns"] = tables.rows["processes"]["start_ns"] - 500 * MS
+    tables.job = Job("train", is_partial=is_partial)
+    assert (Trace(tables).summary("collective")["unmatched_ns"][0] > 0) == is_partial
 
 
 def test_what_cannot_be_known_is_said(tmp_path, capsys):

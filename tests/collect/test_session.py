@@ -471,3 +471,17 @@ def test_buffers_that_wait_for_the_decoder_count_toward_max_bytes(is_starved, gp
             sim.set({f"{after_decoding}.delay_us": 0})
     assert len(t.kernels) + t.losses["over_max_bytes"] == 1000 * replays
     assert (t.losses["over_max_bytes"] > 0) == bool(caught) == is_starved
+
+
+@pytest.mark.simulated
+def test_record_that_a_flush_took_a_buffer_from_under_is_counted_and_harms_no_other(gpu, sim):
+    with pytest.warns(pynvmlx.LossWarning), pynvmlx.Tracer() as tracer:
+        sim.set({"late_records": 1})
+        parts = []
+        for count in range(1, 12):
+            for _ in range(count):
+                gpu.spin()
+            gpu.synchronize()
+            parts.append(tracer.read())
+    assert sum(len(part.kernels) for part in parts) == sum(range(12))
+    assert sum(part.losses["dropped"] for part in parts) == 1

@@ -120,6 +120,8 @@ def test_cell_magic_names_the_line_of_the_cell(tmp_path):
         ):
             shell.run_cell(cell, store_history=True).raise_error()
         t = shell.user_ns["pynvmlx_trace"]
-        assert len(t.kernels) == 60 and t.summary("line")["source"][0] == "x += 1"
+        lines = t.summary("line")
+        assert len(t.kernels) == 60
+        assert lines["source"][lines["self_ns"].argmax()] == "x += 1", lines
         """
     assert "time.sleep(0.005)" in run(tmp_path, code).stdout

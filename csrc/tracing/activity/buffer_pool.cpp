@@ -37,6 +37,8 @@ uint8_t* BufferPool::lend() noexcept try {
   Memory memory;
   if (spares_.empty()) {
     memory = map_buffer();
+    if (memory)
+      *memory = 0;  // A page fault in the middle of a record gives a flush time to take it.
   } else {
     memory = std::move(spares_.back());
     spares_.pop_back();
@@ -44,7 +46,7 @@ uint8_t* BufferPool::lend() noexcept try {
   uint8_t* data = memory.get();
   if (!data) return nullptr;
   filled_.reserve(filled_.size() + loans_.size() + 1);  // So that taking it back cannot fail.
-  loans_[data] = {std::move(memory), lent_++, true};
+  loans_[data] = {std::move(memory), lent_++, true, LaunchGate::Calls::of_this_thread()};
   return data;
 } catch (const std::bad_alloc&) {
   return nullptr;
@@ -63,8 +65,8 @@ void BufferPool::take_back(uint8_t* data, size_t bytes) noexcept {
   }
   if (auto loan = loans_.extract(data)) {
     filled_bytes_ += bytes;
-    filled_.push_back(
-        {std::move(loan.mapped().memory), bytes, loan.mapped().number, forcing_, dropped});
+    filled_.push_back({std::move(loan.mapped().memory), bytes, loan.mapped().number, forcing_,
+                       dropped, loan.mapped().of_writer.by_now(), bytes});
   }
   lock.unlock();
   wants_attention.set();
@@ -117,12 +119,48 @@ void BufferPool::set_forcing(bool forcing) {
 }
 
 void BufferPool::recycle(Filled buffer) noexcept try {
-  std::memset(buffer.memory.get(), 0, std::min(buffer.bytes, kBufferBytes));
   std::lock_guard lock(mutex_);
   filled_bytes_ -= buffer.bytes;
-  if (spares_.size() < kMostSpares) spares_.push_back(std::move(buffer.memory));
+  resting_.push_back(std::move(buffer));
 } catch (const std::bad_alloc&) {
   // It is unmapped instead.
+}
+
+std::optional<BufferPool::Filled> BufferPool::take_rested() {
+  std::lock_guard lock(mutex_);
+  const auto rested = std::find_if(resting_.begin(), resting_.end(), [](const Filled& buffer) {
+    return buffer.of_writer.have_returned();
+  });
+  if (rested == resting_.end()) return std::nullopt;
+  Filled buffer = std::move(*rested);
+  resting_.erase(rested);
+  return buffer;
+}
+
+int64_t BufferPool::reuse_rested() noexcept {
+  int64_t lost = 0;
+  while (std::optional<Filled> buffer = take_rested()) {
+    uint32_t next_kind = 0;
+    if (buffer->read_bytes + sizeof next_kind <= kBufferBytes) {
+      std::memcpy(&next_kind, buffer->memory.get() + buffer->read_bytes, sizeof next_kind);
+    }
+    const bool is_late = buffer->read_bytes < buffer->bytes ? next_kind & kIncomplete : next_kind;
+    // What a forced flush leaves behind, CUPTI has counted as dropped.
+    if (is_late && !buffer->was_forced) {
+      ++lost;
+      (void)buffer->memory.release();  // CUPTI may yet write that record's times.
+      continue;
+    }
+    std::memset(buffer->memory.get(), 0,
+                is_late ? kBufferBytes : std::min(buffer->bytes, kBufferBytes));
+    std::lock_guard lock(mutex_);
+    try {
+      if (spares_.size() < kMostSpares) spares_.push_back(std::move(buffer->memory));
+    } catch (const std::bad_alloc&) {
+      // It is unmapped instead.
+    }
+  }
+  return lost;
 }
 
 void BufferPool::preallocate() {
@@ -153,6 +191,10 @@ void BufferPool::clear() {
   filled_.clear();
   filled_bytes_ = 0;
   spares_.clear();
+  for (Filled& buffer : resting_) {
+    if (!buffer.of_writer.have_returned()) (void)buffer.memory.release();
+  }
+  resting_.clear();
 }
 
 }  // namespace pynvmlx::tracing

@@ -4,9 +4,11 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <vector>
 
 #include "base/threads.h"
+#include "tracing/activity/launch_gate.h"
 
 namespace pynvmlx::tracing {
 
@@ -30,6 +32,8 @@ class BufferPool {
     uint64_t number;
     bool was_forced;     // It may hold records of work that has not finished.
     size_t dropped = 0;  // If there was no room for it, how many records it had. It is then empty.
+    LaunchGate::Calls of_writer;  // As they were when it came back.
+    size_t read_bytes = 0;        // Where its last complete record ends, once it has been read.
   };
 
   struct Held {
@@ -62,6 +66,11 @@ class BufferPool {
   void recycle(Filled buffer) noexcept;
   void preallocate();
 
+  // A flush can take a buffer from under a thread that is just adding a record. So a recycled
+  // buffer rests until that thread's call has returned. This returns how many records were lost
+  // that way.
+  int64_t reuse_rested() noexcept;
+
   // Stops waiting for any of the first `count` buffers that CUPTI still holds. Returns whether
   // there was one.
   bool write_off(uint64_t count);
@@ -76,17 +85,19 @@ class BufferPool {
 
  private:
   bool has_room_for(size_t bytes) const;
+  std::optional<Filled> take_rested();
 
   struct Loan {
     Memory memory;
     uint64_t number;
     bool is_awaited;
+    LaunchGate::Calls of_writer;
   };
 
   mutable std::mutex mutex_;
   std::vector<Memory> spares_;
   std::map<uint8_t*, Loan> loans_;
-  std::vector<Filled> filled_;
+  std::vector<Filled> filled_, resting_;
   uint64_t lent_ = 0;
   size_t filled_bytes_ = 0, most_filled_bytes_ = SIZE_MAX;
   bool forcing_ = false;

@@ -35,6 +35,9 @@ class RowReceiver {
   ~RowReceiver() = default;
 };
 
+// CUPTI sets this in a record's kind until its work is done.
+constexpr uint32_t kIncomplete = 1u << 31;
+
 // CUPTI steps from one record to the next, since their sizes grow from version to version.
 // The part of a buffer that is not yet used is zeros.
 template <class Visit>

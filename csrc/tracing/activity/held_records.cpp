@@ -13,9 +13,6 @@ namespace {
 constexpr uint64_t kLongestWorkNs = 100 * 86'400 * kSecond;
 constexpr size_t kLargestRecord = 1024;
 
-// CUPTI sets this in a record's kind until its work is done.
-constexpr uint32_t kIncomplete = 1u << 31;
-
 // CUPTI does not say what an unfinished record holds, so only times that can be true count.
 bool has_finished(const CUpti_Activity& record, uint64_t now) {
   const auto [start, end] = times_of(record);
@@ -83,14 +80,22 @@ size_t HeldRecords::taken(uint64_t buffer_number) const {
   return std::count_if(marks.begin(), marks.end(), [](Mark mark) { return mark.is_taken; });
 }
 
-int64_t HeldRecords::read_rest(const BufferPool::Filled& buffer, const Visit& visit) {
+int64_t HeldRecords::read_rest(BufferPool::Filled& buffer, const Visit& visit) {
   const auto entry = marks_.extract(buffer.number);
   const size_t seen = entry ? entry.mapped().size() : 0;
   int64_t changed = 0;
+  const CUpti_Activity* last = nullptr;
   for_each_record(buffer.memory.get(), buffer.bytes, [&](size_t index, const auto& record) {
+    last = &record;
     if (index >= seen || !entry.mapped()[index].is_taken) return visit(record);
     changed += entry.mapped()[index].times != digest_of_times(record);
   });
+  buffer.read_bytes = 0;
+  if (last) {
+    const size_t size = size_of(last->kind);
+    const size_t offset = reinterpret_cast<const uint8_t*>(last) - buffer.memory.get();
+    buffer.read_bytes = size ? offset + size : buffer.bytes;
+  }
   if (changed > 0) is_trusted_ = false;
   return changed;
 }

@@ -27,7 +27,7 @@ class HeldRecords {
 
   // Visits the records that look() has not. Returns how many of the others have other times now,
   // after which look() trusts no more.
-  int64_t read_rest(const BufferPool::Filled& buffer, const Visit& visit);
+  int64_t read_rest(BufferPool::Filled& buffer, const Visit& visit);
 
  private:
   struct Mark {

@@ -6,7 +6,7 @@
 #include "hooks/pytorch.h"
 #include "hooks/xla.h"
 #include "tracing/activity/device_launches.h"
-#include "tracing/session/launch_gate.h"
+#include "tracing/activity/launch_gate.h"
 
 namespace pynvmlx::tracing {
 namespace {
@@ -67,7 +67,7 @@ void Collector::run() {
   }
 }
 
-void Collector::pump() {
+void Collector::pump(bool is_after_force) {
   std::lock_guard lock(mutex_);
   BufferPool::Delivery delivery{};
   try {
@@ -79,7 +79,7 @@ void Collector::pump() {
     router_.advance_memory(taken_ns);
     for (const PcBatch& samples : PcSampler::get().take()) router_.share(samples);
     size_t dropped = 0;
-    if (is_attached_ && !delivery.buffers.empty())
+    if (is_attached_ && (is_after_force || !delivery.buffers.empty()))
       cupti::api.ActivityGetNumDroppedRecords(nullptr, 0, &dropped);
     router_.count_dropped(dropped);
     if (device_launches::take_found()) router_.note(device_launches::kNote);
@@ -94,6 +94,7 @@ void Collector::pump() {
     router_.count(&Losses::dropped, 1);  // At least one: the rest of the buffer went unread.
   }
   for (auto& buffer : delivery.buffers) pool_.recycle(std::move(buffer));
+  router_.count_dropped(pool_.reuse_rested());
   pool_.limit_filled_bytes(router_.room());
 }
 
@@ -116,7 +117,7 @@ CUptiResult Collector::flush_by_force() {
   if (status == Flusher::kStuck) return status;
   // After a fault on the GPU, or another tool's cuptiFinalize, buffers never come back.
   const bool has_lost_buffers = pool_.write_off(lent);
-  pump();
+  pump(true);
   if (has_lost_buffers) {
     std::lock_guard state(mutex_);
     router_.write_off_launches(lent);

@@ -66,7 +66,7 @@ class Collector {
   };
 
   void run();
-  void pump();
+  void pump(bool is_after_force = false);
 
   BufferPool& pool_;
   StalledStreams& stalled_;

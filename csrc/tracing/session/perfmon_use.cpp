@@ -5,8 +5,8 @@
 #include "base/error.h"
 #include "drivers/cuda_api.h"
 #include "perfmon/counter_use.h"
+#include "tracing/activity/launch_gate.h"
 #include "tracing/session/graph_calls.h"
-#include "tracing/session/launch_gate.h"
 #include "tracing/session/session.h"
 
 namespace pynvmlx::tracing {

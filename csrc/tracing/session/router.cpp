@@ -114,11 +114,11 @@ void Router::share_open_ranges(MemorySink& sink) const {
   ranges_.for_each_open([&](const Range& range) { sink.add_other(range); });
 }
 
-void Router::route(const HostBatch& batch, const BufferPool::Delivery& delivery) {
+void Router::route(const HostBatch& batch, BufferPool::Delivery& delivery) {
   buffers_lent_ = delivery.lent;
   clock_.observe();
   route_host(batch);
-  for (const auto& buffer : delivery.buffers) {
+  for (auto& buffer : delivery.buffers) {
     buffer_was_forced_ = buffer.was_forced;
     if (buffer.dropped > 0) {
       count(&Losses::over_max_bytes, buffer.dropped - held_.taken(buffer.number));

@@ -34,7 +34,7 @@ class Router final : private RowReceiver {
   void remove(const std::shared_ptr<MemorySink>& sink);
 
   // The batch must have been taken after the buffers, so that it holds all of their launches.
-  void route(const HostBatch& batch, const BufferPool::Delivery& delivery);
+  void route(const HostBatch& batch, BufferPool::Delivery& delivery);
 
   // For a batch from a time without CUPTI.
   void route_host(const HostBatch& batch);

@@ -10,7 +10,7 @@
 #include "hooks/pools.h"
 #include "hooks/pytorch.h"
 #include "stacks/capture.h"
-#include "tracing/session/launch_gate.h"
+#include "tracing/activity/launch_gate.h"
 #include "tracing/session/traced_graphs.h"
 
 namespace pynvmlx::tracing {

@@ -6,8 +6,8 @@
 
 #include "drivers/cuda_api.h"
 #include "tracing/activity/device_launches.h"
+#include "tracing/activity/launch_gate.h"
 #include "tracing/host/host_events.h"
-#include "tracing/session/launch_gate.h"
 #include "tracing/session/memory_calls.h"
 #include "tracing/session/pc_sampler.h"
 #include "tracing/session/traced_graphs.h"

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "tracing/session/launch_gate.h"
+#include "tracing/activity/launch_gate.h"
 #include "tracing/session/session.h"
 
 namespace pynvmlx::tracing {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "tracing/session/launch_gate.h"
+#include "tracing/activity/launch_gate.h"
 #include "tracing/session/session.h"
 
 namespace pynvmlx::tracing {

@@ -82,7 +82,9 @@ class Collectives(Accumulator):
 
     def _has_every_replay(self, process: int) -> bool:
         row, metadata = self.metadata.rows["processes"][process], self.metadata
-        is_late = 0 <= row["cuda_ns"] < row["start_ns"] - _LATE_START_NS
+        # On a busy host, attaching alone can take that long, but the program waits meanwhile.
+        may_be_late = metadata.job is None or metadata.job.is_partial
+        is_late = may_be_late and 0 <= row["cuda_ns"] < row["start_ns"] - _LATE_START_NS
         return not (is_late or len(metadata.rows["intervals"]) or metadata.window[0] > 0)
 
     def add(self, batch: Batch) -> None:

@@ -1,4 +1,4 @@
-#include "tracing/session/launch_gate.h"
+#include "tracing/activity/launch_gate.h"
 
 #include <algorithm>
 #include <atomic>
@@ -13,7 +13,19 @@ constexpr int64_t kSliceNs = 50 * kMicrosecond, kLongestWaitNs = 2 * kSecond;
 constexpr int64_t kClosedNs = 250 * kMillisecond, kAjarNs = 10 * kMillisecond;
 
 std::atomic<int> gates{0}, waiting_threads{0};
-std::atomic<uint64_t> entries{0}, exits{0}, subscriptions{1};
+std::atomic<uint64_t> subscriptions{1};
+
+// Beyond this many, threads share their counts.
+struct alignas(64) Counts {
+  std::atomic<uint64_t> entries{0}, exits{0};
+} slots[64];
+std::atomic<unsigned> threads{0};
+
+int own_slot() {
+  thread_local const int slot = threads++ % std::size(slots);
+  return slot;
+}
+
 thread_local uint64_t entered_under = 0;  // Which subscription, or 0 outside a call.
 thread_local int own_gates = 0;
 
@@ -48,6 +60,7 @@ LaunchGate::~LaunchGate() {
 
 void LaunchGate::enter() {
   if (std::exchange(entered_under, subscriptions) == subscriptions) return;
+  auto& [entries, exits] = slots[own_slot()];
   ++entries;
   if (gates == 0 || own_gates > 0) return;
   ++waiting_threads;
@@ -60,19 +73,29 @@ void LaunchGate::enter() {
 }
 
 void LaunchGate::leave() {
-  if (std::exchange(entered_under, 0) == subscriptions) ++exits;
+  if (std::exchange(entered_under, 0) == subscriptions) ++slots[own_slot()].exits;
 }
 
 void LaunchGate::forget_calls() {
   ++subscriptions;
-  exits = entries.load();
+  for (Counts& counts : slots) counts.exits = counts.entries.load();
 }
 
-uint64_t LaunchGate::arrivals() { return entries; }
+uint64_t LaunchGate::arrivals() {
+  uint64_t sum = 0;
+  for (const Counts& counts : slots) sum += counts.entries;
+  return sum;
+}
 
 bool LaunchGate::has_calls_in_progress() {
-  const uint64_t left = exits;
-  return entries > left;
+  return std::any_of(std::begin(slots), std::end(slots), [](const Counts& counts) {
+    const uint64_t left = counts.exits;
+    return counts.entries > left;
+  });
 }
+
+LaunchGate::Calls LaunchGate::Calls::of_this_thread() { return Calls{own_slot()}.by_now(); }
+LaunchGate::Calls LaunchGate::Calls::by_now() const { return {slot, slots[slot].entries}; }
+bool LaunchGate::Calls::have_returned() const { return slots[slot].exits >= entries; }
 
 }  // namespace pynvmlx::tracing

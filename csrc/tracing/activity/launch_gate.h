@@ -35,6 +35,16 @@ class LaunchGate {
   static uint64_t arrivals();
   static bool has_calls_in_progress();
 
+  // The calls that one thread has begun so far.
+  struct Calls {
+    static Calls of_this_thread();
+    Calls by_now() const;  // The same thread's.
+    bool have_returned() const;
+
+    int slot = 0;
+    uint64_t entries = 0;
+  };
+
  private:
   bool is_clear_ = false;
 };
