@@ -203,7 +203,7 @@ void Windows::trace(int64_t capture, const std::function<void()>& last) {
     end_ns = tracer_.close_window();
     owner_.collect([&] { interval_.end_ns = end_ns; });
     if (switches_done_ % 2 == 1) ++switches_done_;
-    tracer_.await_launches();
+    tracer_.await_launches([&] { return is_stopping_.is_set(); });
     while (!tracer_.wait(kRequestPollNs)) {
       if (is_stopping_.is_set()) return;
     }

@@ -37,9 +37,8 @@ nvmlReturn_t list_cuda_processes(nvmlDevice_t device, Processes& processes) {
 }
 
 // This process is on every GPU on which it has a context. Only one pid may be.
-int64_t search() {
-  const std::vector<int> in_use = cuda::devices_in_use();
-  const std::vector<Gpu> gpus = in_use.empty() ? std::vector<Gpu>() : visible_gpus();
+int64_t search(const std::vector<int>& in_use) {
+  const std::vector<Gpu> gpus = visible_gpus();
   std::map<unsigned, size_t> gpus_by_pid;
   for (const int index : in_use) {
     nvmlDevice_t device;
@@ -65,10 +64,11 @@ Processes::const_iterator find(const Processes& processes, int64_t pid) {
 
 int64_t listed_pid() {
   if (has_pids_of_host()) return getpid();
-  if (!cuda::is_initialised()) return kNotListed;
   static std::atomic<int64_t> found{kUnknown}, found_by{0}, next_search_ns{0};
   if (found_by == getpid() && (found != kUnknown || monotonic_ns() < next_search_ns)) return found;
-  found = search();
+  const std::vector<int> in_use = cuda::devices_in_use();
+  if (in_use.empty()) return kNotListed;
+  found = search(in_use);
   found_by = getpid();
   next_search_ns = monotonic_ns() + kSearchPauseNs;
   return found;
@@ -80,7 +80,10 @@ nvmlReturn_t read_memory(nvmlDevice_t device, Values& values) try {
   values[0] = 0;
   if (status != NVML_SUCCESS || processes.empty()) return status;
   int64_t pid = listed_pid();
-  if (pid == kUnknown && find(processes, getpid()) != processes.end()) pid = getpid();
+  // Its context may be too new to have been found, or may not be a primary one.
+  if (pid <= kNotListed && cuda::is_initialised() && find(processes, getpid()) != processes.end()) {
+    pid = getpid();
+  }
   if (const auto own = find(processes, pid); own != processes.end()) {
     const bool is_known = own->usedGpuMemory != (unsigned long long)NVML_VALUE_NOT_AVAILABLE;
     values[0] = is_known ? double(own->usedGpuMemory) : NAN;

@@ -485,3 +485,37 @@ def test_record_that_a_flush_took_a_buffer_from_under_is_counted_and_harms_no_ot
             parts.append(tracer.read())
     assert sum(len(part.kernels) for part in parts) == sum(range(12))
     assert sum(part.losses["dropped"] for part in parts) == 1
+
+
+@pytest.mark.simulated
+@pytest.mark.parametrize(
+    ("script", "other_thread"),
+    [
+        ({}, "copy(400_000_000)"),
+        ({"cuptiActivityDisable.delay_us": 30_000}, "time.sleep(0.06), copy(90_000_000)"),
+    ],
+    ids=["in a long copy", "waking up"],
+)
+def test_trace_does_not_end_in_the_middle_of_another_threads_copy(script, other_thread, scripted):
+    code = f"""
+        import ctypes, threading
+        from support.gpu import Gpu
+        gpu, host = Gpu(), ctypes.create_string_buffer(64)
+        address, is_over = gpu.allocate(64), threading.Event()
+        def copy(after_ns):
+            gpu.spin(after_ns)
+            gpu.call("cuMemcpyDtoH_v2", host, address, 64)
+        def work():
+            gpu.make_current()
+            while not is_over.is_set():
+                {other_thread}
+        warnings.simplefilter("ignore")
+        for _ in range(3):
+            with pynvmlx.trace() as t:
+                is_over.clear()
+                (thread := threading.Thread(target=work)).start()
+                time.sleep(0.02)
+            is_over.set()
+            thread.join()
+        """
+    children.run(code, **scripted(script | {"crashes_beside_launches": 1}))

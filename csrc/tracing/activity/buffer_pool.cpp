@@ -1,6 +1,7 @@
 #include "tracing/activity/buffer_pool.h"
 
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cstring>
@@ -19,6 +20,15 @@ constexpr size_t kFewestFilled = 4;
 // Each flush makes a thread take a new buffer. Behind a long kernel hundreds pile up, with a few
 // records in each, and those must cost no more memory than the records do.
 constexpr size_t kMostTouchedLoans = 8;
+
+// CUPTI may yet write the times of the record at that offset, so only its pages keep their memory.
+void abandon(BufferPool::Memory memory, size_t offset) {
+  const size_t page = getpagesize(), first = offset / page * page, end = first + 2 * page;
+  uint8_t* data = memory.release();
+  madvise(data, first, MADV_DONTNEED);
+  if (end < BufferPool::kBufferBytes)
+    madvise(data + end, BufferPool::kBufferBytes - end, MADV_DONTNEED);
+}
 
 }  // namespace
 
@@ -148,14 +158,15 @@ int64_t BufferPool::reuse_rested() noexcept {
     // What a forced flush leaves behind, CUPTI has counted as dropped.
     if (is_late && !buffer->was_forced) {
       ++lost;
-      (void)buffer->memory.release();  // CUPTI may yet write that record's times.
+      abandon(std::move(buffer->memory), buffer->read_bytes);
       continue;
     }
+    if (std::lock_guard lock(mutex_); spares_.size() >= kMostSpares) continue;
     std::memset(buffer->memory.get(), 0,
                 is_late ? kBufferBytes : std::min(buffer->bytes, kBufferBytes));
     std::lock_guard lock(mutex_);
     try {
-      if (spares_.size() < kMostSpares) spares_.push_back(std::move(buffer->memory));
+      spares_.push_back(std::move(buffer->memory));
     } catch (const std::bad_alloc&) {
       // It is unmapped instead.
     }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 
 #include "base/clock.h"
 
@@ -34,6 +35,9 @@ class LaunchGate {
   // It grows whenever a thread comes to the gate.
   static uint64_t arrivals();
   static bool has_calls_in_progress();
+
+  // Waits with long patience for the calls in progress, and holds no thread back.
+  static void await_calls(const std::function<bool()>& gives_up);
 
   // The calls that one thread has begun so far.
   struct Calls {

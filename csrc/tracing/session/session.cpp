@@ -290,25 +290,31 @@ DetachOutcome Session::end_last_trace(bool detach) {
   // Then everything stays on, and the records are thrown away, until a later trace ends while the
   // GPU is quiet.
   if (disabling_is_risky() && (is_crowded || !is_idle)) return outcome;
-  const bool is_stuck = !release_cupti(outcome == DetachOutcome::kFinalized);
+  const bool is_stuck = !release_cupti(outcome == DetachOutcome::kFinalized,
+                                       is_crowded ? Others::kLaunching : Others::kUnknown);
   return is_stuck && detach ? DetachOutcome::kWorkInFlight : outcome;
 }
 
-// False if CUPTI does not answer, and so has to stay.
-bool Session::release_cupti(bool finalize) {
+// False if CUPTI has to stay, because it does not answer or another thread is in a launch.
+bool Session::release_cupti(bool finalize, Others others) {
   const uint64_t arrivals = LaunchGate::arrivals();
   {
     const LaunchGate gate;
+    if (!gate.is_clear()) return false;
     // Another thread may yet replay a graph, which must then be traced. See traced_graphs.h.
     subscription_->disable_all(finalize && !Subscription::has_whole_graphs());
     // No buffer of ours may stay behind, or the next profiler would be handed it.
     if (collector_->flush_by_force() == Flusher::kStuck) return false;
+    if (finalize && others != Others::kAbsent && LaunchGate::arrivals() != arrivals) {
+      subscription_->disable_all();
+      return false;
+    }
   }
   traces_.empty() ? collector_.reset() : collector_->detach();
   // Staying subscribed stops any other profiler from finalizing CUPTI under those graphs.
   if (Subscription::has_whole_graphs()) return true;
   // Unsubscribing frees what a thread in a callback is still using.
-  const bool is_in_use = LaunchGate::arrivals() != arrivals ||
+  const bool is_in_use = others == Others::kLaunching || LaunchGate::arrivals() != arrivals ||
                          LaunchGate::has_calls_in_progress() ||
                          Subscription::has_calls_in_progress();
   if (!finalize && is_in_use) return true;
@@ -345,7 +351,7 @@ bool Session::finalize_by_request() {
   attach();  // Also makes sure that the CUPTI we are about to finalize is no other profiler's.
   stop_pc_sampling();
   const bool is_safe = !traced_graphs::would_break();
-  while (!release_cupti(is_safe)) sleep_for(kMillisecond);
+  while (!release_cupti(is_safe, Others::kAbsent)) sleep_for(kMillisecond);
   low_level_.reset();
   return is_safe;
 }

@@ -92,7 +92,8 @@ class Session {
   bool watches_profiler_calls() const;
   DetachOutcome stand_by(bool detach);
   DetachOutcome finalize_beside_launches();
-  bool release_cupti(bool finalize);
+  enum class Others { kUnknown, kLaunching, kAbsent };  // What is known of the other threads.
+  bool release_cupti(bool finalize, Others others = Others::kUnknown);
 
   std::mutex mutex_;
   bool is_inherited_ = false;

@@ -65,8 +65,8 @@ int64_t Tracer::close_window() {
   return time_ns;
 }
 
-void Tracer::await_launches() {
-  LaunchGate{LaunchGate::kLongPatienceNs};  // A launch that has just begun has no record yet.
+void Tracer::await_launches(const std::function<bool()>& gives_up) {
+  LaunchGate::await_calls(gives_up);  // A launch that has just begun has no record yet.
   const auto lock = Session::get().lock();
   end_buffer_ = Subscription::pool().lent();
 }

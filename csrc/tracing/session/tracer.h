@@ -3,6 +3,7 @@
 #include <sys/types.h>
 
 #include <atomic>
+#include <functional>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -28,7 +29,7 @@ class Tracer {
   // last two comes wait().
   int64_t resume();
   int64_t close_window();
-  void await_launches();
+  void await_launches(const std::function<bool()>& gives_up);
   DetachOutcome pause(bool detach);
   bool is_paused() const;
 
