@@ -67,6 +67,8 @@ def _listing(gpus: list[Device]) -> str:
     lines = [f"\n  {gpu.index}: {gpu.name}, {gpu.uuid}, {gpu.pci_bus_id}" for gpu in gpus]
     variable = os.environ.get("CUDA_VISIBLE_DEVICES")
     under = "" if variable is None else f"With CUDA_VISIBLE_DEVICES={variable!r}, "
+    if devices.inventory().has_unreadable_gpu:
+        under = f"A GPU of this host is lost or denied to this job; see `pynvmlx doctor`. {under}"
     return f"{under}CUDA sees" + (":" + "".join(lines) if lines else " no GPU.")
 
 

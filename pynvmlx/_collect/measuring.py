@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import threading
 import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar, cast
@@ -38,6 +39,7 @@ class _Block:
     """One entry into a measurement."""
 
     def __init__(self, device: Any, *, synchronizes: bool) -> None:
+        self.thread = threading.current_thread()
         self._sampler = Sampler(device, hz=_HZ, metrics=_METRICS, keep=1)
         self._gpus, self._synchronizes = self._sampler._gpus, synchronizes
         self._synchronize()
@@ -125,7 +127,11 @@ class Measurement:
         return self
 
     def __exit__(self, kind: object, *exception: object) -> None:
-        self._end(self._blocks.pop(), has_failed=kind is not None)
+        # Threads may share this object, and a generator may be resumed on another thread.
+        blocks, thread = self._blocks.copy(), threading.current_thread()
+        block = ([each for each in blocks if each.thread is thread] or blocks)[-1]
+        self._blocks.remove(block)
+        self._end(block, has_failed=kind is not None)
 
     def __call__(self, function: _Function) -> _Function:
         """Measure each call. The function gets this object as its attribute `measurement`."""
@@ -164,11 +170,17 @@ class Measurement:
         return _Block(self._device, synchronizes=self._synchronizes)
 
     def _end(self, block: _Block, *, has_failed: bool) -> None:
-        self.seconds, self.devices, self.notes = block.end(has_failed=has_failed)
-        self.energy_j = float(self.devices["energy_j"].sum())
-        self.energy_error_j = float(self.devices["energy_error_j"].sum())
-        self.memory_peak = float(self.devices["memory_peak"].max())
-        self.utilization_gpu = float(self.devices["utilization_gpu"].mean())
+        seconds, rows, notes = block.end(has_failed=has_failed)
+        # One update, so that blocks which end together on two threads do not mix their figures.
+        vars(self).update(
+            seconds=seconds,
+            devices=rows,
+            notes=notes,
+            energy_j=float(rows["energy_j"].sum()),
+            energy_error_j=float(rows["energy_error_j"].sum()),
+            memory_peak=float(rows["memory_peak"].max()),
+            utilization_gpu=float(rows["utilization_gpu"].mean()),
+        )
 
 
 def measure(device: Any = 0, *, synchronize: bool = True) -> Measurement:

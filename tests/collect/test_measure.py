@@ -3,6 +3,7 @@
 import contextlib
 import math
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from support import children, jobs
@@ -125,3 +126,32 @@ def test_mig_instance_has_only_its_memory(scripted):
     code = "with pynvmlx.measure() as m: pass\nprint(m.energy_j, m.memory_peak, *m.notes)"
     child = children.run(code, **scripted(machine | {f"0/0.{USED}": 5}, gpus=1))
     assert child.stdout.startswith("nan 5.0 NVML does not report energy, utilization_gpu for MIG")
+
+
+@pytest.mark.simulated
+def test_threads_that_share_a_measurement_each_end_their_own_block(sim):
+    m = pynvmlx.measure()
+    with ThreadPoolExecutor(1) as other:
+        sim.set({f"*.{USED}": 9})
+        with m:
+            sim.set({f"*.{USED}": 1})
+            other.submit(m.__enter__).result()
+        assert m.memory_peak == 9
+    m.__exit__(None)  # Its own thread has ended.
+    assert m.memory_peak == 1
+
+
+@pytest.mark.simulated
+def test_gpu_that_is_lost_between_blocks_is_nan_with_the_reason(gpu, sim):
+    sim.set({"0.status": GPU_IS_LOST})
+    with pynvmlx.measure() as m:
+        pass
+    assert math.isnan(m.energy_j)
+    assert "GPU is lost" in repr(m)
+
+
+@pytest.mark.simulated
+def test_gpu_that_was_lost_before_cuda_began_is_refused_with_the_reason(scripted):
+    machine = scripted({"0.status": GPU_IS_LOST, "cuda.devices": ""}, gpus=1)
+    child = children.run("with pynvmlx.measure(): pass", status=1, **machine)
+    assert "There is no GPU 0. A GPU of this host is lost" in child.stderr
