@@ -10,6 +10,7 @@ from support.made_up import EPOCH
 from support.stepped import NAMES, in_range, training
 
 from pynvmlx import Trace
+from pynvmlx._model.batches import ALL_TIME, InMemory
 
 IDLE_W, BUSY_W = 100, 600
 
@@ -83,3 +84,24 @@ def test_short_steps_have_a_mean_and_long_ones_their_own(tmp_path):
     assert (
         "a steady step the GPU uses 7." in children.command("report", path, "--by", "step").stdout
     )
+
+
+def test_calls_count_in_a_batch_that_has_no_gpu_work(monkeypatch):
+    program = Program()
+    in_range(program, "epoch", lambda own: own.kernel(3 * S))
+    cut_ns = EPOCH + program.now
+    program.pause(S)
+    in_range(program, "epoch", lambda own: own.pause(4 * S))
+    whole = InMemory.of_process
+
+    def of_process(self, process, window=ALL_TIME):
+        tables = whole(self, process)
+        for name in "kernels", "ranges":
+            starts = tables.rows[name]["start_ns"]
+            tables.rows[name] = tables.rows[name][(window[0] <= starts) & (starts < window[1])]
+        return tables
+
+    monkeypatch.setattr(InMemory, "cuts", lambda self, processes: [cut_ns])
+    monkeypatch.setattr(InMemory, "of_process", of_process)
+    row = by_name(metered(program))["epoch"]
+    assert row["energy_j"] == pytest.approx(3 * BUSY_W + 4 * IDLE_W, abs=0.2 * BUSY_W)

@@ -65,7 +65,9 @@ def metered(samples: Table, runs: Runs, covered_ns: Integers) -> tuple[Floats, F
     What the runs lack of that is taken to have had their mean power, and counts as uncertain.
     """
     size = len(covered_ns)
-    known = samples[np.isfinite(samples[COUNTER])] if COUNTER in metrics_of(samples) else ()
+    known = (
+        samples[np.isfinite(samples[COUNTER])] if COUNTER in metrics_of(samples) else samples[:0]
+    )
     if len(known) < 2 or not (rises := np.diff(known[COUNTER])).any():
         return np.full(size, np.nan), np.full(size, np.nan)
     origin = known["time_ns"][0]
