@@ -579,3 +579,10 @@ def test_gpus_are_listed_with_their_mig_instances(scripted):
         "  MIG 1g.10gb     Device  0: (UUID: MIG-1)\n"
         f"GPU 1: NVIDIA H100 80GB HBM3 (UUID: {simulation.uuid(1)})\n"
     )
+
+
+def test_list_of_gpus_fails_only_if_none_can_be_read(scripted):
+    child = query("-L", **scripted({"1.status": GPU_IS_LOST}))
+    assert (child.stdout.count("\n"), "GPU 1 is left out" in child.stderr) == (1, True)
+    lost = scripted({"0.status": GPU_IS_LOST, "1.status": GPU_IS_LOST})
+    assert "GPU is lost" in query("-L", status=GPU_IS_LOST, **lost).stderr

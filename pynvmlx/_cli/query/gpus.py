@@ -51,12 +51,15 @@ def _instances(device: nvml.Device) -> Iterator[str]:
 def listing() -> str:
     """What -L prints."""
     nvml.init()
-    lines = []
-    for index in choose(None):
+    lines: list[str] = []
+    indices = choose(None)
+    for index in indices:
         try:
             device = nvml.deviceGetHandleByIndex(index)
             name, uuid = nvml.deviceGetName(device), nvml.deviceGetUUID(device)
         except NVMLError as error:
+            if not lines and index == indices[-1]:
+                raise  # Scripts take a status of 0 to mean that there is a GPU.
             remark(f"GPU {index} is left out. {error}")
         else:
             lines += [f"GPU {index}: {name} (UUID: {uuid})", *_instances(device)]
