@@ -61,6 +61,9 @@ _UNSUPPORTED = {
     rb"[- ]+\r?\n +Name +Self CPU": (
         "a table that torch.profiler printed. Give the trace that its `export_chrome_trace` writes"
     ),
+    rb'\s*(```|~~~|//|/\*|#)[^\0]*?(\n|\*/)\s*(\[\s*)?\{\s*"': (
+        "JSON after a comment or a Markdown fence. Remove all that is before and after the JSON"
+    ),
     rb"version https://git-lfs": "a Git LFS pointer, and not the file itself. Run `git lfs pull`",
 }
 

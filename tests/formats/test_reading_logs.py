@@ -434,3 +434,13 @@ def test_log_of_processes_has_each_gpus_sum_and_a_column_for_each_process(text, 
 def test_log_of_processes_without_times_has_a_row_each_time_that_they_repeat(load):
     t = load("11, a, 5\n12, b, 1\n11, a, 6\n12, b, 1\n", columns="pid,name,used_memory")
     assert (len(t.devices), list(t.samples["memory_used"] / MIB)) == (1, [6, 7])
+
+
+def test_name_of_a_process_may_have_commas(load):
+    t = load("pid, name, used_memory [MiB]\n11, chrome --features=A,B, 5 MiB\n12, b, 1 MiB\n")
+    assert list(t.samples["memory_used"] / MIB) == [6]
+
+
+def test_log_of_processes_loads_after_a_crash_left_nul_bytes(load):
+    t = load("pid, used_gpu_memory [MiB]\n11, 5 MiB\n\0\0\0")
+    assert list(t.samples["memory_used"] / MIB) == [5]

@@ -38,7 +38,8 @@ READERS = (
     Reader(
         "smi",
         # A crash can leave NUL bytes in a log, which is then recognized by its header.
-        rb"[^\0]*$|[ -~]*(memory|utilization|power|temperature|clocks)\.[ -~]*[\r\n]",
+        rb"[^\0]*$|[ -~]*((memory|utilization|power|temperature|clocks)\.|used_(gpu_)?memory)"
+        rb"[ -~]*[\r\n]",
         "a CSV log of nvidia-smi",
         is_log=True,
     ),

@@ -122,6 +122,9 @@ class Sheet:
             self._lay_out(*heading)
             return
         width = len(self._layout)
+        # A process's name may be a command line with commas, which nvidia-smi does not quote.
+        if len(cells) > width and self.lists_processes and line.count(", ") == width - 1:
+            cells = [cell.strip() for cell in line.split(", ")]
         if len(cells) < width or any(cells[width:]):
             what = "have other columns than the header" if has_ended else "are cut off"
             self.damage(f"{what}, and are left out", number)
