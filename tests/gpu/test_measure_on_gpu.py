@@ -1,6 +1,7 @@
 """`measure`, this process's memory and GPM, against Zeus, nvidia-smi and the counters."""
 
 import os
+import re
 import subprocess
 import sys
 import time
@@ -59,9 +60,9 @@ def test_energy_is_that_of_zeus():
                 zeus.begin_window("block")
                 work(seconds - (time.perf_counter() - start))
                 theirs = zeus.end_window("block").total_energy
-            print(m.energy_j / theirs)
+            print("ratio", m.energy_j / theirs)
         """
-    ratios = np.array(children.run(code).stdout.split(), float)
+    ratios = np.array(re.findall(r"^ratio (.*)", children.run(code).stdout, re.M), float)
     print("FIGURES measure / Zeus:", ratios)
     # A reading just beside a step of the counter gives either tool one step more or fewer.
     assert np.sort(abs(ratios - 1))[-2] <= 0.02
@@ -70,9 +71,8 @@ def test_energy_is_that_of_zeus():
 @pytest.mark.parametrize(("count", "repeats"), [(7, 20), (30, 10), (100, 5), (400, 3)])
 def test_true_energy_of_a_block_after_a_pause_is_within_the_bound(count, repeats, multiply):
     time.sleep(0.3)
-    idle_w = np.mean(pynvmlx.sample(hz=20, metrics="power_draw_instant", duration=0.2).tolist(), 0)[
-        2
-    ]
+    idle = pynvmlx.sample(hz=20, metrics="power_draw_instant", duration=0.2)
+    idle_w = idle["power_draw_instant"].mean()
     start, before, blocks = time.perf_counter(), counter_j(), []
     for _ in range(repeats):
         with pynvmlx.measure() as m:
@@ -97,6 +97,7 @@ def test_long_range_and_the_steps_have_the_energy_of_the_counter(multiply):
         time.sleep(0.3)
     rows = t.summary("range")
     print("FIGURES", m, rows[["name", "energy_j", "energy_error_j"]])
+    rows = rows[np.isin(rows["name"], ["epoch", "step"])]
     assert list(rows["energy_j"]) == pytest.approx(
         [m.energy_j] * 2, abs=rows["energy_error_j"].min()
     )
@@ -104,17 +105,20 @@ def test_long_range_and_the_steps_have_the_energy_of_the_counter(multiply):
 
 
 _OWN_MEMORY = """
-import os, subprocess, pynvmlx
+import math, os, subprocess, pynvmlx
 from support.gpu import Gpu
 gpu = Gpu()
-gpu.allocate(3 * 2**30 + 12345)
+gpu.allocate(13 * 2**30 + 12345)
 sampled = pynvmlx.sample(metrics="process_memory", duration=0.01)["process_memory"][-1]
 rows = pynvmlx.processes()
-(own,) = rows[rows["is_self"]]
 theirs = subprocess.getoutput("nvidia-smi --query-compute-apps=pid,used_memory --format=csv")
 print("FIGURES", os.getpid(), sampled / 2**20, rows, theirs)
-assert sampled == own["memory_used"] > 3 * 2**30
-assert f"{own['pid']}, {sampled / 2**20:.0f} MiB" in theirs.splitlines()
+(own,) = rows[rows["memory_used"] // 2**30 == 13]
+assert f"{own['pid']}, {own['memory_used'] / 2**20:.0f} MiB" in theirs.splitlines()
+# Under the host's pids, this process cannot be told from pytest, which may have a context too.
+is_known = own["pid"] == os.getpid() or len(rows) == 1
+assert list(rows["pid"][rows["is_self"]]) == ([own["pid"]] if is_known else [])
+assert sampled == own["memory_used"] if is_known else math.isnan(sampled)
 """
 
 
@@ -151,5 +155,10 @@ def test_gpm_needs_no_root(gpu):
             os.setgroups([]), os.setgid(65534), os.setuid(65534)
         print(sample(hz=10, metrics="gpm_sm_active", duration=0.6)["gpm_sm_active"][-1])
         """
-    gpu.fill(2000 * MILLISECOND)
-    assert float(children.run(code).stdout) > 90
+    child = children.start(code)
+    while child.poll() is None:
+        gpu.fill(200 * MILLISECOND)
+        gpu.synchronize()
+    active = float(children.finish(child).stdout)
+    print("FIGURES GPM without root:", active)
+    assert active > 90

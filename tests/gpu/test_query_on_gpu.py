@@ -158,11 +158,16 @@ def test_script_starts_it_in_the_background_and_stops_it_with_sigint(tmp_path):
 @pytest.mark.exclusive
 def test_lists_of_processes_and_gpus_are_the_same_bytes(gpu):
     apps = "--query-compute-apps=gpu_name,gpu_bus_id,gpu_serial,gpu_uuid,pid,name,used_memory"
+    programs, outputs = (OURS, THEIRS), []
     for words in ["-L"], *([apps, f"--format={form}"] for form in FORMATS):
-        ours, theirs = (run(program, *words).stdout for program in (OURS, THEIRS))
-        assert ours == theirs != b""
-    ours, theirs = (
-        run(["timeout", "-s", "INT", "1.5", *program], apps, "-lms", "200").stdout.splitlines()[:4]
-        for program in (OURS, THEIRS)
-    )
+        outputs.append([run(program, *words).stdout for program in programs])
+    # Both need time to start, and then for four lines.
+    looped = [
+        run(["timeout", "-s", "INT", "4", *program], apps, "--format=csv", "-lms", "200")
+        for program in programs
+    ]
+    outputs.append([child.stdout.splitlines()[:4] for child in looped])
+    print(*outputs, sep="\n")
+    ours, theirs = zip(*outputs, strict=True)
     assert ours == theirs
+    assert all(theirs), "nvidia-smi lists no process, so no row was compared"
