@@ -37,9 +37,13 @@ struct Interval {
   }
 
   // Most of a step's rarest kernels come once in it. A few, as for logging, come less often.
-  int64_t steps() const {
+  int64_t steps_since(const Counts& earlier) const {
     std::vector<int64_t> sorted;
-    for (const auto& [token, count] : counts) sorted.push_back(count);
+    for (const auto& [token, count] : counts) {
+      const auto before = earlier.find(token);
+      const int64_t added = count - (before == earlier.end() ? 0 : before->second);
+      if (added > 0) sorted.push_back(added);
+    }
     std::sort(sorted.begin(), sorted.end());
     return sorted.empty() ? 0 : sorted[sorted.size() / 10];
   }

@@ -159,11 +159,18 @@ void Windows::last_for_whole_steps() {
   const int64_t first_length_ns = std::max(
       usual_length_ns_ ? usual_length_ns_ : settings_.least_pause_ns / 5, kShortestWindowNs);
   int64_t length_ns = first_length_ns, steps = 0, launches = 0;
+  int64_t counted_ns = 0, earlier_length_ns = 0;  // The first is the time that has those steps.
+  Interval::Counts earlier;
   while (!sleep_until(opened_ns + length_ns, [&] { return bool(new_request()); })) {
     owner_.collect([&] {
       const bool is_whole = interval_.has_most_of(last_counts_) ||
                             length_ns >= kMostGrowthForMissing * first_length_ns;
-      steps = is_whole ? interval_.steps() : 0;
+      // Kernels that ran only once, as in warm-up, hide the steps of the window as a whole.
+      const int64_t of_all = interval_.steps_since({}), of_latest = interval_.steps_since(earlier);
+      steps = is_whole ? std::max(of_all, of_latest) : 0;
+      counted_ns = length_ns - (of_latest > of_all ? earlier_length_ns : 0);
+      earlier = interval_.counts;
+      earlier_length_ns = length_ns;
       launches = interval_.launches + interval_.graph_nodes;
     });
     if (steps >= kStepsInAWindow || launches >= kMostLaunchesInAWindow ||
@@ -173,7 +180,7 @@ void Windows::last_for_whole_steps() {
     length_ns = std::min(length_ns * 3 / 2, kLongestWindowNs);
   }
   owner_.collect([&] { last_counts_ = interval_.counts; });
-  usual_length_ns_ = steps < kStepsInAWindow ? 0 : length_ns * kStepsInAWindow / steps;
+  usual_length_ns_ = steps < kStepsInAWindow ? 0 : counted_ns * kStepsInAWindow / steps;
 }
 
 // `last` returns when the window is to close. If the process ends first, the window stays open.

@@ -125,3 +125,26 @@ def test_standby_has_the_whole_peak_and_the_lines_of_large_blocks(flags, tmp_pat
     rows = load(tmp_path / "run").summary("memory-function")
     assert rows["peak_bytes"].sum() == pytest.approx(350 * pools.MIB, abs=4 * pools.MIB)
     assert 40 * pools.MIB in rows["peak_bytes"][rows["function"] == "weights"]
+
+
+def test_kernels_that_run_only_once_do_not_keep_a_window_open(tmp_path):
+    code = """
+        import itertools, select
+        gpu = Gpu()
+        for number in itertools.count():
+            exec(compile("gpu.spin()", f"warm_up_{number}.py", "exec"))
+            if select.select([0], [], [], 0.02)[0]:
+                break
+        input()
+        for _ in range(2000):
+            gpu.spin(name="f")
+            if select.select([0], [], [], 0.005)[0]:
+                break
+        """
+    job = jobs.start(jobs.record(code, "--continuous", "--max-overhead", 5, "-q"), tmp_path)
+    jobs.wait_for(tmp_path / "run", lambda t: len(t.kernels) > 10)
+    live.tell(job, "")
+    windows_taken(tmp_path, 1)
+    t = live.finish(job, tmp_path)
+    first = t.kernels[t.kernels["start_ns"] <= t.intervals["end_ns"][0]]
+    assert 0 < (t.names[first["name_id"]] == "f").sum() < 2000
