@@ -64,7 +64,11 @@ def test_ranges_of_a_real_export_equal_those_of_nsys_stats(capsys):
     }
     rows = json.loads(other_tools.report(capsys, path, "--json"))["ranges"]
     assert len(theirs) > 10
-    assert {row["name"]: (row["count"], row["total_ns"]) for row in rows} == theirs
+    # nsys adds up the calls, while `wall_ns` counts nested ones of one name once.
+    assert {row["name"]: (row["count"], row["wall_mean_ns"]) for row in rows} == {
+        name: (count, pytest.approx(total / count, abs=1))
+        for name, (count, total) in theirs.items()
+    }
 
 
 def test_copies_of_a_real_export_equal_those_of_nsys_stats():
