@@ -80,7 +80,7 @@ void Session::stop_pc_sampling_if_safe() {
   if (PcSampler::get().stop_if_unused()) return subscription_->watch_resources(false);
   const int64_t last_launch_ns = host_events::last_launch_by_others_ns();
   if (others_are_launching()) return;
-  // A launch is noted before it waits, so one that slipped in ahead of the pause is seen.
+  // The gate waits for a launch that slipped in ahead of it, so that one has been noted.
   const LaunchGate gate;
   if (is_idle() && host_events::last_launch_by_others_ns() == last_launch_ns &&
       !graph_calls::may_be_capturing()) {
