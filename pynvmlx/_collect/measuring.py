@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import contextvars
 import functools
 import inspect
-import threading
 import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar, cast
@@ -39,7 +39,6 @@ class _Block:
     """One entry into a measurement."""
 
     def __init__(self, device: Any, *, synchronizes: bool) -> None:
-        self.thread = threading.current_thread()
         self._sampler = Sampler(device, hz=_HZ, metrics=_METRICS, keep=1)
         self._gpus, self._synchronizes = self._sampler._gpus, synchronizes
         self._synchronize()
@@ -86,6 +85,10 @@ class _Block:
         return seconds, rows, notes
 
 
+#: The blocks that this thread or asyncio task is inside.
+_ENTERED: contextvars.ContextVar[tuple[_Block, ...]] = contextvars.ContextVar("blocks", default=())
+
+
 def _reasons(gpu: Device, row: np.void, latest: np.void) -> list[str]:
     """Say why figures are NaN although no query failed."""
     reasons = []
@@ -123,15 +126,27 @@ class Measurement:
         self.devices, self.notes = np.empty(0, _ROW), []
 
     def __enter__(self) -> Self:
-        self._blocks.append(self._begin())
+        self._blocks.append(block := _Block(self._device, synchronizes=self._synchronizes))
+        _ENTERED.set((*_ENTERED.get(), block))
         return self
 
     def __exit__(self, kind: object, *exception: object) -> None:
-        # Threads may share this object, and a generator may be resumed on another thread.
-        blocks, thread = self._blocks.copy(), threading.current_thread()
-        block = ([each for each in blocks if each.thread is thread] or blocks)[-1]
+        # Threads and tasks may share this object, and a generator may be resumed in another one.
+        blocks = self._blocks.copy()
+        block = ([each for each in _ENTERED.get() if each in blocks] or blocks)[-1]
         self._blocks.remove(block)
-        self._end(block, has_failed=kind is not None)
+        _ENTERED.set(tuple(each for each in _ENTERED.get() if each is not block))
+        seconds, rows, notes = block.end(has_failed=kind is not None)
+        # One update, so that blocks which end together on two threads do not mix their figures.
+        vars(self).update(
+            seconds=seconds,
+            devices=rows,
+            notes=notes,
+            energy_j=float(rows["energy_j"].sum()),
+            energy_error_j=float(rows["energy_error_j"].sum()),
+            memory_peak=float(rows["memory_peak"].max()),
+            utilization_gpu=float(rows["utilization_gpu"].mean()),
+        )
 
     def __call__(self, function: _Function) -> _Function:
         """Measure each call. The function gets this object as its attribute `measurement`."""
@@ -141,12 +156,8 @@ class Measurement:
 
         @functools.wraps(function)
         def measured(*args: Any, **kwargs: Any) -> Any:
-            block, has_failed = self._begin(), True
-            try:
-                result, has_failed = function(*args, **kwargs), False
-            finally:
-                self._end(block, has_failed=has_failed)
-            return result
+            with self:
+                return function(*args, **kwargs)
 
         vars(measured)["measurement"] = self
         return cast(_Function, measured)
@@ -165,22 +176,6 @@ class Measurement:
             f"utilization {shown(self.utilization_gpu, formatting.percent)}"
         )
         return f"<Measurement: {' '.join([figures + '.', *self.notes])}>"
-
-    def _begin(self) -> _Block:
-        return _Block(self._device, synchronizes=self._synchronizes)
-
-    def _end(self, block: _Block, *, has_failed: bool) -> None:
-        seconds, rows, notes = block.end(has_failed=has_failed)
-        # One update, so that blocks which end together on two threads do not mix their figures.
-        vars(self).update(
-            seconds=seconds,
-            devices=rows,
-            notes=notes,
-            energy_j=float(rows["energy_j"].sum()),
-            energy_error_j=float(rows["energy_error_j"].sum()),
-            memory_peak=float(rows["memory_peak"].max()),
-            utilization_gpu=float(rows["utilization_gpu"].mean()),
-        )
 
 
 def measure(device: Any = 0, *, synchronize: bool = True) -> Measurement:

@@ -1,5 +1,6 @@
 """`pynvmlx.measure`."""
 
+import asyncio
 import contextlib
 import math
 import time
@@ -139,6 +140,22 @@ def test_threads_that_share_a_measurement_each_end_their_own_block(sim):
         assert m.memory_peak == 9
     m.__exit__(None)  # Its own thread has ended.
     assert m.memory_peak == 1
+
+
+@pytest.mark.simulated
+def test_tasks_that_share_a_measurement_each_end_their_own_block(sim):
+    m = pynvmlx.measure()
+
+    async def peak_of_block(used):
+        sim.set({f"*.{USED}": used})
+        with m:
+            await asyncio.sleep(0)
+        return m.memory_peak
+
+    async def both():
+        return await asyncio.gather(peak_of_block(9), peak_of_block(1))
+
+    assert asyncio.run(both()) == [9, 1]
 
 
 @pytest.mark.simulated
