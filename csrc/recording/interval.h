@@ -2,10 +2,9 @@
 
 #include <algorithm>
 #include <string>
-#include <unordered_map>
-#include <vector>
 
 #include "base/clock.h"
+#include "recording/window_length.h"
 #include "tracing/session/trace_data.h"
 
 namespace pynvmlx::recording {
@@ -20,8 +19,7 @@ struct Interval {
   int64_t launches = 0, graph_nodes = 0;
   int64_t first_start_ns = kNever, first_launch_ns = -1, last_end_ns = -1;
   int64_t last_start_ns = -1, first_untraced_ns = kNever;
-  using Counts = std::unordered_map<uint64_t, int64_t>;  // Of each kernel from each stack.
-  Counts counts;
+  KernelCounts counts;
 
   void add(const tracing::TraceData& data) {
     const RowTables& rows = data.rows;
@@ -34,23 +32,6 @@ struct Interval {
     add_work(rows.kernels);
     add_work(rows.memcpys);
     add_work(rows.memsets);
-  }
-
-  // Most of a step's rarest kernels come once in it. A few, as for logging, come less often.
-  int64_t steps_since(const Counts& earlier) const {
-    std::vector<int64_t> sorted;
-    for (const auto& [token, count] : counts) {
-      const auto before = earlier.find(token);
-      const int64_t added = count - (before == earlier.end() ? 0 : before->second);
-      if (added > 0) sorted.push_back(added);
-    }
-    std::sort(sorted.begin(), sorted.end());
-    return sorted.empty() ? 0 : sorted[sorted.size() / 10];
-  }
-
-  bool has_most_of(const Counts& others) const {
-    const auto is_missing = [&](const auto& other) { return counts.count(other.first) == 0; };
-    return 10 * size_t(std::count_if(others.begin(), others.end(), is_missing)) <= others.size();
   }
 
   // If the first work was queued, what ran before it was launched too early to be seen. Likewise a

@@ -10,11 +10,6 @@ using tracing::DetachOutcome;
 
 constexpr int64_t kRequestPollNs = 200 * kMillisecond, kLongestSwitchNs = 10 * kSecond;
 
-// The first and the last step of a window are cut.
-constexpr int64_t kStepsInAWindow = 6, kMostGrowthForMissing = 16;
-constexpr int64_t kShortestWindowNs = 20 * kMillisecond, kLongestWindowNs = 30 * kSecond;
-constexpr int64_t kLongestEmptyWindowNs = kSecond, kMostLaunchesInAWindow = 500'000;
-
 std::atomic<Windows*> only_windows{nullptr};
 
 const char* why_attached(DetachOutcome outcome) {
@@ -41,7 +36,11 @@ const char* why_attached(DetachOutcome outcome) {
 
 Windows::Windows(const Settings& settings, tracing::Tracer& tracer, Owner& owner,
                  int64_t first_until_ns)
-    : settings_(settings), tracer_(tracer), owner_(owner), pacing_(settings) {
+    : settings_(settings),
+      tracer_(tracer),
+      owner_(owner),
+      pacing_(settings),
+      length_(settings.least_pause_ns / 5) {
   if (!tracer_.is_paused()) {  // Before any of its rows can be saved.
     interval_.capture = 0;
     interval_.start_ns = tracer_.start_ns();
@@ -152,35 +151,14 @@ void Windows::follow_requests() {
   }
 }
 
-// The layers of a model repeat too. So the first window is long, and one that lacks kernels of the
-// window before has seen only a part of a step.
 void Windows::last_for_whole_steps() {
   const int64_t opened_ns = monotonic_ns();
-  const int64_t first_length_ns = std::max(
-      usual_length_ns_ ? usual_length_ns_ : settings_.least_pause_ns / 5, kShortestWindowNs);
-  int64_t length_ns = first_length_ns, steps = 0, launches = 0;
-  int64_t counted_ns = 0, earlier_length_ns = 0;  // The first is the time that has those steps.
-  Interval::Counts earlier;
-  while (!sleep_until(opened_ns + length_ns, [&] { return bool(new_request()); })) {
+  int64_t length_ns = length_.begin();
+  while (length_ns && !sleep_until(opened_ns + length_ns, [&] { return bool(new_request()); })) {
     owner_.collect([&] {
-      const bool is_whole = interval_.has_most_of(last_counts_) ||
-                            length_ns >= kMostGrowthForMissing * first_length_ns;
-      // Kernels that ran only once, as in warm-up, hide the steps of the window as a whole.
-      const int64_t of_all = interval_.steps_since({}), of_latest = interval_.steps_since(earlier);
-      steps = is_whole ? std::max(of_all, of_latest) : 0;
-      counted_ns = length_ns - (of_latest > of_all ? earlier_length_ns : 0);
-      earlier = interval_.counts;
-      earlier_length_ns = length_ns;
-      launches = interval_.launches + interval_.graph_nodes;
+      length_ns = length_.look(interval_.counts, interval_.launches + interval_.graph_nodes);
     });
-    if (steps >= kStepsInAWindow || launches >= kMostLaunchesInAWindow ||
-        length_ns >= (launches > 0 ? kLongestWindowNs : kLongestEmptyWindowNs)) {
-      break;
-    }
-    length_ns = std::min(length_ns * 3 / 2, kLongestWindowNs);
   }
-  owner_.collect([&] { last_counts_ = interval_.counts; });
-  usual_length_ns_ = steps < kStepsInAWindow ? 0 : counted_ns * kStepsInAWindow / steps;
 }
 
 // `last` returns when the window is to close. If the process ends first, the window stays open.

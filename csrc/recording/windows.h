@@ -5,6 +5,7 @@
 
 #include "base/threads.h"
 #include "recording/capture_requests.h"
+#include "recording/window_length.h"
 #include "recording/window_pacing.h"
 #include "tracing/session/tracer.h"
 
@@ -51,9 +52,9 @@ class Windows {
   tracing::Tracer& tracer_;
   Owner& owner_;
   WindowPacing pacing_;
+  WindowLength length_;
   Interval interval_;
-  Interval::Counts last_counts_;
-  int64_t intervals_ = 0, last_capture_ = 0, usual_length_ns_ = 0;
+  int64_t intervals_ = 0, last_capture_ = 0;
   Flag is_stopping_, has_stopped_, wants_attention_;
 
   // How often the program has started or stopped the profiler, and how much of that is done.

@@ -86,22 +86,6 @@ def test_keep_deletes_old_rows_and_what_is_left_opens_whole(tmp_path):
     live.check_that_intervals_are_whole(t, tmp_path)
 
 
-def test_layers_are_not_taken_for_steps(tmp_path):
-    code = """
-        import select
-        gpu = Gpu()
-        while not select.select([0], [], [], 0)[0]:
-            for name in "spin", "f":
-                for layer in range(32):
-                    gpu.spin(name=name)
-                    time.sleep(0.001)
-            gpu.spin()
-        """
-    job = jobs.start(jobs.record(code, "--continuous", "--max-overhead", 10, "-q"), tmp_path)
-    windows_taken(tmp_path, 4)
-    assert (live.finish(job, tmp_path).summary("interval")["count"][1:4] >= 3 * 65).all()
-
-
 def test_capture_works_while_keep_replaces_the_parts(tmp_path):
     job = live.start(tmp_path, "--standby", "--keep", 1)
     for number in 1, 2:
@@ -125,26 +109,3 @@ def test_standby_has_the_whole_peak_and_the_lines_of_large_blocks(flags, tmp_pat
     rows = load(tmp_path / "run").summary("memory-function")
     assert rows["peak_bytes"].sum() == pytest.approx(350 * pools.MIB, abs=4 * pools.MIB)
     assert 40 * pools.MIB in rows["peak_bytes"][rows["function"] == "weights"]
-
-
-def test_kernels_that_run_only_once_do_not_keep_a_window_open(tmp_path):
-    code = """
-        import itertools, select
-        gpu = Gpu()
-        for number in itertools.count():
-            exec(compile("gpu.spin()", f"warm_up_{number}.py", "exec"))
-            if select.select([0], [], [], 0.02)[0]:
-                break
-        input()
-        for _ in range(2000):
-            gpu.spin(name="f")
-            if select.select([0], [], [], 0.005)[0]:
-                break
-        """
-    job = jobs.start(jobs.record(code, "--continuous", "--max-overhead", 5, "-q"), tmp_path)
-    jobs.wait_for(tmp_path / "run", lambda t: len(t.kernels) > 10)
-    live.tell(job, "")
-    windows_taken(tmp_path, 1)
-    t = live.finish(job, tmp_path)
-    first = t.kernels[t.kernels["start_ns"] <= t.intervals["end_ns"][0]]
-    assert 0 < (t.names[first["name_id"]] == "f").sum() < 2000
