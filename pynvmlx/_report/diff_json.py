@@ -44,13 +44,15 @@ def _step(step: StepChange) -> dict[str, Any]:
 
 
 def _side(path: str, side: Side) -> dict[str, Any]:
-    total = side.total()
+    total, (joules, error) = side.total(), side.steps.step_energy
     return {
         "path": path,
         "gpu_ns": total.total_ns,
         "launches": total.launches,
         "steps": side.steps.count,
         "steady_steps": side.steps.steady_count,
+        "step_energy_j": known(joules),
+        "step_energy_error_j": known(error),
         "peak_bytes": known(side.peak_bytes),
         "processes": side.processes,
         "gpu_models": side.gpu_models,

@@ -143,6 +143,7 @@ def test_json_has_every_figure(diff):
     sides = {"before": ("a.pnx", 2 * MS), "after": ("b.pnx", 4 * MS)}
     about = {"launches": 2, "processes": 1, "gpu_models": ["Test GPU"], "flags": None}
     about |= {"steps": 0, "steady_steps": 0, "peak_bytes": None}
+    about |= {"step_energy_j": None, "step_energy_error_j": None}
 
     def row(name, calls, per_call):
         measured = {"calls": calls, "launches": 2, "file": None, "line": None}

@@ -1,6 +1,7 @@
 """Joules of ranges and steps, from a counter that moves ten times a second."""
 
 import json
+import re
 
 import numpy as np
 import pytest
@@ -86,12 +87,8 @@ def test_short_steps_have_a_mean_and_long_ones_their_own(tmp_path):
     )
 
 
-def test_calls_count_in_a_batch_that_has_no_gpu_work(monkeypatch):
-    program = Program()
-    in_range(program, "epoch", lambda own: own.kernel(3 * S))
-    cut_ns = EPOCH + program.now
-    program.pause(S)
-    in_range(program, "epoch", lambda own: own.pause(4 * S))
+@pytest.fixture
+def cut_at(monkeypatch):
     whole = InMemory.of_process
 
     def of_process(self, process, window=ALL_TIME):
@@ -101,7 +98,60 @@ def test_calls_count_in_a_batch_that_has_no_gpu_work(monkeypatch):
             tables.rows[name] = tables.rows[name][(window[0] <= starts) & (starts < window[1])]
         return tables
 
-    monkeypatch.setattr(InMemory, "cuts", lambda self, processes: [cut_ns])
     monkeypatch.setattr(InMemory, "of_process", of_process)
+    return lambda times: monkeypatch.setattr(InMemory, "cuts", lambda self, processes: times)
+
+
+def test_calls_count_in_a_batch_that_has_no_gpu_work(cut_at):
+    program = Program()
+    in_range(program, "epoch", lambda own: own.kernel(3 * S))
+    cut_at([EPOCH + program.now])
+    program.pause(S)
+    in_range(program, "epoch", lambda own: own.pause(4 * S))
     row = by_name(metered(program))["epoch"]
     assert row["energy_j"] == pytest.approx(3 * BUSY_W + 4 * IDLE_W, abs=0.2 * BUSY_W)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_batches_do_not_change_the_joules_of_calls_behind_a_deep_queue(seed, cut_at):
+    """Each call launches all of its work at once, and the next two begin while it still runs."""
+    chance, program = np.random.default_rng(seed), Program()
+    in_range(program, NAMES[0], lambda own: own.pause(20 * S))
+    seconds = dict.fromkeys(["epoch", "layer", "step"], 0)
+    for name in [*seconds] * 2:
+        host_ns = EPOCH + program.now if name == "epoch" else program.rows["ranges"][-1]["end_ns"]
+        lengths = chance.integers(5, 15, 3).tolist()
+        in_range(program, name, lambda own, lengths=lengths: [own.kernel(n * S) for n in lengths])
+        program.rows["ranges"][-1].update(start_ns=host_ns, end_ns=host_ns + MS)
+        for kernel in program.rows["kernels"][-3:]:
+            kernel["launch_ns"] = host_ns + 1
+        seconds[name] += sum(lengths)
+    cut_at(sorted((EPOCH + chance.integers(program.now, size=seed * 3)).tolist()))
+    rows = by_name(metered(program))
+    assert rows[NAMES[0]]["energy_j"] == pytest.approx(20 * IDLE_W, rel=0.02)
+    for name, busy_s in seconds.items():
+        assert rows[name]["energy_j"] == pytest.approx(busy_s * BUSY_W, rel=0.01)
+
+
+def test_recursion_across_batches_counts_once(cut_at):
+    program = Program()
+
+    def inner_calls(own):
+        for _ in range(10):
+            in_range(own, "layer", lambda own: own.kernel(2 * S))
+
+    in_range(program, "layer", inner_calls)
+    cut_at([EPOCH + second * S for second in range(2, 20, 3)])
+    assert by_name(metered(program))["layer"]["energy_j"] == pytest.approx(20 * BUSY_W, rel=0.01)
+
+
+def test_diff_compares_the_energy_of_a_steady_step(tmp_path):
+    paths = [str(tmp_path / name) for name in ("a.pnx", "b.pnx")]
+    for path, more_ns in zip(paths, (2 * MS, 12 * MS), strict=True):
+        metered(training(400, lambda own, _, ns=more_ns: own.kernel(ns))).save(path)
+    document = json.loads(children.command("diff", *paths, "--json").stdout)
+    for side, seconds in ("before", 0.01), ("after", 0.02):
+        joules, error = (document[side][f"step_energy{end}_j"] for end in ("", "_error"))
+        assert joules == pytest.approx(seconds * BUSY_W, rel=0.03)
+        assert 0 < error < 0.1 * joules
+    assert re.search(r"Its energy: \+(9\d|10\d)", children.command("diff", *paths).stdout)

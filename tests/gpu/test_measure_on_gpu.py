@@ -60,12 +60,15 @@ def test_energy_is_that_of_zeus():
                 zeus.begin_window("block")
                 work(seconds - (time.perf_counter() - start))
                 theirs = zeus.end_window("block").total_energy
-            print("ratio", m.energy_j / theirs)
+            print("block", m.seconds, m.energy_j, theirs)
         """
-    ratios = np.array(re.findall(r"^ratio (.*)", children.run(code).stdout, re.M), float)
-    print("FIGURES measure / Zeus:", ratios)
-    # A reading just beside a step of the counter gives either tool one step more or fewer.
-    assert np.sort(abs(ratios - 1))[-2] <= 0.02
+    blocks = re.findall(r"^block (.*) (.*) (.*)", children.run(code).stdout, re.M)
+    seconds, ours, theirs = np.array(blocks, float).T
+    steps = theirs / (ours.sum() / seconds.sum() * 0.1)
+    print("FIGURES measure / Zeus:", ours / theirs, "Zeus's steps of the counter:", steps)
+    # A reading just beside a step of the counter gives Zeus one step more or fewer.
+    assert np.sort(abs(ours / theirs - 1))[-2] <= 0.02
+    assert ours / seconds == pytest.approx(theirs / (0.1 * steps.round()), rel=0.02)
 
 
 @pytest.mark.parametrize(("count", "repeats"), [(7, 20), (30, 10), (100, 5), (400, 3)])

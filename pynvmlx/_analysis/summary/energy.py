@@ -63,14 +63,22 @@ def _without_lag(joules: float, means: NDArray[np.float64], seconds: float) -> f
     return float(np.clip(swapped, means.min() * seconds, means.max() * seconds))
 
 
+def were_counted(rises: NDArray[np.float64], steps: Integers) -> NDArray[np.bool_]:
+    """Which steps between the counter's readings it has measured.
+
+    It keeps rising during a gap. If it did not rise, nothing was sampling the GPU, and it begins
+    again where another process has taken over.
+    """
+    return np.asarray((rises > 0) | ((rises == 0) & (steps <= _MIN_GAP_NS)))
+
+
 def _energy_from(samples: Table, source: str) -> Energy:
     times, values = samples["time_ns"], samples[source]
     values = np.where(np.isfinite(values), values, np.nan)
     if source == COUNTER:
-        # The counter keeps rising during a gap. If it did not rise, nothing was sampling the GPU.
         times, values = times[~np.isnan(values)], values[~np.isnan(values)]
         steps, joules = np.diff(times), np.diff(values)
-        counts = (joules > 0) | ((joules == 0) & (steps <= _MIN_GAP_NS))
+        counts = were_counted(joules, steps)
     else:
         times, values = _mean_per_timestamp(times, values)
         if len(steps := np.diff(times)) == 0:

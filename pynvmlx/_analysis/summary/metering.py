@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from pynvmlx._analysis.summary.energy import COUNTER
+from pynvmlx._analysis.summary.energy import COUNTER, were_counted
 from pynvmlx._analysis.summary.view import Column
 from pynvmlx._model.arrays import Integers
 from pynvmlx._model.samples import metrics_of
@@ -43,20 +43,24 @@ class Runs(NamedTuple):
         return np.asarray(self.ends - self.starts - self.covered + _BLUR_NS < self.covered)
 
 
-def runs_of(keys: Integers, starts: Integers, ends: Integers) -> Runs:
+def without_overlap(keys: Integers, starts: Integers, ends: Integers) -> Integers:
+    """Sort the spans, and cut from each what an earlier one of its key has covered."""
     order = np.lexsort((starts, keys))
     keys, starts, ends = keys[order], starts[order], ends[order]
-    if len(keys) == 0:
-        return Runs(keys, starts, ends, ends)
-    is_first = np.append(True, keys[1:] != keys[:-1])
+    is_first = np.diff(keys, prepend=-1) > 0
     # Ranks of the ends, raised for each key, let one running maximum serve all keys.
     distinct, ranks = np.unique(ends, return_inverse=True)
     raised = np.cumsum(is_first) * len(distinct)
     reach = distinct[np.maximum.accumulate(ranks + raised) - raised]
-    before = np.where(is_first, starts, np.roll(reach, 1))
-    firsts = np.flatnonzero(is_first | (starts - before >= _BLUR_NS))
-    covered = np.add.reduceat(reach - np.maximum(starts, before), firsts)
-    return Runs(keys[firsts], starts[firsts], np.maximum.reduceat(reach, firsts), covered)
+    return np.array([keys, np.where(is_first, starts, starts.clip(np.roll(reach, 1))), reach])
+
+
+def runs_of(keys: Integers, starts: Integers, ends: Integers) -> Runs:
+    keys, starts, ends = without_overlap(keys, starts, ends)
+    is_apart = (np.diff(keys, prepend=-1) > 0) | (starts - np.roll(ends, 1) >= _BLUR_NS)
+    firsts = np.flatnonzero(is_apart)
+    covered = np.add.reduceat(ends - starts, firsts)
+    return Runs(keys[firsts], starts[firsts], np.maximum.reduceat(ends, firsts), covered)
 
 
 def metered(samples: Table, runs: Runs, covered_ns: Integers) -> tuple[Floats, Floats]:
@@ -78,8 +82,7 @@ def metered(samples: Table, runs: Runs, covered_ns: Integers) -> tuple[Floats, F
         total = np.append(0, np.cumsum(amounts))
         return np.asarray(np.interp(ends, times, total) - np.interp(starts, times, total))
 
-    # The counter begins again where another process has taken over the sampling.
-    counts = (rises > 0) | ((rises == 0) & (steps <= 10 * _COUNTER_LAG_NS))
+    counts = were_counted(rises, steps)
     seen_ns = within(steps * counts)
     watts = within(rises * counts) / seen_ns.clip(1)
     edges = steps[np.searchsorted(times[1:-1], [starts, ends])].max(axis=0, initial=0)

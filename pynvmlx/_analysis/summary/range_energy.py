@@ -1,6 +1,8 @@
 """The energy that a process's GPUs used during its ranges."""
 
 import collections
+import dataclasses
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -8,18 +10,72 @@ from pynvmlx._analysis.summary import metering
 from pynvmlx._analysis.summary.energy import COUNTER
 from pynvmlx._analysis.summary.metering import Floats, Runs
 from pynvmlx._analysis.summary.scan import Batch
-from pynvmlx._model.arrays import Integers, groups
+from pynvmlx._model.arrays import NEVER, Integers, groups
+from pynvmlx._model.batches import Window
 from pynvmlx._model.samples import metrics_of
 from pynvmlx._model.tables import Table, Tables
 
-#: The names of a batch's ranges, the time of each, and the columns of their resolvable `Runs`.
-_Calls = tuple[Integers, ...]
+_NO_WORK = np.zeros(0, np.int64)
 
 
-def _calls(ranges: Table, starts: Integers, ends: Integers) -> _Calls:
-    runs = metering.runs_of(ranges["name_id"].astype(np.int64), starts, ends)
-    names, at = np.unique(runs.keys, return_inverse=True)
-    return names, np.bincount(at, runs.covered).astype(np.int64), *runs.take(runs.can_be_resolved)
+@dataclass
+class _Calls:
+    """One process's calls, each edge delayed until one GPU had finished the work before it.
+
+    That work may start batches later, so a call waits until only later launches are seen.
+    """
+
+    #: A column for each call: its name, its start and end on the host, and those two delayed.
+    waiting: Integers = field(default_factory=lambda: np.zeros((5, 0), np.int64))
+    #: For each batch: names, the time of each, and the columns of their resolvable `Runs`.
+    settled: tuple[tuple[Integers, ...], ...] = ()
+    drained_ns: int = 0
+
+    def add(self, calls: Integers, launches: Integers, ends: Integers, window: Window) -> None:
+        new = np.concatenate([calls, np.maximum(calls[1:], self.drained_ns)])
+        calls = np.concatenate([self.waiting, new], axis=1)
+        order = np.argsort(launches, kind="stable")
+        launches, drained = launches[order], np.append(0, np.maximum.accumulate(ends[order]))
+        calls[3:] = np.maximum(calls[3:], drained[np.searchsorted(launches, calls[1:3])])
+        if window[1] == NEVER:
+            horizon_ns = NEVER
+        elif len(launches):
+            horizon_ns = launches[0]
+        else:  # Work may be queued behind a kernel that lasts all through the batch.
+            horizon_ns = window[0] if self.drained_ns < window[0] else -NEVER
+        self.drained_ns = max(self.drained_ns, int(drained[-1]))
+        is_settled = calls[2] <= horizon_ns
+        self.waiting = calls[:, ~is_settled]
+        if is_settled.any():
+            runs = metering.runs_of(*(calls[row, is_settled] for row in (0, 3, 4)))
+            names, at = np.unique(runs.keys, return_inverse=True)
+            times = np.bincount(at, runs.covered).astype(np.int64)
+            self.settled += ((names, times, *runs.take(runs.can_be_resolved)),)
+
+
+class _Process:
+    def __init__(self, names: int) -> None:
+        self.by_device: dict[int, _Calls] = {}
+        self._on_unused_gpu = _Calls()
+        self._reach_ns = np.zeros(names, np.int64)
+
+    def _new_calls(self, ranges: Table) -> Integers:
+        """Calls are settled at different times, so those of one name must not overlap."""
+        names, ends = ranges["name_id"], ranges["end_ns"]
+        starts = np.maximum(ranges["start_ns"], self._reach_ns[names])
+        np.maximum.at(self._reach_ns, names, ends)
+        return metering.without_overlap(*np.array([names, starts, ends])[:, ends >= starts])
+
+    def add(self, batch: Batch) -> None:
+        work, calls = batch.work, self._new_calls(batch.tables.rows["ranges"])
+        members = {device: own for device, own in groups(work.device) if device >= 0}
+        for device in members.keys() - self.by_device.keys():
+            self.by_device[device] = dataclasses.replace(self._on_unused_gpu)
+        for device, on_gpu in self.by_device.items():
+            own = members.get(device, _NO_WORK)
+            on_gpu.add(calls, work.launch_ns[own], work.end_ns[own], batch.window)
+        if batch.window[1] != NEVER:
+            self._on_unused_gpu.add(calls, _NO_WORK, _NO_WORK, batch.window)
 
 
 class RangeEnergy:
@@ -28,40 +84,23 @@ class RangeEnergy:
     def __init__(self, metadata: Tables) -> None:
         self._size = size = len(metadata.names)
         self.is_sampled = COUNTER in metrics_of(metadata.rows["samples"])
-        self._calls: dict[int, list[_Calls]] = collections.defaultdict(list)
-        #: By process, each batch's calls on the host, which count for the GPUs that had no work.
-        self._host_calls: dict[int, list[tuple[set[int], _Calls]]] = collections.defaultdict(list)
-        self._users: dict[int, set[int]] = collections.defaultdict(set)
+        self._processes: dict[int, _Process] = collections.defaultdict(lambda: _Process(size))
+        self._users: dict[int, list[_Calls]] = collections.defaultdict(list)
         self._sums, self._is_seen = np.zeros((2, size)), np.zeros(size, bool)
 
     def add(self, batch: Batch) -> None:
         if not self.is_sampled:
             return
-        work, ranges = batch.work, batch.tables.rows["ranges"]
-        ranges, busy = ranges[ranges["end_ns"] >= 0], set()
-        for device, members in groups(work.device):
-            self._users[device].add(batch.process)
-            busy.add(device)
-            if len(ranges) == 0 or device < 0:
-                continue
-            order = np.argsort(work.launch_ns[members], kind="stable")
-            launched = work.launch_ns[members][order]
-            drained = np.append(0, np.maximum.accumulate(work.end_ns[members][order]))
-            starts, ends = (
-                np.maximum(ranges[edge], drained[np.searchsorted(launched, ranges[edge])])
-                for edge in ("start_ns", "end_ns")
-            )
-            self._calls[device].append(_calls(ranges, starts, ends))
-        if len(ranges):
-            on_host = _calls(ranges, ranges["start_ns"], ranges["end_ns"])
-            self._host_calls[batch.process].append((busy, on_host))
+        self._processes[batch.process].add(batch)
+        if batch.window[1] == NEVER:
+            for device, calls in self._processes.pop(batch.process).by_device.items():
+                self._users[device].append(calls)
 
     def add_samples(self, device: int, samples: Table) -> None:
-        users, calls = self._users[device], self._calls.pop(device, [])
-        calls += [c for user in users for busy, c in self._host_calls[user] if device not in busy]
-        if not calls:
+        users = self._users.pop(device, [])
+        if not (settled := [each for user in users for each in user.settled]):
             return
-        names, times, *runs = map(np.concatenate, zip(*calls, strict=True))
+        names, times, *runs = map(np.concatenate, zip(*settled, strict=True))
         covered_ns = np.bincount(names, times, self._size).astype(np.int64)
         # Each process that shares a GPU would claim all of its energy.
         usable = samples if len(users) == 1 else samples[:0]

@@ -20,7 +20,7 @@ from pynvmlx._analysis.diff.step_time import StepChange
 from pynvmlx._analysis.steps.sentences import not_judged
 from pynvmlx._analysis.summary.code import call_label, location, short_paths
 from pynvmlx._base import shortening
-from pynvmlx._base.formatting import MISSING, counted, duration, number, size
+from pynvmlx._base.formatting import MISSING, counted, duration, energy, number, size
 from pynvmlx._report import diff_notes
 from pynvmlx._report.text import printing
 from pynvmlx._report.text.layout import Layout, Line, Section
@@ -147,6 +147,13 @@ def _step_change(step: StepChange) -> str:
     return f"{_signed(step.percent)}{error}, from {before} to {after}{whose}"
 
 
+def _step_energy(comparison: Comparison) -> Iterator[str]:
+    old, new = (side.steps.step_energy for side in (comparison.before, comparison.after))
+    if old[0] > 0 and new[0] > 0:
+        before, after = (f"{energy(mean)} (+/- {energy(error)})" for mean, error in (old, new))
+        yield f"Its energy: {_signed(100 * (new[0] / old[0] - 1))}, from {before} to {after}."
+
+
 def _amounts(row: Change, by: str | None) -> str:
     expected = f", where {duration(row.expected_ns)} was expected"
     is_scaled = row.before is not None and row.before.total_ns != row.expected_ns
@@ -226,6 +233,7 @@ def _blocks(
     lines = [line for text in head for line in layout.paragraph(text)]
     if comparison.step:
         lines += layout.paragraph(f"A steady step: {_step_change(comparison.step)}.", "bold")
+        lines += [line for text in _step_energy(comparison) for line in layout.paragraph(text)]
     lines += [line for text in _length(comparison) for line in layout.paragraph(text)]
     if total := comparison.total:
         lines += layout.paragraph(
