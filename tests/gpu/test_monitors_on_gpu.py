@@ -109,6 +109,37 @@ def test_copy_kernels_bandwidth_is_its_bytes_over_its_time():
     assert measured == pytest.approx([expected] * 2, rel=0.05)
 
 
+@needs("cupy")
+def test_short_kernels_bandwidth_is_estimated_from_their_many_launches():
+    import cupy
+
+    # Each launch reads another part, so that nothing is in the cache. Stores never happen.
+    read = cupy.RawModule(
+        code="".join(
+            f"""extern "C" __global__ void {name}(const float4* x, float* y) {{
+                float v = x[blockIdx.x * 256 + threadIdx.x].x;
+                for (int i = 0; i < {rounds}; ++i) v = v * v + 0.1f;
+                if (v == 12345.0f) *y = v;
+            }}"""
+            for name, rounds in (("fast", 0), ("slow", 400))
+        )
+    )
+    data, megabytes = cupy.zeros((8, 2**26), "f"), {"fast": 144, "slow": 48}
+    kernels = {name: read.get_function(name) for name in megabytes}
+    with pynvmlx.trace(hz=10_000, metrics="dram_read") as t:
+        for launch in range(2000):
+            name = [*megabytes][launch % 2]
+            kernels[name]((megabytes[name] * 256,), (256,), (data[launch % 8], data))
+    rows = t.summary()[["name", "mean_ns", "dram_read", "dram_read_error"]]
+    del data
+    cupy.get_default_memory_pool().free_all_blocks()
+    for name, mean_ns, measured, error in rows.tolist():
+        expected = megabytes[name] * 2**20 / mean_ns * 1e9
+        print(f"FIGURES {name}, {mean_ns} ns: {measured / expected} +/- {error / expected}")
+        assert measured == pytest.approx(expected, abs=min(error, 0.1 * expected))
+        assert error > 0
+
+
 @needs("torch")
 def test_bf16_product_uses_the_tensor_cores_and_an_elementwise_kernel_none(tmp_path):
     program = """\

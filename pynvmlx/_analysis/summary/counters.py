@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pynvmlx._analysis.summary import ranges
+from pynvmlx._analysis.summary import pooling, ranges
 from pynvmlx._analysis.work import Work
 from pynvmlx._model.arrays import NEVER, Integers, groups, run_starts
 from pynvmlx._model.batches import Batches
-from pynvmlx._model.samples import counters_of, interval_starts
+from pynvmlx._model.intervals import Spans
+from pynvmlx._model.samples import COUNTER_UNITS, counters_of, interval_starts
 from pynvmlx._model.tables import Table, Tables
 
 #: A kernel or a range that holds fewer whole samples is too short to measure.
@@ -59,12 +60,18 @@ class CounterTotals:
         self._timelines: dict[int, _Timeline] = {}
         # For each metric: its integral over time, and the time for which it was known.
         self._sums = np.zeros((2, len(self.metrics), len(batches.metadata.names)))
+        # The same from pooled samples, with the integral of the error between them. Only the named
+        # counters are known to add up over kernels.
+        self._pooled = np.zeros((3, *self._sums.shape[1:]))
+        self._is_pooled = np.isin(self.metrics, list(COUNTER_UNITS))
 
     def add_kernels(self, work: Work) -> None:
         """Counters measure the whole GPU, so skip a sample that overlaps two kernels."""
         for device, members in groups(work.device[work.kernels]) if self.metrics else ():
             starts, ends = work.start_ns[work.kernels][members], work.end_ns[work.kernels][members]
             self._add(device, work.name_id[members], starts, ends, are_kernels=True)
+            if device >= 0 and self._is_pooled.any():
+                self._pool(device, work, work.name_id[members], (starts, ends))
 
     def add_ranges(self, batch: Tables, work: Work) -> None:
         """A range lasts from the start of its first work on a GPU to the end of its last."""
@@ -79,14 +86,28 @@ class CounterTotals:
             has_work = last >= 0
             self._add(device, tree.names[has_work], first[has_work], last[has_work])
 
-    def columns(self) -> dict[str, NDArray[Any]]:
+    def columns(self, *, with_errors: bool = False) -> dict[str, NDArray[Any]]:
         """Return a column of means for each counter, and the time that they cover."""
         if not self.metrics:
             return {}
-        integrals, known_ns = self._sums
-        means = integrals / np.where(known_ns > 0, known_ns, np.nan)
+        is_whole = self._sums[1] > 0
+        integrals, known_ns = np.where(is_whole, self._sums, self._pooled[::2])
+        means, errors = [integrals, self._pooled[1]] / np.where(known_ns > 0, known_ns, np.nan)
+        errors[is_whole] = np.nan
         sampled_ns = np.rint(known_ns.max(axis=0)).astype(np.int64)
-        return dict(zip(self.metrics, means, strict=True)) | {"sampled_ns": sampled_ns}
+        columns = dict(zip(self.metrics, means, strict=True)) | {"sampled_ns": sampled_ns}
+        pooled = np.flatnonzero(self._is_pooled) if with_errors else ()
+        return columns | {f"{self.metrics[at]}_error": errors[at] for at in pooled}
+
+    def _pool(self, device: int, work: Work, name_ids: Integers, kernels: Spans) -> None:
+        timeline, is_own = self._timeline(device), work.device[work.copies] == device
+        copies = work.start_ns[work.copies][is_own], work.end_ns[work.copies][is_own]
+        samples = timeline.starts, timeline.ends
+        for own in pooling.rates(samples, timeline.values, name_ids, kernels, copies):
+            most = [100 if COUNTER_UNITS.get(name) == "%" else np.inf for name in self.metrics]
+            figures = own.means.clip(0, np.c_[most]), own.errors, np.ones_like(own.errors)
+            sums = figures * own.known_ns * np.c_[self._is_pooled]
+            np.add.at(self._pooled.T, own.name_ids, sums.T)
 
     def _timeline(self, device: int) -> _Timeline:
         if device not in self._timelines:

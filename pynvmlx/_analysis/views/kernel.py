@@ -56,7 +56,7 @@ class KernelTotals(TimedTotals):
         return is_done
 
     def table(self) -> Table:
-        return self.statistics(**self._counters.columns())
+        return self.statistics(**self._counters.columns(with_errors=True))
 
 
 def _durations(work: Work) -> Timed:

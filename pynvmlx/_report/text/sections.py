@@ -92,6 +92,20 @@ def _main_section(view: View, summary: JobSummary, top: int | None) -> Section:
     return section
 
 
+def _mark_estimates(section: Section, columns: Sequence[Column], shown: Table) -> None:
+    cells = [list(row) for row in section.rows]
+    for at, column in enumerate(columns):
+        if (key := f"{column.key}_error") in (shown.dtype.names or ()):
+            for row in np.flatnonzero(shown[key] >= 0):
+                cells[row][at] = f"~{cells[row][at]}"
+    if any(tuple(new) != tuple(old) for new, old in zip(cells, section.rows, strict=True)):
+        section.rows[:] = cells
+        section.remarks.append(
+            "~: an estimate from many short launches, within a tenth of that counter's highest "
+            "value. --json has each error."
+        )
+
+
 def _counter_section(view: View, summary: JobSummary, top: int | None) -> Iterator[Section]:
     rows = summary.tables[view.key]
     if not (counters := _visible(_MAIN_COUNTERS, rows) or _visible(COUNTERS, rows)):
@@ -102,8 +116,11 @@ def _counter_section(view: View, summary: JobSummary, top: int | None) -> Iterat
     section = _section(title, view, columns, shown, summary)
     if len(shown) < len(rows):
         section.remarks.append(f"And {len(rows) - len(shown):,} more.")
+    _mark_estimates(section, columns, shown)
     if (shown["sampled_ns"] == 0).any():
-        overlap = ", or overlapped another kernel" * (view.name == "kernel")
+        overlap = " and could not be estimated, or overlapped another kernel" * (
+            view.name == "kernel"
+        )
         section.remarks.append(
             f"{MISSING}: the {view.name} was shorter than two whole samples{overlap}. A higher "
             "--hz measures shorter ones. Under `record`, counters miss the first half second."

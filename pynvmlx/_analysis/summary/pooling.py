@@ -1,0 +1,119 @@
+"""Estimate the counters of kernels that are too short to hold a whole sample.
+
+What a sample counted is the sum of each kernel's rate times its time in the sample. Launches fall
+on the samples' edges in ever different ways, so least squares can solve many samples for the rates.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pynvmlx._analysis.busy import overlap_ns
+from pynvmlx._model.arrays import Integers
+from pynvmlx._model.intervals import Spans
+
+Floats = NDArray[np.float64]
+
+#: This many samples are solved together, for the kernels that take the most time in them.
+_BLOCK, _MOST_KERNELS = 4096, 512
+#: With fewer samples of a kernel, a wrong rate could fit them all.
+_MIN_SAMPLES = 20
+#: A kernel is not as busy at its ends, so this much of its time may lie in the wrong sample.
+_EDGE_NS = 1500
+#: How far apart the clocks of the counters and of the kernels may seem to be.
+_SHIFT_NS = 4000
+#: A rate is given if its error is at most this share of the counter's highest rate.
+_MAX_ERROR = 0.1
+
+
+class Rates(NamedTuple):
+    #: A name comes once for each size of its launches.
+    name_ids: Integers
+    #: Each of these has a row for each counter. Its time is 0 where a rate cannot be given.
+    means: Floats
+    errors: Floats
+    known_ns: Floats
+
+
+def _solve(times: Floats, slopes: Floats, amounts: Floats, highest: Floats) -> tuple[Floats, ...]:
+    """Return the rates, their errors and the highest rates. The arrays have a row for each sample.
+
+    The error is what the rate would be off by if every sample's misfit pushed it the same way, and
+    if the clocks were as far apart as the misfits suggest. `slopes` is how that changes the times.
+    """
+    # One made-up sample of each kernel alone makes a wide error of what the others leave open.
+    times = np.concatenate([times, _EDGE_NS * np.eye(times.shape[1])])
+    slopes, amounts = (np.pad(each, [(0, times.shape[1]), (0, 0)]) for each in (slopes, amounts))
+    weights = np.linalg.inv(times.T @ times) @ times.T
+    rates, sizes = weights @ amounts, np.abs(weights)
+    is_sharp = _EDGE_NS * sizes.sum(axis=1) <= _MAX_ERROR
+    highest = np.maximum(highest, rates[is_sharp].max(axis=0, initial=0))
+    misfits, drifts = amounts - times @ rates, weights @ (slopes @ rates)
+    visible = slopes @ rates - times @ drifts
+    apart_ns = (misfits * visible).sum(axis=0) / (visible**2).sum(axis=0).clip(1e-9)
+    errors = sizes @ np.maximum(np.abs(misfits), _EDGE_NS * highest) + np.abs(drifts * apart_ns)
+    # A counter that stayed at 0 has no misfit, which says nothing of a kernel that is not sharp.
+    return rates, np.where(np.c_[is_sharp] & (abs(apart_ns) <= _SHIFT_NS), errors, np.inf), highest
+
+
+def _times_in(samples: Spans, kernels: Spans, columns: Integers, shift_ns: int) -> Floats:
+    """Return how long the kernels of each column ran in each sample."""
+    (starts, ends), width = (side + shift_ns for side in samples), int(columns.max()) + 1
+    firsts = np.searchsorted(ends, kernels[0], "right")
+    counts = (np.searchsorted(starts, kernels[1]) - firsts).clip(0)
+    which = np.repeat(np.arange(len(counts)), counts)
+    at = np.arange(len(which)) + (firsts - np.cumsum(counts) + counts)[which]
+    lengths = np.minimum(kernels[1][which], ends[at]) - np.maximum(kernels[0][which], starts[at])
+    sums = np.bincount(at * width + columns[which], lengths, len(starts) * width)
+    return sums.reshape(-1, width).astype(float)
+
+
+def _of_block(
+    samples: Spans, values: Floats, name_ids: Integers, kernels: Spans, copies: Spans
+) -> Rates:
+    # A launch that takes twice as long has other data, and so may have another rate.
+    lengths = kernels[1] - kernels[0]
+    keys, which = np.unique(name_ids * np.int64(64) + np.frexp(lengths)[1], return_inverse=True)
+    chosen = np.argsort(-np.bincount(which, lengths), kind="stable")[:_MOST_KERNELS]
+    columns = np.zeros(len(keys), np.int64)
+    columns[chosen] = 1 + np.arange(len(chosen))
+    times, earlier, later = (
+        _times_in(samples, kernels, columns[which], shift) for shift in (0, -_SHIFT_NS, _SHIFT_NS)
+    )
+    # Kernels that run at once slow each other, and a copy moves bytes that are no kernel's.
+    is_used = times.sum(axis=1) <= overlap_ns(kernels, *samples) + _EDGE_NS
+    is_used &= (
+        (overlap_ns(copies, *samples) == 0) & (times[:, 0] == 0) & (earlier + later).any(axis=1)
+    )
+    is_counted = np.isfinite(values).any(axis=1)
+    is_used &= np.isfinite(values[is_counted]).all(axis=0)
+    times, values = times[is_used, 1:], np.nan_to_num(values[:, is_used])
+    slopes = (later - earlier)[is_used, 1:] / (2 * _SHIFT_NS)
+    amounts = values * (samples[1] - samples[0])[is_used]
+    means, errors, highest = _solve(times, slopes, amounts.T, values.max(axis=1, initial=0))
+    is_given = (errors <= _MAX_ERROR * highest) & is_counted
+    is_given &= np.c_[np.count_nonzero(times, axis=0) >= _MIN_SAMPLES]
+    figures = np.where(is_given, np.broadcast_arrays(means, errors, np.c_[times.sum(axis=0)]), 0)
+    return Rates(keys[chosen] // 64, *figures.transpose(0, 2, 1))
+
+
+def rates(
+    samples: Spans, values: Floats, name_ids: Integers, kernels: Spans, copies: Spans
+) -> Iterator[Rates]:
+    """Yield the rates in each block of one GPU's samples. The kernels are in order of start."""
+    starts, ends = kernels
+    reach = np.maximum.accumulate(ends)
+    # Outside these samples, the kernels of other batches may have run.
+    first, end = np.searchsorted(samples[0], starts[0]), np.searchsorted(samples[1], starts[-1])
+    for block in range(first // _BLOCK * _BLOCK, end, _BLOCK):
+        part = slice(max(block, first), min(block + _BLOCK, end))
+        if part.stop - part.start < _MIN_SAMPLES:
+            continue
+        own = samples[0][part], samples[1][part]
+        near = slice(np.searchsorted(reach, own[0][0]), np.searchsorted(starts, own[1][-1]))
+        if near.start < near.stop:
+            yield _of_block(
+                own, values[:, part], name_ids[near], (starts[near], ends[near]), copies
+            )
