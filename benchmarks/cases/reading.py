@@ -140,6 +140,25 @@ def ranks() -> None:
         _show_costs(f"{count:,} ranks, whose rows are {count * rank_bytes / 1e6:,.0f} MB", each)
 
 
+def ranks_on_cores() -> None:
+    """`pynvmlx report` on one core and on all, of a few large ranks and of many small ones."""
+    everywhere = os.sched_getaffinity(0)
+    for count, kernels in (16, 500_000), (1000, _KERNELS_IN_A_RANK):
+        seconds = collections.defaultdict(list)
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, "run")
+            large_recordings.save_as_ranks(large_recordings.repeated(kernels), path, count)
+            for _, cores in alternate([1, len(everywhere)], 3):
+                os.sched_setaffinity(0, sorted(everywhere)[:cores])
+                try:
+                    seconds[cores].append(_command("report", path).seconds)
+                finally:
+                    os.sched_setaffinity(0, everywhere)
+        for cores, each in seconds.items():
+            show(f"{count:,} ranks of {kernels:,} on {cores}, s", interval(each, form="{:.2f}"))
+        show("    speed-up", interval(seconds[1], over=seconds[len(everywhere)], form="{:.2f}"))
+
+
 def exporting() -> None:
     """`pynvmlx export` to Perfetto of a million kernels, with their ranges, copies and samples."""
     trace = large_recordings.repeated(_MILLION)

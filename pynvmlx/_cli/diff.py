@@ -7,6 +7,7 @@ from typing import Any
 
 from pynvmlx._analysis.diff.comparison import compare, sides
 from pynvmlx._analysis.steps.finder import find_steps
+from pynvmlx._analysis.summary import workers
 from pynvmlx._analysis.summary.scan import StepChoice
 from pynvmlx._base.errors import Error
 from pynvmlx._cli import reading
@@ -39,7 +40,7 @@ def run(arguments: argparse.Namespace) -> int:
         _for_each_side("--range", arguments.range, None),
         _for_each_side("--skip", arguments.skip, 0),
     )
-    with reading.progress() as follow:
+    with reading.progress() as follow, workers.allowed():
         opened, steps = [], []
         captures = _for_each_side("--capture", arguments.capture, None)
         for label, path, capture in zip(labels, paths, captures, strict=True):

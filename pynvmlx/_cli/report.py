@@ -5,6 +5,7 @@ import functools
 import sys
 from pathlib import Path
 
+from pynvmlx._analysis.summary import workers
 from pynvmlx._analysis.summary.job import summarize, summarize_briefly
 from pynvmlx._base.errors import Error
 from pynvmlx._base.formatting import printable
@@ -43,7 +44,7 @@ def run(arguments: argparse.Namespace) -> int:
     by = "tree" if arguments.tree else arguments.by or ("kernel" if arguments.csv else None)
     is_short = not (by or arguments.all or arguments.json)
     compute = summarize_briefly if is_short else functools.partial(summarize, by=by)
-    with reading.progress() as follow:
+    with reading.progress() as follow, workers.allowed():
         recording = reading.open_recording(arguments)
         choice = reading.step_choice(arguments)
         summary = compute(follow(recording), libraries=arguments.libraries, step_choice=choice)

@@ -142,6 +142,25 @@ class TreeBuilder:
         self._rank_is_traced |= len(work) > 0 or batch.start_ns < batch.end_ns
         return work, samples
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Only what `join` needs is sent from a worker."""
+        contexts = self._contexts
+        paths = contexts.parents, [contexts.frames[at] for at in contexts.frame_ids]
+        kept = "_own", "_sampled_threads", "_has_stacked_work", "_has_user_work"
+        return {name: getattr(self, name) for name in kept} | {"paths": paths}
+
+    def join(self, other: Any) -> "TreeBuilder":
+        """Add the tree that a worker has built of other processes."""
+        nodes: dict[int, int] = {ROOT: ROOT}
+        for node, (parent, frame) in enumerate(zip(*other.paths, strict=True)):
+            nodes[node] = self._contexts.child(nodes[parent], frame)
+        self._own = _widened(self._own, len(self._contexts.parents))
+        self._own[:, list(nodes.values())[1:]] += other._own
+        self._sampled_threads |= other._sampled_threads
+        self._has_stacked_work |= other._has_stacked_work
+        self._has_user_work |= other._has_user_work
+        return self
+
     def end_rank(self, *, is_compared: bool) -> None:
         """End the batches of one rank. A rank that was not traced is not counted as idle."""
         own = self._own - _widened(self._before_rank, self._own.shape[1])

@@ -57,6 +57,10 @@ class UserLines:
         self._resolve(stack_ids)
         return np.take(self._lines, stack_ids)
 
+    def number_all(self) -> None:
+        """After this, forked processes agree on the indexes."""
+        self._resolve(np.arange(len(self._lines)))
+
     def without_module_numbers(self, stack_ids: NDArray[Any]) -> NDArray[Any]:
         """Give the same id to all stacks that differ only in their module numbers."""
         if self._canonical_stacks is None:

@@ -26,6 +26,8 @@ LAUNCH = np.dtype([(name, "i8") for name in ("range_id", *_OF_CALLS, *_OF_GROUP,
 
 #: No rank can finish one of these before all have begun it.
 SYNCHRONIZING = "AllReduce", "AllGather", "ReduceScatter", "AlltoAll"
+#: The kinds of a group whose calls differ.
+_ONLY_TRANSFERS, _MIXED = "SendRecv", "Group"
 _IN_KERNEL_NAME = re.compile(
     r"nccl\w*?Kernel_?(AllReduce|AllGather|ReduceScatter|Reduce|Broadcast|SendRecv)"
 )
@@ -42,6 +44,12 @@ class Kinds:
 
     def number(self, kind: str) -> int:
         return self.numbers.setdefault(kind, len(self.numbers))
+
+    def number_all(self) -> None:
+        """After this, forked processes agree on the numbers."""
+        self.of(np.arange(len(self._names)))
+        for kind in _ONLY_TRANSFERS, _MIXED:
+            self.number(kind)
 
     def of(self, name_ids: Integers) -> Integers:
         distinct, which = np.unique(name_ids, return_inverse=True)
@@ -80,7 +88,7 @@ def _of_calls(calls: Table, kinds: Kinds, job_rank: int) -> Table:
     rows["calls"], rows["replay"] = np.diff(firsts, append=len(calls)), first["replayed"] > 0
     is_received, is_transfer = kinds.among(own, "Recv"), kinds.among(own, "Send", "Recv")
     only_transfers = np.logical_and.reduceat(is_transfer, firsts)
-    mixed = np.where(only_transfers, kinds.number("SendRecv"), kinds.number("Group"))
+    mixed = np.where(only_transfers, kinds.number(_ONLY_TRANSFERS), kinds.number(_MIXED))
     rows["kind"] = np.where(varies(own), mixed, own[firsts])
     sides = (np.add.reduceat(calls["bytes"] * side, firsts) for side in (is_received, ~is_received))
     rows["least_bytes"] = np.minimum.reduceat(calls["bytes"], firsts)

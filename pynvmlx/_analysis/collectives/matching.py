@@ -6,6 +6,7 @@ That fails where NCCL buffers what a rank sends, so that its kernel can end befo
 
 import collections
 import functools
+from operator import add, iadd, ior
 
 import numpy as np
 
@@ -20,6 +21,7 @@ from pynvmlx._analysis.collectives.launches import (
     varies_in_runs,
 )
 from pynvmlx._analysis.summary.scan import Accumulator, Batch, Scan
+from pynvmlx._analysis.summary.workers import Slot, by_key, slots
 from pynvmlx._model.arrays import NEVER, Integers, run_starts
 from pynvmlx._model.tables import Table
 
@@ -79,6 +81,11 @@ class Collectives(Accumulator):
         #: For accumulators that come later: the launches that finished in the batch just added,
         #: and after a process's last batch those that never did.
         self.finished = self.pending = np.empty(0, LAUNCH)
+
+    def gathers(self, *, is_again: bool) -> list[Slot] | None:
+        self.kinds.number_all()
+        by_communicator = slots(self, sums=by_key(add), _sizes=by_key(max), members=by_key(ior))
+        return by_communicator + slots(self, _comm_ranks=ior, latest=ior, _parts=iadd)
 
     def _has_every_replay(self, process: int) -> bool:
         row, metadata = self.metadata.rows["processes"][process], self.metadata

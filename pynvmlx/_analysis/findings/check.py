@@ -15,6 +15,7 @@ from pynvmlx._analysis.findings.host_activity import HostActivity, NamedRows
 from pynvmlx._analysis.findings.kernels import WHOLE
 from pynvmlx._analysis.findings.lost_time import Intervals
 from pynvmlx._analysis.summary.scan import Batch, Scan
+from pynvmlx._analysis.summary.workers import Slot
 from pynvmlx._analysis.views.api import has_only_default_calls
 from pynvmlx._analysis.work import Work
 from pynvmlx._model.arrays import Integers
@@ -55,6 +56,11 @@ class Check:
     def connect(self, scan: Scan) -> None:
         """Ask for accumulators, whose results the check then shares with the views."""
 
+    def gathers(self, *, is_again: bool) -> list[Slot] | None:
+        """As `Accumulator.gathers`, for `survey` or else `add`. The runner sees to `found`."""
+        method = "add" if is_again else "survey"
+        return [] if getattr(type(self), method) is getattr(Check, method) else None
+
     def survey(self, batch: Batch, host: HostActivity) -> None:
         """Look at one batch in a first pass, which also has the warm-up and the shutdown."""
 
@@ -65,7 +71,7 @@ class Check:
         """All batches of one host have been added."""
 
     def add_samples(self, device: int, samples: Table) -> None:
-        """Look at the metric samples of one GPU."""
+        """Look at the metric samples of one GPU, in a recording that has no kernels."""
 
     def finish(self) -> None:
         """The whole job has been added."""

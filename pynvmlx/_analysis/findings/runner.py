@@ -2,6 +2,7 @@
 
 import collections
 from dataclasses import replace
+from operator import add, iadd, ior
 
 from pynvmlx._analysis.busy import host_spans, processes_by_host, unrecorded_ns
 from pynvmlx._analysis.calltree.user_lines import UserLines
@@ -11,7 +12,7 @@ from pynvmlx._analysis.findings.classify import QUEUED
 from pynvmlx._analysis.findings.evidence import Evidence
 from pynvmlx._analysis.findings.finding import Finding
 from pynvmlx._analysis.findings.frameworks import Framework
-from pynvmlx._analysis.findings.gpu_totals import LostTimeTotals
+from pynvmlx._analysis.findings.gpu_totals import GpuTotal, LostTimeTotals
 from pynvmlx._analysis.findings.host_activity import HostActivity, compile_range_pattern
 from pynvmlx._analysis.findings.lost_time import MIN_REPEATS
 from pynvmlx._analysis.findings.results import Findings
@@ -19,7 +20,9 @@ from pynvmlx._analysis.findings.steady_state import steady_states
 from pynvmlx._analysis.steps.finder import StepFinder
 from pynvmlx._analysis.steps.steady import overlapping
 from pynvmlx._analysis.summary.scan import Accumulator, Batch, Scan
+from pynvmlx._analysis.summary.workers import Slot, by_key, slots
 from pynvmlx._base.formatting import counted, duration
+from pynvmlx._model.arrays import NEVER
 from pynvmlx._model.tables import Table
 
 #: A finding is reported only if it costs this share of the steady state, and this much time.
@@ -53,13 +56,23 @@ class CheckRunner(Accumulator):
         for check in self._checks:
             check.connect(scan)
         self._lost_time_checks = {c.kind: c for c in self._checks if isinstance(c, LostTimeCheck)}
-        self._host: str | None = None
         self._totals: LostTimeTotals | None = None
         self._is_mostly_unfinished = False
         #: The longest steady state of any GPU.
         self._steady_ns = 0
         #: The most time that a GPU was idle with work queued, and the sentences that say so.
         self._queued = 0, ""
+
+    def gathers(self, *, is_again: bool) -> list[Slot] | None:
+        self._lines.number_all()
+        found = slots(self, _steady_ns=max, _is_mostly_unfinished=ior, _queued=max)
+        found += [] if is_again else slots(self, _rows=by_key(add))
+        for check in self._checks:
+            if (own := check.gathers(is_again=is_again)) is None:
+                return None
+            # A check adds its findings in one pass only.
+            found += own + ([] if check.found else slots(check, found=iadd))
+        return found
 
     def add(self, batch: Batch) -> None:
         self._rows.update({name: len(rows) for name, rows in batch.tables.rows.items()})
@@ -75,8 +88,7 @@ class CheckRunner(Accumulator):
         self._passes += 1
         if self._passes == 1:
             return False
-        self._end_host()
-        for device in range(len(self.metadata.rows["devices"])):
+        for device in range(0 if self._rows["kernels"] else len(self.metadata.rows["devices"])):
             self._add_samples(device, self.batches.samples_of(device))
         return True
 
@@ -84,21 +96,18 @@ class CheckRunner(Accumulator):
         # Checkpoints and evaluation stay in, since they cost time if they come often.
         if judged := self._finder.steps.judged.get(batch.process):
             batch = replace(batch, tables=overlapping(batch.tables, judged.window))
-        host = self.metadata.rows["processes"]["host"][batch.process]
-        if self._totals is None or host != self._host:
-            self._end_host()
-            self._host = host
+        if self._totals is None:
             self._totals = LostTimeTotals(
                 self.metadata, self._lost_time_checks, self._lines, self._compile_ranges
             )
         self._totals.add(batch)
         for check in self._checks:
             check.add(batch)
+        if batch.next_ns == NEVER:
+            gpus, self._totals = [*self._totals.finish()], None
+            self._end_host(gpus)
 
-    def _end_host(self) -> None:
-        if self._totals is None:
-            return
-        gpus, self._totals = [*self._totals.finish()], None
+    def _end_host(self, gpus: list[GpuTotal]) -> None:
         names, lines = self.metadata.names, self._lines
         for gpu, steady_ns in steady_states(gpus, self._lost_time_checks):
             self._steady_ns = max(self._steady_ns, steady_ns)
@@ -115,7 +124,7 @@ class CheckRunner(Accumulator):
             check.end_host()
 
     def _add_samples(self, device: int, samples: Table) -> None:
-        if len(samples) and not self._rows["kernels"]:
+        if len(samples):
             sampled_ns = int(samples["time_ns"][-1] - samples["time_ns"][0])
             self._steady_ns = max(self._steady_ns, sampled_ns)
         for check in self._checks:

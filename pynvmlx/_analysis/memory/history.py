@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pynvmlx._analysis.summary.scan import Accumulator, Batch, Scan
+from pynvmlx._analysis.summary.workers import Slot, slots
 from pynvmlx._model.arrays import NEVER, Integers, groups
 from pynvmlx._model.memory import OUT_OF_MEMORY
 from pynvmlx._model.tables import Table
@@ -105,6 +106,9 @@ class MemoryReplay(Accumulator):
         self.is_ignored: Callable[[int], bool] = lambda stack_id: False
         self._open: dict[int, dict[int, History]] = {}
 
+    def gathers(self, *, is_again: bool) -> list[Slot] | None:
+        return slots(self, fullest=_fuller)
+
     def add(self, batch: Batch) -> None:
         rows, own = batch.tables.rows, self._open.setdefault(batch.process, {})
         totals, changes = rows["memory_totals"], rows["memory_by_stack"]
@@ -120,7 +124,11 @@ class MemoryReplay(Accumulator):
             for history in histories:
                 for listener in self.listeners:
                     listener(history)
-            self.fullest = max(self.fullest, histories, key=lambda own: (peak_bytes(own), len(own)))
+            self.fullest = _fuller(self.fullest, histories)
+
+
+def _fuller(first: list[History], second: list[History]) -> list[History]:
+    return max(first, second, key=lambda own: (peak_bytes(own), len(own)))
 
 
 def peak_bytes(histories: list[History]) -> int:

@@ -5,6 +5,8 @@ import difflib
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from operator import iadd, ior
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +19,7 @@ from pynvmlx._analysis.steps.markers import Marker, OptimizerMarker, RangeMarker
 from pynvmlx._analysis.steps.totals import Coverage, StepTotals
 from pynvmlx._analysis.summary.families import range_families
 from pynvmlx._analysis.summary.scan import AUTOMATIC, Accumulator, Batch, Scan, StepChoice
+from pynvmlx._analysis.summary.workers import Slot, slots
 from pynvmlx._base.errors import Error
 from pynvmlx._base.formatting import counted
 from pynvmlx._model import intervals
@@ -28,6 +31,8 @@ from pynvmlx._model.tables import Table, Tables, from_columns
 _LAUNCHES_TO_CHOOSE = 2**19
 _SINGLE_STEPS_IN_WINDOWS = 2**19
 _PROFILER_CALL = re.compile(r"cu(?:da)?Profiler(Start|Stop)")
+#: How long the busiest process computed, and the fields of `Steps` that are its own.
+_Shown = tuple[int, dict[str, Any]]
 
 
 @dataclass
@@ -175,9 +180,17 @@ class StepFinder(Accumulator):
         self._range_calls = np.zeros(len(self.metadata.names), np.int64)
         self._devices: dict[int, set[int]] = collections.defaultdict(set)
         self.needs_samples = not self._is_given
-        self._most_computing_ns, self._has_unlinked_work = -1, False
+        self._shown: _Shown = -1, {}
+        self._has_unlinked_work = False
         #: It gets the steps of every process, as rows of `StepTotals.parts`.
         self.on_steps: Callable[[int, Table], None] | None = None
+
+    def gathers(self, *, is_again: bool) -> list[Slot] | None:
+        if self.on_steps:
+            return None
+        found = slots(self, _range_calls=iadd, _devices=ior, _has_unlinked_work=ior)
+        found += slots(self.steps, judged=ior, of_rank=ior, elapsed_ns=max)
+        return [] if self._is_given else found + slots(self, _shown=self._busier)
 
     def add(self, batch: Batch) -> None:
         if self._is_given:
@@ -242,17 +255,24 @@ class StepFinder(Accumulator):
         self, process: int, marker: Marker, steps: Table, own: NDArray[np.object_], compile_ns: int
     ) -> None:
         steady = steps[own == kinds.STEADY]
-        if (computing_ns := int(steady["computing_ns"].sum())) > self._most_computing_ns:
-            self._most_computing_ns = computing_ns
-            self.steps.rows = kinds.described(steps, own, process, self.metadata.rows["frames"])
-            self.steps.steady = self.steps.rows[self.steps.rows["is_steady"]]
-            self.steps.source, self.steps.range_name = marker.source, marker.name
+        if (computing_ns := int(steady["computing_ns"].sum())) > self._shown[0]:
+            rows = kinds.described(steps, own, process, self.metadata.rows["frames"])
             began_ns = self.metadata.rows["processes"]["start_ns"][process]
             is_whole = not len(intervals.intervals_of(self.metadata, process))
-            self.steps.start_up_ns = (
-                int((steady["start_ns"][:1] - began_ns).clip(0).sum()) * is_whole
-            )
-            self.steps.compile_wall_ns = compile_ns
+            fields = {
+                "rows": rows,
+                "steady": rows[rows["is_steady"]],
+                "source": marker.source,
+                "range_name": marker.name,
+                "start_up_ns": int((steady["start_ns"][:1] - began_ns).clip(0).sum()) * is_whole,
+                "compile_wall_ns": compile_ns,
+            }
+            self._shown = self._busier(self._shown, (computing_ns, fields))
+
+    def _busier(self, first: _Shown, second: _Shown) -> _Shown:
+        shown = max(first, second, key=lambda each: each[0])
+        vars(self.steps).update(shown[1])
+        return shown
 
     def add_samples(self, device: int, samples: Table) -> None:
         steps = self.steps

@@ -15,6 +15,7 @@ from pynvmlx._analysis.calltree.tree import CallTree, TreeBuilder, call_tree
 from pynvmlx._analysis.diff import matching
 from pynvmlx._analysis.summary.scan import Accumulator, Batch, Scan
 from pynvmlx._analysis.summary.view import Column, DiffTable, View
+from pynvmlx._analysis.summary.workers import Slot, slots
 from pynvmlx._base import shortening
 from pynvmlx._model.tables import Table, from_columns
 
@@ -69,6 +70,9 @@ class CallTreeTotals(Accumulator):
     def __init__(self, scan: Scan) -> None:
         super().__init__(scan)
         self.builder = TreeBuilder(self.metadata, libraries=scan.libraries)
+
+    def gathers(self, *, is_again: bool) -> list[Slot] | None:
+        return slots(self, builder=TreeBuilder.join)
 
     def add(self, batch: Batch) -> None:
         self.builder.add(batch.process, batch.tables)

@@ -6,11 +6,13 @@ durations share a bin. The caller then feeds the same rows again, and only those
 bin are kept.
 """
 
+from operator import iadd
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from pynvmlx._analysis.summary.workers import Slot, slots
 from pynvmlx._model.arrays import Integers, run_starts
 from pynvmlx._model.tables import Names, Table, from_columns
 
@@ -77,6 +79,13 @@ class _Histogram:
         self._parts.append(_distinct(keys, values))
         self._held += len(self._parts[-1].key)
 
+    def join(self, other: "_Histogram") -> "_Histogram":
+        self._parts += other._parts
+        self._level, self._held = max(self._level, other._level), self._held + other._held
+        if self._held > self._allowed:
+            self._shrink()
+        return self
+
     def _shrink(self) -> None:
         bins = self.bins()
         while len(bins.key) > _MAX_BINS and self._level + 1 < len(_PRECISIONS):
@@ -107,6 +116,10 @@ class Durations:
         self._median = np.full(size, -1, np.int64)
         # The bounds of each unknown median, and the number of rows within and below them.
         self._low, self._high, self._within, self._below = np.zeros((4, size), np.int64)
+
+    def gathers(self) -> list[Slot]:
+        totals = slots(self, total=iadd) if self._is_first_pass else []
+        return totals + slots(self, _histogram=_Histogram.join)
 
     def add(self, keys: NDArray[Any], durations: Integers) -> None:
         if self._is_first_pass:

@@ -1,6 +1,7 @@
 """Busy time, memory and energy by GPU, over all the processes that share one."""
 
 import collections
+from operator import iadd, ior
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from pynvmlx._analysis.busy import (
 from pynvmlx._analysis.summary.energy import Energy, energy
 from pynvmlx._analysis.summary.launches import LaunchCounts
 from pynvmlx._analysis.summary.scan import Accumulator, Batch, Scan
+from pynvmlx._analysis.summary.workers import Slot, by_key, slots
 from pynvmlx._model.arrays import NEVER, Integers, groups, longest_first
 from pynvmlx._model.intervals import intervals_of, length_ns, seen
 from pynvmlx._model.samples import metrics_of
@@ -61,6 +63,10 @@ class GpuTotals(Accumulator):
         #: For each GPU: busy time, communication time and unfinished time.
         self._times = np.zeros((len(self._devices), 3), np.int64)
         self._sampled = np.array([(-1, *Energy())] * len(self._devices), _FROM_SAMPLES)
+
+    def gathers(self, *, is_again: bool) -> list[Slot] | None:
+        spans = by_key(lambda ours, theirs: (min(ours[0], theirs[0]), max(ours[1], theirs[1])))
+        return slots(self, _users=ior, _times=iadd, _spans=spans)
 
     def _cover_unfinished(self, batch: Tables) -> None:
         for device, span in unfinished_spans(batch, self._window):

@@ -2,6 +2,7 @@
 
 import collections
 from dataclasses import dataclass, field
+from operator import add
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from pynvmlx._analysis.busy import overlap_ns
 from pynvmlx._analysis.calltree.user_lines import NO_LINE, UserLines
 from pynvmlx._analysis.steps.finder import StepFinder
 from pynvmlx._analysis.summary.scan import Accumulator, Batch, Scan
+from pynvmlx._analysis.summary.workers import Slot, by_key, slots
 from pynvmlx._model.arrays import Integers, columns, groups
 from pynvmlx._model.batches import Window
 from pynvmlx._model.intervals import intervals_of
@@ -54,6 +56,9 @@ class IntervalTotals(Accumulator):
         #: The first of those, and all their intervals in order of time.
         self.process = -1
         self.intervals: list[Seen] = []
+
+    def gathers(self, *, is_again: bool) -> list[Slot] | None:
+        return None if is_again else slots(self, _work=by_key(add))
 
     def add(self, batch: Batch) -> None:
         self._work[batch.process] += len(batch.tables.rows["kernels"])

@@ -1,8 +1,11 @@
 """Count the launches of a job, which every report needs."""
 
+from operator import add, iadd, ior
+
 import numpy as np
 
 from pynvmlx._analysis.summary.scan import Accumulator, Batch, Scan
+from pynvmlx._analysis.summary.workers import Slot, slots
 from pynvmlx._model.arrays import groups
 
 
@@ -14,6 +17,9 @@ class LaunchCounts(Accumulator):
         self.total = 0
         self.by_gpu = np.zeros(len(self.metadata.rows["devices"]), np.int64)
         self.knows_launches = self.has_allocations = False
+
+    def gathers(self, *, is_again: bool) -> list[Slot] | None:
+        return slots(self, total=add, by_gpu=iadd, knows_launches=ior, has_allocations=ior)
 
     def add(self, batch: Batch) -> None:
         work, rows = batch.work, batch.tables.rows

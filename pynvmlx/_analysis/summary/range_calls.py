@@ -1,12 +1,14 @@
 """Statistics of the GPU time that single calls of a range launched."""
 
 import collections
+from operator import ior
 
 import numpy as np
 
 from pynvmlx._analysis.summary.durations import Durations
 from pynvmlx._analysis.summary.ranges import gpu_time_by_call
 from pynvmlx._analysis.summary.scan import Batch
+from pynvmlx._analysis.summary.workers import Slot, slots
 from pynvmlx._model.arrays import positions
 from pynvmlx._model.batches import ALL_TIME
 
@@ -22,6 +24,9 @@ class RangeCalls:
         self.durations, self._is_first_pass = Durations(names), True
         #: By process, and then by the range's id.
         self._elsewhere: dict[int, collections.Counter[int]] = {}
+
+    def gathers(self) -> list[Slot]:
+        return self.durations.gathers() + slots(self, _elsewhere=ior)
 
     def add(self, batch: Batch) -> None:
         if self.durations.is_settled:

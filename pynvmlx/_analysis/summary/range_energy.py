@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 from dataclasses import dataclass, field
+from operator import ior
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from pynvmlx._analysis.summary import metering
 from pynvmlx._analysis.summary.energy import COUNTER
 from pynvmlx._analysis.summary.metering import Floats, Runs
 from pynvmlx._analysis.summary.scan import Batch
+from pynvmlx._analysis.summary.workers import Slot, slots
 from pynvmlx._model.arrays import NEVER, Integers, groups
 from pynvmlx._model.batches import Window
 from pynvmlx._model.samples import metrics_of
@@ -87,6 +89,9 @@ class RangeEnergy:
         self._processes: dict[int, _Process] = collections.defaultdict(lambda: _Process(size))
         self._users: dict[int, list[_Calls]] = collections.defaultdict(list)
         self._sums, self._is_seen = np.zeros((2, size)), np.zeros(size, bool)
+
+    def gathers(self) -> list[Slot]:
+        return slots(self, _users=ior)
 
     def add(self, batch: Batch) -> None:
         if not self.is_sampled:

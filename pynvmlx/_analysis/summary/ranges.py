@@ -1,11 +1,13 @@
 """Attribute GPU work to the ranges that were open at its launch."""
 
 from collections.abc import Iterator
+from operator import iadd
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from pynvmlx._analysis.summary.workers import Slot, slots
 from pynvmlx._analysis.work import Work
 from pynvmlx._model.arrays import NEVER, Integers, positions, run_starts
 from pynvmlx._model.tables import Tables
@@ -111,6 +113,9 @@ class RangeTotals:
         self.count, self.gpu_ns, self.self_ns, self.wall_ns, self.launches = self._sums[:5, :-1]
         #: The part of `count` whose parent is in the same row, as when an overload calls another.
         self.redispatches = self._sums[5, :-1]
+
+    def gathers(self) -> list[Slot]:
+        return slots(self, _sums=iadd)
 
     def add(self, tables: Tables, work: Work) -> None:
         if (tree := tree_of(tables)) is None:

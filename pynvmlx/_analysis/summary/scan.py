@@ -1,13 +1,18 @@
 """Read a job one batch at a time, and feed each batch to every accumulator."""
 
+import collections
 import functools
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
+from pynvmlx._analysis.summary import workers
+from pynvmlx._analysis.summary.order import Position, batch_order, parts_of
+from pynvmlx._analysis.summary.workers import Slot
 from pynvmlx._analysis.work import Communication, Work
-from pynvmlx._model.arrays import NEVER
+from pynvmlx._base import progress
+from pynvmlx._model.arrays import groups
 from pynvmlx._model.batches import Batches, Window
 from pynvmlx._model.tables import Table, Tables
 
@@ -63,27 +68,21 @@ class Accumulator:
     def add_again(self, batch: Batch) -> None:
         raise NotImplementedError
 
+    def gathers(self, *, is_again: bool) -> list[Slot] | None:
+        """What the coming pass changes, if it may be split among cores. None keeps it on one.
+
+        A part then sees only its own processes, as if they were all that their hosts have. Parts
+        share no GPU.
+        """
+        return None if is_again or type(self).add is not Accumulator.add else []
+
     def table(self) -> Table:
         """The view's rows, which JSON and CSV hold. A missing value is -1, NaN or None."""
         raise NotImplementedError
 
 
 _A = TypeVar("_A", bound=Accumulator)
-#: The `process`, `window` and `next_ns` of a batch.
-_Position = tuple[int, Window, int]
-
-
-def batch_order(batches: Batches) -> Iterator[_Position]:
-    """Order the batches by host, then by time window, and then by the start of their process."""
-    processes = batches.metadata.rows["processes"]
-    hosts, starts = processes["host"].tolist(), processes["start_ns"].tolist()
-    order = sorted(range(len(processes)), key=lambda process: (hosts[process], starts[process]))
-    for _, group in itertools.groupby(order, hosts.__getitem__):
-        members = list(group)
-        following = [*(starts[process] for process in members[1:]), NEVER]
-        for first, end in itertools.pairwise([-NEVER, *batches.cuts(members), NEVER]):
-            for process, next_ns in zip(members, following, strict=True):
-                yield process, (first, end), min(max(next_ns, first), end)
+_Consumers = Sequence[Callable[[Batch], None]]
 
 
 class Scan:
@@ -103,6 +102,7 @@ class Scan:
         self.batches, self.libraries, self.merges_ranges = batches, libraries, merges_ranges
         self.accumulators: dict[type[Accumulator], Any] = {}
         self._communication = Communication(batches.metadata.names)
+        self._parts: list[list[Position]] = []
 
     def accumulator(self, kind: type[_A]) -> _A:
         """Return the one accumulator of this class, so that views can share a computation."""
@@ -111,7 +111,7 @@ class Scan:
         found: _A = self.accumulators[kind]
         return found
 
-    def _feed(self, order: Iterable[_Position], consumers: list[Callable[[Batch], None]]) -> None:
+    def _feed(self, order: Iterable[Position], consumers: _Consumers) -> None:
         for process, window, next_ns in order:
             tables = self.batches.of_process(process, window)
             batch = Batch(process, tables, window, next_ns, self._communication)
@@ -119,9 +119,66 @@ class Scan:
                 consume(batch)
             del batch, tables  # Otherwise they stay in memory while the next batch is read.
 
-    def run(self, order: Iterable[_Position] | None = None) -> None:
+    def _problems(self) -> tuple[dict[str, int], list[str]]:
+        metadata = self.batches.metadata
+        return dict(metadata.losses), list(metadata.notes)
+
+    def _feed_part(
+        self,
+        part: list[Position],
+        consumers: _Consumers,
+        slots: list[Slot],
+        on_batch: Callable[[], None],
+    ) -> tuple[Any, ...]:
+        gpus: set[int] = set()
+
+        def note(batch: Batch) -> None:
+            for devices in batch.work.device, batch.tables.rows["unfinished"]["device"]:
+                gpus.update(device for device, _ in groups(devices) if device >= 0)
+            on_batch()
+
+        self._feed(part, [*consumers, note])
+        values = (getattr(slot.owner, slot.name) for slot in slots)
+        # Pickle cannot take the function of a defaultdict.
+        plain = [dict(v) if isinstance(v, collections.defaultdict) else v for v in values]
+        return gpus, self._problems(), plain
+
+    def _feed_in_parts(
+        self, pending: list[Accumulator], consumers: _Consumers, number: int
+    ) -> bool:
+        """Return False, with nothing changed, if the pass has to be made by this process."""
+        slots: list[Slot] = []
+        for accumulator in pending:
+            if (own := accumulator.gathers(is_again=number > 1)) is None:
+                return False
+            slots += own
+        tasks = [functools.partial(self._feed_part, part, consumers, slots) for part in self._parts]
+        done, total = itertools.count(1), sum(map(len, self._parts))
+        task = "Reading the rows" + f" (pass {number})" * (number > 1)
+        results = workers.results_of(tasks, lambda: progress.report(task, next(done), total))
+        if results is None:
+            return False
+        gpus, problems, values = zip(*results, strict=True)
+        shares_gpus = len(set().union(*gpus)) < sum(map(len, gpus))
+        if shares_gpus or any(each != self._problems() for each in problems):
+            return False
+        for (owner, name, join), *of_parts in zip(slots, *values, strict=True):
+            setattr(owner, name, functools.reduce(join, of_parts, getattr(owner, name)))
+        return True
+
+    def _pass(self, pending: list[Accumulator], number: int) -> None:
+        consumers = [each.add_again if number > 1 else each.add for each in pending]
+        if not (self._parts and self._feed_in_parts(pending, consumers, number)):
+            self._parts = []
+            self._feed(batch_order(self.batches), consumers)
+
+    def run(self, order: Iterable[Position] | None = None) -> None:
         pending: list[Accumulator] = list(self.accumulators.values())
-        self._feed(order or batch_order(self.batches), [each.add for each in pending])
+        if order:
+            self._feed(order, [each.add for each in pending])
+        else:
+            self._parts = parts_of(self.batches, workers.count())
+            self._pass(pending, 1)
         if samplers := [each for each in pending if each.needs_samples]:
             for device in range(len(self.batches.metadata.rows["devices"])):
                 samples = self.batches.samples_of(device)
@@ -129,7 +186,6 @@ class Scan:
                     accumulator.add_samples(device, samples)
                 del samples
         # Reading finds damage, so the losses are final now. A further pass must not add to them.
-        metadata = self.batches.metadata
-        self.losses, self.notes = dict(metadata.losses), list(metadata.notes)
+        (self.losses, self.notes), passes = self._problems(), itertools.count(2)
         while pending := [each for each in pending if not each.end_pass()]:
-            self._feed(batch_order(self.batches), [each.add_again for each in pending])
+            self._pass(pending, next(passes))

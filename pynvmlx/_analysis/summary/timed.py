@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 from pynvmlx._analysis.summary.durations import Durations
 from pynvmlx._analysis.summary.scan import Accumulator, Batch, Scan
 from pynvmlx._analysis.summary.view import Column
+from pynvmlx._analysis.summary.workers import Slot
 from pynvmlx._model.arrays import Integers, columns, longest_first
 from pynvmlx._model.tables import Names, Table
 
@@ -41,6 +42,9 @@ class TimedTotals(Accumulator):
 
     def timed(self, batch: Batch) -> Timed:
         raise NotImplementedError
+
+    def gathers(self, *, is_again: bool) -> list[Slot] | None:
+        return self.durations.gathers()
 
     def add(self, batch: Batch) -> None:
         self.add_again(batch)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import re
 from collections.abc import Iterator
+from operator import add, ior
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -12,6 +13,7 @@ import numpy as np
 from pynvmlx._analysis.summary.scan import Batch, Scan
 from pynvmlx._analysis.summary.timed import STATISTICS, Timed, TimedTotals, host_durations
 from pynvmlx._analysis.summary.view import Column, DiffTable, View
+from pynvmlx._analysis.summary.workers import Slot, by_key, slots
 from pynvmlx._base.formatting import counted
 from pynvmlx._model.arrays import Integers, longest_first
 from pynvmlx._model.tables import Job, Names, Table
@@ -80,6 +82,10 @@ class ApiTotals(TimedTotals):
 
     def timed(self, batch: Batch) -> Timed:
         return host_durations(batch.tables.rows["api"])
+
+    def gathers(self, *, is_again: bool) -> list[Slot] | None:
+        errors = slots(self._errors, _has_status=ior, _counts=by_key(add))
+        return self.durations.gathers() + ([] if is_again else errors)
 
     def add(self, batch: Batch) -> None:
         super().add(batch)

@@ -1,12 +1,14 @@
 """GPU time and bytes of copies by direction, and of memsets."""
 
 import re
+from operator import iadd
 
 import numpy as np
 
 from pynvmlx._analysis.summary.scan import Batch, Scan
 from pynvmlx._analysis.summary.timed import STATISTICS, Timed, TimedTotals
 from pynvmlx._analysis.summary.view import Column, DiffTable, View
+from pynvmlx._analysis.summary.workers import Slot, slots
 from pynvmlx._model.tables import LABELS, Table, name_array
 
 _KINDS = name_array(["unknown", *LABELS["direction"], "memset"])
@@ -23,6 +25,9 @@ class CopyTotals(TimedTotals):
         known = np.where((directions > 0) & (directions < _MEMSET), directions, 0)
         kinds = np.concatenate([known, np.full(len(batch.tables.rows["memsets"]), _MEMSET)])
         return kinds, batch.work.duration_ns[batch.work.copies]
+
+    def gathers(self, *, is_again: bool) -> list[Slot] | None:
+        return self.durations.gathers() + ([] if is_again else slots(self, _bytes=iadd))
 
     def add(self, batch: Batch) -> None:
         super().add(batch)

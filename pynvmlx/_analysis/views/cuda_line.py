@@ -4,6 +4,7 @@ import collections
 import os
 import re
 from collections.abc import Iterator
+from operator import add
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from pynvmlx._analysis.summary.code import with_columns, with_source
 from pynvmlx._analysis.summary.job import JobSummary
 from pynvmlx._analysis.summary.scan import Accumulator, Batch, Scan
 from pynvmlx._analysis.summary.view import Column, DiffTable, View
+from pynvmlx._analysis.summary.workers import Slot, by_key, slots
 from pynvmlx._analysis.views.kernel import KernelTotals
 from pynvmlx._base import shortening
 from pynvmlx._model.arrays import Integers, run_starts
@@ -68,6 +70,9 @@ class CudaLines(Accumulator):
         self._kernels = scan.accumulator(KernelTotals)
         #: By `name_id`, `stack_id` and `reason_id`.
         self._counts: collections.Counter[tuple[int, ...]] = collections.Counter()
+
+    def gathers(self, *, is_again: bool) -> list[Slot] | None:
+        return slots(self, _counts=by_key(add))
 
     def add(self, batch: Batch) -> None:
         rows = batch.tables.rows["pc_samples"]

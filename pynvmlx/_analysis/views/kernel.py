@@ -14,6 +14,7 @@ from pynvmlx._analysis.summary.job import JobSummary
 from pynvmlx._analysis.summary.scan import Batch, Scan
 from pynvmlx._analysis.summary.timed import STATISTICS, Timed, TimedTotals
 from pynvmlx._analysis.summary.view import DiffTable, View
+from pynvmlx._analysis.summary.workers import Slot
 from pynvmlx._analysis.work import Work
 from pynvmlx._base import shortening
 from pynvmlx._model.tables import Table
@@ -43,6 +44,10 @@ class KernelTotals(TimedTotals):
 
     def timed(self, batch: Batch) -> Timed:
         return _durations(self._work(batch))
+
+    def gathers(self, *, is_again: bool) -> list[Slot] | None:
+        # Sums of floats would differ in their last digits with the number of parts.
+        return None if self._counters.metrics else self.durations.gathers()
 
     def add(self, batch: Batch) -> None:
         work = self._work(batch)

@@ -3,6 +3,7 @@
 import collections
 import statistics
 from collections.abc import Iterator
+from operator import iadd
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from pynvmlx._analysis.summary import code
 from pynvmlx._analysis.summary.job import JobSummary
 from pynvmlx._analysis.summary.scan import Accumulator, Batch, Scan
 from pynvmlx._analysis.summary.view import Column, DiffTable, View
+from pynvmlx._analysis.summary.workers import Slot, slots
 from pynvmlx._model.arrays import Integers, columns, nearest
 from pynvmlx._model.frames import Frame
 from pynvmlx._model.tables import WORK, Table, Tables
@@ -131,6 +133,9 @@ class ModuleTotals(Accumulator):
         self._has_modules = bool(
             np.isin(self.metadata.rows["frames"]["kind"], ["module", "traced"]).any()
         )
+
+    def gathers(self, *, is_again: bool) -> list[Slot] | None:
+        return slots(self, _by_stack=iadd)
 
     def add(self, batch: Batch) -> None:
         if self._has_modules:

@@ -9,6 +9,7 @@ from pynvmlx._analysis.summary.operators import operators_of
 from pynvmlx._analysis.summary.ranges import RangeTotals
 from pynvmlx._analysis.summary.scan import Accumulator, Batch, Scan
 from pynvmlx._analysis.summary.view import Column, DiffTable, View
+from pynvmlx._analysis.summary.workers import Slot
 from pynvmlx._base import shortening
 from pynvmlx._model.arrays import longest_first
 from pynvmlx._model.tables import Table, from_columns, name_array
@@ -22,6 +23,9 @@ class OperatorTotals(Accumulator):
         self._rows = {name: row for row, name in enumerate(sorted(set(operators.values())))}
         row_of = [self._rows[operators[name]] if name in operators else -1 for name in names]
         self._totals = RangeTotals(len(self._rows), np.array(row_of, np.int64))
+
+    def gathers(self, *, is_again: bool) -> list[Slot] | None:
+        return self._totals.gathers()
 
     def add(self, batch: Batch) -> None:
         if self._rows:

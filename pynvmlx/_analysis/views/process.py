@@ -1,12 +1,14 @@
 """GPU time by process. Durations can be compared between hosts whose clocks differ."""
 
 from collections.abc import Iterator
+from operator import iadd
 
 import numpy as np
 
 from pynvmlx._analysis.summary.job import JobSummary
 from pynvmlx._analysis.summary.scan import Accumulator, Batch, Scan
 from pynvmlx._analysis.summary.view import Column, DiffTable, View
+from pynvmlx._analysis.summary.workers import Slot, slots
 from pynvmlx._model.arrays import longest_first
 from pynvmlx._model.tables import Table, from_columns, name_array
 
@@ -24,6 +26,9 @@ class ProcessTotals(Accumulator):
     def __init__(self, scan: Scan) -> None:
         super().__init__(scan)
         self._sums = np.zeros((4, len(self.metadata.rows["processes"])), np.int64)
+
+    def gathers(self, *, is_again: bool) -> list[Slot] | None:
+        return slots(self, _sums=iadd)
 
     def add(self, batch: Batch) -> None:
         work = batch.work

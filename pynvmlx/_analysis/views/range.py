@@ -14,6 +14,7 @@ from pynvmlx._analysis.summary.ranges import RangeTotals
 from pynvmlx._analysis.summary.scan import Batch, Scan
 from pynvmlx._analysis.summary.timed import Timed, TimedTotals, host_durations
 from pynvmlx._analysis.summary.view import Column, DiffTable, View
+from pynvmlx._analysis.summary.workers import Slot
 from pynvmlx._base.formatting import counted
 from pynvmlx._model.arrays import longest_first
 from pynvmlx._model.tables import Table, from_columns
@@ -31,6 +32,12 @@ class RangeStatistics(TimedTotals):
 
     def timed(self, batch: Batch) -> Timed:
         return host_durations(batch.tables.rows["ranges"])
+
+    def gathers(self, *, is_again: bool) -> list[Slot] | None:
+        if self._counters.metrics:
+            return None
+        once = [] if is_again else self._owned.gathers() + self._energy.gathers()
+        return self.durations.gathers() + self._calls.gathers() + once
 
     def add(self, batch: Batch) -> None:
         super().add(batch)

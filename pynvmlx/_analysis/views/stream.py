@@ -1,12 +1,14 @@
 """Busy time, launches and overlap by CUDA stream."""
 
 import collections
+from operator import ior
 
 import numpy as np
 
 from pynvmlx._analysis.busy import covered_until
 from pynvmlx._analysis.summary.scan import Accumulator, Batch, Scan
 from pynvmlx._analysis.summary.view import Column, DiffTable, View
+from pynvmlx._analysis.summary.workers import Slot, slots
 from pynvmlx._analysis.views.process import process_names
 from pynvmlx._model.arrays import Integers, columns, groups, longest_first, union
 from pynvmlx._model.tables import WORK, Table, from_columns, name_array
@@ -24,6 +26,9 @@ class StreamTotals(Accumulator):
         self._sums: dict[_Key, Integers] = collections.defaultdict(lambda: np.zeros(4, np.int64))
         #: For each process, the work that continues into its next batch: key, start and end.
         self._running: dict[int, list[tuple[_Key, Integers, Integers]]] = {}
+
+    def gathers(self, *, is_again: bool) -> list[Slot] | None:
+        return slots(self, _sums=ior)
 
     def add(self, batch: Batch) -> None:
         work, process, batch_end = batch.work, batch.process, batch.window[1]

@@ -13,7 +13,8 @@ from pynvmlx._analysis.collectives.matching import Collectives
 from pynvmlx._analysis.findings.results import KINDS, caveat
 from pynvmlx._analysis.summary.code import CallTreeTotals, short_paths
 from pynvmlx._analysis.summary.job import JobSummary, summarize_views
-from pynvmlx._analysis.summary.scan import Scan, batch_order
+from pynvmlx._analysis.summary.order import batch_order
+from pynvmlx._analysis.summary.scan import Scan
 from pynvmlx._analysis.summary.view import View
 from pynvmlx._analysis.views import ALL, view_named
 from pynvmlx._analysis.views.cuda_line import STALL_REASONS

@@ -11,7 +11,8 @@ from pynvmlx._analysis.findings import Findings
 from pynvmlx._analysis.findings.evidence import line_label
 from pynvmlx._analysis.memory import holders
 from pynvmlx._analysis.memory.history import History, MemoryReplay, Snapshot
-from pynvmlx._analysis.summary.scan import Scan, batch_order
+from pynvmlx._analysis.summary.order import batch_order
+from pynvmlx._analysis.summary.scan import Scan
 from pynvmlx._analysis.views.module import Modules, module_frames
 from pynvmlx._model.arrays import Integers
 from pynvmlx._model.batches import Batches

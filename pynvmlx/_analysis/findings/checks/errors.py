@@ -6,6 +6,7 @@ Libraries probe with other calls and expect them to fail, and a memory pool retr
 import collections
 import re
 from dataclasses import dataclass, field, replace
+from operator import ior
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from pynvmlx._analysis.findings.finding import Finding
 from pynvmlx._analysis.findings.frameworks import Advice
 from pynvmlx._analysis.findings.host_activity import HostActivity
 from pynvmlx._analysis.summary.scan import Batch
+from pynvmlx._analysis.summary.workers import Slot, slots
 from pynvmlx._analysis.views.api import error_text
 from pynvmlx._base.formatting import counted
 from pynvmlx._model.tables import Table
@@ -64,6 +66,9 @@ class Errors(Check):
         is_lost &= host.compiling.covered_ns(calls["start_ns"], calls["start_ns"] + 1) == 0
         failures: Table = calls[is_lost | np.isin(calls["status"], _CRASHES)]
         return failures
+
+    def gathers(self, *, is_again: bool) -> list[Slot] | None:
+        return slots(self, _processes=ior)
 
     def survey(self, batch: Batch, host: HostActivity) -> None:
         state, kernels = self._processes[batch.process], batch.tables.rows["kernels"]

@@ -3,6 +3,7 @@
 import collections
 from collections.abc import Sequence
 from dataclasses import replace
+from operator import ior
 
 import numpy as np
 
@@ -18,6 +19,7 @@ from pynvmlx._analysis.findings.host_activity import HostActivity
 from pynvmlx._analysis.findings.stall_text import MAX_GROUPS, StallText
 from pynvmlx._analysis.findings.stalls import MIN_STALL_NS, SECOND, Host, Progress, Stall
 from pynvmlx._analysis.summary.scan import Batch, Scan
+from pynvmlx._analysis.summary.workers import Slot, slots
 from pynvmlx._base.formatting import counted
 
 #: After this long NCCL's watchdog in PyTorch gives up, whatever the late rank is doing.
@@ -61,6 +63,9 @@ class Hang(Check):
 
     def connect(self, scan: Scan) -> None:
         self._collectives = scan.accumulator(Collectives)
+
+    def gathers(self, *, is_again: bool) -> list[Slot] | None:
+        return slots(self, _progress=ior)
 
     def survey(self, batch: Batch, host: HostActivity) -> None:
         if self._status != 0:

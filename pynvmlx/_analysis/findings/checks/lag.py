@@ -6,6 +6,7 @@ The clocks of different hosts are not aligned, so only durations are compared.
 import collections
 import statistics
 from dataclasses import dataclass, field, replace
+from operator import ior
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from pynvmlx._analysis.findings.evidence import line_label, with_line
 from pynvmlx._analysis.findings.finding import Finding
 from pynvmlx._analysis.findings.lost_time import MIN_REPEATS
 from pynvmlx._analysis.summary.scan import Batch, Scan
+from pynvmlx._analysis.summary.workers import Slot, slots
 from pynvmlx._base.formatting import briefly_numbered, duration
 from pynvmlx._model.arrays import NEVER, Integers, groups
 from pynvmlx._model.tables import Table
@@ -84,6 +86,9 @@ class Straggler(Check):
         sums = np.zeros(len(self.lines.frames) + 1, np.int64)
         np.add.at(sums, lines, times)
         return {at: int(sums[at]) for at in np.flatnonzero(sums[:-1]).tolist()}
+
+    def gathers(self, *, is_again: bool) -> list[Slot] | None:
+        return slots(self, _ranks=ior)
 
     def add(self, batch: Batch) -> None:
         process, work = batch.process, batch.work

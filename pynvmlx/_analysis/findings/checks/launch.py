@@ -5,9 +5,10 @@ from pynvmlx._analysis.findings.evidence import Evidence
 from pynvmlx._analysis.findings.finding import Finding
 from pynvmlx._analysis.findings.frameworks import Advice
 from pynvmlx._analysis.findings.gaps import SHORT_KERNEL_NS, Gaps
-from pynvmlx._analysis.findings.host_activity import HostActivity
-from pynvmlx._analysis.summary.scan import Batch
+from pynvmlx._analysis.findings.host_activity import HostActivity, NamedRows
 from pynvmlx._base.formatting import duration
+from pynvmlx._model.arrays import groups
+from pynvmlx._model.tables import Tables
 
 #: Even a framework with slow dispatch needs less time than this for one launch.
 _MAX_DISPATCH_NS = 250_000
@@ -40,11 +41,12 @@ class LaunchBound(LostTimeCheck):
     kind, label = "launch", "Launch-bound kernels"
 
     def start(self) -> None:
-        self._has_graphs = False
+        self._gpus_with_graphs: set[int] = set()
 
-    def add(self, batch: Batch) -> None:
-        self._has_graphs = self._has_graphs or bool(
-            (batch.tables.rows["kernels"]["graph"] >= 0).any()
+    def watch_host(self, batch: Tables, calls: NamedRows, host: HostActivity) -> None:
+        kernels = batch.rows["kernels"]
+        self._gpus_with_graphs.update(
+            gpu for gpu, _ in groups(kernels["device"][kernels["graph"] >= 0])
         )
 
     def explain_gaps(self, gaps: Gaps, host: HostActivity) -> Explanation:
@@ -69,14 +71,14 @@ class LaunchBound(LostTimeCheck):
             f"{gaps.count:,} kernels ran for {duration(gaps.amount // gaps.count)} on average, and "
             f"GPU {evidence.device} then waited {duration(gaps.ns // gaps.count)} for the next: "
             f"{evidence.share()}.",
-            self._advice(),
+            self._advice(evidence.device),
             gaps.ns,
         )
         return evidence.locate(finding, margin=15)
 
-    def _advice(self) -> str:
+    def _advice(self, device: int) -> str:
         if self.framework.name == "JAX":  # XLA makes its graphs by itself.
             return _IF_SCANNED if self.framework.has_name("Thunk:#.*while") else _ADVICE["JAX"]
-        if self._has_graphs:
+        if device in self._gpus_with_graphs:
             return _IF_GRAPHED
         return _IF_COMPILED if self.framework.is_compiled else self.framework.choose(_ADVICE)

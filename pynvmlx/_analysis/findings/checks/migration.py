@@ -4,6 +4,8 @@ Page faults are not recorded. They show as a kernel that takes many times longer
 fastest, right after a gap of a similar length, in which the CPU took the pages.
 """
 
+from operator import ior
+
 import numpy as np
 
 from pynvmlx._analysis.findings.check import Explanation, LostTimeCheck
@@ -15,6 +17,7 @@ from pynvmlx._analysis.findings.host_activity import HostActivity, NamedRows
 from pynvmlx._analysis.findings.kernels import hashed
 from pynvmlx._analysis.findings.lost_time import MIN_REPEATS, Intervals
 from pynvmlx._analysis.summary.scan import Batch
+from pynvmlx._analysis.summary.workers import Slot, by_key, slots
 from pynvmlx._base.formatting import duration
 from pynvmlx._model.arrays import NEVER, Integers, columns, positions
 from pynvmlx._model.tables import LABELS, Table, Tables
@@ -51,6 +54,9 @@ class Migration(LostTimeCheck):
         self._fastest_ns: dict[int, int] = {}
         #: The starts and the delays of the slow kernels in the current batch.
         self._slow: Integers = np.empty((2, 0), np.int64)
+
+    def gathers(self, *, is_again: bool) -> list[Slot] | None:
+        return slots(self, _users=ior, _fastest_ns=by_key(min))
 
     def survey(self, batch: Batch, host: HostActivity) -> None:
         rows, since_ns = batch.tables.rows, self._users.get(batch.process, NEVER)

@@ -16,6 +16,7 @@ from pynvmlx._analysis.findings.gaps import (
 )
 from pynvmlx._analysis.findings.host_activity import HostActivity
 from pynvmlx._analysis.findings.lost_time import MIN_REPEATS, Intervals, make_intervals
+from pynvmlx._analysis.summary.workers import Slot, slots
 from pynvmlx._analysis.work import Work
 from pynvmlx._base.formatting import size
 from pynvmlx._model.tables import Tables
@@ -41,6 +42,9 @@ class PageableCopies(LostTimeCheck):
 
     def start(self) -> None:
         self._knows_memory_kinds = True
+
+    def gathers(self, *, is_again: bool) -> list[Slot] | None:
+        return slots(self, _knows_memory_kinds=min)
 
     def explain_gaps(self, gaps: Gaps, host: HostActivity) -> Explanation:
         """Explain the gaps that were mostly spent inside the call of the upload that ends them."""

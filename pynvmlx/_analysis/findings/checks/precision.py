@@ -88,7 +88,7 @@ class Precision(SlowKernelCheck):
         # The last entry is for a `device` of -1.
         self._speedups = np.array([*(c.speedup if c else 1 for c in self._cores), 1])
         self._kinds = KernelKinds(self.metadata.names, _kind_of)
-        self._counts = np.zeros(_ANY_GEMM + 1, np.int64)
+        self._counts = np.zeros((len(self._speedups), _ANY_GEMM + 1), np.int64)
         self._tensor_active = Counter(self.batches, "tensor_active")
 
     def end_host(self) -> None:
@@ -97,7 +97,7 @@ class Precision(SlowKernelCheck):
     def slow_work(self, batch: Tables, work: Work) -> Intervals:
         at = np.flatnonzero(work.duration_ns[work.kernels] > SHORT_KERNEL_NS)
         kinds = self._kinds.of(work.name_id[at])
-        self._counts += np.bincount(kinds, minlength=len(self._counts))
+        np.add.at(self._counts, (work.device[at], kinds), 1)
         doubles, is_gemm = at[(kinds == _FLOAT64) | (kinds == _PROMOTION)], kinds >= _FP32_GEMM
         at, kinds = at[is_gemm], kinds[is_gemm]
         active, speedups = self._tensor_active.during(work, at), self._speedups[work.device[at]]
@@ -114,7 +114,7 @@ class Precision(SlowKernelCheck):
             found.append(self._without_tensor_cores(gemms, cores))
         # A job that never computes in float32, or never mixes the two, means to use float64.
         promotions = evidence.only(lambda key: self._kinds[key.detail] == _PROMOTION)
-        if min(promotions.total.count, self._counts[_FLOAT32]) >= MIN_REPEATS:
+        if min(promotions.total.count, self._counts[evidence.device, _FLOAT32]) >= MIN_REPEATS:
             doubles = evidence.only(lambda key: self._kinds[key.detail] <= _PROMOTION)
             found.append(self._promoted(doubles, promotions))
         return max(found, key=lambda finding: finding.at_stake_ns, default=None)
@@ -130,12 +130,12 @@ class Precision(SlowKernelCheck):
             gemms.total.ns,
         )
         if not _16_BIT.search(gemms.names[gemms.top_detail()]):
-            finding = replace(finding, advice=self._how_to_use(cores))
+            finding = replace(finding, advice=self._how_to_use(cores, gemms.device))
         return gemms.locate(finding, margin=1)
 
-    def _how_to_use(self, cores: TensorCores) -> str:
+    def _how_to_use(self, cores: TensorCores, device: int) -> str:
         first = self.framework.choose(_USE_16_BITS).format("b" * cores.has_tf32 + "float16")
-        if self._counts[_16_BIT_GEMM]:
+        if self._counts[device, _16_BIT_GEMM]:
             first = "Give these operands the 16-bit type that the job uses elsewhere"
         second = f", or {self.framework.choose(_USE_TF32)}" * cores.has_tf32
         return f"{first}{second}. Check that the accuracy is still enough."

@@ -2,6 +2,7 @@
 
 import collections
 from dataclasses import dataclass, field
+from operator import ior
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from pynvmlx._analysis.findings.frameworks import Advice
 from pynvmlx._analysis.findings.host_activity import HostActivity
 from pynvmlx._analysis.findings.lost_time import MIN_REPEATS
 from pynvmlx._analysis.summary.scan import Batch
+from pynvmlx._analysis.summary.workers import Slot, slots
 from pynvmlx._base.formatting import duration
 from pynvmlx._model.intervals import unseen
 
@@ -56,6 +58,9 @@ class Recompilation(Check):
 
     def start(self) -> None:
         self._processes: dict[int, _Process] = collections.defaultdict(_Process)
+
+    def gathers(self, *, is_again: bool) -> list[Slot] | None:
+        return slots(self, _processes=ior)
 
     def survey(self, batch: Batch, host: HostActivity) -> None:
         state, work = self._processes[batch.process], batch.work

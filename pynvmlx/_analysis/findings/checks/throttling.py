@@ -1,5 +1,7 @@
 """A GPU that lowers its clocks to stay within its power, temperature or another limit."""
 
+from operator import ior
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -8,6 +10,7 @@ from pynvmlx._analysis.findings.check import Check
 from pynvmlx._analysis.findings.finding import Finding
 from pynvmlx._analysis.findings.lost_time import MIN_REPEATS
 from pynvmlx._analysis.summary.scan import Batch
+from pynvmlx._analysis.summary.workers import Slot, slots
 from pynvmlx._base.formatting import duration, percent
 from pynvmlx._model.arrays import Integers, groups
 from pynvmlx._model.samples import interval_starts, metrics_of
@@ -105,6 +108,9 @@ class Throttling(Check):
         self._has_reasons |= len(bits := bits[bits >= 0]) >= MIN_REPEATS
         return bool((bits & _ANY).any())
 
+    def gathers(self, *, is_again: bool) -> list[Slot] | None:
+        return slots(self, _has_reasons=ior)
+
     def add(self, batch: Batch) -> None:
         work = batch.work
         for device, members in groups(work.device[work.kernels]) if self._is_sampled else ():
@@ -123,8 +129,8 @@ class Throttling(Check):
                 self.found.append(_judge(device, busy.samples, busy.ns(), ""))
 
     def add_samples(self, device: int, samples: Table) -> None:
-        """If no kernels were traced, take the busy time from the sampled utilization."""
-        if self.rows["kernels"] or not len(samples) or not self._is_throttled(samples):
+        """With no kernels, take the busy time from the sampled utilization."""
+        if not len(samples) or not self._is_throttled(samples):
             return
         shares = _metric(samples, "utilization_gpu").clip(0, 100) / 100
         doubt = " Utilization was not sampled, so this may include idle time."

@@ -1,5 +1,7 @@
 """Kernels that leave most of the SMs (streaming multiprocessors) without work."""
 
+from operator import add
+
 import numpy as np
 
 from pynvmlx._analysis.findings.check import SlowKernelCheck
@@ -10,6 +12,7 @@ from pynvmlx._analysis.findings.gaps import SHORT_KERNEL_NS
 from pynvmlx._analysis.findings.gpu_models import sm_counts
 from pynvmlx._analysis.findings.kernels import WHOLE, Counter, block_counts, slow_kernels
 from pynvmlx._analysis.findings.lost_time import Intervals
+from pynvmlx._analysis.summary.workers import Slot, slots
 from pynvmlx._analysis.work import Work
 from pynvmlx._base.formatting import counted, percent
 from pynvmlx._model.tables import Tables
@@ -33,6 +36,9 @@ class SmUnderutilization(SlowKernelCheck):
         self._sm_active = Counter(self.batches, "sm_active")
         #: The time of all long kernels, and of the long kernels whose use of SMs is not known.
         self._long_ns = self._unknown_ns = 0
+
+    def gathers(self, *, is_again: bool) -> list[Slot] | None:
+        return slots(self, _long_ns=add, _unknown_ns=add)
 
     def end_host(self) -> None:
         self._sm_active.clear()

@@ -1,0 +1,139 @@
+"""A report that several cores have made equals that of one."""
+
+import contextlib
+import functools
+import io
+import os
+import signal
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support import children, jobs
+from support.waiting import wait_until
+
+from pynvmlx import Trace
+from pynvmlx._analysis.summary import workers
+from pynvmlx._analysis.views import ALL
+from pynvmlx._cli import main
+from pynvmlx._model.tables import DEVICE_COLUMNS
+
+DATA = children.TESTS / "data"
+_PATTERNS = "findings/*-faulty.pnx", "xla-*.pnx", "tutorial/before.pnx", "format-1/job-h100"
+SOURCES = [path for pattern in _PATTERNS for path in sorted(DATA.glob(pattern))]
+
+
+@functools.cache
+def job(per_host, *, shares_gpus=False):
+    """Each process of the sources as a rank of one job."""
+    data = jobs.load(SOURCES)._data
+    processes, devices = data.rows["processes"], data.rows["devices"]
+    ranks = np.arange(len(processes))
+    processes["rank"], processes["host"] = ranks, [f"node{n // per_host:02}" for n in ranks]
+    data.rows["devices"] = devices = devices[:1].repeat(len(ranks))
+    devices["host"], devices["uuid"] = processes["host"], [f"GPU-{n}" for n in ranks]
+    gpu_of = ranks // per_host * per_host if shares_gpus else ranks
+    samples = data.rows["samples"]
+    for rows in data.rows.values():
+        for column in set(DEVICE_COLUMNS) & set(rows.dtype.names) if rows is not samples else ():
+            rows[column] = np.where(rows[column] < 0, -1, gpu_of[rows["process"]])
+    for process, start, end in zip(ranks, processes["start_ns"], processes["end_ns"], strict=True):
+        samples["device"][(start <= samples["time_ns"]) & (samples["time_ns"] <= end)] = process
+    return Trace(data)
+
+
+@pytest.fixture
+def output(monkeypatch):
+    """Runs a command on so many cores, and gives its text and whether each split succeeded."""
+    splits, results_of = [], workers.results_of
+
+    def spy(*arguments):
+        results = results_of(*arguments)
+        splits.append(results is not None)
+        return results
+
+    def run(cores, *words):
+        splits.clear()
+        monkeypatch.setattr(os, "sched_getaffinity", lambda pid: range(cores))
+        with contextlib.redirect_stdout(io.StringIO()) as text:
+            assert main(list(map(str, words))) == 0
+        return text.getvalue(), splits.copy()
+
+    monkeypatch.setattr(workers, "results_of", spy)
+    return run
+
+
+@pytest.fixture(scope="module")
+def path(tmp_path_factory):
+    job(4).save(saved := tmp_path_factory.mktemp("workers") / "job.pnx")
+    return saved
+
+
+@pytest.mark.parametrize("cores", [2, 7])
+@pytest.mark.parametrize("flags", [[], ["--json"]])
+def test_reports_are_the_same_in_whole_hosts_and_in_parts_of_them(flags, cores, path, output):
+    text, splits = output(cores, "report", path, *flags)
+    assert set(splits) == {True}
+    assert (text, []) == output(1, "report", path, *flags)
+
+
+@pytest.mark.parametrize(
+    "view", [name for name in ALL if name not in ("tree", "samples", "unfinished")]
+)
+def test_each_view_is_the_same(view, path, output):
+    text, splits = output(3, "report", path, "--by", view, "--json")
+    assert set(splits) == {True}
+    assert text == output(1, "report", path, "--by", view, "--json")[0]
+
+
+def test_diff_is_the_same(path, output):
+    text, splits = output(3, "diff", path, path, "--json")
+    assert set(splits) == {True}
+    assert text == output(1, "diff", path, path, "--json")[0]
+
+
+def test_processes_that_share_a_gpu_are_read_together(tmp_path, output):
+    job(100, shares_gpus=True).save(path := tmp_path / "job.pnx")
+    assert output(4, "report", path, "--json")[0] == output(1, "report", path, "--json")[0]
+
+
+def test_damage_that_a_worker_finds_is_counted(path, tmp_path, output):
+    data = bytearray(path.read_bytes())
+    data[data.rindex(b"\xf5pnckernels") + 80] ^= 1
+    (damaged := tmp_path / "job.pnx").write_bytes(data)
+    text, _ = output(2, "report", damaged, "--json")
+    assert '"damaged": 1' in text
+    assert text == output(1, "report", damaged, "--json")[0]
+
+
+def test_worker_that_is_killed_changes_nothing(path, output, monkeypatch):
+    monkeypatch.setattr(workers, "_work", lambda *_: os.kill(os.getpid(), signal.SIGKILL))
+    assert output(2, "report", path) == (output(1, "report", path)[0], [False])
+
+
+def test_library_calls_never_fork(monkeypatch):
+    monkeypatch.setattr(os, "fork", lambda: pytest.fail("forked"))
+    assert len(job(4).summary("kernel"))
+
+
+def test_workers_end_with_a_command_that_is_killed():
+    child = children.start(
+        """
+        from pynvmlx._analysis.summary import workers
+        def task(on_batch):
+            os.write(1, b"%d\\n" % os.getpid())
+            while True:
+                on_batch()
+        workers.results_of([task, task], lambda: None)
+        """
+    )
+    pids = [int(child.stdout.readline()) for _ in range(2)]
+    child.kill()
+    assert child.communicate() == ("", "")
+
+    def has_ended(pid):
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+            return ") Z" in Path(f"/proc/{pid}/stat").read_text()
+        return True
+
+    wait_until(lambda: all(map(has_ended, pids)))
