@@ -39,6 +39,7 @@ _WITHOUT_GPU = {
     "reading": reading.summing,
     "long_job": reading.long_job,
     "ranks": reading.ranks,
+    "ranks_on_cores": reading.ranks_on_cores,
     "steps": steps.cost,
     "exporting": reading.exporting,
     "exporting_threads": reading.exporting_threads,

@@ -1,6 +1,7 @@
-"""The kernels, copies and memsets of a batch as contiguous columns."""
+"""The kernels, copies and memsets of a batch as contiguous columns, and their kinds by name."""
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,24 +11,32 @@ from pynvmlx._analysis.communication import is_communication
 from pynvmlx._model.arrays import columns
 from pynvmlx._model.tables import WORK, Names, Tables
 
-_BLOCK_ROWS = 65536
+
+class KernelKinds:
+    """Numbers kernels by their names. It looks at a name once, and only if it is asked about."""
+
+    def __init__(self, names: Names, kind_of: Callable[[str], int]) -> None:
+        self._names, self._kind_of = names, kind_of
+        # The last entry is for a `name_id` of -1.
+        self._kinds = np.append(np.full(len(names), -1, np.int8), np.int8(0))
+
+    def of(self, name_ids: NDArray[Any]) -> NDArray[np.int8]:
+        if (is_new := (kinds := np.take(self._kinds, name_ids)) < 0).any():
+            for name_id in np.flatnonzero(np.bincount(name_ids[is_new])).tolist():
+                self._kinds[name_id] = self._kind_of(self._names[name_id])
+            kinds = np.take(self._kinds, name_ids)
+        return kinds
+
+    def __getitem__(self, name_id: int) -> int:
+        return int(self._kinds[name_id])
 
 
-class Communication:
-    """Finds communication kernels. It looks at a name once, and only if a kernel has it."""
-
+class Communication(KernelKinds):
     def __init__(self, names: Names) -> None:
-        self._names = names
-        self._answers = np.full(len(names), -1, np.int8)
+        super().__init__(names, is_communication)
 
     def among(self, name_ids: NDArray[Any]) -> NDArray[np.bool_]:
-        found = np.zeros(len(name_ids), bool)
-        for start in range(0, len(name_ids), _BLOCK_ROWS):
-            block = name_ids[start : start + _BLOCK_ROWS]
-            for name_id in np.unique(block[self._answers[block] < 0]).tolist():
-                self._answers[name_id] = is_communication(self._names[name_id])
-            found[start : start + len(block)] = self._answers[block]
-        return found
+        return self.of(name_ids) > 0
 
 
 class Work:

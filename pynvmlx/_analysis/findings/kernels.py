@@ -1,6 +1,5 @@
 """What the checks of slow kernels share: kinds of kernel, counters, and the time to be saved."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,30 +11,11 @@ from pynvmlx._analysis.work import Work
 from pynvmlx._model.arrays import Integers, columns, groups
 from pynvmlx._model.batches import Batches
 from pynvmlx._model.samples import interval_starts, metrics_of
-from pynvmlx._model.tables import Names, Table, Tables
+from pynvmlx._model.tables import Table, Tables
 
 #: The `amount` of a slow kernel is the share of its time that a fix would leave, in millionths.
 WHOLE = 10**6
 _MIN_SAMPLES = 2
-
-
-class KernelKinds:
-    """Numbers kernels by their names. It looks at a name once, and only if it is asked about."""
-
-    def __init__(self, names: Names, kind_of: Callable[[str], int]) -> None:
-        self._names, self._kind_of = names, kind_of
-        # The last entry is for a `name_id` of -1.
-        self._kinds = np.append(np.full(len(names), -1, np.int8), np.int8(0))
-
-    def of(self, name_ids: NDArray[Any]) -> NDArray[np.int8]:
-        if (is_new := (kinds := np.take(self._kinds, name_ids)) < 0).any():
-            for name_id in np.flatnonzero(np.bincount(name_ids[is_new])).tolist():
-                self._kinds[name_id] = self._kind_of(self._names[name_id])
-            kinds = np.take(self._kinds, name_ids)
-        return kinds
-
-    def __getitem__(self, name_id: int) -> int:
-        return int(self._kinds[name_id])
 
 
 class Counter:

@@ -23,7 +23,7 @@ from pynvmlx._analysis.summary.workers import Slot, slots
 from pynvmlx._base.errors import Error
 from pynvmlx._base.formatting import counted
 from pynvmlx._model import intervals
-from pynvmlx._model.arrays import NEVER, Integers, run_starts
+from pynvmlx._model.arrays import NEVER, Integers, groups
 from pynvmlx._model.batches import Batches
 from pynvmlx._model.tables import Table, Tables, from_columns
 
@@ -106,7 +106,7 @@ class _Process:
 
     def add(self, launches: Launches, rows: dict[str, Table], *, is_last: bool) -> None:
         threads, samples = rows["kernels"]["thread"], rows["stack_samples"]
-        self._threads.update(np.unique(threads[run_starts(threads)]).tolist())
+        self._threads.update(thread for thread, _ in groups(threads))
         samples = samples[np.isin(samples["thread"], list(self._threads))]
         self._samples = np.concatenate([self._samples, samples])
         self._widen(launches, is_marked=False)
@@ -125,7 +125,8 @@ class _Process:
 
     def _flush(self, *, is_last: bool) -> None:
         launches = joined([own for own, _ in self._waiting])
-        ranges, self._waiting = np.concatenate([own for _, own in self._waiting]), []
+        parts, self._waiting = [own for _, own in self._waiting], []
+        ranges = np.concatenate(parts) if len(parts) > 1 else parts[0]
         if not self.other and (marker := choice.range_or_period(launches, ranges, self._names)):
             self.other = self._totals(marker)
         # The host may be batches ahead of the GPU, so a sample waits for the launches after it.
@@ -201,7 +202,7 @@ class StepFinder(Accumulator):
                 self.metadata, self._reader, batch.process, self._choice.range
             )
         process, devices = self._processes[batch.process], batch.work.device
-        self._devices[batch.process].update(np.unique(devices[run_starts(devices)]).tolist())
+        self._devices[batch.process].update(device for device, _ in groups(devices))
         marks = rows["api"][np.isin(rows["api"]["name_id"], list(self._marks))]
         marks = marks[:0] if len(intervals.intervals_of(self.metadata, batch.process)) else marks
         process.marks += [

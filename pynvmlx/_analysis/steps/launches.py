@@ -1,6 +1,5 @@
 """The kernels, copies and memsets of a batch, in the order in which they were launched."""
 
-import functools
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +8,7 @@ from numpy.typing import NDArray
 from pynvmlx._analysis.calltree.compiling import is_compiler
 from pynvmlx._analysis.categories import category_of
 from pynvmlx._analysis.summary.scan import Batch
+from pynvmlx._analysis.work import KernelKinds
 from pynvmlx._model.arrays import Integers, columns, nearest
 from pynvmlx._model.tables import LABELS, WORK, Tables
 
@@ -56,8 +56,8 @@ class LaunchReader:
     def __init__(self, metadata: Tables) -> None:
         stacks, frames = metadata.rows["stacks"], metadata.rows["frames"]
         self._names = metadata.names
-        self._is_fused_optimizer = functools.cache(
-            lambda name_id: category_of(str(self._names[name_id])) == "optimizer"
+        self._is_fused_optimizer = KernelKinds(
+            self._names, lambda name: category_of(name) == "optimizer"
         )
         code = [(name or "", file or "") for name, file in frames[["function", "file"]].tolist()]
         every_stack = np.append(np.arange(len(stacks)), -1)
@@ -92,10 +92,8 @@ class LaunchReader:
         downloaded = np.zeros(size, np.int64)
         downloaded[kernels:][: len(copies)] = copies["bytes"] * (copies["direction"] == _DOWNLOAD)
         is_optimizer = self._is_optimizer[stack_ids]
-        if len(bare := np.flatnonzero(stack_ids[:kernels] < 0)):
-            name_ids, which = np.unique(work.name_id[bare], return_inverse=True)
-            is_fused = np.array(list(map(self._is_fused_optimizer, name_ids.tolist())), bool)
-            is_optimizer[bare] = is_fused[which]
+        if (is_bare := stack_ids[:kernels] < 0).any():
+            is_optimizer[:kernels] |= is_bare & (self._is_fused_optimizer.of(work.name_id) > 0)
         # Without a stack, only its stream tells one launch of a kernel from another.
         context = np.where(stack_ids < 0, -2 - streams, self._context[stack_ids])
         return Launches(

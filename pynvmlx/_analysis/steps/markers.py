@@ -6,7 +6,7 @@ import numpy as np
 
 from pynvmlx._analysis.steps.launches import Launches
 from pynvmlx._analysis.summary.families import names_of
-from pynvmlx._model.arrays import NEVER, Integers, groups
+from pynvmlx._model.arrays import NEVER, Integers, columns, groups
 from pynvmlx._model.tables import Names, Table
 
 Source = Literal["range", "optimizer", "period"]
@@ -69,16 +69,17 @@ class RangeMarker(Marker):
         self._open_until: dict[int, int] = {}
 
     def add(self, launches: Launches, ranges: Table) -> None:
+        name_ids, *rest = columns([ranges], "name_id thread start_ns end_ns")
         # A range that a graph replays takes no time on the host.
-        own = ranges[self._is_step[ranges["name_id"]] & (ranges["end_ns"] > ranges["start_ns"])]
-        is_outermost = np.zeros(len(own), bool)
-        for thread, rows in groups(own["thread"]):
-            ends = np.append(self._open_until.get(thread, -1), own["end_ns"][rows])
-            open_until = np.maximum.accumulate(ends)
-            is_outermost[rows] = ends[1:] > open_until[:-1]
-            self._open_until[thread] = open_until[-1]
-        if len(own):
-            self._begin(np.sort(own["start_ns"][is_outermost]))
+        is_own = self._is_step[name_ids] & (rest[2] > rest[1])
+        threads, starts, ends = (column[is_own] for column in rest)
+        is_outermost = np.zeros(len(starts), bool)
+        for thread, rows in groups(threads):
+            reached = np.maximum.accumulate(np.append(self._open_until.get(thread, -1), ends[rows]))
+            is_outermost[rows] = reached[1:] > reached[:-1]
+            self._open_until[thread] = reached[-1]
+        if len(starts):
+            self._begin(np.sort(starts[is_outermost], kind="stable"))
             self._end(max(self._open_until.values()) + 1)
 
 

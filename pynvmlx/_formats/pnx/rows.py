@@ -42,7 +42,7 @@ class RowFilter(NamedTuple):
 
 def _renumber(column: NDArray[Any], numbers: Numbering) -> None:
     """Replace each value by `numbers[value]`, or by `numbers[-1]` if it is out of range."""
-    column[:] = numbers[np.minimum(column.astype(np.uint64), len(numbers) - 1).astype(np.intp)]
+    column[:] = numbers.take(np.minimum(column.astype(np.uint64), len(numbers) - 1).view(np.int64))
 
 
 def sort(rows: Table, *keys: str) -> Table:

@@ -14,9 +14,9 @@ from pynvmlx._analysis.findings.evidence import Evidence
 from pynvmlx._analysis.findings.finding import Finding
 from pynvmlx._analysis.findings.frameworks import Advice
 from pynvmlx._analysis.findings.gaps import SHORT_KERNEL_NS
-from pynvmlx._analysis.findings.kernels import Counter, KernelKinds, hashed, slow_kernels
+from pynvmlx._analysis.findings.kernels import Counter, hashed, slow_kernels
 from pynvmlx._analysis.findings.lost_time import MIN_REPEATS, Intervals
-from pynvmlx._analysis.work import Work
+from pynvmlx._analysis.work import KernelKinds, Work
 from pynvmlx._model.arrays import Integers
 from pynvmlx._model.tables import Tables
 

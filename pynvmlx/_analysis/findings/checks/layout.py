@@ -9,9 +9,9 @@ from pynvmlx._analysis.findings.evidence import Evidence
 from pynvmlx._analysis.findings.finding import Finding
 from pynvmlx._analysis.findings.frameworks import Advice
 from pynvmlx._analysis.findings.gaps import SHORT_KERNEL_NS
-from pynvmlx._analysis.findings.kernels import KernelKinds, slow_kernels
+from pynvmlx._analysis.findings.kernels import slow_kernels
 from pynvmlx._analysis.findings.lost_time import MIN_REPEATS, Intervals
-from pynvmlx._analysis.work import Work
+from pynvmlx._analysis.work import KernelKinds, Work
 from pynvmlx._base.formatting import duration
 from pynvmlx._model.tables import Tables
 

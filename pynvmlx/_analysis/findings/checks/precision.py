@@ -12,9 +12,9 @@ from pynvmlx._analysis.findings.finding import Finding
 from pynvmlx._analysis.findings.frameworks import Advice
 from pynvmlx._analysis.findings.gaps import SHORT_KERNEL_NS
 from pynvmlx._analysis.findings.gpu_models import TensorCores, tensor_cores_of
-from pynvmlx._analysis.findings.kernels import Counter, KernelKinds, slow_kernels
+from pynvmlx._analysis.findings.kernels import Counter, slow_kernels
 from pynvmlx._analysis.findings.lost_time import MIN_REPEATS, Intervals
-from pynvmlx._analysis.work import Work
+from pynvmlx._analysis.work import KernelKinds, Work
 from pynvmlx._base import cpp_names
 from pynvmlx._base.formatting import counted
 from pynvmlx._model.tables import Tables
