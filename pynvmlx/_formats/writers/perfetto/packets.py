@@ -35,7 +35,8 @@ _MERGED_BY_NAME = wire.integer(Track.SIBLING_MERGE_BEHAVIOR, Track.MERGE_BY_NAME
 _BATCH_ROWS = 8192
 # Perfetto asks that a packet of compressed packets be under 512 KB.
 _BLOCK_BYTES = 400_000
-_WAITING_BLOCKS = 4
+# Starting a thread takes a third as long as compressing a block.
+_BLOCKS_OF_A_THREAD, _WAITING_THREADS = 8, 2
 
 Words = Sequence[str] | Names | Mapping[int, str]
 
@@ -47,20 +48,22 @@ def batches(rows: Integers) -> Iterator[Integers]:
 class _Compression(threading.Thread):
     """Compressing takes as long as encoding, and needs no GIL."""
 
-    def __init__(self, block: bytearray) -> None:
+    def __init__(self, blocks: list[bytearray]) -> None:
         super().__init__()
-        self._block = block
-        self._compressed: bytes | None = None
+        self._blocks = blocks
+        self._compressed: list[bytes] = []
         with contextlib.suppress(RuntimeError):  # No thread can start in an `atexit` function.
             self.start()
 
     def run(self) -> None:
-        self._compressed = zlib.compress(self._block, 1)
+        self._compressed = [zlib.compress(block, 1) for block in self._blocks if block]
 
-    def result(self) -> bytes:
+    def result(self) -> list[bytes]:
         if self.is_alive():
             self.join()
-        return self._compressed or zlib.compress(self._block, 1)
+        if not self._compressed:
+            self.run()
+        return self._compressed
 
 
 class PacketWriter:
@@ -69,7 +72,7 @@ class PacketWriter:
     def __init__(self, file: BinaryIO, start_ns: int) -> None:
         self._file = file
         self._waiting: collections.deque[_Compression] = collections.deque()
-        self._block = bytearray()
+        self._blocks = [bytearray()]
         self._interned: dict[int, dict[str, int]] = {}
         self._tracks = 0
         self._flow_ids = 0
@@ -85,25 +88,28 @@ class PacketWriter:
         self._packet(wire.message(Packet.CLOCK_SNAPSHOT, *clocks))
         self._packet(wire.integer(Packet.SEQUENCE_FLAGS, Packet.STATE_CLEARED))
         # These stay uncompressed, because tools detect the format from the first packets.
-        file.write(self._block)
-        self._block = bytearray()
+        file.write(self._blocks[0])
+        self._blocks[0].clear()
 
     def _packet(self, *fields: bytes) -> None:
         self._append(wire.message(Trace.PACKET, _SEQUENCE, *fields))
 
     def _append(self, packets: bytes) -> None:
-        if len(self._block) + len(packets) > _BLOCK_BYTES:
-            self.flush(_WAITING_BLOCKS)
-        self._block += packets
+        if len(self._blocks[-1]) + len(packets) > _BLOCK_BYTES:
+            if len(self._blocks) < _BLOCKS_OF_A_THREAD:
+                self._blocks.append(bytearray())
+            else:
+                self.flush(_WAITING_THREADS)
+        self._blocks[-1] += packets
 
     def flush(self, may_wait: int = 0) -> None:
-        """End the block, and write all blocks but the latest `may_wait`."""
-        if self._block:
-            self._waiting.append(_Compression(self._block))
-            self._block = bytearray()
+        """End the blocks, and write all but those of the latest `may_wait` threads."""
+        self._waiting.append(_Compression(self._blocks))
+        self._blocks = [bytearray()]
         while len(self._waiting) > may_wait:
-            compressed = wire.message(Packet.COMPRESSED_PACKETS, self._waiting.popleft().result())
-            self._file.write(wire.message(Trace.PACKET, compressed))
+            for block in self._waiting.popleft().result():
+                compressed = wire.message(Packet.COMPRESSED_PACKETS, block)
+                self._file.write(wire.message(Trace.PACKET, compressed))
 
     def intern(self, table: int, word: str) -> int:
         """Return the string's id in one of the `Interned` tables, adding it if it is new."""
