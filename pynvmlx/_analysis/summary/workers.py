@@ -3,15 +3,18 @@
 Threads would gain nothing, because reading and summing hold the GIL most of the time.
 """
 
+from __future__ import annotations
+
 import contextlib
-import multiprocessing
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
-from multiprocessing import connection
-from typing import Any, NamedTuple, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from pynvmlx._base import progress
+
+if TYPE_CHECKING:
+    from multiprocessing.connection import Connection
 
 #: Each holds a batch, and more gain little.
 _MOST_WORKERS = 16
@@ -64,7 +67,7 @@ def count() -> int:
 Task = Callable[[Callable[[], None]], Any]
 
 
-def _work(task: Task, output: connection.Connection, inputs: list[connection.Connection]) -> None:
+def _work(task: Task, output: Connection, inputs: list[Connection]) -> None:
     try:
         for each in inputs:  # So that sending fails, and this process ends, if its parent has.
             each.close()
@@ -76,8 +79,10 @@ def _work(task: Task, output: connection.Connection, inputs: list[connection.Con
 
 def results_of(tasks: Sequence[Task], on_batch: Callable[[], None]) -> list[Any] | None:
     """Run each task in a process. None if one fails, since the caller can do it all by itself."""
-    context, processes, results = multiprocessing.get_context("fork"), [], {}
-    inputs: list[connection.Connection] = []
+    from multiprocessing import connection, get_context  # Most reports are spared these 20 ms.
+
+    context, processes, results = get_context("fork"), [], {}
+    inputs: list[Connection] = []
     try:
         for task in tasks:
             receiver, sender = context.Pipe(duplex=False)
@@ -87,7 +92,7 @@ def results_of(tasks: Sequence[Task], on_batch: Callable[[], None]) -> list[Any]
                 process.start()
             processes.append(process)
         while waiting := [each for each in inputs if each not in results]:
-            for each in cast(list[connection.Connection], connection.wait(waiting)):
+            for each in cast("list[Connection]", connection.wait(waiting)):
                 if (message := each.recv()) is None:
                     on_batch()
                 else:
