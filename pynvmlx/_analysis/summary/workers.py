@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import pickle
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 
 #: Each holds a batch, and more gain little.
 _MOST_WORKERS = 16
+_BATCH, _RESULT = range(2)
 _ALLOWED = ContextVar("workers", default=1)
 
 #: It gets the value so far and a later part's, and returns the two together.
@@ -63,7 +65,7 @@ def count() -> int:
     return _ALLOWED.get()
 
 
-#: It calls its argument after each batch, and returns anything that can be pickled but None.
+#: It calls its argument after each batch, and returns anything that can be pickled.
 Task = Callable[[Callable[[], None]], Any]
 
 
@@ -72,7 +74,11 @@ def _work(task: Task, output: Connection, inputs: list[Connection]) -> None:
         for each in inputs:  # So that sending fails, and this process ends, if its parent has.
             each.close()
         with progress.shown_by(lambda text: None):
-            output.send(task(lambda: output.send(None)))
+            result = task(lambda: output.send(_BATCH))
+        output.send(_RESULT)
+        # As a message, a result would be in memory twice on both sides.
+        with open(output.fileno(), "wb", closefd=False) as stream:
+            pickle.dump(result, stream, pickle.HIGHEST_PROTOCOL)
     finally:
         os._exit(0)
 
@@ -93,12 +99,13 @@ def results_of(tasks: Sequence[Task], on_batch: Callable[[], None]) -> list[Any]
             processes.append(process)
         while waiting := [each for each in inputs if each not in results]:
             for each in cast("list[Connection]", connection.wait(waiting)):
-                if (message := each.recv()) is None:
+                if each.recv() == _BATCH:
                     on_batch()
-                else:
-                    results[each] = message
+                    continue
+                with open(each.fileno(), "rb", closefd=False) as stream:
+                    results[each] = pickle.load(stream)
         return [results[each] for each in inputs]
-    except (OSError, EOFError):
+    except (OSError, EOFError, pickle.UnpicklingError):
         return None
     finally:
         for process in processes:
