@@ -101,11 +101,11 @@ def test_it_stays_on_while_another_thread_launches_and_ends_in_a_later_trace():
         from support.gpu import MILLISECOND, SPIN, Gpu
         gpu = Gpu()
         with warnings.catch_warnings(record=True) as caught, gpu.another_thread_launching():
-            while not caught:  # On a loaded machine the other thread may not get to run.
+            # On a loaded machine the other thread may not get to run.
+            while not any("another thread was launching" in str(w.message) for w in caught):
                 with pynvmlx.trace(pc_sampling=True) as t:
                     gpu.fill(20 * MILLISECOND)
                     time.sleep(0.3)
-        assert "another thread was launching" in str(caught[0].message)
         assert SPIN in t.summary("cuda-line")["kernel"]
         with pynvmlx.trace():
             pass

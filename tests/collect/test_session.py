@@ -338,19 +338,17 @@ class TestDetaching:
 @pytest.mark.simulated
 @pytest.mark.parametrize(("version", "disables"), [(130001, True), (130000, False), (26, False)])
 def test_launching_thread_prevents_what_is_unsafe_until_a_quiet_trace(scripted, version, disables):
-    child = children.run(
+    children.run(
         f"""
         from support.gpu import Gpu
         from support.simulation import Simulation
         gpu, sim = Gpu(), Simulation()
-        with gpu.another_thread_launching():
+        with warnings.catch_warnings(record=True) as caught, gpu.another_thread_launching():
             # On a loaded machine the other thread may be kept from running, and seem silent.
-            for attempt in range(50):
+            while not any("another thread was launching" in str(w.message) for w in caught):
                 sim.reset()
                 with pynvmlx.trace():
                     time.sleep(0.05)
-                if sim.calls("cuptiFinalize") == 0:
-                    break
             assert sim.calls("cuptiFinalize") == 0
             assert (sim.calls("cuptiActivityDisable") > 0) == {disables}
         with pynvmlx.trace() as t:
@@ -359,7 +357,6 @@ def test_launching_thread_prevents_what_is_unsafe_until_a_quiet_trace(scripted, 
         """,
         **scripted({"cuptiGetVersion": version}),
     )
-    assert "another thread was launching" in child.stderr
 
 
 @pytest.mark.simulated
