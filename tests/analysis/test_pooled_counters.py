@@ -1,6 +1,7 @@
 """Counters of kernels that are shorter than a sample, against kernels of known bandwidth."""
 
 import json
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -82,16 +83,48 @@ def test_samples_that_the_kernels_do_not_explain_give_no_figure(options):
     assert given(traced(**options)) == []
 
 
+@pytest.mark.parametrize("hz", [1000, 10_000])
+@pytest.mark.parametrize("gap_us", [20, 60, 200])
+def test_traffic_of_other_processes_is_not_given_to_the_kernels(gap_us, hz):
+    """One of them adds to every sample, and the other runs in this one's gaps."""
+    steady = traced(gap_us=gap_us, hz=hz)
+    steady.samples["dram_read"] += TB
+    given(steady, {name: (us, rate + TB) for name, (us, rate) in STEP.items()})
+    step = {"ours": (50, 0), "theirs": (gap_us, 3 * TB)}
+    data = traced(step, hz=hz)._data
+    data.rows["kernels"] = data.rows["kernels"][::2]
+    given(Trace(data), step)
+
+
+def test_impossible_readings_give_no_figure_and_no_warning():
+    trace = traced()
+    trace.samples["tensor_active"], trace.samples["dram_read"][100] = np.inf, 1e300
+    assert given(trace) == sorted(STEP)
+    assert np.isnan(trace.summary("kernel")["tensor_active"]).all()
+
+
+def test_kernels_that_all_overlap_take_little_memory():
+    trace = traced(count=2000)
+    trace.kernels["end_ns"] = trace.kernels["end_ns"].max()
+    tracemalloc.start()
+    try:
+        assert given(trace) == []
+        assert tracemalloc.get_traced_memory()[1] < 20e6
+    finally:
+        tracemalloc.stop()
+
+
 def test_tiny_kernel_has_none_beside_those_that_do():
     step = STEP | {"tiny": (3, TB)}
     assert {"b", "c"} <= set(given(traced(step), step)) <= set(STEP)
 
 
-def test_launches_of_one_name_may_differ_in_size_and_rate():
-    data = traced(STEP | {"large": (150, 0.3 * TB)}, hz=5000)._data
-    data.rows["kernels"]["name_id"] %= 3
-    row = Trace(data).summary("kernel")[0]
-    assert row["dram_read"] == pytest.approx((47 * 2.6 + 150 * 0.3) / 197 * TB, rel=0.05)
+@pytest.mark.parametrize(("short_us", "mean"), [(60, (60 * 2.6 + 140 * 0.3) / 200), (15, np.nan)])
+def test_name_with_launches_of_two_sizes_needs_the_rate_of_both(short_us, mean):
+    data = traced({"short": (short_us, 2.6 * TB), "long": (140, 0.3 * TB)})._data
+    data.rows["kernels"]["name_id"] = 0
+    (row,) = Trace(data).summary("kernel")
+    assert row["dram_read"] == pytest.approx(mean * TB, rel=0.05, nan_ok=True)
 
 
 def test_real_kernel_gets_from_coarse_samples_what_it_gets_from_whole_ones():

@@ -26,6 +26,10 @@ _EDGE_NS = 1500
 _SHIFT_NS = 4000
 #: A rate is given if its error is at most this share of the counter's highest rate.
 _MAX_ERROR = 0.1
+#: The sizes that have a rate must be this share of a name's time, or they would misrepresent it.
+_MIN_SHARE = 0.95
+#: No counter reads this much, and sums of less cannot overflow.
+_MAX_VALUE = 1e18
 
 
 class Rates(NamedTuple):
@@ -59,7 +63,10 @@ def _solve(times: Floats, slopes: Floats, amounts: Floats, highest: Floats) -> t
 
 
 def _times_in(samples: Spans, kernels: Spans, columns: Integers, shift_ns: int) -> Floats:
-    """Return how long the kernels of each column ran in each sample."""
+    """Return how long the kernels of each column ran in each sample.
+
+    Column 0 is the time between them, which has a rate too: other processes may use the GPU.
+    """
     (starts, ends), width = (side + shift_ns for side in samples), int(columns.max()) + 1
     firsts = np.searchsorted(ends, kernels[0], "right")
     counts = (np.searchsorted(starts, kernels[1]) - firsts).clip(0)
@@ -67,7 +74,17 @@ def _times_in(samples: Spans, kernels: Spans, columns: Integers, shift_ns: int) 
     at = np.arange(len(which)) + (firsts - np.cumsum(counts) + counts)[which]
     lengths = np.minimum(kernels[1][which], ends[at]) - np.maximum(kernels[0][which], starts[at])
     sums = np.bincount(at * width + columns[which], lengths, len(starts) * width)
-    return sums.reshape(-1, width).astype(float)
+    times = sums.reshape(-1, width).astype(float)
+    times[:, 0] = ends - starts - times[:, 1:].sum(axis=1)
+    return times
+
+
+def _are_plain(samples: Spans, kernels: Spans, copies: Spans) -> NDArray[np.bool_]:
+    """Kernels that run at once slow each other, and a copy moves bytes that are no kernel's."""
+    starts, ends = np.sort(kernels[0])[1:], np.sort(kernels[1])[:-1]
+    shared_ns = overlap_ns((starts[starts < ends], ends[starts < ends]), *samples)
+    has_kernel = overlap_ns(kernels, samples[0] - _SHIFT_NS, samples[1] + _SHIFT_NS) > 0
+    return np.asarray(has_kernel & (shared_ns <= _EDGE_NS) & (overlap_ns(copies, *samples) == 0))
 
 
 def _of_block(
@@ -79,24 +96,26 @@ def _of_block(
     chosen = np.argsort(-np.bincount(which, lengths), kind="stable")[:_MOST_KERNELS]
     columns = np.zeros(len(keys), np.int64)
     columns[chosen] = 1 + np.arange(len(chosen))
+    is_read = np.abs(values) < _MAX_VALUE
+    is_counted = is_read.any(axis=1)
+    is_used = _are_plain(samples, kernels, copies) & is_read[is_counted].all(axis=0)
+    is_used &= (
+        overlap_ns((kernels[0][rest := columns[which] == 0], kernels[1][rest]), *samples) == 0
+    )
+    samples = samples[0][is_used], samples[1][is_used]
+    values = np.where(is_read, values, 0)[:, is_used]
     times, earlier, later = (
         _times_in(samples, kernels, columns[which], shift) for shift in (0, -_SHIFT_NS, _SHIFT_NS)
     )
-    # Kernels that run at once slow each other, and a copy moves bytes that are no kernel's.
-    is_used = times.sum(axis=1) <= overlap_ns(kernels, *samples) + _EDGE_NS
-    is_used &= (
-        (overlap_ns(copies, *samples) == 0) & (times[:, 0] == 0) & (earlier + later).any(axis=1)
-    )
-    is_counted = np.isfinite(values).any(axis=1)
-    is_used &= np.isfinite(values[is_counted]).all(axis=0)
-    times, values = times[is_used, 1:], np.nan_to_num(values[:, is_used])
-    slopes = (later - earlier)[is_used, 1:] / (2 * _SHIFT_NS)
-    amounts = values * (samples[1] - samples[0])[is_used]
+    slopes, amounts = (later - earlier) / (2 * _SHIFT_NS), values * (samples[1] - samples[0])
     means, errors, highest = _solve(times, slopes, amounts.T, values.max(axis=1, initial=0))
     is_given = (errors <= _MAX_ERROR * highest) & is_counted
     is_given &= np.c_[np.count_nonzero(times, axis=0) >= _MIN_SAMPLES]
-    figures = np.where(is_given, np.broadcast_arrays(means, errors, np.c_[times.sum(axis=0)]), 0)
-    return Rates(keys[chosen] // 64, *figures.transpose(0, 2, 1))
+    names, own_ns = np.append(-1, keys[chosen] // 64), np.c_[times.sum(axis=0)]
+    is_alike = np.equal.outer(names, names)
+    is_given &= is_alike @ (own_ns * is_given) >= _MIN_SHARE * (is_alike @ own_ns)
+    figures = np.where(is_given, np.broadcast_arrays(means, errors, own_ns), 0)
+    return Rates(names[1:], *figures[:, 1:].transpose(0, 2, 1))
 
 
 def rates(
