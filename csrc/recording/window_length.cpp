@@ -27,7 +27,7 @@ KernelCounts added_since(const KernelCounts& earlier, KernelCounts counts) {
 }  // namespace
 
 int64_t WindowLength::begin() {
-  of_last_window_ = std::exchange(of_last_look_, {});
+  if (!of_last_look_.empty()) of_last_window_ = std::exchange(of_last_look_, {});
   least_length_ns_ =
       std::max(usual_length_ns_ ? usual_length_ns_ : first_length_ns_, kShortestWindowNs);
   usual_length_ns_ = looked_ns_ = 0;

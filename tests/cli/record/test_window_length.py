@@ -23,8 +23,11 @@ def window_seconds(tmp_path_factory):
         *[csrc / "recording/window_length.cpp", "-I", csrc],
     )
 
-    def lengths(step, step_s, seed, warm_up=0):
-        """Four windows, each from any point of a step. The first has `warm_up` kernels more."""
+    def lengths(step, step_s, seed, warm_up=0, idle=None):
+        """Four windows, each from any point of a step. The first has `warm_up` kernels more.
+
+        In window number `idle` the job launches nothing.
+        """
         found = []
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
         with subprocess.Popen([program, str(10**9)], **pipes) as rule:
@@ -33,6 +36,7 @@ def window_seconds(tmp_path_factory):
                 while length_ns := int(rule.stdout.readline()):
                     seconds = length_ns / 1e9
                     launched = (first + np.arange(int(seconds / step_s * len(step)))) % len(step)
+                    launched = launched[:0] if len(found) == idle else launched
                     counts = np.transpose(
                         np.unique(np.r_[once, step[launched]], return_counts=True)
                     )
@@ -66,3 +70,7 @@ def test_kernels_that_run_only_once_do_not_keep_a_fast_job_traced(window_seconds
 
 def test_window_of_a_job_that_launches_nothing_ends_after_a_second(window_seconds):
     assert window_seconds(STEPS["one kernel"], 1000, 0).tolist() == [1] * 4
+
+
+def test_steps_are_still_known_after_a_window_without_work(window_seconds):
+    assert window_seconds(STEPS["two loops"], 0.1, 0, idle=2)[3] == 1
