@@ -8,7 +8,7 @@ import pytest
 from support import children, loops, made_up
 from support.loops import MS, Program, S
 from support.made_up import EPOCH
-from support.stepped import NAMES, in_range, training
+from support.stepped import NAMES, forward, in_range, optimize, training
 
 from pynvmlx import Trace
 from pynvmlx._model.batches import ALL_TIME, InMemory
@@ -133,6 +133,16 @@ def test_batches_do_not_change_the_joules_of_calls_behind_a_deep_queue(seed, cut
         assert rows[name]["energy_j"] == pytest.approx(busy_s * BUSY_W, rel=0.01)
 
 
+def test_calls_that_follow_each_other_do_so_across_short_batches(cut_at):
+    program = Program()
+    for _ in range(400):
+        in_range(program, "step", lambda own: own.kernel(10 * MS))
+    figures = ["energy_j", "energy_error_j"]
+    whole = by_name(metered(program))["step"][figures].tolist()
+    cut_at(list(range(EPOCH, EPOCH + program.now, 300 * MS)))
+    assert by_name(metered(program))["step"][figures].tolist() == pytest.approx(whole)
+
+
 def test_recursion_across_batches_counts_once(cut_at):
     program = Program()
 
@@ -155,3 +165,16 @@ def test_diff_compares_the_energy_of_a_steady_step(tmp_path):
         assert joules == pytest.approx(seconds * BUSY_W, rel=0.03)
         assert 0 < error < 0.1 * joules
     assert re.search(r"Its energy: \+(9\d|10\d)", children.command("diff", *paths).stdout)
+
+
+def test_diff_gives_no_energy_beside_the_step_of_another_rank(tmp_path):
+    paths = [str(tmp_path / name) for name in ("a.pnx", "b.pnx")]
+    for path, other_ns in zip(paths, (MS, 2 * MS), strict=True):
+        ranks = Program(rank=0), Program(1, 1, rank=1)
+        for program, ns in zip(ranks, (4 * MS, other_ns), strict=True):
+            for _ in range(100):
+                forward(program, ns=ns)
+                optimize(program)
+        metered(*ranks).save(path)
+    text = children.command("diff", *paths).stdout
+    assert ("on rank 1" in text, "Its energy" in text) == (True, False)

@@ -1,6 +1,6 @@
 """A GPU's energy in spans of time, such as a range's calls, and the bound of its error."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -35,7 +35,7 @@ class Runs(NamedTuple):
     ends: Integers
     covered: Integers
 
-    def take(self, which: NDArray[np.bool_]) -> "Runs":
+    def take(self, which: NDArray[Any]) -> "Runs":
         return Runs(*(column[which] for column in self))
 
     @property
@@ -55,12 +55,18 @@ def without_overlap(keys: Integers, starts: Integers, ends: Integers) -> Integer
     return np.array([keys, np.where(is_first, starts, starts.clip(np.roll(reach, 1))), reach])
 
 
-def runs_of(keys: Integers, starts: Integers, ends: Integers) -> Runs:
-    keys, starts, ends = without_overlap(keys, starts, ends)
+def joined(runs: Runs) -> Runs:
+    """Join the runs that follow each other closely. They are sorted, and do not overlap."""
+    keys, starts, ends, covered = runs
     is_apart = (np.diff(keys, prepend=-1) > 0) | (starts - np.roll(ends, 1) >= _BLUR_NS)
     firsts = np.flatnonzero(is_apart)
-    covered = np.add.reduceat(ends - starts, firsts)
-    return Runs(keys[firsts], starts[firsts], np.maximum.reduceat(ends, firsts), covered)
+    ends, covered = np.maximum.reduceat(ends, firsts), np.add.reduceat(covered, firsts)
+    return Runs(keys[firsts], starts[firsts], ends, covered)
+
+
+def runs_of(keys: Integers, starts: Integers, ends: Integers) -> Runs:
+    keys, starts, ends = without_overlap(keys, starts, ends)
+    return joined(Runs(keys, starts, ends, ends - starts))
 
 
 def metered(samples: Table, runs: Runs, covered_ns: Integers) -> tuple[Floats, Floats]:

@@ -31,11 +31,13 @@ class _Calls:
     waiting: Integers = field(default_factory=lambda: np.zeros((5, 0), np.int64))
     #: For each batch: names, the time of each, and the columns of their resolvable `Runs`.
     settled: tuple[tuple[Integers, ...], ...] = ()
+    #: The last run of each name, which later calls may continue.
+    latest: Runs = field(default_factory=lambda: Runs(*[_NO_WORK] * 4))
     drained_ns: int = 0
 
     def add(self, calls: Integers, launches: Integers, ends: Integers, window: Window) -> None:
-        new = np.concatenate([calls, np.maximum(calls[1:], self.drained_ns)])
-        calls = np.concatenate([self.waiting, new], axis=1)
+        calls = np.concatenate([calls, np.maximum(calls[1:], self.drained_ns)])
+        calls = np.concatenate([self.waiting, calls], axis=1)
         order = np.argsort(launches, kind="stable")
         launches, drained = launches[order], np.append(0, np.maximum.accumulate(ends[order]))
         calls[3:] = np.maximum(calls[3:], drained[np.searchsorted(launches, calls[1:3])])
@@ -48,8 +50,15 @@ class _Calls:
         self.drained_ns = max(self.drained_ns, int(drained[-1]))
         is_settled = calls[2] <= horizon_ns
         self.waiting = calls[:, ~is_settled]
-        if is_settled.any():
-            runs = metering.runs_of(*(calls[row, is_settled] for row in (0, 3, 4)))
+        new = metering.runs_of(*(calls[row, is_settled] for row in (0, 3, 4)))
+        self._settle(new, is_last=window[1] == NEVER)
+
+    def _settle(self, new: Runs, *, is_last: bool) -> None:
+        runs = Runs(*map(np.append, self.latest, new))
+        runs = metering.joined(runs.take(np.argsort(runs.keys, kind="stable")))
+        may_go_on = (np.diff(runs.keys, append=-1) != 0) & (not is_last)
+        self.latest, runs = runs.take(may_go_on), runs.take(~may_go_on)
+        if len(runs.keys):
             names, at = np.unique(runs.keys, return_inverse=True)
             times = np.bincount(at, runs.covered).astype(np.int64)
             self.settled += ((names, times, *runs.take(runs.can_be_resolved)),)

@@ -149,7 +149,8 @@ def _step_change(step: StepChange) -> str:
 
 def _step_energy(comparison: Comparison) -> Iterator[str]:
     old, new = (side.steps.step_energy for side in (comparison.before, comparison.after))
-    if old[0] > 0 and new[0] > 0:
+    # Only the busiest process has joules.
+    if old[0] > 0 and new[0] > 0 and comparison.step and comparison.step.rank is None:
         before, after = (f"{energy(mean)} (+/- {energy(error)})" for mean, error in (old, new))
         yield f"Its energy: {_signed(100 * (new[0] / old[0] - 1))}, from {before} to {after}."
 
