@@ -9,11 +9,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import children, jobs
+from support import children, collectives, jobs, loops, made_up, stepped
+from support.loops import MS, Program, S
+from support.twins import TWINS
 from support.waiting import wait_until
 
 from pynvmlx import Trace
-from pynvmlx._analysis.summary import workers
+from pynvmlx._analysis.summary import scan, workers
 from pynvmlx._analysis.views import ALL
 from pynvmlx._cli import main
 from pynvmlx._model.tables import DEVICE_COLUMNS
@@ -84,6 +86,60 @@ def test_each_view_is_the_same(view, path, output):
     text, splits = output(3, "report", path, "--by", view, "--json")
     assert set(splits) == {True}
     assert text == output(1, "report", path, "--by", view, "--json")[0]
+
+
+def _with_collectives():
+    ranks = collectives.training(4)
+    for rank in ranks:
+        rank.pause(MS, seen_in="main:30 > <listcomp>:30")
+        rank.pause(13 * S, seen_in="main:30") if rank.process == 1 else rank.waits(13 * S)
+    return collectives.job(ranks, -15)
+
+
+def _with_energy_and_a_module():
+    program = Program()
+    for _ in range(150):
+        stepped.in_range(
+            program, "step", lambda own: own.kernel(9 * MS, stack="main:1 > [fc Linear]")
+        )
+    times = np.arange(0, program.now / S + 0.2, 0.1)
+    samples = made_up.samples(times, energy=300 * times)
+    return loops.job(program, names=stepped.NAMES, samples=samples)
+
+
+JOBS = {kind: make for kind, (make, *_) in TWINS.items()}
+JOBS |= {"collectives": _with_collectives, "energy": _with_energy_and_a_module}
+JOBS |= {
+    name: lambda name=name: jobs.load(DATA / name)._data
+    for name in ("format-1/captures", "format-1/job")
+}
+
+
+@pytest.mark.parametrize("name", JOBS)
+def test_all_that_a_worker_has_found_comes_back(name, tmp_path, output, monkeypatch):
+    """One worker reads the whole job, so whatever `gathers` omits is missing."""
+    Trace(JOBS[name]()).save(path := tmp_path / "job.pnx")
+    commands = ["report", path], ["report", path, "--json"], ["diff", path, path, "--json"]
+    expected = [output(1, *words)[0] for words in commands]
+    monkeypatch.setattr(scan, "parts_of", lambda batches, _: [list(scan.batch_order(batches))])
+    found, splits = zip(*(output(2, *words) for words in commands), strict=True)
+    assert {each for own in splits for each in own} == {True}
+    assert list(found) == expected
+
+
+def test_interrupt_during_a_fork_is_an_ordinary_one():
+    code = """
+        import signal
+        from pynvmlx._analysis.summary import workers
+        def press(): signal.raise_signal(signal.SIGINT)
+        os.register_at_fork(after_in_parent=press, after_in_child=press)
+        try:
+            workers.results_of([lambda on_batch: time.sleep(60)] * 2, print)
+        except KeyboardInterrupt:
+            print("interrupted")
+        """
+    child = children.run(code)
+    assert (child.stdout, child.stderr) == ("interrupted\n", "")
 
 
 def test_diff_is_the_same(path, output):

@@ -39,6 +39,11 @@ def _canonical_stacks(metadata: Tables) -> Integers | None:
     return np.array(found, np.int64)
 
 
+def _preference(frame: Frame) -> tuple[bool, bool]:
+    """A line may also be that of a comprehension or a lambda, whose name says little."""
+    return bool(frame.source), frame.function == "<module>" or not frame.function.startswith("<")
+
+
 class UserLines:
     """A line is an index into `frames`. Stacks are resolved on first use, so the order of the
     indexes depends on the batches and has no meaning.
@@ -58,7 +63,7 @@ class UserLines:
         return np.take(self._lines, stack_ids)
 
     def number_all(self) -> None:
-        """After this, forked processes agree on the indexes."""
+        """After this, the lines and their frames no longer depend on the order of the batches."""
         self._resolve(np.arange(len(self._lines)))
 
     def without_module_numbers(self, stack_ids: NDArray[Any]) -> NDArray[Any]:
@@ -103,6 +108,6 @@ class UserLines:
         number = self._numbers.setdefault((frame.file, within, inside), len(self.frames))
         if number == len(self.frames):
             self.frames.append(frame)
-        elif frame.source:
+        elif _preference(frame) > _preference(self.frames[number]):
             self.frames[number] = frame
         return number

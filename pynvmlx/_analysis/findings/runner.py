@@ -48,6 +48,7 @@ class CheckRunner(Accumulator):
         super().__init__(scan)
         self._finder, self._passes = scan.accumulator(StepFinder), 0
         self._lines = UserLines(self.metadata)
+        self._lines.number_all()
         self._compile_ranges = compile_range_pattern(self.metadata)
         self._rows: collections.Counter[str] = collections.Counter()
         shared = self.batches, self._lines, Framework(self.metadata), self._rows
@@ -64,7 +65,6 @@ class CheckRunner(Accumulator):
         self._queued = 0, ""
 
     def gathers(self, *, is_again: bool) -> list[Slot] | None:
-        self._lines.number_all()
         found = slots(self, _steady_ns=max, _is_mostly_unfinished=ior, _queued=max)
         found += [] if is_again else slots(self, _rows=by_key(add))
         for check in self._checks:

@@ -128,7 +128,7 @@ class Scan:
         part: list[Position],
         consumers: _Consumers,
         slots: list[Slot],
-        on_batch: Callable[[], None],
+        on_batch: Callable[[], object],
     ) -> tuple[Any, ...]:
         gpus: set[int] = set()
 

@@ -3,23 +3,21 @@
 Threads would gain nothing, because reading and summing hold the GIL most of the time.
 """
 
-from __future__ import annotations
-
 import contextlib
 import os
 import pickle
+import select
+import signal
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, NamedTuple, cast
+from typing import IO, Any, NamedTuple, NoReturn
 
 from pynvmlx._base import progress
 
-if TYPE_CHECKING:
-    from multiprocessing.connection import Connection
-
 #: Each holds a batch, and more gain little.
 _MOST_WORKERS = 16
-_BATCH, _RESULT = range(2)
+#: A worker writes the first after each batch, and the second before its result.
+_BATCH, _RESULT = b".", b"="
 _ALLOWED = ContextVar("workers", default=1)
 
 #: It gets the value so far and a later part's, and returns the two together.
@@ -66,50 +64,60 @@ def count() -> int:
 
 
 #: It calls its argument after each batch, and returns anything that can be pickled.
-Task = Callable[[Callable[[], None]], Any]
+Task = Callable[[Callable[[], object]], Any]
 
 
-def _work(task: Task, output: Connection, inputs: list[Connection]) -> None:
+@contextlib.contextmanager
+def _interrupts_put_off() -> Iterator[None]:
+    """Ctrl-C in the handlers of a fork would print a traceback. A worker never leaves this."""
+    pressed: list[int] = []
+    usual = signal.signal(signal.SIGINT, lambda number, _: pressed.append(number))
     try:
-        for each in inputs:  # So that sending fails, and this process ends, if its parent has.
+        yield
+    finally:
+        signal.signal(signal.SIGINT, usual)
+        if pressed:
+            signal.raise_signal(signal.SIGINT)
+
+
+def _work(task: Task, output: IO[bytes], inputs: list[IO[bytes]]) -> NoReturn:
+    try:
+        for each in inputs:  # So that writing fails, and this process ends, if its parent has.
             each.close()
         with progress.shown_by(lambda text: None):
-            result = task(lambda: output.send(_BATCH))
-        output.send(_RESULT)
-        # As a message, a result would be in memory twice on both sides.
-        with open(output.fileno(), "wb", closefd=False) as stream:
-            pickle.dump(result, stream, pickle.HIGHEST_PROTOCOL)
+            result = task(lambda: os.write(output.fileno(), _BATCH))
+        output.write(_RESULT)
+        pickle.dump(result, output, pickle.HIGHEST_PROTOCOL)
+        output.flush()
     finally:
         os._exit(0)
 
 
 def results_of(tasks: Sequence[Task], on_batch: Callable[[], None]) -> list[Any] | None:
     """Run each task in a process. None if one fails, since the caller can do it all by itself."""
-    from multiprocessing import connection, get_context  # Most reports are spared these 20 ms.
-
-    context, processes, results = get_context("fork"), [], {}
-    inputs: list[Connection] = []
+    inputs: list[IO[bytes]] = []
+    pids, results = [], {}
     try:
-        for task in tasks:
-            receiver, sender = context.Pipe(duplex=False)
-            inputs.append(receiver)
-            with sender:
-                process = context.Process(target=_work, args=(task, sender, inputs))
-                process.start()
-            processes.append(process)
+        with _interrupts_put_off():
+            for task in tasks:
+                reading, writing = os.pipe()
+                inputs.append(os.fdopen(reading, "rb"))
+                with os.fdopen(writing, "wb") as output:
+                    pids.append(os.fork() or _work(task, output, inputs))
         while waiting := [each for each in inputs if each not in results]:
-            for each in cast("list[Connection]", connection.wait(waiting)):
-                if each.recv() == _BATCH:
+            for each in select.select(waiting, [], [])[0]:
+                if os.read(each.fileno(), 1) == _BATCH:
                     on_batch()
-                    continue
-                with open(each.fileno(), "rb", closefd=False) as stream:
-                    results[each] = pickle.load(stream)
+                else:
+                    results[each] = pickle.load(each)
         return [results[each] for each in inputs]
     except (OSError, EOFError, pickle.UnpicklingError):
         return None
     finally:
-        for process in processes:
-            process.kill()
-            process.join()
+        for pid in pids:
+            # They are gone already if the command was started with SIGCHLD ignored.
+            with contextlib.suppress(ProcessLookupError, ChildProcessError):
+                os.kill(pid, signal.SIGKILL)
+                os.waitpid(pid, 0)
         for each in inputs:
             each.close()
