@@ -103,6 +103,12 @@ def test_impossible_readings_give_no_figure_and_no_warning():
     assert np.isnan(trace.summary("kernel")["tensor_active"]).all()
 
 
+def test_one_wild_reading_gives_no_figure():
+    trace = traced()
+    trace.samples["dram_read"][100] = 1000 * TB
+    assert given(trace) == []
+
+
 def test_kernels_that_all_overlap_take_little_memory():
     trace = traced(count=2000)
     trace.kernels["end_ns"] = trace.kernels["end_ns"].max()

@@ -108,7 +108,9 @@ def _of_block(
         _times_in(samples, kernels, columns[which], shift) for shift in (0, -_SHIFT_NS, _SHIFT_NS)
     )
     slopes, amounts = (later - earlier) / (2 * _SHIFT_NS), values * (samples[1] - samples[0])
-    means, errors, highest = _solve(times, slopes, amounts.T, values.max(axis=1, initial=0))
+    # One wild reading must not excuse errors of its own size.
+    highest = np.quantile(np.pad(values, [(0, 0), (1, 0)]), 0.99, axis=1)
+    means, errors, highest = _solve(times, slopes, amounts.T, highest)
     is_given = (errors <= _MAX_ERROR * highest) & is_counted
     is_given &= np.c_[np.count_nonzero(times, axis=0) >= _MIN_SAMPLES]
     names, own_ns = np.append(-1, keys[chosen] // 64), np.c_[times.sum(axis=0)]
