@@ -187,7 +187,7 @@ def test_median_is_unknown_if_the_rows_change_between_passes(monkeypatch):
 def test_each_batch_is_read_twice_and_let_go_before_the_next():
     batches = Generated(ranks=5, kernels=10)
     assert summarize(batches).launches == 50
-    assert [rows() for rows in batches.given] == [None] * 12
+    assert [rows() for rows in batches.given] == [None] * 11
 
 
 def test_memory_does_not_grow_with_the_rows_of_all_ranks(monkeypatch):

@@ -70,7 +70,7 @@ def test_copies_and_memsets_have_their_sizes_and_kinds(gpu):
     with pynvmlx.trace() as t:
         gpu.upload(address, bytes(1 << 20))
         gpu.clear(address, 4096)
-        gpu.download(address, 12345)
+        gpu.download(address, bytearray(12345))
     host, device = cupti.ACTIVITY_MEMORY_KIND_PAGEABLE, cupti.ACTIVITY_MEMORY_KIND_DEVICE
     assert t.memcpys[["bytes", "direction", "src_kind", "dst_kind"]].tolist() == [
         (1 << 20, cupti.ACTIVITY_MEMCPY_KIND_HTOD, host, device),

@@ -236,7 +236,7 @@ class TestBenchmark:
             gpu.upload(address, data)
             gpu.clear(address, 64)
             gpu.spin(20_000)
-            gpu.download(address, 64)
+            gpu.download(address, bytearray(64))
 
         rows = benchmark(work, n_repeat=4, n_warmup=1)
         gpu.free(address)

@@ -26,7 +26,7 @@ def workload(gpu, trace_graphs_whole):
     gpu.spin(2 * MILLISECOND, grid=(2, 3, 4), block=(8, 4, 2), shared=256)
     gpu.spin(MILLISECOND, name="f")
     gpu.clear(address, 4096)
-    gpu.download(address, 12345)
+    gpu.download(address, bytearray(12345))
     gpu.free(address)
     gpu.replay(gpu.graph(stream, kernels=2, ns=MILLISECOND), stream)
     gpu.synchronize()

@@ -47,10 +47,9 @@ class Driver:
     def upload(self, address: ctypes.c_void_p, data: bytes) -> None:
         self.call("cuMemcpyHtoD_v2", address, data, ctypes.c_size_t(len(data)))
 
-    def download(self, address: ctypes.c_void_p, size: int) -> bytes:
-        data = ctypes.create_string_buffer(size)
-        self.call("cuMemcpyDtoH_v2", data, address, ctypes.c_size_t(size))
-        return data.raw
+    def download(self, address: ctypes.c_void_p, target: bytearray) -> None:
+        data = (ctypes.c_char * len(target)).from_buffer(target)
+        self.call("cuMemcpyDtoH_v2", data, address, ctypes.c_size_t(len(target)))
 
     def clear(self, address: ctypes.c_void_p, size: int, stream: Any = None) -> None:
         self.call("cuMemsetD8Async", address, 0, ctypes.c_size_t(size), stream)

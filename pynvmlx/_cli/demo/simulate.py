@@ -17,11 +17,12 @@ def simulate() -> None:
     count, grid, block = ctypes.c_longlong(_POINTS), (_POINTS // _BLOCK, 1, 1), (_BLOCK, 1, 1)
     field, scratch = driver.allocate(4 * _POINTS), driver.allocate(4 * _POINTS)
     driver.upload(field, bytes(ctypes.c_float(0.5)) * _POINTS)
+    on_host = bytearray(4 * _POINTS)
     for _ in range(_STEPS):
         with pynvmlx.annotate("step"):
             driver.launch(smooth, grid, block, [count, field, scratch])
             driver.launch(react, grid, block, [count, scratch, field])
-            driver.download(field, 4 * _POINTS)
+            driver.download(field, on_host)
 
 
 if __name__ == "__main__":
