@@ -407,6 +407,7 @@ def test_ctrl_c_ends_sample_and_keeps_its_rows():
     children.run(
         """
         import signal, threading, pytest
+        import numpy  # Its import changes the environment, which can fail another thread's popen.
         from support.stalls import LONG_S
         def interrupt():
             while "pynvmlx-tick" not in os.popen(f"cat /proc/{os.getpid()}/task/*/comm").read():
