@@ -31,6 +31,8 @@ _DRIVER_FOLDERS = {"bindings", "collect", "record"}
 
 def pytest_configure():
     os.environ.pop("COLUMNS", None)  # pytest-xdist sets it, and reports would follow it.
+    # In each of the thousands of interpreters, BLAS's threads would spin for a tenth of a second.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 
 def pytest_addoption(parser):

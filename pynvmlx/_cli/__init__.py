@@ -46,6 +46,9 @@ def _run(arguments: argparse.Namespace) -> int:
 
             print(f"pynvmlx: {refusal(f'`pynvmlx {name}`')}", file=sys.stderr)
             return _MEASURING[name]
+    # NumPy's BLAS would start a spinning thread on every core. A job must not inherit this.
+    if name != "record":
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     module = f"{name}.command" if name in _WITH_A_FOLDER else name
     status: int = importlib.import_module(f"{__name__}.{module}").run(arguments)
     return status

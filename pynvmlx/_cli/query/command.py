@@ -1,7 +1,6 @@
 """`pynvmlx query`: print what `nvidia-smi --query-gpu` prints, given the same flags."""
 
 import argparse
-import os
 
 from pynvmlx._base.errors import LibraryNotFoundError, NVMLError
 from pynvmlx._cli.query import signals
@@ -11,8 +10,6 @@ def run(arguments: argparse.Namespace) -> int:
     held = signals.hold()  # Before the slow imports, as a script may stop us right away.
     from pynvmlx._cli.query import job, options, problems
 
-    # Some fields need NumPy, whose BLAS would start a thread on every core.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     try:
         request = options.parse(arguments.words)
         if isinstance(request, str):

@@ -301,3 +301,8 @@ def test_disk_that_is_full_at_the_start_or_at_the_end_is_named_by_its_folder(tmp
     no_more = "import os, resource as r; r.prlimit(os.getppid(), r.RLIMIT_FSIZE, (0, 0)); exit(3)"
     late = with_room(9999, f"exec {sys.executable} -c '{no_more}'", 3)
     assert "The recording in the folder run9999 is incomplete: File too large." in late.stderr
+
+
+def test_job_does_not_inherit_a_limit_on_its_threads(tmp_path):
+    words = jobs.record(["sh", "-c", "echo ${OPENBLAS_NUM_THREADS-unset}"], "-q")
+    assert jobs.run(words, tmp_path, OPENBLAS_NUM_THREADS=None).stdout == "unset\n"
