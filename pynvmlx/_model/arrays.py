@@ -82,6 +82,18 @@ def union(starts: Integers, ends: Integers) -> tuple[Integers, Integers]:
     return starts, ends
 
 
+def without_overlap(keys: Integers, starts: Integers, ends: Integers) -> Integers:
+    """Sort the spans, and cut from each what an earlier one of its key has covered."""
+    order = np.lexsort((starts, keys))
+    keys, starts, ends = keys[order], starts[order], ends[order]
+    is_first = np.diff(keys, prepend=-1) > 0
+    # Ranks of the ends, raised for each key, let one running maximum serve all keys.
+    distinct, ranks = np.unique(ends, return_inverse=True)
+    raised = np.cumsum(is_first) * len(distinct)
+    reach = distinct[np.maximum.accumulate(ranks + raised) - raised]
+    return np.array([keys, np.where(is_first, starts, starts.clip(np.roll(reach, 1))), reach])
+
+
 def nearest(
     stacks: NDArray[Any], is_wanted: NDArray[np.bool_], stack_ids: NDArray[Any]
 ) -> Integers:

@@ -20,7 +20,7 @@ from pynvmlx._analysis.findings.steady_state import steady_states
 from pynvmlx._analysis.steps.finder import StepFinder
 from pynvmlx._analysis.steps.steady import overlapping
 from pynvmlx._analysis.summary.scan import Accumulator, Batch, Scan
-from pynvmlx._analysis.summary.workers import Slot, by_key, slots
+from pynvmlx._analysis.summary.workers import Slot, by_key, slots, together
 from pynvmlx._base.formatting import counted, duration
 from pynvmlx._model.arrays import NEVER
 from pynvmlx._model.tables import Table
@@ -67,12 +67,9 @@ class CheckRunner(Accumulator):
     def gathers(self, *, is_again: bool) -> list[Slot] | None:
         found = slots(self, _steady_ns=max, _is_mostly_unfinished=ior, _queued=max)
         found += [] if is_again else slots(self, _rows=by_key(add))
-        for check in self._checks:
-            if (own := check.gathers(is_again=is_again)) is None:
-                return None
-            # A check adds its findings in one pass only.
-            found += own + ([] if check.found else slots(check, found=iadd))
-        return found
+        for check in self._checks:  # A check adds its findings in one pass only.
+            found += [] if check.found else slots(check, found=iadd)
+        return together([found, *(check.gathers(is_again=is_again) for check in self._checks)])
 
     def add(self, batch: Batch) -> None:
         self._rows.update({name: len(rows) for name, rows in batch.tables.rows.items()})

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from pynvmlx._analysis.summary import pooling, ranges
 from pynvmlx._analysis.work import Work
-from pynvmlx._model.arrays import NEVER, Integers, groups, run_starts
+from pynvmlx._model.arrays import NEVER, Integers, groups, without_overlap
 from pynvmlx._model.batches import Batches
 from pynvmlx._model.intervals import Spans
 from pynvmlx._model.samples import COUNTER_UNITS, counters_of, interval_starts
@@ -38,17 +38,6 @@ class _Timeline:
         """For each sample in `part`, return whether more than one span overlaps it."""
         begun = np.searchsorted(np.sort(starts), self.ends[part])
         return begun - np.searchsorted(np.sort(ends), self.starts[part], side="right") > 1
-
-
-def _without_overlap(keys: Integers, first: Integers, end: Integers) -> tuple[Integers, ...]:
-    """Trim the index ranges, so that each key counts each of its samples once."""
-    order = np.lexsort((first, keys))
-    keys, first, end = keys[order], first[order], end[order]
-    lift = keys * (int(end.max()) + 1)
-    reached = np.maximum.accumulate(end + lift) - lift
-    before = np.roll(reached, 1)
-    before[run_starts(keys)] = 0
-    return keys, np.maximum(first, before), reached
 
 
 class CounterTotals:
@@ -103,8 +92,8 @@ class CounterTotals:
         timeline, is_own = self._timeline(device), work.device[work.copies] == device
         copies = work.start_ns[work.copies][is_own], work.end_ns[work.copies][is_own]
         samples = timeline.starts, timeline.ends
+        most = [100 if COUNTER_UNITS.get(name) == "%" else np.inf for name in self.metrics]
         for own in pooling.rates(samples, timeline.values, name_ids, kernels, copies):
-            most = [100 if COUNTER_UNITS.get(name) == "%" else np.inf for name in self.metrics]
             figures = own.means.clip(0, np.c_[most]), own.errors, np.ones_like(own.errors)
             sums = figures * own.known_ns * np.c_[self._is_pooled]
             np.add.at(self._pooled.T, own.name_ids, sums.T)
@@ -143,7 +132,7 @@ class CounterTotals:
             own = _running_total(is_own)
             end = np.where(own[end] - own[first] >= _MIN_SAMPLES, end, first)
         else:
-            names, first, end = _without_overlap(names, first, end)
+            names, first, end = without_overlap(names, first, end)
         weights = counts * (timeline.ends[part] - timeline.starts[part]).astype(float)
         running = _running_total(np.array([np.where(counts, values, 0) * weights, weights]))
         np.add.at(self._sums.T, names, (running[..., end] - running[..., first]).T)

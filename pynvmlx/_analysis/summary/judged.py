@@ -7,7 +7,7 @@ from pynvmlx._analysis.steps.finder import StepFinder
 from pynvmlx._analysis.steps.steady import Steady, launched_in
 from pynvmlx._analysis.summary.scan import Accumulator, Batch, Scan
 from pynvmlx._analysis.summary.view import View
-from pynvmlx._analysis.summary.workers import Slot
+from pynvmlx._analysis.summary.workers import Slot, together
 from pynvmlx._model.tables import Table
 
 
@@ -36,12 +36,8 @@ class JudgedTables(Accumulator):
         return not self.views
 
     def gathers(self, *, is_again: bool) -> list[Slot] | None:
-        found: list[Slot] = []
-        for accumulator in self._scan.accumulators.values() if self._scan else ():
-            if (own := accumulator.gathers(is_again=False)) is None:
-                return None
-            found += own
-        return found
+        accumulators = self._scan.accumulators.values() if self._scan else ()
+        return together(each.gathers(is_again=False) for each in accumulators)
 
     def add_again(self, batch: Batch) -> None:
         assert self._scan

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from pynvmlx._analysis.summary.energy import COUNTER, were_counted
 from pynvmlx._analysis.summary.view import Column
-from pynvmlx._model.arrays import Integers
+from pynvmlx._model.arrays import Integers, without_overlap
 from pynvmlx._model.samples import metrics_of
 from pynvmlx._model.tables import Table
 
@@ -41,18 +41,6 @@ class Runs(NamedTuple):
     @property
     def can_be_resolved(self) -> NDArray[np.bool_]:
         return np.asarray(self.ends - self.starts - self.covered + _BLUR_NS < self.covered)
-
-
-def without_overlap(keys: Integers, starts: Integers, ends: Integers) -> Integers:
-    """Sort the spans, and cut from each what an earlier one of its key has covered."""
-    order = np.lexsort((starts, keys))
-    keys, starts, ends = keys[order], starts[order], ends[order]
-    is_first = np.diff(keys, prepend=-1) > 0
-    # Ranks of the ends, raised for each key, let one running maximum serve all keys.
-    distinct, ranks = np.unique(ends, return_inverse=True)
-    raised = np.cumsum(is_first) * len(distinct)
-    reach = distinct[np.maximum.accumulate(ranks + raised) - raised]
-    return np.array([keys, np.where(is_first, starts, starts.clip(np.roll(reach, 1))), reach])
 
 
 def joined(runs: Runs) -> Runs:

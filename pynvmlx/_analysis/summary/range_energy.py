@@ -12,7 +12,7 @@ from pynvmlx._analysis.summary.energy import COUNTER
 from pynvmlx._analysis.summary.metering import Floats, Runs
 from pynvmlx._analysis.summary.scan import Batch
 from pynvmlx._analysis.summary.workers import Slot, slots
-from pynvmlx._model.arrays import NEVER, Integers, groups
+from pynvmlx._model.arrays import NEVER, Integers, groups, without_overlap
 from pynvmlx._model.batches import Window
 from pynvmlx._model.samples import metrics_of
 from pynvmlx._model.tables import Table, Tables
@@ -75,7 +75,7 @@ class _Process:
         names, ends = ranges["name_id"], ranges["end_ns"]
         starts = np.maximum(ranges["start_ns"], self._reach_ns[names])
         np.maximum.at(self._reach_ns, names, ends)
-        return metering.without_overlap(*np.array([names, starts, ends])[:, ends >= starts])
+        return without_overlap(*np.array([names, starts, ends])[:, ends >= starts])
 
     def add(self, batch: Batch) -> None:
         work, calls = batch.work, self._new_calls(batch.tables.rows["ranges"])

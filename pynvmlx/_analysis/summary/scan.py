@@ -147,11 +147,9 @@ class Scan:
         self, pending: list[Accumulator], consumers: _Consumers, number: int
     ) -> bool:
         """Return False, with nothing changed, if the pass has to be made by this process."""
-        slots: list[Slot] = []
-        for accumulator in pending:
-            if (own := accumulator.gathers(is_again=number > 1)) is None:
-                return False
-            slots += own
+        slots = workers.together(each.gathers(is_again=number > 1) for each in pending)
+        if slots is None:
+            return False
         tasks = [functools.partial(self._feed_part, part, consumers, slots) for part in self._parts]
         done, total = itertools.count(1), sum(map(len, self._parts))
         task = "Reading the rows" + f" (pass {number})" * (number > 1)

@@ -8,7 +8,7 @@ import os
 import pickle
 import select
 import signal
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextvars import ContextVar
 from typing import IO, Any, NamedTuple, NoReturn
 
@@ -35,6 +35,16 @@ class Slot(NamedTuple):
 def slots(owner: object, **joins: Join) -> list[Slot]:
     """Every part starts from the present values, so one that is added up must still be empty."""
     return [Slot(owner, name, join) for name, join in joins.items()]
+
+
+def together(each: Iterable[list[Slot] | None]) -> list[Slot] | None:
+    """A pass can be split only if all that take part in it can."""
+    found: list[Slot] = []
+    for own in each:
+        if own is None:
+            return None
+        found += own
+    return found
 
 
 def by_key(join: Join) -> Join:
