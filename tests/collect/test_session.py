@@ -471,6 +471,19 @@ def test_buffers_that_wait_for_the_decoder_count_toward_max_bytes(is_starved, gp
 
 
 @pytest.mark.simulated
+def test_buffers_that_come_back_together_after_a_long_kernel_are_all_kept(gpu):
+    """They outgrow max_bytes, but were in memory already, and their rows fit."""
+    first, second = gpu.stream(), gpu.stream()
+    graph = gpu.graph(second, kernels=1000, ns=100)
+    with pynvmlx.trace(max_bytes=24 << 20) as t:
+        gpu.spin(1000 * MILLISECOND, stream=first)
+        for _ in range(200):
+            gpu.replay(graph, second)
+        gpu.synchronize()
+    assert (len(t.kernels), t.losses["over_max_bytes"]) == (200_001, 0)
+
+
+@pytest.mark.simulated
 def test_record_that_a_flush_took_a_buffer_from_under_is_counted_and_harms_no_other(gpu, sim):
     with pytest.warns(pynvmlx.LossWarning), pynvmlx.Tracer() as tracer:
         sim.set({"late_records": 1})

@@ -139,7 +139,7 @@ def test_captures_have_every_kernel_of_their_steps(name, tmp_path):
 
 @pytest.mark.timeout(900)
 @pytest.mark.parametrize("mode", ["--standby", "--continuous"])
-@pytest.mark.parametrize(("name", "count"), [("recaptured", 500), ("eager", 400), ("nccl", 60)])
+@pytest.mark.parametrize(("name", "count"), [("recaptured", 550), ("eager", 400), ("nccl", 60)])
 def test_two_thousand_windows_change_no_result(name, count, mode, tmp_path):
     """Standby finalizes CUPTI after each. With this budget --continuous only switches it off."""
     flags = [mode, "--max-overhead", 50] if mode == "--continuous" else [mode]

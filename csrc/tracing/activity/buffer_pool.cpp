@@ -57,6 +57,7 @@ uint8_t* BufferPool::lend() noexcept try {
   if (!data) return nullptr;
   filled_.reserve(filled_.size() + loans_.size() + 1);  // So that taking it back cannot fail.
   loans_[data] = {std::move(memory), lent_++, true, LaunchGate::Calls::of_this_thread()};
+  most_loans_ = std::max(most_loans_, loans_.size());
   return data;
 } catch (const std::bad_alloc&) {
   return nullptr;
@@ -82,9 +83,11 @@ void BufferPool::take_back(uint8_t* data, size_t bytes) noexcept {
   wants_attention.set();
 }
 
-// A forced flush brings back at once what is in memory already, and is decoded straight away.
+// Buffers that piled up behind a long kernel come back together. They were in memory already.
 bool BufferPool::has_room_for(size_t bytes) const {
-  return forcing_ || filled_bytes_ + bytes <= most_filled_bytes_;
+  const size_t needed = filled_bytes_ + bytes;
+  const size_t returned = (most_loans_ - loans_.size()) * kBufferBytes;
+  return forcing_ || needed - std::min(needed, returned) <= most_filled_bytes_;
 }
 
 void BufferPool::limit_filled_bytes(size_t bytes) {
@@ -131,6 +134,7 @@ void BufferPool::set_forcing(bool forcing) {
 void BufferPool::recycle(Filled buffer) noexcept try {
   std::lock_guard lock(mutex_);
   filled_bytes_ -= buffer.bytes;
+  if (filled_bytes_ == 0) most_loans_ = loans_.size();
   resting_.push_back(std::move(buffer));
 } catch (const std::bad_alloc&) {
   // It is unmapped instead.
@@ -200,7 +204,7 @@ void BufferPool::clear() {
   for (auto& [data, loan] : loans_) (void)loan.memory.release();
   loans_.clear();
   filled_.clear();
-  filled_bytes_ = 0;
+  filled_bytes_ = most_loans_ = 0;
   spares_.clear();
   for (Filled& buffer : resting_) {
     if (!buffer.of_writer.have_returned()) (void)buffer.memory.release();

@@ -100,6 +100,7 @@ class BufferPool {
   std::vector<Filled> filled_, resting_;
   uint64_t lent_ = 0;
   size_t filled_bytes_ = 0, most_filled_bytes_ = SIZE_MAX;
+  size_t most_loans_ = 0;  // At one time, since no filled buffer was waiting.
   bool forcing_ = false;
 };
 
