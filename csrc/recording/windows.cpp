@@ -131,8 +131,10 @@ void Windows::follow_requests() {
   }
   for (;;) {
     std::optional<CaptureRequest> request;
-    sleep_until(is_continuous ? pacing_.due_ns() : kNever,
-                [&] { return bool(request = new_request()); });
+    sleep_until(is_continuous ? pacing_.due_ns() : kNever, [&] {
+      if (is_postponed_) take_outcome(tracer_.finalize_postponed());
+      return bool(request = new_request());
+    });
     if (is_stopping_.is_set()) return;
     if (!request) {
       trace(-1, [&] { last_for_whole_steps(); });
@@ -158,6 +160,18 @@ void Windows::last_for_whole_steps() {
     owner_.collect([&] {
       length_ns = length_.look(interval_.counts, interval_.launches + interval_.graph_nodes);
     });
+  }
+}
+
+void Windows::take_outcome(DetachOutcome outcome) {
+  is_postponed_ = outcome == DetachOutcome::kPostponed;
+  const char* why = why_attached(outcome);
+  if (outcome == DetachOutcome::kDeclined && !pacing_.can_finalize())
+    why = "it loses GPU memory each time";
+  if (why && settings_.mode != Settings::kProfilerRange) {
+    owner_.add_note(
+        std::string("CUPTI stayed attached after a window, which slows launches, because ") + why +
+        ".");
   }
 }
 
@@ -201,14 +215,8 @@ void Windows::trace(int64_t capture, const std::function<void()>& last) {
     const int64_t pausing_ns = monotonic_ns();
     const DetachOutcome outcome = tracer_.pause(wants_finalizing);
     stall_ns += monotonic_ns() - pausing_ns;
-    is_finalized = outcome == DetachOutcome::kFinalized;
-    const char* why = why_attached(outcome);
-    if (!why && !is_finalized && !pacing_.can_finalize()) why = "it loses GPU memory each time";
-    if (why && settings_.mode != Settings::kProfilerRange) {
-      owner_.add_note(
-          std::string("CUPTI stayed attached after a window, which slows launches, because ") +
-          why + ".");
-    }
+    take_outcome(outcome);
+    is_finalized = outcome == DetachOutcome::kFinalized || is_postponed_;
   }
   owner_.collect([&] {
     interval_.cost_ns =

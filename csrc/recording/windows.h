@@ -47,6 +47,7 @@ class Windows {
   bool sleep_until(int64_t deadline_ns, const std::function<bool()>& is_over);
   void trace(int64_t capture, const std::function<void()>& last);
   void last_for_whole_steps();
+  void take_outcome(tracing::DetachOutcome outcome);
 
   const Settings& settings_;
   tracing::Tracer& tracer_;
@@ -55,6 +56,7 @@ class Windows {
   WindowLength length_;
   Interval interval_;
   int64_t intervals_ = 0, last_capture_ = 0;
+  bool is_postponed_ = false;  // CUPTI is to be finalized when the job launches again.
   Flag is_stopping_, has_stopped_, wants_attention_;
 
   // How often the program has started or stopped the profiler, and how much of that is done.

@@ -28,11 +28,14 @@ _NAMES = {"spin": "_Z4spinx", "f": "f", "nccl": "ncclDevKernel_AllReduce_Sum_f32
 PTX = ".version 7.0\n.target sm_50\n.address_size 64\n"
 PTX += "".join(_KERNEL % name for name in _NAMES.values())
 
+_GLOBAL_CAPTURE, _THREAD_LOCAL_CAPTURE = 0, 1
+
 
 class Gpu(Driver):
     def __init__(self, index=0):
         super().__init__(index)
         self._index = index
+        self._capture_mode = _GLOBAL_CAPTURE
         self._kernels = dict(zip(_NAMES, self.load(PTX.encode(), *_NAMES.values()), strict=True))
         # A kernel's first launch loads it, which waits for whatever is running.
         for name in _NAMES:
@@ -76,7 +79,7 @@ class Gpu(Driver):
         self.call("cuMemFree_v2", address)
 
     def begin_capture(self, stream):
-        self.call("cuStreamBeginCapture_v2", stream, 0)
+        self.call("cuStreamBeginCapture_v2", stream, self._capture_mode)
 
     def end_capture(self, stream):
         graph = ctypes.c_void_p()
@@ -107,6 +110,7 @@ class Gpu(Driver):
                 started.set()
 
         thread = threading.Thread(target=launch)
+        self._capture_mode = _THREAD_LOCAL_CAPTURE  # Its waits could spoil a global one.
         thread.start()
         started.wait()
         try:
@@ -114,6 +118,7 @@ class Gpu(Driver):
         finally:
             stop.set()
             thread.join()
+            self._capture_mode = _GLOBAL_CAPTURE
 
 
 def names(trace, table="kernels"):

@@ -36,6 +36,9 @@ class Session {
   int64_t resume(MemorySink& sink);
   DetachOutcome pause(MemorySink& sink, bool detach);
 
+  // Tries again after kPostponed.
+  DetachOutcome finalize_postponed();
+
   // The number of the first buffer that can hold work which is launched after this call.
   uint64_t start_new_buffers();
 
@@ -90,8 +93,8 @@ class Session {
   DetachOutcome lasting_obstacle(bool detach) const;
   DetachOutcome end_last_trace(bool detach);
   bool watches_profiler_calls() const;
-  DetachOutcome stand_by(bool detach);
-  DetachOutcome finalize_beside_launches();
+  DetachOutcome stand_by(bool detach, int64_t patience_ns = 0);  // For a launch to finalize in.
+  DetachOutcome finalize_in_a_launch(int64_t patience_ns);
   enum class Others { kUnknown, kLaunching, kAbsent };  // What is known of the other threads.
   bool release_cupti(bool finalize, Others others = Others::kUnknown);
 
@@ -99,6 +102,7 @@ class Session {
   bool is_inherited_ = false;
   int64_t attached_ns_ = 0;
   int profiler_users_ = 0;
+  int holds_ = 0;  // How often a launch was held since the last window.
   StalledStreams stalled_;
   std::optional<Subscription> subscription_;
   std::optional<Collector> collector_;

@@ -272,7 +272,7 @@ Subscription::LaunchHold::LaunchHold(int64_t patience_ns) {
   const int64_t deadline = monotonic_ns() + patience_ns;
   while (hold == Hold::kWanted && monotonic_ns() < deadline) sleep_for(kHoldSliceNs);
   Hold wanted = Hold::kWanted;
-  hold.compare_exchange_strong(wanted, Hold::kNone);
+  has_thread = !hold.compare_exchange_strong(wanted, Hold::kNone);
 }
 
 Subscription::LaunchHold::~LaunchHold() { hold = Hold::kNone; }

@@ -45,6 +45,8 @@ class Subscription {
   struct LaunchHold {
     explicit LaunchHold(int64_t patience_ns);
     ~LaunchHold();
+
+    bool has_thread;
   };
 
   // Waits for all work on the GPU. Only the destructor may follow.

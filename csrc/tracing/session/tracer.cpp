@@ -76,6 +76,11 @@ DetachOutcome Tracer::pause(bool detach) {
   return Session::get().pause(*sink_, detach);
 }
 
+DetachOutcome Tracer::finalize_postponed() {
+  const auto lock = Session::get().lock();
+  return Session::get().finalize_postponed();
+}
+
 bool Tracer::is_paused() const { return sink_->is_paused; }
 
 // On a GPU that hangs, resume() keeps the lock for ever, and the samples must still be read.

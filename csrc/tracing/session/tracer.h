@@ -31,6 +31,7 @@ class Tracer {
   int64_t close_window();
   void await_launches(const std::function<bool()>& gives_up);
   DetachOutcome pause(bool detach);
+  DetachOutcome finalize_postponed();
   bool is_paused() const;
 
   // After close(): true once all the trace's work has been delivered, false after the timeout.

@@ -9,7 +9,7 @@
 namespace pynvmlx::tracing {
 namespace {
 
-// A program that launches nothing for the first time is idle, or is waiting for the GPU.
+// A program that launches nothing for this long is idle, or is waiting for the GPU.
 constexpr int64_t kLaunchPatienceNs = 20 * kMillisecond;
 
 // A job whose work takes longer than this to drain is GPU-bound, and gains little by finalizing.
@@ -38,6 +38,7 @@ int64_t Session::resume(MemorySink& sink) {
   attach();
   const LaunchGate gate(kLaunchPatienceNs);
   sink.is_paused = false;
+  holds_ = 0;
   try {
     choose_stacks({});
     switch_on(sink);
@@ -53,16 +54,25 @@ int64_t Session::resume(MemorySink& sink) {
 DetachOutcome Session::pause(MemorySink& sink, bool detach) {
   collector_->pause(sink);
   choose_stacks({});
-  return is_tracing() ? release_unused(detach) : stand_by(detach);
+  return is_tracing() ? release_unused(detach) : stand_by(detach, kLongestHoldNs);
+}
+
+DetachOutcome Session::finalize_postponed() {
+  if (is_tracing() || !subscription_) return DetachOutcome::kShared;
+  return stand_by(true, kLaunchPatienceNs);
 }
 
 // Finalizing waits for the GPU, though the work in flight may depend on a launch that is still to
-// come. So a launching thread is held first, which can be undone. All others must fall silent,
-// since CUPTI does not wait for their callbacks before it frees what they use.
-DetachOutcome Session::finalize_beside_launches() {
+// come. So a launching thread is held first, which can be undone, and only that thread finalizes.
+// All others must fall silent, since CUPTI does not wait for their callbacks before it frees what
+// they use.
+DetachOutcome Session::finalize_in_a_launch(int64_t patience_ns) {
   const int64_t deadline = monotonic_ns() + kCapturePatienceNs;
   while (graph_calls::may_be_capturing() && monotonic_ns() < deadline) sleep_for(kMillisecond);
-  const Subscription::LaunchHold hold(kLaunchPatienceNs);
+  if (graph_calls::may_be_capturing()) return DetachOutcome::kCapturing;
+  const Subscription::LaunchHold hold(patience_ns);
+  if (!hold.has_thread) return DetachOutcome::kPostponed;
+  ++holds_;
   const int64_t held_ns = monotonic_ns();
   int64_t busy_ns = held_ns;
   for (uint64_t arrivals = LaunchGate::arrivals();; sleep_for(kMillisecond)) {
@@ -78,7 +88,7 @@ DetachOutcome Session::finalize_beside_launches() {
     if (now > held_ns + kLongestHoldNs) return DetachOutcome::kWorkInFlight;
   }
   if (graph_calls::may_be_capturing()) return DetachOutcome::kCapturing;
-  return release_cupti(true) ? DetachOutcome::kFinalized : DetachOutcome::kWorkInFlight;
+  return release_cupti(true) ? DetachOutcome::kFinalized : DetachOutcome::kOtherThreads;
 }
 
 bool Session::watches_profiler_calls() const {
@@ -87,20 +97,25 @@ bool Session::watches_profiler_calls() const {
 }
 
 // Every trace that is left is paused.
-DetachOutcome Session::stand_by(bool detach) {
+DetachOutcome Session::stand_by(bool detach, int64_t patience_ns) {
   const bool is_stuck_on = disabling_is_risky() && (others_are_launching() || !is_idle());
   collector_->set_wants_work(false);
   if (is_stuck_on) return DetachOutcome::kOldCupti;
   DetachOutcome outcome = lasting_obstacle(detach && !watches_profiler_calls());
   if (outcome == DetachOutcome::kFinalized) {
+    // Without kernel records, work in flight is not seen. A held NCCL launch can never finish.
+    const auto may_try = [&] {
+      return holds_ < kMostHolds &&
+             subscription_->kinds().count(CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL);
+    };
     // A held launch may be the one that another rank's work waits for, and ours for that.
-    int attempts = 0;
-    while ((outcome = finalize_beside_launches()) != DetachOutcome::kFinalized &&
-           outcome != DetachOutcome::kCapturing && ++attempts < kMostHolds) {
-      sleep_for(kLongestHoldNs);
+    for (outcome = DetachOutcome::kWorkInFlight; may_try(); sleep_for(kLongestHoldNs)) {
+      outcome = finalize_in_a_launch(patience_ns);
+      if (outcome == DetachOutcome::kFinalized || outcome == DetachOutcome::kPostponed)
+        return outcome;
+      if (outcome == DetachOutcome::kCapturing || !may_try()) break;
     }
   }
-  if (outcome == DetachOutcome::kFinalized) return outcome;
   const LaunchGate gate(LaunchGate::kLongPatienceNs);
   if (!gate.is_clear()) return DetachOutcome::kWorkInFlight;
   subscription_->disable_all();

@@ -68,6 +68,54 @@ def test_cupti_is_free_before_and_after_a_capture(tmp_path):
     ]
 
 
+def finalizations_of(job):
+    calls = "simulation.Simulation().calls('cuptiFinalize')"
+    live.tell(job, f"from support import simulation; print({calls}, flush=True)")
+    return int(job.stdout.readline())
+
+
+@pytest.mark.simulated
+def test_idle_job_is_finalized_only_at_its_next_launch(tmp_path):
+    """Any other thread could be finalizing just as the job launches a collective."""
+    job = live.start(tmp_path, "--standby")
+    live.tell(job, "working = forward, backward; forward = backward = int; print(flush=True)")
+    job.stdout.readline()
+    live.capture(tmp_path, "-q")
+    assert finalizations_of(job) == 0
+    live.tell(job, "forward, backward = working")
+    wait_until(lambda: finalizations_of(job) == 1, pause=0.1)
+    live.capture(tmp_path, "-q")
+    t = live.finish(job, tmp_path)
+    assert (t.summary("interval")["count"] > 0).tolist() == [False, True]
+    assert not [note for note in t._data.notes if "stayed attached" in note]
+
+
+@pytest.mark.simulated
+def test_job_that_mostly_waits_for_the_gpu_is_finalized_after_each_capture(tmp_path):
+    job = live.start(tmp_path, "--standby")
+    live.tell(job, "backward_ns = 400 * MILLISECOND")
+    for number in 1, 2:
+        live.capture(tmp_path, "-q")
+        wait_until(lambda count=number: finalizations_of(job) == count, pause=0.1)
+    assert losses(live.finish(job, tmp_path)) == {}
+
+
+@pytest.mark.simulated
+def test_cupti_is_not_finalized_once_its_records_are_off(scripted, tmp_path):
+    """Work in flight is then unseen, and finalizing would wait for it with its thread held."""
+    job = live.start(tmp_path, "--standby", **scripted({"cuptiActivityDisable.delay_us": 300_000}))
+    rare = "gpu.make_current(); [(f([ctypes.c_longlong(1)]), time.sleep(0.1)) for _ in range(999)]"
+    live.tell(
+        job,
+        f"import threading; threading.Thread(target=exec, args=({rare!r}, globals()), "
+        "daemon=True).start()",
+    )
+    live.capture(tmp_path, "-q")
+    assert "stayed attached" in job.stderr.readline()
+    assert finalizations_of(job) == 0
+    children.finish(job)
+
+
 def test_finalizing_stops_at_its_bound_and_captures_go_on(tmp_path):
     job = live.start(tmp_path, "--standby", limits={"MOST_FINALIZATIONS": 1})
     for _ in range(3):

@@ -37,13 +37,18 @@ def test_windows_are_at_least_the_least_pause_apart(tmp_path):
 
 
 def test_launch_bound_job_takes_no_more_windows_than_cupti_may_be_finalized(tmp_path):
-    limits = _EAGER | {"MOST_FINALIZATIONS": 2}
-    job = live.start(tmp_path, "--continuous", "--max-overhead", 2, limits=limits)
-    # Each replay has so many nodes that staying attached would cost over half the budget.
-    live.tell(
-        job,
-        "s = gpu.stream(); g = gpu.graph(s, 3000, 0); backward = lambda: gpu.replay(g, s)",
-    )
+    """Each replay has so many nodes that staying attached would cost over half the budget."""
+    code = """
+        import select
+        gpu = Gpu()
+        graph = gpu.graph(stream := gpu.stream(), 3000, 0)
+        while not select.select([0], [], [], 0)[0]:
+            gpu.replay(graph, stream)
+            gpu.synchronize(stream)
+        """
+    limits = _EAGER | {"LEAST_PAUSE_S": 1.0, "MOST_FINALIZATIONS": 1}
+    flags = "--continuous", "--max-overhead", 1, "-q"
+    job = jobs.start(live.record(code, *flags, **limits), tmp_path)
     assert "takes no more windows" in job.stderr.readline()
     before = len(load(tmp_path / "run").intervals)
     assert len(live.finish(job, tmp_path).intervals) == before
