@@ -19,7 +19,9 @@ GPU_JOBS ?= 8
 # The Python that has CuPy, PyTorch and JAX, for test-gpu and benchmark.
 GPU_PYTHON ?= $(PYTHON)
 GPU_SITE := $(abspath build/gpu-site)
-ON_GPU := cd build && PYTHONPATH=$(GPU_SITE):$(CURDIR)/build/gpu-tools PYTHONUNBUFFERED=1
+# Many images have no bytecode and forbid writing any, so each job would compile its framework anew.
+ON_GPU := cd build && PYTHONPATH=$(GPU_SITE):$(CURDIR)/build/gpu-tools PYTHONUNBUFFERED=1 \
+	PYTHONDONTWRITEBYTECODE= PYTHONPYCACHEPREFIX=$(CURDIR)/build/gpu-bytecode
 GPU_TESTS := $(GPU_PYTHON) -m pytest --gpu ../tests -q --durations=15
 
 CHAINER_WHEEL ?= build/chainer/chainer-7.8.1-py3-none-any.whl

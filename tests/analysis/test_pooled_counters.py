@@ -65,6 +65,12 @@ def test_short_kernels_get_their_bandwidth_within_a_tenth(options):
         assert row["sampled_ns"] > 0.7 * row["total_ns"]
 
 
+@pytest.mark.parametrize(("fast_us", "slow_us"), [(47, 50), (47, 65), (50, 62), (65, 65)])
+def test_two_kernels_whose_loop_is_about_as_long_as_a_sample_are_told_apart(fast_us, slow_us):
+    step = {"fast": (fast_us, 4 * TB), "slow": (slow_us, TB)}
+    assert given(traced(step, gap_us=1.2, count=1000), step) == sorted(step)
+
+
 @pytest.mark.parametrize("seed", range(30))
 def test_whatever_is_given_is_within_its_error(seed):
     chance = np.random.default_rng(seed)

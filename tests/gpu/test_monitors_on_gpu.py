@@ -121,10 +121,10 @@ def test_short_kernels_bandwidth_is_estimated_from_their_many_launches():
                 for (int i = 0; i < {rounds}; ++i) v = v * v + 0.1f;
                 if (v == 12345.0f) *y = v;
             }}"""
-            for name, rounds in (("fast", 0), ("slow", 400))
+            for name, rounds in (("fast", 0), ("slow", 500))
         )
     )
-    data, megabytes = cupy.zeros((8, 2**26), "f"), {"fast": 144, "slow": 48}
+    data, megabytes = cupy.zeros((8, 2**26), "f"), {"fast": 224, "slow": 48}
     kernels = {name: read.get_function(name) for name in megabytes}
     with pynvmlx.trace(hz=10_000, metrics="dram_read") as t:
         for launch in range(2000):
@@ -136,8 +136,8 @@ def test_short_kernels_bandwidth_is_estimated_from_their_many_launches():
     for name, mean_ns, measured, error in rows.tolist():
         expected = megabytes[name] * 2**20 / mean_ns * 1e9
         print(f"FIGURES {name}, {mean_ns} ns: {measured / expected} +/- {error / expected}")
-        assert measured == pytest.approx(expected, abs=min(error, 0.1 * expected))
-        assert error > 0
+        assert abs(measured - expected) <= error
+        assert measured == pytest.approx(expected, rel=0.1)
 
 
 @needs("torch")

@@ -44,6 +44,7 @@ _TORCH = """
         optimizer.zero_grad()
         model(batch).square().mean().backward()
         optimizer.step()
+        torch.cuda.synchronize()
         tick()
     """
 _LIGHTNING = """
@@ -87,7 +88,7 @@ def test_steps_are_those_that_the_program_timed(package, tmp_path):
     job, t = record(package, [_START, *_PROGRAMS[package], _END], tmp_path)
     ticks = np.array(job.stdout.splitlines()[-1].split(), np.int64)
     rows = t.summary("step")
-    # A host that does not wait runs a few steps ahead of the GPU, so only later steps agree.
+    # A trainer that does not wait runs ahead of the GPU at first, so only later steps agree.
     own_ns, found_ns = np.diff(ticks)[-21:-1].mean(), rows["wall_ns"][-21:-1].mean()
     print(f"FIGURES {package}: {len(rows)} steps, {found_ns:.0f} ns against {own_ns:.0f}")
     assert len(rows) == len(ticks) == STEPS

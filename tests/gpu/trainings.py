@@ -52,7 +52,9 @@ class Classifier(lightning.LightningModule):
 
 def resnet():
     model, images = Classifier(), torch.randn(4 * SCALE, 3, 28 * SCALE, 28 * SCALE)
-    loader = torch.utils.data.DataLoader([images] * STEPS, batch_size=None)
+    # A copy from pageable memory goes at the host's speed, which differs between the runs.
+    is_pinned = torch.cuda.is_available()
+    loader = torch.utils.data.DataLoader([images] * STEPS, batch_size=None, pin_memory=is_pinned)
     trainer = lightning.Trainer(max_epochs=1, devices=1, barebones=True, benchmark=False)
 
     def train():

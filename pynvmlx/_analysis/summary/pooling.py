@@ -20,7 +20,7 @@ Floats = NDArray[np.float64]
 _BLOCK, _MOST_KERNELS = 4096, 512
 #: With fewer samples of a kernel, a wrong rate could fit them all.
 _MIN_SAMPLES = 20
-#: A kernel is not as busy at its ends, so this much of its time may lie in the wrong sample.
+#: A kernel is not as busy at its ends, and may do nothing for this long at each.
 _EDGE_NS = 1500
 #: How far apart the clocks of the counters and of the kernels may seem to be.
 _SHIFT_NS = 4000
@@ -41,23 +41,28 @@ class Rates(NamedTuple):
     known_ns: Floats
 
 
-def _solve(times: Floats, slopes: Floats, amounts: Floats, highest: Floats) -> tuple[Floats, ...]:
+def _solve(
+    times: Floats, ends: list[Floats], slopes: Floats, amounts: Floats, highest: Floats
+) -> tuple[Floats, ...]:
     """Return the rates, their errors and the highest rates. The arrays have a row for each sample.
 
-    The error is what the rate would be off by if every sample's misfit pushed it the same way, and
-    if the clocks were as far apart as the misfits suggest. `slopes` is how that changes the times.
+    The error is what the rate would be off by if every sample's misfit pushed it the same way, if
+    each kernel did nothing at its `ends`, and if the clocks were as far apart as the misfits
+    suggest. `slopes` is how that changes the times.
     """
     # One made-up sample of each kernel alone makes a wide error of what the others leave open.
-    times = np.concatenate([times, _EDGE_NS * np.eye(times.shape[1])])
-    slopes, amounts = (np.pad(each, [(0, times.shape[1]), (0, 0)]) for each in (slopes, amounts))
-    weights = np.linalg.inv(times.T @ times) @ times.T
-    rates, sizes = weights @ amounts, np.abs(weights)
-    is_sharp = _EDGE_NS * sizes.sum(axis=1) <= _MAX_ERROR
+    inverse = np.linalg.inv(times.T @ times + _EDGE_NS**2 * np.eye(times.shape[1]))
+    weights, unknown = inverse @ times.T, _EDGE_NS**2 * np.abs(inverse).sum(axis=1)
+    rates, totals = weights @ amounts, times.sum(axis=0).clip(1)
+    # The share of each column's rate by which its idle ends would move each row's estimate.
+    biases = np.sum([np.abs(np.diag(own.sum(axis=0) / totals) - weights @ own) for own in ends], 0)
+    is_sharp = unknown + biases.diagonal() <= _MAX_ERROR
     highest = np.maximum(highest, rates[is_sharp].max(axis=0, initial=0))
     misfits, drifts = amounts - times @ rates, weights @ (slopes @ rates)
     visible = slopes @ rates - times @ drifts
     apart_ns = (misfits * visible).sum(axis=0) / (visible**2).sum(axis=0).clip(1e-9)
-    errors = sizes @ np.maximum(np.abs(misfits), _EDGE_NS * highest) + np.abs(drifts * apart_ns)
+    errors = np.abs(weights) @ np.abs(misfits) + biases @ np.abs(rates) + np.abs(drifts * apart_ns)
+    errors += np.c_[unknown] * highest
     # A counter that stayed at 0 has no misfit, which says nothing of a kernel that is not sharp.
     return rates, np.where(np.c_[is_sharp] & (abs(apart_ns) <= _SHIFT_NS), errors, np.inf), highest
 
@@ -108,9 +113,14 @@ def _of_block(
         _times_in(samples, kernels, columns[which], shift) for shift in (0, -_SHIFT_NS, _SHIFT_NS)
     )
     slopes, amounts = (later - earlier) / (2 * _SHIFT_NS), values * (samples[1] - samples[0])
+    edge = np.minimum(_EDGE_NS, lengths // 2)
+    heads, tails = (kernels[0], kernels[0] + edge), (kernels[1] - edge, kernels[1])
+    ends = [_times_in(samples, each, columns[which], 0) for each in (heads, tails)]
+    for each in ends:
+        each[:, 0] = 0  # The time between the kernels has no ends.
     # One wild reading must not excuse errors of its own size.
     highest = np.quantile(np.pad(values, [(0, 0), (1, 0)]), 0.99, axis=1)
-    means, errors, highest = _solve(times, slopes, amounts.T, highest)
+    means, errors, highest = _solve(times, ends, slopes, amounts.T, highest)
     is_given = (errors <= _MAX_ERROR * highest) & is_counted
     is_given &= np.c_[np.count_nonzero(times, axis=0) >= _MIN_SAMPLES]
     names, own_ns = np.append(-1, keys[chosen] // 64), np.c_[times.sum(axis=0)]

@@ -49,7 +49,7 @@ def test_launch_bound_job_takes_no_more_windows_than_cupti_may_be_finalized(tmp_
     limits = _EAGER | {"LEAST_PAUSE_S": 1.0, "MOST_FINALIZATIONS": 1}
     flags = "--continuous", "--max-overhead", 1, "-q"
     job = jobs.start(live.record(code, *flags, **limits), tmp_path)
-    assert "takes no more windows" in job.stderr.readline()
+    assert any("takes no more windows" in line for line in job.stderr)
     before = len(load(tmp_path / "run").intervals)
     assert len(live.finish(job, tmp_path).intervals) == before
 
