@@ -3,20 +3,16 @@
 import collections
 import functools
 import multiprocessing
-import os
-import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 
-from harness import job_profilers, jobs, rounds, workloads
+from harness import job_profilers, jobs, rounds
 from harness.job_profilers import profile_bytes
 from harness.profilers import TOOLS
-from harness.timing import estimate, pinned, resident_bytes, show
+from harness.timing import estimate, resident_bytes, show
 
-import pynvmlx
-
-_BUDGET_S, _PEER_BUDGET_S = 15, 3
+_BUDGET_S, _PEER_BUDGET_S = 40, 3
 
 
 @contextmanager
@@ -46,21 +42,14 @@ _PLAN: dict[str, tuple[int, str | None, Callable[[], AbstractContextManager[obje
 def _run_time(name: str) -> None:
     """`record --no-memory` has stacks too, so every turn does. It has a process of its own."""
     steps, peer_label, peer = _PLAN[name]
-    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
-    pynvmlx.enable_nvtx()
-    workload: workloads.Workload = getattr(workloads, name)()
-    workload.run(5 * workload.steps)
-    core = rounds.pin_threads()
+    time_turn = rounds.start_workload(name, steps)
 
     def take_turn(
         beside: Callable[[], AbstractContextManager[object]] = nullcontext, **options: bool
     ) -> float:
         chosen = {"memory": False, "default_calls": False, "detach": False} | options
-        with TOOLS["pynvmlx as record"](**chosen), beside(), pinned(core):
-            workload.run(max(steps // 3, 2))  # Each trace meets its stacks and names anew.
-            start = time.perf_counter()
-            workload.run(steps)
-            return time.perf_counter() - start
+        with TOOLS["pynvmlx as record"](**chosen), beside():
+            return time_turn()
 
     turns = [("memory (target 1.02)", functools.partial(take_turn, memory=True), _BUDGET_S)]
     if peer_label:

@@ -3,19 +3,17 @@
 import collections
 import functools
 import multiprocessing
-import os
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import AbstractContextManager
 
 import numpy as np
-from harness import rounds, workloads
+from harness import rounds
 from harness.profilers import TOOLS
-from harness.timing import Estimate, alternate, estimate, interval_across_processes, pinned, show
+from harness.timing import Estimate, alternate, estimate, interval_across_processes, show
 from harness.workers import Worker
 
-import pynvmlx
 from cases import recording
 
 _DEFAULTS = "pynvmlx as record"
@@ -31,31 +29,18 @@ _PLAN = [
 _LEAST_BUDGET_S = 15
 _CONTROL_TOLERANCE = 0.01
 
-# A new trace touches its first buffers on another thread. A turn that began sooner would take their
-# page faults itself, as no later part of a long trace does.
-_SETTLING_S = 0.01
-
 _CALIBRATION_ROUNDS, _PEER_ROUNDS = 40, 12
 _JAX_PROCESSES, _JAX_ROUNDS = 4, 20
 
 
 def _measure(name: str, steps: int, deadline: float) -> tuple[list[float], list[float]]:
     """The ratios of the defaults and of the control. It is run in a process of its own."""
-    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
-    pynvmlx.enable_nvtx()  # As under `record`. XLA looks for a tool only once.
-    workload: workloads.Workload = getattr(workloads, name)()
-    workload.run(5 * workload.steps)
-    core = rounds.pin_threads()
+    time_turn = rounds.start_workload(name, steps)
 
     def take_turn(tool: Callable[..., AbstractContextManager[None]]) -> float:
         # CUPTI stays attached, so that the turns of a round are close together.
-        with tool(detach=False), pinned(core):
-            time.sleep(_SETTLING_S)
-            workload.prepare()
-            workload.run(max(steps // 3, 2))  # Each trace meets its stacks and names anew.
-            start = time.perf_counter()
-            workload.run(steps)
-            return time.perf_counter() - start
+        with tool(detach=False):
+            return time_turn()
 
     floor, ours = (functools.partial(take_turn, TOOLS[tool]) for tool in ("floor", _DEFAULTS))
     return rounds.ratios_to_floor(floor, ours, max(deadline - time.monotonic(), _LEAST_BUDGET_S))

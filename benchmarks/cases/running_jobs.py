@@ -15,15 +15,19 @@ import pynvmlx
 WORKLOADS = "cupy_kernels", "torch_training", "jax_loop", "gpu_bound_loop"
 
 #: The delay has room for the frameworks to start, and for the first half of the turns.
-_DELAY_S, _HALF_S, _TURN_S = 30, 15, 0.02
+_DELAY_S, _HALF_S, _TURN_S = 30, 20, 0.02
 _CONTINUOUS_S, _DAY_S = 100, 86_400
 
 
 def _ratios(group: list[Job], until: float) -> list[np.ndarray]:
-    """Each other job's time for a step over the first job's, in each round."""
+    """Each other job's time for a step over the first job's, in each round.
+
+    A turn is a single step, since the host's speed changes less within a short round.
+    """
     seconds: dict[Job, list[float]] = {job: [] for job in group}
     for _, job in alternate(group, 10**5):
-        seconds[job].append(job.run(seconds=_TURN_S))
+        job.run(1)  # The job has been asleep, and the GPU has run another process.
+        seconds[job].append(job.run(1))
         if time.monotonic() > until and len({len(own) for own in seconds.values()}) == 1:
             break
     return [np.divide(seconds[job], seconds[group[0]]) for job in group[1:]]
@@ -60,8 +64,16 @@ def standby(name: str) -> None:
         after = _ratios(group, start + _HALF_S)
         for label, late, early in zip(("standby", "control"), after, before, strict=True):
             show(f"{name}: {label} / unrecorded", interval(late, over=early))
+            show(
+                "    by the means, with rare delays", interval(late, over=early, statistic=np.mean)
+            )
         _show_day(group[1], bytes_before, time.monotonic() - start)
         show("    seconds until a capture begins (target 1)", f"{_capture_delay_s(group[1]):.2f}")
+
+
+def _over_untouched(each: np.ndarray, steps: np.ndarray, is_touched: np.ndarray) -> float:
+    usual = np.average(each[~is_touched], weights=steps[~is_touched])
+    return float(np.average(each, weights=steps) / usual)
 
 
 def continuous(name: str) -> None:
@@ -78,8 +90,15 @@ def continuous(name: str) -> None:
         is_touched = np.zeros(len(turns), bool)
         for first, last in windows[["start_ns", "end_ns"]].tolist():
             is_touched |= (starts < last + 2e8) & (ends > first - 5e8)
-        usual = np.average(each[~is_touched], weights=steps[~is_touched])
-        ratio = np.average(each, weights=steps) / usual
+        ratio = _over_untouched(each, steps, is_touched)
+        # As a control, the same windows are laid over the untouched turns at every offset.
+        quiet = [np.resize(own[~is_touched], len(turns)) for own in (each, steps)]
+        controls = [
+            _over_untouched(quiet[0], quiet[1], np.roll(is_touched, offset))
+            for offset in range(len(turns))
+        ]
         claimed = 1 + windows["cost_ns"].clip(0).sum() / (ends[-1] - starts[0])
         show(f"{name}: all turns / those between windows", f"{ratio:.4f}, {len(windows)} windows")
+        low, high = np.percentile(controls, [2.5, 97.5])
+        show("    control: the same where there was no window", f"{low:.4f} to {high:.4f}")
         show("    as the recorder estimates it", f"{claimed:.4f}")

@@ -12,13 +12,19 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from harness.timing import alternate, estimate
+import pynvmlx
+from harness import workloads
+from harness.timing import alternate, estimate, pinned
 
 _ROUNDS_BETWEEN_CHECKS = 100
 _WIDEST_INTERVAL = 0.008
 
+# A new trace touches its first buffers and asks NVML for the memory on other threads. A turn that
+# began sooner would pay for that, as no later part of a long trace does.
+_SETTLING_S = 0.01
 
-def pin_threads() -> int:
+
+def _pin_threads() -> int:
     """Give the busiest threads a core each, and return the one that is kept for this thread.
 
     They get every other core of the upper half, since neighbours may be one core's hyperthreads.
@@ -41,6 +47,26 @@ def pin_threads() -> int:
         with contextlib.suppress(OSError):
             os.sched_setaffinity(thread, others[rank : rank + 1] or lower)
     return own
+
+
+def start_workload(name: str, steps: int) -> Callable[[], float]:
+    """Return a function that times a turn of that many steps. It needs a process of its own."""
+    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+    pynvmlx.enable_nvtx()  # As under `record`. XLA looks for a tool only once.
+    workload: workloads.Workload = getattr(workloads, name)()
+    workload.run(5 * workload.steps)
+    core = _pin_threads()
+
+    def time_turn() -> float:
+        with pinned(core):
+            time.sleep(_SETTLING_S)
+            workload.prepare()
+            workload.run(max(steps // 3, 2))  # Each trace meets its stacks and names anew.
+            start = time.perf_counter()
+            workload.run(steps)
+            return time.perf_counter() - start
+
+    return time_turn
 
 
 def ratios_to_floor(
