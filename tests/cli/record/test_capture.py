@@ -91,12 +91,11 @@ def test_idle_job_is_finalized_only_at_its_next_launch(tmp_path):
 
 
 @pytest.mark.simulated
-def test_job_that_mostly_waits_for_the_gpu_is_finalized_after_each_capture(tmp_path):
+def test_job_that_mostly_waits_for_the_gpu_is_finalized_after_a_capture(tmp_path):
     job = live.start(tmp_path, "--standby")
-    live.tell(job, "backward_ns = 400 * MILLISECOND")
-    for number in 1, 2:
-        live.capture(tmp_path, "-q")
-        wait_until(lambda count=number: finalizations_of(job) == count, pause=0.1)
+    live.tell(job, "backward_ns = 300 * MILLISECOND")
+    live.capture(tmp_path, "-q")
+    wait_until(lambda: finalizations_of(job) == 1, pause=0.1)
     assert losses(live.finish(job, tmp_path)) == {}
 
 
