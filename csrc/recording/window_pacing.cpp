@@ -58,22 +58,35 @@ int64_t WindowPacing::account(const Interval& window, int64_t length_ns, int64_t
   const bool was_attached = expected_share_ >= 0;
   // The job may have begun to launch faster than it did in the last window.
   const double debt_ns = was_attached ? std::max(share - expected_share_, 0.0) * before_ns : 0;
-  expected_share_ = is_finalized ? -1 : share;
-  finalizations_ += is_finalized;
+  expected_share_ = share;
   bytes_ += window.capture < 0 ? window.bytes : 0;
   closed_ns_ = now;
   if (settings_.mode == Settings::kContinuous) {
     const double spare = budget() - (is_finalized ? 0 : std::min(share, budget() / 2));
     const double age_ns = now - began_ns_;
     const double for_disk_ns = 1e9 * (bytes_ - kFreeBytes) / settings_.bytes_per_s - age_ns;
-    const double for_leak_ns =
-        kFirstFinalizingNs * std::pow(kFinalizingGrowth, finalizations_) - age_ns;
     due_ns_ = now + unevenly(std::max({(cost_ns + debt_ns) / spare, for_disk_ns,
-                                       is_finalized && settings_.least_pause_ns ? for_leak_ns : 0,
                                        double(settings_.least_pause_ns)}));
-    if (is_finalized && !can_finalize()) due_ns_ = kNever;
   }
+  if (is_finalized) count_finalization();
   return cost_ns + (was_attached ? share * before_ns : 0);
+}
+
+void WindowPacing::account_retry(int64_t stall_ns, bool is_finalized) {
+  if (settings_.mode == Settings::kContinuous) due_ns_ += stall_ns / budget();
+  if (is_finalized) count_finalization();
+}
+
+void WindowPacing::count_finalization() {
+  ++finalizations_;
+  expected_share_ = -1;
+  if (settings_.mode != Settings::kContinuous) return;
+  const int64_t now = monotonic_ns();
+  const double for_leak_ns =
+      kFirstFinalizingNs * std::pow(kFinalizingGrowth, finalizations_) - (now - began_ns_);
+  if (settings_.least_pause_ns && for_leak_ns > 0)
+    due_ns_ = std::max(due_ns_, now + unevenly(for_leak_ns));
+  if (!can_finalize()) due_ns_ = kNever;
 }
 
 }  // namespace pynvmlx::recording

@@ -19,11 +19,15 @@ class WindowPacing {
   // Returns what the window cost the job. `stall_ns` is what opening and pausing took.
   int64_t account(const Interval& window, int64_t length_ns, int64_t stall_ns, bool is_finalized);
 
+  // For a later try at finalizing, after a window whose own was postponed.
+  void account_retry(int64_t stall_ns, bool is_finalized);
+
   // kNever once CUPTI has lost as much of the GPU's memory as it may.
   int64_t due_ns() const { return due_ns_; }
 
  private:
   double budget() const;
+  void count_finalization();
   int64_t unevenly(double pause_ns);
 
   const Settings& settings_;

@@ -15,7 +15,7 @@ std::atomic<Windows*> only_windows{nullptr};
 const char* why_attached(DetachOutcome outcome) {
   switch (outcome) {
     case DetachOutcome::kWorkInFlight:
-      return "the GPU's work did not come to an end";
+      return "the GPU's work was not seen to end";
     case DetachOutcome::kCapturing:
       return "a CUDA graph was being captured";
     case DetachOutcome::kUntracedReplays:
@@ -129,18 +129,24 @@ void Windows::follow_requests() {
         "--continuous takes no windows, and acts as --standby, because this release of "
         "CUPTI cannot be switched off in a running job. Install CUPTI 13.");
   }
-  for (;;) {
-    std::optional<CaptureRequest> request;
-    sleep_until(is_continuous ? pacing_.due_ns() : kNever, [&] {
-      if (is_postponed_) take_outcome(tracer_.finalize_postponed());
-      return bool(request = new_request());
-    });
-    if (is_stopping_.is_set()) return;
-    if (!request) {
-      trace(-1, [&] { last_for_whole_steps(); });
-      if (pacing_.due_ns() != kNever) continue;
+  while (!is_stopping_.is_set()) {
+    if (is_continuous && pacing_.due_ns() == kNever) {
+      is_continuous = false;
       owner_.add_note(
           "--continuous takes no more windows, because CUPTI loses GPU memory with each.");
+    }
+    const std::optional<CaptureRequest> request = new_request();
+    const int64_t due_ns = is_continuous ? pacing_.due_ns() : kNever;
+    if (!request && monotonic_ns() >= due_ns) {
+      trace(-1, [&] { last_for_whole_steps(); });
+      continue;
+    }
+    if (!request) {
+      is_stopping_.wait_until(std::min(due_ns, monotonic_ns() + kRequestPollNs));
+      if (is_postponed_ && !is_stopping_.is_set()) {
+        const auto [stall_ns, is_finalized] = let_go([&] { return tracer_.finalize_postponed(); });
+        pacing_.account_retry(stall_ns, is_finalized);
+      }
       continue;
     }
     trace(last_capture_ = request->number, [&] {
@@ -163,7 +169,10 @@ void Windows::last_for_whole_steps() {
   }
 }
 
-void Windows::take_outcome(DetachOutcome outcome) {
+// Returns for how long that may have held the job, and whether CUPTI was finalized.
+std::pair<int64_t, bool> Windows::let_go(const std::function<DetachOutcome()>& detach) {
+  const int64_t began_ns = monotonic_ns();
+  const DetachOutcome outcome = detach();
   is_postponed_ = outcome == DetachOutcome::kPostponed;
   const char* why = why_attached(outcome);
   if (outcome == DetachOutcome::kDeclined && !pacing_.can_finalize())
@@ -173,6 +182,10 @@ void Windows::take_outcome(DetachOutcome outcome) {
         std::string("CUPTI stayed attached after a window, which slows launches, because ") + why +
         ".");
   }
+  // Waiting in vain for a launch holds no thread.
+  const int64_t taken_ns = monotonic_ns() - began_ns;
+  const bool has_only_waited = is_postponed_ && taken_ns < 2 * tracing::kLaunchPatienceNs;
+  return {has_only_waited ? 0 : taken_ns, outcome == DetachOutcome::kFinalized};
 }
 
 // `last` returns when the window is to close. If the process ends first, the window stays open.
@@ -212,11 +225,10 @@ void Windows::trace(int64_t capture, const std::function<void()>& last) {
       length_ns = interval_.end_ns - interval_.start_ns;
       wants_finalizing = pacing_.should_finalize(interval_, length_ns);
     });
-    const int64_t pausing_ns = monotonic_ns();
-    const DetachOutcome outcome = tracer_.pause(wants_finalizing);
-    stall_ns += monotonic_ns() - pausing_ns;
-    take_outcome(outcome);
-    is_finalized = outcome == DetachOutcome::kFinalized || is_postponed_;
+    const auto [pausing_ns, has_finalized] =
+        let_go([&] { return tracer_.pause(wants_finalizing); });
+    stall_ns += pausing_ns;
+    is_finalized = has_finalized;
   }
   owner_.collect([&] {
     interval_.cost_ns =

@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <functional>
+#include <utility>
 
 #include "base/threads.h"
 #include "recording/capture_requests.h"
@@ -47,7 +48,7 @@ class Windows {
   bool sleep_until(int64_t deadline_ns, const std::function<bool()>& is_over);
   void trace(int64_t capture, const std::function<void()>& last);
   void last_for_whole_steps();
-  void take_outcome(tracing::DetachOutcome outcome);
+  std::pair<int64_t, bool> let_go(const std::function<tracing::DetachOutcome()>& detach);
 
   const Settings& settings_;
   tracing::Tracer& tracer_;

@@ -377,8 +377,9 @@ CUresult cuModuleGetFunction(CUfunction* function, CUmodule, const char* name) {
 
 CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
                         unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes,
-                        CUstream stream, void** arguments, void**) {
-  TRACED(cuLaunchKernel);
+                        CUstream stream, void** arguments, void** extra) {
+  TRACED_WITH(cuLaunchKernel, function, grid_x, grid_y, grid_z, block_x, block_y, block_z,
+              shared_bytes, stream, arguments, extra);
   if (block_x * block_y * block_z > 1024) return traced.fail(CUDA_ERROR_INVALID_VALUE);
   const Work work{Work::kKernel,
                   reinterpret_cast<const char*>(function),

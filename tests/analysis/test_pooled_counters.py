@@ -15,15 +15,38 @@ US, TB = 1000, 1e12
 STEP = {"a": (47, 2.6 * TB), "b": (65, 0.4 * TB), "c": (55, 1.5 * TB)}
 
 
-def traced(step=STEP, *, seed=0, gap_us=2, hz=10_000, late_us=0.5, count=600, copy_us=0, beside=0):
+def trapezoid(inside, length):
     """A kernel's traffic rises over its first 2 us, and falls over its last 4."""
+    return np.minimum(1, np.minimum(inside / (2 * US), (length - inside) / (4 * US)))
+
+
+UNEVEN = {
+    "loads, computes and stores": lambda inside, length: 0.2 + (abs(inside / length - 0.5) > 0.35),
+    "only in its first half": lambda inside, length: inside < length / 2,
+    "with an idle tail": lambda inside, length: inside < 0.8 * length,
+    "fading": lambda inside, length: length - inside,
+}
+
+
+def traced(
+    step=STEP,
+    *,
+    seed=0,
+    gap_us=2,
+    hz=10_000,
+    late_us=0.5,
+    count=600,
+    copy_us=0,
+    beside=0,
+    profile=trapezoid,
+):
     chance, now, kernels, copies = np.random.default_rng(seed), 0, [], []
     times, moved = [0], [0]
 
     def move(start, length, rate):
-        """Add a trapezoid, and return where it ends."""
+        """Add its traffic, and return where it ends."""
         inside = np.linspace(0, length, 40)
-        shape = np.cumsum(np.minimum(1, np.minimum(inside / (2 * US), inside[::-1] / (4 * US))))
+        shape = np.cumsum(profile(inside, length) * (inside > 0))
         times.extend(start + inside)
         moved.extend(moved[-1] + shape / shape[-1] * rate * length / 1e9)
         return start + length
@@ -80,6 +103,18 @@ def test_whatever_is_given_is_within_its_error(seed):
     } | {"long": (95, 3 * TB)}
     options = {"gap_us": chance.choice([1, 5, 100]), "hz": chance.choice([2000, 10_000])}
     given(traced(step, seed=seed, late_us=chance.uniform(-1, 1), count=200, **options), step)
+
+
+def test_kernel_with_uneven_traffic_is_within_its_error_or_has_no_figure():
+    chance, count = np.random.default_rng(0), 0
+    for seed, profile in enumerate([*UNEVEN] * 25):
+        step = {name: (int(chance.integers(40, 100)), chance.uniform(0.2, 2) * TB) for name in "ab"}
+        options = {"gap_us": chance.choice([2, 20, 100]), "profile": UNEVEN[profile]}
+        rows = traced(step, seed=seed, count=200, **options).summary("kernel")
+        for name, rate, error in rows[["name", "dram_read", "dram_read_error"]].tolist():
+            assert not abs(rate - step[name][1]) > error, (seed, profile)
+            count += error >= 0
+    assert count > 20
 
 
 @pytest.mark.parametrize(

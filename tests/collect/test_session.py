@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 from support import children
-from support.gpu import MILLISECOND, SPIN, names
+from support.gpu import MILLISECOND, SPIN, names, on_thread
 from support.stalls import LONG_NS
 from support.waiting import wait_until
 
@@ -451,14 +451,17 @@ def test_timeout_holds_when_cupti_answers_no_flush_behind_a_running_kernel():
 
 
 @pytest.mark.simulated
-@pytest.mark.parametrize("is_starved", [False, True])
-def test_buffers_that_wait_for_the_decoder_count_toward_max_bytes(is_starved, gpu, sim):
+@pytest.mark.parametrize(("is_starved", "piled_up"), [(False, 0), (True, 0), (True, 30)])
+def test_buffers_that_wait_for_the_decoder_count_toward_max_bytes(is_starved, piled_up, gpu, sim):
     """The rows alone would fit: they are less than half the size of CUPTI's records."""
     stream, replays, after_decoding = gpu.stream(), 200, "cuptiActivityGetNumDroppedRecords"
     graph = gpu.graph(stream, kernels=1000, ns=100)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         with pynvmlx.trace(max_bytes=24 << 20) as t:
+            gpu.spin(piled_up * 20 * MILLISECOND, stream=stream)
+            for _ in range(piled_up):  # Each thread takes a buffer, which the long kernel holds.
+                on_thread(gpu, lambda: gpu.spin(stream=stream))
             sim.set({f"{after_decoding}.delay_us": 5_000_000 * is_starved})
             for replay in range(1, replays + 1):
                 gpu.replay(graph, stream)
@@ -466,7 +469,7 @@ def test_buffers_that_wait_for_the_decoder_count_toward_max_bytes(is_starved, gp
                 if not is_starved:  # The decoder is given the time for each buffer.
                     wait_until(lambda filled=replay // 25: sim.calls(after_decoding) >= filled)
             sim.set({f"{after_decoding}.delay_us": 0})
-    assert len(t.kernels) + t.losses["over_max_bytes"] == 1000 * replays
+    assert len(t.kernels) + t.losses["over_max_bytes"] == 1000 * replays + piled_up + 1
     assert (t.losses["over_max_bytes"] > 0) == bool(caught) == is_starved
 
 

@@ -76,6 +76,27 @@ _RECAPTURED = """
             stream.end_capture().launch(stream)
             return y.get().sum()
     """
+# As in pipeline parallelism, a kernel waits for one that is launched later. It gives up after 10 s.
+_WAITING = '''
+    import cupy, time
+    wait = cupy.RawKernel(r"""extern "C" __global__ void wait(volatile int* flags) {
+        for (int i = 0; i < 100000 && !flags[0]; ++i) __nanosleep(100000);
+        flags[1] = flags[0];
+    }""", "wait")
+    flags, (first, second) = cupy.zeros(2, "i"), (cupy.cuda.Stream(non_blocking=True) for _ in "ab")
+    release = cupy.ElementwiseKernel("", "int32 flag", "flag = 1", "release")
+    release(flags[:1])  # Loading it would wait for the other.
+    def step():
+        with first:
+            flags.fill(0)
+            first.synchronize()
+            wait((1,), (1,), (flags,))
+        time.sleep(0.02)
+        with second:
+            release(flags[:1])
+        with first:
+            return int(flags[1])
+    '''
 _NCCL = """
     import os, torch.distributed as dist
     rank = int(os.environ["RANK"])
@@ -94,6 +115,7 @@ _PROGRAMS = {
     "graphed": ("torch", _MODEL, _GRAPHED),
     "nccl": ("torch", _MODEL, _NCCL),
     "recaptured": ("cupy", _RECAPTURED),
+    "waiting": ("cupy", _WAITING),
 }
 _ON_ONE_GPU = {f"NCCL_{name}_DISABLE": 1 for name in ("IB", "P2P", "SHM")}
 
@@ -139,7 +161,9 @@ def test_captures_have_every_kernel_of_their_steps(name, tmp_path):
 
 @pytest.mark.timeout(900)
 @pytest.mark.parametrize("mode", ["--standby", "--continuous"])
-@pytest.mark.parametrize(("name", "count"), [("recaptured", 550), ("eager", 400), ("nccl", 60)])
+@pytest.mark.parametrize(
+    ("name", "count"), [("recaptured", 550), ("eager", 400), ("nccl", 60), ("waiting", 30)]
+)
 def test_two_thousand_windows_change_no_result(name, count, mode, tmp_path):
     """Standby finalizes CUPTI after each. With this budget --continuous only switches it off."""
     flags = [mode, "--max-overhead", 50] if mode == "--continuous" else [mode]

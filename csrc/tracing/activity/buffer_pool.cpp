@@ -57,7 +57,6 @@ uint8_t* BufferPool::lend() noexcept try {
   if (!data) return nullptr;
   filled_.reserve(filled_.size() + loans_.size() + 1);  // So that taking it back cannot fail.
   loans_[data] = {std::move(memory), lent_++, true, LaunchGate::Calls::of_this_thread()};
-  most_loans_ = std::max(most_loans_, loans_.size());
   return data;
 } catch (const std::bad_alloc&) {
   return nullptr;
@@ -65,9 +64,11 @@ uint8_t* BufferPool::lend() noexcept try {
 
 void BufferPool::take_back(uint8_t* data, size_t bytes) noexcept {
   std::unique_lock lock(mutex_);
-  if (!loans_.count(data)) return;  // Left over from a profiler that ran before us.
+  const auto known = loans_.find(data);
+  if (known == loans_.end()) return;  // Left over from a profiler that ran before us.
+  if (filled_bytes_ == 0) lent_before_filled_ = lent_;
   size_t dropped = 0;
-  if (!has_room_for(bytes)) {
+  if (!has_room_for(known->second.number, bytes)) {
     lock.unlock();
     for_each_record(data, std::exchange(bytes, 0), [&](size_t, const auto&) { ++dropped; });
     // It stays mapped, since the collector may be looking into it as a held buffer.
@@ -83,11 +84,10 @@ void BufferPool::take_back(uint8_t* data, size_t bytes) noexcept {
   wants_attention.set();
 }
 
-// Buffers that piled up behind a long kernel come back together. They were in memory already.
-bool BufferPool::has_room_for(size_t bytes) const {
-  const size_t needed = filled_bytes_ + bytes;
-  const size_t returned = (most_loans_ - loans_.size()) * kBufferBytes;
-  return forcing_ || needed - std::min(needed, returned) <= most_filled_bytes_;
+// Buffers that piled up behind a long kernel come back together, and were in memory already. So
+// only those count that were lent after the waiting ones began to come back.
+bool BufferPool::has_room_for(uint64_t number, size_t bytes) const {
+  return forcing_ || number < lent_before_filled_ || filled_bytes_ + bytes <= most_filled_bytes_;
 }
 
 void BufferPool::limit_filled_bytes(size_t bytes) {
@@ -134,7 +134,6 @@ void BufferPool::set_forcing(bool forcing) {
 void BufferPool::recycle(Filled buffer) noexcept try {
   std::lock_guard lock(mutex_);
   filled_bytes_ -= buffer.bytes;
-  if (filled_bytes_ == 0) most_loans_ = loans_.size();
   resting_.push_back(std::move(buffer));
 } catch (const std::bad_alloc&) {
   // It is unmapped instead.
@@ -204,7 +203,7 @@ void BufferPool::clear() {
   for (auto& [data, loan] : loans_) (void)loan.memory.release();
   loans_.clear();
   filled_.clear();
-  filled_bytes_ = most_loans_ = 0;
+  filled_bytes_ = 0;
   spares_.clear();
   for (Filled& buffer : resting_) {
     if (!buffer.of_writer.have_returned()) (void)buffer.memory.release();

@@ -84,7 +84,7 @@ class BufferPool {
   Flag wants_attention;
 
  private:
-  bool has_room_for(size_t bytes) const;
+  bool has_room_for(uint64_t number, size_t bytes) const;
   std::optional<Filled> take_rested();
 
   struct Loan {
@@ -98,9 +98,8 @@ class BufferPool {
   std::vector<Memory> spares_;
   std::map<uint8_t*, Loan> loans_;
   std::vector<Filled> filled_, resting_;
-  uint64_t lent_ = 0;
+  uint64_t lent_ = 0, lent_before_filled_ = 0;
   size_t filled_bytes_ = 0, most_filled_bytes_ = SIZE_MAX;
-  size_t most_loans_ = 0;  // At one time, since no filled buffer was waiting.
   bool forcing_ = false;
 };
 

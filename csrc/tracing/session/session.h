@@ -17,6 +17,9 @@ bool disabling_is_risky();
 // Another thread counts as launching unless it has been silent for this long.
 constexpr int64_t kQuietNs = 20 * kMillisecond;
 
+// After a window, finalizing is postponed if no launch comes for this long.
+constexpr int64_t kLaunchPatienceNs = 100 * kMillisecond;
+
 // The process's one use of CUPTI, shared by counted consumers: any number of traces, or else the
 // low-level bindings. It decides when attaching, switching kinds off and finalizing are safe.
 //
@@ -93,8 +96,9 @@ class Session {
   DetachOutcome lasting_obstacle(bool detach) const;
   DetachOutcome end_last_trace(bool detach);
   bool watches_profiler_calls() const;
-  DetachOutcome stand_by(bool detach, int64_t patience_ns = 0);  // For a launch to finalize in.
-  DetachOutcome finalize_in_a_launch(int64_t patience_ns);
+  bool sees_all_work();
+  DetachOutcome stand_by(bool detach);
+  DetachOutcome finalize_in_a_launch();
   enum class Others { kUnknown, kLaunching, kAbsent };  // What is known of the other threads.
   bool release_cupti(bool finalize, Others others = Others::kUnknown);
 

@@ -11,6 +11,7 @@
 #include "tracing/session/memory_calls.h"
 #include "tracing/session/pc_sampler.h"
 #include "tracing/session/traced_graphs.h"
+#include "tracing/session/untraced_streams.h"
 
 namespace pynvmlx::tracing {
 namespace {
@@ -75,6 +76,7 @@ void on_driver_call(CUpti_CallbackId id, const CUpti_CallbackData& call) {
   const bool is_entry = call.callbackSite == CUPTI_API_ENTER;
   if (is_entry && purposes & (kAsLaunch | kAsGraphCall) && !is_forked_child) LaunchGate::enter();
   if (kind != Call::kNone) graph_calls::on_call(kind, call);
+  untraced_streams::on_call(id, call);
   if (!is_entry) {
     LaunchGate::leave();
     if (std::exchange(entered_after, 0) == finalizations) --calls_in_progress;
@@ -148,6 +150,11 @@ bool is_of_kernels(CUpti_ActivityKind kind) {
   return kind == CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL || kind == CUPTI_ACTIVITY_KIND_KERNEL;
 }
 
+void note_kernel_records(bool are_on) {
+  traced_graphs::set_tracing(are_on);
+  untraced_streams::set_tracing(are_on);
+}
+
 bool starts_with(const char* text, const char* prefix) {
   return std::strncmp(text, prefix, std::strlen(prefix)) == 0;
 }
@@ -169,6 +176,7 @@ bool Subscription::can_trace_nodes() {
 
 Subscription::Subscription() {
   graph_calls::reset();
+  untraced_streams::reset();
   LaunchGate::forget_calls();
   for (Watched& call : calls) call.purposes = 0;
   check(api.Subscribe(&subscriber_, on_call, nullptr), "cuptiSubscribe");
@@ -270,7 +278,7 @@ void Subscription::watch_profiler_calls(void (*listener)(bool)) {
 Subscription::LaunchHold::LaunchHold(int64_t patience_ns) {
   hold = Hold::kWanted;
   const int64_t deadline = monotonic_ns() + patience_ns;
-  while (hold == Hold::kWanted && monotonic_ns() < deadline) sleep_for(kHoldSliceNs);
+  while (hold == Hold::kWanted && monotonic_ns() < deadline) sleep_for(kMillisecond);
   Hold wanted = Hold::kWanted;
   has_thread = !hold.compare_exchange_strong(wanted, Hold::kNone);
 }
@@ -294,14 +302,14 @@ void Subscription::enable(CUpti_ActivityKind kind) {
   if (kind == CUPTI_ACTIVITY_KIND_GRAPH_TRACE) traces_whole_graphs = true;
   check(api.ActivityEnable(kind), "cuptiActivityEnable");
   kinds_.insert(kind);
-  if (is_of_kernels(kind)) traced_graphs::set_tracing(true);
+  if (is_of_kernels(kind)) note_kernel_records(true);
   if (kind == CUPTI_ACTIVITY_KIND_GRAPH_TRACE) has_traced_whole_graphs = true;
 }
 
 void Subscription::disable(CUpti_ActivityKind kind) {
   if (!kinds_.erase(kind)) return;
   const LaunchGate gate;
-  if (is_of_kernels(kind)) traced_graphs::set_tracing(false);
+  if (is_of_kernels(kind)) note_kernel_records(false);
   api.ActivityDisable(kind);
   if (kind == CUPTI_ACTIVITY_KIND_MEMORY2) watch_allocations(false);
   if (kind == CUPTI_ACTIVITY_KIND_GRAPH_TRACE) traces_whole_graphs = false;

@@ -5,15 +5,15 @@
 
 #include "tracing/activity/launch_gate.h"
 #include "tracing/session/session.h"
+#include "tracing/session/untraced_streams.h"
 
 namespace pynvmlx::tracing {
 namespace {
 
-// A program that launches nothing for this long is idle, or is waiting for the GPU.
-constexpr int64_t kLaunchPatienceNs = 20 * kMillisecond;
+constexpr int64_t kGatePatienceNs = 20 * kMillisecond;
 
 // A job whose work takes longer than this to drain is GPU-bound, and gains little by finalizing.
-constexpr int64_t kLongestHoldNs = 250 * kMillisecond, kCapturePatienceNs = 2 * kSecond;
+constexpr int64_t kLongestHoldNs = 250 * kMillisecond;
 constexpr int kMostHolds = 3;
 
 }  // namespace
@@ -35,8 +35,9 @@ std::shared_ptr<MemorySink> Session::add_paused_trace(const TraceOptions& option
 }
 
 int64_t Session::resume(MemorySink& sink) {
+  untraced_streams::watch();
   attach();
-  const LaunchGate gate(kLaunchPatienceNs);
+  const LaunchGate gate(kGatePatienceNs);
   sink.is_paused = false;
   holds_ = 0;
   try {
@@ -52,25 +53,23 @@ int64_t Session::resume(MemorySink& sink) {
 }
 
 DetachOutcome Session::pause(MemorySink& sink, bool detach) {
+  untraced_streams::watch();
   collector_->pause(sink);
   choose_stacks({});
-  return is_tracing() ? release_unused(detach) : stand_by(detach, kLongestHoldNs);
+  return is_tracing() ? release_unused(detach) : stand_by(detach);
 }
 
 DetachOutcome Session::finalize_postponed() {
-  if (is_tracing() || !subscription_) return DetachOutcome::kShared;
-  return stand_by(true, kLaunchPatienceNs);
+  if (!subscription_) return DetachOutcome::kShared;  // A trace of the program's has let go of it.
+  return is_tracing() ? DetachOutcome::kPostponed : stand_by(true);
 }
 
 // Finalizing waits for the GPU, though the work in flight may depend on a launch that is still to
 // come. So a launching thread is held first, which can be undone, and only that thread finalizes.
 // All others must fall silent, since CUPTI does not wait for their callbacks before it frees what
 // they use.
-DetachOutcome Session::finalize_in_a_launch(int64_t patience_ns) {
-  const int64_t deadline = monotonic_ns() + kCapturePatienceNs;
-  while (graph_calls::may_be_capturing() && monotonic_ns() < deadline) sleep_for(kMillisecond);
-  if (graph_calls::may_be_capturing()) return DetachOutcome::kCapturing;
-  const Subscription::LaunchHold hold(patience_ns);
+DetachOutcome Session::finalize_in_a_launch() {
+  const Subscription::LaunchHold hold(kLaunchPatienceNs);
   if (!hold.has_thread) return DetachOutcome::kPostponed;
   ++holds_;
   const int64_t held_ns = monotonic_ns();
@@ -88,7 +87,17 @@ DetachOutcome Session::finalize_in_a_launch(int64_t patience_ns) {
     if (now > held_ns + kLongestHoldNs) return DetachOutcome::kWorkInFlight;
   }
   if (graph_calls::may_be_capturing()) return DetachOutcome::kCapturing;
-  return release_cupti(true) ? DetachOutcome::kFinalized : DetachOutcome::kOtherThreads;
+  const uint64_t arrivals = LaunchGate::arrivals();
+  if (release_cupti(true)) return DetachOutcome::kFinalized;
+  return LaunchGate::arrivals() == arrivals ? DetachOutcome::kWorkInFlight
+                                            : DetachOutcome::kOtherThreads;
+}
+
+// Finalizing would wait for work that has no record too, and that may never end while a thread is
+// held: a persistent kernel, or NCCL's before its launch has returned.
+bool Session::sees_all_work() {
+  return subscription_->kinds().count(CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL) &&
+         !untraced_streams::any() && !collector_->has_stalled_streams();
 }
 
 bool Session::watches_profiler_calls() const {
@@ -97,23 +106,19 @@ bool Session::watches_profiler_calls() const {
 }
 
 // Every trace that is left is paused.
-DetachOutcome Session::stand_by(bool detach, int64_t patience_ns) {
+DetachOutcome Session::stand_by(bool detach) {
   const bool is_stuck_on = disabling_is_risky() && (others_are_launching() || !is_idle());
   collector_->set_wants_work(false);
   if (is_stuck_on) return DetachOutcome::kOldCupti;
   DetachOutcome outcome = lasting_obstacle(detach && !watches_profiler_calls());
   if (outcome == DetachOutcome::kFinalized) {
-    // Without kernel records, work in flight is not seen. A held NCCL launch can never finish.
-    const auto may_try = [&] {
-      return holds_ < kMostHolds &&
-             subscription_->kinds().count(CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL);
-    };
+    const auto may_try = [&] { return holds_ < kMostHolds && sees_all_work(); };
     // A held launch may be the one that another rank's work waits for, and ours for that.
     for (outcome = DetachOutcome::kWorkInFlight; may_try(); sleep_for(kLongestHoldNs)) {
-      outcome = finalize_in_a_launch(patience_ns);
+      outcome = finalize_in_a_launch();
       if (outcome == DetachOutcome::kFinalized || outcome == DetachOutcome::kPostponed)
         return outcome;
-      if (outcome == DetachOutcome::kCapturing || !may_try()) break;
+      if (!may_try()) break;
     }
   }
   const LaunchGate gate(LaunchGate::kLongPatienceNs);

@@ -22,6 +22,11 @@ _BLOCK, _MOST_KERNELS = 4096, 512
 _MIN_SAMPLES = 20
 #: A kernel is not as busy at its ends, and may do nothing for this long at each.
 _EDGE_NS = 1500
+#: The first and the last eighth and third of a launch may have rates of their own. That is looked
+#: for in the kernels that take the most time.
+_SHAPE_DIVISORS, _MOST_SHAPED = (8, 3), 64
+#: Those parts explain only some of a kernel's unevenness.
+_SHAPE_MARGIN = 1.5
 #: How far apart the clocks of the counters and of the kernels may seem to be.
 _SHIFT_NS = 4000
 #: A rate is given if its error is at most this share of the counter's highest rate.
@@ -41,17 +46,32 @@ class Rates(NamedTuple):
     known_ns: Floats
 
 
-def _solve(
-    times: Floats, ends: list[Floats], slopes: Floats, amounts: Floats, highest: Floats
-) -> tuple[Floats, ...]:
-    """Return the rates, their errors and the highest rates. The arrays have a row for each sample.
+class _Design(NamedTuple):
+    """Each has a row for each sample, and but for `shapes` a column for each kernel."""
+
+    times: Floats
+    #: The times within `_EDGE_NS` of the launches' starts, and of their ends.
+    ends: list[Floats]
+    #: How an offset between the clocks changes the times.
+    slopes: Floats
+    #: Ways to move a kernel's traffic within its launches.
+    shapes: Floats
+
+
+def _ridge_inverse(times: Floats) -> Floats:
+    """One made-up sample of each column alone makes a wide error of what the others leave open."""
+    return np.asarray(np.linalg.inv(times.T @ times + _EDGE_NS**2 * np.eye(times.shape[1])))
+
+
+def _solve(design: _Design, amounts: Floats, highest: Floats) -> tuple[Floats, ...]:
+    """Return the rates, their errors and the highest rates.
 
     The error is what the rate would be off by if every sample's misfit pushed it the same way, if
-    each kernel did nothing at its `ends`, and if the clocks were as far apart as the misfits
-    suggest. `slopes` is how that changes the times.
+    each kernel did nothing at its ends, and if the clocks were as far apart and the kernels as
+    uneven as the misfits suggest.
     """
-    # One made-up sample of each kernel alone makes a wide error of what the others leave open.
-    inverse = np.linalg.inv(times.T @ times + _EDGE_NS**2 * np.eye(times.shape[1]))
+    times, ends, slopes, shapes = design
+    inverse = _ridge_inverse(times)
     weights, unknown = inverse @ times.T, _EDGE_NS**2 * np.abs(inverse).sum(axis=1)
     rates, totals = weights @ amounts, times.sum(axis=0).clip(1)
     # The share of each column's rate by which its idle ends would move each row's estimate.
@@ -61,8 +81,12 @@ def _solve(
     misfits, drifts = amounts - times @ rates, weights @ (slopes @ rates)
     visible = slopes @ rates - times @ drifts
     apart_ns = (misfits * visible).sum(axis=0) / (visible**2).sum(axis=0).clip(1e-9)
-    errors = np.abs(weights) @ np.abs(misfits) + biases @ np.abs(rates) + np.abs(drifts * apart_ns)
-    errors += np.c_[unknown] * highest
+    absorbed = weights @ shapes
+    unevenness = _ridge_inverse(left := shapes - times @ absorbed) @ (left.T @ misfits)
+    errors = (
+        np.abs(weights) @ np.abs(misfits) + np.abs(drifts * apart_ns) + np.c_[unknown] * highest
+    )
+    errors += np.maximum(biases @ np.abs(rates), _SHAPE_MARGIN * np.abs(absorbed @ unevenness))
     # A counter that stayed at 0 has no misfit, which says nothing of a kernel that is not sharp.
     return rates, np.where(np.c_[is_sharp] & (abs(apart_ns) <= _SHIFT_NS), errors, np.inf), highest
 
@@ -82,6 +106,28 @@ def _times_in(samples: Spans, kernels: Spans, columns: Integers, shift_ns: int) 
     times = sums.reshape(-1, width).astype(float)
     times[:, 0] = ends - starts - times[:, 1:].sum(axis=1)
     return times
+
+
+def _design(samples: Spans, kernels: Spans, columns: Integers) -> _Design:
+    times, earlier, later = (
+        _times_in(samples, kernels, columns, shift) for shift in (0, -_SHIFT_NS, _SHIFT_NS)
+    )
+    (starts, ends), lengths = kernels, kernels[1] - kernels[0]
+
+    def at_both_ends(part_ns: Integers) -> list[Floats]:
+        parts = (starts, starts + part_ns), (ends - part_ns, ends)
+        # Column 0 is the time between the kernels, which has no ends.
+        return [
+            _times_in(samples, part, columns, 0) * (np.arange(times.shape[1]) > 0) for part in parts
+        ]
+
+    shapes = [
+        (part - times / divisor)[:, 1 : 1 + _MOST_SHAPED]
+        for divisor in _SHAPE_DIVISORS
+        for part in at_both_ends(lengths // divisor)
+    ]
+    edges = at_both_ends(np.minimum(_EDGE_NS, lengths // 2))
+    return _Design(times, edges, (later - earlier) / (2 * _SHIFT_NS), np.hstack(shapes))
 
 
 def _are_plain(samples: Spans, kernels: Spans, copies: Spans) -> NDArray[np.bool_]:
@@ -109,18 +155,11 @@ def _of_block(
     )
     samples = samples[0][is_used], samples[1][is_used]
     values = np.where(is_read, values, 0)[:, is_used]
-    times, earlier, later = (
-        _times_in(samples, kernels, columns[which], shift) for shift in (0, -_SHIFT_NS, _SHIFT_NS)
-    )
-    slopes, amounts = (later - earlier) / (2 * _SHIFT_NS), values * (samples[1] - samples[0])
-    edge = np.minimum(_EDGE_NS, lengths // 2)
-    heads, tails = (kernels[0], kernels[0] + edge), (kernels[1] - edge, kernels[1])
-    ends = [_times_in(samples, each, columns[which], 0) for each in (heads, tails)]
-    for each in ends:
-        each[:, 0] = 0  # The time between the kernels has no ends.
+    design = _design(samples, kernels, columns[which])
+    times, amounts = design.times, values * (samples[1] - samples[0])
     # One wild reading must not excuse errors of its own size.
     highest = np.quantile(np.pad(values, [(0, 0), (1, 0)]), 0.99, axis=1)
-    means, errors, highest = _solve(times, ends, slopes, amounts.T, highest)
+    means, errors, highest = _solve(design, amounts.T, highest)
     is_given = (errors <= _MAX_ERROR * highest) & is_counted
     is_given &= np.c_[np.count_nonzero(times, axis=0) >= _MIN_SAMPLES]
     names, own_ns = np.append(-1, keys[chosen] // 64), np.c_[times.sum(axis=0)]

@@ -1,0 +1,168 @@
+"""When CUPTI is finalized after a capture, and when it has to stay."""
+
+import pytest
+from support import children, jobs, live
+from support.jobs import losses
+from support.waiting import wait_until
+
+
+def test_cupti_is_free_before_and_after_a_capture(tmp_path):
+    job = live.start(tmp_path, "--standby")
+    subscribe = (
+        "from pynvmlx._native import discovery; discovery.load_cupti(); "
+        "c, s = ctypes.CDLL(discovery.report('cupti')[0]), ctypes.c_void_p(); "
+        "print(c.cuptiSubscribe(ctypes.byref(s), c.cuptiGetVersion, None), flush=True); "
+        "c.cuptiUnsubscribe(s)"
+    )
+
+    def is_free():
+        live.tell(job, subscribe)
+        return job.stdout.readline() == "0\n"
+
+    for _ in range(2):
+        wait_until(is_free, pause=0.1)
+        live.capture(tmp_path, "-q")
+    assert not [
+        note for note in live.finish(job, tmp_path)._data.notes if "stayed attached" in note
+    ]
+
+
+def run_in(job, code):
+    live.tell(job, f"{code}; print(flush=True)")
+    job.stdout.readline()
+
+
+def launch_on_another_thread(job, pause_s):
+    """It uses the job's own stream, and goes on until `is_on` is false."""
+    loop = f"gpu.make_current()\nwhile is_on: gpu.spin(); time.sleep({pause_s})"
+    thread = f"threading.Thread(target=exec, args=({loop!r}, globals()), daemon=True)"
+    run_in(job, f"import threading; is_on = True; (other := {thread}).start()")
+
+
+def finalizations_of(job):
+    calls = "simulation.Simulation().calls('cuptiFinalize')"
+    live.tell(job, f"from support import simulation; print({calls}, flush=True)")
+    return int(job.stdout.readline())
+
+
+@pytest.mark.simulated
+def test_idle_job_is_finalized_only_at_its_next_launch(tmp_path):
+    """Any other thread could be finalizing just as the job launches a collective."""
+    job = live.start(tmp_path, "--standby", limits={"MOST_FINALIZATIONS": 1})
+    run_in(job, "working = forward, backward; forward = backward = int")
+    for _ in range(2):  # A postponement does not count toward the limit.
+        live.capture(tmp_path, "-q")
+    run_in(job, "gpu.begin_capture(s := gpu.stream()); time.sleep(0.5); gpu.end_capture(s)")
+    assert finalizations_of(job) == 0
+    live.tell(job, "forward, backward = working")
+    wait_until(lambda: finalizations_of(job) == 1, pause=0.1)
+    t = live.finish(job, tmp_path)
+    assert t.summary("interval")["count"].tolist() == [0, 0]
+    assert not [note for note in t._data.notes if "stayed attached" in note]
+
+
+@pytest.mark.simulated
+def test_job_that_mostly_waits_for_the_gpu_is_finalized_after_a_capture(tmp_path):
+    job = live.start(tmp_path, "--standby")
+    live.tell(job, "backward_ns = 300 * MILLISECOND")
+    live.capture(tmp_path, "-q")
+    wait_until(lambda: finalizations_of(job) == 1, pause=0.1)
+    assert losses(live.finish(job, tmp_path)) == {}
+
+
+@pytest.mark.simulated
+def test_cupti_is_not_finalized_once_its_records_are_off(scripted, tmp_path):
+    """Work in flight is then unseen, and finalizing would wait for it with its thread held."""
+    job = live.start(tmp_path, "--standby", **scripted({"cuptiActivityDisable.delay_us": 300_000}))
+    launch_on_another_thread(job, 0.1)
+    live.capture(tmp_path, "-q")
+    assert "stayed attached" in job.stderr.readline()
+    assert finalizations_of(job) == 0
+    children.finish(job)
+
+
+@pytest.mark.simulated
+@pytest.mark.parametrize("settling", ["gpu.synchronize()", "gpu.synchronize(side); also = side"])
+def test_cupti_is_not_finalized_beside_a_kernel_that_has_no_record(settling, scripted, tmp_path):
+    job = live.start(tmp_path, "--standby", **scripted({"cuptiActivityDisable.delay_us": 150_000}))
+    launch_on_another_thread(job, 0.001)
+    live.capture(tmp_path, "-q")
+    assert "stayed attached" in job.stderr.readline()
+    run_in(job, "is_on = False; other.join(); side, also = gpu.stream(), None")
+    run_in(job, "backward = lambda: gpu.spin(stream=also); gpu.spin(MILLISECOND, stream=side)")
+    live.capture(tmp_path, "-q")
+    assert finalizations_of(job) == 0
+    run_in(job, settling)
+    live.capture(tmp_path, "-q")
+    wait_until(lambda: finalizations_of(job) == 1, pause=0.1)
+    children.finish(job)
+
+
+@pytest.mark.simulated
+def test_cupti_is_not_finalized_beside_a_kernel_that_was_given_up(tmp_path):
+    job = live.start(tmp_path, "--standby", "--max-bytes", 2 << 20)
+    capture = jobs.start([*jobs.PYNVMLX, "capture", "run", "--duration", "1h"], tmp_path)
+    jobs.wait_for(tmp_path / "run", lambda t: len(t.kernels) > 0)
+    run_in(job, "gpu.spin(100_000 * MILLISECOND, stream=gpu.stream()); s = gpu.stream()")
+    run_in(job, "g = gpu.graph(s, 1000, 100); [gpu.replay(g, s) for _ in range(15)]")
+    assert any("given up" in line for line in job.stderr)
+    capture.terminate()
+    assert any("not seen to end" in line for line in job.stderr)
+    assert finalizations_of(job) == 0
+
+
+def test_finalizing_stops_at_its_bound_and_captures_go_on(tmp_path):
+    job = live.start(tmp_path, "--standby", limits={"MOST_FINALIZATIONS": 1})
+    for _ in range(3):
+        live.capture(tmp_path, "-q")
+    t = live.finish(job, tmp_path)
+    assert (t.summary("interval")["count"] > 0).tolist() == [True] * 3
+    assert any("loses GPU memory each time" in note for note in t._data.notes)
+    live.check_that_intervals_are_whole(t, tmp_path)
+
+
+def test_capture_that_ends_while_a_thread_waits_leaves_later_ones_their_launches(tmp_path):
+    job = live.start(tmp_path, "--standby", limits={"MOST_FINALIZATIONS": 0})
+    live.tell(job, "backward_ns = 30 * MILLISECOND")
+    for _ in range(3):
+        live.capture(tmp_path, "-q")
+    t = live.finish(job, tmp_path)
+    assert losses(t) == {}
+    live.check_that_intervals_are_whole(t, tmp_path)
+
+
+_COPYING = """
+    import ctypes, select, numpy as np
+    gpu, host = Gpu(), np.zeros(8)
+    address = ctypes.c_uint64()
+    gpu.call("cuMemAlloc_v2", ctypes.byref(address), 64)
+    def step():
+        gpu.spin(2_000_000)
+        gpu.call("cuMemcpyDtoH_v2", ctypes.c_void_p(host.ctypes.data), address, 64)
+    with {beside}:
+        step()
+        print(flush=True)
+        while not select.select([0], [], [], 0)[0]:
+            step()
+    """
+
+
+@pytest.mark.simulated
+@pytest.mark.parametrize(
+    ("beside", "finalizations", "reason"),
+    [
+        ("memoryview(b'')", 0, "loses GPU memory"),
+        ("gpu.another_thread_launching()", 9, "several threads kept launching"),
+    ],
+)
+def test_cupti_is_never_switched_beside_a_launch(beside, finalizations, reason, scripted, tmp_path):
+    code = _COPYING.format(beside=beside)
+    words = live.record(code, "--standby", "-q", MOST_FINALIZATIONS=finalizations)
+    job = jobs.start(words, tmp_path, **scripted({"crashes_beside_launches": 1}))
+    job.stdout.readline()
+    jobs.wait_for(tmp_path / "run", lambda t: len(t.stack_samples) > 0)
+    for _ in range(2):
+        live.capture(tmp_path, "-q")
+    t = live.finish(job, tmp_path)
+    assert (len(t.intervals), losses(t)) == (2, {})
+    assert any(reason in note for note in t._data.notes)
