@@ -92,7 +92,7 @@ class CheckRunner(Accumulator):
     def add_again(self, batch: Batch) -> None:
         # Checkpoints and evaluation stay in, since they cost time if they come often.
         if judged := self._finder.steps.judged.get(batch.process):
-            batch = replace(batch, tables=overlapping(batch.tables, judged.window))
+            batch = overlapping(batch, judged.window)
         if self._totals is None:
             self._totals = LostTimeTotals(
                 self.metadata, self._lost_time_checks, self._lines, self._compile_ranges

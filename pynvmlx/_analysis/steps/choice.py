@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from pynvmlx._analysis.steps.launches import Launches
 from pynvmlx._analysis.steps.markers import Marker, PeriodMarker, RangeMarker
 from pynvmlx._analysis.summary.families import range_families
-from pynvmlx._model.arrays import NEVER, Integers, groups
+from pynvmlx._model.arrays import NEVER, Integers, columns, groups
 from pynvmlx._model.tables import Names, Table
 
 _MIN_STEPS = 3
@@ -36,25 +36,26 @@ def _are_usual(sizes: NDArray[Any]) -> NDArray[np.bool_]:
 
 
 def _by_range(launches: Launches, before: Integers, ranges: Table, names: Names) -> Marker | None:
-    ranges = ranges[ranges["end_ns"] > ranges["start_ns"]]
-    members = {str(names[name_id]): ranges[rows] for name_id, rows in groups(ranges["name_id"])}
-    families = range_families({name: len(rows) for name, rows in members.items()}, 1)
+    name_ids, *times = columns([ranges], "name_id start_ns end_ns")
+    lasts = times[1] > times[0]
+    spans = np.compress(lasts, times, axis=1)
+    members = {str(names[name_id]): spans[:, rows] for name_id, rows in groups(name_ids[lasts])}
+    families = range_families({name: own.shape[1] for name, own in members.items()}, 1)
     parts = collections.defaultdict(list)
-    for name, rows in members.items():
+    for name, own in members.items():
         if not _FRAMEWORK_RANGE.match(name):
-            parts[families.get(name, name)].append(rows)
+            parts[families.get(name, name)].append(own)
     found = []
-    for name, tables in parts.items():
-        own = np.concatenate(tables)
-        starts, ends = np.sort(own["start_ns"]), np.sort(own["end_ns"])
-        if len(own) < _MIN_STEPS or (starts[1:] < ends[:-1]).any():
+    for name, listed in parts.items():
+        starts, ends = np.sort(np.hstack(listed), kind="stable")
+        if len(starts) < _MIN_STEPS or (starts[1:] < ends[:-1]).any():
             continue
         first = before[np.searchsorted(launches.time_ns, starts)]
         last = before[np.searchsorted(launches.time_ns, ends, "right")]
         span_ns = last[-1] - first[0]
         if span_ns >= _MIN_SPAN * before[-1] > 0 and (last - first).sum() >= _MIN_INSIDE * span_ns:
             # The outermost range that repeats often, unless one is called a step.
-            size = len(own) if len(own) >= _MANY_CALLS else NEVER - len(own)
+            size = len(starts) if len(starts) >= _MANY_CALLS else NEVER - len(starts)
             found.append((not _STEP_NAME.search(name), size, name))
     return RangeMarker(min(found)[2], names) if found else None
 
@@ -106,7 +107,7 @@ def _by_period(tokens: Integers, before: Integers) -> Marker | None:
 
 
 def range_or_period(launches: Launches, ranges: Table, names: Names) -> Marker | None:
-    launches = launches.take(~launches.is_compiling)
+    launches = launches.where(~launches.is_compiling)
     before = np.append(0, np.cumsum(launches.end_ns - launches.start_ns))
     return _by_range(launches, before, ranges, names) or _by_period(launches.token, before)
 

@@ -112,7 +112,7 @@ class _Process:
         self._widen(launches, is_marked=False)
         if self.marks:
             is_inside = np.searchsorted(self.marked(), launches.time_ns, "right") % 2 == 1
-            self._widen(launches.take(is_inside), is_marked=True)
+            self._widen(launches.where(is_inside), is_marked=True)
         self._waiting.append((launches, rows["ranges"]))
         waiting = sum(len(own.token) for own, _ in self._waiting)
         if self.other or is_last or waiting >= _LAUNCHES_TO_CHOOSE:

@@ -31,12 +31,15 @@ class Launches(NamedTuple):
     is_optimizer: NDArray[np.bool_]
     is_compiling: NDArray[np.bool_]
 
-    def take(self, which: Any) -> "Launches":
-        return Launches(*(column[which] for column in self))
+    def _take(self, indices: NDArray[np.intp]) -> "Launches":
+        return Launches._make(column.take(indices) for column in self)
+
+    def where(self, is_kept: NDArray[np.bool_]) -> "Launches":
+        return self if is_kept.all() else self._take(np.flatnonzero(is_kept))
 
     def in_launch_order(self) -> "Launches":
         is_sorted = (self.time_ns[1:] >= self.time_ns[:-1]).all()
-        return self if is_sorted else self.take(np.argsort(self.time_ns, kind="stable"))
+        return self if is_sorted else self._take(np.argsort(self.time_ns, kind="stable"))
 
 
 def joined(parts: list[Launches]) -> Launches:
@@ -83,6 +86,7 @@ class LaunchReader:
     def read(self, batch: Batch) -> Launches:
         work, rows = batch.work, batch.tables.rows
         stack_ids, streams = columns([rows[name] for name in WORK], "stack_id stream")
+        stack_ids = stack_ids.astype(np.intp)  # Otherwise each lookup converts them.
         size, kernels, copies = len(stack_ids), len(work.name_id), rows["memcpys"]
         what = np.zeros(size, np.int64)
         what[:kernels] = work.name_id + _KINDS_OF_COPY
@@ -91,11 +95,11 @@ class LaunchReader:
         use[:kernels] = work.communicates
         downloaded = np.zeros(size, np.int64)
         downloaded[kernels:][: len(copies)] = copies["bytes"] * (copies["direction"] == _DOWNLOAD)
-        is_optimizer = self._is_optimizer[stack_ids]
+        is_optimizer = self._is_optimizer.take(stack_ids)
         if (is_bare := stack_ids[:kernels] < 0).any():
             is_optimizer[:kernels] |= is_bare & (self._is_fused_optimizer.of(work.name_id) > 0)
         # Without a stack, only its stream tells one launch of a kernel from another.
-        context = np.where(stack_ids < 0, -2 - streams, self._context[stack_ids])
+        context = np.where(stack_ids < 0, -2 - streams, self._context.take(stack_ids))
         return Launches(
             time_ns=np.where(work.launch_ns < 0, work.start_ns, work.launch_ns),
             start_ns=work.start_ns,
@@ -104,5 +108,5 @@ class LaunchReader:
             use=use,
             downloaded_bytes=downloaded,
             is_optimizer=is_optimizer,
-            is_compiling=self.is_compiling[stack_ids],
+            is_compiling=self.is_compiling.take(stack_ids),
         ).in_launch_order()

@@ -41,7 +41,8 @@ class Marker:
         if len(times) == 0:
             return
         numbers = self.count + np.arange(len(times))
-        has_row = numbers % (1 << np.frexp(numbers // self.single_steps)[1].astype(np.int64)) == 0
+        steps_in_row = np.int64(1) << np.frexp(numbers // self.single_steps)[1]
+        has_row = numbers & (steps_in_row - 1) == 0
         self.starts = np.append(self.starts, times[has_row])
         self.numbers = np.append(self.numbers, numbers[has_row])
         self.edges = np.minimum(self.edges, times[0])

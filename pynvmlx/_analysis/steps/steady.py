@@ -1,27 +1,31 @@
 """Cut a job's batches down to the part that is judged."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
 from pynvmlx._analysis.steps.finder import Steps
 from pynvmlx._analysis.steps.judged import Judged
+from pynvmlx._analysis.summary.scan import Batch
 from pynvmlx._model import schema
 from pynvmlx._model.arrays import NEVER, Integers
 from pynvmlx._model.batches import ALL_TIME, Batches, Window
-from pynvmlx._model.tables import Table, Tables
+from pynvmlx._model.tables import WORK, Table, Tables
 
 _KEPT_WHOLE = "unfinished", "pc_samples", "memory_totals", "memory_by_stack"
+_CUT = tuple(name for name in schema.RECORDED if name not in _KEPT_WHOLE)
 
 
-def _keeping(tables: Tables, is_kept: Callable[[Table, Integers], NDArray[np.bool_]]) -> Tables:
-    """`is_kept` gets the rows of each table, and their times."""
+def _keeping(
+    tables: Tables, names: Iterable[str], is_kept: Callable[[Table, Integers], NDArray[np.bool_]]
+) -> Tables:
+    """`is_kept` gets the rows of each named table, and their times."""
     rows, other_ranges = dict(tables.rows), tables.other_ranges
-    for name, declared in schema.RECORDED.items():
+    for name in names:
         own = rows[name]
-        if name in _KEPT_WHOLE or (kept := is_kept(own, own[declared.time_column])).all():
+        if (kept := is_kept(own, own[schema.RECORDED[name].time_column])).all():
             continue
         rows[name] = own.compress(kept)
         if name == "ranges":  # An epoch's range may still own the work.
@@ -41,8 +45,8 @@ def _cut_at(samples: Table, changes: Integers) -> Table:
     return pieces[np.argsort(pieces["start_ns"], kind="stable")]
 
 
-def launched_in(tables: Tables, judged: Judged) -> Tables:
-    """Keep the work that was launched in the judged part, and the host's rows that begin in it."""
+def _launched_in(tables: Tables, judged: Judged, bounds: Window = ALL_TIME) -> Tables:
+    """All rows were launched, or else begin, within `bounds`."""
     is_judged = np.concatenate([[False], judged.is_judged, [False]])
     changes = judged.edges[is_judged[1:] != is_judged[:-1]]
 
@@ -52,17 +56,35 @@ def launched_in(tables: Tables, judged: Judged) -> Tables:
         return np.asarray(np.searchsorted(changes, times, "right") % 2 == 1)
 
     samples = {"stack_samples": _cut_at(tables.rows["stack_samples"], changes)}
-    return _keeping(dataclasses.replace(tables, rows=tables.rows | samples), is_kept)
+    first, last = np.searchsorted(changes, bounds, "right")
+    names = samples if first == last and first % 2 == 1 else _CUT
+    return _keeping(dataclasses.replace(tables, rows=tables.rows | samples), names, is_kept)
 
 
-def overlapping(tables: Tables, window: Window) -> Tables:
+def _with_tables(batch: Batch, tables: Tables) -> Batch:
+    cut = dataclasses.replace(batch, tables=tables)
+    if all(tables.rows[name] is batch.tables.rows[name] for name in WORK):
+        cut.work = batch.work
+    return cut
+
+
+def launched_in(batch: Batch, judged: Judged) -> Batch:
+    """Keep the work that was launched in the judged part, and the host's rows that begin in it."""
+    times, (start, end) = batch.work.launch_ns, batch.window
+    bounds = int(times.min(initial=start, where=times >= 0)), int(times.max(initial=end))
+    return _with_tables(batch, _launched_in(batch.tables, judged, bounds))
+
+
+def overlapping(batch: Batch, window: Window) -> Batch:
     """Keep all that happens in the window, whenever it was launched."""
+    if window[0] <= batch.window[0] and batch.window[1] <= window[1]:
+        return batch
 
     def is_kept(rows: Table, times: Integers) -> NDArray[np.bool_]:
         ends = rows["end_ns"] if "end_ns" in (rows.dtype.names or ()) else times
         return np.asarray((times < window[1]) & ((ends >= window[0]) | (ends < 0)))
 
-    return _keeping(tables, is_kept)
+    return _with_tables(batch, _keeping(batch.tables, _CUT, is_kept))
 
 
 class Steady:
@@ -106,7 +128,7 @@ class Steady:
         tables.start_ns, tables.end_ns = self._processes[["start_ns", "end_ns"]][process].tolist()
         span = self._windows.get(self._processes["host"][process], ALL_TIME)
         beside = Judged.between(np.array(span), span)
-        return launched_in(tables, self._judged.get(process, beside))
+        return _launched_in(tables, self._judged.get(process, beside))
 
     def samples_of(self, device: int) -> Table:
         samples = self._batches.samples_of(device)

@@ -65,7 +65,8 @@ class StepTotals:
         )
         values = times, launches.downloaded_bytes, *flags, *covered
         for name, column in zip(_OF_LAUNCHES, values, strict=True):
-            self._columns[name][used] += np.add.reduceat(column, cuts[used], dtype=np.int64)
+            if column.dtype != bool or column.any():  # Flags are slow to sum, and rarely set.
+                self._columns[name][used] += np.add.reduceat(column, cuts[used], dtype=np.int64)
         ends = self._columns["end_ns"]
         ends[used] = np.maximum(ends[used], np.maximum.reduceat(launches.end_ns, cuts[used]))
 

@@ -1,7 +1,6 @@
 """Compute tables of the steady steps in the second pass, which the findings need anyway."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from pynvmlx._analysis.steps.finder import StepFinder
 from pynvmlx._analysis.steps.steady import Steady, launched_in
@@ -45,7 +44,7 @@ class JudgedTables(Accumulator):
             judged = self._steps.judged.get(batch.process)
             if judged is None or (len(self._steps.steady) and not judged.steady_steps):
                 return
-            batch = replace(batch, tables=launched_in(batch.tables, judged))
+            batch = launched_in(batch, judged)
         for accumulator in self._scan.accumulators.values():
             accumulator.add(batch)
 
