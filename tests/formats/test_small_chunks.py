@@ -50,13 +50,15 @@ def test_merged_body_has_the_rows_of_its_chunks(seed, dtype):
         (b'"after":"start_ns",', b""),
         (b'"least"', b'"later":1,"least"'),
         (b'"least":', b'"least":' + b"9" * 30 + b',"width":0},{"name":"x","type":"i8","least":'),
-        (b"},{", b"}, {"),
+        (b'"steps_from"', b'"width"'),
+        (b"}]}", b'}],"later":1}'),
+        (b'{"columns"', b'{"later":1,"columns"'),
         (b"\n", b"\n?"),
     ],
 )
 def test_chunks_that_differ_in_their_columns_stay_apart(old, new):
     listed = random_bodies(0, DTYPES["kernels"])
-    listed[3] = listed[3]._replace(data=listed[3].data.replace(old, new, 1))
+    listed[3] = Body(listed[3].data.replace(old, new, 1), listed[3].rows)
     assert merging.merge(listed) == listed
 
 

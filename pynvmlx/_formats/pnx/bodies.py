@@ -21,6 +21,7 @@ _HEADER = np.dtype([("identity", "V28"), *_FIELDS, ("header_checksum", "<u4")])
 _EXTENT = np.dtype([("place", "i8"), *_FIELDS[:2], ("rows", "i8"), *_FIELDS[3:]])
 #: A report reads a job several times, so this many bytes of merged bodies are kept.
 _KEPT_BYTES = 2**27
+_READ_BYTES = 2**16
 
 
 def _by_part(source: Source, places: Integers) -> Iterator[tuple[Path, BinaryIO, slice]]:
@@ -34,11 +35,17 @@ def _offsets(places: Integers) -> Integers:
     return places & ((1 << PART_SHIFT) - 1)
 
 
-def _read_each(file: BinaryIO, offsets: Integers, sizes: Sequence[int]) -> list[bytes]:
-    seek, read, found = file.seek, file.read, []
-    for offset, size in zip(offsets.tolist(), sizes, strict=True):
-        seek(offset)
-        found.append(read(size))
+def _read_each(file: BinaryIO, offsets: Integers, sizes: Integers | int) -> list[bytes]:
+    """`offsets` ascend. Those that lie close together take one read."""
+    firsts = run_starts(offsets // _READ_BYTES)
+    counts = np.diff(firsts, append=len(offsets))
+    starts = offsets - offsets[firsts].repeat(counts)
+    spans, found = zip(starts.tolist(), (starts + sizes).tolist(), strict=True), []
+    lengths = np.maximum.reduceat(starts + sizes, firsts)
+    for offset, length, count in np.transpose([offsets[firsts], lengths, counts]).tolist():
+        file.seek(offset)
+        block = file.read(length)
+        found += [block[start:end] for start, end in itertools.islice(spans, count)]
     return found
 
 
@@ -49,7 +56,7 @@ def extents(source: Source, listed: Sequence[int]) -> Table:
     places, found = np.array(listed, np.int64), [np.empty(0, _EXTENT)]
     for _, file, part in _by_part(source, places):
         own = places[part]
-        data = _read_each(file, _offsets(own), [chunks.HEADER_BYTES] * len(own))
+        data = _read_each(file, _offsets(own), chunks.HEADER_BYTES)
         is_valid = np.fromiter(map(zlib.crc32, data), np.int64) == chunks.CRC_RESIDUE
         headers = np.frombuffer(b"".join(itertools.compress(data, is_valid.tolist())), _HEADER)
         found.append(rows := np.empty(len(headers), _EXTENT))
@@ -85,10 +92,10 @@ class BodyReader:
     def _stored(self, path: Path, file: BinaryIO, run: Table) -> list[Body]:
         """Leave out, and count as damaged, the chunks whose checksums are wrong."""
         offsets, bodies = _offsets(run["place"]), []
-        stored = _read_each(file, offsets + chunks.HEADER_BYTES, run["stored_bytes"].tolist())
-        fields = run[["rows", *_STORAGE]].tolist()
-        for offset, data, (rows, codec, raw_bytes, _, checksum) in zip(
-            offsets.tolist(), stored, fields, strict=True
+        stored = _read_each(file, offsets + chunks.HEADER_BYTES, run["stored_bytes"])
+        fields = (run[name].tolist() for name in ("rows", "codec", "raw_bytes", "checksum"))
+        for offset, data, rows, codec, raw_bytes, checksum in zip(
+            offsets.tolist(), stored, *fields, strict=True
         ):
             if zlib.crc32(data) == checksum:
                 bodies.append(Body(chunks.unpacked(data, codec, raw_bytes, offset), rows))

@@ -118,18 +118,20 @@ def header_at(file: BinaryIO, offset: int) -> Chunk | None:
     data = file.read(HEADER_BYTES)
     if len(data) < HEADER_BYTES or zlib.crc32(data) != CRC_RESIDUE:
         return None
-    fields = _FIELDS.unpack_from(data)
-    if fields[0] != _MARKER:
+    marker, kind, source, first, last, rows, codec, raw_bytes, stored_bytes, crc = (
+        _FIELDS.unpack_from(data)
+    )
+    if marker != _MARKER:
         return None
-    chunk = Chunk._make((offset, _kind(fields[1])) + fields[2:])  # noqa: RUF005
-    rows, _, raw_bytes, stored_bytes = fields[5:9]
     if raw_bytes > MAX_BYTES or stored_bytes > MAX_BYTES or rows > MAX_ROWS or rows > raw_bytes:
         size = max(raw_bytes, stored_bytes)
         raise FormatError(
             f"the chunk at byte {offset:,} claims {rows:,} rows in {size:,} bytes, which "
             "the format does not allow"
         )
-    return chunk
+    return Chunk(
+        offset, _kind(kind), source, first, last, rows, codec, raw_bytes, stored_bytes, crc
+    )
 
 
 def whole(file: BinaryIO, chunk: Chunk) -> bytes | None:
@@ -196,7 +198,7 @@ def scan(file: BinaryIO, task: str = "Opening the recording") -> Iterator[Chunk 
             progress.report(task, offset, size)
             reported = offset + size // 100
         chunk = header_at(file, offset)
-        if chunk is None or chunk.end > size:
+        if chunk is None or (offset := chunk.end) > size:
             yield None
             # If bytes are missing from the last chunk, the next one begins before that one's end.
             chunk = search(file, resume, size)
@@ -204,8 +206,9 @@ def scan(file: BinaryIO, task: str = "Opening the recording") -> Iterator[Chunk 
                 chunk = search(file, chunk.offset + 1, size)
             if chunk is None:
                 return
+            offset = chunk.end
         yield chunk
-        offset, resume = chunk.end, chunk.offset + 1
+        resume = chunk.offset + 1
 
 
 def is_closed(file: BinaryIO) -> bool:

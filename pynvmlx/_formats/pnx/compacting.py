@@ -69,7 +69,7 @@ class _Compactor:
         bodies = merging.merge(list(itertools.starmap(_body, run))) if len(run) > 1 else []
         if len(bodies) == 1:
             span = min(chunk.first_ns for chunk, _ in run), max(chunk.last_ns for chunk, _ in run)
-            self._file.write(chunks.pack(kind, self._source, *bodies[0], span))
+            self._file.write(chunks.pack(kind, self._source, bodies[0].data, bodies[0].rows, span))
         else:
             self._file.writelines(data for _, data in run)
 

@@ -108,6 +108,7 @@ class Follower(Index):
 
     def _read(self, path: Path, file: BinaryIO, offset: int, end: int) -> int:
         """Return where the chunks that are complete end."""
+        part = part_number(path)
         for count in itertools.count(1):
             chunk = chunks.header_at(file, offset) or chunks.search(file, offset, end)
             if chunk is None or chunk.end > end:
@@ -115,9 +116,9 @@ class Follower(Index):
             if (key := (path, chunk.source)) not in self._owners:
                 self._owners[key] = self.claim(path, chunk.source)
             if source := self._owners[key]:
-                self.take(source, path, file, chunk)
+                self.take(source, part, file, chunk)
                 if chunk.kind in source.offsets:
-                    place = chunk.offset + (part_number(path) << PART_SHIFT)
+                    place = chunk.offset + (part << PART_SHIFT)
                     self._chunks[source][chunk.kind].append(chunk._replace(offset=place))
                 if count % _CHUNKS_BETWEEN_PRUNINGS == 0:
                     self._prune(source)

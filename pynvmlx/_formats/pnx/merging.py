@@ -3,9 +3,11 @@
 `record` writes each table twice a second, and decoding a chunk costs as much as a thousand rows.
 """
 
+import functools
 import itertools
+import operator
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal
 
 import msgspec
 import numpy as np
@@ -21,7 +23,7 @@ _MERGED_ROWS, _MERGED_CHUNKS = 2**14, 2**9
 _MAX_COLUMNS = 2**8
 
 
-class Body(NamedTuple):
+class Body(msgspec.Struct, frozen=True, gc=False):
     data: bytes
     rows: int
 
@@ -35,9 +37,9 @@ class _Column(msgspec.Struct, forbid_unknown_fields=True, gc=False):
     after: str | msgspec.UnsetType = msgspec.UNSET
 
 
-_DECODER = msgspec.json.Decoder(list[_Column])
-#: How both writers spell the JSON around and between the columns' descriptions.
-_OPENING, _BETWEEN, _CLOSING = b'{"columns":[{', b"},{", b"}]}"
+_ANY_COLUMN = msgspec.json.Decoder(_Column)
+#: How both writers spell the JSON before the columns' descriptions.
+_OPENING = b'{"columns":['
 
 
 def runs(rows: Integers, raw_bytes: Integers) -> Iterator[slice]:
@@ -49,25 +51,33 @@ def runs(rows: Integers, raw_bytes: Integers) -> Iterator[slice]:
     return itertools.starmap(slice, itertools.pairwise(edges))
 
 
-def _described(texts: Sequence[bytes]) -> list[_Column]:
-    """Parse one column's description in every chunk. If they are all equal, return only one."""
+@functools.lru_cache(maxsize=_MAX_COLUMNS)
+def _decoder(name: str, type: str, after: object, has_steps: bool) -> msgspec.json.Decoder[Any]:
+    """It refuses a column that is stored in any other way."""
+    exact = {"name": name, "type": type} | ({} if after is msgspec.UNSET else {"after": after})
+    numbers = "least", "width", *["steps_from"] * has_steps
+    fields = [(key, Literal[value]) for key, value in exact.items()] + [(n, int) for n in numbers]
+    column = msgspec.defstruct("Column", fields, forbid_unknown_fields=True, gc=False)
+    return msgspec.json.Decoder(list[column])  # type: ignore[valid-type]
+
+
+def _described(texts: Sequence[bytes]) -> tuple[_Column, list[Any]]:
+    """Parse one column's description in the first chunk, and in all unless they are equal.
+
+    Each text begins with a comma, and lacks its closing brace.
+    """
+    first = _ANY_COLUMN.decode(texts[0][1:] + b"}")
     if texts.count(texts[0]) == len(texts):
-        texts = texts[:1]
-    own = _DECODER.decode(b"[{%b}]" % _BETWEEN.join(texts))
-    first, count = own[0], len(texts)
-    if not (
-        len(own) == count
-        and [each.name for each in own].count(first.name) == count
-        and [each.type for each in own].count(first.type) == count
-        and [each.after for each in own].count(first.after) == count
-        and len({each.steps_from is msgspec.UNSET for each in own}) == 1
-    ):
+        return first, [first]
+    decoder = _decoder(first.name, first.type, first.after, first.steps_from is not msgspec.UNSET)
+    if len(own := decoder.decode(b"[%b}]" % b"}".join(texts)[1:])) != len(texts):
         raise ValueError("the chunks store a column in different ways")
-    return own
+    return first, own
 
 
-def _numbers(values: list[Any], count: int) -> Integers:
-    return np.broadcast_to(np.array(values, np.int64), count)
+def _numbers(described: list[Any], key: str, count: int) -> Integers:
+    values = np.fromiter(map(operator.attrgetter(key), described), np.int64, len(described))
+    return values.repeat(count // len(values))
 
 
 class _Planes:
@@ -105,21 +115,21 @@ class _Planes:
 
 def _merge(bodies: Sequence[Body]) -> Body:
     texts, _, data = zip(*[body.data.partition(b"\n") for body in bodies], strict=True)
-    inner = [text.removeprefix(_OPENING).removesuffix(_CLOSING).split(_BETWEEN) for text in texts]
-    if len(inner[0]) > _MAX_COLUMNS:
-        raise ValueError("the chunks have too many columns")
-    by_column = list(map(_described, zip(*inner, strict=True)))
+    heads, *others, closings, rests = zip(*[text.split(b"}") for text in texts], strict=True)
+    if len(others) >= _MAX_COLUMNS or set(closings) != {b"]"} or any(rests):
+        raise ValueError("the chunks have too many columns, or more than columns")
+    by_column = list(map(_described, [[h.replace(_OPENING, b",", 1) for h in heads], *others]))
     counts, sizes = np.array([body.rows for body in bodies]), np.array(list(map(len, data)))
-    widths = np.array([_numbers([each.width for each in own], len(bodies)) for own in by_column])
+    widths = np.array([_numbers(own, "width", len(bodies)) for _, own in by_column])
     if widths.min() < 0 or widths.max() > 8 or (widths.sum(axis=0) * counts != sizes).any():
         raise ValueError("the columns do not add up to a chunk's size")
     planes = _Planes(b"".join(data), np.cumsum(sizes) - sizes, counts)
     merged: list[tuple[dict[str, Any], Integers]] = []
-    for own, own_widths in zip(by_column, widths, strict=True):
-        values = planes.take(own_widths, _numbers([each.least for each in own], len(bodies)))
-        if own[0].steps_from is not msgspec.UNSET:
-            planes.join_steps(values, _numbers([each.steps_from for each in own], len(bodies)))
-        merged.append((msgspec.to_builtins(own[0]), values))
+    for (first, own), own_widths in zip(by_column, widths, strict=True):
+        values = planes.take(own_widths, _numbers(own, "least", len(bodies)))
+        if first.steps_from is not msgspec.UNSET:
+            planes.join_steps(values, _numbers(own, "steps_from", len(bodies)))
+        merged.append((msgspec.to_builtins(first), values))
     return Body(columns.pack(merged), int(counts.sum()))
 
 

@@ -21,7 +21,7 @@ from pynvmlx._model import losses, tables
 
 #: Of these kinds only a source's last chunk counts, and only if the source has no end.
 SNAPSHOTS = ("open_ranges", "waiting")
-_METADATA_KINDS = ("facts", "names", "frames", "stacks", "symbols", "interval")
+_NOT_ROWS = {"facts", "names", "frames", "stacks", "symbols", "interval", "end", *SNAPSHOTS}
 #: A chunk's place is its offset, with the number of its part above these bits.
 PART_SHIFT = 40
 _PART = re.compile(r".*\.part([1-9][0-9]{0,5})\.pnx")
@@ -178,13 +178,6 @@ class Index:
             f"{path} is cut off or damaged; its whole chunks were read." for path in self.damage
         ]
 
-    def body(self, path: Path, file: BinaryIO, chunk: Chunk) -> bytes | None:
-        """Return None, and count the chunk as damaged, if its checksum is wrong."""
-        body = chunks.body(file, chunk)
-        if body is None:
-            self.damage[path].add(chunk.offset)
-        return body
-
     def _add_folder(self, folder: Path) -> None:
         paths = recording_files(folder)
         if any(path.name.startswith(chunks.LAUNCHER_PREFIX) for path in paths):
@@ -229,7 +222,7 @@ class Index:
 
     def _scan(self, path: Path, file: BinaryIO, size: int) -> None:
         own: dict[int, Source | None] = {}
-        offset = 0
+        offset, part = 0, part_number(path)
         self._room_for_lost += os.fstat(file.fileno()).st_size
         for chunk in chunks.scan(file):
             if chunk is None:
@@ -240,7 +233,7 @@ class Index:
             if chunk.source not in own:
                 own[chunk.source] = self.claim(path, chunk.source)
             if source := own[chunk.source]:
-                self.take(source, path, file, chunk)
+                self.take(source, part, file, chunk)
         for source in filter(None, own.values()):
             source.facts = Facts(source.values)
             if source.facts.role == "file" and not source.has_ended:
@@ -258,33 +251,33 @@ class Index:
         source.parts[part] = path
         return source
 
-    def take(self, source: Source, path: Path, file: BinaryIO, chunk: Chunk) -> None:
-        place = chunk.offset + (part_number(path) << PART_SHIFT)
-        if chunk.kind == "end":
+    def take(self, source: Source, part: int, file: BinaryIO, chunk: Chunk) -> None:
+        kind, place = chunk.kind, chunk.offset + (part << PART_SHIFT)
+        if kind not in _NOT_ROWS:
+            source.offsets[kind].append(place)
+            if kind in tables.WORK and source.last_work_ns < chunk.last_ns < chunks.FOREVER:
+                source.last_work_ns = chunk.last_ns
+        elif kind == "end":
             source.has_ended = True
-        elif chunk.kind in SNAPSHOTS:
-            source.snapshots[chunk.kind] = place, chunk
-        elif chunk.kind not in _METADATA_KINDS:
-            source.offsets[chunk.kind].append(place)
-            if chunk.kind in tables.WORK and chunk.last_ns != chunks.FOREVER:
-                source.last_work_ns = max(source.last_work_ns, chunk.last_ns)
-        elif (body := self.body(path, file, chunk)) is None:
-            pass
-        elif chunk.kind == "facts":
+        elif kind in SNAPSHOTS:
+            source.snapshots[kind] = place, chunk
+        elif (body := chunks.body(file, chunk)) is None:
+            self.damage[source.parts[part]].add(chunk.offset)
+        elif kind == "facts":
             values = chunks.from_json(body)
             if "part_start_ns" in values:  # The earlier parts may have been deleted.
                 source.values.setdefault("kept_from_ns", values["part_start_ns"])
             source.values.update(values)
-        elif chunk.kind == "interval":
+        elif kind == "interval":
             values = chunks.from_json(body)
             capture = field(values, "capture", int, -1, bits=32)
             numbers = (field(values, key, int, -1) for key in Interval._fields[1:-1])
             entry = Interval._make((capture, *numbers, field(values, "problem", str, "")))
             source.intervals[field(values, "index", int, 0)] = entry
-        elif chunk.kind == "symbols":
+        elif kind == "symbols":
             self.stacks.take_symbols(body)
         else:
-            self._take_list(source, chunk.kind, chunks.from_json(body))
+            self._take_list(source, kind, chunks.from_json(body))
 
     def _skip_lost(self, kind: str, listed: dict[str, Any], ids: "array[int]", least: int) -> int:
         """Return the id of the chunk's first entry, and pad `ids` with -1 up to it."""

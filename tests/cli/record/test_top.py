@@ -62,9 +62,9 @@ def test_follower_reads_no_chunk_twice_and_waits_for_one_that_is_half_written(
     (path,) = tmp_path.glob("run/*-????????????????.pnx")
     whole, taken, take = path.read_bytes(), [], Follower.take
 
-    def noting(self, source, own_path, file, chunk):
-        taken.extend([chunk.offset] * (own_path == path))
-        take(self, source, own_path, file, chunk)
+    def noting(self, source, part, file, chunk):
+        taken.extend([chunk.offset] * (source.parts[part] == path))
+        take(self, source, part, file, chunk)
 
     monkeypatch.setattr(Follower, "take", noting)
     path.write_bytes(whole[:100])
