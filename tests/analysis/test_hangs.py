@@ -105,6 +105,31 @@ def test_line_that_speaks_of_saving_counts_unless_it_runs_the_model(stack, sourc
     assert ("hang" in [finding.kind for finding in Trace(tables).findings()]) == is_hang
 
 
+TRAINER = "main:30 > /lib/trainer.py:Trainer.train:5"
+
+
+@pytest.mark.parametrize(
+    ("working", "standing", "is_hang"),
+    [
+        ("main:20 > train_and_save:10", "main:20 > train_and_save:40", True),
+        ("main:20 > train_and_save:10", "main:20 > train_and_save:40 > dump:7", False),
+        ("main:20 > train:10", "main:20 > checkpoint:40", False),
+        ("main:20 > wrapper:3 > train:10", "main:21 > save:4 > wrapper:3 > write:40", False),
+        (f"{TRAINER} > /lib/llama.py:attend:7", f"{TRAINER} > /lib/queue.py:Queue.get:9", True),
+        (f"{TRAINER} > /lib/llama.py:attend:7", f"{TRAINER} > /lib/trainer.py:_save:9", False),
+        ("main:10", "main:30 > /lib/shutil.py:copy:7", False),
+    ],
+)
+def test_function_or_line_that_holds_the_training_is_not_saving(working, standing, is_hang):
+    ranks = absent(stack=standing)
+    for kernel in ranks[1].rows["kernels"][8:-8]:
+        kernel["stack"] = working
+    tables = job(ranks, None)
+    frames = tables.rows["frames"]
+    frames["source"][frames["line"] == 30] = "trainer.train(resume_from_checkpoint=path)"
+    assert ("hang" in [finding.kind for finding in Trace(tables).findings()]) == is_hang
+
+
 def test_single_process_that_saves_is_a_hang_after_ten_minutes_unless_that_is_usual():
     def saves(*lengths, usual_ns=0):
         (rank,) = training(1, extra=lambda rank, step: rank.pause(usual_ns * (step == 12)))

@@ -2,7 +2,10 @@
 
 import collections
 import enum
+import itertools
+import operator
 import re
+import statistics
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -24,6 +27,8 @@ _START_UP_SHARE = 0.25
 _DRAINING_NS = 2 * SECOND
 #: A thread is stuck if its two most common stacks have this share of its time.
 _STUCK_SHARE = 0.9
+#: The stacks of so many kernels stand for all of a process's.
+_USUAL_STACKS = 9
 _SAVING = re.compile(r"(\b|_)(save(?!d)|checkpoint|dump)")
 #: Activation checkpointing has the same words but runs the model. It does so through an autograd
 #: function, as in Megatron, or from one of these files of PyTorch, JAX, DeepSpeed and others.
@@ -43,6 +48,8 @@ class Progress:
     #: The kernels that never finished, and the last long one that communicates.
     unfinished: Table = field(default_factory=lambda: empty("kernels"))
     long_wait: Table = field(default_factory=lambda: empty("kernels"))
+    #: The size of the batch with the most kernels, and the stacks of some from all over it.
+    usual_stacks: tuple[int, list[int]] = (0, [])
 
     def add(self, batch: Batch) -> None:
         work, rows = batch.work, batch.tables.rows
@@ -50,6 +57,9 @@ class Progress:
             self.unfinished = rows["unfinished"][:1].copy()
         if not len(work.end_ns):
             return
+        if (count := len(rows["kernels"])) > self.usual_stacks[0]:
+            spread = np.linspace(0, count - 1, _USUAL_STACKS).astype(int)
+            self.usual_stacks = count, rows["kernels"]["stack_id"][spread].tolist()
         ends = np.maximum.accumulate(
             np.append(self.last_ns, work.end_ns[np.argsort(work.start_ns)])
         )
@@ -119,22 +129,38 @@ def stall_of(metadata: Tables, process: int, progress: Progress, *, has_failed: 
     return Stall(process, start, max(start, end), max(usual, default=0), kernel)
 
 
-def _is_saving(frames: Table) -> bool:
-    """The frames go from the innermost outward. Those around a model's own code say nothing."""
+def _frames(tables: Tables, stack_id: int) -> Table:
+    """They go from the innermost outward."""
+    stacks = tables.rows["stacks"]
+    nodes = list(upward(stacks["parent"].data, stack_id))
+    return tables.rows["frames"].take(stacks["frame"][nodes])
+
+
+def _path(frames: Table) -> list[object]:
+    """Each function and then its line, from the outermost inward."""
+    calls = frames[["function", "file", "line"]][::-1].tolist()
+    return [part for function, file, line in calls for part in ((function, file), line)]
+
+
+def _is_saving(frames: Table, usual: list[Table]) -> bool:
+    """Functions and lines say nothing if a model's code, or most kernels, run inside them."""
+    path = _path(frames)
+    shared = [sum(itertools.takewhile(bool, map(operator.eq, path, _path(s)))) for s in usual]
+    own_parts = len(path) - statistics.median_low(shared or [0])
     user_depth = frames["is_user"].argmax()
     for depth, (function, file, source) in enumerate(frames[["function", "file", "source"]]):
-        if _RECOMPUTING_FILE.search(file or ""):
+        if _RECOMPUTING_FILE.search(file or "") or own_parts <= 2 * depth:
             return False
         if depth == user_depth and _SAVING.search(source or ""):
             return True
-        if _RUNS_MODEL.search(function):
+        if _RUNS_MODEL.search(function) or own_parts <= 2 * depth + 1:
             return False
         if _SAVING.search(function):
             return True
     return False
 
 
-def look_at_host(stall: Stall, batches: Batches, lines: UserLines) -> None:
+def look_at_host(stall: Stall, progress: Progress, batches: Batches, lines: UserLines) -> None:
     tables = batches.of_process(stall.process, (stall.start_ns - MIN_STALL_NS, NEVER))
     samples, pid = tables.rows["stack_samples"], tables.rows["processes"]["pid"][stall.process]
     for ranges in tables.other_ranges, tables.rows["ranges"]:
@@ -154,10 +180,11 @@ def look_at_host(stall: Stall, batches: Batches, lines: UserLines) -> None:
         {n: int(lengths[own].sum()) for n, own in groups(samples["stack_id"])}
     )
     top = np.array([stack for stack, _ in times.most_common(2)])
-    stacks = tables.rows["stacks"]
-    frames = tables.rows["frames"][stacks["frame"][list(upward(stacks["parent"].data, top[0]))]]
+    frames = _frames(tables, top[0])
     stall.line, stall.function = int(lines.of_stacks(top)[0]), frames["function"][0]
     if sum(times[stack] for stack in top.tolist()) < _STUCK_SHARE * times.total():
         stall.host = Host.MOVING
     else:
-        stall.host = Host.SLOW if lines.is_compiling(top)[0] or _is_saving(frames) else Host.STILL
+        usual = [_frames(tables, stack_id) for stack_id in progress.usual_stacks[1]]
+        is_slow = lines.is_compiling(top)[0] or _is_saving(frames, usual)
+        stall.host = Host.SLOW if is_slow else Host.STILL

@@ -100,7 +100,7 @@ class Hang(Check):
             stall.launch = latest[latest["range_id"] == stall.kernel["range_id"][0]][:1]
             stall.line = int(self.lines.of_stacks(stall.kernel["stack_id"])[0])
         if stall.line == NO_LINE:
-            stalls.look_at_host(stall, self.batches, self.lines)
+            stalls.look_at_host(stall, self._progress[stall.process], self.batches, self.lines)
 
     def _waits_for_ranks(self, stall: Stall) -> bool:
         names = self.metadata.names[stall.kernel["name_id"]]
