@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from operator import iadd, ior
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -31,8 +31,23 @@ from pynvmlx._model.tables import Table, Tables, from_columns
 _LAUNCHES_TO_CHOOSE = 2**19
 _SINGLE_STEPS_IN_WINDOWS = 2**19
 _PROFILER_CALL = re.compile(r"cu(?:da)?Profiler(Start|Stop)")
-#: How long the busiest process computed, and the fields of `Steps` that are its own.
-_Shown = tuple[int, dict[str, Any]]
+
+
+class _Found(NamedTuple):
+    """The steps of one process, before they are described."""
+
+    #: In the steady steps.
+    computing_ns: int
+    process: int
+    source: Source
+    range_name: str | None
+    steps: Table
+    kinds: NDArray[np.object_]
+    compile_ns: int
+
+
+def _busier(first: _Found | None, second: _Found | None) -> _Found | None:
+    return max(filter(None, (first, second)), key=lambda each: each.computing_ns, default=None)
 
 
 @dataclass
@@ -181,7 +196,7 @@ class StepFinder(Accumulator):
         self._range_calls = np.zeros(len(self.metadata.names), np.int64)
         self._devices: dict[int, set[int]] = collections.defaultdict(set)
         self.needs_samples = not self._is_given
-        self._shown: _Shown = -1, {}
+        self._busiest: _Found | None = None
         self._has_unlinked_work = False
         #: It gets the steps of every process, as rows of `StepTotals.parts`.
         self.on_steps: Callable[[int, Table], None] | None = None
@@ -191,7 +206,7 @@ class StepFinder(Accumulator):
             return None
         found = slots(self, _range_calls=iadd, _devices=ior, _has_unlinked_work=ior)
         found += slots(self.steps, judged=ior, of_rank=ior, elapsed_ns=max)
-        return [] if self._is_given else found + slots(self, _shown=self._busier)
+        return [] if self._is_given else found + slots(self, _busiest=_busier)
 
     def add(self, batch: Batch) -> None:
         if self._is_given:
@@ -245,43 +260,38 @@ class StepFinder(Accumulator):
                 by_hand = len(marked) > 0 or self._choice != AUTOMATIC
                 self.steps.judged[number] = judged.of_steps(marker, parts, own, is_chosen=by_hand)
                 self.steps.of_rank[int(self.metadata.rows["processes"]["rank"][number])] = number
-            self._show_if_busiest(number, marker, parts[1:-1], own, compile_ns)
+            steps = parts[1:-1]
+            computing_ns = int(steps["computing_ns"][own == kinds.STEADY].sum())
+            found = _Found(computing_ns, number, marker.source, marker.name, steps, own, compile_ns)
+            self._busiest = _busier(self._busiest, found)
             if self.on_steps:
-                self.on_steps(number, parts[1:-1])
+                self.on_steps(number, steps)
         elif len(marked):
             span = int(marked[0]), max(int(marked[-1]), end)
             self.steps.judged[number] = Judged.between(marked, span)
 
-    def _show_if_busiest(
-        self, process: int, marker: Marker, steps: Table, own: NDArray[np.object_], compile_ns: int
-    ) -> None:
-        steady = steps[own == kinds.STEADY]
-        if (computing_ns := int(steady["computing_ns"].sum())) > self._shown[0]:
-            rows = kinds.described(steps, own, process, self.metadata.rows["frames"])
-            began_ns = self.metadata.rows["processes"]["start_ns"][process]
-            is_whole = not len(intervals.intervals_of(self.metadata, process))
-            fields = {
-                "rows": rows,
-                "steady": rows[rows["is_steady"]],
-                "source": marker.source,
-                "range_name": marker.name,
-                "start_up_ns": int((steady["start_ns"][:1] - began_ns).clip(0).sum()) * is_whole,
-                "compile_wall_ns": compile_ns,
-            }
-            self._shown = self._busier(self._shown, (computing_ns, fields))
-
-    def _busier(self, first: _Shown, second: _Shown) -> _Shown:
-        shown = max(first, second, key=lambda each: each[0])
-        vars(self.steps).update(shown[1])
-        return shown
+    def _describe_busiest(self) -> None:
+        found, self._busiest = self._busiest, None
+        if found is None:
+            return
+        steps, rows = self.steps, self.metadata.rows
+        steps.rows = kinds.described(found.steps, found.kinds, found.process, rows["frames"])
+        steps.steady = steps.rows[steps.rows["is_steady"]]
+        steps.source, steps.range_name = found.source, found.range_name
+        steps.compile_wall_ns = found.compile_ns
+        if len(steps.steady) and not len(intervals.intervals_of(self.metadata, found.process)):
+            began_ns = rows["processes"]["start_ns"][found.process]
+            steps.start_up_ns = max(int(steps.steady["start_ns"][0] - began_ns), 0)
 
     def add_samples(self, device: int, samples: Table) -> None:
+        self._describe_busiest()
         steps = self.steps
         if len(steps.rows) and device in self._devices[steps.rows["process"][0]]:
             own = energy.of_steps(steps.rows, samples)
             steps.energy = own if steps.energy is None else steps.energy + own
 
     def end_pass(self) -> bool:
+        self._describe_busiest()
         name, skip = self._choice
         if self._is_given or len(self.steps.steady):
             return True

@@ -169,7 +169,7 @@ class Recording:
         self._rows.forget()
         sources = [self._processes[process] for process in processes]
         found = [self._rows.extents(s, kind) for s in sources for kind in OF_A_PROCESS]
-        extents = np.concatenate(found)
+        extents = np.concatenate(found, dtype=found[0].dtype)  # Finding the dtype is slow.
         extents = sort(extents[self._window.touches(extents)], "first_ns")
         windows = (np.cumsum(extents["rows"]) - extents["rows"]) // _ROWS_IN_A_BATCH
         return sorted(set(extents["first_ns"][1:][np.diff(windows) > 0].tolist()))

@@ -68,7 +68,7 @@ class Errors(Check):
         return failures
 
     def gathers(self, *, is_again: bool) -> list[Slot] | None:
-        return slots(self, _processes=ior)
+        return [] if is_again else slots(self, _processes=ior)
 
     def survey(self, batch: Batch, host: HostActivity) -> None:
         state, kernels = self._processes[batch.process], batch.tables.rows["kernels"]

@@ -65,7 +65,7 @@ class Hang(Check):
         self._collectives = scan.accumulator(Collectives)
 
     def gathers(self, *, is_again: bool) -> list[Slot] | None:
-        return slots(self, _progress=ior)
+        return [] if is_again else slots(self, _progress=ior)
 
     def survey(self, batch: Batch, host: HostActivity) -> None:
         if self._status != 0:

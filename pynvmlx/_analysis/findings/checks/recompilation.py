@@ -60,7 +60,7 @@ class Recompilation(Check):
         self._processes: dict[int, _Process] = collections.defaultdict(_Process)
 
     def gathers(self, *, is_again: bool) -> list[Slot] | None:
-        return slots(self, _processes=ior)
+        return [] if is_again else slots(self, _processes=ior)
 
     def survey(self, batch: Batch, host: HostActivity) -> None:
         state, work = self._processes[batch.process], batch.work
