@@ -131,6 +131,7 @@ def test_interrupt_during_a_fork_is_an_ordinary_one():
     code = """
         import signal
         from pynvmlx._analysis.summary import workers
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
         def press(): signal.raise_signal(signal.SIGINT)
         os.register_at_fork(after_in_parent=press, after_in_child=press)
         try:
