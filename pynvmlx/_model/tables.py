@@ -95,6 +95,8 @@ class Job:
     flags: list[str] | None = None
     #: True only if it has just been seen to run.
     is_running: bool = False
+    #: Whether SIGINT, SIGTERM or SIGHUP asked it to end.
+    was_interrupted: bool = False
 
 
 @dataclass

@@ -324,3 +324,12 @@ def test_single_process_that_is_stuck_on_a_kernel_or_on_the_host():
     assert "at app.py:36, in Queue.get for the last 20.0 s" in hang([rank], None).evidence
     assert not hang([rank], 0)
     assert not hang([rank], 1)
+
+
+@pytest.mark.parametrize(("status", "is_hang"), [(1, True), (0, False)])
+def test_job_that_caught_the_signal_was_stuck_on_the_host_if_it_then_failed(status, is_hang):
+    (rank,) = training(1)
+    rank.pause(20 * S, seen_in="main:36")
+    tables = job([rank], status)
+    tables.job.was_interrupted = True
+    assert ("hang" in [finding.kind for finding in Trace(tables).findings()]) == is_hang

@@ -115,6 +115,7 @@ def random_trace(seed):
     rows["processes"]["visible_devices"][0] = "1,0"
     tables.losses["dropped"] = seed
     tables.job = _tables.Job("solver 'a b'", -seed, 5, is_partial=bool(seed % 2))
+    tables.job.was_interrupted = bool(seed % 3)
     tables.notes = ["A note."]
     return Trace(tables)
 

@@ -83,8 +83,7 @@ def _exec(
 
 def run(
     program: str, words: Sequence[str], environment: Mapping[str, str], given: InheritedState
-) -> int:
-    """Run the command and return its exit status, or minus the signal that killed it."""
+) -> signals.Ending:
     ignores_children = signal.signal(signal.SIGCHLD, signal.SIG_DFL) == signal.SIG_IGN
     if (child := signals.fork()) == 0:
         if ignores_children:

@@ -94,8 +94,9 @@ def _record(
                 launcher.folder, environment, keeps_source=not arguments.no_source
             )
         started_ns = time.monotonic_ns()
-        status = child.run(program, words, environment | added, given)
+        status, was_interrupted = child.run(program, words, environment | added, given)
         ending = {"status": status, "wall_ns": time.monotonic_ns() - started_ns}
+        ending["interrupted"] = was_interrupted
         try:
             _write(log, chunks.pack_object("facts", source, ending))
             named = _symbol_chunks(symbolizer, source) if symbolizer else b""

@@ -8,11 +8,13 @@ import signal
 import time
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 # SIGTTIN and SIGTTOU stop a background job that uses the terminal, and must stop us with it.
 _LEFT_ALONE = {signal.SIGKILL, signal.SIGSTOP, signal.SIGTTIN, signal.SIGTTOU}
 _HELD = signal.valid_signals() - _LEFT_ALONE
 _STOP_AND_GO = {signal.SIGTSTP, signal.SIGCONT}
+_REQUESTS_TO_END = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
 _SET_PARENT_DEATH_SIGNAL = 1
 # A scheduler signals a job's processes one by one. Wait this long for it to signal the witness.
 _GRACE_S = 0.05
@@ -87,14 +89,22 @@ def _take_pending() -> list[int]:
     return numbers
 
 
+class Ending(NamedTuple):
+    #: The command's exit status, or minus the signal that killed it.
+    status: int
+    #: A signal asked it to end. If it caught that, its status does not tell.
+    was_interrupted: bool
+
+
 class Relay:
     def __init__(self, child: int, command: str) -> None:
         self._child, self._command = child, command[:4096]
         self._witness = _Witness(self._command)
         self._is_asked_to_stop = self._has_stopped = False
+        self._received: set[int] = set()
 
-    def wait(self) -> int:
-        """Forward signals until the command ends. Return its status, or minus its signal."""
+    def wait(self) -> Ending:
+        """Forward signals until the command ends."""
         while (status := self._status()) is None:
             if self._is_asked_to_stop and self._has_stopped:
                 self._stop_too()
@@ -104,8 +114,8 @@ class Relay:
             elif self._witness.seen():  # One sent only to the witness must not hide a later one.
                 self._pass_on([])
         self._witness.dismiss()
-        _take_pending()  # They were meant for the command.
-        return status
+        self._received.update(_take_pending())  # They were meant for the command.
+        return Ending(status, bool(self._received & _REQUESTS_TO_END))
 
     def _status(self) -> int | None:
         changed, state = os.waitpid(self._child, os.WNOHANG | os.WUNTRACED | os.WCONTINUED)
@@ -119,6 +129,7 @@ class Relay:
         time.sleep(_GRACE_S)
         old, self._witness = self._witness, _Witness(self._command)
         later = _take_pending()
+        self._received.update(first + later)
         seen = old.seen() if os.getpgid(self._child) == os.getpgrp() else set()
         old.dismiss()
         # Stopping and continuing cancel each other, as they did in the witness.
@@ -144,15 +155,14 @@ class Relay:
 @contextlib.contextmanager
 def interruptible() -> Iterator[None]:
     """After the command has ended, let SIGINT, SIGTERM and SIGHUP raise KeyboardInterrupt."""
-    requests = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
-    for number in requests:
+    for number in _REQUESTS_TO_END:
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, signal.default_int_handler)
     try:
-        signal.pthread_sigmask(signal.SIG_UNBLOCK, requests)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, _REQUESTS_TO_END)
         yield
     finally:
-        signal.pthread_sigmask(signal.SIG_BLOCK, requests)
+        signal.pthread_sigmask(signal.SIG_BLOCK, _REQUESTS_TO_END)
 
 
 def exit_like(status: int) -> int:

@@ -157,6 +157,7 @@ def job(launchers: Sequence[Source]) -> tables.Job | None:
         failed_rank=worst.rank if stands_out else worst.failed_rank,
         wall_ns=max(each.wall_ns for each in facts),
         is_partial=any(each.is_partial for each in facts),
+        was_interrupted=any(each.was_interrupted for each in facts),
         flags=firsts[0].flags,
     )
 

@@ -90,6 +90,7 @@ class Facts:
         )
         self.status: int | None = field(values, "status", int, None, bits=32)
         self.is_partial: bool = field(values, "partial", bool, False)
+        self.was_interrupted: bool = field(values, "interrupted", bool, False)
         self.has_windows = bool(field(values, "has_windows", int, 0))
         self.keeps_source = bool(field(values, "keeps_source", int, 1))
         self.borrows_from: str | None = field(values, "borrows_from", str, None)

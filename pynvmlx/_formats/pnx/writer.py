@@ -62,6 +62,7 @@ class Writer:
             about: dict[str, Any] = {"role": "launcher", "command": job.command, "flags": job.flags}
             about |= {"wall_ns": job.wall_ns, "partial": job.is_partial}
             about |= {"status": job.status, "failed_rank": job.failed_rank}
+            about["interrupted"] = job.was_interrupted
             file.write(chunks.pack_object("facts", launcher, about) + chunks.pack_end(launcher))
 
     def add(self, process: int) -> None:

@@ -39,6 +39,19 @@ def test_ctrl_c_saves_what_has_finished(tmp_path):
     assert (count(t), job.stderr.splitlines()[-1]) == (500, "KeyboardInterrupt")
 
 
+@pytest.mark.parametrize("send", [os.kill, os.killpg])
+@pytest.mark.parametrize(
+    ("number", "is_request"), [(signal.SIGTERM, True), (signal.SIGUSR1, False)]
+)
+def test_request_to_end_is_recorded_though_the_job_catches_it(send, number, is_request, tmp_path):
+    code = f"signal.signal({int(number)}, lambda *_: sys.exit(1)); Gpu(); say(); time.sleep(100)"
+    job = jobs.start(record(code, "-q"), tmp_path)
+    job.stdout.readline()
+    send(job.pid, number)
+    children.finish(job, status=1, timeout=50)
+    assert load(tmp_path / "run")._data.job.was_interrupted == is_request
+
+
 def test_signal_does_not_wait_for_a_gpu_that_hangs(tmp_path):
     hang = """
     free = gpu.stream()

@@ -117,8 +117,10 @@ class Hang(Check):
     def _alone(self, found: list[Stall]) -> Finding | None:
         if stuck := [each for each in found if len(each.kernel) and self._is_long(each)]:
             return self._finding("a kernel does not end", stuck, stuck[0], _FOR_KERNEL)
-        # A job that exited by itself was not stuck on the host.
-        was_stopped = self.metadata.job and not 0 <= (self._status or -1) < 128
+        # A job that exited by itself was not stuck on the host. But torchrun, mpirun and Lightning
+        # catch a signal, and then exit with 1.
+        job = self.metadata.job
+        was_stopped = job and (job.was_interrupted or not 0 <= (self._status or -1) < 128)
         if not (was_stopped and self.rows["kernels"] and all(map(self._is_stuck_on_host, found))):
             return None
         # The others most likely wait for one that saves, or else for the fewest.
