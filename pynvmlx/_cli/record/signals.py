@@ -89,6 +89,11 @@ def _take_pending() -> list[int]:
     return numbers
 
 
+def _heeded_requests() -> set[int]:
+    """Under nohup or in the background, we and the command start with some of them ignored."""
+    return {number for number in _REQUESTS_TO_END if signal.getsignal(number) != signal.SIG_IGN}
+
+
 class Ending(NamedTuple):
     #: The command's exit status, or minus the signal that killed it.
     status: int
@@ -115,7 +120,7 @@ class Relay:
                 self._pass_on([])
         self._witness.dismiss()
         self._received.update(_take_pending())  # They were meant for the command.
-        return Ending(status, bool(self._received & _REQUESTS_TO_END))
+        return Ending(status, bool(self._received & _heeded_requests()))
 
     def _status(self) -> int | None:
         changed, state = os.waitpid(self._child, os.WNOHANG | os.WUNTRACED | os.WCONTINUED)
@@ -155,9 +160,8 @@ class Relay:
 @contextlib.contextmanager
 def interruptible() -> Iterator[None]:
     """After the command has ended, let SIGINT, SIGTERM and SIGHUP raise KeyboardInterrupt."""
-    for number in _REQUESTS_TO_END:
-        if signal.getsignal(number) != signal.SIG_IGN:
-            signal.signal(number, signal.default_int_handler)
+    for number in _heeded_requests():
+        signal.signal(number, signal.default_int_handler)
     try:
         signal.pthread_sigmask(signal.SIG_UNBLOCK, _REQUESTS_TO_END)
         yield

@@ -52,6 +52,15 @@ def test_request_to_end_is_recorded_though_the_job_catches_it(send, number, is_r
     assert load(tmp_path / "run")._data.job.was_interrupted == is_request
 
 
+def test_hangup_under_nohup_is_no_request_to_end(tmp_path):
+    job = jobs.start(["nohup", *record("Gpu(); say(); input(); sys.exit(1)", "-q")], tmp_path)
+    job.stdout.readline()
+    os.killpg(job.pid, signal.SIGHUP)
+    print(file=job.stdin, flush=True)
+    children.finish(job, status=1, timeout=50)
+    assert not load(tmp_path / "run")._data.job.was_interrupted
+
+
 def test_signal_does_not_wait_for_a_gpu_that_hangs(tmp_path):
     hang = """
     free = gpu.stream()
