@@ -97,4 +97,9 @@ uint32_t version();
 // Throws for a status other than success: ProfilerBusy when another tool holds CUPTI.
 void check(CUptiResult status, const char* function);
 
+template <class Arguments>
+const Arguments& arguments_of(const CUpti_CallbackData& call) {
+  return *static_cast<const Arguments*>(call.functionParams);
+}
+
 }  // namespace pynvmlx::cupti

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pynvmlx._model.tables import Table
+from pynvmlx._model.frames import upward
+from pynvmlx._model.tables import Table, Tables
 
 Integers = NDArray[np.int64]
 #: A time later than any other.
@@ -92,6 +93,13 @@ def without_overlap(keys: Integers, starts: Integers, ends: Integers) -> Integer
     raised = np.cumsum(is_first) * len(distinct)
     reach = distinct[np.maximum.accumulate(ranks + raised) - raised]
     return np.array([keys, np.where(is_first, starts, starts.clip(np.roll(reach, 1))), reach])
+
+
+def frames_of(tables: Tables, stack_id: int) -> Table:
+    """Return the frames of one stack, from the innermost outward."""
+    stacks = tables.rows["stacks"]
+    nodes = list(upward(stacks["parent"].data, stack_id))
+    return tables.rows["frames"].take(stacks["frame"][nodes])
 
 
 def nearest(

@@ -62,6 +62,13 @@ def test_chunks_that_differ_in_their_columns_stay_apart(old, new):
     assert merging.merge(listed) == listed
 
 
+def test_spaces_between_columns_change_no_row():
+    listed = random_bodies(0, dtype := DTYPES["kernels"])
+    expected = decoded(listed, dtype)
+    listed[3] = Body(listed[3].data.replace(b"},{", b"}, {", 1), listed[3].rows)
+    assert decoded(merging.merge(listed), dtype) == expected
+
+
 @pytest.mark.parametrize("room", [0, 3000, 2**20])
 def test_second_pass_gives_the_same_rows_whatever_was_kept(room, tmp_path, monkeypatch):
     monkeypatch.setattr(writer, "_ROWS_A_CHUNK", 3)

@@ -60,10 +60,7 @@ void with_handles(Use use) {
   use(handles);
 }
 
-template <class Arguments>
-const Arguments& arguments_of(const CUpti_CallbackData& call) {
-  return *static_cast<const Arguments*>(call.functionParams);
-}
+using cupti::arguments_of;
 
 // Once a free has returned, another thread may get the same address. So it counts from its start.
 void on_start(CUpti_CallbackId id, const CUpti_CallbackData& call) {

@@ -26,29 +26,26 @@ bool has_unlisted = false;
 std::atomic<bool> is_watching{false}, is_tracing{false}, has_listed{false};
 thread_local uint64_t launches_before_wait = 0;
 
-template <class Params>
-const Params& params_of(const CUpti_CallbackData& call) {
-  return *static_cast<const Params*>(call.functionParams);
-}
+using cupti::arguments_of;
 
 std::optional<CUstream> stream_of(CUpti_CallbackId id, const CUpti_CallbackData& call) {
   const auto per_thread = [](CUstream stream) { return stream ? stream : CU_STREAM_PER_THREAD; };
   switch (call.functionParams ? id : 0) {
     case CUPTI_DRIVER_TRACE_CBID_cuLaunchKernel:
-      return params_of<cuLaunchKernel_params>(call).hStream;
+      return arguments_of<cuLaunchKernel_params>(call).hStream;
     case CUPTI_DRIVER_TRACE_CBID_cuLaunchKernel_ptsz:
-      return per_thread(params_of<cuLaunchKernel_params>(call).hStream);
+      return per_thread(arguments_of<cuLaunchKernel_params>(call).hStream);
     case CUPTI_DRIVER_TRACE_CBID_cuLaunchCooperativeKernel:
-      return params_of<cuLaunchCooperativeKernel_params>(call).hStream;
+      return arguments_of<cuLaunchCooperativeKernel_params>(call).hStream;
     case CUPTI_DRIVER_TRACE_CBID_cuLaunchCooperativeKernel_ptsz:
-      return per_thread(params_of<cuLaunchCooperativeKernel_params>(call).hStream);
+      return per_thread(arguments_of<cuLaunchCooperativeKernel_params>(call).hStream);
     case CUPTI_DRIVER_TRACE_CBID_cuGraphLaunch:
-      return params_of<cuGraphLaunch_params>(call).hStream;
+      return arguments_of<cuGraphLaunch_params>(call).hStream;
     case CUPTI_DRIVER_TRACE_CBID_cuGraphLaunch_ptsz:
-      return per_thread(params_of<cuGraphLaunch_params>(call).hStream);
+      return per_thread(arguments_of<cuGraphLaunch_params>(call).hStream);
     case CUPTI_DRIVER_TRACE_CBID_cuLaunchKernelEx:
     case CUPTI_DRIVER_TRACE_CBID_cuLaunchKernelEx_ptsz:
-      if (const CUlaunchConfig* config = params_of<cuLaunchKernelEx_params>(call).config) {
+      if (const CUlaunchConfig* config = arguments_of<cuLaunchKernelEx_params>(call).config) {
         const bool is_legacy = id == CUPTI_DRIVER_TRACE_CBID_cuLaunchKernelEx;
         return is_legacy ? config->hStream : per_thread(config->hStream);
       }

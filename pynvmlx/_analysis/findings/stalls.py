@@ -13,9 +13,8 @@ import numpy as np
 from pynvmlx._analysis.calltree.user_lines import NO_LINE, UserLines
 from pynvmlx._analysis.collectives.launches import LAUNCH
 from pynvmlx._analysis.summary.scan import Batch
-from pynvmlx._model.arrays import NEVER, groups
+from pynvmlx._model.arrays import NEVER, frames_of, groups
 from pynvmlx._model.batches import Batches
-from pynvmlx._model.frames import upward
 from pynvmlx._model.intervals import intervals_of
 from pynvmlx._model.tables import Table, Tables, empty
 
@@ -129,13 +128,6 @@ def stall_of(metadata: Tables, process: int, progress: Progress, *, has_failed: 
     return Stall(process, start, max(start, end), max(usual, default=0), kernel)
 
 
-def _frames(tables: Tables, stack_id: int) -> Table:
-    """They go from the innermost outward."""
-    stacks = tables.rows["stacks"]
-    nodes = list(upward(stacks["parent"].data, stack_id))
-    return tables.rows["frames"].take(stacks["frame"][nodes])
-
-
 def _path(frames: Table) -> list[object]:
     """Each function and then its line, from the outermost inward."""
     calls = frames[["function", "file", "line"]][::-1].tolist()
@@ -146,6 +138,7 @@ def _is_saving(frames: Table, usual: list[Table]) -> bool:
     """Functions and lines say nothing if a model's code, or most kernels, run inside them."""
     path = _path(frames)
     shared = [sum(itertools.takewhile(bool, map(operator.eq, path, _path(s)))) for s in usual]
+    # Counted from the inside, a frame has its line at 2 * depth, and its function after that.
     own_parts = len(path) - statistics.median_low(shared or [0])
     user_depth = frames["is_user"].argmax()
     for depth, (function, file, source) in enumerate(frames[["function", "file", "source"]]):
@@ -180,11 +173,11 @@ def look_at_host(stall: Stall, progress: Progress, batches: Batches, lines: User
         {n: int(lengths[own].sum()) for n, own in groups(samples["stack_id"])}
     )
     top = np.array([stack for stack, _ in times.most_common(2)])
-    frames = _frames(tables, top[0])
+    frames = frames_of(tables, top[0])
     stall.line, stall.function = int(lines.of_stacks(top)[0]), frames["function"][0]
     if sum(times[stack] for stack in top.tolist()) < _STUCK_SHARE * times.total():
         stall.host = Host.MOVING
     else:
-        usual = [_frames(tables, stack_id) for stack_id in progress.usual_stacks[1]]
+        usual = [frames_of(tables, stack_id) for stack_id in progress.usual_stacks[1]]
         is_slow = lines.is_compiling(top)[0] or _is_saving(frames, usual)
         stall.host = Host.SLOW if is_slow else Host.STILL

@@ -37,9 +37,11 @@ def _are_usual(sizes: NDArray[Any]) -> NDArray[np.bool_]:
 
 def _by_range(launches: Launches, before: Integers, ranges: Table, names: Names) -> Marker | None:
     name_ids, *times = columns([ranges], "name_id start_ns end_ns")
-    lasts = times[1] > times[0]
-    spans = np.compress(lasts, times, axis=1)
-    members = {str(names[name_id]): spans[:, rows] for name_id, rows in groups(name_ids[lasts])}
+    takes_time = times[1] > times[0]
+    spans = np.compress(takes_time, times, axis=1)
+    members = {
+        str(names[name_id]): spans[:, rows] for name_id, rows in groups(name_ids[takes_time])
+    }
     families = range_families({name: own.shape[1] for name, own in members.items()}, 1)
     parts = collections.defaultdict(list)
     for name, own in members.items():

@@ -57,6 +57,7 @@ def _launched_in(tables: Tables, judged: Judged, bounds: Window = ALL_TIME) -> T
 
     samples = {"stack_samples": _cut_at(tables.rows["stack_samples"], changes)}
     first, last = np.searchsorted(changes, bounds, "right")
+    # If all rows lie in one judged span, only a stack sample can reach out of it.
     names = samples if first == last and first % 2 == 1 else _CUT
     return _keeping(dataclasses.replace(tables, rows=tables.rows | samples), names, is_kept)
 

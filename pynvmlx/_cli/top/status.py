@@ -19,9 +19,9 @@ from pynvmlx._formats.pnx import metadata
 from pynvmlx._formats.pnx.following import Follower
 from pynvmlx._formats.pnx.reader import Recording
 from pynvmlx._formats.pnx.sources import Source
-from pynvmlx._model.arrays import NEVER, groups
+from pynvmlx._model.arrays import NEVER, frames_of, groups
 from pynvmlx._model.batches import ALL_TIME
-from pynvmlx._model.frames import Frame, upward
+from pynvmlx._model.frames import Frame
 from pynvmlx._model.samples import metrics_of
 from pynvmlx._model.tables import Table, Tables
 
@@ -164,10 +164,9 @@ class Watcher:
             status.memory_used = float(sum(used))
         samples = samples[samples["end_ns"] > samples["end_ns"].max(initial=0) - _RECENT_NS]
         stack_ids = dict(samples[["thread", "stack_id"]].tolist())
-        stacks, frames = self.metadata.rows["stacks"], self.metadata.rows["frames"]
         for thread in sorted(stack_ids, key=lambda thread: (thread != status.pid, thread)):
-            own = stacks["frame"][list(upward(stacks["parent"].data, stack_ids[thread]))[::-1]]
-            status.stacks[thread] = tuple(Frame(*row) for row in frames[own].tolist())
+            own = frames_of(self.metadata, stack_ids[thread])[::-1]
+            status.stacks[thread] = tuple(Frame(*row) for row in own.tolist())
             (line,) = self._lines.of_stacks(np.array([stack_ids[thread]]))
             if line != NO_LINE and not status.line:
                 frame = self._lines.frames[line]

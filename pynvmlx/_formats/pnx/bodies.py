@@ -14,8 +14,8 @@ from pynvmlx._formats.pnx.sources import PART_SHIFT, Index, Source, naming
 from pynvmlx._model.arrays import Integers, run_starts
 from pynvmlx._model.tables import Table
 
-_STORAGE = ["codec", "raw_bytes", "stored_bytes", "checksum"]
-_FIELDS = [("first_ns", "<i8"), ("last_ns", "<i8"), *((n, "<u4") for n in ("rows", *_STORAGE))]
+_NUMBERS = "rows", "codec", "raw_bytes", "stored_bytes", "checksum"
+_FIELDS = [("first_ns", "<i8"), ("last_ns", "<i8"), *((n, "<u4") for n in _NUMBERS)]
 _HEADER = np.dtype([("identity", "V28"), *_FIELDS, ("header_checksum", "<u4")])
 #: A chunk's place, and what its header says of its rows and its body.
 _EXTENT = np.dtype([("place", "i8"), *_FIELDS[:2], ("rows", "i8"), *_FIELDS[3:]])
@@ -40,8 +40,9 @@ def _read_each(file: BinaryIO, offsets: Integers, sizes: Integers | int) -> list
     firsts = run_starts(offsets // _READ_BYTES)
     counts = np.diff(firsts, append=len(offsets))
     starts = offsets - offsets[firsts].repeat(counts)
-    spans, found = zip(starts.tolist(), (starts + sizes).tolist(), strict=True), []
-    lengths = np.maximum.reduceat(starts + sizes, firsts)
+    ends = starts + sizes
+    spans, found = zip(starts.tolist(), ends.tolist(), strict=True), []
+    lengths = np.maximum.reduceat(ends, firsts)
     for offset, length, count in np.transpose([offsets[firsts], lengths, counts]).tolist():
         file.seek(offset)
         block = file.read(length)

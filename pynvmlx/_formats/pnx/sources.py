@@ -1,7 +1,6 @@
 """Index a recording's files by source (writer): read the metadata, and locate the rows."""
 
 import contextlib
-import functools
 import itertools
 import os
 import re
@@ -43,7 +42,6 @@ def opened(path: Path) -> Iterator[BinaryIO]:
         yield file
 
 
-@functools.lru_cache(maxsize=16)
 def part_number(path: Path) -> int:
     """A long recording has its rows in files beside the process's own, which counts as part 0."""
     return int(match[1]) if (match := _PART.fullmatch(path.name)) else 0
