@@ -17,10 +17,10 @@ pytestmark = pytest.mark.gpu
 # Each program defines `step`, which returns the same number every time.
 _LOOP = """
     import select
-    first = step()
+    expected = step()
     print("ready", flush=True)
     while not is_over(bool(select.select([0], [], [], 0)[0])):
-        assert step() == first
+        assert step() == expected
     import time; time.sleep(0.1)
     """
 _START = "is_over = bool\n"
