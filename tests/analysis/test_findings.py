@@ -1,7 +1,10 @@
 """What each check raises and what it lets pass, on synthetic jobs."""
 
+import random
+
 import numpy as np
 import pytest
+from support import made_up
 from support.loops import (
     H100,
     MIB,
@@ -160,6 +163,23 @@ class TestGaps:
         (finding,) = findings(with_pauses([5 * MS] * 9, line=17))
         assert finding.line == 17
         assert "only that of the next launch" in finding.evidence
+
+    @pytest.mark.parametrize("seed", range(5))
+    @pytest.mark.parametrize(("ns", "pause"), [(5 * MS, MS), (2 * MS, 4 * MS), (30 * US, 6 * MS)])
+    def test_line_of_short_gaps_is_not_that_of_the_samples_around_them(self, ns, pause, seed):
+        """The host waits in line 1 while a kernel runs, and works in line 2 during the gap."""
+        program, chance = with_pauses([pause] * 300, ns=ns), random.Random(seed)
+        kernels, samples, since = program.rows["kernels"], program.rows["stack_samples"], S
+        while (now := since + chance.randrange(5 * MS, 15 * MS)) < program.now:
+            is_waiting = any(row["start_ns"] <= EPOCH + now < row["end_ns"] for row in kernels)
+            sample = made_up.sample(since, now - since, "main:1" if is_waiting else "main:2")
+            if samples and samples[-1]["stack"] == sample["stack"]:
+                sample["start_ns"] = samples.pop()["start_ns"]
+            samples.append(sample)
+            since = now
+        (finding,) = findings(program)
+        assert (finding.kind, finding.line) == ("idle", 2)
+        assert "By line" not in finding.evidence
 
     def test_without_stacks_there_is_no_line(self):
         (finding,) = findings(with_pauses([5 * MS] * 9, line=None, name_id=2))

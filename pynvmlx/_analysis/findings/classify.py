@@ -40,7 +40,8 @@ def classify_gaps(
         )
         if explanation.sampled_during:
             starts, ends = (times[at] for times in explanation.sampled_during)
-            intervals.sampled_line[:] = host.sampled_lines(starts, ends, gaps.after.thread[at])
+            threads = gaps.after.thread[at]
+            intervals.sampled_line[:] = host.sampled_lines(starts, ends, threads, check.kind)
         if explanation.call_stack_id is not None:
             called = lines.of_stacks(explanation.call_stack_id[at])
             np.copyto(intervals.sampled_line, called, where=called != NO_LINE)

@@ -15,6 +15,8 @@ from pynvmlx._model.tables import Names, Table, Tables, from_columns
 
 #: The usual time between two stack samples.
 _PERIOD_NS = 10_000_000
+#: Intervals are dense if they cover this much of the time before them.
+_DENSE_SHARE, _DENSE_WINDOW_NS = 0.9, 10 * _PERIOD_NS
 
 
 class NamedRows:
@@ -116,32 +118,46 @@ class HostActivity:
                 compiling["end_ns"][compiling["end_ns"] < 0] = NEVER
                 self.compiling.add_rows(compiling)
 
-    def sampled_lines(self, starts: Integers, ends: Integers, threads: NDArray[Any]) -> Integers:
-        """For each interval, return the line where its thread spent the most time, or `NO_LINE`."""
-        found = np.full(len(starts), NO_LINE)
+    def sampled_lines(
+        self, starts: Integers, ends: Integers, threads: NDArray[Any], series: str = ""
+    ) -> Integers:
+        """For each interval, return the line where its thread spent the most time, or `NO_LINE`.
+
+        Intervals that follow each other across batches are to have a `series`, of any name.
+        """
+        found, is_dense = np.full(len(starts), NO_LINE), np.zeros(len(starts), bool)
+        if series:
+            (earlier := self.recent[f"series {series}"]).add(starts, ends, threads, 0)
+        if series and len(self._samples.rows):
+            covered_ns = earlier.covered_ns(ends - _DENSE_WINDOW_NS, ends)
+            is_dense = covered_ns >= _DENSE_SHARE * _DENSE_WINDOW_NS
         starts = np.maximum(starts, ends - self._samples.horizon_ns // 2)
         for thread, members in groups(threads) if len(self._samples.rows) else ():
             if thread >= 0:
-                rows = self._samples.outermost(thread)
-                found[members] = _longest_seen(rows, starts[members], ends[members])
+                own = starts[members], ends[members], is_dense[members]
+                found[members] = _longest_seen(self._samples.outermost(thread), *own)
         return found
 
 
-def _longest_seen(samples: Table, starts: Integers, ends: Integers) -> Integers:
+def _longest_seen(
+    samples: Table, starts: Integers, ends: Integers, is_dense: NDArray[np.bool_]
+) -> Integers:
     # A sample's row covers the time since the previous sample, but its stack was seen only at the
-    # row's end. If equal samples were merged, it was seen from one period after the row's start.
-    # That difference matters for intervals that are shorter than a period.
+    # row's end. If equal samples were merged, it was also seen at unknown times within the row.
+    # Those may all have missed an interval, unless it is long or the intervals are dense.
     seen_until = np.ascontiguousarray(samples["end_ns"])
     seen_from = np.minimum(samples["start_ns"] + _PERIOD_NS * 2, seen_until - 1)
     first = np.searchsorted(seen_until, starts, side="right")
     counts = np.maximum(np.searchsorted(seen_from, ends) - first, 0)
     spans = np.repeat(np.arange(len(starts)), counts)
-    found = np.full(len(starts), NO_LINE)
-    if len(spans) == 0:
-        return found
     rows = np.arange(len(spans)) + (first - np.cumsum(counts) + counts)[spans]
     times = np.minimum(seen_until[rows], ends[spans])
     times -= np.maximum(samples["start_ns"][rows], starts[spans])
+    is_seen = (seen_until[rows] <= ends[spans]) | (times >= _PERIOD_NS * 3 // 2) | is_dense[spans]
+    spans, rows, times = spans[is_seen], rows[is_seen], times[is_seen]
+    found = np.full(len(starts), NO_LINE)
+    if len(spans) == 0:
+        return found
     order = np.lexsort((samples["value"][rows], spans))
     spans, rows = spans[order], rows[order]
     runs = run_starts(spans, samples["value"][rows])
