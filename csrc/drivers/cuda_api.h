@@ -13,6 +13,7 @@
   X(CtxGetCurrent) \
   X(CtxPopCurrent_v2) \
   X(CtxPushCurrent_v2) \
+  X(CtxRecordEvent) \
   X(CtxSynchronize) \
   X(DeviceGet) \
   X(DeviceGetAttribute) \
@@ -24,6 +25,9 @@
   X(DevicePrimaryCtxRelease_v2) \
   X(DevicePrimaryCtxRetain) \
   X(DriverGetVersion) \
+  X(EventCreate) \
+  X(EventDestroy_v2) \
+  X(EventQuery) \
   X(Init) \
   X(ThreadExchangeStreamCaptureMode)
 // clang-format on

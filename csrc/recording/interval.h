@@ -15,6 +15,7 @@ struct Interval {
   int64_t start_ns = -1, end_ns = -1, cost_ns = -1;
   int64_t part = 0, offset = 0, bytes = 0;
   std::string problem;
+  bool opens_unasked = false;  // At a time that the program did not choose.
 
   int64_t launches = 0, graph_nodes = 0;
   int64_t first_start_ns = kNever, first_launch_ns = -1, last_end_ns = -1;
@@ -34,11 +35,12 @@ struct Interval {
     add_work(rows.memsets);
   }
 
-  // If the first work was queued, what ran before it was launched too early to be seen. Likewise a
-  // long last kernel may run beside work that was launched too late.
+  // What ran before the first work was launched too early to be seen. The first work may have been
+  // queued behind it, or the program may have been waiting for it. Likewise a long last kernel may
+  // run beside work that was launched too late.
   void fit_to_work() {
     if (last_end_ns < 0) return;
-    if (first_start_ns - first_launch_ns > kMillisecond)
+    if (opens_unasked || first_start_ns - first_launch_ns > kMillisecond)
       start_ns = std::max(start_ns, first_start_ns);
     end_ns = std::max({end_ns, last_start_ns + 1, std::min(last_end_ns, first_untraced_ns)});
   }

@@ -52,6 +52,13 @@ json::List described(const std::vector<Gpu>& gpus) {
   return list;
 }
 
+void keep_cupti_initialised(bool is_wanted) try {
+  const auto lock = tracing::Session::get().lock();
+  tracing::Session::get().keep_initialised(is_wanted);
+} catch (const std::exception&) {
+  // Attaching will fail in the same way, and leave a note.
+}
+
 }  // namespace
 
 Recorder::Recorder(Settings settings, void (*on_library_started)())
@@ -72,7 +79,9 @@ void Recorder::start(bool is_inside_cuinit) {
   file_.add_facts(process_facts(settings_).set("cuda_ns", cuda_ns_));
   perfmon::after_guarding_exit(on_library_started_);
   discovery::suggest_package_folders(settings_.package_folders);
-  if (monotonic_ns() >= from_ns_) attach(is_inside_cuinit);
+  const bool is_due = monotonic_ns() >= from_ns_;
+  keep_cupti_initialised(!is_due || settings_.trace.has_windows);
+  if (is_due) attach(is_inside_cuinit);
   try {
     spawn("pynvmlx-record", [this] { run(); });
   } catch (...) {
@@ -147,7 +156,11 @@ void Recorder::run() {
       sleep_until(from_ns_);
       answer_request();
     }
-    if (!has_tried_ && !is_exiting()) attach(false);
+    if (!has_tried_ && !is_exiting()) {
+      has_begun_late_ = !settings_.trace.has_windows;
+      attach(false);
+      if (has_begun_late_) keep_cupti_initialised(false);
+    }
     if (tracer_) record();
     requests_.collected = SaveRequests::kEnd;
     extend_exit_deadline(kLongestWriteNs);
@@ -311,6 +324,12 @@ void Recorder::save(tracing::TraceData data) {
   extend_exit_deadline(kLongestStepNs);
   remove_calls_of(thread_, data.rows.api);
   if (interval_) interval_->add(data);
+  if (has_begun_late_) {
+    Interval first;
+    first.add(data);
+    has_begun_late_ = first.first_start_ns == kNever;
+    if (!has_begun_late_) file_.add_facts(json::Object().set("start_ns", first.first_start_ns));
+  }
   file_.add_trace(data);
   if (interval_) interval_->bytes = file_.part_bytes() - interval_->offset;
   // Names cannot be dropped, so while the file is behind it is the tracer's budget that bounds

@@ -84,6 +84,7 @@ class Recorder final : private Windows::Owner {
   Windows* windows_ = nullptr;
   Interval* interval_ = nullptr;  // The one that is open.
   bool has_tried_ = false, knows_gpus_ = false, is_ending_ = false;
+  bool has_begun_late_ = false;  // Until its first work, the GPU may run work that was not seen.
   int32_t thread_ = -1;
   std::atomic<int64_t> flush_due_ns_{0};
   int64_t flushes_ = 0, saved_world_size_ = 1, part_due_ns_ = kNever;

@@ -195,6 +195,7 @@ void Windows::trace(int64_t capture, const std::function<void()>& last) {
     interval_ = {};
     interval_.index = intervals_;
     interval_.capture = capture;
+    interval_.opens_unasked = settings_.mode != Settings::kProfilerRange;
     owner_.begin_interval(interval_);
     try {
       const int64_t start_ns = tracer_.resume();

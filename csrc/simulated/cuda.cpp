@@ -28,6 +28,10 @@ struct CUctx_st {
   bool is_active = false;  // `creating` guards it.
 };
 
+struct CUevent_st {
+  int64_t end_ns = 0;
+};
+
 struct CUgraph_st : Graph {};
 struct CUgraphExec_st : Graph {};
 
@@ -43,22 +47,26 @@ namespace {
 struct State final : Driver {
   void set_tool(Tool* new_tool) override { tool = new_tool; }
 
-  void wait_until_idle() override {
-    std::unique_lock lock(mutex);
-    int64_t idle_ns = 0;
-    for (const CUstream_st& stream : streams) idle_ns = std::max(idle_ns, stream.busy_until_ns);
-    lock.unlock();
-    sleep_ns(idle_ns - clock_ns(CLOCK_MONOTONIC));
+  int64_t idle_ns() {
+    std::lock_guard lock(mutex);
+    int64_t last_ns = 0;
+    for (const CUstream_st& stream : streams) last_ns = std::max(last_ns, stream.busy_until_ns);
+    return last_ns;
   }
+
+  void spoil_captures() {
+    std::lock_guard lock(mutex);
+    for (CUstream_st& stream : streams) stream.is_capture_spoilt |= stream.capture != nullptr;
+  }
+
+  void wait_until_idle() override { sleep_ns(idle_ns() - clock_ns(CLOCK_MONOTONIC)); }
 
   void wait_while_freeing() override {
     while (freeing > 0) sleep_ns(100'000);
   }
 
   void synchronize() override {
-    std::unique_lock lock(mutex);
-    for (CUstream_st& stream : streams) stream.is_capture_spoilt |= stream.capture != nullptr;
-    lock.unlock();
+    spoil_captures();
     wait_until_idle();
   }
 
@@ -347,6 +355,26 @@ CUresult cuCtxSynchronize() {
   TRACED(cuCtxSynchronize);
   state.synchronize();
   return CUDA_SUCCESS;
+}
+
+CUresult cuEventCreate(CUevent* event, unsigned) {
+  *event = new CUevent_st;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuEventDestroy_v2(CUevent event) {
+  delete event;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuCtxRecordEvent(CUcontext, CUevent event) {
+  state.spoil_captures();
+  event->end_ns = state.idle_ns();
+  return CUDA_SUCCESS;
+}
+
+CUresult cuEventQuery(CUevent event) {
+  return clock_ns(CLOCK_MONOTONIC) >= event->end_ns ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
 }
 
 // Their own header comes with another of NVIDIA's packages.

@@ -124,7 +124,10 @@ def why_no_work(summary: JobSummary) -> tuple[str, list[str]]:
             return "No GPU work was traced, since the job did not call cudaProfilerStart.", []
         return "No GPU work was traced. While the job runs, `pynvmlx capture` traces some.", []
     if summary.has_intervals:
-        return "The job launched nothing on a GPU while it was traced.", []
+        return (
+            "The job launched nothing on a GPU while it was traced. It was idle, or waiting for "
+            "earlier work, which may hang."
+        ), []
     is_partial = summary.job is not None and summary.job.is_partial
     causes = ["The part that --delay and --duration chose held no work."] * is_partial
     if any(summary.losses[kind] for kind in ("untraced", "cut_short", "unwritten", "damaged")):

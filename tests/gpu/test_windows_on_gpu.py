@@ -91,7 +91,7 @@ _WAITING = '''
             flags.fill(0)
             first.synchronize()
             wait((1,), (1,), (flags,))
-        time.sleep(0.02)
+        time.sleep(0.002)
         with second:
             release(flags[:1])
         with first:

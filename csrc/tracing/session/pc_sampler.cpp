@@ -4,7 +4,7 @@
 #include <chrono>
 #include <utility>
 
-#include "drivers/cuda_api.h"
+#include "drivers/cuda_contexts.h"
 #include "stacks/user_code.h"
 #include "storage/name_table.h"
 #include "tracing/activity/decoder.h"
@@ -18,24 +18,6 @@ constexpr int kMostWaitsForLast = 5;
 
 // By the system's clock, which is the one that ThreadSanitizer can follow.
 auto callback_deadline() { return std::chrono::system_clock::now() + std::chrono::seconds(5); }
-
-// Makes a context this thread's, in which CUPTI may allocate while a graph is being captured.
-class Current {
- public:
-  explicit Current(CUcontext context)
-      : is_pushed_(cuda::api.CtxPushCurrent_v2(context) == CUDA_SUCCESS) {
-    cuda::api.ThreadExchangeStreamCaptureMode(&mode_);
-  }
-  ~Current() {
-    cuda::api.ThreadExchangeStreamCaptureMode(&mode_);
-    CUcontext popped;
-    if (is_pushed_) cuda::api.CtxPopCurrent_v2(&popped);
-  }
-
- private:
-  const bool is_pushed_;
-  CUstreamCaptureMode mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;
-};
 
 }  // namespace
 
@@ -65,7 +47,7 @@ void PcSampler::start(uint32_t period, const std::string& run) {
 }
 
 void PcSampler::add_existing(CUcontext context, bool insists) {
-  const Current current(context);
+  const cuda::Current current(context);
   std::lock_guard lock(contexts_mutex_);
   add(context, insists);
 }
@@ -178,7 +160,7 @@ void PcSampler::stop() {
     is_on_ = false;
     for (perfmon::PcContext& context : contexts_) {
       if (is_destroyed(context)) continue;
-      const Current current(context.context);
+      const cuda::Current current(context.context);
       context.disable(counts_);
     }
     contexts_.clear();

@@ -110,7 +110,7 @@ void Session::add_profiler_user() {
   if (profiler_users_ == 0) {
     CUptiResult status = perfmon::start_profiler();
     if (status == CUPTI_ERROR_NOT_INITIALIZED && !subscription_) {
-      Subscription brief;  // After cuptiFinalize, only subscribing wakes CUPTI up.
+      Subscription::initialise_cupti();
       status = perfmon::start_profiler();
     }
     perfmon::check(status, "cuptiProfilerInitialize");

@@ -323,6 +323,7 @@ bool Session::release_cupti(bool finalize, Others others) {
     stalled_.clear();
   }
   subscription_.reset();
+  if (finalize && keeps_initialised_) Subscription::initialise_cupti();
   return true;
 }
 

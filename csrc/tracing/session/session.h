@@ -34,8 +34,12 @@ class Session {
 
   std::shared_ptr<MemorySink> add_trace(const TraceOptions& options);
 
-  // For a trace with windows. The first may wait for the work in flight, and returns when the
-  // window opened. The second follows the arrival of the window's work.
+  // For a trace that will start while the program launches. Initialising CUPTI then would hang a
+  // kernel that waits for a later launch. So it is done now, and at once after each finalization.
+  void keep_initialised(bool is_wanted);
+
+  // For a trace with windows. The first returns when the window opened. The second follows the
+  // arrival of the window's work.
   int64_t resume(MemorySink& sink);
   DetachOutcome pause(MemorySink& sink, bool detach);
 
@@ -96,14 +100,14 @@ class Session {
   DetachOutcome lasting_obstacle(bool detach) const;
   DetachOutcome end_last_trace(bool detach);
   bool watches_profiler_calls() const;
-  bool sees_all_work();
+  bool can_see_work_end();
   DetachOutcome stand_by(bool detach);
   DetachOutcome finalize_in_a_launch();
   enum class Others { kUnknown, kLaunching, kAbsent };  // What is known of the other threads.
   bool release_cupti(bool finalize, Others others = Others::kUnknown);
 
   std::mutex mutex_;
-  bool is_inherited_ = false;
+  bool is_inherited_ = false, keeps_initialised_ = false;
   int64_t attached_ns_ = 0;
   int profiler_users_ = 0;
   int holds_ = 0;  // How often a launch was held since the last window.

@@ -11,7 +11,6 @@
 #include "tracing/session/memory_calls.h"
 #include "tracing/session/pc_sampler.h"
 #include "tracing/session/traced_graphs.h"
-#include "tracing/session/untraced_streams.h"
 
 namespace pynvmlx::tracing {
 namespace {
@@ -47,19 +46,24 @@ thread_local Finalizing finalizing = Finalizing::kNo;
 
 enum class Hold { kNone, kWanted, kHeld, kFinalize, kFinalized };
 std::atomic<Hold> hold{Hold::kNone};
+std::atomic<CUcontext> held_context{nullptr};
 constexpr int64_t kHoldSliceNs = 50 * kMicrosecond;
 
 // The thread that asked for the hold ends it within a second.
-void submit_to_hold() {
+void submit_to_hold(CUcontext context) {
   Hold wanted = Hold::kWanted;
   if (is_forked_child || graph_calls::may_be_capturing() ||
       !hold.compare_exchange_strong(wanted, Hold::kHeld)) {
     return;
   }
+  held_context = context;
   while (hold == Hold::kHeld) sleep_for(kHoldSliceNs);
   if (hold != Hold::kFinalize) return;
   api.Finalize();
   hold = Hold::kFinalized;
+  // CUPTI is being initialised again, which must not meet this thread's next launch.
+  const int64_t deadline = monotonic_ns() + kSecond;
+  while (hold == Hold::kFinalized && monotonic_ns() < deadline) sleep_for(kHoldSliceNs);
 }
 
 std::atomic<void (*)(bool)> profiler_listener{nullptr};
@@ -76,7 +80,6 @@ void on_driver_call(CUpti_CallbackId id, const CUpti_CallbackData& call) {
   const bool is_entry = call.callbackSite == CUPTI_API_ENTER;
   if (is_entry && purposes & (kAsLaunch | kAsGraphCall) && !is_forked_child) LaunchGate::enter();
   if (kind != Call::kNone) graph_calls::on_call(kind, call);
-  untraced_streams::on_call(id, call);
   if (!is_entry) {
     LaunchGate::leave();
     if (std::exchange(entered_after, 0) == finalizations) --calls_in_progress;
@@ -90,8 +93,9 @@ void on_driver_call(CUpti_CallbackId id, const CUpti_CallbackData& call) {
     if (purposes & kAsProfilerCall && !is_forked_child) {
       profiler_listener.load()(id == CUPTI_DRIVER_TRACE_CBID_cuProfilerStart);
     }
-    if (purposes & kAsLaunch && hold.load(std::memory_order_relaxed) == Hold::kWanted) {
-      submit_to_hold();
+    if (purposes & kAsLaunch && hold.load(std::memory_order_relaxed) == Hold::kWanted &&
+        call.context) {
+      submit_to_hold(call.context);
     }
     return;
   }
@@ -150,11 +154,6 @@ bool is_of_kernels(CUpti_ActivityKind kind) {
   return kind == CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL || kind == CUPTI_ACTIVITY_KIND_KERNEL;
 }
 
-void note_kernel_records(bool are_on) {
-  traced_graphs::set_tracing(are_on);
-  untraced_streams::set_tracing(are_on);
-}
-
 bool starts_with(const char* text, const char* prefix) {
   return std::strncmp(text, prefix, std::strlen(prefix)) == 0;
 }
@@ -174,9 +173,13 @@ bool Subscription::can_trace_nodes() {
   return !has_traced_whole_graphs || cupti::version() < cupti::kVersion13_5;
 }
 
+void Subscription::initialise_cupti() {
+  CUpti_SubscriberHandle subscriber;
+  if (api.Subscribe(&subscriber, on_call, nullptr) == CUPTI_SUCCESS) api.Unsubscribe(subscriber);
+}
+
 Subscription::Subscription() {
   graph_calls::reset();
-  untraced_streams::reset();
   LaunchGate::forget_calls();
   for (Watched& call : calls) call.purposes = 0;
   check(api.Subscribe(&subscriber_, on_call, nullptr), "cuptiSubscribe");
@@ -276,11 +279,13 @@ void Subscription::watch_profiler_calls(void (*listener)(bool)) {
 }
 
 Subscription::LaunchHold::LaunchHold(int64_t patience_ns) {
+  held_context = nullptr;
   hold = Hold::kWanted;
   const int64_t deadline = monotonic_ns() + patience_ns;
   while (hold == Hold::kWanted && monotonic_ns() < deadline) sleep_for(kMillisecond);
   Hold wanted = Hold::kWanted;
-  has_thread = !hold.compare_exchange_strong(wanted, Hold::kNone);
+  if (hold.compare_exchange_strong(wanted, Hold::kNone)) return;
+  while (!(context = held_context)) sleep_for(kHoldSliceNs);
 }
 
 Subscription::LaunchHold::~LaunchHold() { hold = Hold::kNone; }
@@ -302,14 +307,14 @@ void Subscription::enable(CUpti_ActivityKind kind) {
   if (kind == CUPTI_ACTIVITY_KIND_GRAPH_TRACE) traces_whole_graphs = true;
   check(api.ActivityEnable(kind), "cuptiActivityEnable");
   kinds_.insert(kind);
-  if (is_of_kernels(kind)) note_kernel_records(true);
+  if (is_of_kernels(kind)) traced_graphs::set_tracing(true);
   if (kind == CUPTI_ACTIVITY_KIND_GRAPH_TRACE) has_traced_whole_graphs = true;
 }
 
 void Subscription::disable(CUpti_ActivityKind kind) {
   if (!kinds_.erase(kind)) return;
   const LaunchGate gate;
-  if (is_of_kernels(kind)) note_kernel_records(false);
+  if (is_of_kernels(kind)) traced_graphs::set_tracing(false);
   api.ActivityDisable(kind);
   if (kind == CUPTI_ACTIVITY_KIND_MEMORY2) watch_allocations(false);
   if (kind == CUPTI_ACTIVITY_KIND_GRAPH_TRACE) traces_whole_graphs = false;

@@ -12,7 +12,10 @@ namespace pynvmlx::tracing {
 // are on. It knows how to do each step, and the session decides when a step is safe.
 class Subscription {
  public:
-  // Attaching to a process that already uses CUDA waits for the work in flight.
+  // The first subscription initialises CUPTI, and so does the first after finalizing. That waits
+  // for the work in flight, and keeps all threads from launching meanwhile. This does only that.
+  static void initialise_cupti();
+
   Subscription();
   ~Subscription();  // Lets go of CUPTI and puts back what another profiler relies on.
   Subscription(const Subscription&) = delete;
@@ -46,7 +49,7 @@ class Subscription {
     explicit LaunchHold(int64_t patience_ns);
     ~LaunchHold();
 
-    bool has_thread;
+    CUcontext context = nullptr;  // That of the launch, or null if none came.
   };
 
   // Waits for all work on the GPU. Only the destructor may follow.

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <utility>
 
+#include "drivers/cuda_contexts.h"
 #include "tracing/activity/launch_gate.h"
 #include "tracing/session/session.h"
-#include "tracing/session/untraced_streams.h"
 
 namespace pynvmlx::tracing {
 namespace {
@@ -17,6 +17,12 @@ constexpr int64_t kLongestHoldNs = 250 * kMillisecond;
 constexpr int kMostHolds = 3;
 
 }  // namespace
+
+void Session::keep_initialised(bool is_wanted) {
+  if (is_wanted) cupti::load();
+  keeps_initialised_ = is_wanted;
+  if (is_wanted && !subscription_) Subscription::initialise_cupti();
+}
 
 std::shared_ptr<MemorySink> Session::add_paused_trace(const TraceOptions& options) {
   cupti::load();
@@ -35,7 +41,6 @@ std::shared_ptr<MemorySink> Session::add_paused_trace(const TraceOptions& option
 }
 
 int64_t Session::resume(MemorySink& sink) {
-  untraced_streams::watch();
   attach();
   const LaunchGate gate(kGatePatienceNs);
   sink.is_paused = false;
@@ -53,7 +58,6 @@ int64_t Session::resume(MemorySink& sink) {
 }
 
 DetachOutcome Session::pause(MemorySink& sink, bool detach) {
-  untraced_streams::watch();
   collector_->pause(sink);
   choose_stacks({});
   return is_tracing() ? release_unused(detach) : stand_by(detach);
@@ -70,14 +74,24 @@ DetachOutcome Session::finalize_postponed() {
 // they use.
 DetachOutcome Session::finalize_in_a_launch() {
   const Subscription::LaunchHold hold(kLaunchPatienceNs);
-  if (!hold.has_thread) return DetachOutcome::kPostponed;
+  if (!hold.context) return DetachOutcome::kPostponed;
   ++holds_;
+  // Work from before the window has no record, and may be a kernel that never ends.
+  std::vector<CUcontext> contexts = cuda::known_contexts();
+  if (!std::count(contexts.begin(), contexts.end(), hold.context)) contexts.push_back(hold.context);
+  std::optional<cuda::QueuedWork> earlier;
+  if (const LaunchGate gate(kGatePatienceNs); gate.is_clear()) {
+    if (graph_calls::may_be_capturing()) return DetachOutcome::kCapturing;
+    earlier.emplace(contexts);
+  } else {
+    return DetachOutcome::kOtherThreads;
+  }
   const int64_t held_ns = monotonic_ns();
   int64_t busy_ns = held_ns;
   for (uint64_t arrivals = LaunchGate::arrivals();; sleep_for(kMillisecond)) {
     const uint64_t lent = Subscription::pool().lent();
-    const bool is_drained =
-        collector_->flush() != Flusher::kStuck && collector_->has_routed(0, lent);
+    const bool is_drained = collector_->flush() != Flusher::kStuck &&
+                            collector_->has_routed(0, lent) && earlier->has_finished();
     const int64_t now = monotonic_ns();
     if (const uint64_t latest = LaunchGate::arrivals(); std::exchange(arrivals, latest) != latest) {
       if (busy_ns > held_ns + kQuietNs) return DetachOutcome::kOtherThreads;
@@ -86,6 +100,7 @@ DetachOutcome Session::finalize_in_a_launch() {
     if (is_drained && !LaunchGate::has_calls_in_progress() && now >= busy_ns + kQuietNs) break;
     if (now > held_ns + kLongestHoldNs) return DetachOutcome::kWorkInFlight;
   }
+  earlier.reset();
   if (graph_calls::may_be_capturing()) return DetachOutcome::kCapturing;
   const uint64_t arrivals = LaunchGate::arrivals();
   if (release_cupti(true)) return DetachOutcome::kFinalized;
@@ -93,11 +108,10 @@ DetachOutcome Session::finalize_in_a_launch() {
                                             : DetachOutcome::kOtherThreads;
 }
 
-// Finalizing would wait for work that has no record too, and that may never end while a thread is
-// held: a persistent kernel, or NCCL's before its launch has returned.
-bool Session::sees_all_work() {
+// Other threads may launch while one is held, and only records show the end of their work.
+bool Session::can_see_work_end() {
   return subscription_->kinds().count(CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL) &&
-         !untraced_streams::any() && !collector_->has_stalled_streams();
+         cuda::QueuedWork::is_supported() && !collector_->has_stalled_streams();
 }
 
 bool Session::watches_profiler_calls() const {
@@ -112,7 +126,7 @@ DetachOutcome Session::stand_by(bool detach) {
   if (is_stuck_on) return DetachOutcome::kOldCupti;
   DetachOutcome outcome = lasting_obstacle(detach && !watches_profiler_calls());
   if (outcome == DetachOutcome::kFinalized) {
-    const auto may_try = [&] { return holds_ < kMostHolds && sees_all_work(); };
+    const auto may_try = [&] { return holds_ < kMostHolds && can_see_work_end(); };
     // A held launch may be the one that another rank's work waits for, and ours for that.
     for (outcome = DetachOutcome::kWorkInFlight; may_try(); sleep_for(kLongestHoldNs)) {
       outcome = finalize_in_a_launch();

@@ -25,10 +25,7 @@ _POLL_S, _LONGEST_S = 0.1, 24 * 3600
 
 _DONE, _ENDED = "done", "ended before the capture began"
 _SILENT = "did not answer: the process was killed or stopped, or its host cannot see the folder"
-_ATTACHING = (
-    "could not begin, since CUPTI waits for the GPU's queued work, which may hang. `pynvmlx top "
-    "--once` shows where the threads are"
-)
+_ATTACHING = "could not begin: CUPTI does not answer. `pynvmlx top --once` shows the threads"
 _TRACING = "began, but did not finish: work on the GPU may hang, or the process was killed"
 _WAITING = _SILENT, _ATTACHING, _TRACING
 

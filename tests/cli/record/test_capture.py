@@ -124,6 +124,39 @@ def test_capture_of_a_hung_gpu_says_so_and_the_job_still_ends_promptly(tmp_path)
     assert (job.returncode, names(t, "unfinished")) == (-signal.SIGTERM, ["f"])
 
 
+@pytest.mark.simulated
+def test_capture_of_a_gpu_that_already_hangs_says_so(tmp_path):
+    job = live.start(tmp_path, "--standby")
+    live.tell(job, "backward_ns = 100_000 * MILLISECOND; print(flush=True)")
+    job.stdout.readline()
+    wait_until(lambda: "cuStreamSynchronize" in live.command(tmp_path, "top", "run").stdout)
+    assert "earlier work, which may hang" in " ".join(live.capture(tmp_path).stdout.split())
+
+
+@pytest.mark.simulated
+@pytest.mark.parametrize("flags", [["--standby"], ["--delay", "2"]])
+def test_wait_for_work_from_before_tracing_is_not_taken_for_an_idle_gpu(flags, tmp_path):
+    """Another kernel never ends, and tracing must begin beside it."""
+    code = """
+        import select
+        gpu = Gpu()
+        gpu.spin(100_000_000_000, stream=gpu.stream())
+        print(flush=True)
+        while not select.select([0], [], [], 0)[0]:
+            gpu.spin(900_000_000)
+            gpu.call("cuStreamSynchronize", None)
+        """
+    job = jobs.start(jobs.record(code, "-q", *flags), tmp_path)
+    job.stdout.readline()
+    if "--standby" in flags:
+        jobs.wait_for(tmp_path / "run", lambda t: len(t.stack_samples) > 0)
+        live.command(tmp_path, "capture", "run", "--duration", 2)
+    jobs.wait_for(tmp_path / "run", lambda t: len(t.kernels) > 0)
+    t = live.finish(job, tmp_path)
+    seen = t.intervals if "--standby" in flags else t.processes
+    assert seen["start_ns"].tolist() == [t.kernels["start_ns"].min()]
+
+
 def test_graph_has_its_origins_only_if_the_start_was_traced(tmp_path):
     def replayed(folder, *flags):
         folder.mkdir()

@@ -82,20 +82,20 @@ def test_cupti_is_not_finalized_once_its_records_are_off(scripted, tmp_path):
 
 
 @pytest.mark.simulated
-@pytest.mark.parametrize("settling", ["gpu.synchronize()", "gpu.synchronize(side); also = side"])
-def test_cupti_is_not_finalized_beside_a_kernel_that_has_no_record(settling, scripted, tmp_path):
-    job = live.start(tmp_path, "--standby", **scripted({"cuptiActivityDisable.delay_us": 150_000}))
-    launch_on_another_thread(job, 0.001)
+@pytest.mark.parametrize("finalizations", [0, 1])
+def test_capture_neither_waits_for_an_earlier_kernel_nor_finalizes_beside_it(
+    finalizations, tmp_path
+):
+    """Initialising CUPTI and finalizing it both wait for that kernel, and stop all launches."""
+    job = live.start(tmp_path, "--standby")
+    for _ in range(finalizations):
+        live.capture(tmp_path, "-q")
+        wait_until(lambda: finalizations_of(job) == 1, pause=0.1)
+    run_in(job, "gpu.spin(100_000 * MILLISECOND, stream=gpu.stream())")
     live.capture(tmp_path, "-q")
-    assert "stayed attached" in job.stderr.readline()
-    run_in(job, "is_on = False; other.join(); side, also = gpu.stream(), None")
-    run_in(job, "backward = lambda: gpu.spin(stream=also); gpu.spin(MILLISECOND, stream=side)")
-    live.capture(tmp_path, "-q")
-    assert finalizations_of(job) == 0
-    run_in(job, settling)
-    live.capture(tmp_path, "-q")
-    wait_until(lambda: finalizations_of(job) == 1, pause=0.1)
-    children.finish(job)
+    assert "not seen to end" in job.stderr.readline()
+    assert finalizations_of(job) == finalizations
+    assert (live.finish(job, tmp_path).summary("interval")["count"] > 0).all()
 
 
 @pytest.mark.simulated
