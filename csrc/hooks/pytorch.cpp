@@ -11,6 +11,7 @@
 #include <utility>
 
 #include "base/fork_lock.h"
+#include "base/spin_lock.h"
 #include "hooks/forward_stacks.h"
 #include "hooks/imports.h"
 #include "hooks/pytorch_api.h"
@@ -33,7 +34,7 @@ Api api;
 
 std::atomic<bool> is_wanted{false}, follows_nodes{false}, has_failed{false}, is_over{false};
 
-std::mutex forward_mutex;
+SpinLock forward_mutex;
 ForwardStacks& forward_stacks = *new ForwardStacks;
 
 // Nothing else tells of every node: a view launches no kernel, though its gradient does. Callbacks

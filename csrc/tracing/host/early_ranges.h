@@ -27,16 +27,14 @@ class EarlyRanges {
     if (closed != open_.rend()) open_.erase(std::next(closed).base());
   }
 
-  // The events that opened them.
-  HostBatch take() {
-    HostBatch batch;
+  // Appends the events that opened them.
+  void move_to(HostBatch& batch) {
     for (Open& range : open_) {
       range.event.text_offset = batch.text.size();
       batch.text += range.name;
       batch.events.push_back(range.event);
     }
     open_.clear();
-    return batch;
   }
 
   void clear() { open_.clear(); }

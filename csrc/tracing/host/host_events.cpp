@@ -10,7 +10,7 @@
 #include <mutex>
 #include <utility>
 
-#include "base/clock.h"
+#include "base/spin_lock.h"
 #include "stacks/capture.h"
 #include "tracing/host/early_ranges.h"
 
@@ -23,8 +23,8 @@ constexpr size_t kMostText = 64 << 20;
 constexpr size_t kLongestName = 64 << 10;
 
 struct Queue {
-  std::mutex mutex;
-  HostBatch batch;
+  SpinLock mutex;
+  HostBatch batch, taken;
   EarlyRanges early;
   int32_t last_launcher = 0;
   int64_t last_launch_ns = 0, last_launch_of_another_ns = 0;
@@ -78,6 +78,9 @@ void append(HostEvent event, std::string_view text) noexcept {
     if (remembering.load(std::memory_order_relaxed)) return queue.early.apply(event, text);
     if (!text.empty()) batch.text += text;
     batch.events.push_back(event);
+    // The collector's core had this memory last. The next event's lock would wait for it.
+    __builtin_prefetch(batch.events.data() + batch.events.size() + 1, 1);
+    if (!text.empty()) __builtin_prefetch(batch.text.data() + batch.text.size() + 64, 1);
   } catch (const std::bad_alloc&) {
     ++batch.dropped;
   }
@@ -100,7 +103,8 @@ bool is_open_for_work() { return is_open() && wants_work.load(std::memory_order_
 
 void open() {
   std::lock_guard lock(queue.mutex);
-  queue.batch = queue.early.take();
+  queue.batch.clear();
+  queue.early.move_to(queue.batch);
   queue.last_launch_ns = queue.last_launch_of_another_ns = 0;
   accepting = wants_work = true;
   remembering = false;
@@ -199,14 +203,11 @@ void note_end(int64_t id) noexcept {
 
 void set_task_lookup(int64_t (*lookup)()) { task_lookup = lookup; }
 
-void take(HostBatch& batch) {
-  // The two batches swap their memory, so in the steady state a launch allocates nothing.
-  batch.events.clear();
-  batch.calls.clear();
-  batch.text.clear();
-  batch.dropped = 0;
+const HostBatch& take() {
+  queue.taken.clear();
   std::lock_guard lock(queue.mutex);
-  std::swap(batch, queue.batch);
+  std::swap(queue.taken, queue.batch);
+  return queue.taken;
 }
 
 bool is_autograd_thread() { return identify_thread().is_autograd; }

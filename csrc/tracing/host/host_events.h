@@ -64,6 +64,18 @@ struct HostBatch {
   std::string_view text_of(const HostEvent& event) const {
     return std::string_view(text).substr(event.text_offset, event.text_size);
   }
+
+  // It keeps its memory, so that launches seldom allocate, unless a backlog has made that large.
+  void clear() {
+    constexpr size_t kMostKeptBytes = 4 << 20;
+    const auto empty = [](auto& items) {
+      const bool is_idle = items.size() < items.capacity() / 8;
+      items.clear();
+      if (is_idle && items.capacity() * sizeof items[0] > kMostKeptBytes) items.shrink_to_fit();
+    };
+    empty(events), empty(calls), empty(text);
+    dropped = 0;
+  }
 };
 
 namespace host_events {
@@ -108,8 +120,8 @@ void note_end(int64_t id) noexcept;
 // called on the event's thread, which may not hold the GIL.
 void set_task_lookup(int64_t (*lookup)());
 
-// Replaces the batch's content with all that was noted since the last call, in order.
-void take(HostBatch& batch);
+// All that was noted since the last call, in order. It lasts until the next call.
+const HostBatch& take();
 
 bool is_autograd_thread();
 

@@ -73,9 +73,9 @@ void Collector::pump(bool is_after_force) {
   try {
     delivery = pool_.take_filled();
     const int64_t taken_ns = now_ns();
-    host_events::take(batch_);
+    const HostBatch& batch = host_events::take();
     routed_ = {{}, delivery.lent, delivery.awaited};
-    is_attached_ ? router_.route(batch_, delivery) : router_.route_host(batch_);
+    is_attached_ ? router_.route(batch, delivery) : router_.route_host(batch);
     router_.advance_memory(taken_ns);
     for (const PcBatch& samples : PcSampler::get().take()) router_.share(samples);
     size_t dropped = 0;

@@ -78,7 +78,6 @@ class Collector {
   std::atomic<bool> is_attached_{false};  // It changes under both locks.
   std::mutex mutex_;
   Router router_;
-  HostBatch batch_;
   BufferPool::Delivery routed_{};  // The last one, without its buffers.
 };
 
