@@ -22,6 +22,7 @@ _WIDEST_INTERVAL = 0.008
 # A new trace touches its first buffers and asks NVML for the memory on other threads. A turn that
 # began sooner would pay for that, as no later part of a long trace does.
 _SETTLING_S = 0.01
+_WARM_STEPS = 3
 
 
 def _pin_threads() -> int:
@@ -61,9 +62,10 @@ def start_workload(name: str, steps: int) -> Callable[[], float]:
         with pinned(core):
             time.sleep(_SETTLING_S)
             workload.prepare()
-            workload.run(max(steps // 3, 2))  # Each trace meets its stacks and names anew.
-            start = time.perf_counter()
-            workload.run(steps)
+            # Each trace meets its stacks anew, so both runs must be called from one line.
+            for count in max(steps // 3, _WARM_STEPS), steps:
+                start = time.perf_counter()
+                workload.run(count)
             return time.perf_counter() - start
 
     return time_turn
