@@ -1,6 +1,10 @@
 #include "perfmon/counter_stream.h"
 
+#include <sys/mman.h>
+
 #include <algorithm>
+#include <deque>
+#include <future>
 #include <utility>
 
 #include "perfmon/access.h"
@@ -20,14 +24,17 @@ constexpr size_t kMostBufferBytes = size_t{4000} << 20;
 constexpr size_t kBatchesInImage = 10;
 constexpr size_t kSpareSamples = 16;
 
+constexpr size_t kSamplesForAThread = 8192, kMostThreads = 4;
+constexpr uintptr_t kHugePageBytes = 2 << 20;
+
 }  // namespace
 
 CounterStream::CounterStream(const Chip& chip, const StreamOptions& options)
-    : options_(options),
+    : chip_(chip),
+      options_(options),
       config_(chip, options.metrics),
       usual_capacity_(kBatchesInImage * samples_in(options.batch_ns) + 2 * kSpareSamples),
-      most_waiting_(samples_in(options.backlog_ns)),
-      values_(options.metrics.size()) {
+      most_waiting_(samples_in(options.backlog_ns)) {
   check(config_.status, "cuptiProfilerHostConfigAddMetrics");
   auto params = PYNVMLX_PARAMS(CUpti_PmSampling_Enable_Params);
   params.deviceIndex = options.device;
@@ -56,7 +63,8 @@ void CounterStream::configure() {
   params.pPmSamplingObject = sampler_;
   params.configSize = config_.image.size();
   params.pConfig = config_.image.data();
-  const size_t bytes = kWrapBytes + most_waiting_ * (kSampleBytes + kMetricBytes * values_.size());
+  const size_t bytes =
+      kWrapBytes + most_waiting_ * (kSampleBytes + kMetricBytes * options_.metrics.size());
   params.hardwareBufferSize = (std::min(bytes, kMostBufferBytes) >> 20) << 20;
   params.samplingInterval = options_.interval;
   params.triggerMode = options_.counts_cycles ? CUPTI_PM_SAMPLING_TRIGGER_MODE_GPU_SYSCLK_INTERVAL
@@ -99,12 +107,15 @@ void CounterStream::renew_image(size_t capacity) {
     auto measure = PYNVMLX_PARAMS(CUpti_PmSampling_GetCounterDataSize_Params);
     measure.pPmSamplingObject = sampler_;
     measure.pMetricNames = config_.names();
-    measure.numMetrics = values_.size();
+    measure.numMetrics = options_.metrics.size();
     measure.maxSamples = capacity;
     PYNVMLX_CALL(PmSamplingGetCounterDataSize, measure);
     image_ = Block();
     capacity_ = 0;
     image_ = Block(measure.counterDataSize);
+    // A burst's image has half a million ordinary pages, and each would fault.
+    const uintptr_t skipped = -reinterpret_cast<uintptr_t>(image()) % kHugePageBytes;
+    if (image_.size() > skipped) madvise(image() + skipped, image_.size() - skipped, MADV_HUGEPAGE);
   }
   auto clear = PYNVMLX_PARAMS(CUpti_PmSampling_CounterDataImage_Initialize_Params);
   clear.pPmSamplingObject = sampler_;
@@ -144,31 +155,56 @@ bool CounterStream::decode(std::vector<Cell>& samples) {
   count.pCounterDataImage = image();
   count.counterDataImageSize = image_.size();
   PYNVMLX_CALL(PmSamplingGetCounterDataInfo, count);
-  for (; used_ < count.numCompletedSamples; ++used_) {
+  std::vector<size_t> indexes;
+  const size_t first_cell = samples.size();
+  bool is_whole = true;
+  for (; is_whole && used_ < count.numCompletedSamples; ++used_) {
     // The first one reaches back to some time before the start.
-    if (!std::exchange(is_at_first_sample_, false) && !append_sample(used_, samples)) return false;
+    if (std::exchange(is_at_first_sample_, false)) continue;
+    const auto [start, end] = times_of(used_);
+    is_whole = start != 0 && start <= end;  // A sample with no times means that data was lost.
+    if (!is_whole || start == end) continue;
+    indexes.push_back(used_);
+    samples.resize(samples.size() + width());
+    samples.end()[-width()].integer = start;
+    samples.end()[1 - width()].integer = end;
   }
-  return params.decodeStopReason != CUPTI_PM_SAMPLING_DECODE_STOP_REASON_COUNTER_DATA_FULL;
+  evaluate(indexes, samples.data() + first_cell);
+  return is_whole &&
+         params.decodeStopReason != CUPTI_PM_SAMPLING_DECODE_STOP_REASON_COUNTER_DATA_FULL;
 }
 
-// False for a sample with no times, which means that data was lost. A sample of no length is
-// skipped.
-bool CounterStream::append_sample(size_t index, std::vector<Cell>& samples) {
+std::pair<uint64_t, uint64_t> CounterStream::times_of(size_t index) const {
   auto times = PYNVMLX_PARAMS(CUpti_PmSampling_CounterData_GetSampleInfo_Params);
   times.pPmSamplingObject = sampler_;
   times.pCounterDataImage = image();
   times.counterDataImageSize = image_.size();
   times.sampleIndex = index;
   PYNVMLX_CALL(PmSamplingCounterDataGetSampleInfo, times);
-  if (times.startTimestamp == 0 || times.endTimestamp < times.startTimestamp) return false;
-  if (times.endTimestamp == times.startTimestamp) return true;
-  config_.evaluate(image(), image_.size(), index, values_.data());
-  samples.resize(samples.size() + kLeadingCells + values_.size());
-  Cell* cell = &*(samples.end() - kLeadingCells - values_.size());
-  cell++->integer = times.startTimestamp;
-  cell++->integer = times.endTimestamp;
-  for (const double value : values_) cell++->real = value;
-  return true;
+  return {times.startTimestamp, times.endTimestamp};
+}
+
+// Fills in the values of these samples. A burst is shared among threads, of which each needs a
+// configuration of its own.
+void CounterStream::evaluate(const std::vector<size_t>& indexes, Cell* samples) {
+  const size_t parts = std::clamp<size_t>(indexes.size() / kSamplesForAThread, 1, kMostThreads);
+  const auto fill = [&](CounterConfig& config, size_t part) {
+    std::vector<double> values(config.metrics.size());
+    for (size_t at = indexes.size() * part / parts; at < indexes.size() * (part + 1) / parts;
+         ++at) {
+      config.evaluate(image(), image_.size(), indexes[at], values.data());
+      Cell* cell = samples + at * width() + kLeadingCells;
+      for (const double value : values) cell++->real = value;
+    }
+  };
+  std::deque<CounterConfig> configs;
+  while (configs.size() + 1 < parts) configs.emplace_back(chip_, options_.metrics);
+  std::vector<std::future<void>> others;
+  for (CounterConfig& config : configs) {
+    others.push_back(std::async(fill, std::ref(config), others.size() + 1));
+  }
+  fill(config_, 0);
+  for (std::future<void>& other : others) other.get();
 }
 
 }  // namespace pynvmlx::perfmon

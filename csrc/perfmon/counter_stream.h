@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "base/clock.h"
@@ -43,9 +44,12 @@ class CounterStream {
   size_t samples_in(int64_t duration_ns) const;
   bool make_room();
   void renew_image(size_t capacity);
-  bool append_sample(size_t index, std::vector<Cell>& samples);
+  std::pair<uint64_t, uint64_t> times_of(size_t index) const;
+  void evaluate(const std::vector<size_t>& indexes, Cell* samples);
+  ptrdiff_t width() const { return kLeadingCells + options_.metrics.size(); }
   uint8_t* image() const { return reinterpret_cast<uint8_t*>(image_.data()); }
 
+  const Chip chip_;
   const StreamOptions options_;
   CounterConfig config_;
   const size_t usual_capacity_, most_waiting_;
@@ -53,7 +57,6 @@ class CounterStream {
 
   Block image_;
   size_t capacity_ = 0, used_ = 0;
-  std::vector<double> values_;
   int64_t decoded_ns_ = 0, stopped_ns_ = 0;  // On the monotonic clock; kNever while it runs.
   bool is_at_first_sample_ = true;
 };

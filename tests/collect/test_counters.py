@@ -110,6 +110,21 @@ def test_burst_at_100_khz_is_whole(gpu):
     assert np.abs(np.diff(rows["time_ns"]) - 10_000).max() < 100
 
 
+def test_each_sample_of_a_long_burst_has_its_own_value(gpu):
+    """Several threads work the values out."""
+    gpu.fill(1000)
+    with pynvmlx.trace() as t, pynvmlx.Sampler(0, 100_000, "sm_active") as sampler:
+        for _ in range(5):
+            gpu.fill(50 * MILLISECOND)
+            gpu.synchronize()
+            time.sleep(0.03)
+    rows = sampler.read()
+    assert len(rows) > 33_000
+    changes = rows["time_ns"][1:][np.diff(rows["sm_active"] > 50)]
+    edges = np.sort(np.append(t.kernels["start_ns"], t.kernels["end_ns"]))
+    assert changes - edges[0] == pytest.approx(edges - edges[0], abs=MILLISECOND)
+
+
 def test_slow_rows_are_summed_from_samples_and_the_first_comes_soon(gpu):
     amount = "gpu__time_duration.sum"
     with pynvmlx.Sampler(0, 2, ["sm_active", amount]) as sampler:
