@@ -75,7 +75,7 @@ BENCHMARKS: dict[str, Callable[[], None]] = {
     },
     **{
         f"{measure.__name__}_{name}": functools.partial(measure, name)
-        for measure in (running_jobs.standby, running_jobs.continuous)
+        for measure in (running_jobs.initialised, running_jobs.standby, running_jobs.continuous)
         for name in running_jobs.WORKLOADS
     },
     "record_size": recording.size,

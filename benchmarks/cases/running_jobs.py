@@ -1,14 +1,15 @@
 """What `--standby` and `--continuous` cost, and how soon a capture begins."""
 
+import functools
 import subprocess
 import sys
 import time
 
 import numpy as np
-from harness import job_profilers, jobs
+from harness import floors, job_profilers, jobs, rounds
 from harness.job_profilers import PROFILE, UNTRACED, profile_bytes
 from harness.jobs import Job
-from harness.timing import alternate, interval, show
+from harness.timing import alternate, estimate, interval, show
 
 import pynvmlx
 
@@ -17,6 +18,7 @@ WORKLOADS = "cupy_kernels", "torch_training", "jax_loop", "gpu_bound_loop"
 #: The delay has room for the frameworks to start, and for the first half of the turns.
 _DELAY_S, _HALF_S, _TURN_S = 30, 20, 0.02
 _CONTINUOUS_S, _DAY_S = 100, 86_400
+_STEPS_OF_A_TURN = {"cupy_kernels": 12, "jax_loop": 4}
 
 
 def _ratios(group: list[Job], until: float) -> list[np.ndarray]:
@@ -69,6 +71,21 @@ def standby(name: str) -> None:
             )
         _show_day(group[1], bytes_before, time.monotonic() - start)
         show("    seconds until a capture begins (target 1)", f"{_capture_delay_s(group[1]):.2f}")
+
+
+def initialised(name: str) -> None:
+    """CUPTI is initialised before the delay too, so `standby` does not see what that costs."""
+    time_turn = rounds.start_workload(name, _STEPS_OF_A_TURN.get(name, 2))
+
+    def take_turn(is_initialised: bool) -> float:
+        with floors.cupti_initialised():
+            if is_initialised:
+                return time_turn()
+        return time_turn()
+
+    without, ours = (functools.partial(take_turn, state) for state in (False, True))
+    ratio, control = map(estimate, rounds.ratios_to_floor(without, ours, _HALF_S))
+    show(f"{name}: CUPTI initialised / not", f"{ratio.formatted()}, control {control.formatted()}")
 
 
 def _over_untouched(each: np.ndarray, steps: np.ndarray, is_touched: np.ndarray) -> float:

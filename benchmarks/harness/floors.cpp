@@ -132,6 +132,15 @@ extern "C" long floor_stop(int finalizes) {
   return kernels;
 }
 
+// Leaves CUPTI initialised, with no subscriber.
+extern "C" void floor_initialise(const char* cupti_path) {
+  cupti = dlopen(cupti_path, RTLD_NOW);
+  CUPTI(cuptiSubscribe, &subscriber, ignore_call, nullptr);
+  CUPTI(cuptiUnsubscribe, subscriber);
+}
+
+extern "C" void floor_finalize() { require(FIND(cupti, cuptiFinalize)(), "cuptiFinalize"); }
+
 // Launches as a C++ program does, with no interpreter in between.
 extern "C" void launch_many(decltype(&cuLaunchKernel) launch, CUfunction kernel, CUstream stream,
                             int count) {

@@ -63,6 +63,13 @@ def cupti_floor(detach: bool = True) -> Iterator[None]:
 
 
 @contextmanager
+def cupti_initialised() -> Iterator[None]:
+    _library().floor_initialise(os.fsencode(_cupti_path()))
+    yield
+    _library().floor_finalize()
+
+
+@contextmanager
 def nvml_loop(hz: int) -> Iterator[None]:
     uuid, path = pynvmlx.devices()[0].uuid, discovery.report("nvml")[0] or ""
     _library().loop_start(os.fsencode(path), uuid.encode(), ctypes.c_long(10**9 // hz))

@@ -76,6 +76,22 @@ _RECAPTURED = """
             stream.end_capture().launch(stream)
             return y.get().sum()
     """
+# Each graph is traced in some windows, and replayed between others.
+_ALTERNATING = """
+    import cupy, time
+    x, stream, graphs = cupy.ones(1024, "f"), cupy.cuda.Stream(non_blocking=True), []
+    y = x + x
+    for _ in range(3):
+        with stream:
+            stream.begin_capture()
+            cupy.add(x, x, out=y)
+            cupy.add(y, x, out=y)
+            graphs.append(stream.end_capture())
+    def step():
+        with stream:
+            graphs[int(time.monotonic() / 0.037) % 3].launch(stream)
+            return y.get().sum()
+    """
 # As in pipeline parallelism, a kernel waits for one that is launched later. It gives up after 10 s.
 _WAITING = '''
     import cupy, time
@@ -115,6 +131,7 @@ _PROGRAMS = {
     "graphed": ("torch", _MODEL, _GRAPHED),
     "nccl": ("torch", _MODEL, _NCCL),
     "recaptured": ("cupy", _RECAPTURED),
+    "alternating": ("cupy", _ALTERNATING),
     "waiting": ("cupy", _WAITING),
 }
 _ON_ONE_GPU = {f"NCCL_{name}_DISABLE": 1 for name in ("IB", "P2P", "SHM")}
@@ -162,7 +179,8 @@ def test_captures_have_every_kernel_of_their_steps(name, tmp_path):
 @pytest.mark.timeout(900)
 @pytest.mark.parametrize("mode", ["--standby", "--continuous"])
 @pytest.mark.parametrize(
-    ("name", "count"), [("recaptured", 550), ("eager", 400), ("nccl", 60), ("waiting", 30)]
+    ("name", "count"),
+    [("recaptured", 550), ("eager", 400), ("nccl", 60), ("alternating", 40), ("waiting", 40)],
 )
 def test_two_thousand_windows_change_no_result(name, count, mode, tmp_path):
     """Standby finalizes CUPTI after each. With this budget --continuous only switches it off."""
