@@ -127,6 +127,7 @@ struct Cupti final : Tool {
     data.functionReturnValue = status;
     data.correlationId = current.correlation;
     function(nullptr, CUPTI_CB_DOMAIN_DRIVER_API, id, &data);
+    if (is_initialising) crash("a callback returned while CUPTI was being initialised");
   }
 
   void tell_of_resource(CUpti_CallbackId id, CUcontext context, void* descriptor) {
@@ -316,7 +317,7 @@ struct Cupti final : Tool {
   std::atomic<CUpti_CallbackFunc> callback{nullptr};
   std::atomic<bool> watched[CUPTI_DRIVER_TRACE_CBID_SIZE] = {};
   std::atomic<CUpti_ActivityThreadIdType> thread_ids{CUPTI_ACTIVITY_THREAD_ID_TYPE_DEFAULT};
-  std::atomic<bool> chose_whole{false};
+  std::atomic<bool> chose_whole{false}, is_initialising{false};
   std::atomic<int> launches_in_progress{0};
   std::mutex graphs_mutex;
   std::set<uint32_t> whole_graphs, traced_graphs, fragile_graphs, broken_graphs;
@@ -370,7 +371,10 @@ CUptiResult cuptiGetGraphExecId(CUgraphExec graph, uint32_t* id) {
 }
 
 CUptiResult cuptiSubscribe(CUpti_SubscriberHandle* handle, CUpti_CallbackFunc callback, void*) {
-  if (const int status = enter(__func__)) return CUptiResult(status);
+  cupti.is_initialising = cupti.attachment == 0;
+  const int status = enter(__func__);
+  cupti.is_initialising = false;
+  if (status) return CUptiResult(status);
   if (cupti.callback) return CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED;
   cupti.attach();
   note_subscribing();

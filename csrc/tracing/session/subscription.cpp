@@ -49,7 +49,7 @@ std::atomic<Hold> hold{Hold::kNone};
 std::atomic<CUcontext> held_context{nullptr};
 constexpr int64_t kHoldSliceNs = 50 * kMicrosecond;
 
-// The thread that asked for the hold ends it within a second.
+// The thread that asked for the hold ends it.
 void submit_to_hold(CUcontext context) {
   Hold wanted = Hold::kWanted;
   if (is_forked_child || graph_calls::may_be_capturing() ||
@@ -61,9 +61,9 @@ void submit_to_hold(CUcontext context) {
   if (hold != Hold::kFinalize) return;
   api.Finalize();
   hold = Hold::kFinalized;
-  // CUPTI is being initialised again, which must not meet this thread's next launch.
-  const int64_t deadline = monotonic_ns() + kSecond;
-  while (hold == Hold::kFinalized && monotonic_ns() < deadline) sleep_for(kHoldSliceNs);
+  // CUPTI is being initialised again. That must meet neither this thread's return into it, nor its
+  // next launch.
+  while (hold == Hold::kFinalized) sleep_for(kHoldSliceNs);
 }
 
 std::atomic<void (*)(bool)> profiler_listener{nullptr};

@@ -71,6 +71,14 @@ def test_job_that_mostly_waits_for_the_gpu_is_finalized_after_a_capture(tmp_path
 
 
 @pytest.mark.simulated
+def test_held_launch_waits_for_cupti_however_slowly_that_is_initialised(scripted, tmp_path):
+    job = live.start(tmp_path, "--standby", **scripted({"cuptiSubscribe.delay_us": 1_500_000}))
+    live.capture(tmp_path, "-q")
+    wait_until(lambda: finalizations_of(job) == 1, pause=0.1)
+    assert losses(live.finish(job, tmp_path)) == {}
+
+
+@pytest.mark.simulated
 def test_cupti_is_not_finalized_once_its_records_are_off(scripted, tmp_path):
     """Work in flight is then unseen, and finalizing would wait for it with its thread held."""
     job = live.start(tmp_path, "--standby", **scripted({"cuptiActivityDisable.delay_us": 300_000}))
