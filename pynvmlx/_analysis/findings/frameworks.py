@@ -19,6 +19,8 @@ _SIGNS: dict[Name, tuple[str, str]] = {
     "PyTorch": (f"at::native::|{_INDUCTOR}", "/torch/"),
     "CuPy": (r"\ncupy_", "/cupy/"),
 }
+#: An environment is often named after a framework that this job does not use.
+_ENVIRONMENT = re.compile(r"^.*/lib(64)?/python3[^/\n]*", re.MULTILINE)
 #: Advice that has no entry for a framework is that for the one beneath it.
 _BUILT_ON: dict[Name, Name] = {"Triton": "PyTorch", "Chainer": "CuPy"}
 
@@ -34,7 +36,8 @@ class Framework:
     @functools.cached_property
     def _frames(self) -> str:
         frames = self._metadata.rows["frames"][["file", "function"]].tolist()
-        return "\n".join(f"/{file}:{function}" for file, function in frames)
+        lines = "\n".join(f"/{file}:{function}" for file, function in frames)
+        return _ENVIRONMENT.sub("", lines)
 
     def has_name(self, pattern: str) -> bool:
         """Whether the name of any kernel, range or API call has a match of the pattern."""
