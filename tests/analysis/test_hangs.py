@@ -304,15 +304,40 @@ def test_healthy_job_that_is_cancelled_in_a_collective_is_no_hang():
     assert not hang([first, second])
 
 
+def enter(rank, name, ns):
+    call = span(rank.now, 0, id=1, name_id=NAMES.index(name), process=rank.process)
+    rank.rows["ranges"].append(call | {"end_ns": -1})
+    rank.pause(ns, seen_in="main:16")
+
+
 def test_rank_that_waits_on_the_host_inside_nccl():
     first, second = training()
-    call = span(first.now, 0, id=1, name_id=NAMES.index("ncclAllReduce")) | {"end_ns": -1}
-    first.rows["ranges"].append(call)
-    first.pause(13 * S, seen_in="main:16")
+    enter(first, "ncclAllReduce", 13 * S)
     second.pause(13 * S, seen_in="main:30")
     finding = hang([first, second])
     assert finding.line == 30
     assert "Rank 0 was on the host at app.py:16, in ncclAllReduce" in finding.evidence
+
+
+@pytest.mark.parametrize(("ns", "is_hang"), [(3 * S, False), (13 * S, True)])
+@pytest.mark.parametrize("place", ["collective", "call", "kernel"])
+def test_wait_counts_from_its_own_start_and_not_from_a_pause_before_it(place, ns, is_hang):
+    ranks = training()
+    for rank in ranks:
+        rank.pause(20 * S, seen_in=SAVING)
+        if place == "call":
+            enter(rank, "ncclAllReduce", ns)
+        else:
+            rank.waits(ns) if place == "collective" else rank.stuck_in_kernel(ns, 35, name_id=1)
+    assert bool(hang(ranks, None)) == is_hang
+
+
+@pytest.mark.parametrize(("ns", "is_hang"), [(40 * S, False), (130 * S, True)])
+def test_making_a_communicator_may_take_long(ns, is_hang):
+    ranks = training()
+    for rank in ranks:
+        enter(rank, "ncclCommInitRankConfig", ns)
+    assert bool(hang(ranks, None)) == is_hang
 
 
 def test_single_process_that_is_stuck_on_a_kernel_or_on_the_host():

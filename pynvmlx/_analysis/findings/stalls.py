@@ -115,7 +115,7 @@ def stall_of(metadata: Tables, process: int, progress: Progress, *, has_failed: 
             own[["start_ns", "end_ns"]][-1].tolist() if own["cost_ns"][-1] < 0 else (end, end)
         )
         pauses = [pause for pause in pauses if pause[1] >= start]
-    start = max(start, progress.last_ns)
+    start = max(start, progress.last_ns, *kernel["launch_ns"].tolist())
     waited = progress.long_wait
     was_aborted = has_failed and len(waited) and not len(kernel)
     if was_aborted and progress.last_ns < waited["end_ns"][0] + _DRAINING_NS:
@@ -157,8 +157,10 @@ def look_at_host(stall: Stall, progress: Progress, batches: Batches, lines: User
     tables = batches.of_process(stall.process, (stall.start_ns - MIN_STALL_NS, NEVER))
     samples, pid = tables.rows["stack_samples"], tables.rows["processes"]["pid"][stall.process]
     for ranges in tables.other_ranges, tables.rows["ranges"]:
-        names = tables.names[ranges["name_id"][ranges["end_ns"] < 0]]
-        stall.nccl_call = next((name for name in names if name.startswith("nccl")), stall.nccl_call)
+        unended = ranges[ranges["end_ns"] < 0]
+        calls = zip(tables.names[unended["name_id"]], unended["start_ns"].tolist(), strict=True)
+        if call := next((each for each in calls if each[0].startswith("nccl")), None):
+            stall.nccl_call, stall.start_ns = call[0], max(stall.start_ns, call[1])
     samples = samples[
         (lines.of_stacks(samples["stack_id"]) != NO_LINE) & (samples["start_ns"] < stall.end_ns)
     ]

@@ -24,6 +24,8 @@ from pynvmlx._base.formatting import counted
 
 #: After this long NCCL's watchdog in PyTorch gives up, whatever the late rank is doing.
 _WATCHDOG_NS = 600 * SECOND
+#: Making a communicator waits for every rank to start, and then connects them.
+_INIT_NS = 120 * SECOND
 #: A rank whose recording ends this long before those that wait for it is gone.
 _GONE_NS = 2 * SECOND
 
@@ -107,7 +109,8 @@ class Hang(Check):
         return is_communication(names[0]) if len(names) else bool(stall.nccl_call)
 
     def _is_long(self, stall: Stall) -> bool:
-        return stall.ns >= min(max(MIN_STALL_NS, 2 * stall.usual_ns), _WATCHDOG_NS)
+        least_ns = _INIT_NS if stall.nccl_call.startswith("ncclCommInit") else MIN_STALL_NS
+        return stall.ns >= min(max(least_ns, 2 * stall.usual_ns), _WATCHDOG_NS)
 
     def _is_stuck_on_host(self, stall: Stall) -> bool:
         if stall.host is Host.STILL:
