@@ -165,14 +165,24 @@ class TestGaps:
         assert "only that of the next launch" in finding.evidence
 
     @pytest.mark.parametrize("seed", range(5))
-    @pytest.mark.parametrize(("ns", "pause"), [(5 * MS, MS), (2 * MS, 4 * MS), (30 * US, 6 * MS)])
-    def test_line_of_short_gaps_is_not_that_of_the_samples_around_them(self, ns, pause, seed):
-        """The host waits in line 1 while a kernel runs, and works in line 2 during the gap."""
-        program, chance = with_pauses([pause] * 300, ns=ns), random.Random(seed)
-        kernels, samples, since = program.rows["kernels"], program.rows["stack_samples"], S
+    @pytest.mark.parametrize(
+        "parts_us",
+        [
+            {(1, "kernel"): 5000, (2, "gap"): 1000},
+            {(1, "kernel"): 2000, (2, "gap"): 4000},
+            {(1, "kernel"): 30, (2, "gap"): 6000},
+            {(2, "kernel"): 4000, (2, "gap"): 3900, (3, "gap"): 100},
+        ],
+    )
+    def test_line_of_short_gaps_is_not_that_of_the_samples_around_them(self, parts_us, seed):
+        """In each step the host is in these lines for so long, during the kernel or the gap."""
+        lines = np.repeat([line for line, _ in parts_us], list(parts_us.values()))
+        ns = next(iter(parts_us.values())) * US
+        program, chance = with_pauses([len(lines) * US - ns] * 600, ns=ns), random.Random(seed)
+        samples, since = program.rows["stack_samples"], S
         while (now := since + chance.randrange(5 * MS, 15 * MS)) < program.now:
-            is_waiting = any(row["start_ns"] <= EPOCH + now < row["end_ns"] for row in kernels)
-            sample = made_up.sample(since, now - since, "main:1" if is_waiting else "main:2")
+            line = lines[(now - S) // US % len(lines)]
+            sample = made_up.sample(since, now - since, f"main:{line}")
             if samples and samples[-1]["stack"] == sample["stack"]:
                 sample["start_ns"] = samples.pop()["start_ns"]
             samples.append(sample)
@@ -180,6 +190,11 @@ class TestGaps:
         (finding,) = findings(program)
         assert (finding.kind, finding.line) == ("idle", 2)
         assert "By line" not in finding.evidence
+        tables = job(program)
+        assert (
+            findings_of(CutAt(tables, tables.rows["kernels"]["start_ns"][::37].tolist()))[0]
+            == finding
+        )
 
     def test_without_stacks_there_is_no_line(self):
         (finding,) = findings(with_pauses([5 * MS] * 9, line=None, name_id=2))

@@ -15,8 +15,8 @@ from pynvmlx._model.tables import Names, Table, Tables, from_columns
 
 #: The usual time between two stack samples.
 _PERIOD_NS = 10_000_000
-#: Intervals are dense if they cover this much of the time before them.
-_DENSE_SHARE, _DENSE_WINDOW_NS = 0.9, 10 * _PERIOD_NS
+#: Samples miss short intervals that add up to this long about once in 20,000 times.
+_HARD_TO_MISS_NS = 10 * _PERIOD_NS
 
 
 class NamedRows:
@@ -125,26 +125,35 @@ class HostActivity:
 
         Intervals that follow each other across batches are to have a `series`, of any name.
         """
-        found, is_dense = np.full(len(starts), NO_LINE), np.zeros(len(starts), bool)
-        if series:
-            (earlier := self.recent[f"series {series}"]).add(starts, ends, threads, 0)
-        if series and len(self._samples.rows):
-            covered_ns = earlier.covered_ns(ends - _DENSE_WINDOW_NS, ends)
-            is_dense = covered_ns >= _DENSE_SHARE * _DENSE_WINDOW_NS
+        found = np.full(len(starts), NO_LINE)
+        asked = self.recent[f"series {series}"] if series else RecentSpans()
+        asked.add(starts, ends, threads, 0)
         starts = np.maximum(starts, ends - self._samples.horizon_ns // 2)
         for thread, members in groups(threads) if len(self._samples.rows) else ():
             if thread >= 0:
-                own = starts[members], ends[members], is_dense[members]
-                found[members] = _longest_seen(self._samples.outermost(thread), *own)
+                rows = self._samples.outermost(thread)
+                found[members] = _longest_seen(rows, starts[members], ends[members], asked)
         return found
 
 
-def _longest_seen(
-    samples: Table, starts: Integers, ends: Integers, is_dense: NDArray[np.bool_]
-) -> Integers:
+def _likely_met(samples: Table, rows: Integers, ends: Integers, asked: RecentSpans) -> Any:
+    """Whether the samples that were merged in these rows are likely to have met the intervals.
+
+    They are if the intervals cover much of the row, or the line was seen in one the last time.
+    """
+    order = np.argsort(samples["value"], kind="stable")
+    earlier_ns = np.zeros(len(samples), np.int64)
+    is_same = np.diff(samples["value"][order]) == 0
+    earlier_ns[order[1:][is_same]] = samples["end_ns"][order[:-1][is_same]]
+    seen_ns = earlier_ns[rows]
+    was_seen = (ends - seen_ns < asked.horizon_ns) & (asked.covered_ns(seen_ns - 1, seen_ns) > 0)
+    return was_seen | (asked.covered_ns(samples["start_ns"][rows], ends) >= _HARD_TO_MISS_NS)
+
+
+def _longest_seen(samples: Table, starts: Integers, ends: Integers, asked: RecentSpans) -> Integers:
     # A sample's row covers the time since the previous sample, but its stack was seen only at the
     # row's end. If equal samples were merged, it was also seen at unknown times within the row.
-    # Those may all have missed an interval, unless it is long or the intervals are dense.
+    # Those may all have missed the intervals that are shorter than a period.
     seen_until = np.ascontiguousarray(samples["end_ns"])
     seen_from = np.minimum(samples["start_ns"] + _PERIOD_NS * 2, seen_until - 1)
     first = np.searchsorted(seen_until, starts, side="right")
@@ -153,7 +162,9 @@ def _longest_seen(
     rows = np.arange(len(spans)) + (first - np.cumsum(counts) + counts)[spans]
     times = np.minimum(seen_until[rows], ends[spans])
     times -= np.maximum(samples["start_ns"][rows], starts[spans])
-    is_seen = (seen_until[rows] <= ends[spans]) | (times >= _PERIOD_NS * 3 // 2) | is_dense[spans]
+    is_seen = (seen_until[rows] <= ends[spans]) | (times >= _PERIOD_NS * 3 // 2)
+    if not is_seen.all():
+        is_seen |= _likely_met(samples, rows, ends[spans], asked)
     spans, rows, times = spans[is_seen], rows[is_seen], times[is_seen]
     found = np.full(len(starts), NO_LINE)
     if len(spans) == 0:
