@@ -332,6 +332,15 @@ def test_wait_counts_from_its_own_start_and_not_from_a_pause_before_it(place, ns
     assert bool(hang(ranks, None)) == is_hang
 
 
+@pytest.mark.parametrize("line", [16, None])
+def test_abort_at_the_end_of_a_long_wait_does_not_hide_it(line):
+    first, second = training()
+    first.waits(599 * S, line=line)
+    enter(first, "ncclCommAbort", S)
+    second.pause(600 * S, seen_in="main:30")
+    assert "rank 1 never entered" in hang([first, second]).title
+
+
 @pytest.mark.parametrize(("ns", "is_hang"), [(40 * S, False), (130 * S, True)])
 def test_making_a_communicator_may_take_long(ns, is_hang):
     ranks = training()

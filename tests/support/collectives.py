@@ -10,7 +10,7 @@ from support.made_up import EPOCH, HOUR, NCCL
 KINDS = ["AllReduce", "AllGather", "Broadcast", "Send", "Recv", "Reduce", "Gather", "Scatter"]
 #: The least send that NCCL's buffers cannot hide, with the two blocks of a made-up kernel.
 LARGE = 32 * MIB
-NAMES = [*loops.NAMES, *KINDS, "ncclAllReduce", "ncclCommInitRankConfig"]
+NAMES = [*loops.NAMES, *KINDS, "ncclAllReduce", "ncclCommInitRankConfig", "ncclCommAbort"]
 
 
 class Rank(Program):

@@ -156,11 +156,13 @@ def _is_saving(frames: Table, usual: list[Table]) -> bool:
 def look_at_host(stall: Stall, progress: Progress, batches: Batches, lines: UserLines) -> None:
     tables = batches.of_process(stall.process, (stall.start_ns - MIN_STALL_NS, NEVER))
     samples, pid = tables.rows["stack_samples"], tables.rows["processes"]["pid"][stall.process]
-    for ranges in tables.other_ranges, tables.rows["ranges"]:
-        unended = ranges[ranges["end_ns"] < 0]
-        calls = zip(tables.names[unended["name_id"]], unended["start_ns"].tolist(), strict=True)
-        if call := next((each for each in calls if each[0].startswith("nccl")), None):
-            stall.nccl_call, stall.start_ns = call[0], max(stall.start_ns, call[1])
+    ranges = np.concatenate([tables.other_ranges, tables.rows["ranges"]])
+    ranges = ranges[ranges["end_ns"] < 0]
+    calls = zip(ranges["start_ns"].tolist(), tables.names[ranges["name_id"]], strict=True)
+    if not len(stall.kernel) and (own := [call for call in calls if call[1].startswith("nccl")]):
+        entered_ns, stall.nccl_call = min(own)
+        if stall.nccl_call != "ncclCommAbort":  # A watchdog calls that at the end of a long wait.
+            stall.start_ns = max(stall.start_ns, entered_ns)
     samples = samples[
         (lines.of_stacks(samples["stack_id"]) != NO_LINE) & (samples["start_ns"] < stall.end_ns)
     ]
