@@ -33,6 +33,15 @@ struct Interval {
     add_work(rows.kernels);
     add_work(rows.memcpys);
     add_work(rows.memsets);
+    add_unfinished(rows.unfinished);
+  }
+
+  // Such a kernel may have begun as soon as it was launched.
+  void add_unfinished(const RowVector<KernelsRow>& rows) {
+    for (const KernelsRow& row : rows) {
+      if (row.launch_ns < 0 || row.launch_ns >= first_start_ns) continue;
+      first_start_ns = first_launch_ns = row.launch_ns;
+    }
   }
 
   // What ran before the first work was launched too early to be seen. The first work may have been

@@ -327,6 +327,7 @@ void Recorder::save(tracing::TraceData data) {
   if (has_begun_late_) {
     Interval first;
     first.add(data);
+    if (data.waiting) first.add_unfinished(*data.waiting);
     has_begun_late_ = first.first_start_ns == kNever;
     if (!has_begun_late_) file_.add_facts(json::Object().set("start_ns", first.first_start_ns));
   }

@@ -43,6 +43,7 @@ Windows::Windows(const Settings& settings, tracing::Tracer& tracer, Owner& owner
       length_(settings.least_pause_ns / 5) {
   if (!tracer_.is_paused()) {  // Before any of its rows can be saved.
     interval_.capture = 0;
+    interval_.opens_unasked = settings.delay_ns > 0;
     interval_.start_ns = tracer_.start_ns();
     owner_.begin_interval(interval_);
   }

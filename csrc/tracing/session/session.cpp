@@ -82,6 +82,7 @@ void Session::attach() {
   if (!subscription_) {
     subscription_.emplace();
     attached_ns_ = now_ns();
+    follows_unseen_work_ = keeps_initialised_;
   }
   // Registered after CUPTI has started, so that it runs before CUPTI's own clean-up.
   [[maybe_unused]] static const int exit_handler = std::atexit(halt_at_exit);
@@ -286,6 +287,9 @@ DetachOutcome Session::end_last_trace(bool detach) {
   if (outcome == DetachOutcome::kFinalized && !is_idle) outcome = DetachOutcome::kWorkInFlight;
   if (outcome <= DetachOutcome::kWorkInFlight && detach && is_crowded) {
     outcome = DetachOutcome::kOtherThreads;
+  }
+  if (outcome == DetachOutcome::kFinalized && !has_earlier_work_ended()) {
+    outcome = DetachOutcome::kWorkInFlight;
   }
   // Then everything stays on, and the records are thrown away, until a later trace ends while the
   // GPU is quiet.

@@ -5,6 +5,7 @@
 #include <optional>
 #include <vector>
 
+#include "drivers/cuda_contexts.h"
 #include "tracing/session/collector.h"
 #include "tracing/session/subscription.h"
 
@@ -101,6 +102,8 @@ class Session {
   DetachOutcome end_last_trace(bool detach);
   bool watches_profiler_calls() const;
   bool can_see_work_end();
+  std::unique_ptr<cuda::QueuedWork> queued_work(CUcontext also);
+  bool has_earlier_work_ended();
   DetachOutcome stand_by(bool detach);
   DetachOutcome finalize_in_a_launch();
   enum class Others { kUnknown, kLaunching, kAbsent };  // What is known of the other threads.
@@ -108,6 +111,7 @@ class Session {
 
   std::mutex mutex_;
   bool is_inherited_ = false, keeps_initialised_ = false;
+  bool follows_unseen_work_ = false;  // Subscribing did not wait for the GPU.
   int64_t attached_ns_ = 0;
   int profiler_users_ = 0;
   int holds_ = 0;  // How often a launch was held since the last window.

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "drivers/cuda_contexts.h"
 #include "tracing/activity/launch_gate.h"
 #include "tracing/session/session.h"
 
@@ -68,6 +67,27 @@ DetachOutcome Session::finalize_postponed() {
   return is_tracing() ? DetachOutcome::kPostponed : stand_by(true);
 }
 
+// Work from before the subscription has no record, and may be a kernel that never ends. Null if the
+// driver cannot be asked about it now: that would spoil a capture, or wait for another thread.
+std::unique_ptr<cuda::QueuedWork> Session::queued_work(CUcontext also) {
+  if (collector_->flush() == Flusher::kStuck) return nullptr;
+  std::vector<CUcontext> contexts = cuda::known_contexts();
+  if (also && !std::count(contexts.begin(), contexts.end(), also)) contexts.push_back(also);
+  const LaunchGate gate(kGatePatienceNs);
+  if (!gate.is_clear() || graph_calls::may_be_capturing()) return nullptr;
+  return std::make_unique<cuda::QueuedWork>(contexts);
+}
+
+bool Session::has_earlier_work_ended() {
+  if (!follows_unseen_work_) return true;
+  const std::unique_ptr<cuda::QueuedWork> work = queued_work(nullptr);
+  for (const int64_t until_ns = monotonic_ns() + kQuietNs; work && monotonic_ns() < until_ns;) {
+    if (work->has_finished()) return true;
+    sleep_for(kMillisecond / 2);
+  }
+  return false;
+}
+
 // Finalizing waits for the GPU, though the work in flight may depend on a launch that is still to
 // come. So a launching thread is held first, which can be undone, and only that thread finalizes.
 // All others must fall silent, since CUPTI does not wait for their callbacks before it frees what
@@ -76,15 +96,10 @@ DetachOutcome Session::finalize_in_a_launch() {
   const Subscription::LaunchHold hold(kLaunchPatienceNs);
   if (!hold.context) return DetachOutcome::kPostponed;
   ++holds_;
-  // Work from before the window has no record, and may be a kernel that never ends.
-  std::vector<CUcontext> contexts = cuda::known_contexts();
-  if (!std::count(contexts.begin(), contexts.end(), hold.context)) contexts.push_back(hold.context);
-  std::optional<cuda::QueuedWork> earlier;
-  if (const LaunchGate gate(kGatePatienceNs); gate.is_clear()) {
-    if (graph_calls::may_be_capturing()) return DetachOutcome::kCapturing;
-    earlier.emplace(contexts);
-  } else {
-    return DetachOutcome::kOtherThreads;
+  std::unique_ptr<cuda::QueuedWork> earlier = queued_work(hold.context);
+  if (!earlier) {
+    return graph_calls::may_be_capturing() ? DetachOutcome::kCapturing
+                                           : DetachOutcome::kOtherThreads;
   }
   const int64_t held_ns = monotonic_ns();
   int64_t busy_ns = held_ns;

@@ -134,9 +134,11 @@ def test_capture_of_a_gpu_that_already_hangs_says_so(tmp_path):
 
 
 @pytest.mark.simulated
-@pytest.mark.parametrize("flags", [["--standby"], ["--delay", "2"]])
+@pytest.mark.parametrize(
+    "flags", [["--standby"], ["--delay", "6"], ["--standby", "--delay", "6", "--duration", "3600"]]
+)
 def test_wait_for_work_from_before_tracing_is_not_taken_for_an_idle_gpu(flags, tmp_path):
-    """Another kernel never ends, and tracing must begin beside it."""
+    """Another kernel never ends, and tracing must begin beside it. CUDA must start in 6 s."""
     code = """
         import select
         gpu = Gpu()
@@ -148,13 +150,29 @@ def test_wait_for_work_from_before_tracing_is_not_taken_for_an_idle_gpu(flags, t
         """
     job = jobs.start(jobs.record(code, "-q", *flags), tmp_path)
     job.stdout.readline()
-    if "--standby" in flags:
+    if "--delay" not in flags:
         jobs.wait_for(tmp_path / "run", lambda t: len(t.stack_samples) > 0)
         live.command(tmp_path, "capture", "run", "--duration", 2)
     jobs.wait_for(tmp_path / "run", lambda t: len(t.kernels) > 0)
     t = live.finish(job, tmp_path)
     seen = t.intervals if "--standby" in flags else t.processes
-    assert seen["start_ns"].tolist() == [t.kernels["start_ns"].min()]
+    assert t.kernels["launch_ns"].min() <= seen["start_ns"].item() <= t.kernels["start_ns"].min()
+
+
+@pytest.mark.simulated
+def test_delayed_recording_starts_with_a_kernel_that_never_ends(tmp_path):
+    code = """
+        gpu = Gpu()
+        input()
+        gpu.spin(100_000_000_000, stream=gpu.stream())
+        time.sleep(0.2)
+        gpu.spin()
+        """
+    job = jobs.start(jobs.record(code, "-q", "--delay", 2, "--timeout", 0.2), tmp_path)
+    jobs.wait_for(tmp_path / "run", lambda t: len(t.stack_samples) > 0)
+    live.tell(job, "")
+    t = live.finish(job, tmp_path)
+    assert t.processes["start_ns"].tolist() == t.unfinished["launch_ns"].tolist()
 
 
 def test_graph_has_its_origins_only_if_the_start_was_traced(tmp_path):

@@ -107,6 +107,17 @@ def test_capture_neither_waits_for_an_earlier_kernel_nor_finalizes_beside_it(
 
 
 @pytest.mark.simulated
+@pytest.mark.parametrize(("earlier_ns", "finalizations"), [(1000, 1), (100_000_000_000, 0)])
+def test_programs_own_trace_finalizes_only_once_earlier_work_has_ended(
+    earlier_ns, finalizations, tmp_path
+):
+    job = live.start(tmp_path, "--standby")
+    run_in(job, f"import pynvmlx; gpu.spin({earlier_ns}, stream=gpu.stream())")
+    run_in(job, "import warnings; warnings.simplefilter('ignore'); pynvmlx.Tracer().start().stop()")
+    assert finalizations_of(job) == finalizations
+
+
+@pytest.mark.simulated
 def test_cupti_is_not_finalized_beside_a_kernel_that_was_given_up(tmp_path):
     job = live.start(tmp_path, "--standby", "--max-bytes", 2 << 20)
     capture = jobs.start([*jobs.PYNVMLX, "capture", "run", "--duration", "1h"], tmp_path)
