@@ -49,8 +49,7 @@ void note_update(const cuGraphExecUpdate_v2_params& call) {
 void on_call(Call kind, const CUpti_CallbackData& call) noexcept {
   if (kind == Call::kReplay) {
     if (call.callbackSite != CUPTI_API_ENTER || !call.functionParams) return;
-    return traced_graphs::note_replay(
-        static_cast<const cuGraphLaunch_params*>(call.functionParams)->hGraph);
+    return traced_graphs::note_replay(cupti::arguments_of<cuGraphLaunch_params>(call).hGraph);
   }
   is_instantiating = kind == Call::kInstantiation && call.callbackSite == CUPTI_API_ENTER;
   if (call.callbackSite == CUPTI_API_ENTER) {
@@ -69,7 +68,7 @@ void on_call(Call kind, const CUpti_CallbackData& call) noexcept {
   if (kind != Call::kCaptureStart && kind != Call::kCreation) has_loose_nodes = false;
   if (kind == Call::kInstantiation) note_executable();
   if (kind == Call::kUpdate && !has_failed) {
-    note_update(*static_cast<const cuGraphExecUpdate_v2_params*>(call.functionParams));
+    note_update(cupti::arguments_of<cuGraphExecUpdate_v2_params>(call));
   }
 }
 
