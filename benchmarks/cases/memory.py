@@ -31,18 +31,18 @@ def _line_profile_hook() -> AbstractContextManager[object]:
     return hook
 
 
-# Each workload, the steps of a turn, and its framework's recorder.
-_PLAN: dict[str, tuple[int, str | None, Callable[[], AbstractContextManager[object]]]] = {
-    "torch_training": (2, "_record_memory_history", _memory_history),
-    "cupy_temporaries": (12, "LineProfileHook", _line_profile_hook),
-    "jax_loop": (4, None, nullcontext),
+# Each workload, and its framework's recorder.
+_PLAN: dict[str, tuple[str | None, Callable[[], AbstractContextManager[object]]]] = {
+    "torch_training": ("_record_memory_history", _memory_history),
+    "cupy_temporaries": ("LineProfileHook", _line_profile_hook),
+    "jax_loop": (None, nullcontext),
 }
 
 
 def _run_time(name: str) -> None:
     """`record --no-memory` has stacks too, so every turn does. It has a process of its own."""
-    steps, peer_label, peer = _PLAN[name]
-    time_turn = rounds.start_workload(name, steps)
+    peer_label, peer = _PLAN[name]
+    time_turn = rounds.start_workload(name)
 
     def take_turn(
         beside: Callable[[], AbstractContextManager[object]] = nullcontext, **options: bool

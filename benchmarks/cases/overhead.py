@@ -18,13 +18,13 @@ from cases import recording
 
 _DEFAULTS = "pynvmlx as record"
 
-# Each workload, the steps of a turn, the target, and the seconds from the start by which it ends.
+# Each workload, its target, and the seconds from the start by which it ends.
 # What a workload does not need of its time goes to the next, so the noisiest come last.
 _PLAN = [
-    ("graph_replay", 10, 1.01, 20),
-    ("cupy_kernels", 12, 1.05, 55),
-    ("jax_loop", 4, 1.05, 95),
-    ("torch_training", 2, 1.05, 165),
+    ("graph_replay", 1.01, 20),
+    ("cupy_kernels", 1.05, 55),
+    ("jax_loop", 1.05, 95),
+    ("torch_training", 1.05, 165),
 ]
 _LEAST_BUDGET_S = 15
 _CONTROL_TOLERANCE = 0.01
@@ -33,9 +33,9 @@ _CALIBRATION_ROUNDS, _PEER_ROUNDS = 40, 12
 _JAX_PROCESSES, _JAX_ROUNDS = 4, 20
 
 
-def _measure(name: str, steps: int, deadline: float) -> tuple[list[float], list[float]]:
+def _measure(name: str, deadline: float) -> tuple[list[float], list[float]]:
     """The ratios of the defaults and of the control. It is run in a process of its own."""
-    time_turn = rounds.start_workload(name, steps)
+    time_turn = rounds.start_workload(name)
 
     def take_turn(tool: Callable[..., AbstractContextManager[None]]) -> float:
         # CUPTI stays attached, so that the turns of a round are close together.
@@ -51,9 +51,9 @@ def _verdict(ratio: Estimate, target: float) -> str:
     return f"target {target:.2f}: {outcome}"
 
 
-def _against_floor(name: str, steps: int, target: float, deadline: float) -> None:
+def _against_floor(name: str, target: float, deadline: float) -> None:
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        ratios = process.submit(_measure, name, steps, deadline).result()
+        ratios = process.submit(_measure, name, deadline).result()
     ours, control = map(estimate, ratios)
     is_sound = abs(control.value - 1) <= _CONTROL_TOLERANCE
     verdict = _verdict(ours, target) if is_sound else "not resolved, as the control is off"
@@ -99,8 +99,8 @@ def _xla_ranges() -> str:
 
 def targets() -> None:
     start = time.monotonic()
-    for name, steps, target, end_s in _PLAN:
-        _against_floor(name, steps, target, start + end_s)
+    for name, target, end_s in _PLAN:
+        _against_floor(name, target, start + end_s)
     peer = "torch.profiler with stacks"
     ratio = _against_peer("pynvmlx with operators", peer)
     show(f"torch_training: operators / {peer}", f"{ratio.formatted()}, {_verdict(ratio, 2 / 3)}")

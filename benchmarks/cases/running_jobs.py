@@ -18,7 +18,6 @@ WORKLOADS = "cupy_kernels", "torch_training", "jax_loop", "gpu_bound_loop"
 #: The delay has room for the frameworks to start, and for the first half of the turns.
 _DELAY_S, _HALF_S, _TURN_S = 30, 20, 0.02
 _CONTINUOUS_S, _DAY_S = 100, 86_400
-_STEPS_OF_A_TURN = {"cupy_kernels": 12, "jax_loop": 4}
 
 
 def _ratios(group: list[Job], until: float) -> list[np.ndarray]:
@@ -75,7 +74,7 @@ def standby(name: str) -> None:
 
 def initialised(name: str) -> None:
     """CUPTI is initialised before the delay too, so `standby` does not see what that costs."""
-    time_turn = rounds.start_workload(name, _STEPS_OF_A_TURN.get(name, 2))
+    time_turn = rounds.start_workload(name)
 
     def take_turn(is_initialised: bool) -> float:
         with floors.cupti_initialised():

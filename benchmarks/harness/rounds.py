@@ -23,6 +23,14 @@ _WIDEST_INTERVAL = 0.008
 # began sooner would pay for that, as no later part of a long trace does.
 _SETTLING_S = 0.01
 _WARM_STEPS = 3
+_STEPS_OF_A_TURN = {
+    "graph_replay": 10,
+    "cupy_kernels": 12,
+    "cupy_temporaries": 12,
+    "jax_loop": 4,
+    "torch_training": 2,
+    "gpu_bound_loop": 2,
+}
 
 
 def _pin_threads() -> int:
@@ -50,8 +58,9 @@ def _pin_threads() -> int:
     return own
 
 
-def start_workload(name: str, steps: int) -> Callable[[], float]:
-    """Return a function that times a turn of that many steps. It needs a process of its own."""
+def start_workload(name: str) -> Callable[[], float]:
+    """Return a function that times a turn. It needs a process of its own."""
+    steps = _STEPS_OF_A_TURN[name]
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
     pynvmlx.enable_nvtx()  # As under `record`. XLA looks for a tool only once.
     workload: workloads.Workload = getattr(workloads, name)()
