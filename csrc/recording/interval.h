@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <map>
 #include <string>
 
 #include "base/clock.h"
@@ -20,6 +21,8 @@ struct Interval {
   int64_t launches = 0, graph_nodes = 0;
   int64_t first_start_ns = kNever, first_launch_ns = -1, last_end_ns = -1;
   int64_t last_start_ns = -1, first_untraced_ns = kNever;
+  int64_t first_device = -1;
+  std::map<int64_t, int64_t> idle_ns;  // When each GPU was first seen to be idle.
   KernelCounts counts;
 
   void add(const tracing::TraceData& data) {
@@ -41,16 +44,22 @@ struct Interval {
     for (const KernelsRow& row : rows) {
       if (row.launch_ns < 0 || row.launch_ns >= first_start_ns) continue;
       first_start_ns = first_launch_ns = row.launch_ns;
+      first_device = row.device;
     }
   }
 
-  // What ran before the first work was launched too early to be seen. The first work may have been
-  // queued behind it, or the program may have been waiting for it. Likewise a long last kernel may
-  // run beside work that was launched too late.
+  // Until then the GPU may have run work that was launched too early to be seen. The first work may
+  // have been queued behind it, or the program may have been waiting for it.
+  int64_t known_from_ns() const {
+    const auto idle = idle_ns.find(first_device);
+    return std::min(first_start_ns, idle == idle_ns.end() ? kNever : idle->second);
+  }
+
+  // Likewise a long last kernel may run beside work that was launched too late.
   void fit_to_work() {
     if (last_end_ns < 0) return;
     if (opens_unasked || first_start_ns - first_launch_ns > kMillisecond)
-      start_ns = std::max(start_ns, first_start_ns);
+      start_ns = std::max(start_ns, known_from_ns());
     end_ns = std::max({end_ns, last_start_ns + 1, std::min(last_end_ns, first_untraced_ns)});
   }
 
@@ -64,6 +73,7 @@ struct Interval {
       if (row.start_ns >= first_start_ns) continue;
       first_start_ns = row.start_ns;
       first_launch_ns = row.launch_ns;
+      first_device = row.device;
     }
   }
 };

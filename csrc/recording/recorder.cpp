@@ -157,9 +157,12 @@ void Recorder::run() {
       answer_request();
     }
     if (!has_tried_ && !is_exiting()) {
-      has_begun_late_ = !settings_.trace.has_windows;
       attach(false);
-      if (has_begun_late_) keep_cupti_initialised(false);
+      if (!settings_.trace.has_windows) {
+        keep_cupti_initialised(false);
+        delayed_.emplace().opens_unasked = true;
+        delayed_->start_ns = now_ns();
+      }
     }
     if (tracer_) record();
     requests_.collected = SaveRequests::kEnd;
@@ -180,6 +183,7 @@ void Recorder::give_up(const std::exception& cause) noexcept try {
   const bool can_release = stop_windows();
   std::lock_guard lock(mutex_);
   sampling_.reset();
+  idle_watch_.stop();
   if (tracer_ && can_release) release_cupti();
   if (can_release) tracer_.reset();
   const bool is_memory = dynamic_cast<const std::bad_alloc*>(&cause);
@@ -200,7 +204,7 @@ void Recorder::record() {
   const int64_t eager_until = monotonic_ns() + kEagerForNs;
   flush_due_ns_ = monotonic_ns() + kPollPeriodNs;
   for (int64_t now; (now = monotonic_ns()) < until_ns_;) {
-    const int64_t pause = !knows_gpus_ && now < eager_until ? kEagerPollPeriodNs : kPollPeriodNs;
+    const int64_t pause = gpus_.empty() && now < eager_until ? kEagerPollPeriodNs : kPollPeriodNs;
     sleep_until(std::min({now + pause, flush_due_ns_.load(), until_ns_}));
     if (is_exiting()) break;
     poll();
@@ -209,13 +213,12 @@ void Recorder::record() {
 }
 
 void Recorder::list_gpus() {
-  if (knows_gpus_) return;
-  const std::vector<Gpu> gpus = visible_gpus();
-  if (gpus.empty()) return;
-  knows_gpus_ = true;
-  file_.add_facts(json::Object().set("devices", described(gpus)).set("cuda_ns", cuda_ns_));
+  if (!gpus_.empty()) return;
+  gpus_ = visible_gpus();
+  if (gpus_.empty()) return;
+  file_.add_facts(json::Object().set("devices", described(gpus_)).set("cuda_ns", cuda_ns_));
   on_library_started_();
-  if (settings_.hz > 0) sampling_.emplace(settings_, gpus);
+  if (settings_.hz > 0) sampling_.emplace(settings_, gpus_);
 }
 
 void Recorder::poll() {
@@ -228,6 +231,7 @@ void Recorder::poll() {
   if (sampling_) {
     for (const std::string& problem : sampling_->take_over_free_gpus(is_ending_))
       file_.add_note(problem);
+    idle_watch_.look(delayed_ ? &*delayed_ : interval_, gpus_);
   }
   save_if_due();
   begin_part_if_due();
@@ -324,12 +328,13 @@ void Recorder::save(tracing::TraceData data) {
   extend_exit_deadline(kLongestStepNs);
   remove_calls_of(thread_, data.rows.api);
   if (interval_) interval_->add(data);
-  if (has_begun_late_) {
-    Interval first;
-    first.add(data);
-    if (data.waiting) first.add_unfinished(*data.waiting);
-    has_begun_late_ = first.first_start_ns == kNever;
-    if (!has_begun_late_) file_.add_facts(json::Object().set("start_ns", first.first_start_ns));
+  if (delayed_) {
+    delayed_->add(data);
+    if (data.waiting) delayed_->add_unfinished(*data.waiting);
+    if (delayed_->first_start_ns != kNever) {
+      file_.add_facts(json::Object().set("start_ns", delayed_->known_from_ns()));
+      delayed_.reset();
+    }
   }
   file_.add_trace(data);
   if (interval_) interval_->bytes = file_.part_bytes() - interval_->offset;
@@ -376,6 +381,7 @@ void Recorder::finish() {
     requests_.collected = SaveRequests::kEnd;
   }
   if (sampling_) sampling_->stop();
+  idle_watch_.stop();
   save_samples();
   release_cupti();
   save(tracer_->read());

@@ -6,6 +6,7 @@
 
 #include "base/threads.h"
 #include "recording/identity.h"
+#include "recording/idle_watch.h"
 #include "recording/process_file.h"
 #include "recording/save_requests.h"
 #include "recording/settings.h"
@@ -82,9 +83,11 @@ class Recorder final : private Windows::Owner {
   std::optional<tracing::Tracer> tracer_;
   std::optional<SharedSampling> sampling_;
   Windows* windows_ = nullptr;
-  Interval* interval_ = nullptr;  // The one that is open.
-  bool has_tried_ = false, knows_gpus_ = false, is_ending_ = false;
-  bool has_begun_late_ = false;  // Until its first work, the GPU may run work that was not seen.
+  Interval* interval_ = nullptr;     // The one that is open.
+  std::optional<Interval> delayed_;  // A delayed recording without windows, until it has work.
+  IdleWatch idle_watch_;
+  std::vector<Gpu> gpus_;
+  bool has_tried_ = false, is_ending_ = false;
   int32_t thread_ = -1;
   std::atomic<int64_t> flush_due_ns_{0};
   int64_t flushes_ = 0, saved_world_size_ = 1, part_due_ns_ = kNever;

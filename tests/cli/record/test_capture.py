@@ -12,6 +12,8 @@ from support.gpu import names
 from support.jobs import load, losses, record
 from support.waiting import wait_until
 
+_BUSY = {"0.nvmlDeviceGetUtilizationRates.gpu": 100}
+
 
 def test_standby_writes_samples_and_stacks_but_no_kernels(tmp_path):
     job = live.start(tmp_path, "--standby")
@@ -137,7 +139,7 @@ def test_capture_of_a_gpu_that_already_hangs_says_so(tmp_path):
 @pytest.mark.parametrize(
     "flags", [["--standby"], ["--delay", "6"], ["--standby", "--delay", "6", "--duration", "3600"]]
 )
-def test_wait_for_work_from_before_tracing_is_not_taken_for_an_idle_gpu(flags, tmp_path):
+def test_wait_for_work_from_before_tracing_is_not_taken_for_an_idle_gpu(flags, scripted, tmp_path):
     """Another kernel never ends, and tracing must begin beside it. CUDA must start in 6 s."""
     code = """
         import select
@@ -148,7 +150,7 @@ def test_wait_for_work_from_before_tracing_is_not_taken_for_an_idle_gpu(flags, t
             gpu.spin(900_000_000)
             gpu.call("cuStreamSynchronize", None)
         """
-    job = jobs.start(jobs.record(code, "-q", *flags), tmp_path)
+    job = jobs.start(jobs.record(code, "-q", *flags), tmp_path, **scripted(_BUSY))
     job.stdout.readline()
     if "--delay" not in flags:
         jobs.wait_for(tmp_path / "run", lambda t: len(t.stack_samples) > 0)
@@ -159,8 +161,26 @@ def test_wait_for_work_from_before_tracing_is_not_taken_for_an_idle_gpu(flags, t
     assert t.kernels["launch_ns"].min() <= seen["start_ns"].item() <= t.kernels["start_ns"].min()
 
 
+@pytest.mark.exclusive
+@pytest.mark.parametrize("flags", [["--standby"], ["--delay", "2"]])
+def test_idle_time_before_the_first_work_counts(flags, tmp_path):
+    job = jobs.start(
+        jobs.record("gpu = Gpu(); input(); gpu.spin(); input()", "-q", *flags), tmp_path
+    )
+    jobs.wait_for(tmp_path / "run", lambda t: len(t.samples) > 0)
+    if "--standby" in flags:
+        jobs.start([*jobs.PYNVMLX, "capture", "run", "--duration", "1h"], tmp_path)
+        jobs.wait_for(tmp_path / "run", lambda t: 1 in t.intervals["capture"])
+    later_ns = time.time_ns() + 2 * 10**9
+    jobs.wait_for(tmp_path / "run", lambda t: t.samples["time_ns"].max() > later_ns)
+    live.tell(job, "\n")
+    t = live.finish(job, tmp_path)
+    seen = t.intervals if "--standby" in flags else t.processes
+    assert seen["start_ns"].item() < later_ns < t.kernels["start_ns"].item()
+
+
 @pytest.mark.simulated
-def test_delayed_recording_starts_with_a_kernel_that_never_ends(tmp_path):
+def test_delayed_recording_starts_with_a_kernel_that_never_ends(scripted, tmp_path):
     code = """
         gpu = Gpu()
         input()
@@ -168,7 +188,9 @@ def test_delayed_recording_starts_with_a_kernel_that_never_ends(tmp_path):
         time.sleep(0.2)
         gpu.spin()
         """
-    job = jobs.start(jobs.record(code, "-q", "--delay", 2, "--timeout", 0.2), tmp_path)
+    job = jobs.start(
+        jobs.record(code, "-q", "--delay", 2, "--timeout", 0.2), tmp_path, **scripted(_BUSY)
+    )
     jobs.wait_for(tmp_path / "run", lambda t: len(t.stack_samples) > 0)
     live.tell(job, "")
     t = live.finish(job, tmp_path)
