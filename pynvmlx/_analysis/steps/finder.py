@@ -283,15 +283,17 @@ class StepFinder(Accumulator):
             began_ns = rows["processes"]["start_ns"][found.process]
             steps.start_up_ns = max(int(steps.steady["start_ns"][0] - began_ns), 0)
 
-    def add_samples(self, device: int, samples: Table) -> None:
+    def summarize_samples(self, device: int, samples: Table) -> NDArray[np.float64] | None:
         self._describe_busiest()
-        steps = self.steps
-        if len(steps.rows) and device in self._devices[steps.rows["process"][0]]:
-            own = energy.of_steps(steps.rows, samples)
-            steps.energy = own if steps.energy is None else steps.energy + own
+        rows = self.steps.rows
+        if len(rows) and device in self._devices[rows["process"][0]]:
+            return energy.of_steps(rows, samples)
+        return None
 
     def end_pass(self) -> bool:
         self._describe_busiest()
+        if of_gpus := [each for each in self.sampled if each is not None]:
+            self.steps.energy = np.sum(of_gpus, axis=0)
         name, skip = self._choice
         if self._is_given or len(self.steps.steady):
             return True

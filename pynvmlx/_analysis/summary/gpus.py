@@ -12,7 +12,7 @@ from pynvmlx._analysis.busy import (
     unfinished_spans,
     unrecorded_ns,
 )
-from pynvmlx._analysis.summary.energy import Energy, energy
+from pynvmlx._analysis.summary.energy import energy
 from pynvmlx._analysis.summary.launches import LaunchCounts
 from pynvmlx._analysis.summary.scan import Accumulator, Batch, Scan
 from pynvmlx._analysis.summary.workers import Slot, by_key, slots
@@ -62,7 +62,6 @@ class GpuTotals(Accumulator):
         self._launches = scan.accumulator(LaunchCounts)
         #: For each GPU: busy time, communication time and unfinished time.
         self._times = np.zeros((len(self._devices), 3), np.int64)
-        self._sampled = np.array([(-1, *Energy())] * len(self._devices), _FROM_SAMPLES)
 
     def gathers(self, *, is_again: bool) -> list[Slot] | None:
         spans = by_key(lambda ours, theirs: (min(ours[0], theirs[0]), max(ours[1], theirs[1])))
@@ -111,9 +110,9 @@ class GpuTotals(Accumulator):
             self._open.clear()
             self._unfinished.clear()
 
-    def add_samples(self, device: int, samples: Table) -> None:
+    def summarize_samples(self, device: int, samples: Table) -> tuple[object, ...]:
         used = samples["memory_used"] if "memory_used" in metrics_of(samples) else np.empty(0)
-        self._sampled[device] = int(used[np.isfinite(used)].max(initial=-1)), *energy(samples)
+        return int(used[np.isfinite(used)].max(initial=-1)), *energy(samples)
 
     def _unrecorded_ns(self) -> list[int]:
         metadata, found = self.metadata, []
@@ -129,7 +128,7 @@ class GpuTotals(Accumulator):
         return found
 
     def table(self) -> Table:
-        devices = self._devices
+        devices, sampled = self._devices, np.array(self.sampled, _FROM_SAMPLES)
         spans = [self._spans.get(host, (0, -1)) for host in devices["host"]]
         covered = np.array([last - first for first, last in spans], np.int64)
         covered -= np.array(self._unrecorded_ns(), np.int64)
@@ -151,6 +150,6 @@ class GpuTotals(Accumulator):
             communication_ns=communication,
             communication_percent=communication * percent,
             unfinished_ns=unfinished,
-            **{name: self._sampled[name] for name in _FROM_SAMPLES.names or ()},
+            **{name: sampled[name] for name in _FROM_SAMPLES.names or ()},
         )
         return longest_first(rows, "busy_ns")

@@ -89,6 +89,10 @@ class _Process:
             self._on_unused_gpu.add(calls, _NO_WORK, _NO_WORK, batch.window)
 
 
+#: The names that have energy on a GPU, and for each its joules and their error.
+_OfGpu = tuple[Integers, Floats]
+
+
 class RangeEnergy:
     """A call counts as if the GPU were synchronized at both of its ends, as `measure` does."""
 
@@ -97,7 +101,6 @@ class RangeEnergy:
         self.is_sampled = COUNTER in metrics_of(metadata.rows["samples"])
         self._processes: dict[int, _Process] = collections.defaultdict(lambda: _Process(size))
         self._users: dict[int, list[_Calls]] = collections.defaultdict(list)
-        self._sums, self._is_seen = np.zeros((2, size)), np.zeros(size, bool)
 
     def gathers(self) -> list[Slot]:
         return slots(self, _users=ior)
@@ -110,17 +113,21 @@ class RangeEnergy:
             for device, calls in self._processes.pop(batch.process).by_device.items():
                 self._users[device].append(calls)
 
-    def add_samples(self, device: int, samples: Table) -> None:
+    def of_gpu(self, device: int, samples: Table) -> _OfGpu:
         users = self._users.pop(device, [])
         if not (settled := [each for user in users for each in user.settled]):
-            return
+            return _NO_WORK, np.empty((2, 0))
         names, times, *runs = map(np.concatenate, zip(*settled, strict=True))
         covered_ns = np.bincount(names, times, self._size).astype(np.int64)
         # Each process that shares a GPU would claim all of its energy.
         usable = samples if len(users) == 1 else samples[:0]
-        self._sums += np.where(covered_ns > 0, metering.metered(usable, Runs(*runs), covered_ns), 0)
-        self._is_seen |= covered_ns > 0
+        seen = np.flatnonzero(covered_ns > 0)
+        return seen, np.asarray(metering.metered(usable, Runs(*runs), covered_ns))[:, seen]
 
-    def columns(self) -> dict[str, Floats]:
-        joules, error = np.where(self._is_seen, self._sums, np.nan)
+    def columns(self, of_gpus: list[_OfGpu]) -> dict[str, Floats]:
+        sums, is_seen = np.zeros((2, self._size)), np.zeros(self._size, bool)
+        for names, figures in of_gpus:
+            sums[:, names] += figures
+            is_seen[names] = True
+        joules, error = np.where(is_seen, sums, np.nan)
         return {"energy_j": joules, "energy_error_j": error}

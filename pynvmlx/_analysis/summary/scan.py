@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
+import numpy as np
+
 from pynvmlx._analysis.summary import workers
 from pynvmlx._analysis.summary.order import Position, batch_order, parts_of
 from pynvmlx._analysis.summary.workers import Slot
@@ -54,12 +56,16 @@ class Accumulator:
     def __init__(self, scan: "Scan") -> None:
         # A reference to the scan would be a cycle, which delays the freeing of the job's rows.
         self.batches, self.metadata = scan.batches, scan.batches.metadata
+        self.sampled: list[Any] = []
 
     def add(self, batch: Batch) -> None:
         """Called once for each batch: host by host, and within a host in order of time."""
 
-    def add_samples(self, device: int, samples: Table) -> None:
-        """Called once for each GPU after the last batch, if `needs_samples` is set."""
+    def summarize_samples(self, device: int, samples: Table) -> Any:
+        """Called for each GPU after the last batch, if `needs_samples` is set.
+
+        It may run in another process, so only what it returns is kept, in `sampled`.
+        """
 
     def end_pass(self) -> bool:
         """Return False to get every batch once more, through `add_again`."""
@@ -164,6 +170,31 @@ class Scan:
             setattr(owner, name, functools.reduce(join, of_parts, getattr(owner, name)))
         return True
 
+    def _summarize_samples(
+        self, samplers: list[Accumulator], devices: Iterable[int], on_gpu: Callable[[], object]
+    ) -> tuple[Any, list[Any]]:
+        found = []
+        for device in devices:
+            samples = self.batches.samples_of(device)
+            found.append([each.summarize_samples(device, samples) for each in samplers])
+            del samples
+            on_gpu()
+        return self._problems(), found
+
+    def _feed_samples(self, samplers: list[Accumulator]) -> None:
+        summarize = functools.partial(self._summarize_samples, samplers)
+        total, results = len(self.batches.metadata.rows["devices"]), None
+        if (count := min(len(self._parts), total)) > 1:
+            parts, done = np.array_split(np.arange(total), count), itertools.count(1)
+            results = workers.results_of(
+                [functools.partial(summarize, part.tolist()) for part in parts],
+                lambda: progress.report("Reading the samples", next(done), total),
+            )
+        if results is None or any(problems != self._problems() for problems, _ in results):
+            results = [summarize(range(total), lambda: None)]
+        for index, accumulator in enumerate(samplers):
+            accumulator.sampled = [of_gpu[index] for _, found in results for of_gpu in found]
+
     def _pass(self, pending: list[Accumulator], number: int) -> None:
         consumers = [each.add_again if number > 1 else each.add for each in pending]
         if not (self._parts and self._feed_in_parts(pending, consumers, number)):
@@ -178,11 +209,7 @@ class Scan:
             self._parts = parts_of(self.batches, workers.count())
             self._pass(pending, 1)
         if samplers := [each for each in pending if each.needs_samples]:
-            for device in range(len(self.batches.metadata.rows["devices"])):
-                samples = self.batches.samples_of(device)
-                for accumulator in samplers:
-                    accumulator.add_samples(device, samples)
-                del samples
+            self._feed_samples(samplers)
         # Reading finds damage, so the losses are final now. A further pass must not add to them.
         (self.losses, self.notes), passes = self._problems(), itertools.count(2)
         while pending := [each for each in pending if not each.end_pass()]:

@@ -45,8 +45,8 @@ class RangeStatistics(TimedTotals):
         self._counters.add_ranges(batch.tables, batch.work)
         self._energy.add(batch)
 
-    def add_samples(self, device: int, samples: Table) -> None:
-        self._energy.add_samples(device, samples)
+    def summarize_samples(self, device: int, samples: Table) -> object:
+        return self._energy.of_gpu(device, samples)
 
     def add_again(self, batch: Batch) -> None:
         super().add_again(batch)
@@ -83,7 +83,7 @@ class RangeStatistics(TimedTotals):
             unended=owned.count - wall["count"],
             gpu_ns=owned.gpu_ns,
             gpu_self_ns=owned.self_ns,
-            **self._energy.columns(),
+            **self._energy.columns(self.sampled),
             **self._counters.columns(),
         )
         rows = longest_first(

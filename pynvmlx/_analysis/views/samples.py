@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pynvmlx._analysis.summary.scan import Accumulator, Scan
+from pynvmlx._analysis.summary.scan import Accumulator
 from pynvmlx._analysis.summary.view import Column, View
 from pynvmlx._model.samples import metrics_of
 from pynvmlx._model.tables import Table
@@ -14,20 +14,18 @@ _DTYPE = np.dtype([("device", "i4"), ("metric", "O"), *_FIGURES])
 class SampleStatistics(Accumulator):
     needs_samples = True
 
-    def __init__(self, scan: Scan) -> None:
-        super().__init__(scan)
-        self._rows: list[tuple[int, str, int, float, float, float]] = []
-
-    def add_samples(self, device: int, samples: Table) -> None:
+    def summarize_samples(self, device: int, samples: Table) -> list[tuple[object, ...]]:
+        rows: list[tuple[object, ...]] = []
         for metric in metrics_of(samples) if len(samples) else ():
             values = samples[metric][np.isfinite(samples[metric])]
             low, mean, high = np.nan, np.nan, np.nan
             if len(values):
                 low, mean, high = values.min(), values.mean(), values.max()
-            self._rows.append((device, metric, len(values), mean, low, high))
+            rows.append((device, metric, len(values), mean, low, high))
+        return rows
 
     def table(self) -> Table:
-        return np.array(self._rows, _DTYPE)
+        return np.array([row for rows in self.sampled for row in rows], _DTYPE)
 
 
 VIEW = View(
