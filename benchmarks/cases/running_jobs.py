@@ -15,9 +15,13 @@ import pynvmlx
 
 WORKLOADS = "cupy_kernels", "torch_training", "jax_loop", "gpu_bound_loop"
 
-#: The delay has room for the frameworks to start, and for the first half of the turns.
-_DELAY_S, _HALF_S, _TURN_S = 30, 20, 0.02
+_START_S, _HALF_S, _TURN_S = 10, 20, 0.02
 _CONTINUOUS_S, _DAY_S = 100, 86_400
+
+
+def _seconds(name: str, usual_s: int) -> int:
+    """A GPU-bound job does not feel the host's noise, and needs less time."""
+    return usual_s * 2 // 5 if name == "gpu_bound_loop" else usual_s
 
 
 def _ratios(group: list[Job], until: float) -> list[np.ndarray]:
@@ -57,12 +61,14 @@ def standby(name: str) -> None:
 
     No job is stopped between its turns, so the recorder's threads do all their work.
     """
-    ours, start = job_profilers.record("--standby", "--delay", str(_DELAY_S)), time.monotonic()
+    half_s = _seconds(name, _HALF_S)
+    delay_s = _START_S + half_s
+    ours, start = job_profilers.record("--standby", "--delay", str(delay_s)), time.monotonic()
     with jobs.started(name, [UNTRACED, ours, UNTRACED]) as group:
-        before = _ratios(group, start + _DELAY_S - 1)
+        before = _ratios(group, start + delay_s - 1)
         time.sleep(3)
         bytes_before, start = profile_bytes(group[1].folder), time.monotonic()
-        after = _ratios(group, start + _HALF_S)
+        after = _ratios(group, start + half_s)
         for label, late, early in zip(("standby", "control"), after, before, strict=True):
             show(f"{name}: {label} / unrecorded", interval(late, over=early))
             show(
@@ -94,7 +100,7 @@ def _over_untouched(each: np.ndarray, steps: np.ndarray, is_touched: np.ndarray)
 
 def continuous(name: str) -> None:
     with jobs.started(name, [job_profilers.record("--continuous")]) as (job,):
-        turns, until = [], time.monotonic() + _CONTINUOUS_S
+        turns, until = [], time.monotonic() + _seconds(name, _CONTINUOUS_S)
         while time.monotonic() < until:
             start_ns, steps = time.time_ns(), job.steps
             each_s = job.run(seconds=_TURN_S)
