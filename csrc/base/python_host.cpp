@@ -52,16 +52,20 @@ int run_pending(void* hook) {
 
 }  // namespace
 
-void install(const Hook& hook) {
+bool is_running() {
   const auto is_initialised = function<int()>("Py_IsInitialized");
-  if (!is_initialised || !is_initialised()) return;
-  function<int(int (*)(void*), const void*)>("Py_AddPendingCall")(run_pending, &hook);
+  return is_initialised && is_initialised();
 }
 
+bool call_soon(int (*body)(void*), const void* argument) {
+  const auto add = function<int(int (*)(void*), const void*)>("Py_AddPendingCall");
+  return is_running() && add(body, argument) == 0;
+}
+
+void install(const Hook& hook) { call_soon(run_pending, &hook); }
+
 void run(const Hook& hook) {
-  const auto is_initialised = function<int()>("Py_IsInitialized");
-  if (!is_initialised || !is_initialised() || !function<void*()>("PyGILState_GetThisThreadState")())
-    return;
+  if (!is_running() || !function<void*()>("PyGILState_GetThisThreadState")()) return;
   const int state = function<int()>("PyGILState_Ensure")();
   if (!run_source(const_cast<Hook*>(&hook))) {
     // There is no caller to raise it to, so Ctrl-C has to come again.

@@ -12,6 +12,12 @@ Function* function(const char* name) {
   return reinterpret_cast<Function*>(dlsym(RTLD_DEFAULT, name));
 }
 
+bool is_running();
+
+// The main thread calls it between two instructions, as it does a signal's handler. Any thread may
+// ask for that, without the GIL. False if no Python is running, or too many such calls wait.
+bool call_soon(int (*body)(void*), const void* argument);
+
 // A PyMethodDef.
 struct Method {
   const char* name;
@@ -27,9 +33,7 @@ struct Hook {
   void (*callback)(long, long);
 };
 
-// The main thread runs the source between two instructions, as it does a signal's handler. Any
-// thread may ask for that, without the GIL, and the hook must last for ever. If no Python is
-// running, nothing happens.
+// Runs the source through call_soon(). The hook must last for ever.
 void install(const Hook& hook);
 
 // The same on the calling thread, which takes the GIL if it is a thread of Python.

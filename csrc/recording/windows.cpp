@@ -25,6 +25,8 @@ const char* why_attached(DetachOutcome outcome) {
       return "hardware counters are being sampled";
     case DetachOutcome::kOtherThreads:
       return "several threads kept launching";
+    case DetachOutcome::kNoHold:
+      return "it can be finalized safely only while Python's main thread runs Python code";
     case DetachOutcome::kOldCupti:
       return "this release of it cannot be switched off in a running job. Install CUPTI 13";
     default:
@@ -183,9 +185,9 @@ std::pair<int64_t, bool> Windows::let_go(const std::function<DetachOutcome()>& d
         std::string("CUPTI stayed attached after a window, which slows launches, because ") + why +
         ".");
   }
-  // Waiting in vain for a launch holds no thread.
+  // Waiting in vain for the program holds no thread.
   const int64_t taken_ns = monotonic_ns() - began_ns;
-  const bool has_only_waited = is_postponed_ && taken_ns < 2 * tracing::kLaunchPatienceNs;
+  const bool has_only_waited = is_postponed_ && taken_ns < 2 * tracing::kHoldPatienceNs;
   return {has_only_waited ? 0 : taken_ns, outcome == DetachOutcome::kFinalized};
 }
 

@@ -57,7 +57,7 @@ class Windows {
   WindowLength length_;
   Interval interval_;
   int64_t intervals_ = 0, last_capture_ = 0;
-  bool is_postponed_ = false;  // CUPTI is to be finalized when the job launches again.
+  bool is_postponed_ = false;  // CUPTI is to be finalized once the job can be held.
   Flag is_stopping_, has_stopped_, wants_attention_;
 
   // How often the program has started or stopped the profiler, and how much of that is done.

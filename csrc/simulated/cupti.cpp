@@ -126,8 +126,10 @@ struct Cupti final : Tool {
     data.functionParams = arguments;
     data.functionReturnValue = status;
     data.correlationId = current.correlation;
+    const uint32_t before = attachments;
     function(nullptr, CUPTI_CB_DOMAIN_DRIVER_API, id, &data);
-    if (is_initialising) crash("a callback returned while CUPTI was being initialised");
+    if (is_initialising || attachments != before)
+      crash("a callback returned into a CUPTI that has been initialised again");
   }
 
   void tell_of_resource(CUpti_CallbackId id, CUcontext context, void* descriptor) {

@@ -103,6 +103,7 @@ _WAITING = '''
     release = cupy.ElementwiseKernel("", "int32 flag", "flag = 1", "release")
     release(flags[:1])  # Loading it would wait for the other.
     def step():
+        time.sleep(0.002)
         with first:
             flags.fill(0)
             first.synchronize()

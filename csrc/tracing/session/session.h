@@ -18,8 +18,8 @@ bool disabling_is_risky();
 // Another thread counts as launching unless it has been silent for this long.
 constexpr int64_t kQuietNs = 20 * kMillisecond;
 
-// After a window, finalizing is postponed if no launch comes for this long.
-constexpr int64_t kLaunchPatienceNs = 100 * kMillisecond;
+// After a window, finalizing is postponed if the program cannot be held within this time.
+constexpr int64_t kHoldPatienceNs = 100 * kMillisecond;
 
 // The process's one use of CUPTI, shared by counted consumers: any number of traces, or else the
 // low-level bindings. It decides when attaching, switching kinds off and finalizing are safe.
@@ -105,7 +105,7 @@ class Session {
   std::unique_ptr<cuda::QueuedWork> queued_work(CUcontext also);
   bool has_earlier_work_ended();
   DetachOutcome stand_by(bool detach);
-  DetachOutcome finalize_in_a_launch();
+  DetachOutcome finalize_while_held();
   enum class Others { kUnknown, kLaunching, kAbsent };  // What is known of the other threads.
   bool release_cupti(bool finalize, Others others = Others::kUnknown);
 
@@ -114,7 +114,8 @@ class Session {
   bool follows_unseen_work_ = false;  // Subscribing did not wait for the GPU.
   int64_t attached_ns_ = 0;
   int profiler_users_ = 0;
-  int holds_ = 0;  // How often a launch was held since the last window.
+  int holds_ = 0;          // How often the program was held since the last window.
+  int64_t paused_ns_ = 0;  // On the monotonic clock.
   StalledStreams stalled_;
   std::optional<Subscription> subscription_;
   std::optional<Collector> collector_;

@@ -44,28 +44,6 @@ Watched calls[kCallIdsToScan];
 enum class Finalizing { kNo, kAsked, kDone };
 thread_local Finalizing finalizing = Finalizing::kNo;
 
-enum class Hold { kNone, kWanted, kHeld, kFinalize, kFinalized };
-std::atomic<Hold> hold{Hold::kNone};
-std::atomic<CUcontext> held_context{nullptr};
-constexpr int64_t kHoldSliceNs = 50 * kMicrosecond;
-
-// The thread that asked for the hold ends it.
-void submit_to_hold(CUcontext context) {
-  Hold wanted = Hold::kWanted;
-  if (is_forked_child || graph_calls::may_be_capturing() ||
-      !hold.compare_exchange_strong(wanted, Hold::kHeld)) {
-    return;
-  }
-  held_context = context;
-  while (hold == Hold::kHeld) sleep_for(kHoldSliceNs);
-  if (hold != Hold::kFinalize) return;
-  api.Finalize();
-  hold = Hold::kFinalized;
-  // CUPTI is being initialised again. That must meet neither this thread's return into it, nor its
-  // next launch.
-  while (hold == Hold::kFinalized) sleep_for(kHoldSliceNs);
-}
-
 std::atomic<void (*)(bool)> profiler_listener{nullptr};
 
 // Of those that are no launches. After a finalization their exits may never be seen.
@@ -92,10 +70,6 @@ void on_driver_call(CUpti_CallbackId id, const CUpti_CallbackData& call) {
     if (purposes & kAsMemoryCall) memory_calls::on_call(id, call);
     if (purposes & kAsProfilerCall && !is_forked_child) {
       profiler_listener.load()(id == CUPTI_DRIVER_TRACE_CBID_cuProfilerStart);
-    }
-    if (purposes & kAsLaunch && hold.load(std::memory_order_relaxed) == Hold::kWanted &&
-        call.context) {
-      submit_to_hold(call.context);
     }
     return;
   }
@@ -278,18 +252,6 @@ void Subscription::watch_profiler_calls(void (*listener)(bool)) {
   watch_calls({"cuProfilerStart", "cuProfilerStop"}, kAsProfilerCall, true);
 }
 
-Subscription::LaunchHold::LaunchHold(int64_t patience_ns) {
-  held_context = nullptr;
-  hold = Hold::kWanted;
-  const int64_t deadline = monotonic_ns() + patience_ns;
-  while (hold == Hold::kWanted && monotonic_ns() < deadline) sleep_for(kMillisecond);
-  Hold wanted = Hold::kWanted;
-  if (hold.compare_exchange_strong(wanted, Hold::kNone)) return;
-  while (!(context = held_context)) sleep_for(kHoldSliceNs);
-}
-
-Subscription::LaunchHold::~LaunchHold() { hold = Hold::kNone; }
-
 void Subscription::watch_resources(bool is_on) {
   for (const auto event :
        {CUPTI_CBID_RESOURCE_CONTEXT_CREATED, CUPTI_CBID_RESOURCE_MODULE_PROFILED}) {
@@ -328,20 +290,14 @@ void Subscription::disable_all(bool keeps_kernels) {
   }
 }
 
-// CUPTI is to be finalized from the exit of an API call. Unless a launch is being held there, we
-// make a harmless one.
+// CUPTI is to be finalized from the exit of an API call, so we make a harmless one.
 void Subscription::finalize() {
   restore_settings();
-  if (Hold held = Hold::kHeld; hold.compare_exchange_strong(held, Hold::kFinalize)) {
-    while (hold != Hold::kFinalized) sleep_for(kHoldSliceNs);
-    finalizing = Finalizing::kDone;
-  } else {
-    finalizing = Finalizing::kAsked;
-    api.EnableCallback(1, subscriber_, CUPTI_CB_DOMAIN_DRIVER_API,
-                       CUPTI_DRIVER_TRACE_CBID_cuCtxGetCurrent);
-    CUcontext context;
-    cuda::api.CtxGetCurrent(&context);
-  }
+  finalizing = Finalizing::kAsked;
+  api.EnableCallback(1, subscriber_, CUPTI_CB_DOMAIN_DRIVER_API,
+                     CUPTI_DRIVER_TRACE_CBID_cuCtxGetCurrent);
+  CUcontext context;
+  cuda::api.CtxGetCurrent(&context);
   if (finalizing == Finalizing::kDone) {
     ++finalizations;
     calls_in_progress = 0;

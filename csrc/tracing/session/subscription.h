@@ -43,15 +43,6 @@ class Subscription {
   // The listener is called on the program's thread, which waits for it.
   void watch_profiler_calls(void (*listener)(bool is_start));
 
-  // The first thread that finishes a launch within that time waits there while this exists, and is
-  // then the one to finalize.
-  struct LaunchHold {
-    explicit LaunchHold(int64_t patience_ns);
-    ~LaunchHold();
-
-    CUcontext context = nullptr;  // That of the launch, or null if none came.
-  };
-
   // Waits for all work on the GPU. Only the destructor may follow.
   void finalize();
 

@@ -80,7 +80,7 @@ enum class DetachOutcome {
   kShared,     // Another trace goes on.
   kFinalized,  // The program has its old speed.
   kDeclined,   // The caller did not want it finalized.
-  kPostponed,  // After a window, no launch came in which to finalize. Records are still on.
+  kPostponed,  // After a window, the program could not be held yet. Records are still on.
   // Finalizing was not safe, because:
   kWorkInFlight,
   kOtherThreads,
@@ -89,6 +89,7 @@ enum class DetachOutcome {
   kOldCupti,
   kCounters,
   kCapturing,
+  kNoHold,
 };
 
 }  // namespace pynvmlx::tracing

@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/python_host.h"
 #include "tracing/activity/launch_gate.h"
+#include "tracing/session/python_hold.h"
 #include "tracing/session/session.h"
 
 namespace pynvmlx::tracing {
@@ -14,6 +16,9 @@ constexpr int64_t kGatePatienceNs = 20 * kMillisecond;
 // A job whose work takes longer than this to drain is GPU-bound, and gains little by finalizing.
 constexpr int64_t kLongestHoldNs = 250 * kMillisecond;
 constexpr int kMostHolds = 3;
+
+// A job that launches while its main thread has run no Python for this long cannot be held.
+constexpr int64_t kLongestSilenceNs = 5 * kSecond;
 
 }  // namespace
 
@@ -58,6 +63,7 @@ int64_t Session::resume(MemorySink& sink) {
 
 DetachOutcome Session::pause(MemorySink& sink, bool detach) {
   collector_->pause(sink);
+  paused_ns_ = monotonic_ns();
   choose_stacks({});
   return is_tracing() ? release_unused(detach) : stand_by(detach);
 }
@@ -89,14 +95,20 @@ bool Session::has_earlier_work_ended() {
 }
 
 // Finalizing waits for the GPU, though the work in flight may depend on a launch that is still to
-// come. So a launching thread is held first, which can be undone, and only that thread finalizes.
-// All others must fall silent, since CUPTI does not wait for their callbacks before it frees what
-// they use.
-DetachOutcome Session::finalize_in_a_launch() {
-  const Subscription::LaunchHold hold(kLaunchPatienceNs);
-  if (!hold.context) return DetachOutcome::kPostponed;
+// come. So Python's threads are held first, which can be undone. All others must fall silent, since
+// CUPTI does not wait for their callbacks before it frees what they use.
+DetachOutcome Session::finalize_while_held() {
+  if (!python_host::is_running()) return DetachOutcome::kNoHold;
+  const uint64_t arrivals_before = LaunchGate::arrivals();
+  const PythonHold hold(kHoldPatienceNs);
+  if (!hold.is_held()) {
+    const int64_t silence_ns = monotonic_ns() - std::max(paused_ns_, PythonHold::last_answer_ns());
+    const bool is_hopeless =
+        silence_ns > kLongestSilenceNs && LaunchGate::arrivals() != arrivals_before;
+    return is_hopeless ? DetachOutcome::kNoHold : DetachOutcome::kPostponed;
+  }
   ++holds_;
-  std::unique_ptr<cuda::QueuedWork> earlier = queued_work(hold.context);
+  std::unique_ptr<cuda::QueuedWork> earlier = queued_work(hold.context());
   if (!earlier) {
     return graph_calls::may_be_capturing() ? DetachOutcome::kCapturing
                                            : DetachOutcome::kOtherThreads;
@@ -112,7 +124,9 @@ DetachOutcome Session::finalize_in_a_launch() {
       if (busy_ns > held_ns + kQuietNs) return DetachOutcome::kOtherThreads;
       busy_ns = now;
     }
-    if (is_drained && !LaunchGate::has_calls_in_progress() && now >= busy_ns + kQuietNs) break;
+    const bool is_in_a_call =
+        LaunchGate::has_calls_in_progress() || Subscription::has_calls_in_progress();
+    if (is_drained && !is_in_a_call && now >= busy_ns + kQuietNs) break;
     if (now > held_ns + kLongestHoldNs) return DetachOutcome::kWorkInFlight;
   }
   earlier.reset();
@@ -123,7 +137,7 @@ DetachOutcome Session::finalize_in_a_launch() {
                                             : DetachOutcome::kOtherThreads;
 }
 
-// Other threads may launch while one is held, and only records show the end of their work.
+// Other threads may launch while Python's are held, and only records show the end of their work.
 bool Session::can_see_work_end() {
   return subscription_->kinds().count(CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL) &&
          cuda::QueuedWork::is_supported() && !collector_->has_stalled_streams();
@@ -142,12 +156,12 @@ DetachOutcome Session::stand_by(bool detach) {
   DetachOutcome outcome = lasting_obstacle(detach && !watches_profiler_calls());
   if (outcome == DetachOutcome::kFinalized) {
     const auto may_try = [&] { return holds_ < kMostHolds && can_see_work_end(); };
-    // A held launch may be the one that another rank's work waits for, and ours for that.
+    // Another rank's work may wait for our next launch, and ours for that rank's.
     for (outcome = DetachOutcome::kWorkInFlight; may_try(); sleep_for(kLongestHoldNs)) {
-      outcome = finalize_in_a_launch();
+      outcome = finalize_while_held();
       if (outcome == DetachOutcome::kFinalized || outcome == DetachOutcome::kPostponed)
         return outcome;
-      if (!may_try()) break;
+      if (outcome == DetachOutcome::kNoHold || !may_try()) break;
     }
   }
   const LaunchGate gate(LaunchGate::kLongPatienceNs);

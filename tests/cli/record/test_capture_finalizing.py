@@ -1,7 +1,9 @@
 """When CUPTI is finalized after a capture, and when it has to stay."""
 
+import subprocess
+
 import pytest
-from support import children, jobs, live
+from support import jobs, live, programs
 from support.jobs import losses
 from support.waiting import wait_until
 
@@ -32,11 +34,22 @@ def run_in(job, code):
     job.stdout.readline()
 
 
-def launch_on_another_thread(job, pause_s):
-    """It uses the job's own stream, and goes on until `is_on` is false."""
-    loop = f"gpu.make_current()\nwhile is_on: gpu.spin(); time.sleep({pause_s})"
-    thread = f"threading.Thread(target=exec, args=({loop!r}, globals()), daemon=True)"
-    run_in(job, f"import threading; is_on = True; (other := {thread}).start()")
+_FILLING = """
+int cuMemsetD8Async(), usleep(unsigned);
+void keep_filling(void* address, int pause_us) {
+  for (;; usleep(pause_us)) cuMemsetD8Async(address, 0, 8L, (void*)0);
+}
+"""
+
+
+def launch_without_python(job, folder, pause_s, *, on_main_thread=False):
+    compiler = [programs.require("cc"), "-std=c11", "-shared", "-fPIC", "-ofilling.so", "-xc", "-"]
+    subprocess.run(compiler, input=_FILLING, text=True, cwd=folder, check=True)
+    run_in(job, "ctypes.CDLL(gpu._library._name, ctypes.RTLD_GLOBAL); import threading")
+    run_in(job, "gpu.call('cuMemAlloc_v2', ctypes.byref(address := ctypes.c_void_p()), 8)")
+    loop = f"gpu.make_current(); ctypes.CDLL('./filling.so').keep_filling(address, {pause_s * 1e6:.0f})"
+    thread = f"threading.Thread(target=exec, args=({loop!r}, globals()), daemon=True).start()"
+    live.tell(job, loop) if on_main_thread else run_in(job, thread)
 
 
 def finalizations_of(job):
@@ -46,19 +59,49 @@ def finalizations_of(job):
 
 
 @pytest.mark.simulated
-def test_idle_job_is_finalized_only_at_its_next_launch(tmp_path):
-    """Any other thread could be finalizing just as the job launches a collective."""
+def test_idle_job_is_finalized_when_it_goes_on(tmp_path):
     job = live.start(tmp_path, "--standby", limits={"MOST_FINALIZATIONS": 1})
-    run_in(job, "working = forward, backward; forward = backward = int")
+    live.tell(job, "print(flush=True); os.read(0, 1)")
+    job.stdout.readline()
     for _ in range(2):  # A postponement does not count toward the limit.
         live.capture(tmp_path, "-q")
-    run_in(job, "gpu.begin_capture(s := gpu.stream()); time.sleep(0.5); gpu.end_capture(s)")
-    assert finalizations_of(job) == 0
-    live.tell(job, "forward, backward = working")
+    live.tell(job, "")
     wait_until(lambda: finalizations_of(job) == 1, pause=0.1)
     t = live.finish(job, tmp_path)
     assert t.summary("interval")["count"].tolist() == [0, 0]
     assert not [note for note in t._data.notes if "stayed attached" in note]
+
+
+@pytest.mark.simulated
+def test_cupti_is_finalized_only_after_a_graphs_capture(tmp_path):
+    job = live.start(tmp_path, "--standby")
+    capture = jobs.start([*jobs.PYNVMLX, "capture", "run", "--duration", "1h"], tmp_path)
+    jobs.wait_for(tmp_path / "run", lambda t: len(t.kernels) > 0)
+    run_in(
+        job,
+        "forward = backward = int; gpu.begin_capture(s := gpu.stream()); gpu.call = lambda *_: None",
+    )
+    capture.terminate()
+    jobs.wait_for(tmp_path / "run", lambda t: t.intervals["cost_ns"][0] >= 0)
+    assert finalizations_of(job) == 0
+    run_in(job, "del gpu.call; gpu.end_capture(s)")
+    wait_until(lambda: finalizations_of(job) == 1, pause=0.1)
+
+
+@pytest.mark.simulated
+@pytest.mark.parametrize(
+    ("on_main_thread", "reason"),
+    [(True, "main thread runs Python code"), (False, "several threads kept launching")],
+)
+def test_cupti_stays_beside_launches_that_cannot_be_held(
+    on_main_thread, reason, scripted, tmp_path
+):
+    job = live.start(tmp_path, "--standby", **scripted({"crashes_beside_launches": 1}))
+    launch_without_python(job, tmp_path, 0.001, on_main_thread=on_main_thread)
+    live.capture(tmp_path, "-q")
+    assert reason in job.stderr.readline()
+    live.capture(tmp_path, "-q")
+    assert (jobs.load(tmp_path / "run").summary("interval")["count"] > 0).tolist() == [True] * 2
 
 
 @pytest.mark.simulated
@@ -71,7 +114,7 @@ def test_job_that_mostly_waits_for_the_gpu_is_finalized_after_a_capture(tmp_path
 
 
 @pytest.mark.simulated
-def test_held_launch_waits_for_cupti_however_slowly_that_is_initialised(scripted, tmp_path):
+def test_held_job_waits_for_cupti_however_slowly_that_is_initialised(scripted, tmp_path):
     job = live.start(tmp_path, "--standby", **scripted({"cuptiSubscribe.delay_us": 1_500_000}))
     live.capture(tmp_path, "-q")
     wait_until(lambda: finalizations_of(job) == 1, pause=0.1)
@@ -80,13 +123,12 @@ def test_held_launch_waits_for_cupti_however_slowly_that_is_initialised(scripted
 
 @pytest.mark.simulated
 def test_cupti_is_not_finalized_once_its_records_are_off(scripted, tmp_path):
-    """Work in flight is then unseen, and finalizing would wait for it with its thread held."""
+    """Work in flight is then unseen, and finalizing would wait for it with the job held."""
     job = live.start(tmp_path, "--standby", **scripted({"cuptiActivityDisable.delay_us": 300_000}))
-    launch_on_another_thread(job, 0.1)
+    launch_without_python(job, tmp_path, 0.1)
     live.capture(tmp_path, "-q")
     assert "stayed attached" in job.stderr.readline()
     assert finalizations_of(job) == 0
-    children.finish(job)
 
 
 @pytest.mark.simulated
@@ -168,13 +210,9 @@ _COPYING = """
 
 @pytest.mark.simulated
 @pytest.mark.parametrize(
-    ("beside", "finalizations", "reason"),
-    [
-        ("memoryview(b'')", 0, "loses GPU memory"),
-        ("gpu.another_thread_launching()", 9, "several threads kept launching"),
-    ],
+    ("beside", "finalizations"), [("memoryview(b'')", 0), ("gpu.another_thread_launching()", 9)]
 )
-def test_cupti_is_never_switched_beside_a_launch(beside, finalizations, reason, scripted, tmp_path):
+def test_cupti_is_never_switched_beside_a_launch(beside, finalizations, scripted, tmp_path):
     code = _COPYING.format(beside=beside)
     words = live.record(code, "--standby", "-q", MOST_FINALIZATIONS=finalizations)
     job = jobs.start(words, tmp_path, **scripted({"crashes_beside_launches": 1}))
@@ -184,4 +222,4 @@ def test_cupti_is_never_switched_beside_a_launch(beside, finalizations, reason, 
         live.capture(tmp_path, "-q")
     t = live.finish(job, tmp_path)
     assert (len(t.intervals), losses(t)) == (2, {})
-    assert any(reason in note for note in t._data.notes)
+    assert any("stayed attached" in note for note in t._data.notes) == (finalizations == 0)

@@ -68,9 +68,11 @@ def test_many_windows_beside_launching_threads_and_graph_captures(tmp_path):
     limits = _EAGER | {"MOST_FINALIZATIONS": 10**6}
     flags = "--continuous", "--max-overhead", 50, "-q"
     job = jobs.start(live.record(code, *flags, **limits), tmp_path)
-    windows_taken(tmp_path, 25)
+    jobs.wait_for(tmp_path / "run", lambda t: len(t.kernels) > 100)
+    before = len(load(tmp_path / "run").intervals)
+    windows_taken(tmp_path, before + 25)
     t = live.finish(job, tmp_path)
-    assert (t.summary("interval")["count"][1:24] > 0).all()
+    assert (t.summary("interval")["count"][before : before + 24] > 0).all()
     assert losses(t) == {}
 
 
