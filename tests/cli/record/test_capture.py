@@ -162,11 +162,13 @@ def test_wait_for_work_from_before_tracing_is_not_taken_for_an_idle_gpu(flags, s
 
 
 @pytest.mark.exclusive
-@pytest.mark.parametrize("flags", [["--standby"], ["--delay", "2"]])
+@pytest.mark.parametrize(
+    "flags", [["--standby"], pytest.param(["--delay", "6"], marks=pytest.mark.simulated)]
+)
 def test_idle_time_before_the_first_work_counts(flags, tmp_path):
-    job = jobs.start(
-        jobs.record("gpu = Gpu(); input(); gpu.spin(); input()", "-q", *flags), tmp_path
-    )
+    code = "gpu = Gpu(); print(flush=True); input(); gpu.spin(); input()"
+    job = jobs.start(jobs.record(code, "-q", *flags), tmp_path)
+    job.stdout.readline()
     jobs.wait_for(tmp_path / "run", lambda t: len(t.samples) > 0)
     if "--standby" in flags:
         jobs.start([*jobs.PYNVMLX, "capture", "run", "--duration", "1h"], tmp_path)
