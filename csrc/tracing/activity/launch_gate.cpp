@@ -25,7 +25,7 @@ struct alignas(64) Slot {
     return entries > left;
   }
 
-  std::atomic<uint64_t> entries{0}, exits{0};
+  std::atomic<uint64_t> entries{0}, exits{0}, forgotten{0};
   std::atomic<int> gates{0};
 };
 
@@ -92,7 +92,12 @@ void LaunchGate::leave() {
 
 void LaunchGate::forget_calls() {
   ++subscriptions;
-  for (Slot& slot : slots) slot.exits = slot.entries.load();
+  for (Slot& slot : slots) slot.exits = slot.forgotten = slot.entries.load();
+}
+
+bool LaunchGate::has_seen_this_thread() {
+  const Slot& slot = slots[own_slot()];
+  return slot.entries > slot.forgotten;
 }
 
 uint64_t LaunchGate::arrivals() {

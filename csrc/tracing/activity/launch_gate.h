@@ -32,6 +32,9 @@ class LaunchGate {
   // For a new subscriber, which does not see the exits of earlier calls.
   static void forget_calls();
 
+  // Whether this thread has come to the gate since then.
+  static bool has_seen_this_thread();
+
   // It grows whenever a thread comes to the gate.
   static uint64_t arrivals();
   static bool has_calls_in_progress();

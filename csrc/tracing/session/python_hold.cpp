@@ -6,6 +6,7 @@
 
 #include "base/clock.h"
 #include "base/python_host.h"
+#include "tracing/activity/launch_gate.h"
 #include "tracing/session/graph_calls.h"
 
 namespace pynvmlx::tracing {
@@ -22,10 +23,13 @@ std::atomic<CUcontext> held_context{nullptr};
 
 int answer(void*) {
   is_asked = false;
-  answered_ns = monotonic_ns();
-  if (state != State::kWanted || asker != getpid() || graph_calls::may_be_capturing()) return 0;
+  if (asker != getpid()) return 0;
   CUcontext context = nullptr;
   cuda::api.CtxGetCurrent(&context);
+  // A capture that this thread began before we subscribed shows only with its next launch.
+  if (context && !LaunchGate::has_seen_this_thread()) return 0;
+  answered_ns = monotonic_ns();
+  if (graph_calls::may_be_capturing()) return 0;
   held_context = context;
   if (State wanted = State::kWanted; state.compare_exchange_strong(wanted, State::kHeld)) {
     while (state == State::kHeld) sleep_for(kSliceNs);

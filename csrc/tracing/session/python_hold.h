@@ -18,7 +18,8 @@ class PythonHold {
   bool is_held() const { return is_held_; }
   CUcontext context() const;  // The main thread's current one, or null.
 
-  // When the main thread last came by, on the monotonic clock, even if that was too late.
+  // When the main thread could last have been held, but for a known capture, on the monotonic
+  // clock, even if that was too late.
   static int64_t last_answer_ns();
 
  private:

@@ -73,14 +73,16 @@ def test_idle_job_is_finalized_when_it_goes_on(tmp_path):
 
 
 @pytest.mark.simulated
-def test_cupti_is_finalized_only_after_a_graphs_capture(tmp_path):
+@pytest.mark.parametrize("begins_unseen", [False, True])
+def test_cupti_is_finalized_only_after_a_graphs_capture(begins_unseen, tmp_path):
     job = live.start(tmp_path, "--standby")
-    capture = jobs.start([*jobs.PYNVMLX, "capture", "run", "--duration", "1h"], tmp_path)
-    jobs.wait_for(tmp_path / "run", lambda t: len(t.kernels) > 0)
-    run_in(
-        job,
-        "forward = backward = int; gpu.begin_capture(s := gpu.stream()); gpu.call = lambda *_: None",
+    begin = (
+        "forward = backward = int; gpu.begin_capture(s := gpu.stream()); gpu.call = lambda *_: 0"
     )
+    run_in(job, begin if begins_unseen else "pass")
+    capture = jobs.start([*jobs.PYNVMLX, "capture", "run", "--duration", "1h"], tmp_path)
+    jobs.wait_for(tmp_path / "run", lambda t: 1 in t.intervals["capture"])
+    run_in(job, "pass" if begins_unseen else begin)
     capture.terminate()
     jobs.wait_for(tmp_path / "run", lambda t: t.intervals["cost_ns"][0] >= 0)
     assert finalizations_of(job) == 0
