@@ -42,14 +42,17 @@ void keep_filling(void* address, int pause_us) {
 """
 
 
-def launch_without_python(job, folder, pause_s, *, on_main_thread=False):
+def launch_without_python(job, folder, pause_us, *, on_main_thread=False):
     compiler = [programs.require("cc"), "-std=c11", "-shared", "-fPIC", "-ofilling.so", "-xc", "-"]
     subprocess.run(compiler, input=_FILLING, text=True, cwd=folder, check=True)
     run_in(job, "ctypes.CDLL(gpu._library._name, ctypes.RTLD_GLOBAL); import threading")
     run_in(job, "gpu.call('cuMemAlloc_v2', ctypes.byref(address := ctypes.c_void_p()), 8)")
-    loop = f"gpu.make_current(); ctypes.CDLL('./filling.so').keep_filling(address, {pause_s * 1e6:.0f})"
+    loop = f"gpu.make_current(); ctypes.CDLL('./filling.so').keep_filling(address, {pause_us})"
     thread = f"threading.Thread(target=exec, args=({loop!r}, globals()), daemon=True).start()"
-    live.tell(job, loop) if on_main_thread else run_in(job, thread)
+    if on_main_thread:
+        live.tell(job, loop)
+    else:
+        run_in(job, thread)
 
 
 def finalizations_of(job):
@@ -99,7 +102,7 @@ def test_cupti_stays_beside_launches_that_cannot_be_held(
     on_main_thread, reason, scripted, tmp_path
 ):
     job = live.start(tmp_path, "--standby", **scripted({"crashes_beside_launches": 1}))
-    launch_without_python(job, tmp_path, 0.001, on_main_thread=on_main_thread)
+    launch_without_python(job, tmp_path, 1000, on_main_thread=on_main_thread)
     live.capture(tmp_path, "-q")
     assert reason in job.stderr.readline()
     live.capture(tmp_path, "-q")
@@ -127,7 +130,7 @@ def test_held_job_waits_for_cupti_however_slowly_that_is_initialised(scripted, t
 def test_cupti_is_not_finalized_once_its_records_are_off(scripted, tmp_path):
     """Work in flight is then unseen, and finalizing would wait for it with the job held."""
     job = live.start(tmp_path, "--standby", **scripted({"cuptiActivityDisable.delay_us": 300_000}))
-    launch_without_python(job, tmp_path, 0.1)
+    launch_without_python(job, tmp_path, 100_000)
     live.capture(tmp_path, "-q")
     assert "stayed attached" in job.stderr.readline()
     assert finalizations_of(job) == 0
