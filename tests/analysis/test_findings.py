@@ -214,6 +214,26 @@ class TestGaps:
         assert "ran nothing for 420 ms of 500 ms, although work was queued" in caveat(found)
         assert caveat(findings(with_pauses([100 * US] * 7, **more))) == ""
 
+    @pytest.mark.parametrize(
+        ("host_ns", "wait_ns", "graph", "is_queued"),
+        [
+            (100 * US, 2 * MS, -1, True),
+            (100 * US, 2 * MS, 1, True),
+            (3 * MS, 2 * MS, -1, False),
+            (100 * US, 800 * US, 1, False),
+        ],
+    )
+    def test_wait_for_another_programs_turn_is_not_the_hosts(
+        self, host_ns, wait_ns, graph, is_queued
+    ):
+        program = Program()
+        for _ in range(200):
+            program.pause(host_ns + wait_ns)
+            program.kernel(MS, launch_ns=EPOCH + program.now - wait_ns, graph=graph)
+        found = findings(program)
+        assert list(stakes(found)) == ([] if is_queued else ["idle"])
+        assert ("another program" in caveat(found)) == is_queued
+
     def test_queued_work_that_waits_for_a_recorded_process_is_not_remarked_on(self):
         first = with_pauses([10 * MS] * 9, launch_ns=EPOCH)
         second = with_pauses([10 * MS] * 9, Program(1, start=S + 10 * MS), launch_ns=EPOCH)
@@ -301,7 +321,7 @@ class TestCopies:
         assert "copies to memory" in finding.title
 
     @pytest.mark.parametrize(
-        ("memory", "expected"), [(PAGEABLE, {"pageable": 40 * MS}), (PINNED, {"idle": 10 * MS})]
+        ("memory", "expected"), [(PAGEABLE, {"pageable": 40 * MS}), (PINNED, {})]
     )
     def test_time_in_the_call_before_a_pageable_upload_is_the_copys(self, memory, expected):
         program = Program()

@@ -15,6 +15,7 @@ from support import jobs, planted, trainers
 from support.keeping import keep
 
 from pynvmlx._analysis.findings.gpu_models import sm_counts, tensor_cores_of
+from pynvmlx._analysis.findings.results import caveat
 from pynvmlx._base.formatting import duration
 
 pytestmark = [pytest.mark.gpu, pytest.mark.exclusive]
@@ -103,3 +104,12 @@ def test_well_tuned_program_raises_nothing(recording, name, recorded):
     t, _ = recorded(recording)[name]
     assert len(t.kernels) > 0
     assert list(t.findings()) == []
+
+
+def test_wait_for_another_program_is_not_blamed_on_the_host(tmp_path):
+    loop = "gpu = Gpu(); print(flush=True)\nfor _ in range({}): gpu.spin({}); gpu.synchronize()"
+    jobs.start(jobs.python(loop.format(100, 10**9)), tmp_path).stdout.readline()
+    jobs.run(jobs.record(loop.format(300, 500_000), "-q"), tmp_path)
+    found = jobs.load(tmp_path / "run").findings()
+    assert "idle" not in [finding.kind for finding in found]
+    assert "another program" in caveat(found)

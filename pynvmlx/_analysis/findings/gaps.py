@@ -15,6 +15,9 @@ from pynvmlx._model.tables import LABELS, WORK, Table, Tables, from_columns
 LATENCY_NS = 50_000
 #: Even between kernels that are already queued there are gaps of 1 to 3 us.
 _QUEUED_GAP_NS = 4_000
+#: Work that starts later than this after its launch has waited, most often for another program's
+#: turn on the GPU. Launching a large graph takes time itself.
+_WAIT_NS, _GRAPH_WAIT_NS = 200_000, 1_000_000
 #: A kernel up to this length is limited by launch overhead, and not by its own work.
 SHORT_KERNEL_NS = 25_000
 #: The time of a smaller copy is mostly latency, which pinned memory does not reduce.
@@ -56,7 +59,7 @@ class Gaps(NamedTuple):
     after: Operations
     #: True if `after` is the first launch of its kernel, or the first launch from its stack.
     is_first: NDArray[np.bool_]
-    #: True if `after` was launched before the gap, so that the CPU is not the cause.
+    #: True if `after` had been launched for most of the gap, so that the CPU is not the cause.
     is_queued: NDArray[np.bool_]
 
 
@@ -76,6 +79,14 @@ def _what(batch: Tables) -> list[NDArray[Any]]:
         np.select(list(classes.values()), list(classes), OTHER).astype(np.int32),
         np.full(len(batch.rows["memsets"]), OTHER, np.int32),
     ]
+
+
+def _has_mostly_waited(after: Operations, since_ns: Integers) -> NDArray[np.bool_]:
+    """The call for a pageable upload copies on the host first, which is no wait."""
+    wait_ns = after.start_ns - after.launch_ns
+    is_long = wait_ns > np.where(after.graph >= 0, _GRAPH_WAIT_NS, _WAIT_NS)
+    is_long &= (after.launch_ns >= 0) & (after.what != PAGEABLE_UPLOAD)
+    return np.asarray(is_long & (wait_ns > after.launch_ns - since_ns))
 
 
 class _FirstTimes:
@@ -131,4 +142,5 @@ class GapFinder:
         is_first |= self._stacks.is_first(
             self._lines.without_module_numbers(after.stack_id), after.start_ns
         )
+        is_queued |= _has_mostly_waited(after, begins[at]) & ~is_first  # A first launch loads.
         return Gaps(begins[at], after.start_ns, ops.take(order[at]), after, is_first, is_queued)

@@ -179,8 +179,8 @@ def _queued_caveat(gaps: Evidence, known_ns: int) -> str:
     """This is not a finding, because the recording does not show the cause."""
     return (
         f"GPU {gaps.device} ran nothing for {duration(gaps.total.ns)} of "
-        f"{duration(known_ns)}, although work was queued. That work may have waited for a "
-        "CUDA event, a host function or another program on the GPU, or the profiler may have "
+        f"{duration(known_ns)}, although work was queued. That work may have waited for "
+        "another program on the GPU, a CUDA event or a host function, or the profiler may have "
         "missed some kernels."
     )
 
