@@ -86,6 +86,16 @@ def test_damage_costs_only_the_chunks_that_it_touches(seed, saved, opening):
     assert summarize(InMemory(t._data)).tables["kernels"]["count"].sum() == len(t.kernels)
 
 
+def test_metrics_outlive_a_damaged_first_chunk_of_samples(saved, opening):
+    first = next(chunk for chunk in chunks_of(saved) if chunk.kind == "samples")
+    changed = bytearray(saved)
+    changed[first.end - 1] ^= 1
+    t, whole = opening(changed), opening(saved, "whole.pnx")
+    assert t.samples.dtype == whole.samples.dtype
+    assert 0 < len(t.samples) == len(whole.samples) - first.rows
+    assert t.losses["damaged"] == 1
+
+
 def test_file_cut_between_any_two_chunks_says_so(saved, tmp_path):
     for chunk in chunks_of(saved)[::7]:
         (tmp_path / "cut.pnx").write_bytes(saved[: chunk.offset])

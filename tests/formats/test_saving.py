@@ -83,6 +83,17 @@ def test_report_in_short_windows_equals_that_of_all_the_rows(seed, tmp_path, mon
         assert repr(stretched.tables[name].tolist()) == repr(rows.tolist())
 
 
+def test_small_processes_are_cut_if_together_they_exceed_a_batch(tmp_path, monkeypatch):
+    monkeypatch.setattr(writer, "_ROWS_A_CHUNK", 3)
+    random_trace(1).save(tmp_path / "saved.pnx")
+    recording = reader.Recording([tmp_path / "saved.pnx"])
+    everyone = range(len(recording.metadata.rows["processes"]))
+    largest = max(source.rows for source in recording.index.sources.values())
+    monkeypatch.setattr(reader, "_ROWS_IN_A_BATCH", largest + 1)
+    assert not any(recording.cuts([process]) for process in everyone)
+    assert recording.cuts(everyone)
+
+
 def test_energy_does_not_cover_a_time_in_which_no_process_sampled(tmp_path):
     for rank, times in enumerate([[0, 1, 2], [10, 11]]):
         rows = made_up.samples(times, energy=[100 * (time - times[0]) for time in times])

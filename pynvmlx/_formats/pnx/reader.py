@@ -137,7 +137,7 @@ class Recording:
         metrics: dict[str, None] = {}
         for source in files + everyone:
             if "samples" in source.offsets:
-                metrics |= dict.fromkeys(self._rows.metrics(source))
+                metrics |= dict.fromkeys(source.metrics or ())
                 for device in dict.fromkeys(devices_of[source.id]):
                     if (ranks is None and capture is None) or devices["host"][device] in hosts:
                         self._samplers[device].append(source)
@@ -168,6 +168,8 @@ class Recording:
     def cuts(self, processes: Sequence[int]) -> list[int]:
         self._rows.forget()
         sources = [self._processes[process] for process in processes]
+        if sum(source.rows for source in sources) < _ROWS_IN_A_BATCH:
+            return []  # This saves reading their headers before the work is split among cores.
         found = [self._rows.extents(s, kind) for s in sources for kind in OF_A_PROCESS]
         extents = np.concatenate(found, dtype=found[0].dtype)  # Finding the dtype is slow.
         extents = sort(extents[self._window.touches(extents)], "first_ns")

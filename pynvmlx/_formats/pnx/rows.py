@@ -89,13 +89,6 @@ class RowReader:
             self._extents.clear()
             self._extent_bytes = 0
 
-    def metrics(self, source: Source) -> list[str]:
-        for place in source.offsets["samples"]:
-            for path, body, _ in self._bodies.read(source, bodies.extents(source, [place])):
-                with naming(path):
-                    return columns.float_columns(body.data)
-        return []
-
     def read(
         self,
         sources: Sequence[tuple[int, Source]],

@@ -12,7 +12,7 @@ from typing import Any, BinaryIO, NamedTuple
 
 from pynvmlx._base import launchers, progress
 from pynvmlx._base.errors import FormatError
-from pynvmlx._formats.pnx import chunks
+from pynvmlx._formats.pnx import chunks, columns
 from pynvmlx._formats.pnx.chunks import Chunk
 from pynvmlx._formats.pnx.fields import each, field, mapping
 from pynvmlx._formats.pnx.stacks import StackReader
@@ -136,6 +136,10 @@ class Source:
         #: The place and the header of the latest chunk of each kind.
         self.snapshots: dict[str, tuple[int, Chunk]] = {}
         self.last_work_ns = -1
+        #: How many rows it has besides its samples.
+        self.rows = 0
+        #: The columns of its samples, from the first chunk that is whole.
+        self.metrics: list[str] | None = None
         self.parts = {0: path}
         self.values: dict[str, Any] = {}
         #: By index.
@@ -254,6 +258,13 @@ class Index:
         kind, place = chunk.kind, chunk.offset + (part << PART_SHIFT)
         if kind not in _NOT_ROWS:
             source.offsets[kind].append(place)
+            if kind != "samples":
+                source.rows += chunk.rows
+            elif source.metrics is None:
+                if (body := chunks.body(file, chunk)) is None:
+                    self.damage[source.parts[part]].add(chunk.offset)
+                else:
+                    source.metrics = columns.float_columns(body)
             if kind in tables.WORK and source.last_work_ns < chunk.last_ns < chunks.FOREVER:
                 source.last_work_ns = chunk.last_ns
         elif kind == "end":
