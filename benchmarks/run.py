@@ -62,7 +62,6 @@ BENCHMARKS: dict[str, Callable[[], None]] = {
     "stopping": tracing.stopping,
     "scale": tracing.scale,
     "overhead": overhead.targets,
-    "overhead_proton": overhead.against_proton,
     "memory_cost": memory.cost,
     "stacks_native": stacks.native,
     "calls": bindings.calls,

@@ -77,11 +77,6 @@ def _against_peer(tool: str, peer: str) -> Estimate:
     return estimate(ratios[1], over=ratios[0])
 
 
-def against_proton() -> None:
-    peer = "Proton with stacks"
-    show(f"torch_training: the defaults / {peer}", _against_peer(_DEFAULTS, peer).formatted())
-
-
 def _xla_ranges() -> str:
     """Once a tool is hooked in, XLA makes its ranges for good, and so in the floor's turns too."""
     hooked, plain = (

@@ -60,10 +60,9 @@ def _take_turns(group: list[Job]) -> dict[str, list[list[float]]]:
 
 def overhead(name: str) -> None:
     """Measure the mean time of a step. The baseline runs twice, to show the method's error."""
-    # The cost of stacks is measured in overhead.py, which is more precise.
-    ours = [job_profilers.record("--no-stacks")]
+    ours = [job_profilers.record()]
     if name == "jax_loop":  # XLA opens ranges as soon as a tool listens, which the floor does not.
-        ours.append(job_profilers.record("--no-stacks", "--no-nvtx"))
+        ours.append(job_profilers.record("--no-nvtx"))
     close = [*ours, job_profilers.floor(), job_profilers.floor("control")] * _CROWD
     distant = [UNTRACED, *job_profilers.peers()] * 2
     with jobs.started(name, close + distant) as group:

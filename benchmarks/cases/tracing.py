@@ -15,13 +15,18 @@ _ROUNDS = {"cupy_kernels": 240, "torch_training": 240, "jax_loop": 240, "graph_r
 _PEER_ROUNDS = 12  # The other profilers take long to stop.
 
 _PEERS = {
-    "cupy_kernels": ["torch.profiler", "Proton"],
-    "torch_training": ["torch.profiler", "Proton"],
+    "cupy_kernels": ["torch.profiler", "Proton", "Proton with stacks"],
+    "torch_training": [
+        "torch.profiler",
+        "torch.profiler with stacks",
+        "Proton",
+        "Proton with stacks",
+    ],
     "jax_loop": ["jax.profiler"],
     "graph_replay": ["torch.profiler"],
 }
 _WHOLE = 'pynvmlx, graphs="whole"'
-_EARLY_NVTX = "pynvmlx with XLA's ranges"
+_DEFAULTS = "pynvmlx as record"
 _EARLY_WHOLE = f"{_WHOLE} from before CUDA"
 
 
@@ -37,9 +42,9 @@ def overhead(name: str) -> None:
     entries = [("floor", ours, "floor", 1), ("pynvmlx", ours, "pynvmlx", 1)]
     entries += [(peer, Worker(name), peer, rounds // _PEER_ROUNDS) for peer in _PEERS[name]]
     uncalibrated = None
-    if name == "jax_loop":
-        entries.append((_EARLY_NVTX, Worker(name, "nvtx"), "pynvmlx", 4))
-    if name == "graph_replay":
+    if name != "graph_replay":
+        entries.append((_DEFAULTS, Worker(name, "nvtx"), _DEFAULTS, 4))
+    else:
         uncalibrated = Worker(name, "whole")
         entries += [(_WHOLE, ours, _WHOLE, 4), (_EARLY_WHOLE, uncalibrated, "untraced", 4)]
     processes = list(dict.fromkeys([control, *(worker for _, worker, _, _ in entries)]))

@@ -77,7 +77,6 @@ TOOLS: dict[str, Callable[..., AbstractContextManager[None]]] = {
     "floor": floors.cupti_floor,
     "pynvmlx": _ours,
     'pynvmlx, graphs="whole"': lambda: _ours(graphs="whole"),
-    "pynvmlx with stacks": functools.partial(_ours, stacks=True),
     "pynvmlx as record": _as_record,
     "pynvmlx with operators": lambda: _as_record(operators=True),
     "pynvmlx with native stacks": lambda: _ours(native_stacks=True),

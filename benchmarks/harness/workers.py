@@ -3,6 +3,7 @@
 Profilers cannot share a process, and only a process that was never traced shows untraced speed.
 """
 
+import functools
 import multiprocessing
 import os
 import time
@@ -32,9 +33,10 @@ def _serve(connection: Connection, workload_name: str, early: str | None) -> Non
     while True:
         tool, steps = connection.recv()
         with TOOLS[tool]():
-            if steps is None:
-                workload.run(max(workload.steps // 8, 1))  # This process has been asleep.
-            running = pinned_seconds(lambda: workload.run(steps))  # noqa: B023
+            # This process has been asleep. Both runs are called from one line, so that the timed
+            # one meets no new stacks.
+            for count in [steps] if steps else [max(workload.steps // 8, 1), None]:
+                running = pinned_seconds(functools.partial(workload.run, count))
             ended = time.perf_counter()
         connection.send(Timing(running, time.perf_counter() - ended))
 
