@@ -258,21 +258,25 @@ class Index:
         kind, place = chunk.kind, chunk.offset + (part << PART_SHIFT)
         if kind not in _NOT_ROWS:
             source.offsets[kind].append(place)
+            if kind in tables.WORK and source.last_work_ns < chunk.last_ns < chunks.FOREVER:
+                source.last_work_ns = chunk.last_ns
             if kind != "samples":
                 source.rows += chunk.rows
             elif source.metrics is None:
-                if (body := chunks.body(file, chunk)) is None:
-                    self.damage[source.parts[part]].add(chunk.offset)
-                else:
-                    source.metrics = columns.float_columns(body)
-            if kind in tables.WORK and source.last_work_ns < chunk.last_ns < chunks.FOREVER:
-                source.last_work_ns = chunk.last_ns
+                self._take_body(source, part, file, chunk)
         elif kind == "end":
             source.has_ended = True
         elif kind in SNAPSHOTS:
             source.snapshots[kind] = place, chunk
-        elif (body := chunks.body(file, chunk)) is None:
+        else:
+            self._take_body(source, part, file, chunk)
+
+    def _take_body(self, source: Source, part: int, file: BinaryIO, chunk: Chunk) -> None:
+        kind = chunk.kind
+        if (body := chunks.body(file, chunk)) is None:
             self.damage[source.parts[part]].add(chunk.offset)
+        elif kind == "samples":
+            source.metrics = columns.float_columns(body)
         elif kind == "facts":
             values = chunks.from_json(body)
             if "part_start_ns" in values:  # The earlier parts may have been deleted.
