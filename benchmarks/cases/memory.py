@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 from harness import job_profilers, jobs, rounds
 from harness.job_profilers import profile_bytes
-from harness.profilers import TOOLS
+from harness.profilers import DEFAULTS, TOOLS
 from harness.timing import estimate, resident_bytes, show
 
 _BUDGET_S, _PEER_BUDGET_S = 40, 3
@@ -48,7 +48,7 @@ def _run_time(name: str) -> None:
         beside: Callable[[], AbstractContextManager[object]] = nullcontext, **options: bool
     ) -> float:
         chosen = {"memory": False, "default_calls": False, "detach": False} | options
-        with TOOLS["pynvmlx as record"](**chosen), beside():
+        with TOOLS[DEFAULTS](**chosen), beside():
             return time_turn()
 
     turns = [("memory (target 1.02)", functools.partial(take_turn, memory=True), _BUDGET_S)]

@@ -10,13 +10,11 @@ from contextlib import AbstractContextManager
 
 import numpy as np
 from harness import rounds
-from harness.profilers import TOOLS
+from harness.profilers import DEFAULTS, TOOLS
 from harness.timing import Estimate, alternate, estimate, interval_across_processes, show
 from harness.workers import Worker
 
 from cases import recording
-
-_DEFAULTS = "pynvmlx as record"
 
 # Each workload, its target, and the seconds from the start by which it ends.
 # What a workload does not need of its time goes to the next, so the noisiest come last.
@@ -42,7 +40,7 @@ def _measure(name: str, deadline: float) -> tuple[list[float], list[float]]:
         with tool(detach=False):
             return time_turn()
 
-    floor, ours = (functools.partial(take_turn, TOOLS[tool]) for tool in ("floor", _DEFAULTS))
+    floor, ours = (functools.partial(take_turn, TOOLS[tool]) for tool in ("floor", DEFAULTS))
     return rounds.ratios_to_floor(floor, ours, max(deadline - time.monotonic(), _LEAST_BUDGET_S))
 
 

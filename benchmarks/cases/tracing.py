@@ -5,6 +5,7 @@ import statistics
 import time
 
 from harness import workloads
+from harness.profilers import DEFAULTS
 from harness.timing import alternate, interval, resident_bytes, show
 from harness.workers import Worker
 
@@ -26,7 +27,6 @@ _PEERS = {
     "graph_replay": ["torch.profiler"],
 }
 _WHOLE = 'pynvmlx, graphs="whole"'
-_DEFAULTS = "pynvmlx as record"
 _EARLY_WHOLE = f"{_WHOLE} from before CUDA"
 
 
@@ -43,7 +43,7 @@ def overhead(name: str) -> None:
     entries += [(peer, Worker(name), peer, rounds // _PEER_ROUNDS) for peer in _PEERS[name]]
     uncalibrated = None
     if name != "graph_replay":
-        entries.append((_DEFAULTS, Worker(name, "nvtx"), _DEFAULTS, 4))
+        entries.append((DEFAULTS, Worker(name, "nvtx"), DEFAULTS, 4))
     else:
         uncalibrated = Worker(name, "whole")
         entries += [(_WHOLE, ours, _WHOLE, 4), (_EARLY_WHOLE, uncalibrated, "untraced", 4)]

@@ -72,12 +72,13 @@ def _jax_profiler() -> Iterator[None]:
         yield
 
 
+DEFAULTS = "pynvmlx as record"
 TOOLS: dict[str, Callable[..., AbstractContextManager[None]]] = {
     "untraced": nullcontext,
     "floor": floors.cupti_floor,
     "pynvmlx": _ours,
     'pynvmlx, graphs="whole"': lambda: _ours(graphs="whole"),
-    "pynvmlx as record": _as_record,
+    DEFAULTS: _as_record,
     "pynvmlx with operators": lambda: _as_record(operators=True),
     "pynvmlx with native stacks": lambda: _ours(native_stacks=True),
     "torch.profiler": _torch_profiler,
