@@ -57,9 +57,10 @@ def _run_time(name: str) -> None:
     if name == "cupy_temporaries":
         with_calls = functools.partial(take_turn, default_calls=True)
         turns.append(("default calls (target 1.01)", with_calls, _BUDGET_S))
+    if name != "torch_training":
         # It comes last, since it stays on for the rest of the process.
         with_small = functools.partial(take_turn, memory=True, small_arrays=True)
-        turns.append(("--cupy-pools", with_small, _PEER_BUDGET_S))
+        turns.append(("--small-arrays", with_small, _PEER_BUDGET_S))
     for label, turn, budget_s in turns:
         ratio, control = map(estimate, rounds.ratios_to_floor(take_turn, turn, budget_s))
         show(f"{name}: {label} / without", f"{ratio.formatted()}, control {control.formatted()}")

@@ -89,9 +89,6 @@ constexpr size_t kMostAccounts = 256;
 auto& accounts = *new std::unordered_map<uint64_t, Account>;  // By pool.
 std::atomic<bool> are_accounts_stale{false};
 
-// An event costs a launch-bound loop 4%. So small arrays count only in their pool's totals, until
-// they hold enough to matter or a trace asks for them. From then on they must all be followed.
-constexpr int64_t kMostSmallBytes = 64 << 20;
 std::atomic<bool> follows_small{false};
 int64_t small_bytes = 0;
 
@@ -165,7 +162,7 @@ void note(Event::Kind kind, Object block, bool has_grown) noexcept try {
   constexpr int64_t kLargeBytes = tracing::memory::kLargeBytes;
   if (event.bytes < kLargeBytes && !follows_small.load(std::memory_order_relaxed)) {
     small_bytes = std::max<int64_t>(small_bytes + change, 0);
-    if (small_bytes > kMostSmallBytes) follows_small = true;
+    if (small_bytes > pools::kMostSmallBytes) follows_small = true;
     if (!asks && !has_grown && std::abs(account.used - account.reported) < kLargeBytes) return;
     event.kind = Event::kTotals;
   }

@@ -199,16 +199,29 @@ uint64_t register_enum(nvtxDomainHandle_t domain, const nvtxPayloadEnumAttr_t* t
   return 0;
 }
 
-Strings strings_of(const void* domain, Payloads payloads, std::array<std::string_view, 3> names) {
+bool StringReader::look_up(const void* domain, uint64_t schema_id) {
+  std::lock_guard lock(mutex);
+  const auto known = schemas.find({domain, schema_id});
+  if (known == schemas.end()) return false;
+  domain_ = domain;
+  schema_id_ = schema_id;
+  offsets_.fill(SIZE_MAX);
+  for (const auto& [name, offset] : known->second.strings) {
+    const size_t index = std::find(names_.begin(), names_.end(), name) - names_.begin();
+    if (index < names_.size()) offsets_[index] = offset;
+  }
+  return true;
+}
+
+Strings StringReader::read(const void* domain, Payloads payloads) {
   Strings found{};
   if (!payloads.data || payloads.count == 0 || !payloads.data->payload) return found;
   const nvtxPayloadData_t& data = *payloads.data;
-  std::lock_guard lock(mutex);
-  const auto known = schemas.find({domain, data.schemaId});
-  if (known == schemas.end()) return found;
-  for (const auto& [name, offset] : known->second.strings) {
-    const size_t index = std::find(names.begin(), names.end(), name) - names.begin();
-    if (index == names.size() || offset > data.size || data.size - offset < sizeof(void*)) continue;
+  const bool is_known = domain == domain_ && data.schemaId == schema_id_;
+  if (!is_known && !look_up(domain, data.schemaId)) return found;
+  for (size_t index = 0; index < found.size(); ++index) {
+    const size_t offset = offsets_[index];
+    if (offset > data.size || data.size - offset < sizeof(void*)) continue;
     std::memcpy(&found[index], static_cast<const char*>(data.payload) + offset, sizeof(void*));
   }
   return found;

@@ -67,7 +67,7 @@ void* open_if(const std::string& path, const char* part) {
 void choose(bool wants_memory, bool wants_small_arrays) noexcept {
   tracing::memory::set_wanted(wants_memory);
   cupy_pools::start_anew(wants_small_arrays);
-  xla_pool::start_anew(wants_memory);
+  xla_pool::start_anew(wants_memory, wants_small_arrays);
   notice_new_libraries();
   if (cupy_code.is_known()) cupy_pools::follow_soon();
 }

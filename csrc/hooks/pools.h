@@ -6,6 +6,10 @@
 // The memory pools of PyTorch, XLA and CuPy tell of each block that they give out and take back.
 namespace pynvmlx::hooks::pools {
 
+// An event costs a launch-bound loop of CuPy or JAX up to 4%. So their small arrays count only in
+// the pool's totals, until they hold this much or a trace asks for them. Then all are followed.
+constexpr int64_t kMostSmallBytes = 64 << 20;
+
 void choose(bool wants_memory, bool wants_small_arrays) noexcept;
 
 // A sentence for each pool that cannot be followed, and otherwise null.

@@ -5,6 +5,7 @@
 #include <mutex>
 
 #include "base/fork_lock.h"
+#include "base/spin_lock.h"
 #include "hooks/xla_sources.h"
 #include "stacks/capture.h"
 #include "stacks/origins.h"
@@ -16,7 +17,7 @@ namespace {
 using stacks::Frame;
 using stacks::Id;
 using stacks::StackTable;
-using tracing::nvtx::strings_of;
+using tracing::nvtx::StringReader;
 using tracing::nvtx::text_of_handle;
 
 constexpr char kUnknownXla[] =
@@ -30,11 +31,13 @@ std::atomic<bool> has_problem{false};
 // The strings of the module that this thread ran last. Registered strings live for good.
 struct Module {
   const std::string *name = nullptr, *common_lines = nullptr;
-  std::string prefix;  // What XLA has cut from the start of its operations' names.
+  std::string_view title;
+  StringReader of_modules{{"Name", "Common source locations"}};
+  StringReader of_thunks{{"HLO", "Source locations", "Called HLO"}};
 };
 thread_local Module module;
 
-std::mutex origins_mutex;
+SpinLock origins_mutex;
 auto& origins = *new stacks::Memo<6>;
 [[maybe_unused]] const bool origins_fork_handler = lock_during_forks<origins_mutex>();
 
@@ -131,7 +134,9 @@ Id make_origin(std::string_view title, const tracing::nvtx::Strings& thunk) {
   // A call to a library such as cuBLAS has its name only in the title.
   if (const std::string name = between(title, "#name=", ",hlo_op=");
       marker.module.empty() && !name.empty()) {
-    marker.module = module.prefix.empty() ? name : module.prefix + "/" + name;
+    // XLA has cut this from the start of its operations' names.
+    const std::string prefix = between(module.title, "#prefix=", ",hlo_module=");
+    marker.module = prefix.empty() ? name : prefix + "/" + name;
   }
   return stacks::origin_of(marker, std::move(frames));
 }
@@ -142,12 +147,14 @@ Id origin_of(const void* domain, std::string_view name, tracing::nvtx::Payloads 
     try {
   if (!stacks::is_wanted()) return stacks::kNone;
   if (name.substr(0, 10) == "XlaModule:") {
-    const auto strings = strings_of(domain, payloads, {"Name", "Common source locations"});
-    module = {strings[0], strings[1], between(name, "#prefix=", ",hlo_module=")};
+    const auto strings = module.of_modules.read(domain, payloads);
+    module.name = strings[0];
+    module.common_lines = strings[1];
+    module.title = name;
     if (!module.name) has_problem = true;
   }
   if (name.substr(0, 6) != "Thunk:") return stacks::kNone;
-  const auto thunk = strings_of(domain, payloads, {"HLO", "Source locations", "Called HLO"});
+  const auto thunk = module.of_thunks.read(domain, payloads);
   if (!thunk[0] || !thunk[1] || !module.name) return stacks::kNone;
   const auto key = [](const std::string* text) { return reinterpret_cast<Id>(text); };
   std::unique_lock lock(origins_mutex);

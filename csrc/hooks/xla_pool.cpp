@@ -14,6 +14,7 @@
 
 #include "hooks/imports.h"
 #include "hooks/pjrt.h"
+#include "hooks/pools.h"
 #include "tracing/host/host_events.h"
 #include "tracing/memory/events.h"
 
@@ -56,6 +57,8 @@ Api api;
 std::mutex mutex;
 auto& blocks = *new std::unordered_map<Word, Block>;
 auto& functions = *new std::unordered_map<Word, Needs>;
+auto& followed_bytes = *new std::unordered_map<int32_t, int64_t>;  // By device.
+bool follows_small = false;
 int64_t calls_until_totals = 0;
 Word last_device = 0;
 int64_t just_failed_bytes = 0;  // An error is passed on to all that depends on the failed call.
@@ -65,6 +68,7 @@ int64_t just_failed_bytes = 0;  // An error is passed on to all that depends on 
   new (&mutex) std::mutex;
   new (&blocks) std::unordered_map<Word, Block>;
   new (&functions) std::unordered_map<Word, Needs>;
+  new (&followed_bytes) std::unordered_map<int32_t, int64_t>;
 });
 
 template <class Use>
@@ -98,11 +102,15 @@ void note(Event::Kind kind, Word address, Block block, int64_t in_use = -1, int6
 void add(Word buffer, Block block, const Totals& totals) {
   if (block.bytes == 0) return;
   blocks[buffer] = block;
+  followed_bytes[block.device] += block.bytes;
   note(Event::kAllocated, buffer, block, totals.in_use, totals.reserved);
 }
 
 void remove(Word buffer) {
-  if (const auto known = blocks.extract(buffer)) note(Event::kFreed, buffer, known.mapped());
+  const auto known = blocks.extract(buffer);
+  if (!known) return;
+  followed_bytes[known.mapped().device] -= known.mapped().bytes;
+  note(Event::kFreed, buffer, known.mapped());
 }
 
 // As in "Out of memory while trying to allocate 32.00MiB", or "... 1024 bytes". 0 for other errors.
@@ -167,6 +175,20 @@ Totals totals_if_due(bool is_large) {
   return totals_of(last_device);
 }
 
+void note_small_execution(const Execution& call) {
+  if (--calls_until_totals > 0) return;
+  calls_until_totals = kCallsWithoutTotals;
+  for (size_t list = 0; list < call.devices; ++list) {
+    last_device = api.get(kBufferDevice, call.outputs[list][0]);
+    const int32_t device = number_of(last_device);
+    const Totals totals = totals_of(last_device);
+    note(Event::kTotals, 0, {0, device}, totals.in_use, totals.reserved);
+    // Some of XLA's allocators give no totals.
+    follows_small |=
+        totals.in_use < 0 || totals.in_use - followed_bytes[device] > pools::kMostSmallBytes;
+  }
+}
+
 void note_execution(const Execution& call, size_t list, const Needs& needs) {
   last_device = api.get(kBufferDevice, call.outputs[list][0]);
   const int32_t device = number_of(last_device);
@@ -200,10 +222,11 @@ Word on_execute(Word* arguments) {
     }
     auto known = functions.find(call.executable);
     if (known == functions.end()) known = functions.emplace(call.executable, needs_of(call)).first;
-    for (size_t list = 0; list < call.devices && !known->second.outputs.empty(); ++list) {
-      note_execution(call, list, known->second);
-    }
+    const Needs& needs = known->second;
     just_failed_bytes = 0;
+    if (needs.outputs.empty()) return;
+    if (!needs.is_large && !follows_small) return note_small_execution(call);
+    for (size_t list = 0; list < call.devices; ++list) note_execution(call, list, needs);
   });
   return error;
 }
@@ -273,9 +296,13 @@ void follow(void* library) {
 
 bool is_followed() { return state == State::kFollowed; }
 
-void start_anew(bool is_wanted) {
+void start_anew(bool is_wanted, bool wants_small) {
   std::lock_guard lock(mutex);
-  if (!is_wanted) blocks.clear();
+  follows_small = is_wanted && (follows_small || wants_small);
+  if (!is_wanted) {
+    blocks.clear();
+    followed_bytes.clear();
+  }
   functions.clear();
   calls_until_totals = last_device = 0;
   just_failed_bytes = 0;

@@ -9,7 +9,7 @@ void follow(void* library);
 bool is_followed();
 
 // A trace has begun or ended.
-void start_anew(bool is_wanted);
+void start_anew(bool is_wanted, bool wants_small);
 
 // A sentence, if the pool cannot be followed. Otherwise null.
 const char* problem();

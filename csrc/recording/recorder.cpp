@@ -100,7 +100,7 @@ void Recorder::note_rank(Rank rank) {
 }
 
 void Recorder::stop_at_once() {
-  requests_.wait_until_written(requests_.ask_to_end(), monotonic_ns() + SaveRequests::kPatienceNs);
+  requests_.wait_until_written(requests_.ask_to_end(), monotonic_ns() + requests_.patience_ns());
   termination::yield_to_signal();
 }
 
@@ -117,7 +117,7 @@ void Recorder::stop() {
 }
 
 void Recorder::extend_exit_deadline(int64_t duration_ns) {
-  exit_deadline_ns_ = monotonic_ns() + duration_ns;
+  exit_deadline_ns_ = monotonic_ns() + duration_ns + requests_.backlog_ns();
 }
 
 void Recorder::attach(bool is_inside_cuinit) {
@@ -325,6 +325,7 @@ void Recorder::save_if_due() {
 }
 
 void Recorder::save(tracing::TraceData data) {
+  if (data.held_back) requests_.backlog_records = *data.held_back + data.rows.kernels.size();
   extend_exit_deadline(kLongestStepNs);
   remove_calls_of(thread_, data.rows.api);
   if (interval_) interval_->add(data);

@@ -14,7 +14,11 @@ namespace pynvmlx::recording {
 class SaveRequests {
  public:
   // The longest that a process which was told to end is held up.
-  static constexpr int64_t kPatienceNs = 2 * kSecond;
+  int64_t patience_ns() const { return 2 * kSecond + backlog_ns(); }
+
+  // Saving takes longer if millions of records have piled up behind a long kernel.
+  std::atomic<int64_t> backlog_records{0};
+  int64_t backlog_ns() const { return backlog_records * kMicrosecond; }
 
   bool is_for_this_process() const { return getpid() == owner_; }
 

@@ -49,7 +49,7 @@ std::optional<Settings> Settings::from_environment() {
   read("api", settings.trace.api);
   read("allocations", settings.trace.allocations);
   read("memory", settings.trace.memory);
-  read("cupy_pools", settings.trace.cupy_pools);
+  read("small_arrays", settings.trace.small_arrays);
   read("whole_graphs", settings.trace.whole_graphs);
   read("stacks", settings.trace.stacks);
   read("native_stacks", settings.trace.native_stacks);
@@ -72,7 +72,7 @@ std::optional<Settings> Settings::from_environment() {
   read("least_pause_ns", settings.least_pause_ns);
   settings.trace.has_windows = settings.mode != kWhole;
   settings.trace.starts_paused = settings.trace.has_windows && !options.count("duration_ns");
-  settings.trace.cupy_pools |= settings.trace.memory && settings.trace.allocations;
+  settings.trace.small_arrays |= settings.trace.memory && settings.trace.allocations;
   settings.trace.default_calls = !settings.trace.api;
   settings.trace.native_call_stacks =
       settings.trace.stacks && !python_host::function<int()>("Py_IsInitialized");

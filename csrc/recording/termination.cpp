@@ -55,7 +55,7 @@ bool would_notice(const siginfo_t& info, const ucontext_t& context) {
 // False if this thread is to run on for a moment, and the signal will come again.
 bool save_before_dying(SaveRequests& saving, int number, bool may_run_on) {
   int64_t deadline = 0;
-  dies_by_ns.compare_exchange_strong(deadline, monotonic_ns() + SaveRequests::kPatienceNs);
+  dies_by_ns.compare_exchange_strong(deadline, monotonic_ns() + saving.patience_ns());
   deadline = dies_by_ns;
   dying = getpid();
   const int64_t ticket = saving.ask_to_end();
@@ -70,8 +70,8 @@ bool save_before_dying(SaveRequests& saving, int number, bool may_run_on) {
 // There is no second try, since the process may end at once.
 void save_so_far(SaveRequests& saving) {
   const int64_t ticket = saving.ask_to_save(), now = monotonic_ns();
-  if (saving.wait_until_collected(ticket, now + SaveRequests::kPatienceNs / 2)) {
-    saving.wait_until_written(ticket, now + SaveRequests::kPatienceNs);
+  if (saving.wait_until_collected(ticket, now + saving.patience_ns() / 2)) {
+    saving.wait_until_written(ticket, now + saving.patience_ns());
   }
 }
 

@@ -105,7 +105,7 @@ def _add_record(command: argparse.ArgumentParser) -> None:
     add("--api", action="store_true", help="record all CUDA runtime and driver calls")
     add("--allocations", action="store_true", help="also record allocations and frees")
     add("--no-memory", action="store_true", help="do not follow which lines hold the GPU's memory")
-    add("--cupy-pools", action="store_true", help="follow even the small arrays in CuPy's pools")
+    add("--small-arrays", action="store_true", help="follow even the small arrays of CuPy and JAX")
     add(
         "--graphs",
         choices=("nodes", "whole"),

@@ -17,7 +17,7 @@ cdef extern from "tracing/session/tracer.h" namespace "pynvmlx::tracing" nogil:
         bool default_calls
         bool allocations
         bool memory
-        bool cupy_pools
+        bool small_arrays
         bool whole_graphs
         bool stacks
         bool native_stacks
@@ -120,7 +120,7 @@ cdef class Tracer:
         options.default_calls = default_calls
         options.allocations = allocations
         options.memory = memory
-        options.cupy_pools = memory and small_arrays
+        options.small_arrays = memory and small_arrays
         options.whole_graphs = whole_graphs
         options.stacks = stacks
         options.native_stacks = native_stacks

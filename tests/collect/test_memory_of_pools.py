@@ -118,7 +118,7 @@ def test_cupys_pools_are_followed_on_any_thread(recorded):
 
 
 @pytest.mark.parametrize(
-    ("count", "flags", "at_their_line"), [(40, [], 0), (40, ["--cupy-pools"], 40), (80, [], 15)]
+    ("count", "flags", "at_their_line"), [(40, [], 0), (40, ["--small-arrays"], 40), (80, [], 15)]
 )
 def test_small_arrays_of_cupy_get_their_line_only_if_asked_or_once_they_hold_much(
     recorded, count, flags, at_their_line

@@ -36,8 +36,8 @@ def plugin(tmp_path_factory):
 
 @pytest.fixture
 def recorded(plugin, tmp_path):
-    def run(code, **variables):
-        words = jobs.record(_START + textwrap.dedent(code), "-q", "--hz", "0")
+    def run(code, *flags, **variables):
+        words = jobs.record(_START + textwrap.dedent(code), "-q", "--hz", "0", *flags)
         jobs.run(words, tmp_path, PLUGIN=plugin, **variables)
         return jobs.load(tmp_path / "run")
 
@@ -80,6 +80,24 @@ def test_a_failure_counts_once_and_allocates_nothing(recorded, failing, function
     (failure,) = failures(t)
     assert (failure["requested_bytes"], peak(t)["live_bytes"]) == (80 * MIB, 20 * MIB)
     assert function_of(t, failure["stack_id"], FUNCTIONS) == function
+
+
+@pytest.mark.parametrize(
+    ("calls", "flags", "at_their_line"),
+    [(129, [], 0), (129, ["--small-arrays"], 129), (330, [], 330 - 257)],
+)
+def test_small_arrays_get_their_line_only_if_asked_or_once_they_hold_much(
+    recorded, calls, flags, at_their_line
+):
+    code = f"""
+        start()
+        function = jit(MIB // 4, 0)
+        for _ in range({calls}):
+            step(function, Word(0))
+        """
+    t = recorded(code, *flags)
+    assert held(t, t.memory_totals[-1], *FUNCTIONS).get("step", 0) == at_their_line * MIB // 4
+    assert t.memory_totals[-1]["live_bytes"] == calls * MIB // 4
 
 
 def test_outputs_count_once_a_function_that_failed_at_first_succeeds(recorded):

@@ -153,6 +153,30 @@ def check_nccl_init_has_ended(t):
         assert init["id"] not in own["range_id"]
 
 
+@pytest.mark.exclusive
+@pytest.mark.parametrize("ends", [True, False])
+def test_three_million_kernels_behind_a_long_one_are_all_kept_and_so_is_its_time(ends, tmp_path):
+    code = f"""
+        gpu = Gpu()
+        first, second = gpu.stream(), gpu.stream()
+        graph = gpu.graph(second, kernels=1000, ns=0)
+        gpu.replay(graph, second)
+        gpu.synchronize()
+        gpu.spin({7 if ends else 60} * 1000 * MILLISECOND, name="nccl", stream=first)
+        for _ in range(3000):
+            gpu.replay(graph, second)
+        gpu.synchronize({"" if ends else "second"})
+        if not {ends}:
+            os.kill(os.getpid(), signal.SIGTERM)
+        """
+    job = jobs.start(record(code, "-q"), tmp_path)
+    job.communicate()
+    t = load(tmp_path / "run")
+    assert (len(t.kernels), t._data.notes) == (jobs.WARM_UP + 3_001_000 + ends, [])
+    assert losses(t) == ({} if ends else {"unfinished": 1})
+    assert (durations(t.kernels).max() == pytest.approx(7e9, rel=0.01)) == ends
+
+
 @needs("torch")
 def test_collective_that_waits_nine_seconds_for_a_rank_of_mp_spawn(tmp_path):
     children.finish(start_spawned(tmp_path, 9))

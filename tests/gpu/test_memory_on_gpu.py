@@ -124,7 +124,7 @@ def test_pytorchs_async_backend_is_followed_through_the_driver(tmp_path):
 
 
 def test_cupys_figures_are_met_to_the_byte(tmp_path):
-    check(*recorded("cupy", _CUPY, tmp_path, "--cupy-pools"))
+    check(*recorded("cupy", _CUPY, tmp_path, "--small-arrays"))
 
 
 def test_jaxs_arrays_and_temporaries_add_up_to_its_figures(tmp_path):

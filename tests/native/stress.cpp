@@ -177,7 +177,7 @@ void follow_memory_repeatedly(uint64_t pool) {
   Launcher launcher(1);
   for (int round = 0; round < 10; ++round) {
     TraceOptions options;
-    options.memory = options.cupy_pools = true;
+    options.memory = options.small_arrays = true;
     options.allocations = options.native_stacks = round % 2;
     Tracer tracer(options);
     CUdeviceptr kept, refused;

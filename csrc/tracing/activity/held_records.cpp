@@ -42,6 +42,24 @@ size_t HeldRecords::size_of(uint32_t kind) {
   return entry->second;
 }
 
+// Zero where the buffer's records end.
+size_t HeldRecords::size_at(const BufferPool::Held& buffer, size_t offset, uint32_t& marked_kind) {
+  if (offset + sizeof marked_kind > BufferPool::kBufferBytes) return 0;
+  std::memcpy(&marked_kind, buffer.data + offset, sizeof marked_kind);
+  const size_t size = size_of(marked_kind & ~kIncomplete);
+  return offset + size <= BufferPool::kBufferBytes ? size : 0;
+}
+
+HeldRecords::Extent HeldRecords::measure(const BufferPool::Held& buffer) {
+  Extent& extent = extents_[buffer.number];
+  uint32_t marked_kind = 0;
+  while (const size_t size = size_at(buffer, extent.bytes, marked_kind)) {
+    extent.bytes += size;
+    extent.incomplete += (marked_kind & kIncomplete) != 0;
+  }
+  return extent;
+}
+
 size_t HeldRecords::look(const BufferPool::Held& buffer, const Visit& finished,
                          const Visit& running) {
   uint64_t now = 0;
@@ -49,12 +67,11 @@ size_t HeldRecords::look(const BufferPool::Held& buffer, const Visit& finished,
   std::vector<Mark>& marks = marks_[buffer.number];
   alignas(8) uint8_t copy[kLargestRecord];
   const auto& record = *reinterpret_cast<const CUpti_Activity*>(copy);
-  for (size_t index = 0, at = 0, size; at < BufferPool::kBufferBytes; ++index, at += size) {
-    uint32_t marked_kind;
-    std::memcpy(&marked_kind, buffer.data + at, sizeof marked_kind);
+  for (size_t index = 0, at = 0, size;; ++index, at += size) {
+    uint32_t marked_kind = 0;
+    size = size_at(buffer, at, marked_kind);
+    if (size == 0) return at;
     const uint32_t kind = marked_kind & ~kIncomplete;
-    size = size_of(kind);
-    if (size == 0 || at + size > BufferPool::kBufferBytes) return at;
     if (index < marks.size() && marks[index].is_taken) continue;
     std::memcpy(copy, buffer.data + at, size);
     std::memcpy(copy, &kind, sizeof kind);
@@ -70,7 +87,6 @@ size_t HeldRecords::look(const BufferPool::Held& buffer, const Visit& finished,
       }
     }
   }
-  return BufferPool::kBufferBytes;
 }
 
 size_t HeldRecords::taken(uint64_t buffer_number) const {
@@ -81,6 +97,7 @@ size_t HeldRecords::taken(uint64_t buffer_number) const {
 }
 
 int64_t HeldRecords::read_rest(BufferPool::Filled& buffer, const Visit& visit) {
+  extents_.erase(buffer.number);
   const auto entry = marks_.extract(buffer.number);
   const size_t seen = entry ? entry.mapped().size() : 0;
   int64_t changed = 0;

@@ -22,6 +22,14 @@ class HeldRecords {
   // time. One that has finished is visited once. Returns the bytes that the buffer's records take.
   size_t look(const BufferPool::Held& buffer, const Visit& finished, const Visit& running);
 
+  struct Extent {
+    size_t bytes = 0;
+    int64_t incomplete = 0;  // The records that were so when they were first measured.
+  };
+
+  // It costs less than look(), since it reads only the records that are new.
+  Extent measure(const BufferPool::Held& buffer);
+
   // How many of a buffer's records look() has visited as finished.
   size_t taken(uint64_t buffer_number) const;
 
@@ -36,9 +44,11 @@ class HeldRecords {
   };
 
   size_t size_of(uint32_t kind);
+  size_t size_at(const BufferPool::Held& buffer, size_t offset, uint32_t& marked_kind);
 
   std::map<uint32_t, size_t> sizes_;
   std::map<uint64_t, std::vector<Mark>> marks_;  // By the buffer's number.
+  std::map<uint64_t, Extent> extents_;
   bool is_trusted_ = true;
 };
 

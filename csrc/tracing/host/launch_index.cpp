@@ -3,12 +3,14 @@
 #include <algorithm>
 
 #include "base/clock.h"
+#include "tracing/activity/buffer_pool.h"
 
 namespace pynvmlx::tracing {
 namespace {
 
-// Only a kernel that never ends, and so holds its buffer, lets this many pile up.
-constexpr size_t kMostLaunches = 1 << 20;
+// Of those whose records CUPTI does not hold back, and of all.
+constexpr int64_t kMostSettledLaunches = 1 << 20;
+constexpr size_t kMostLaunches = 2 * BufferPool::kMostHeldRecords;
 
 // A launch that is captured into a graph, or fails, never gets a record. But one that is still
 // inside the driver, compiling or waiting for room, gets it late.
@@ -73,10 +75,18 @@ std::vector<int64_t> LaunchIndex::take_unmatched(uint64_t buffers_lent) {
 }
 
 void LaunchIndex::prune(uint64_t buffers_returned, int64_t now_ns) {
-  const bool is_crowded = launches_.size() > kMostLaunches;
+  const auto is_back = [&](const Launch& launch) {
+    return launch.buffers_lent <= buffers_returned;
+  };
+  const auto is_settled = [&](const Launch& launch) {
+    return launch.has_record || is_back(launch);
+  };
+  const bool is_crowded =
+      std::count_if(launches_.begin(), launches_.end(), is_settled) > kMostSettledLaunches;
+  const int64_t longest_ns = is_crowded ? kSecond : kLongestLaunchNs;
   const auto is_done = [&](const Launch& launch) {
-    if (launch.has_record) return is_crowded || launch.buffers_lent <= buffers_returned;
-    return launch.buffers_lent <= buffers_returned && now_ns - launch.time_ns > kLongestLaunchNs;
+    if (launch.has_record) return is_crowded || is_back(launch);
+    return is_back(launch) && now_ns - launch.time_ns > longest_ns;
   };
   launches_.erase(std::remove_if(launches_.begin(), launches_.end(), is_done), launches_.end());
   if (launches_.size() > kMostLaunches) {

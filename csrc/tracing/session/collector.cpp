@@ -100,7 +100,7 @@ void Collector::pump(bool is_after_force) {
 
 CUptiResult Collector::flush() {
   std::lock_guard lock(flush_mutex_);
-  const CUptiResult status = is_attached_ ? flusher_->flush(false) : CUPTI_SUCCESS;
+  const CUptiResult status = is_attached_ ? flusher_->flush(false, hidden_records_) : CUPTI_SUCCESS;
   pump();
   return status;
 }
@@ -112,7 +112,7 @@ CUptiResult Collector::flush_by_force() {
   if (!is_attached_) return CUPTI_SUCCESS;
   std::optional<LaunchGate> gate(std::in_place);
   const uint64_t lent = pool_.lent();
-  const CUptiResult status = flusher_->flush(true);
+  const CUptiResult status = flusher_->flush(true, hidden_records_);
   gate.reset();
   if (status == Flusher::kStuck) return status;
   // After a fault on the GPU, or another tool's cuptiFinalize, buffers never come back.
@@ -195,6 +195,8 @@ Backlog Collector::look_into_held(uint64_t end, MemorySink& sink, bool is_flushe
   // Without a flush, work that has finished cannot be told from work that has not.
   const Backlog backlog = router_.look_into(pool_.held_before(end), is_flushed ? &sink : nullptr);
   sink.set_held_back(backlog.is_stalled || !is_flushed ? backlog.hidden : 0);
+  sink.expect_held(backlog.bytes);
+  hidden_records_ = backlog.hidden;
   return backlog;
 }
 

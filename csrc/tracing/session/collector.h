@@ -75,7 +75,8 @@ class Collector {
 
   std::mutex flush_mutex_;  // Keeps a plain flush out of a forced one.
   std::optional<Flusher> flusher_;
-  std::atomic<bool> is_attached_{false};  // It changes under both locks.
+  std::atomic<int64_t> hidden_records_{0};  // As of the last look.
+  std::atomic<bool> is_attached_{false};    // It changes under both locks.
   std::mutex mutex_;
   Router router_;
   BufferPool::Delivery routed_{};  // The last one, without its buffers.

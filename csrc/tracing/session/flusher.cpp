@@ -6,7 +6,7 @@
 namespace pynvmlx::tracing {
 namespace {
 
-constexpr int64_t kPatienceNs = kSecond;
+constexpr int64_t kPatienceNs = kSecond, kPatienceForARecordNs = 500;
 
 }  // namespace
 
@@ -36,11 +36,11 @@ Flusher::~Flusher() {
   state_->is_asked.set();
 }
 
-CUptiResult Flusher::flush(bool is_forced) {
+CUptiResult Flusher::flush(bool is_forced, int64_t held_records) {
   if (!state_->is_idle.wait_until(deadline_ns_)) return kStuck;
   state_->is_idle.clear();
   state_->is_forced = is_forced;
-  deadline_ns_ = monotonic_ns() + kPatienceNs;
+  deadline_ns_ = monotonic_ns() + kPatienceNs + held_records * kPatienceForARecordNs;
   state_->is_asked.set();
   return state_->is_idle.wait_until(deadline_ns_) ? state_->status.load() : kStuck;
 }

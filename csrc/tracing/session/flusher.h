@@ -20,7 +20,8 @@ class Flusher {
   ~Flusher();  // It waits for a flush that is stuck.
 
   // One thread at a time may call it. While an earlier flush is stuck, it returns at once.
-  CUptiResult flush(bool is_forced);
+  // CUPTI gets more time for the records that it is known to hold back.
+  CUptiResult flush(bool is_forced, int64_t held_records);
 
  private:
   struct State;

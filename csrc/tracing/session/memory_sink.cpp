@@ -27,7 +27,13 @@ MemorySink::MemorySink(const TraceOptions& options, int64_t start_ns)
       ledger_(start_ns, options.has_windows ? kSlowPace : 1) {}
 
 size_t MemorySink::room() const {
-  return options.max_bytes - std::min(row_bytes_ + names_.bytes(), options.max_bytes);
+  const size_t used = row_bytes_ + names_.bytes();
+  return options.max_bytes - std::min(used - std::min(row_bytes_, extra_bytes_), options.max_bytes);
+}
+
+void MemorySink::expect_held(size_t bytes) {
+  held_bytes_ = bytes;
+  extra_bytes_ = std::max(extra_bytes_, bytes);
 }
 
 // -1, counted as a loss, if the name is new and there is no room for it.
@@ -225,6 +231,7 @@ TraceData MemorySink::take() {
   taken_ns_ = now_ns();
   data_.end_ns = std::min(taken_ns_, stop_ns_);
   row_bytes_ = 0;
+  extra_bytes_ = held_bytes_;
   other_range_ids_.clear();
   last_sample_of_thread_.clear();
   last_owner_id_ = -1;

@@ -81,6 +81,10 @@ class MemorySink {
   int64_t start_ns() const { return start_ns_; }
   size_t row_bytes() const { return row_bytes_; }
   size_t room() const;  // What is left of max_bytes.
+
+  // Records that CUPTI holds back come all at once, and their rows take less memory than they do.
+  // So those rows get room beyond max_bytes, until they are taken.
+  void expect_held(size_t bytes);
   Losses& losses() { return data_.losses; }
 
   // The rows are not sorted yet, so that sorting can happen outside the lock.
@@ -117,7 +121,7 @@ class MemorySink {
   int64_t taken_ns_;
 
   TraceData data_;
-  size_t row_bytes_ = 0;
+  size_t row_bytes_ = 0, held_bytes_ = 0, extra_bytes_ = 0;
   NameTable names_;
   size_t names_taken_ = 0;
   int32_t names_forgotten_ = 0;

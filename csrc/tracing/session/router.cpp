@@ -143,12 +143,19 @@ void Router::route(const HostBatch& batch, BufferPool::Delivery& delivery) {
 }
 
 Backlog Router::look_into(const std::vector<BufferPool::Held>& buffers, MemorySink* wants_waiting) {
-  constexpr size_t kPageBytes = 4096;
+  constexpr size_t kPageBytes = 4096, kMostBytesLookedAt = 64 << 20;
   constexpr int64_t kStalledNs = 2 * kSecond;
   buffer_was_forced_ = false;
   if (wants_waiting) wants_waiting->list_waiting();
   Backlog backlog;
   for (const BufferPool::Held& buffer : buffers) {
+    // CUPTI completes records in order, so behind that many hidden ones the rest are hidden too.
+    if (backlog.bytes > kMostBytesLookedAt && backlog.hidden > 0 && wants_waiting) {
+      const HeldRecords::Extent extent = held_.measure(buffer);
+      backlog.bytes += std::max(extent.bytes, kPageBytes);
+      backlog.hidden += extent.incomplete;
+      continue;
+    }
     const size_t bytes = held_.look(
         buffer, [&](const CUpti_Activity& record) { decoder_.decode(record, *this); },
         [&](const CUpti_Activity& record) { list_as_waiting(record, wants_waiting, backlog); });

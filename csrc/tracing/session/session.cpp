@@ -183,15 +183,15 @@ void Session::remove_trace(const std::shared_ptr<MemorySink>& sink) {
 }
 
 void Session::choose_pools() {
-  bool wants_memory = false, wants_cupy_pools = false;
+  bool wants_memory = false, wants_small_arrays = false;
   for (const auto& trace : traces_) {
     const TraceOptions& options = trace->options;
     wants_memory |= options.memory;
-    wants_cupy_pools |= options.cupy_pools;
-    if (options.cupy_pools || (options.memory && !options.has_windows))
+    wants_small_arrays |= options.small_arrays;
+    if (options.small_arrays || (options.memory && !options.has_windows))
       memory::follow_small_blocks();
   }
-  hooks::pools::choose(wants_memory, wants_cupy_pools);
+  hooks::pools::choose(wants_memory, wants_small_arrays);
 }
 
 bool Session::is_tracing() const {

@@ -16,7 +16,7 @@ struct TraceOptions {
   // In place of `api`: only the driver calls that synchronize, allocate, free or fail.
   bool default_calls = false;
   bool allocations = false;
-  bool memory = false, cupy_pools = false;  // The second follows even CuPy's small arrays.
+  bool memory = false, small_arrays = false;  // The second follows even those of CuPy and JAX.
   bool whole_graphs = false;
   bool stacks = false, native_stacks = false;
   bool native_call_stacks = false;  // Only for the calls that allocate, free or fail.

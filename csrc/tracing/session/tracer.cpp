@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "base/available_memory.h"
 #include "tracing/activity/launch_gate.h"
 #include "tracing/session/session.h"
 
@@ -16,6 +17,16 @@ constexpr int64_t kFreshUsageNs = 100 * kMillisecond;
 // A recording may have been asked to save by a signal, and must do so even if NVML hangs.
 int64_t patience_of(const TraceOptions& options) {
   return options.run.empty() ? memory::kUsualPatienceNs : 100 * kMillisecond;
+}
+
+// Beside a kernel that never ends, the other streams' records pile up for ever. Saving them takes
+// half as much memory again as they do.
+const char* reason_to_give_up(const Backlog& backlog, size_t max_bytes) {
+  if (!backlog.is_stalled) return nullptr;
+  if (backlog.hidden > BufferPool::kMostHeldRecords) return "as many as it can hold";
+  const bool is_short = backlog.bytes > std::max(max_bytes, kLeastHeldBytes) &&
+                        int64_t(backlog.bytes) > available_memory();
+  return is_short ? "as many as the host's memory allows" : nullptr;
 }
 
 }  // namespace
@@ -169,17 +180,15 @@ TraceData Tracer::read_even_held() {
   Collector& collector = Session::get().collector();
   const bool is_flushed = collector.flush() != Flusher::kStuck;
   const Backlog backlog = collector.look_into_held(end, *sink_, is_flushed);
-  // Beside a kernel that never ends, the other streams' records would fill the host's memory.
-  const bool gives_up = backlog.is_stalled &&
-                        backlog.bytes > std::max(sink_->options.max_bytes, kLeastHeldBytes) &&
-                        collector.flush_by_force() != Flusher::kStuck;
+  const char* reason = reason_to_give_up(backlog, sink_->options.max_bytes);
+  const bool gives_up = reason && collector.flush_by_force() != Flusher::kStuck;
   TraceData data = take(lock);
   if (gives_up) {
     data.waiting.emplace();
     data.held_back = 0;
     data.notes.push_back(
-        "CUPTI held back more than --max-bytes of other streams' records behind a long kernel. To "
-        "free them, the work that was unfinished then was given up, even if it ended later.");
+        std::string("CUPTI held back other streams' records behind a long kernel, ") + reason +
+        ". To save them, the work that was unfinished then was given up, even if it ended later.");
   }
   return data;
 }

@@ -54,7 +54,7 @@ class Tracer {
   TraceData read();
 
   // The same, with what CUPTI holds back behind unfinished work since before the last call.
-  // Unfinished work is given up only if the records that it hides outgrow max_bytes.
+  // Unfinished work is given up only if CUPTI or the host has no room for more of what it hides.
   TraceData read_even_held();
 
   // What CUPTI has delivered by itself, if that is at least so many bytes of rows.

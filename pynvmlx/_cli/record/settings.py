@@ -22,8 +22,8 @@ Options = dict[str, int | str]
 
 # The flags that change what is measured, or what that costs.
 _MEASURING = (
-    "allocations api capture_range continuous cupy_pools delay detach duration graphs hz "
-    "max_overhead metrics native_stacks no_memory no_nvtx no_stacks operators pc_sampling standby"
+    "allocations api capture_range continuous delay detach duration graphs hz max_overhead "
+    "metrics native_stacks no_memory no_nvtx no_stacks operators pc_sampling small_arrays standby"
 )
 
 #: CUPTI loses 0.6 MiB of GPU memory with each finalization. For each percent of --max-overhead the
@@ -96,7 +96,7 @@ def options(arguments: argparse.Namespace) -> Options:
         "api": int(arguments.api),
         "allocations": int(arguments.allocations),
         "memory": int(not arguments.no_memory),
-        "cupy_pools": int(arguments.cupy_pools),
+        "small_arrays": int(arguments.small_arrays),
         "whole_graphs": int(arguments.graphs == "whole"),
         "stacks": int(not arguments.no_stacks),
         "native_stacks": int(arguments.native_stacks),
@@ -112,8 +112,8 @@ def options(arguments: argparse.Namespace) -> Options:
         "delay_ns": checks.nanoseconds("--delay", arguments.delay, allow_zero=True),
     }
     chosen |= _window_options(arguments)
-    if arguments.cupy_pools and arguments.no_memory:
-        raise ValueError("--cupy-pools follows memory, but --no-memory turns that off")
+    if arguments.small_arrays and arguments.no_memory:
+        raise ValueError("--small-arrays follows memory, but --no-memory turns that off")
     if arguments.duration is not None:
         chosen["duration_ns"] = checks.nanoseconds("--duration", arguments.duration)
     if arguments.hz != 0:

@@ -3,6 +3,7 @@
 import collections
 import os
 import signal
+import subprocess
 import time
 
 import numpy as np
@@ -101,22 +102,48 @@ def test_kernel_that_never_ends_is_listed_and_what_it_holds_back_is_counted(tmp_
     assert losses(t) == {"cut_short": 1, "unfinished": 2, "held_back": 20}
 
 
-def test_records_behind_a_kernel_that_never_ends_do_not_outgrow_max_bytes(tmp_path):
-    more = """
+_PILE_UP = """
     for _ in range(20_000):
         gpu.spin(stream=free)
-    gpu.synchronize()
     """
-    job = jobs.start(record(_HANG + more, "--max-bytes", "3e6"), tmp_path)
+
+# Each leaves the job 2 MB.
+_SHORT_OF_MEMORY = {
+    "host": "echo 'MemAvailable:   1953 kB' > meminfo && mount --bind meminfo /proc/meminfo",
+    "control group": """
+        mount -t tmpfs none /sys/fs/cgroup && (cd /sys/fs/cgroup && mkdir memory &&
+        echo 9000000 | tee memory.max > memory/memory.limit_in_bytes &&
+        printf 'anon_thp 0\\nanon 4000000\\nfile 9000000\\nshmem 3000000\\n' > memory.stat &&
+        printf 'total_rss 4000000\\ntotal_shmem 3000000\\n' > memory/memory.stat)""",
+}
+
+
+@pytest.mark.parametrize("limit", _SHORT_OF_MEMORY)
+def test_records_behind_a_kernel_that_never_ends_do_not_use_up_the_memory(limit, tmp_path):
+    apart = ["unshare", "--map-root-user", "--mount", "sh", "-c"]
+    if subprocess.run([*apart, _SHORT_OF_MEMORY[limit]], cwd=tmp_path).returncode:
+        pytest.skip("needs the right to make a mount namespace")
+    words = record(_HANG + _PILE_UP + "gpu.synchronize()", "--max-bytes", "3e6")
+    job = jobs.start([*apart, _SHORT_OF_MEMORY[limit] + ' && exec "$@"', "-", *words], tmp_path)
     job.stdout.readline()
     try:
         wait_for(tmp_path / "run", lambda t: t._data.notes)
     finally:
         kill(job)
     t = load(tmp_path / "run")
-    assert "more than --max-bytes" in t._data.notes[0]
+    assert "the host's memory allows" in t._data.notes[0]
     assert [name[:4] for name in names(t, "unfinished")][:2] == ["nccl", "f"]
     assert count(t) > 10_000
+
+
+def test_sigterm_saves_more_than_max_bytes_from_behind_a_kernel_that_never_ends(tmp_path):
+    job = jobs.start(record(_HANG + _PILE_UP + "gpu.synchronize()", "--max-bytes", "1e6"), tmp_path)
+    job.stdout.readline()
+    wait_for(tmp_path / "run", lambda t: t.losses["held_back"] == 20_020)
+    job.terminate()
+    job.wait()
+    t = load(tmp_path / "run")
+    assert (count(t), losses(t), t._data.notes) == (20_120, {"unfinished": 2}, [])
 
 
 def test_long_kernel_beside_another_stream_keeps_its_time_as_does_all_behind_it(tmp_path, request):
