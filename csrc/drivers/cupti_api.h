@@ -88,6 +88,9 @@ constexpr uint32_t kVersion13_0 = 130000;
 constexpr uint32_t kVersion13_0_1 = 130001;
 constexpr uint32_t kVersion13_5 = 130500;
 
+// With 25 million records of unfinished work, CUPTI has no room on the GPU for further times.
+constexpr int64_t kMostHeldRecords = 20'000'000;
+
 void load();
 discovery::Report report();
 

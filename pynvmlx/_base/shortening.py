@@ -70,6 +70,12 @@ def cpp_forms(name: str) -> list[str]:
     return [form for form in forms if form] or [name]
 
 
+def brief_cpp_forms(name: str) -> list[str]:
+    """The same, but a template is shown by its operation even where its whole name would fit."""
+    is_template = "<" in name and not name.startswith("<")
+    return [_operation_forms(cpp_names.parts(name))[0] if is_template else name, *cpp_forms(name)]
+
+
 def _cut(name: str, room: int, measure: Measure) -> str:
     if measure(name) <= room:
         return name

@@ -83,7 +83,7 @@ def test_slower_warming_up_alone_fails_nothing(diff, ranks):
         PASSED,
         "Passed: a steady step is not more than 5% slower.",
     )
-    assert "330 ms of start-up and warm-up; 1 step (1 warm-up)" in ran.lines[0]
+    assert "330 ms of start-up and warm-up; 1 warm-up step" in ran.lines[0]
     assert diff(before, after, "--json").changes("ranges_host") == [("step", "same", 0)]
 
 

@@ -66,6 +66,19 @@ def test_real_kernels_keep_their_operations(room):
         assert all(operation in label for label in own)
 
 
+def test_brief_names_have_only_the_operation_unless_that_makes_two_alike():
+    name = (
+        "void at::native::vectorized_elementwise_kernel<{}, at::native::{}<float>, int>(int)".format
+    )
+    names = [name(4, "CUDAFunctor_add"), name(4, "MulFunctor"), name(2, "MulFunctor"), "f(int)"]
+    assert shortening.shorten(names, 200, shortening.brief_cpp_forms) == [
+        "vectorized_elementwise_kernel<CUDAFunctor_add, float>",
+        "vectorized_elementwise_kernel<4, MulFunctor<float>, int>",
+        "vectorized_elementwise_kernel<2, MulFunctor<float>, int>",
+        "f(int)",
+    ]
+
+
 @pytest.mark.parametrize("seed", range(30))
 def test_shortened_names_fit_and_stay_different(seed):
     chance = random.Random(seed)

@@ -149,7 +149,7 @@ def test_tables_are_per_steady_step_and_need_no_third_pass():
 
 def test_line_that_keeps_the_gpu_waiting_comes_first():
     text = short(loops.job(training(lambda program, step: program.pause(90 * MS, "main:42"))))
-    assert re.search(r"Self wall Name 0.0% 0 ns [\d.]+ ms app.py:42", text)
+    assert re.search(r"Share Self wall Self GPU Name 100% 90.0 ms 0 ns app.py:42", text)
     assert "Modules" not in text
 
 

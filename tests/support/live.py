@@ -46,11 +46,11 @@ def record(command, *flags, **limits):
     return [sys.executable, "-c", code, *jobs.record(command, *flags)[len(jobs.PYNVMLX) :]]
 
 
-def start(folder, *flags, limits=(), **variables):
+def start(folder, *flags, limits=(), prefix=(), **variables):
     """Returns once the job has written that it runs."""
     (folder / "train.py").write_text(TRAINING)
     words = record([sys.executable, "train.py"], "-q", *flags, **dict(limits))
-    job = jobs.start(words, folder, **variables)
+    job = jobs.start([*prefix, *words], folder, **variables)
     job.own_pid = int(job.stdout.readline())
     wait_until(lambda: any(folder.glob(f"run/*-{job.own_pid}-*.pnx")))
     jobs.wait_for(folder / "run", lambda t: job.own_pid in t.stack_samples["thread"])

@@ -21,9 +21,6 @@ class BufferPool {
  public:
   static constexpr size_t kBufferBytes = 4 << 20;
 
-  // With 25 million records of unfinished work, CUPTI has no room on the GPU for further times.
-  static constexpr int64_t kMostHeldRecords = 20'000'000;
-
   struct Unmap {
     void operator()(uint8_t* data) const;
   };

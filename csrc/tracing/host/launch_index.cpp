@@ -3,14 +3,14 @@
 #include <algorithm>
 
 #include "base/clock.h"
-#include "tracing/activity/buffer_pool.h"
+#include "drivers/cupti_api.h"
 
 namespace pynvmlx::tracing {
 namespace {
 
 // Of those whose records CUPTI does not hold back, and of all.
 constexpr int64_t kMostSettledLaunches = 1 << 20;
-constexpr size_t kMostLaunches = 2 * BufferPool::kMostHeldRecords;
+constexpr size_t kMostLaunches = 2 * cupti::kMostHeldRecords;
 
 // A launch that is captured into a graph, or fails, never gets a record. But one that is still
 // inside the driver, compiling or waiting for room, gets it late.

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/available_memory.h"
+#include "drivers/cupti_api.h"
 #include "tracing/activity/launch_gate.h"
 #include "tracing/session/session.h"
 
@@ -23,7 +24,7 @@ int64_t patience_of(const TraceOptions& options) {
 // half as much memory again as they do.
 const char* reason_to_give_up(const Backlog& backlog, size_t max_bytes) {
   if (!backlog.is_stalled) return nullptr;
-  if (backlog.hidden > BufferPool::kMostHeldRecords) return "as many as it can hold";
+  if (backlog.hidden > cupti::kMostHeldRecords) return "as many as it can hold";
   const bool is_short = backlog.bytes > std::max(max_bytes, kLeastHeldBytes) &&
                         int64_t(backlog.bytes) > available_memory();
   return is_short ? "as many as the host's memory allows" : nullptr;

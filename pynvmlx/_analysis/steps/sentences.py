@@ -28,9 +28,7 @@ def not_judged(steps: Steps) -> str:
     counts: collections.Counter[str] = collections.Counter()
     for kind, count in steps.rows[["kind", "count"]][~steps.rows["is_steady"]].tolist():
         counts[kind] += count
-    if counts:
-        kinds = ", ".join(f"{count:,} {kind}" for kind, count in counts.items())
-        parts.append(f"{counted(counts.total(), 'step')} ({kinds})")
+    parts += [counted(count, f"{kind} step") for kind, count in counts.items()]
     if steps.compile_wall_ns:
         parts.append(f"compiling took {duration(steps.compile_wall_ns)} in all")
     return f"Not judged: {'; '.join(parts) or 'nothing'}."

@@ -7,6 +7,7 @@ import numpy as np
 from pynvmlx._analysis.calltree.contexts import LIBRARY_THREADS, NO_USER_FRAME
 from pynvmlx._analysis.summary.job import JobSummary
 from pynvmlx._analysis.views import view_named
+from pynvmlx._base import shortening
 from pynvmlx._base.formatting import counted, duration, number, percent
 from pynvmlx._model.arrays import longest_first
 from pynvmlx._model.tables import Table
@@ -54,16 +55,19 @@ class Leaders:
             return [number(value) if value >= 10 else f"{value:.2g}" for value in values]
         return [duration(value) for value in values]
 
-    def _section(self, by: str, shown: Table, hidden: int, columns: dict[str, str]) -> Section:
-        """`columns` has each column's heading by its key. The first is the GPU time."""
+    def _section(
+        self, by: str, shown: Table, hidden: int, columns: dict[str, str], whole_ns: int = 0
+    ) -> Section:
+        """`columns` has the headings by key. Shares are the first's, of the GPU time by default."""
         view = view_named(by)
-        shares = 100 * shown[next(iter(columns))] / max(self._gpu_ns, 1)
+        shares = 100 * shown[next(iter(columns))] / max(whole_ns or self._gpu_ns, 1)
         figures = [map(percent, shares.tolist()), *(self._cells(shown, key) for key in columns)]
         rows: list[Sequence[str]] = [*zip(*figures, view.labels(shown, self._summary), strict=True)]
         more = f" ({counted(hidden, 'more row')} with --by {by})" * (hidden > 0)
         headers = ["Share", *columns.values(), view.name_heading]
         title = f"{view.title} {self._scope}{more}"
-        return Section(title, headers, rows, forms_of=view.label_forms, is_name_minor=True)
+        forms_of = shortening.brief_cpp_forms if by == "kernel" else view.label_forms
+        return Section(title, headers, rows, forms_of=forms_of, is_name_minor=True)
 
     def _modules(self, count: int) -> Section:
         modules = self._tables["modules"]
@@ -80,10 +84,15 @@ class Leaders:
         is_own = ~np.isin(lines["name"], [LIBRARY_THREADS.function, NO_USER_FRAME.function])
         weights = gpu + self._idle * wall * is_own
         order = np.argsort(-weights, kind="stable")[:count]
-        shown = lines[order[weights[order] > _MIN_LINE_SHARE * weights.sum()]]
-        shown = longest_first(shown, "self_wall_ns" if self._idle > 0.5 else "self_ns")
+        order = order[weights[order] > _MIN_LINE_SHARE * weights.sum()]
         columns = {"self_ns": "Self GPU"} | ({"self_wall_ns": "Self wall"} if wall.any() else {})
-        return self._section("line", shown, len(lines) - len(shown), columns)
+        # In a job that is mostly idle, the wall time is what counts.
+        whole_ns = (
+            int(wall[np.union1d(np.flatnonzero(is_own), order)].sum()) if self._idle > 0.5 else 0
+        )
+        columns = dict(reversed(columns.items())) if whole_ns else columns
+        shown = longest_first(lines[order], next(iter(columns)))
+        return self._section("line", shown, len(lines) - len(shown), columns, whole_ns)
 
     def sections(self, count: int) -> Iterator[Section]:
         if "lines" in self._tables and len(lines := self._tables["lines"]):

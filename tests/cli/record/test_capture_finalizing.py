@@ -3,7 +3,7 @@
 import subprocess
 
 import pytest
-from support import jobs, live, programs
+from support import jobs, live, low_memory, programs
 from support.jobs import losses
 from support.waiting import wait_until
 
@@ -166,7 +166,8 @@ def test_programs_own_trace_finalizes_only_once_earlier_work_has_ended(
 
 @pytest.mark.simulated
 def test_cupti_is_not_finalized_beside_a_kernel_that_was_given_up(tmp_path):
-    job = live.start(tmp_path, "--standby", "--max-bytes", 2 << 20)
+    prefix = low_memory.prefix("host", tmp_path)
+    job = live.start(tmp_path, "--standby", "--max-bytes", 2 << 20, prefix=prefix)
     capture = jobs.start([*jobs.PYNVMLX, "capture", "run", "--duration", "1h"], tmp_path)
     jobs.wait_for(tmp_path / "run", lambda t: len(t.kernels) > 0)
     run_in(job, "gpu.spin(100_000 * MILLISECOND, stream=gpu.stream()); s = gpu.stream()")

@@ -3,12 +3,11 @@
 import collections
 import os
 import signal
-import subprocess
 import time
 
 import numpy as np
 import pytest
-from support import children, jobs
+from support import children, jobs, low_memory
 from support.gpu import MILLISECOND, durations, names
 from support.jobs import WARM_UP, count, load, losses, record, wait_for
 from support.stalls import LONG_NS
@@ -107,24 +106,11 @@ _PILE_UP = """
         gpu.spin(stream=free)
     """
 
-# Each leaves the job 2 MB.
-_SHORT_OF_MEMORY = {
-    "host": "echo 'MemAvailable:   1953 kB' > meminfo && mount --bind meminfo /proc/meminfo",
-    "control group": """
-        mount -t tmpfs none /sys/fs/cgroup && (cd /sys/fs/cgroup && mkdir memory &&
-        echo 9000000 | tee memory.max > memory/memory.limit_in_bytes &&
-        printf 'anon_thp 0\\nanon 4000000\\nfile 9000000\\nshmem 3000000\\n' > memory.stat &&
-        printf 'total_rss 4000000\\ntotal_shmem 3000000\\n' > memory/memory.stat)""",
-}
 
-
-@pytest.mark.parametrize("limit", _SHORT_OF_MEMORY)
+@pytest.mark.parametrize("limit", low_memory.LIMITS)
 def test_records_behind_a_kernel_that_never_ends_do_not_use_up_the_memory(limit, tmp_path):
-    apart = ["unshare", "--map-root-user", "--mount", "sh", "-c"]
-    if subprocess.run([*apart, _SHORT_OF_MEMORY[limit]], cwd=tmp_path).returncode:
-        pytest.skip("needs the right to make a mount namespace")
     words = record(_HANG + _PILE_UP + "gpu.synchronize()", "--max-bytes", "3e6")
-    job = jobs.start([*apart, _SHORT_OF_MEMORY[limit] + ' && exec "$@"', "-", *words], tmp_path)
+    job = jobs.start([*low_memory.prefix(limit, tmp_path), *words], tmp_path)
     job.stdout.readline()
     try:
         wait_for(tmp_path / "run", lambda t: t._data.notes)
