@@ -133,7 +133,8 @@ wheels: build/wheels/tools/.ready
 gpu-site: $(CHAINER_WHEEL)
 	rm -rf $(GPU_SITE)
 	$(GPU_PYTHON) -m pip install --quiet --no-deps --target $(GPU_SITE) $(or $(WHEEL),.)
-	$(GPU_PYTHON) -c 'import google.protobuf, msgspec, pandas, pytest, pytest_timeout, rich, six, xdist' || \
+	PYTHONPATH=build/gpu-tools $(GPU_PYTHON) -c \
+		'import google.protobuf, msgspec, pandas, pytest, pytest_timeout, rich, six, xdist' || \
 		$(GPU_PYTHON) -m pip install --quiet --upgrade --target build/gpu-tools \
 		msgspec pandas protobuf pytest pytest-timeout pytest-xdist rich six
 	$(GPU_PYTHON) -m pip install --quiet --no-deps --target $(GPU_SITE) -r requirements-clients.txt \
