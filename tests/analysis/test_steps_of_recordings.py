@@ -12,8 +12,8 @@ DATA = children.TESTS / "data"
 @pytest.mark.parametrize(
     ("name", "count", "loop_s"),
     [
-        ("tutorial/before.pnx", 200, 2.61),
-        ("tutorial/after.pnx", 200, 0.64),
+        ("tutorial/before.pnx", 200, 3.178),
+        ("tutorial/after.pnx", 200, 1.100),
         ("streams/overlap.pnx", 500, 0.456),
         ("streams/serial.pnx", 500, 0.916),
     ],

@@ -314,9 +314,9 @@ def test_summary_says_where_the_time_went(opener):
 def test_summary_leads_with_the_steps_and_shows_compile_time(opener):
     opened = opener(DATA / "tutorial/after.pnx")
     tiles = " ".join(opened.page.inner_text(".tiles").split())
-    assert tiles.startswith("3.11 ms steady step 22.0% of a step computing")
-    assert "10.6 s compiling" in tiles
-    assert opened.page.inner_text(".answer").startswith("199 steady steps of 200 take 3.11 ms")
+    assert tiles.startswith("5.49 ms steady step 12.7% of a step computing")
+    assert "11.4 s compiling" in tiles
+    assert opened.page.inner_text(".answer").startswith("200 steady steps take 5.49 ms")
     assert "Straggler" not in opener(DATA / "tutorial/before.pnx").page.inner_text(".clear")
 
 
