@@ -14,6 +14,7 @@ from collections.abc import Callable
 
 from cases import (
     bindings,
+    collective_calls,
     importing,
     memory,
     native_sampling,
@@ -36,6 +37,8 @@ import pynvmlx
 
 _WITHOUT_GPU = {
     "stacks_native_sampling": native_sampling.cost,
+    "collective_calls": collective_calls.cost,
+    "hang": reading.hang,
     "reading": reading.summing,
     "long_job": reading.long_job,
     "ranks": reading.ranks,

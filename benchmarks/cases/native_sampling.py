@@ -9,12 +9,11 @@ import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from harness import simulation
 from harness.rounds import ratios_to_floor
 from harness.timing import interval, show
 
 import pynvmlx
-from pynvmlx.testing import _script
-from pynvmlx.testing._driver import simulated_driver
 
 _SOURCE = Path(__file__).parents[1] / "harness/cpu_bound.cpp"
 _BUDGET_S = 60
@@ -24,13 +23,9 @@ _BUDGET_S = 60
 def _recorded(program: list[str], output: Path, *flags: str) -> Iterator[Callable[[], float]]:
     """Yield a function that times one turn. In between the job is stopped, with its sampler."""
     record = [sys.executable, "-m", "pynvmlx", "record", "-o", str(output), "--native-stacks"]
-    variables = os.environ | {
-        "PYNVMLX_CUDA_LIBRARY": str(_script.FOLDER / "libcuda.so.1"),
-        "PYNVMLX_CUPTI_LIBRARY": str(_script.FOLDER / "libcupti.so.13"),
-    }
     pipe, words = subprocess.PIPE, [*record, *flags, "--", *program]
     with subprocess.Popen(
-        words, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, env=variables, bufsize=0
+        words, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, bufsize=0
     ) as job:
         requests, answers = job.stdin, job.stdout
         assert requests
@@ -67,8 +62,7 @@ def _compare(label: str, program: list[str]) -> None:
 
 def cost() -> None:
     """On one core, as under an MPI launcher, the program also pays for the sampling thread."""
-    script = _script.machine(1) | {"cuda.devices": _script.uuid(0), "cuptiGetVersion": 130001}
-    with tempfile.TemporaryDirectory() as folder, simulated_driver(script):
+    with tempfile.TemporaryDirectory() as folder, simulation.one_gpu():
         program, compiler = f"{folder}/cpu_bound", os.environ.get("CXX", "c++")
         subprocess.run([compiler, "-O2", "-g", _SOURCE, "-o", program, "-ldl"], check=True)
         _compare("run time over the floor", [program])

@@ -140,6 +140,19 @@ def ranks() -> None:
         _show_costs(f"{count:,} ranks, whose rows are {count * rank_bytes / 1e6:,.0f} MB", each)
 
 
+def hang() -> None:
+    """`pynvmlx report` of jobs in which one rank never entered a collective."""
+    costs: dict[int, list[Cost]] = {250: [], 1000: []}
+    with tempfile.TemporaryDirectory() as folder:
+        for count in costs:
+            large_recordings.save_as_hang(Path(folder, str(count)), count)
+        for _, count in alternate(list(costs), 3):
+            verdict = "Hang: rank 0 never entered"
+            costs[count].append(_command("report", Path(folder, str(count)), prints=verdict))
+    for count, each in costs.items():
+        _show_costs(f"{count:,} ranks", each)
+
+
 def ranks_on_cores() -> None:
     """`pynvmlx report` on one core and on all, of a few large ranks and of many small ones."""
     everywhere = os.sched_getaffinity(0)

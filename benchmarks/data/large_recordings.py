@@ -2,13 +2,14 @@
 
 import dataclasses
 import uuid
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
 
 import pynvmlx
 from pynvmlx._formats.pnx import chunks, columns
-from pynvmlx._model.tables import Table
+from pynvmlx._model.tables import Table, Tables, name_array
 
 _TIMES = ("start_ns", "end_ns", "launch_ns", "time_ns")
 _IDS = ("correlation", "range_id", "id", "parent")
@@ -19,7 +20,10 @@ _RANKS_ON_A_HOST = 8
 _FLUSH_NS = 500_000_000
 _SAMPLE_PERIOD_NS = 100_000_000
 
-_SIMULATION = Path(__file__).resolve().parents[2] / "tests/data/format-1/demo-h100.pnx"
+_KERNELS_BEFORE_A_HANG, _HANG_NS = 300, 60 * 10**9
+
+_DATA = Path(__file__).resolve().parents[2] / "tests/data"
+_SIMULATION, _TRAINING = _DATA / "format-1/demo-h100.pnx", _DATA / "tutorial/before.pnx"
 
 
 def _repeat(rows: Table, times: int, period_ns: int, id_step: int) -> Table:
@@ -62,15 +66,14 @@ def on_threads(threads: int) -> pynvmlx.Trace:
     return trace
 
 
-def save_as_ranks(trace: pynvmlx.Trace, folder: Path, ranks: int) -> None:
-    """A folder as `record` leaves it, in which each rank has that trace and a GPU of its own."""
-    folder.mkdir()
+def _save_ranks(trace: pynvmlx.Trace, folder: Path, ranks: Iterable[int]) -> None:
+    """Each of these ranks gets a file with that trace, and a GPU of its own."""
     original = folder.with_suffix(chunks.SUFFIX)
     trace.save(original)
     with original.open("rb") as file:
         kept = [c for c in chunks.scan(file) if c and c.kind not in ("facts", "end")]
         bodies = [chunks.body(file, chunk) or b"" for chunk in kept]
-    for rank in range(ranks):
+    for rank in ranks:
         source, (host, local) = chunks.new_source(), divmod(rank, _RANKS_ON_A_HOST)
         gpu = {"uuid": f"GPU-{uuid.UUID(int=rank)}", "name": trace.devices["name"][0]}
         facts = {"role": "process", "host": f"node{host}", "pid": 1000 + local, "rank": rank}
@@ -82,6 +85,42 @@ def save_as_ranks(trace: pynvmlx.Trace, folder: Path, ranks: int) -> None:
                 span = chunk.first_ns, chunk.last_ns
                 copy.write(chunks.pack(chunk.kind, source, body, chunk.rows, span))
             copy.write(chunks.pack_end(source))
+
+
+def save_as_ranks(trace: pynvmlx.Trace, folder: Path, ranks: int) -> None:
+    """A folder as `record` leaves it, in which each rank has that trace."""
+    folder.mkdir()
+    _save_ranks(trace, folder, range(ranks))
+
+
+def _stuck_rank(ranks: int, *, has_entered: bool) -> pynvmlx.Trace:
+    """The end of a real training, with its stacks. Every tenth kernel becomes an all-reduce."""
+    real = pynvmlx.load(_TRAINING)._data
+    rows = Tables().rows | {n: real.rows[n] for n in ("processes", "devices", "frames", "stacks")}
+    kernels = real.rows["kernels"][-_KERNELS_BEFORE_A_HANG - 1 :]
+    reductions = kernels[::10]
+    reductions["name_id"], reductions["range_id"] = len(real.names), np.arange(len(reductions))
+    calls = np.zeros(len(reductions), rows["collectives"].dtype)
+    calls["time_ns"], calls["name_id"] = reductions["launch_ns"], len(real.names) + 1
+    calls["range_id"] = calls["sequence"] = reductions["range_id"]
+    calls[["bytes", "comm_size", "comm_rank", "peer"]] = 2**20, ranks, -1, -1
+    rows["kernels"], rows["collectives"] = kernels[:-1], calls if has_entered else calls[:-1]
+    last = kernels[-1:]
+    end_ns = rows["processes"]["end_ns"] = int(last["launch_ns"][0]) + _HANG_NS
+    sample = rows["stack_samples"] = real.rows["stack_samples"][:1]
+    sample[["start_ns", "stack_id"]], sample["end_ns"] = last[["launch_ns", "stack_id"]], end_ns
+    if has_entered:
+        last[["start_ns", "end_ns"]] = -1
+        rows["unfinished"] = last
+    names = name_array([*real.names, "ncclDevKernel_AllReduce_Sum_f32_RING_LL", "AllReduce"])
+    return pynvmlx.Trace(Tables(real.start_ns, end_ns, rows, names))
+
+
+def save_as_hang(folder: Path, ranks: int) -> None:
+    """A job in which all ranks but the first have waited in a collective for a minute."""
+    folder.mkdir()
+    _save_ranks(_stuck_rank(ranks, has_entered=False), folder, [0])
+    _save_ranks(_stuck_rank(ranks, has_entered=True), folder, range(1, ranks))
 
 
 def save_as_long_job(kernels: int, hours: float, path: Path) -> None:

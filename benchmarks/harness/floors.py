@@ -16,19 +16,24 @@ _HERE = Path(__file__).resolve().parent
 _VARIABLE = "PYNVMLX_BENCHMARK_FLOORS"
 
 
-def build(folder: str) -> None:
-    """Compile it for this process and its children. Any toolkit's headers will do."""
+def compile_library(source: str, output: str) -> None:
+    """Compile a file of this folder. Any toolkit's headers will do."""
     sys.path.append(str(_HERE.parents[1]))
     from build_tools import headers
 
     found = [f for group in headers.candidates(os.environ, sys.path) for f in group.folders]
     complete = [f for f in found if all((f / h).exists() for h in ("cupti.h", "nvml.h", "crt"))]
-    output = os.environ[_VARIABLE] = f"{folder}/floors.so"
     flags = ["-O2", "-g", "-std=c++17", "-shared", "-fPIC", "-pthread"]
     flags += ["-Wno-deprecated-declarations"]
     flags += [f"-I{folder}" for folder in complete + found]
     compiler = os.environ.get("CXX", "c++")
-    subprocess.run([compiler, *flags, _HERE / "floors.cpp", "-o", output, "-ldl"], check=True)
+    subprocess.run([compiler, *flags, _HERE / source, "-o", output, "-ldl"], check=True)
+
+
+def build(folder: str) -> None:
+    """Compile the floors for this process and its children."""
+    os.environ[_VARIABLE] = f"{folder}/floors.so"
+    compile_library("floors.cpp", os.environ[_VARIABLE])
 
 
 @functools.cache
