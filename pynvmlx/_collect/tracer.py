@@ -28,7 +28,7 @@ _WAIT_SLICE_NS = 20_000_000  # Between slices Ctrl-C is noticed.
 _LATER = "Call pynvmlx.cupti.finalize() when the GPU is quiet."
 _WHY_ATTACHED = {
     "work_in_flight": f"GPU work may still be running. {_LATER}",
-    "other_threads": f"another thread was launching work. {_LATER}",
+    "other_threads": f"another thread was launching work, and may do so again. {_LATER}",
     "capturing": f"ending PC sampling would spoil a graph that is being captured. {_LATER}",
     "whole_graphs": "graphs instantiated in it depend on CUPTI. No other profiler can run now.",
     "untraced_replays": (
@@ -51,18 +51,24 @@ _reasons_given: set[str] = set()
 _running: weakref.WeakSet[tracing.Tracer] = weakref.WeakSet()
 
 
+def _other_threads() -> list[int]:
+    """Such a thread looks idle while it waits for the GPU, and launches again when that is over."""
+    own = threading.get_native_id()
+    return [t.native_id for t in threading.enumerate() if t.native_id and t.native_id != own]
+
+
 @atexit.register
 def _stop_all() -> None:
     """Leave CUPTI alone, and the GPU's work unawaited, before the libraries tear down."""
     for core in list(_running):
         if not core.is_inherited:
-            core.finish(False)
+            core.finish(False, _other_threads())
 
 
 def _finish_core(core: tracing.Tracer, detach: bool) -> str | None:
     """End a trace, and return why CUPTI stays attached although `detach` is set, if it does."""
     global _finalizations
-    outcome = core.finish(detach and _finalizations < _MOST_FINALIZATIONS)
+    outcome = core.finish(detach and _finalizations < _MOST_FINALIZATIONS, _other_threads())
     _finalizations += outcome == "finalized"
     if outcome == "declined" and detach and _finalizations >= _MOST_FINALIZATIONS:
         return "leaked_enough"

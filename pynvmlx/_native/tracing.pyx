@@ -2,9 +2,10 @@
 
 from collections import namedtuple
 
-from libc.stdint cimport int64_t
+from libc.stdint cimport int32_t, int64_t
 from libcpp cimport bool
 from libcpp.string cimport string
+from libcpp.vector cimport vector
 
 from pynvmlx._native.discovery cimport share_import_path
 from pynvmlx._native.errors cimport raise_python_error
@@ -40,7 +41,7 @@ cdef extern from "tracing/session/tracer.h" namespace "pynvmlx::tracing" nogil:
         CoreTracer(TraceOptions options) except +raise_python_error
         void close() except +raise_python_error
         bool wait(int64_t timeout_ns) except +raise_python_error
-        DetachOutcome finish(bool detach) except +raise_python_error
+        DetachOutcome finish(bool detach, const vector[int32_t]& threads) except +raise_python_error
         TraceData read() except +raise_python_error
         bool is_inherited()
 
@@ -150,11 +151,11 @@ cdef class Tracer:
             is_complete = self.core.wait(timeout_ns)
         return is_complete
 
-    def finish(self, bool detach):
+    def finish(self, bool detach, vector[int32_t] other_threads):
         """What became of CUPTI, or why it could not be finalized; None if a trace goes on."""
         cdef DetachOutcome outcome
         with nogil:
-            outcome = self.core.finish(detach)
+            outcome = self.core.finish(detach, other_threads)
         if outcome == DetachOutcome.kFinalized:
             return "finalized"
         if outcome == DetachOutcome.kDeclined:

@@ -532,3 +532,30 @@ def test_trace_does_not_end_in_the_middle_of_another_threads_copy(script, other_
             thread.join()
         """
     children.run(code, **scripted(script | {"crashes_beside_launches": 1}))
+
+
+@pytest.mark.simulated
+def test_cupti_stays_for_as_long_as_a_thread_that_has_launched_lives(scripted):
+    code = """
+        import threading
+        from concurrent.futures import ThreadPoolExecutor
+        from support.gpu import Gpu
+        from support.simulation import Simulation
+        gpu, sim = Gpu(), Simulation()
+        threading.Thread(target=threading.Event().wait, daemon=True).start()
+        with warnings.catch_warnings(record=True) as caught, ThreadPoolExecutor(1) as pool:
+            with pynvmlx.trace() as t:
+                pool.submit(lambda: (gpu.make_current(), gpu.spin())).result()
+                time.sleep(0.05)
+            assert len(t.kernels) == 1
+            for detach in True, False:
+                with pynvmlx.trace(detach=detach):
+                    gpu.spin()
+            assert (sim.calls("cuptiFinalize"), sim.calls("cuptiUnsubscribe")) == (0, 0)
+            assert sim.enabled_kinds() == set()
+        assert ["another thread" in str(w.message) for w in caught] == [True]
+        with pynvmlx.trace():
+            gpu.spin()
+        assert sim.calls("cuptiFinalize") == 1
+        """
+    children.run(code, **scripted({}))

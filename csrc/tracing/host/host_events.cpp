@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include <atomic>
+#include <bitset>
 #include <cstring>
 #include <mutex>
 #include <utility>
@@ -21,6 +22,7 @@ namespace {
 constexpr size_t kMostEvents = 1 << 21;
 constexpr size_t kMostText = 64 << 20;
 constexpr size_t kLongestName = 64 << 10;
+constexpr size_t kThreadIds = 1 << 22;  // The most that Linux has.
 
 struct Queue {
   SpinLock mutex;
@@ -43,6 +45,7 @@ struct ThisThread {
 };
 
 Queue& queue = *new Queue;  // Never destroyed: other threads may launch while the program exits.
+std::bitset<kThreadIds> launchers;  // The queue's lock guards it.
 std::atomic<bool> accepting{false}, remembering{false}, wants_work{true};
 std::atomic<int64_t> next_range_id{1};
 std::atomic<int64_t (*)()> task_lookup{nullptr};
@@ -62,7 +65,10 @@ void append(HostEvent event, std::string_view text) noexcept {
   text = text.substr(0, kLongestName);
   std::lock_guard lock(queue.mutex);
   if (event.kind == HostEvent::kLaunch) {
-    if (queue.last_launcher != event.thread) queue.last_launch_of_another_ns = queue.last_launch_ns;
+    if (queue.last_launcher != event.thread) {
+      queue.last_launch_of_another_ns = queue.last_launch_ns;
+      launchers[event.thread % kThreadIds] = !event.from_autograd;
+    }
     queue.last_launcher = event.thread;
     queue.last_launch_ns = event.time_ns;
   }
@@ -211,6 +217,11 @@ const HostBatch& take() {
 }
 
 bool is_autograd_thread() { return identify_thread().is_autograd; }
+
+bool has_launched(int32_t thread) {
+  std::lock_guard lock(queue.mutex);
+  return launchers[thread % kThreadIds];
+}
 
 int64_t last_launch_by_others_ns() {
   const int32_t self = identify_thread().id;

@@ -125,6 +125,10 @@ const HostBatch& take();
 
 bool is_autograd_thread();
 
+// Whether any trace has seen it launch work. Autograd's threads do not count, since they launch
+// only while another thread waits for them.
+bool has_launched(int32_t thread);
+
 // When a thread other than the caller last launched work, or 0.
 int64_t last_launch_by_others_ns();
 

@@ -220,17 +220,17 @@ std::string Session::choose_stacks(const TraceOptions& also) {
                         wants_origins ? kSamplePeriodNs : kPausedSamplePeriodNs);
 }
 
-DetachOutcome Session::release_unused(bool detach) {
+DetachOutcome Session::release_unused(bool detach, bool expects_launches) {
   if (!is_wanted(&TraceOptions::pc_sampling)) {
     stop_pc_sampling_if_safe();
     // Then everything stays on, until a later trace ends while the GPU is quiet.
     if (PcSampler::get().is_on()) return why_pc_sampling_stays();
   }
-  if (traces_.empty()) return end_last_trace(detach);
+  if (traces_.empty()) return end_last_trace(detach, expects_launches);
   if (!is_tracing()) {  // A program's own trace ends as it would if the job were not recorded.
     if (watches_profiler_calls()) return stand_by(detach);
     collector_->set_wants_work(false);
-    return end_last_trace(detach);
+    return end_last_trace(detach, expects_launches);
   }
   release_kinds();
   return DetachOutcome::kShared;
@@ -273,12 +273,13 @@ DetachOutcome Session::lasting_obstacle(bool detach) const {
   return profiler_users_ > 0 ? DetachOutcome::kCounters : DetachOutcome::kFinalized;
 }
 
-DetachOutcome Session::end_last_trace(bool detach) {
+DetachOutcome Session::end_last_trace(bool detach, bool expects_launches) {
   if (!subscription_) {
     if (traces_.empty()) collector_.reset();
     return DetachOutcome::kDeclined;
   }
-  const bool is_crowded = (detach || disabling_is_risky()) && others_are_launching();
+  const bool is_crowded =
+      expects_launches || ((detach || disabling_is_risky()) && others_are_launching());
   // CUPTI would answer no other call either.
   if (collector_->flush() == Flusher::kStuck)
     return detach ? DetachOutcome::kWorkInFlight : DetachOutcome::kDeclined;

@@ -56,7 +56,8 @@ class Session {
   void finish_pc_sampling(const MemorySink& sink, bool may_stop);
 
   // Follows remove_trace(), and lets go of as much of CUPTI as is safe and no longer needed.
-  DetachOutcome release_unused(bool detach);
+  // `expects_launches` says that another thread may launch at any moment, however quiet it is now.
+  DetachOutcome release_unused(bool detach, bool expects_launches = false);
 
   // The low-level bindings are a consumer that chooses the kinds itself, until it finalizes.
   void add_low_level(std::shared_ptr<MemorySink> sink);
@@ -99,7 +100,7 @@ class Session {
   bool others_are_launching() const;
   bool is_idle();
   DetachOutcome lasting_obstacle(bool detach) const;
-  DetachOutcome end_last_trace(bool detach);
+  DetachOutcome end_last_trace(bool detach, bool expects_launches);
   bool watches_profiler_calls() const;
   bool can_see_work_end();
   std::unique_ptr<cuda::QueuedWork> queued_work(CUcontext also);

@@ -134,11 +134,12 @@ bool Tracer::leave_session(bool wants_rows, bool may_stop_cupti) {
   return true;
 }
 
-DetachOutcome Tracer::finish(bool detach) {
+DetachOutcome Tracer::finish(bool detach, const std::vector<int32_t>& other_threads) {
   close();
   const auto lock = Session::get().lock();
-  return leave_session(true, true) ? Session::get().release_unused(detach)
-                                   : DetachOutcome::kDeclined;
+  if (!leave_session(true, true)) return DetachOutcome::kDeclined;
+  return Session::get().release_unused(
+      detach, std::any_of(other_threads.begin(), other_threads.end(), host_events::has_launched));
 }
 
 void Tracer::finish_leaving_cupti_on() {

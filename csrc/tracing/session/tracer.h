@@ -7,6 +7,7 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <vector>
 
 #include "tracing/session/trace_data.h"
 
@@ -38,8 +39,9 @@ class Tracer {
   bool wait(int64_t timeout_ns);
 
   // Counts what is left as unfinished, which the other traces then lose too, and lets go of CUPTI
-  // if this was the last trace.
-  DetachOutcome finish(bool detach);
+  // if this was the last trace. CUPTI stays if one of the program's `other_threads` has launched
+  // work.
+  DetachOutcome finish(bool detach, const std::vector<int32_t>& other_threads = {});
 
   // The same, but CUPTI goes on as it is, and its records are thrown away.
   void finish_leaving_cupti_on();
