@@ -1,6 +1,7 @@
 """How long large recordings take to summarise and to export, and in how much memory."""
 
 import collections
+import functools
 import os
 import subprocess
 import sys
@@ -126,29 +127,38 @@ def long_job() -> None:
                 show("    over saved", interval(seconds[path], over=seconds[saved], form="{:.2f}"))
 
 
+def _costs_by_ranks(
+    counts: list[int], save: Callable[[Path, int], None], run: Callable[[Path, int], Cost]
+) -> dict[int, list[Cost]]:
+    costs: dict[int, list[Cost]] = {count: [] for count in counts}
+    with tempfile.TemporaryDirectory() as folder:
+        for count in counts:
+            save(Path(folder, str(count)), count)
+        for _, count in alternate(counts, 3):
+            costs[count].append(run(Path(folder, str(count)), count))
+    return costs
+
+
 def ranks() -> None:
     """`pynvmlx report` of jobs in which every rank has 10,000 kernels, with their ranges."""
     trace = large_recordings.repeated(_KERNELS_IN_A_RANK)
     rank_bytes = sum(table.nbytes for table in trace._data.rows.values())
-    costs: dict[int, list[Cost]] = {100: [], 1000: []}
-    with tempfile.TemporaryDirectory() as folder:
-        for count in costs:
-            large_recordings.save_as_ranks(trace, Path(folder, str(count)), count)
-        for _, count in alternate(list(costs), 3):
-            costs[count].append(_report(Path(folder, str(count)), count * _KERNELS_IN_A_RANK))
+    costs = _costs_by_ranks(
+        [100, 1000],
+        functools.partial(large_recordings.save_as_ranks, trace),
+        lambda path, count: _report(path, count * _KERNELS_IN_A_RANK),
+    )
     for count, each in costs.items():
         _show_costs(f"{count:,} ranks, whose rows are {count * rank_bytes / 1e6:,.0f} MB", each)
 
 
 def hang() -> None:
     """`pynvmlx report` of jobs in which one rank never entered a collective."""
-    costs: dict[int, list[Cost]] = {250: [], 1000: []}
-    with tempfile.TemporaryDirectory() as folder:
-        for count in costs:
-            large_recordings.save_as_hang(Path(folder, str(count)), count)
-        for _, count in alternate(list(costs), 3):
-            verdict = "Hang: rank 0 never entered"
-            costs[count].append(_command("report", Path(folder, str(count)), prints=verdict))
+    costs = _costs_by_ranks(
+        [250, 1000],
+        large_recordings.save_as_hang,
+        lambda path, _: _command("report", path, prints="Hang: rank 0 never entered"),
+    )
     for count, each in costs.items():
         _show_costs(f"{count:,} ranks", each)
 

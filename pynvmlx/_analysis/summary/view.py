@@ -87,6 +87,8 @@ class View:
     labels: Callable[[Table, JobSummary], Iterable[str]] = lambda shown, summary: shown["name"]
     #: Ever shorter forms of a label, for a narrow terminal.
     label_forms: shortening.Forms = shortening.plain_forms
+    #: Those of the short report, where they differ.
+    brief_label_forms: shortening.Forms | None = None
     #: For rows that are peers, such as ranks: the column that numbers them. They are listed in its
     #: order. If they do not all fit, the top rows are followed by the min, mean and max of all.
     numbered_by: str | None = None

@@ -82,5 +82,6 @@ VIEW = View(
     diff=[DiffTable("kernels", "Kernels", "Kernel {}", calls="count", match=matching.kernels)],
     if_empty="No finished kernel was recorded.",
     label_forms=shortening.cpp_forms,
+    brief_label_forms=shortening.brief_cpp_forms,
     remarks=compiling_remark,
 )

@@ -7,7 +7,6 @@ import numpy as np
 from pynvmlx._analysis.calltree.contexts import LIBRARY_THREADS, NO_USER_FRAME
 from pynvmlx._analysis.summary.job import JobSummary
 from pynvmlx._analysis.views import view_named
-from pynvmlx._base import shortening
 from pynvmlx._base.formatting import counted, duration, number, percent
 from pynvmlx._model.arrays import longest_first
 from pynvmlx._model.tables import Table
@@ -66,7 +65,7 @@ class Leaders:
         more = f" ({counted(hidden, 'more row')} with --by {by})" * (hidden > 0)
         headers = ["Share", *columns.values(), view.name_heading]
         title = f"{view.title} {self._scope}{more}"
-        forms_of = shortening.brief_cpp_forms if by == "kernel" else view.label_forms
+        forms_of = view.brief_label_forms or view.label_forms
         return Section(title, headers, rows, forms_of=forms_of, is_name_minor=True)
 
     def _modules(self, count: int) -> Section:
