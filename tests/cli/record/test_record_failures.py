@@ -362,18 +362,20 @@ def test_recorder_that_fails_says_why_and_switches_tracing_off(tmp_path):
 
 def test_program_that_closes_our_files_and_reuses_their_numbers(tmp_path):
     code = """
+        import contextlib
         from support.jobs import wait_for
         gpu = Gpu()
         wait_for("run", lambda t: len(t.kernels))
-        mine = os.open("mine", os.O_WRONLY | os.O_CREAT)
+        mine, files = os.open("mine", os.O_WRONLY | os.O_CREAT), {}
         for number in map(int, os.listdir("/proc/self/fd")):
-            link = f"/proc/self/fd/{number}"
-            if os.path.exists(link) and os.readlink(link).endswith(".pnx"):
-                os.dup2(mine, number)
-                say("replaced")
+            with contextlib.suppress(FileNotFoundError):  # It was closed after the listing.
+                files[number] = os.readlink(f"/proc/self/fd/{number}")
+        # The recorder then opens its file anew, perhaps with another of the listed numbers.
+        [ours] = [number for number, file in files.items() if file.endswith(".pnx")]
+        os.dup2(mine, ours)
         gpu.spin()
         """
-    assert jobs.run(record(code), tmp_path).stdout == "replaced\n"
+    jobs.run(record(code), tmp_path)
     t = load(tmp_path / "run")
     assert (count(t), losses(t)) == (1, {})
     assert (tmp_path / "mine").read_bytes() == b""
