@@ -56,6 +56,22 @@ def test_layers_that_differ_in_time_or_class_keep_their_own_rows():
     assert names({layer(0): 10, layer(1, kind="Expert"): 10}) == ["layers.0", "layers.1"]
 
 
+@pytest.mark.parametrize(
+    ("classes", "expected"),
+    [
+        ("Embedding Block Block Block Linear", {"*": 3, "0": 1, "4": 1}),
+        ("Norm Norm Mamba Mamba Mamba Attention Mamba", {"*": 4, "0": 1, "1": 1, "5": 1}),
+        ("Linear GELU Linear", {"0": 1, "1": 1, "2": 1}),
+        ("A B C D E F G H I Block Block", {"*": 2} | dict.fromkeys("012345678", 1)),
+    ],
+)
+def test_stack_of_layers_shares_a_row_beside_siblings_of_other_classes(classes, expected):
+    kinds = enumerate(classes.split())
+    stacks = {called(f"Net.body.{number}", "Net", "", kind): 10 for number, kind in kinds}
+    rows = {name.removeprefix("body."): count for name, count in modules(stacks, "instances")}
+    assert rows == {"Net": 1} | expected
+
+
 def test_autotuning_is_not_charged_to_the_layer_that_ran_first():
     tuning = f"{layer(0)} > /lib/triton/runtime/autotuner.py:Autotuner._bench:1"
     rows = modules({layer(0): 10, layer(1): 10, tuning: 500}, "total_ns")

@@ -1,7 +1,9 @@
 """The paths of a model's modules, and which of them are repeated layers."""
 
 import collections
+import itertools
 import re
+import statistics
 from collections.abc import Iterable, Mapping
 
 from pynvmlx._model.frames import Frame
@@ -22,12 +24,17 @@ def pattern_of(name: str) -> str:
 
 
 def repeated(types: Mapping[Path, str | None]) -> set[Path]:
-    """Return the modules that have numbered siblings, all of them of one class."""
+    """Return the layers: among numbered siblings, the class that most often follows itself."""
     siblings = collections.defaultdict(set)
     for path in {known[:length] for known in types for length in range(1, len(known) + 1)}:
         siblings[(*path[:-1], pattern_of(path[-1]))].add(path)
-    groups = (group for group in siblings.values() if len(group) > 1)
-    return {path for group in groups if len(set(map(types.get, group))) == 1 for path in group}
+    layers = set()
+    for group in siblings.values():
+        classes = map(types.get, sorted(group, key=lambda path: (len(path[-1]), path)))
+        if repeats := [kind for kind, after in itertools.pairwise(classes) if kind == after]:
+            kind = statistics.mode(repeats)
+            layers |= {path for path in group if types.get(path) == kind}
+    return layers
 
 
 def only_model(paths: Iterable[Path]) -> str | None:
