@@ -110,6 +110,15 @@ def test_sampled_host_time_of_a_function_fails_nothing(diff):
     assert (ran.status, ran.changes("functions_host")) == (PASSED, [("f", "slower", 80 * MS)])
 
 
+def test_idle_worker_of_a_library_is_no_slower_function(diff):
+    def waiting(ms):
+        worker = made_up.sample(0, ms * MS, "/lib/pool.py:wait:5")
+        samples = [made_up.sample(0, MS, "f:11"), worker]
+        return job(work("k", MS, stack="f:11"), stack_samples=samples)
+
+    assert diff(waiting(1), waiting(900), "--json").changes("functions_host") == [("f", "same", 0)]
+
+
 def test_copies_that_are_all_new_fail_by_their_total(diff):
     after = job(work("a", 10 * MS), memcpys=[made_up.span(0, MS, device=0, bytes=8, direction=1)])
     ran = diff(kernels(a=10 * MS), after, "--by", "copy", "--fail-above", "5")
