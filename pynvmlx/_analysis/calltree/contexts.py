@@ -21,6 +21,8 @@ from pynvmlx._model.tables import Tables
 NO_STACK = Frame("(no stack)", kind="unattributed")
 NO_USER_FRAME = Frame("(no user frame)", kind="unattributed")
 LIBRARY_THREADS = Frame("(library threads)", kind="unattributed")
+#: The names of the rows whose stacks are known, but have none of the user's code.
+OUTSIDE_USER_CODE = NO_USER_FRAME.function, LIBRARY_THREADS.function
 
 #: The kinds of frame that are not code, but only describe the frames below them.
 MARKERS = ("inferred", "cut", "compiling", "captured", "backward", "fused")

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pynvmlx._analysis.calltree import code
-from pynvmlx._analysis.calltree.contexts import LIBRARY_THREADS, NO_STACK, NO_USER_FRAME
+from pynvmlx._analysis.calltree.contexts import NO_STACK, OUTSIDE_USER_CODE
 from pynvmlx._analysis.calltree.tree import CallTree, TreeBuilder, call_tree
 from pynvmlx._analysis.diff import matching
 from pynvmlx._analysis.summary.scan import Accumulator, Batch, Scan
@@ -146,8 +146,8 @@ def remarks(rows: Table, shown: Table, summary: "JobSummary") -> Iterator[str]:
 def comparable(rows: Table) -> Table:
     """The rows for `diff`, without libraries' idle workers. There are none if no stack is known."""
     names = rows["name"]
-    is_outside = np.isin(names, [LIBRARY_THREADS.function, NO_USER_FRAME.function])
-    kept: Table = rows[~(is_outside & (rows["count"] == 0)) & (names != NO_STACK.function).any()]
+    is_idle = np.isin(names, OUTSIDE_USER_CODE) & (rows["count"] == 0)
+    kept: Table = rows[~is_idle & (names != NO_STACK.function).any()]
     return kept
 
 

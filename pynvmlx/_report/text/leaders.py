@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from pynvmlx._analysis.calltree.contexts import LIBRARY_THREADS, NO_USER_FRAME
+from pynvmlx._analysis.calltree.contexts import OUTSIDE_USER_CODE
 from pynvmlx._analysis.summary.job import JobSummary
 from pynvmlx._analysis.views import view_named
 from pynvmlx._base.formatting import counted, duration, number, percent
@@ -80,7 +80,7 @@ class Leaders:
         gpu, wall = lines["self_ns"], lines["self_wall_ns"].clip(0)
         # The host's time costs a step only as far as the GPU waits for it.
         # Outside the user's code it is mostly that of other threads, which wait.
-        is_own = ~np.isin(lines["name"], [LIBRARY_THREADS.function, NO_USER_FRAME.function])
+        is_own = ~np.isin(lines["name"], OUTSIDE_USER_CODE)
         weights = gpu + self._idle * wall * is_own
         order = np.argsort(-weights, kind="stable")[:count]
         order = order[weights[order] > _MIN_LINE_SHARE * weights.sum()]
