@@ -68,6 +68,9 @@ def _why_idle(findings: Findings, idle_ns: int) -> str:
     if not causes or 2 * explained_ns < idle_ns:
         if "idle" in findings.unchecked:
             return "idle time or work that the recording lacks"
+        # Where ranks share a GPU, the others' waiting kernels fill a straggler's gaps.
+        if any(f.kind == "lag" and 2 * f.at_stake_ns >= idle_ns for f in findings):
+            return "a straggler"
         return "idle time that no finding explains"
     others = [f for f in causes[1:] if f.at_stake_ns >= _MIN_BOUND_SHARE * explained_ns]
     return " and ".join(_IDLE_CAUSES[finding.kind] for finding in [causes[0], *others[:1]])

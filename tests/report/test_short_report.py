@@ -110,6 +110,18 @@ def test_idle_time_is_not_blamed_on_the_host_without_a_finding():
     assert "bound by idle time or work that the recording lacks." in short(tables)
 
 
+@pytest.mark.parametrize(("device", "bound"), [(1, "work on the host"), (0, "a straggler")])
+def test_late_rank_explains_its_idle_time_even_on_a_shared_gpu(device, bound):
+    waiting, late = Program(0, rank=0), Program(1, rank=1, device=device)
+    for _ in range(20):
+        waiting.kernel(MS)
+        waiting.kernel(51 * MS, name_id=NCCL)
+        late.kernel(MS + US)
+        late.pause(50 * MS, "main:42")
+        late.kernel(MS - US, name_id=NCCL)
+    assert answer(waiting, late)[2] == f"It is bound by {bound}."
+
+
 def test_kernels_that_wait_for_their_pages_do_not_make_computing_a_bound():
     program = training(lambda program, step: program.pause(5 * MS))
     summary = summarize_briefly(InMemory(loops.job(program)))
