@@ -15,6 +15,8 @@ from pynvmlx._report.text.layout import Layout, Line, Section
 _TOP_LINES, _LIBRARY_FRAMES = 5, 3
 #: A step time that is older than this is shown with its age.
 _FRESH_NS = 10 * 10**9
+#: The table's title and headers, a blank line after each block, and the live view's hint on keys.
+_OTHER_LINES = 6
 _HEADERS = "Rank", "State", "Step", "GPU", "Memory", "Live", "Current line"
 
 
@@ -101,7 +103,9 @@ def blocks(
             "No kernels have been traced. `pynvmlx capture` traces some, and gives the step time.",
             "dim",
         )
-    room = len(statuses) if height is None else max(height - len(head) - len(below) - 5, 1)
+    room = (
+        len(statuses) if height is None else max(height - len(head) - len(below) - _OTHER_LINES, 1)
+    )
     shown = statuses if len(statuses) <= room else sorted(statuses, key=_worst_first)[:room]
     title = "Processes" + f" (the {room} silent or slowest)" * (len(shown) < len(statuses))
     table = Section(

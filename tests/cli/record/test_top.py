@@ -7,11 +7,16 @@ import re
 import signal
 from urllib.parse import urlsplit
 
+from rich.console import Console
 from support import children, jobs, live, pages
 from support.waiting import wait_until
 
+from pynvmlx._cli.top import screen as top_screen
+from pynvmlx._cli.top.status import Status, Traced
 from pynvmlx._formats.pnx import chunks
 from pynvmlx._formats.pnx.following import Follower
+from pynvmlx._model.tables import Tables
+from pynvmlx._report.text.layout import Layout
 
 
 def test_once_shows_each_rank_its_lines_and_its_stack(tmp_path):
@@ -53,6 +58,13 @@ def test_live_screen_follows_an_ordinary_recording_and_quits_at_q(tmp_path):
     assert children.finish(top).stderr == ""
     os.close(ours)
     os.close(theirs)
+
+
+def test_ranks_that_do_not_fit_leave_a_line_for_the_hint_on_keys():
+    statuses = [Status(rank, "node", rank, None, False, False, 0, Traced()) for rank in range(64)]
+    blocks = top_screen.blocks(Tables(), statuses, Layout(Console(width=80)), 25)
+    assert blocks[1][0][0] == "Processes (the 16 silent or slowest)"
+    assert sum(len(block) + 1 for block in blocks) == 24
 
 
 def test_follower_reads_no_chunk_twice_and_waits_for_one_that_is_half_written(
