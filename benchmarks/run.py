@@ -27,6 +27,7 @@ from cases import (
     sampling,
     stacks,
     steps,
+    top,
     tracing,
     viewing,
     write_lag,
@@ -50,6 +51,7 @@ _WITHOUT_GPU = {
     "import_kineto": importing.from_kineto,
     "import_json": importing.against_json,
     "page": viewing.page,
+    "top": top.opening,
 }
 BENCHMARKS: dict[str, Callable[[], None]] = {
     "ticks": sampling.ticks_kept,

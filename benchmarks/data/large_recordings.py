@@ -1,6 +1,7 @@
 """Make large recordings by repeating the demo's rows, which come from an H100."""
 
 import dataclasses
+import tempfile
 import uuid
 from collections.abc import Iterable
 from pathlib import Path
@@ -10,6 +11,8 @@ import numpy as np
 import pynvmlx
 from pynvmlx._formats.pnx import chunks, columns
 from pynvmlx._model.tables import Table, Tables, name_array
+
+Contents = list[tuple[chunks.Chunk, bytes]]
 
 _TIMES = ("start_ns", "end_ns", "launch_ns", "time_ns")
 _IDS = ("correlation", "range_id", "id", "parent")
@@ -23,7 +26,7 @@ _SAMPLE_PERIOD_NS = 100_000_000
 _KERNELS_BEFORE_A_HANG, _HANG_NS = 300, 60 * 10**9
 
 _DATA = Path(__file__).resolve().parents[2] / "tests/data"
-_SIMULATION, _TRAINING = _DATA / "format-1/demo-h100.pnx", _DATA / "tutorial/before.pnx"
+_SIMULATION, TRAINING = _DATA / "format-1/demo-h100.pnx", _DATA / "tutorial/before.pnx"
 
 
 def _repeat(rows: Table, times: int, period_ns: int, id_step: int) -> Table:
@@ -66,25 +69,39 @@ def on_threads(threads: int) -> pynvmlx.Trace:
     return trace
 
 
+def contents_of(trace: pynvmlx.Trace) -> Contents:
+    """The chunks of the saved trace, without those that say whose it is."""
+    with tempfile.TemporaryDirectory() as folder:
+        trace.save(path := Path(folder, f"saved{chunks.SUFFIX}"))
+        with path.open("rb") as file:
+            kept = [c for c in chunks.scan(file) if c and c.kind not in ("facts", "end")]
+            return [(chunk, chunks.body(file, chunk) or b"") for chunk in kept]
+
+
+def packed(contents: Contents, source: int) -> bytes:
+    return b"".join(
+        chunks.pack(chunk.kind, source, body, chunk.rows, (chunk.first_ns, chunk.last_ns))
+        for chunk, body in contents
+    )
+
+
+def head_of_rank(trace: pynvmlx.Trace, rank: int, source: int) -> bytes:
+    """The start of a rank's file. Each rank has a GPU of its own."""
+    host, local = divmod(rank, _RANKS_ON_A_HOST)
+    gpu = {"uuid": f"GPU-{uuid.UUID(int=rank)}", "name": trace.devices["name"][0]}
+    facts = {"role": "process", "host": f"node{host}", "pid": 1000 + local, "rank": rank}
+    facts |= {"start_ns": trace._data.start_ns, "end_ns": trace._data.end_ns}
+    facts["devices"] = [gpu | {"nvml_index": local}]
+    return chunks.FILE_HEADER + chunks.pack_object("facts", source, facts)
+
+
 def _save_ranks(trace: pynvmlx.Trace, folder: Path, ranks: Iterable[int]) -> None:
-    """Each of these ranks gets a file with that trace, and a GPU of its own."""
-    original = folder.with_suffix(chunks.SUFFIX)
-    trace.save(original)
-    with original.open("rb") as file:
-        kept = [c for c in chunks.scan(file) if c and c.kind not in ("facts", "end")]
-        bodies = [chunks.body(file, chunk) or b"" for chunk in kept]
+    contents = contents_of(trace)
     for rank in ranks:
-        source, (host, local) = chunks.new_source(), divmod(rank, _RANKS_ON_A_HOST)
-        gpu = {"uuid": f"GPU-{uuid.UUID(int=rank)}", "name": trace.devices["name"][0]}
-        facts = {"role": "process", "host": f"node{host}", "pid": 1000 + local, "rank": rank}
-        facts |= {"start_ns": trace._data.start_ns, "end_ns": trace._data.end_ns}
-        facts["devices"] = [gpu | {"nvml_index": local}]
-        with (folder / f"{rank}{chunks.SUFFIX}").open("wb") as copy:
-            copy.write(chunks.FILE_HEADER + chunks.pack_object("facts", source, facts))
-            for chunk, body in zip(kept, bodies, strict=True):
-                span = chunk.first_ns, chunk.last_ns
-                copy.write(chunks.pack(chunk.kind, source, body, chunk.rows, span))
-            copy.write(chunks.pack_end(source))
+        source = chunks.new_source()
+        (folder / f"{rank}{chunks.SUFFIX}").write_bytes(
+            head_of_rank(trace, rank, source) + packed(contents, source) + chunks.pack_end(source)
+        )
 
 
 def save_as_ranks(trace: pynvmlx.Trace, folder: Path, ranks: int) -> None:
@@ -95,7 +112,7 @@ def save_as_ranks(trace: pynvmlx.Trace, folder: Path, ranks: int) -> None:
 
 def _stuck_rank(ranks: int, *, has_entered: bool) -> pynvmlx.Trace:
     """The end of a real training, with its stacks. Every tenth kernel becomes an all-reduce."""
-    real = pynvmlx.load(_TRAINING)._data
+    real = pynvmlx.load(TRAINING)._data
     rows = Tables().rows | {n: real.rows[n] for n in ("processes", "devices", "frames", "stacks")}
     kernels = real.rows["kernels"][-_KERNELS_BEFORE_A_HANG - 1 :]
     reductions = kernels[::10]
