@@ -1,5 +1,6 @@
 """Run `pynvmlx record` as a user does, and read what it left."""
 
+import contextlib
 import os
 import signal
 import subprocess
@@ -52,12 +53,24 @@ def start(words, cwd, *, popen=(), **changes):
     return job
 
 
+def _group_is_running(group):
+    """A process keeps its files, and so its host locks, until its last thread has ended."""
+    for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+            if os.getpgid(pid) == group and any(
+                state(thread) != "Z" for thread in os.listdir(f"/proc/{pid}/task")
+            ):
+                return True
+    return False
+
+
 def end_all():
-    """A test that fails must not leave its job running, least of all on a GPU."""
+    """No job outlives its test, where it could hold a GPU or a lock that the next one needs."""
     while _started:
         with _started.pop() as job:
             if job.poll() is None:
                 os.killpg(job.pid, signal.SIGKILL)
+                wait_until(lambda: not _group_is_running(job.pid))
 
 
 def run(words, cwd, *, status=0, **options):
