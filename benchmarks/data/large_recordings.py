@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 import pynvmlx
-from pynvmlx._formats.pnx import chunks, columns
+from pynvmlx._formats.pnx import chunks, columns, writer
 from pynvmlx._model.tables import Table, Tables, name_array
 
 Contents = list[tuple[chunks.Chunk, bytes]]
@@ -165,8 +165,6 @@ def save_as_long_job(kernels: int, hours: float, path: Path) -> None:
         for number, end_ns in enumerate(flushes[1:].tolist()):
             for name, table in tables.items():
                 if len(rows := table[edges[name][number] : edges[name][number + 1]]):
-                    starts, ends = columns.extents(rows)
-                    span = int(starts.min()), int(ends.max())
-                    file.write(chunks.pack(name, source, columns.encode(rows), len(rows), span))
+                    file.writelines(writer._row_chunks(name, source, rows))
             file.write(chunks.pack_object("facts", source, {"end_ns": end_ns, "losses": {}}))
         file.write(chunks.pack_end(source))

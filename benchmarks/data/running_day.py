@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pynvmlx
 from data.large_recordings import TRAINING, contents_of, head_of_rank, packed
-from pynvmlx._formats.pnx import chunks, columns
+from pynvmlx._formats.pnx import chunks, writer
 
 #: A rank writes about this much in a day. Its first file lists a window for every ten minutes.
 _DAY_BYTES, _LISTED_WINDOWS, _BETWEEN_LISTED_NS = 60_000_000, 144, 600 * 10**9
@@ -16,10 +16,7 @@ _FLUSHED_ROWS = {"samples": 30, "stack_samples": 3, "memory_totals": 1}
 def _flush(trace: pynvmlx.Trace, source: int) -> bytes:
     written = chunks.pack_object("facts", source, {"end_ns": trace._data.end_ns, "losses": {}})
     for name, count in _FLUSHED_ROWS.items():
-        rows = trace._data.rows[name][-count:]
-        starts, ends = columns.extents(rows)
-        span = int(starts.min()), int(ends.max())
-        written += chunks.pack(name, source, columns.encode(rows), len(rows), span)
+        written += b"".join(writer._row_chunks(name, source, trace._data.rows[name][-count:]))
     return written
 
 

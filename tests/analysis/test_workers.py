@@ -5,7 +5,6 @@ import functools
 import io
 import os
 import signal
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -187,10 +186,4 @@ def test_workers_end_with_a_command_that_is_killed():
     pids = [int(child.stdout.readline()) for _ in range(2)]
     child.kill()
     assert child.communicate() == ("", "")
-
-    def has_ended(pid):
-        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
-            return ") Z" in Path(f"/proc/{pid}/stat").read_text()
-        return True
-
-    wait_until(lambda: all(map(has_ended, pids)))
+    wait_until(lambda: set(map(jobs.state, pids)) == {"Z"})
