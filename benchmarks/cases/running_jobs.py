@@ -1,6 +1,7 @@
 """What `--standby` and `--continuous` cost, and how soon a capture begins."""
 
 import functools
+import os
 import subprocess
 import sys
 import time
@@ -15,7 +16,7 @@ import pynvmlx
 
 WORKLOADS = "cupy_kernels", "torch_training", "jax_loop", "gpu_bound_loop"
 
-_START_S, _HALF_S, _TURN_S = 10, 20, 0.02
+_START_S, _WARM_UP_S, _HALF_S, _TURN_S = 10, 0.5, 20, 0.02
 _CONTINUOUS_S, _DAY_S = 100, 86_400
 
 
@@ -65,6 +66,9 @@ def standby(name: str) -> None:
     delay_s = _START_S + half_s
     ours, start = job_profilers.record("--standby", "--delay", str(delay_s)), time.monotonic()
     with jobs.started(name, [UNTRACED, ours, UNTRACED]) as group:
+        for job in group:  # They all get the same cores, since cores differ in speed too.
+            job.run(seconds=_WARM_UP_S)
+            os.sched_setaffinity(job.pid, {rounds.pin_threads(job.pid)})
         before = _ratios(group, start + delay_s - 1)
         time.sleep(3)
         bytes_before, start = profile_bytes(group[1].folder), time.monotonic()

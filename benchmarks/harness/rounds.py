@@ -7,7 +7,6 @@ the host's speed. Only the ratios within rounds are used.
 import contextlib
 import os
 import sys
-import threading
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -33,11 +32,11 @@ _STEPS_OF_A_TURN = {
 }
 
 
-def _pin_threads() -> int:
-    """Give the busiest threads a core each, and return the one that is kept for this thread.
+def pin_threads(pid: int) -> int:
+    """Give a process's busiest threads a core each, and return the one kept for its main thread.
 
     They get every other core of the upper half, since neighbours may be one core's hyperthreads.
-    This thread moves to the lower half, which the threads that a profiler starts then inherit.
+    The main thread moves to the lower half, which the threads that a profiler starts then inherit.
     """
 
     def cpu_ticks(task: Path) -> int:
@@ -46,12 +45,12 @@ def _pin_threads() -> int:
     cores = sorted(os.sched_getaffinity(0))
     lower, upper = cores[: len(cores) // 2] or cores, cores[len(cores) // 2 :]
     own, *others = upper[::-2]
-    os.sched_setaffinity(0, lower)
+    os.sched_setaffinity(pid, lower)
     ticks = {}
-    for task in Path("/proc/self/task").iterdir():
+    for task in Path(f"/proc/{pid}/task").iterdir():
         with contextlib.suppress(OSError):  # The thread has ended.
             ticks[int(task.name)] = cpu_ticks(task)
-    del ticks[threading.get_native_id()]
+    del ticks[pid]
     for rank, thread in enumerate(sorted(ticks, key=ticks.__getitem__, reverse=True)):
         with contextlib.suppress(OSError):
             os.sched_setaffinity(thread, others[rank : rank + 1] or lower)
@@ -65,7 +64,7 @@ def start_workload(name: str) -> Callable[[], float]:
     pynvmlx.enable_nvtx()  # As under `record`. XLA looks for a tool only once.
     workload: workloads.Workload = getattr(workloads, name)()
     workload.run(5 * workload.steps)
-    core = _pin_threads()
+    core = pin_threads(os.getpid())
 
     def time_turn() -> float:
         with pinned(core):
