@@ -50,6 +50,8 @@ class Job:
         with contextlib.suppress(EOFError, ConnectionError):
             if self._connection.poll(patience_s):
                 return self._connection.recv()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(timeout=1)  # It may still be printing why.
         raise self.failure("does not answer")
 
     def wait_until_ready(self) -> None:

@@ -270,7 +270,8 @@ class StepFinder(Accumulator):
             span = int(marked[0]), max(int(marked[-1]), end)
             self.steps.judged[number] = Judged.between(marked, span)
 
-    def _describe_busiest(self) -> None:
+    def before_samples(self) -> None:
+        """Describe the steps of the busiest process."""
         found, self._busiest = self._busiest, None
         if found is None:
             return
@@ -284,14 +285,12 @@ class StepFinder(Accumulator):
             steps.start_up_ns = max(int(steps.steady["start_ns"][0] - began_ns), 0)
 
     def summarize_samples(self, device: int, samples: Table) -> NDArray[np.float64] | None:
-        self._describe_busiest()
         rows = self.steps.rows
         if len(rows) and device in self._devices[rows["process"][0]]:
             return energy.of_steps(rows, samples)
         return None
 
     def end_pass(self) -> bool:
-        self._describe_busiest()
         if of_gpus := [each for each in self.sampled if each is not None]:
             self.steps.energy = np.sum(of_gpus, axis=0)
         name, skip = self._choice

@@ -95,7 +95,7 @@ def kinds_of(steps: Table, *, is_period: bool) -> NDArray[np.object_]:
     return kinds
 
 
-def _what_differed(step: Any, usual: dict[str, float], frames: Table) -> str:
+def _what_differed(step: dict[str, int], usual: dict[str, float], frames: Table) -> str:
     extra = {name: step[name] - usual[name] for name in (*_PARTS, "idle_ns")}
     part = max(extra, key=extra.__getitem__)
     texts = [f"{duration(extra[part])} more {_PARTS.get(part, 'idle time')}"]
@@ -132,6 +132,9 @@ def described(steps: Table, kinds: NDArray[np.object_], process: int, frames: Ta
     figures = _per_step(from_columns(**parts, **{name: steps[name] for name in names}), counts)
     steady = figures[rows["is_steady"]] if rows["is_steady"].any() else figures
     usual = {name: float(np.median(steady[name])) for name in figures.dtype.names or ()}
-    for index in np.flatnonzero(are_slow(rows["wall_ns"] / counts) & (kinds != CUT)).tolist():
-        rows["difference"][index] = _what_differed(figures[index], usual, frames)
+    is_slow = are_slow(rows["wall_ns"] / counts) & (kinds != CUT)
+    rows["difference"][is_slow] = [
+        _what_differed(dict(zip(usual, step, strict=True)), usual, frames)
+        for step in figures[is_slow].tolist()
+    ]
     return rows

@@ -61,8 +61,11 @@ class Accumulator:
     def add(self, batch: Batch) -> None:
         """Called once for each batch: host by host, and within a host in order of time."""
 
+    def before_samples(self) -> None:
+        """Called once after the last batch, if `needs_samples` is set."""
+
     def summarize_samples(self, device: int, samples: Table) -> Any:
-        """Called for each GPU after the last batch, if `needs_samples` is set.
+        """Called for each GPU after that.
 
         It may run in another process, so only what it returns is kept, in `sampled`.
         """
@@ -182,6 +185,8 @@ class Scan:
         return self._problems(), found
 
     def _feed_samples(self, samplers: list[Accumulator]) -> None:
+        for accumulator in samplers:
+            accumulator.before_samples()
         summarize = functools.partial(self._summarize_samples, samplers)
         total, results = len(self.batches.metadata.rows["devices"]), None
         if (count := min(len(self._parts), total)) > 1:
