@@ -122,7 +122,9 @@ def freshness() -> None:
 
     matrix = cupy.random.random((8192, 8192), "f").astype("e")
     pauses = np.random.default_rng(0)
-    with pynvmlx.Sampler(hz=1000, metrics=[m.name for m in pynvmlx.metrics()]) as sampler:
+    # The column of energy is extrapolated, so it changes at every tick.
+    names = [metric.name for metric in pynvmlx.metrics() if metric.name != "energy"]
+    with pynvmlx.Sampler(hz=1000, metrics=names) as sampler:
         end = time.perf_counter() + 5
         while time.perf_counter() < end:
             for _ in range(pauses.integers(5, 150)):
@@ -132,10 +134,11 @@ def freshness() -> None:
             time.sleep(pauses.uniform(0.002, 0.05))
             cupy.cuda.runtime.free(block)
     rows = sampler.read()
-    for name in (rows.dtype.names or ())[2:]:
-        gaps = np.diff(rows["time_ns"][1:][np.diff(rows[name]) != 0]) / 1e6
+    for name in names:
+        known = rows[~np.isnan(rows[name])]
+        gaps = np.diff(known["time_ns"][1:][np.diff(known[name]) != 0]) / 1e6
         figure = f"least {gaps.min():.0f}, median {np.median(gaps):.0f}" if len(gaps) else "steady"
-        show(name, f"{figure} ({len(gaps)} changes)")
+        show(name, f"{figure} ({len(gaps)} changes)" if len(known) else "not supported")
 
 
 def measuring() -> None:

@@ -12,7 +12,7 @@ from harness.workers import Worker
 import pynvmlx
 
 # Graph replay is GPU-bound, so its times vary far less than the others.
-_ROUNDS = {"cupy_kernels": 240, "torch_training": 240, "jax_loop": 240, "graph_replay": 24}
+_ROUNDS = {"cupy_kernels": 240, "torch_training": 120, "jax_loop": 120, "graph_replay": 24}
 _PEER_ROUNDS = 12  # The other profilers take long to stop.
 
 _PEERS = {
@@ -36,11 +36,15 @@ def _ratios(above: dict[int, float], below: dict[int, float]) -> list[float]:
 
 
 def overhead(name: str) -> None:
-    """Processes differ by a few percent, so each is first timed untraced against the control."""
+    """Processes differ by a few percent, so each is first timed untraced against the control.
+
+    A further process is never traced, so how far its figures are from 1 is the method's own error.
+    """
     control, ours, rounds = Worker(name), Worker(name), _ROUNDS[name]
     # The label, its process, its tool, and how often it has a turn.
     entries = [("floor", ours, "floor", 1), ("pynvmlx", ours, "pynvmlx", 1)]
     entries += [(peer, Worker(name), peer, rounds // _PEER_ROUNDS) for peer in _PEERS[name]]
+    entries.append(("never traced", Worker(name), "untraced", 4))
     uncalibrated = None
     if name != "graph_replay":
         entries.append((DEFAULTS, Worker(name, "nvtx"), DEFAULTS, 4))

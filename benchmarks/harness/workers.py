@@ -11,9 +11,9 @@ from multiprocessing.connection import Connection
 from typing import Any, NamedTuple
 
 import pynvmlx
-from harness import workloads
+from harness import rounds, workloads
 from harness.profilers import TOOLS
-from harness.timing import pinned_seconds
+from harness.timing import pinned, pinned_seconds
 
 
 class Timing(NamedTuple):
@@ -29,10 +29,11 @@ def _serve(connection: Connection, workload_name: str, early: str | None) -> Non
     _tracer = pynvmlx.Tracer(graphs="whole", detach=False).start() if early == "whole" else None
     workload: workloads.Workload = getattr(workloads, workload_name)()
     workload.run(5 * workload.steps)
+    core = rounds.pin_threads(os.getpid())
     connection.send("ready")
     while True:
         tool, steps = connection.recv()
-        with TOOLS[tool]():
+        with TOOLS[tool](), pinned(core):
             # This process has been asleep. Both runs are called from one line, so that the timed
             # one meets no new stacks.
             for count in [steps] if steps else [max(workload.steps // 8, 1), None]:

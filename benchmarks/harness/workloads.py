@@ -75,17 +75,12 @@ def native_graph() -> Workload:
     return _native(is_graph=True)
 
 
-def one_kernel(other_stream_s: int = 0) -> Workload:
-    """A step is one short kernel. Another stream may be busy with a long one meanwhile."""
-    driver, non_blocking, one = Driver(), 1, (1, 1, 1)
-    own, other = (driver.create("cuStreamCreate", non_blocking) for _ in range(2))
+def one_kernel() -> Workload:
+    """A step is one short kernel."""
+    driver, one = Driver(), (1, 1, 1)
     (kernel,) = driver.load(_TIMED_KERNEL, "linger")
-
-    def launch(duration_ns: int, stream: ctypes.c_void_p) -> None:
-        driver.launch(kernel, one, one, [ctypes.c_longlong(duration_ns)], stream=stream)
-
-    launch(other_stream_s * 10**9, other)
-    return Workload(lambda: launch(1000, own), lambda: driver.call("cuStreamSynchronize", own), 1)
+    step = functools.partial(driver.launch, kernel, one, one, [ctypes.c_longlong(1000)])
+    return Workload(step, lambda: driver.call("cuCtxSynchronize"), 1)
 
 
 def waiting_loop(gpu_loss: float = 0, host_loss: float = 0) -> Workload:
@@ -116,11 +111,6 @@ def gpu_bound_loop() -> Workload:
         driver.call("cuCtxSynchronize")
 
     return Workload(step, lambda: None, 10)
-
-
-def beside_a_hung_kernel() -> Workload:
-    """The kernel outlasts the benchmark, but does end, in case killing its job fails."""
-    return one_kernel(other_stream_s=30)
 
 
 def cupy_kernels() -> Workload:
