@@ -28,4 +28,6 @@ def lag() -> None:
             time.sleep(_PERIOD_S)
             newest_ns = max(_newest_ns(job.folder), start_ns)
             lags.append((time.time_ns() - newest_ns) / 1e9)
+        if lags[-1] == max(lags) > _DURATION_S / 2:
+            raise job.failure(f"has written no kernel for {lags[-1]:.1f} s")
     show("the most that a kill would lose, s", f"{max(lags):.2f}")
