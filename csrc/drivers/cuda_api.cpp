@@ -91,6 +91,7 @@ int driver_version() {
 }
 
 bool is_initialised() {
+  if (is_inside_init) return false;
   if (!api.DeviceGetCount.exists() && !(is_in_process() && try_load())) return false;
   int count;
   if (!was_initialised && api.DeviceGetCount(&count) == CUDA_SUCCESS) was_initialised = true;

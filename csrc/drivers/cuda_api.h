@@ -29,6 +29,7 @@
   X(EventDestroy_v2) \
   X(EventQuery) \
   X(Init) \
+  X(StreamQuery) \
   X(ThreadExchangeStreamCaptureMode)
 // clang-format on
 
@@ -57,7 +58,10 @@ discovery::Report report();
 // 13000 for CUDA 13.0.
 int driver_version();
 
-// Whether the program has called cuInit. This loads no library.
+// Set while this thread is inside the first cuInit, where the driver must not be called.
+inline thread_local bool is_inside_init = false;
+
+// Whether the program has called cuInit, and that is over. This loads no library.
 bool is_initialised();
 
 void initialise();

@@ -8,6 +8,7 @@
 
 #include "base/python_host.h"
 #include "discovery/search_paths.h"
+#include "drivers/cuda_api.h"
 #include "recording/python_hooks.h"
 #include "recording/recorder.h"
 #include "tracing/host/host_events.h"
@@ -31,9 +32,9 @@ void stop() { recorder.load()->stop(); }
 // Exit handlers run last first, so this is called again after each library has registered its own.
 void stop_at_exit() { std::atexit(stop); }
 
-void start_recorder(Settings settings, bool is_inside_cuinit) {
+void start_recorder(Settings settings) {
   recorder = new Recorder(std::move(settings), stop_at_exit);
-  recorder.load()->start(is_inside_cuinit);
+  recorder.load()->start();
   stop_at_exit();
 }
 
@@ -51,7 +52,7 @@ void on_python_exit(long kind, long) noexcept try {
   if (kind == python_hooks::kWorkerEnds) return running.stop();
   if (kind == python_hooks::kLeavesAtOnce) return running.stop_at_once();
   // The exec has failed. The file is closed, so the rest of the process goes into another.
-  start_recorder(running.settings(), false);
+  start_recorder(running.settings());
   recorder.load()->note_cuda_start();
   python_host::install(kRankHook);
 } catch (const std::exception& error) {
@@ -64,15 +65,15 @@ void on_finalizing(long, long) { tracing::memory::note({tracing::memory::Event::
 
 constexpr python_host::Hook kFinalizingHook{python_hooks::kAtExit, on_finalizing};
 
-void start(bool is_inside_cuinit) noexcept try {
+void start() noexcept try {
   std::optional<Settings> settings = Settings::from_environment();
   if (!settings) return;
   if (started_in.exchange(getpid()) == getpid()) {
     Recorder* running = recorder;
-    if (!running || !is_inside_cuinit) return;
+    if (!running || !cuda::is_inside_init) return;
     running->note_cuda_start();
   } else {
-    start_recorder(std::move(*settings), is_inside_cuinit);
+    start_recorder(std::move(*settings));
     python_host::install(kExitHook);
     if (recorder.load()->settings().trace.memory) python_host::install(kFinalizingHook);
   }
@@ -85,7 +86,7 @@ void start(bool is_inside_cuinit) noexcept try {
 
 void start_early() noexcept try {
   const char* tool = std::getenv("CUDA_INJECTION64_PATH");
-  if (tool && std::filesystem::equivalent(tool, discovery::core_library_path())) start(false);
+  if (tool && std::filesystem::equivalent(tool, discovery::core_library_path())) start();
 } catch (const std::exception&) {
   // There is no such file, so the driver will start no recording either.
 }
@@ -95,7 +96,9 @@ void start_early() noexcept try {
 // The driver calls this inside the first cuInit. Whatever happens, the program is to go on.
 extern "C" int InitializeInjection() {
   const int error = errno;
-  pynvmlx::recording::start(true);
+  pynvmlx::cuda::is_inside_init = true;
+  pynvmlx::recording::start();
+  pynvmlx::cuda::is_inside_init = false;
   errno = error;
   return 1;
 }

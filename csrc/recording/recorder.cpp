@@ -74,14 +74,14 @@ Recorder::Recorder(Settings settings, void (*on_library_started)())
   saved_world_size_ = std::max<int64_t>(rank_from_environment(settings_).world_size, 1);
 }
 
-void Recorder::start(bool is_inside_cuinit) {
-  if (is_inside_cuinit) note_cuda_start();
+void Recorder::start() {
+  if (cuda::is_inside_init) note_cuda_start();
   file_.add_facts(process_facts(settings_).set("cuda_ns", cuda_ns_));
   perfmon::after_guarding_exit(on_library_started_);
   discovery::suggest_package_folders(settings_.package_folders);
   const bool is_due = monotonic_ns() >= from_ns_;
   keep_cupti_initialised(!is_due || settings_.trace.has_windows);
-  if (is_due) attach(is_inside_cuinit);
+  if (is_due) attach();
   try {
     spawn("pynvmlx-record", [this] { run(); });
   } catch (...) {
@@ -120,14 +120,13 @@ void Recorder::extend_exit_deadline(int64_t duration_ns) {
   exit_deadline_ns_ = monotonic_ns() + duration_ns + requests_.backlog_ns();
 }
 
-void Recorder::attach(bool is_inside_cuinit) {
+void Recorder::attach() {
   has_tried_ = true;
   if (monotonic_ns() >= until_ns_ && !settings_.trace.has_windows) {
     return file_.add_note("A process started CUDA only after --delay and --duration had passed.");
   }
   try {
     tracing::TraceOptions options = settings_.trace;
-    options.is_inside_cuinit = is_inside_cuinit;
     if (settings_.mode == Settings::kProfilerRange)
       options.on_profiler_call = Windows::on_profiler_call;
     options.starts_paused |= options.has_windows && monotonic_ns() >= until_ns_;
@@ -157,7 +156,7 @@ void Recorder::run() {
       answer_request();
     }
     if (!has_tried_ && !is_exiting()) {
-      attach(false);
+      attach();
       if (!settings_.trace.has_windows) {
         keep_cupti_initialised(false);
         delayed_.emplace().opens_unasked = true;

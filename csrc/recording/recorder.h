@@ -25,7 +25,7 @@ class Recorder final : private Windows::Owner {
 
   // Unless there is a delay, tracing has begun when this returns. Inside cuInit the driver is
   // asked for nothing but its version.
-  void start(bool is_inside_cuinit);
+  void start();
 
   void note_cuda_start() { cuda_ns_ = now_ns(); }
 
@@ -48,7 +48,7 @@ class Recorder final : private Windows::Owner {
   void end_interval(Interval& interval) override;
   void collect(const std::function<void()>& look) override;
 
-  void attach(bool is_inside_cuinit);
+  void attach();
   void run();
   void record();
   bool is_exiting() const { return is_exiting_ || requests_.is_asked_to_end(); }

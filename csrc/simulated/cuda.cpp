@@ -517,6 +517,12 @@ CUresult cuStreamCreate(CUstream* stream, unsigned) {
   return CUDA_SUCCESS;
 }
 
+CUresult cuStreamQuery(CUstream stream) {
+  std::lock_guard lock(state.mutex);
+  const bool is_idle = clock_ns(CLOCK_MONOTONIC) >= or_default(stream).busy_until_ns;
+  return is_idle ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
+}
+
 CUresult cuStreamSynchronize(CUstream stream) {
   TRACED(cuStreamSynchronize);
   std::unique_lock lock(state.mutex);

@@ -207,29 +207,83 @@ def test_buffers_are_on_the_host_where_those_on_the_gpu_crash_graphs(version, is
     assert child.stdout == f"{is_on_host}\n"
 
 
+@pytest.mark.simulated
+@pytest.mark.parametrize(
+    ("version", "is_early", "detach", "replays", "waits"),
+    [
+        (27, False, True, [300, 1], [True, False]),
+        (27, False, True, [150] * 4, [False] * 4),
+        (27, False, False, [1] * 4, [False, False, False, True]),
+        (27, True, True, [300, 300], [False, True]),
+        (130000, False, True, [300], [True]),
+        (130001, False, True, [300], [False]),
+    ],
+)
+def test_replay_waits_for_its_stream_only_where_cupti_may_reuse_a_faulty_buffer(
+    version, is_early, detach, replays, waits, scripted
+):
+    child = children.run(
+        f"""
+        import time, warnings
+        from support.gpu import Gpu, MILLISECOND
+        def prepare():
+            gpu = Gpu()
+            stream = gpu.stream()
+            return gpu, stream, gpu.graph(stream, kernels=1000, ns=0)
+        made = None if {is_early} else prepare()
+        for count in {replays}:
+            with warnings.catch_warnings(record=True) as caught:
+                warnings.simplefilter("always")
+                with pynvmlx.trace(detach={detach}) as t:
+                    gpu, stream, graph = made = made or prepare()
+                    for _ in range(count):
+                        gpu.replay(graph, stream)
+                    gpu.synchronize()
+                    gpu.spin(500 * MILLISECOND, name="f", stream=stream)
+                    gpu.replay(graph, stream)
+                    with pynvmlx.annotate("launched"):
+                        gpu.synchronize()
+            assert (t.kernels["graph"] >= 0).sum() == 1000 * (count + 1)
+            has_waited = t.ranges["start_ns"][0] >= t.kernels["end_ns"][-1001]
+            assert has_waited == any("waited for its stream" in str(w.message) for w in caught)
+            print(has_waited)
+        """,
+        **scripted({"cuptiGetVersion": version}),
+    )
+    assert child.stdout.split() == list(map(str, waits))
+
+
 @pytest.mark.gpu
-@pytest.mark.parametrize("is_early", [True, False])
-def test_replays_that_outlast_cuptis_first_buffers_run_on_a_shared_gpu(is_early):
+@pytest.mark.parametrize(("is_early", "single"), [(True, 0), (False, 0), (False, 1500)])
+def test_replays_that_outlast_cuptis_first_buffers_run_on_a_shared_gpu(is_early, single):
     """CUPTI begins with room for the times of 300,000 kernels."""
-    if not is_early and 27 <= pynvmlx.cupti.getVersion() <= 130000:
-        pytest.skip("this CUPTI cannot move the buffers of a context that it finds")
+    replays = 700_000 // (997 + single)
     script = f"""
-        from support.gpu import Gpu
+        import warnings
+        from support.gpu import Gpu, durations
+        warnings.filterwarnings("ignore", "Late in this trace")
         tracer = pynvmlx.Tracer()
         if {is_early}:
             tracer.start()
         gpu = Gpu()
         stream = gpu.stream()
-        graph = gpu.graph(stream, kernels=1000, ns=0)
+        graph = gpu.graph(stream, kernels=997, ns=0)
         if not {is_early}:
             tracer.start()
-        for _ in range(700):
-            gpu.replay(graph, stream)
+        for _ in range({replays}):
+            for _ in range({single}):
+                gpu.spin(0, stream=stream)
+            with pynvmlx.annotate("replay"):
+                gpu.replay(graph, stream)
         gpu.synchronize()
-        print((tracer.stop().kernels["graph"] >= 0).sum())
+        t = tracer.stop()
+        nodes = t.kernels[t.kernels["graph"] >= 0]
+        print((nodes["range_id"] >= 0).sum(), (durations(t.kernels) > 0).sum())
     """
+    warm_up = 3 if is_early else 0
+    counts = f"{replays * 997} {replays * (997 + single) + warm_up}\n"
     with ThreadPoolExecutor() as pool:
-        assert [child.stdout for child in pool.map(children.run, [script] * 2)] == ["700000\n"] * 2
+        assert [child.stdout for child in pool.map(children.run, [script] * 2)] == [counts] * 2
 
 
 @pytest.mark.simulated

@@ -7,6 +7,7 @@
 #include "hooks/xla.h"
 #include "tracing/activity/device_launches.h"
 #include "tracing/activity/launch_gate.h"
+#include "tracing/session/device_buffers.h"
 
 namespace pynvmlx::tracing {
 namespace {
@@ -83,6 +84,7 @@ void Collector::pump(bool is_after_force) {
       cupti::api.ActivityGetNumDroppedRecords(nullptr, 0, &dropped);
     router_.count_dropped(dropped);
     if (device_launches::take_found()) router_.note(device_launches::kNote);
+    if (device_buffers::take_waited()) router_.note(device_buffers::kNote);
     for (const char* problem : {hooks::pytorch::problem(), hooks::xla::take_problem()}) {
       if (problem) router_.note_on_origins(problem);
     }

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "tracing/host/host_events.h"
+#include "tracing/session/device_buffers.h"
 #include "tracing/session/traced_graphs.h"
 
 namespace pynvmlx::tracing::graph_calls {
@@ -49,7 +50,10 @@ void note_update(const cuGraphExecUpdate_v2_params& call) {
 void on_call(Call kind, const CUpti_CallbackData& call) noexcept {
   if (kind == Call::kReplay) {
     if (call.callbackSite != CUPTI_API_ENTER || !call.functionParams) return;
-    return traced_graphs::note_replay(cupti::arguments_of<cuGraphLaunch_params>(call).hGraph);
+    if (traced_graphs::note_replay(cupti::arguments_of<cuGraphLaunch_params>(call).hGraph)) {
+      device_buffers::await_safe_launch(call);
+    }
+    return;
   }
   is_instantiating = kind == Call::kInstantiation && call.callbackSite == CUPTI_API_ENTER;
   if (call.callbackSite == CUPTI_API_ENTER) {

@@ -35,14 +35,13 @@ void Session::start_pc_sampling(uint32_t period, const TraceOptions& options) tr
   if (profiler_users_ > 0) refuse_both("Stop sampling the counters first.");
   perfmon::require_pc_sampling();
   PcSampler& sampler = PcSampler::get();
-  const auto existing = [&] {
-    return options.is_inside_cuinit ? std::vector<CUcontext>() : cuda::known_contexts();
-  };
-  if (!sampler.is_on() && options.run.empty() && existing().empty()) check_pc_sampling();
+  if (!sampler.is_on() && options.run.empty() && cuda::known_contexts().empty())
+    check_pc_sampling();
   sampler.start(period, options.run);
   subscription_->watch_resources(true);
   const LaunchGate gate;
-  for (const CUcontext context : existing()) sampler.add_existing(context, options.run.empty());
+  for (const CUcontext context : cuda::known_contexts())
+    sampler.add_existing(context, options.run.empty());
 } catch (const Error& error) {
   if (options.run.empty()) throw;
   PcSampler::get().note_failure(error.what());

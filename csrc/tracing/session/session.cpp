@@ -111,8 +111,7 @@ bool Session::choose_graph_level(const TraceOptions& options) {
   // CUPTI traces a graph whole only if it was doing so when the graph was instantiated, and before
   // 13.2 crashes on any other. So it may only do so if no graph can exist yet; otherwise the router
   // puts replays together from their nodes.
-  const bool is_before_cuda =
-      traces_.empty() && (options.is_inside_cuinit || !cuda::is_initialised());
+  const bool is_before_cuda = traces_.empty() && !cuda::is_initialised();
   attach();
   const bool is_on = subscription_->kinds().count(CUPTI_ACTIVITY_KIND_GRAPH_TRACE);
   if (!options.whole_graphs && is_on && is_wanted(&TraceOptions::whole_graphs)) {

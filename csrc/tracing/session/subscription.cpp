@@ -8,6 +8,7 @@
 #include "tracing/activity/device_launches.h"
 #include "tracing/activity/launch_gate.h"
 #include "tracing/host/host_events.h"
+#include "tracing/session/device_buffers.h"
 #include "tracing/session/memory_calls.h"
 #include "tracing/session/pc_sampler.h"
 #include "tracing/session/traced_graphs.h"
@@ -112,22 +113,18 @@ void CUPTIAPI on_buffer_wanted(uint8_t** buffer, size_t* size, size_t* most_reco
   *buffer = is_forked_child ? BufferPool::map_buffer().release() : Subscription::pool().lend();
   *size = *buffer ? BufferPool::kBufferBytes : 0;
   *most_records = 0;
+  device_buffers::note_lent();
 }
 
 void CUPTIAPI on_buffer_filled(CUcontext, uint32_t, uint8_t* buffer, size_t, size_t bytes) {
   if (is_forked_child) return BufferPool::Unmap()(buffer);
+  device_buffers::note_filled(buffer, bytes);
   Subscription::pool().take_back(buffer, bytes);
 }
 
 CUptiResult set_flag(CUpti_ActivityAttribute attribute, uint8_t value) {
   size_t size = sizeof value;
   return api.ActivitySetAttribute(attribute, &size, &value);
-}
-
-// It stays set for the next profiler, which has the same need.
-void place_buffers() {
-  if (Subscription::needs_buffers_on_host())
-    set_flag(CUPTI_ACTIVITY_ATTR_MEM_ALLOCATION_TYPE_HOST_PINNED, 1);
 }
 
 bool is_of_kernels(CUpti_ActivityKind kind) {
@@ -156,7 +153,7 @@ bool Subscription::can_trace_nodes() {
 void Subscription::initialise_cupti() {
   CUpti_SubscriberHandle subscriber;
   if (api.Subscribe(&subscriber, on_call, nullptr) != CUPTI_SUCCESS) return;
-  place_buffers();
+  device_buffers::place();
   api.Unsubscribe(subscriber);
 }
 
@@ -189,7 +186,7 @@ void Subscription::configure() {
   api.SetThreadIdType(CUPTI_ACTIVITY_THREAD_ID_TYPE_SYSTEM);
   set_flag(CUPTI_ACTIVITY_ATTR_ZEROED_OUT_ACTIVITY_BUFFER, 1);
   if (has_buffer_per_thread()) set_flag(CUPTI_ACTIVITY_ATTR_PER_THREAD_ACTIVITY_BUFFER, 1);
-  place_buffers();
+  device_buffers::place();
   check(api.ActivityRegisterCallbacks(on_buffer_wanted, on_buffer_filled),
         "cuptiActivityRegisterCallbacks");
   watch_calls({"cuLaunch", "cuGraphLaunch", "cuMemcpy", "cuMemset"}, kAsLaunch, true);
@@ -285,7 +282,10 @@ void Subscription::enable(CUpti_ActivityKind kind) {
 void Subscription::disable(CUpti_ActivityKind kind) {
   if (!kinds_.erase(kind)) return;
   const LaunchGate gate;
-  if (is_of_kernels(kind)) traced_graphs::set_tracing(false);
+  if (is_of_kernels(kind)) {
+    traced_graphs::set_tracing(false);
+    device_buffers::note_disabling();
+  }
   api.ActivityDisable(kind);
   if (kind == CUPTI_ACTIVITY_KIND_MEMORY2) watch_allocations(false);
   if (kind == CUPTI_ACTIVITY_KIND_GRAPH_TRACE) traces_whole_graphs = false;
@@ -317,6 +317,7 @@ void Subscription::finalize() {
     api.Unsubscribe(subscriber_);
     if (!cuda::is_initialised()) api.Finalize();  // No callbacks yet, and no thread in CUDA.
   }
+  device_buffers::note_finalizing();
   finalizing = Finalizing::kNo;
   has_traced_whole_graphs = false;
   subscriber_ = nullptr;

@@ -57,12 +57,6 @@ class Subscription {
   // Flushing such buffers is unsafe in some 12.6 releases.
   static bool has_buffer_per_thread() { return cupti::version() >= cupti::kVersion12_8; }
 
-  // With their buffers on the GPU, these releases can crash a graph's launch once the first buffers
-  // are full. They move them only for contexts that are made after CUPTI was last initialised.
-  static bool needs_buffers_on_host() {
-    return cupti::version() >= cupti::kVersion12_9 && cupti::version() < cupti::kVersion13_0_1;
-  }
-
   static BufferPool& pool();
   static void silence_in_forked_child();
 

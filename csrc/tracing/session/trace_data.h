@@ -29,8 +29,6 @@ struct TraceOptions {
   void (*on_profiler_call)(bool is_start) = nullptr;
   std::string run;  // The id of a recording. A recording goes on without what is unavailable.
   size_t max_bytes = size_t{1} << 30;
-  // If so, CUDA is not in use yet, and the driver must not be called.
-  bool is_inside_cuinit = false;
 };
 
 // docs/tables.md says what each counts.

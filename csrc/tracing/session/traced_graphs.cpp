@@ -23,7 +23,7 @@ void set_tracing(bool is_on) {
   is_tracing = is_on;
 }
 
-void note_replay(const void* executable) noexcept {
+bool note_replay(const void* executable) noexcept {
   std::lock_guard lock(mutex);
   if (const auto known = is_at_risk.find(executable); known != is_at_risk.end()) {
     known->second = !is_tracing;
@@ -31,11 +31,13 @@ void note_replay(const void* executable) noexcept {
     is_unlisted_at_risk |= has_unlisted;
   } else {
     try {
-      if (is_at_risk.size() < kMostGraphs && is_at_risk.emplace(executable, false).second) return;
+      if (is_at_risk.size() < kMostGraphs && is_at_risk.emplace(executable, false).second)
+        return true;
     } catch (const std::bad_alloc&) {
     }
     has_unlisted = true;
   }
+  return is_tracing;
 }
 
 void note_unsubscribing() {

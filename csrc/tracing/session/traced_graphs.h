@@ -6,7 +6,9 @@
 namespace pynvmlx::tracing::traced_graphs {
 
 void set_tracing(bool is_on);
-void note_replay(const void* executable) noexcept;
+
+// Returns whether the replay is traced.
+bool note_replay(const void* executable) noexcept;
 
 // From now on replays go unseen.
 void note_unsubscribing();

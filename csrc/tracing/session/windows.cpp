@@ -5,6 +5,7 @@
 
 #include "base/python_host.h"
 #include "tracing/activity/launch_gate.h"
+#include "tracing/session/device_buffers.h"
 #include "tracing/session/python_hold.h"
 #include "tracing/session/session.h"
 
@@ -153,7 +154,7 @@ DetachOutcome Session::stand_by(bool detach) {
   const bool is_stuck_on = disabling_is_risky() && (others_are_launching() || !is_idle());
   collector_->set_wants_work(false);
   if (is_stuck_on) return DetachOutcome::kOldCupti;
-  const bool has_to_stay = watches_profiler_calls() || Subscription::needs_buffers_on_host();
+  const bool has_to_stay = watches_profiler_calls() || device_buffers::are_faulty_on_gpu();
   DetachOutcome outcome = lasting_obstacle(detach && !has_to_stay);
   if (outcome == DetachOutcome::kFinalized) {
     const auto may_try = [&] { return holds_ < kMostHolds && can_see_work_end(); };
