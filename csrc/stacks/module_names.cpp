@@ -90,11 +90,12 @@ std::string name_for_root(const std::string& type) {
 // Needs the GIL and the registry's lock.
 void name_tree(const Layout& layout, const ModuleWalk& walk, Address top) {
   Registry& known = registry();
-  const auto old = known.entries.find(top);
+  const Address model = walk.unwrapped(top);
+  const auto old = known.entries.find(model);
   const bool is_new = old == known.entries.end();
-  const std::string type = layout.class_name(top),
+  const std::string type = layout.class_name(model),
                     top_path = is_new ? name_for_root(type) : old->second.path;
-  const Address root = is_new ? top : old->second.root;
+  const Address root = is_new ? model : old->second.root;
   size_t count = 0;
   walk.visit_tree(top, top_path, kMostModules, [&](Address module, const std::string& path) {
     if (!known.entries.count(module) &&
@@ -104,7 +105,7 @@ void name_tree(const Layout& layout, const ModuleWalk& walk, Address top) {
     ++count;
     if (Entry& entry = known.entries[module]; entry.path != path || entry.root != root) {
       if (entry.root == module) known.models.erase(entry.path);
-      entry = {path, layout.class_name(module), root};
+      entry = {path, layout.class_name(walk.unwrapped(module)), root};
       ++version_at(module);
     }
     return true;

@@ -1,9 +1,15 @@
 #include "stacks/module_walk.h"
 
+#include <cstring>
 #include <deque>
 #include <unordered_set>
 
 namespace pynvmlx::stacks {
+namespace {
+
+constexpr char kWrapped[] = "_orig_mod";
+
+}  // namespace
 
 ModuleWalk::Object ModuleWalk::find_module_class() const {
   using python_host::function;
@@ -27,6 +33,19 @@ Address ModuleWalk::module_in(Address argument) const {
   return is_instance(object, module_class_) ? reinterpret_cast<Address>(object) : 0;
 }
 
+ModuleWalk::Object ModuleWalk::children_of(Address module) const {
+  const Object attributes = get_dict_(reinterpret_cast<Object>(module), nullptr);
+  release_(attributes);  // The module keeps them.
+  clear_error_();
+  return attributes ? get_item_(attributes, "_modules") : nullptr;
+}
+
+Address ModuleWalk::unwrapped(Address module) const {
+  const Object children = children_of(module);
+  const Object wrapped = children ? get_item_(children, kWrapped) : nullptr;
+  return is_instance(wrapped, module_class_) ? reinterpret_cast<Address>(wrapped) : module;
+}
+
 void ModuleWalk::visit_tree(Address root, const std::string& root_path, size_t most,
                             const Visit& visit) const {
   std::unordered_set<Address> seen{root};
@@ -34,15 +53,13 @@ void ModuleWalk::visit_tree(Address root, const std::string& root_path, size_t m
        pending.pop_front()) {
     const auto& [module, path] = pending.front();
     if (!visit(module, path)) continue;
-    const Object attributes = get_dict_(reinterpret_cast<Object>(module), nullptr);
-    release_(attributes);  // The module keeps them.
-    const Object children = attributes ? get_item_(attributes, "_modules") : nullptr;
+    const Object children = children_of(module);
     Object key, child;
     for (ptrdiff_t at = 0; children && seen.size() < most && next_(children, &at, &key, &child);) {
       const char* name = as_utf8_(key);
       const auto address = reinterpret_cast<Address>(child);
       if (name && is_instance(child, module_class_) && seen.insert(address).second) {
-        pending.emplace_back(address, path + "." + name);
+        pending.emplace_back(address, std::strcmp(name, kWrapped) == 0 ? path : path + "." + name);
       }
     }
     clear_error_();

@@ -20,7 +20,11 @@ class ModuleWalk {
   // The module that an argument is, or that it holds as a closure's cell. Otherwise 0.
   Address module_in(Address argument) const;
 
-  // Visits the modules of a tree level by level, and each only once.
+  // The module that torch.compile has wrapped in this one, or else this one.
+  Address unwrapped(Address module) const;
+
+  // Visits the modules of a tree level by level, and each only once. A module has the same path as
+  // its wrapper.
   void visit_tree(Address root, const std::string& root_path, size_t most,
                   const Visit& visit) const;
 
@@ -46,6 +50,7 @@ class ModuleWalk {
 #undef PYTHON
 
   Object find_module_class() const;
+  Object children_of(Address module) const;
   bool is_instance(Object object, Object type) const;
 
   const Object module_class_ = find_module_class();

@@ -79,6 +79,21 @@ model("Net")
 Leaf()("Leaf", holding_gil)
 
 
+class OptimizedModule(Module):
+    """What torch.compile returns. The wrapped module is called only after a graph break."""
+
+    def forward(self, path):
+        wrapped = self._modules["_orig_mod"]
+        expected.append([path, type(wrapped).__name__])
+        cuda.cuLaunchKernel(kernel, 1, 1, 1, 1, 1, 1, 0, None, arguments, None)
+        wrapped(path)
+
+
+OptimizedModule(_orig_mod=model)("Net")
+model("Net")
+OptimizedModule(_orig_mod=Net(a=OptimizedModule(_orig_mod=Net(b=Leaf()))))("Net_2")
+
+
 class Task(Module):
     """Lightning calls a method of its module, and never the module itself."""
 
