@@ -3,9 +3,9 @@
 #include "drivers/cupti_api.h"
 
 // CUPTI has three buffers for the times of each context's work, and then reuses them. If they are
-// on the GPU, some releases clear a reused one while later launches of graphs fill it, which
-// crashes the job. They put them on the host only for contexts that are made after CUPTI was last
-// initialised. For any other context, a graph's launch has to wait for its stream.
+// on the GPU, some releases can then crash a graph that is launched behind unfinished work. They
+// put them on the host only for contexts that are made after CUPTI was last initialised. In any
+// other context, a graph's launch has to wait for its stream.
 namespace pynvmlx::tracing::device_buffers {
 
 constexpr char kNote[] =
