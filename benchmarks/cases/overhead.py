@@ -20,9 +20,9 @@ from cases import recording
 # What a workload does not need of its time goes to the next, so the noisiest come last.
 _PLAN = [
     ("graph_replay", 1.01, 20),
-    ("cupy_kernels", 1.05, 55),
-    ("jax_loop", 1.05, 95),
-    ("torch_training", 1.05, 165),
+    ("cupy_kernels", 1.03, 55),
+    ("jax_loop", 1.03, 95),
+    ("torch_training", 1.03, 165),
 ]
 _LEAST_BUDGET_S = 15
 _CONTROL_TOLERANCE = 0.01
