@@ -107,4 +107,9 @@ const Arguments& arguments_of(const CUpti_CallbackData& call) {
   return *static_cast<const Arguments*>(call.functionParams);
 }
 
+inline CUptiResult set_flag(CUpti_ActivityAttribute attribute, uint8_t value) {
+  size_t size = sizeof value;
+  return api.ActivitySetAttribute(attribute, &size, &value);
+}
+
 }  // namespace pynvmlx::cupti

@@ -30,10 +30,7 @@ std::atomic<int64_t> used{0};  // A buffer that CUPTI still holds counts as full
 // The attribute stays set for the next profiler, which has the same need.
 void place() {
   if (!are_faulty_on_gpu() || std::exchange(is_placed, true)) return;
-  uint8_t is_on_host = 1;
-  size_t size = sizeof is_on_host;
-  cupti::api.ActivitySetAttribute(CUPTI_ACTIVITY_ATTR_MEM_ALLOCATION_TYPE_HOST_PINNED, &size,
-                                  &is_on_host);
+  cupti::set_flag(CUPTI_ACTIVITY_ATTR_MEM_ALLOCATION_TYPE_HOST_PINNED, 1);
   used = 0;
   is_at_risk = !cuda::known_contexts().empty();
 }

@@ -18,6 +18,7 @@ namespace {
 
 using cupti::api;
 using cupti::check;
+using cupti::set_flag;
 
 // A newer CUPTI than our headers may know more calls.
 constexpr uint32_t kCallIdsToScan = CUPTI_DRIVER_TRACE_CBID_SIZE + 256;
@@ -120,11 +121,6 @@ void CUPTIAPI on_buffer_filled(CUcontext, uint32_t, uint8_t* buffer, size_t, siz
   if (is_forked_child) return BufferPool::Unmap()(buffer);
   device_buffers::note_filled(buffer, bytes);
   Subscription::pool().take_back(buffer, bytes);
-}
-
-CUptiResult set_flag(CUpti_ActivityAttribute attribute, uint8_t value) {
-  size_t size = sizeof value;
-  return api.ActivitySetAttribute(attribute, &size, &value);
 }
 
 bool is_of_kernels(CUpti_ActivityKind kind) {
