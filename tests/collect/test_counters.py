@@ -486,7 +486,7 @@ class TestFaults:
         code = """
             from support.jobs import wait_for
             Gpu().spin()
-            wait_for("run", lambda t: t._data.notes and len(t.samples))
+            wait_for("run", lambda t: "RestrictProfiling" in str(t._data.notes) and len(t.samples))
             """
         ranks = [*mpirun, "-n", "2", *jobs.python(code)]
         words = jobs.record(ranks, "-q", "--metrics", "sm_active,power_draw")

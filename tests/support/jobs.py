@@ -91,7 +91,10 @@ def load(path, **selection):
 
 
 def wait_for(folder, condition):
-    """Wait until what a running job has written so far meets the condition."""
+    """Wait until what a running job has written so far meets the condition.
+
+    A file that is read in the middle of a write has a note that it is cut off.
+    """
 
     def is_met():
         return any(Path(folder).glob("*-????????????????.pnx")) and condition(load(folder))

@@ -113,7 +113,7 @@ def test_records_behind_a_kernel_that_never_ends_do_not_use_up_the_memory(limit,
     job = jobs.start([*low_memory.prefix(limit, tmp_path), *words], tmp_path)
     job.stdout.readline()
     try:
-        wait_for(tmp_path / "run", lambda t: t._data.notes)
+        wait_for(tmp_path / "run", lambda t: "held back" in str(t._data.notes))
     finally:
         kill(job)
     t = load(tmp_path / "run")
